@@ -1,0 +1,15 @@
+"""The most that flockcast accepts. Each is well above real use; docs/data.md lists them."""
+
+from flockcast.errors import InputError
+
+SITES = 10_000
+HORIZON = 1_000
+SEASON = 100_000
+SEASONS = 4
+COVARIATES = 64
+LINE_BYTES = 1_000_000
+
+
+def check(what: str, count: int, limit: int) -> None:
+    if count > limit:
+        raise InputError(f"{what} is {count:,}, and the limit is {limit:,}")
