@@ -8,6 +8,10 @@ SEASON = 100_000
 SEASONS = 4
 COVARIATES = 64
 LINE_BYTES = 1_000_000
+COLUMNS = 11_000
+GRID_STEPS = 100_000  # any table may span this many steps, however few its rows
+GRID_STEPS_PER_ROW = 20  # a longer one needs a row for every so many, which a stray date does not give it
+GRID_VALUES = 100_000_000
 
 
 def check(what: str, count: int, limit: int) -> None:

@@ -1,0 +1,192 @@
+"""Rows in any order, put in their places on the time grid."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from flockcast import limits
+from flockcast.calendar import Calendar
+from flockcast.errors import InputError
+from flockcast.tables.layout import Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """One site, from its first row to its last, with a place for every step."""
+
+    start: int  # the tick of y[0]
+    y: np.ndarray  # NaN where missing
+    covariates: dict[str, np.ndarray]  # aligned with y: floats, or text and None
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    names: list[str]  # of the sites
+    site: np.ndarray  # each row's place in `names`
+    values: dict[str, np.ndarray]  # the targets and the covariates
+    where: Callable[[int], str]  # a row as the user would look for it, such as "line 12"
+
+
+def count_steps(rows: Rows, layout: Layout, calendar: Calendar | None) -> tuple[Calendar, np.ndarray]:
+    """Without times, each of a site's rows is its next step."""
+    if layout.every or layout.timezone or calendar not in (None, Calendar("number", 1)):
+        raise InputError("the table has no time column that is known by its name; name one with --time")
+    return Calendar("number", 1), pd.Series(rows.site).groupby(rows.site).cumcount().to_numpy()
+
+
+def place(
+    rows: Rows, times: pd.Index, layout: Layout, given: Calendar | None, notes: list[str]
+) -> tuple[Calendar, np.ndarray]:
+    """The calendar, and each row's tick."""
+    every = layout.every
+    if times.dtype == "Int64":
+        times = times.astype(np.int64)
+    if layout.dates == "number" and not every and not given and times.dtype.kind in "iu":
+        every = str(Calendar.infer(times - times.min(), sites=rows.site).step)  # so as not to be taken for epoch times
+    calendar = given or Calendar.infer(times, every, layout.timezone, rows.site)
+    if layout.timezone and calendar.unit == "number":
+        raise InputError("the times are plain numbers, so leave out --timezone, or check --time and --dates")
+    dated = isinstance(times, pd.DatetimeIndex)
+    if dated and times.tz is None and calendar.unit == "elapsed" and calendar.zone and calendar.zone[0] not in "+-":
+        times = _localize(times, calendar.zone, rows, layout, notes)
+    try:
+        ticks = calendar.ticks(times)
+    except InputError as error:
+        raise InputError(f"{rows.where(_first_refused(calendar, times))}: {error}") from None
+    _check_span(rows, ticks, times, calendar)
+
+    # Lateness is measured on the clock that the times were written by.
+    grid = pd.Index(calendar.times(ticks))
+    if dated and calendar.epoch:
+        grid = pd.to_datetime(grid, unit=calendar.epoch, utc=True).tz_convert(calendar.zone)
+    late = (times - (grid.tz_localize(None) if dated and times.tz is None else grid)).to_numpy()
+    moved = np.abs(late) > (np.timedelta64(0) if dated else 1e-6)
+    order = np.lexsort((ticks, rows.site))
+    within = np.diff(rows.site[order]) == 0
+    strides = np.diff(ticks[order])[within & (np.diff((times.asi8 if dated else times.to_numpy())[order]) != 0)]
+    finer = len(strides) > 2 and np.mean(strides == 0) > 0.3
+    coarser = len(strides) > 2 and 1 < strides.min() > 0.8 * strides.max()
+    if given and (coarser or (finer and not layout.duplicates)):
+        found = Calendar.infer(times, sites=rows.site).describe()
+        raise InputError(f"these rows come {found}, but the saved series runs {given.describe()}; use a new --state")
+    if finer:  # several readings to a step are not jitter: each belongs to the step that it falls in
+        return calendar, ticks - (moved & (late < late.dtype.type(0)))
+    if moved.any():
+        row = int(np.abs(late).argmax())
+        notes.append(
+            f"Snapped times: {moved.sum():,}, the furthest {times[row]} to {calendar.labels(ticks[[row]])[0]}."
+        )
+    return calendar, ticks
+
+
+def spread(
+    rows: Rows, ticks: np.ndarray, layout: Layout, calendar: Calendar, notes: list[str]
+) -> list[tuple[int, dict[str, np.ndarray]]]:
+    """Each site's first tick, and its columns with a place for every step."""
+    starts, lengths = _extents(rows, ticks)
+    limits.check("the number of values on the time grid", int(lengths.sum()) * len(rows.values), limits.GRID_VALUES)
+    ends = lengths.cumsum()
+    places = ticks + (ends - lengths - starts)[rows.site]
+    shared = np.bincount(places)[places] > 1
+    columns, merged = {}, np.zeros(len(ticks), bool)
+    for name, values in rows.values.items():
+        column = columns[name] = np.full(ends[-1], None if values.dtype == object else np.nan, values.dtype)
+        present = ~pd.isna(values)
+        column[places[present]] = values[present]
+        if not (clashes := present & (column[places] != values) if shared.any() else shared).any():
+            continue
+        merged |= clashes
+        if not layout.duplicates:
+            rivals = np.flatnonzero(present & (places == places[clashes.argmax()]))
+            one, other = int(rivals[0]), int(rivals[values[rivals] != values[rivals[0]]][0])
+            cure = "--duplicates mean" + " or --every" * (calendar.unit != "number")
+            if not layout.site and not layout.wide:
+                cure += ", or --site if there are several sites"
+            if calendar.unit == "elapsed" and not calendar.zone:
+                cure += ", or --timezone if the clocks went back"
+            raise InputError(
+                f"{rows.where(one)} and {rows.where(other)} give {name!r} two values, {values[one]!s:.40} and "
+                f"{values[other]!s:.40}, for site {rows.names[rows.site[one]]!r:.40} at "
+                f"{calendar.labels(ticks[[one]])[0]}; remove one, or give {cure}"
+            )
+        # Sorted, so that not even a mean's rounding depends on the order of the rows.
+        among = np.flatnonzero(present & np.isin(places, places[clashes]))
+        rivalry = pd.DataFrame({"place": places[among], "value": values[among]}).sort_values("value")
+        settled = rivalry.groupby("place")["value"].agg("first" if values.dtype == object else layout.duplicates)
+        column[settled.index] = settled.to_numpy()
+    settled_rows = np.isin(places, places[merged])
+    if settled_rows.any():
+        notes.append(f"Took the {layout.duplicates} where a step has several values: {settled_rows.sum():,} rows.")
+    if len(repeats := places[shared & ~settled_rows]):
+        notes.append(f"Dropped repeated rows: {len(repeats) - len(np.unique(repeats)):,}.")
+    return [
+        (int(start), {name: column[end - length : end] for name, column in columns.items()})
+        for start, length, end in zip(starts, lengths, ends, strict=True)
+    ]
+
+
+def _extents(rows: Rows, ticks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    by_site = pd.Series(ticks).groupby(rows.site)
+    starts = by_site.min().to_numpy()
+    return starts, by_site.max().to_numpy() - starts + 1
+
+
+def _check_span(rows: Rows, ticks: np.ndarray, times: pd.Index, calendar: Calendar) -> None:
+    """Refuse a grid that is nearly all gaps, before anything of its size is made."""
+    steps = max(int(ticks.max()) - int(ticks.min()) + 1, int(_extents(rows, ticks)[1].sum(dtype=float)))
+    limit = max(limits.GRID_STEPS, limits.GRID_STEPS_PER_ROW * len(ticks))
+    if steps > limit:
+        row = int(np.abs(ticks - np.median(ticks)).argmax())
+        raise InputError(
+            f"{rows.where(row)}: the time {times[row]} stretches the grid ({calendar.describe()}) to {steps:,} steps, "
+            f"and the limit for {len(ticks):,} rows is {limit:,}; correct it, or give a longer step with --every"
+        )
+
+
+def _first_refused(calendar: Calendar, times: pd.Index) -> int:
+    low, high = 0, len(times)
+    while high - low > 1:
+        middle = (low + high) // 2
+        try:
+            calendar.ticks(times[low:middle])
+            low = middle
+        except InputError:
+            high = middle
+    return low
+
+
+def _localize(wall: pd.DatetimeIndex, zone: str, rows: Rows, layout: Layout, notes: list[str]) -> pd.DatetimeIndex:
+    """Local times as moments, on the nights when the clocks change too."""
+    early = np.ones(len(wall), bool)
+    # Meters label an hour by its end: they skip 03:00 and repeat 02:00 where clocks skip 02:00 and repeat 01:00.
+    for lag in (pd.Timedelta(0, "us"), pd.Timedelta(1, "us")):
+        first, second = ((wall - lag).tz_localize(zone, side, "NaT") + lag for side in (early, ~early))
+        if not first.hasnans:
+            break
+    else:
+        row = int(wall.tz_localize(zone, early, "NaT").isna().argmax())
+        raise InputError(f"{rows.where(row)}: the clocks of {zone} skipped {wall[row]}; correct or drop --timezone")
+    if lag:
+        notes.append("The clock changes show that each time is the end of its interval.")
+    repeated = np.flatnonzero(first != second)
+    if not len(repeated):
+        return first
+    readings = pd.DataFrame({name: values[repeated] for name, values in rows.values.items()})
+    content = pd.util.hash_pandas_object(readings, index=False)
+    groups = content.groupby([rows.site[repeated], wall.asi8[repeated]])
+    differ = (groups.transform("nunique") > 1).to_numpy()
+    # Only the order of the rows tells which of two readings came first.
+    directions = np.sign(pd.Series(wall.asi8).groupby(rows.site).diff())
+    forward = directions[directions != 0].mean()
+    if differ.any() and abs(forward) < 0.5:
+        if layout.duplicates:
+            return first
+        row = int(repeated[differ.argmax()])
+        raise InputError(
+            f"{rows.where(row)}: {wall[row]} came twice in {zone}; sort the rows by time, or give --duplicates mean"
+        )
+    earlier = content == groups.transform("last" if forward < 0 else "first")
+    early[repeated] = np.where(differ, earlier, groups.cumcount() == 0)
+    return first.where(early, second)
