@@ -20,6 +20,8 @@ Unit = Literal["number", "elapsed", "wall", "business", "month"]
 # Times are counted in microseconds, which reach from the year 1 to 9999.
 SECOND = 1_000_000
 MINUTE, HOUR, DAY, WEEK = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND, 604_800 * SECOND
+# The years 1 and 9999 are what databases write for no date.
+FIRST_YEAR, LAST_YEAR = np.datetime64("0002"), np.datetime64("9998")
 _SPANS = {"week": WEEK, "day": DAY, "hour": HOUR, "minute": MINUTE, "second": SECOND, "millisecond": 1000}
 _USUAL_STEPS = np.array(
     [n * span for span in (1000, SECOND, MINUTE) for n in (1, 2, 3, 5, 10, 15, 20, 30)]
@@ -251,7 +253,12 @@ def _index(times: Any) -> pd.Index:
             index = pd.to_datetime(values, utc=True)
     if index.hasnans:
         raise InputError("a time is missing; give every row one")
-    return index.as_unit("us") if isinstance(index, pd.DatetimeIndex) else index
+    if not isinstance(index, pd.DatetimeIndex):
+        return index
+    moments = index.asi8.view(f"M8[{index.unit}]")
+    if (beyond := (moments.astype("M8[Y]") < FIRST_YEAR) | (moments.astype("M8[Y]") > LAST_YEAR)).any():
+        raise InputError(f"the time {moments[beyond.argmax()]} is out of range")
+    return index.as_unit("us")
 
 
 def _counts(numbers: pd.Index, scale: float) -> np.ndarray:

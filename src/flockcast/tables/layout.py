@@ -36,7 +36,7 @@ class Layout(msgspec.Struct, frozen=True):
     duplicates: str | None = None  # mean, min or max of different values for one site and time
     missing: tuple[str, ...] = ()  # further words or numbers that mean a missing value
     categories: tuple[str, ...] = ()  # covariates that are categories even where they look like numbers
-    sheet: str | None = None  # the sheet of a workbook; by default the first that is not empty
+    sheet: str | None = None  # the sheet of a workbook; by default the largest that has the target
 
     def __post_init__(self) -> None:
         limits.check("the number of covariates", len(self.past) + len(self.known), limits.COVARIATES)

@@ -11,9 +11,10 @@ from flockcast import limits
 from flockcast.calendar import Calendar
 from flockcast.errors import InputError
 from flockcast.tables.cells import factorize, read_values
+from flockcast.tables.columns import Kind, Source, spell
 from flockcast.tables.grid import Rows, Series, count_steps, place, spread
-from flockcast.tables.layout import Layout, Roles, assign
-from flockcast.tables.sources import Source, opened, spell
+from flockcast.tables.layout import Layout, Roles, assign, fold
+from flockcast.tables.sources import opened
 from flockcast.tables.times import read_times
 
 
@@ -62,7 +63,7 @@ def read_edges(path: Any, encoding: str | None = None) -> list[tuple[str, str]]:
         ends = [at for at, name in enumerate(table.names) if name][:2]
         if len(ends) < 2:
             raise InputError(f"{path} must have a header and two columns, the sites at the ends of each edge")
-        columns = table.load(ends, [])
+        columns = table.load(dict.fromkeys(ends, "label"))
         a, b = (texts[codes] for codes, texts in (factorize(columns[at]) for at in ends))
         if (halves := (a == "") != (b == "")).any():
             raise InputError(f"{table.where(int(halves.argmax()))} of {path} names one site; an edge needs two")
@@ -71,9 +72,11 @@ def read_edges(path: Any, encoding: str | None = None) -> list[tuple[str, str]]:
 
 def _rows(table: Source, layout: Layout, notes: list[str]) -> tuple[Layout, Rows, pd.Index | None]:
     layout, roles = assign(table.names, table.first_row, layout)
-    categories = [roles.covariates[name] for name in layout.categories]
     named = {table.names[at]: at for at in roles.targets} | roles.covariates
-    columns = table.load([*roles.time, *roles.site, *categories], [at for at in named.values() if at not in categories])
+    kinds: dict[int, Kind] = {at: "label" if name in layout.categories else "value" for name, at in named.items()}
+    kinds |= dict.fromkeys(roles.time, "time" if len(roles.time) == 1 else "label")
+    kinds |= dict.fromkeys(roles.site, "site")
+    columns = table.load(kinds)
     times, dates = None, layout.dates
     if roles.time:
         times, dates = read_times({table.names[at]: columns[at] for at in roles.time}, layout, table.where, notes)
@@ -92,6 +95,10 @@ def _rows(table: Source, layout: Layout, notes: list[str]) -> tuple[Layout, Rows
             raise InputError(f"{where(int(unnamed.argmax()))}: {layout.site!r} is empty; give every row its site")
         names = texts[np.flatnonzero(np.bincount(codes))].sort_values()
         limits.check("the number of sites", len(names), limits.SITES)
+        alike = names.str.normalize("NFKC").map(fold)
+        if not alike.is_unique:
+            a, b, *_ = names[alike == alike[alike.duplicated()][0]]
+            notes.append(f"The sites {a!a:.40} and {b!a:.40} are spelt nearly alike, and are kept apart.")
         site = names.get_indexer(texts)[codes]
     values = read_values({name: columns[at] for name, at in named.items()}, layout, table.separator, where, notes)
     layout = replace(layout, dates=dates, categories=tuple(name for name in values if values[name].dtype == object))
@@ -110,10 +117,9 @@ def _data_rows(
     count = len(columns[roles.targets[0]])
     if times is not None:
         odd = np.flatnonzero(times.isna())
-    elif len(table.names) > 1:  # in a file of one column, an empty line is a missing value
-        odd = np.flatnonzero(np.all([columns[at].isna() for at in columns], axis=0)) if roles.site else np.arange(0)
-    else:
-        odd = np.arange(0)
+    else:  # a row with no value is a missing step, unless it has no site either or trails the table
+        empty = np.all([column.isna() for column in columns.values()], axis=0)
+        odd = np.flatnonzero(empty if roles.site else np.logical_and.accumulate(empty[::-1])[::-1])
     if len(odd):
         total = matching([*roles.time, *roles.site], r"(grand |sub)?(totals?|sum|mean|average)\b.*", odd)
         if (unread := matching(roles.targets, r"[^a-z]*\d[^a-z]*(e[-+]?\d+)?", odd) & ~total).any():

@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
+from flockcast.calendar import FIRST_YEAR, LAST_YEAR
 from flockcast.errors import InputError
 from flockcast.tables.cells import factorize
 from flockcast.tables.layout import TIME_PARTS, Layout, fold
@@ -37,24 +38,38 @@ def read_times(
     column = next(iter(columns.values()))
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.start_time
-    if len(columns) == 1 and column.dtype.kind == "M":
-        return pd.DatetimeIndex(column).as_unit("us"), layout.dates
-    codes, texts = factorize(column) if len(columns) == 1 else _joined(columns)
-    present = np.flatnonzero(texts.str.contains(r"\d"))
-    texts = texts[present]
     order = layout.dates
-    numbers = pd.to_numeric(texts, errors="coerce")
-    if 2 * numbers.notna().sum() > len(texts):
-        present, texts = present[numbers.notna()], texts[numbers.notna()]
-        times = _from_numbers(pd.to_numeric(texts), order, notes)
+    if len(columns) == 1 and column.dtype.kind in "Miuf":
+        codes, distinct = pd.factorize(column)
+        times = distinct.as_unit("us") if column.dtype.kind == "M" else pd.Index(np.asarray(distinct))
     else:
-        times = _from_iso(texts)
-    if times is None:
-        times, order = _from_text(texts, layout, lambda at: where(int(np.argmax(codes == present[at]))), notes)
-    places = pd.Index(present).get_indexer(codes)
-    if times.dtype.kind in "iu" and (places < 0).any():
+        codes, texts = factorize(column) if len(columns) == 1 else _joined(columns)
+        numeric = np.isfinite(pd.to_numeric(texts, errors="coerce").to_numpy(float))
+        readable = texts.str.contains(r"\d")
+        numbered = 2 * numeric.sum() > readable.sum()
+        present = np.flatnonzero(numeric if numbered else readable)
+        codes, texts = pd.Index(present).get_indexer(codes), texts[present]
+        times = pd.to_numeric(texts) if numbered else _from_iso(texts)
+        if times is None:
+            times, order = _from_text(texts, layout, lambda at: where(int(np.argmax(codes == at))), notes)
+    if len(times) and not isinstance(times, pd.DatetimeIndex):
+        order = order or _serial_or_not(times, layout, notes)
+        times = _from_numbers(times, order, notes)
+    if isinstance(times, pd.DatetimeIndex):
+        years = times.asi8.view("M8[us]").astype("M8[Y]")
+        times = times.where((years >= FIRST_YEAR) & (years <= LAST_YEAR))
+    elif times.dtype.kind in "iu" and (codes < 0).any():
         times = times.astype("Int64")  # floats would round nanoseconds
-    return times.take(places, fill_value=np.nan if (places < 0).any() else None), order
+    return pd.Index(pd.api.extensions.take(times.array, codes, allow_fill=True)), order
+
+
+def _serial_or_not(numbers: pd.Index, layout: Layout, notes: list[str]) -> str | None:
+    if 20_000 < numbers.min() <= numbers.max() < 60_000:
+        if "date" in fold(layout.time or "") or (numbers % 1 != 0).any():
+            notes.append("Read the times as a spreadsheet's day numbers; --dates number keeps them as numbers.")
+            return "serial"
+        notes.append("The times are plain numbers; if they are a spreadsheet's dates, give --dates serial.")
+    return None
 
 
 def _joined(columns: dict[str, pd.Series]) -> tuple[np.ndarray, pd.Index]:
@@ -82,17 +97,16 @@ def _from_numbers(numbers: pd.Index, order: str | None, notes: list[str]) -> pd.
         days = numbers.where((numbers > 60) & (numbers < 100_000))
         return pd.to_datetime(np.round((days - 25_569) * 86_400), unit="s").as_unit("us")
     if order != "number" and (numbers % 1 == 0).all() and 0 < numbers.min() <= numbers.max() < 1e14:
-        digits = numbers.astype(np.int64).astype(str)
-        if (length := len(digits[0])) in _COMPACT and digits.str.fullmatch(rf"(19|20)\d{{{length - 2}}}").all():
-            dates = pd.to_datetime(digits, format=_COMPACT[length], errors="coerce")
-            if dates.notna().mean() > 0.9:
-                notes.append(f"Read times such as {digits.min()} as dates; --dates number keeps them as numbers.")
-                return dates.as_unit("us")
+        length = len(str(int(numbers.max())))
         if length == 8 and order in ("dmy", "mdy"):
-            return pd.to_datetime(digits.str.zfill(8), format=_ORDERS[order][0].replace(" ", ""), errors="coerce")
-    if order is None and 30_000 < numbers.min() <= numbers.max() < 55_000:
-        notes.append("The times are plain numbers; if they are a spreadsheet's dates, give --dates serial.")
-    return numbers.where(np.isfinite(numbers))
+            digits = numbers.astype(np.int64).astype(str).str.zfill(8)
+            return pd.to_datetime(digits, format=_ORDERS[order][0].replace(" ", ""), errors="coerce").as_unit("us")
+        if length in _COMPACT and (numbers // 10 ** (length - 2)).isin([19, 20]).all():
+            dates = pd.to_datetime(numbers.astype(np.int64).astype(str), format=_COMPACT[length], errors="coerce")
+            if dates.notna().mean() > 0.9:
+                notes.append(f"Read times such as {int(numbers.min())} as dates; --dates number keeps them as numbers.")
+                return dates.as_unit("us")
+    return numbers.where(np.abs(numbers) < 2**62)
 
 
 def _from_iso(texts: pd.Index) -> pd.DatetimeIndex | None:

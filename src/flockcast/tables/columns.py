@@ -1,0 +1,92 @@
+"""Columns of cells, and getting them out of DuckDB without a Python object for each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import duckdb
+import numpy as np
+import pandas as pd
+
+from flockcast import limits
+
+# A site and a label keep their spelling. A time or a value may come converted, where there is one way to read it.
+Kind = Literal["time", "site", "label", "value"]
+
+_PLAIN_TIMES = {"bigint": r"-?\d+", "timestamp": r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?"}
+# The values that need no judgement: all numbers, and not all of their points possibly marks of thousands.
+_PLAIN_VALUES = r"""
+    select place from (select unnest(v) as cell, generate_subscripts(v, 1) - 1 as place from cells) group by place
+    having count(nullif(cell, 'NA')) = count(try_cast(replace(cell, '_', '?') as double)) and coalesce(bool_or(
+        case when contains(cell, '.') then not regexp_full_match(cell, ' *-?[1-9]\d?\d?\.\d{3} *') end), true)
+"""
+_COLUMNS_AT_ONCE = 1000  # DuckDB sets aside about 100 kB for each
+
+
+@dataclass
+class Source:
+    names: list[str]
+    first_row: list[str]
+    load: Callable[[dict[int, Kind]], dict[int, pd.Series]]  # columns by their positions
+    where: Callable[[int], str] = lambda row: f"row {row + 1:,}"
+    separator: str | None = None
+
+
+def spell(cell: object) -> str:
+    """A cell as text. Workbooks and frames hold the site 7 as 7.0."""
+    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell).strip()
+
+
+def connect(folder: str) -> duckdb.DuckDBPyConnection:
+    """One thread and a small heap fit under a tight memory cap; a longer table spills into `folder`."""
+    settings: dict[str, Any] = {"threads": 1, "memory_limit": "384MB", "temp_directory": f"{folder}/spill"}
+    settings |= {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    database = duckdb.connect(config=settings)
+    database.execute("set enable_progress_bar = false; set timezone = 'UTC'")
+    return database
+
+
+def fetch(database: Any, relation: Any, kinds: dict[int, Kind], cast: bool) -> dict[int, pd.Series]:
+    """From text columns named c0, c1, ...: no name of the user's enters a query. Values stay text unless `cast`."""
+    labels = [at for at in kinds if kinds[at] != "value"]
+    values = [at for at in kinds if kinds[at] == "value"]
+    columns: dict[int, pd.Series] = {}
+    for start in range(0, max(len(values), 1), _COLUMNS_AT_ONCE):
+        batch = values[start : start + _COLUMNS_AT_ONCE]
+        listed = f"[{', '.join(f'c{at}' for at in batch)}]::varchar[] as v"
+        relation.project(", ".join([*(f"c{at}" for at in labels), listed])).to_table("cells")
+        columns |= {at: _labels(database, f"c{at}", kinds[at]) for at in labels if at not in columns}
+        columns |= _values(database, batch, cast)
+        database.execute("drop table cells")
+    return columns
+
+
+def _labels(database: Any, column: str, kind: Kind) -> pd.Series:
+    def ask(expression: str) -> Any:
+        return database.sql(f"select {expression} from cells").df().iloc[:, 0]
+
+    if kind == "site":
+        limits.check("the number of sites", ask(f"count(distinct trim({column}))")[0], limits.SITES)
+    for name, pattern in _PLAIN_TIMES.items() if kind == "time" else ():
+        plain = f"regexp_full_match({column}, '{pattern}') and try_cast({column} as {name}) is not null"
+        if not database.sql(f"select 1 from cells where not ({plain}) and {column} is not null limit 1").fetchall():
+            return ask(f"{column}::{name}")
+    database.execute(f"create type t{column} as enum (select distinct {column} from cells where {column} is not null)")
+    return ask(f"{column}::t{column}")
+
+
+def _values(database: Any, positions: list[int], cast: bool) -> dict[int, pd.Series]:
+    """Queries see the values as one list a row, since their cost grows quickly with the columns that they name."""
+    plain = {place for (place,) in database.sql(_PLAIN_VALUES).fetchall()} if cast else set()
+    columns: dict[int, pd.Series] = {}
+    for places, cell in (
+        (sorted(plain), "try_cast(cell as double)"),
+        (sorted({*range(len(positions))} - plain), "cell"),
+    ):
+        if places:
+            cells = f"select unnest(list_select(v, {[place + 1 for place in places]})) as cell from cells"
+            block = np.asarray(database.sql(f"select {cell} from ({cells})").df()).reshape(-1, len(places))
+            columns |= {
+                positions[place]: pd.Series(one, dtype=block.dtype) for place, one in zip(places, block.T, strict=True)
+            }
+    return columns
