@@ -127,6 +127,12 @@ def test_the_clock_gives_the_local_hour(zone):
     assert calendar.describe() == f"every hour, {zone}"
 
 
+@pytest.mark.parametrize("every", ["1d", "1B"])
+def test_an_afternoon_belongs_to_its_date(every):
+    calendar = Calendar.infer([], every)
+    assert calendar.labels([calendar.tick("2024-03-01T17:00Z")]) == ["2024-03-01"]
+
+
 def test_one_time_in_any_form():
     calendar = Calendar.infer([], "1h", "Europe/London")
     forms = ["2024-03-01T01:00+01:00", "2024-03-01", date(2024, 3, 1), datetime(2024, 3, 1, tzinfo=UTC)]

@@ -177,6 +177,7 @@ def test_excel(tmp_path, clean):
         CLEAN.to_excel(book, sheet_name="Data", startrow=2, startcol=1, index=False)
         CLEAN[:4].to_excel(book, sheet_name="Sample")
     assert_same(read(tmp_path / "book.xlsx", Layout(**FLAGS)), clean)
+    assert_same(read(tmp_path / "book.xlsx", Layout(decimal=",", **FLAGS)), clean)
     assert len(read(tmp_path / "book.xlsx", Layout(sheet="Sample", **FLAGS)).sites["007"].y) == 2
 
 
@@ -278,6 +279,8 @@ def test_several_readings_to_a_step(load):
     frame = pd.DataFrame({"time": pd.date_range("2024-01-01", periods=48, freq="h"), "y": np.arange(48)})
     assert_array_equal(load(text(frame), every="1d", duplicates="mean").sites["all"].y, [11.5, 35.5])
     assert_array_equal(load(text(frame), every="1d", duplicates="max").sites["all"].y, [23, 47])
+    office = frame[frame.time.dt.hour.between(9, 17)]
+    assert_array_equal(load(text(office), every="1d", duplicates="min").sites["all"].y, [9, 33])
 
 
 @pytest.mark.parametrize(

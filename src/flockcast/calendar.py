@@ -184,6 +184,9 @@ class Calendar(msgspec.Struct, frozen=True):
 
     def _units(self, count: Any) -> Any:
         """Microseconds, one or an array, in the calendar's unit."""
+        midnights = self.at == 0 if self.unit == "business" else self.step % DAY == self.offset % DAY == 0
+        if midnights and self.unit in ("wall", "business"):  # an afternoon belongs to its own date, not the nearest
+            count = (count + 4 * HOUR) // DAY * DAY
         if self.unit == "month":  # from the middle of a month, a fortnight's jitter stays within it
             return np.asarray(count + (15 - self.day) * DAY).astype("M8[us]").astype("M8[M]").astype(np.int64)
         if self.unit == "business":
@@ -326,16 +329,16 @@ def _fit(index: pd.DatetimeIndex, given: Calendar | None, zone: str | None, site
     wall, elapsed = (Calendar(unit, 1, zone=zone)._microseconds(index) for unit in ("wall", "elapsed"))
     calendar = replace(given or _guess(wall, elapsed, sites), zone=zone)
     step = calendar.step
+    span = step * {"business": DAY, "month": 30 * DAY}.get(calendar.unit, 1)
+    if not len(index) or (given and np.ptp(elapsed) and np.median(_gaps(elapsed, sites)) < 0.6 * span):
+        # With no times, or several to a step, nothing says where a step starts but the clock.
+        return replace(calendar, unit="wall") if calendar.unit == "elapsed" and step % DAY == 0 else calendar
     if calendar.unit != "elapsed":
-        if not len(index):
-            return calendar
         calendar = replace(calendar, at=_offset(wall, DAY))
         if calendar.unit == "month":
             days = pd.DatetimeIndex(wall.astype("M8[us]"))
             calendar = replace(calendar, day=31 if days.is_month_end.mean() > 0.5 else _mode(days.day))
         return replace(calendar, offset=_mode(calendar._units(wall) % step))
-    if not len(index):
-        return replace(calendar, unit="wall") if step % DAY == 0 else calendar
     on_wall = replace(calendar, unit="wall", offset=_offset(wall, step))
     on_elapsed = replace(calendar, offset=_offset(elapsed, step))
     if step <= HOUR or (zone in (None, "UTC") and step % DAY):

@@ -72,6 +72,7 @@ def place(
         found = Calendar.infer(times, sites=rows.site).describe()
         raise InputError(f"these rows come {found}, but the saved series runs {given.describe()}; use a new --state")
     if finer:  # several readings to a step are not jitter: each belongs to the step that it falls in
+        notes.append("There are several times to a step, and each is put in the step that it falls in.")
         return calendar, ticks - (moved & (late < late.dtype.type(0)))
     if moved.any():
         row = int(np.abs(late).argmax())
@@ -95,7 +96,7 @@ def spread(
         column = columns[name] = np.full(ends[-1], None if values.dtype == object else np.nan, values.dtype)
         present = ~pd.isna(values)
         column[places[present]] = values[present]
-        if not (clashes := present & (column[places] != values) if shared.any() else shared).any():
+        if not shared.any() or not (clashes := present & (column[places] != values)).any():
             continue
         merged |= clashes
         if not layout.duplicates:

@@ -125,8 +125,12 @@ def _copy_sheet(stream: IO[bytes], copy: Path, layout: Layout, notes: list[str])
     if len(names) > 1 and not layout.sheet:
         notes.append(f"Read the sheet {chosen!r}, one of {len(names)}; --sheet chooses another.")
     rows = book.get_sheet_by_name(chosen).to_python(skip_empty_area=False)
+
+    def text(cell: object) -> str:
+        return spell(cell).replace(".", layout.decimal or ".") if isinstance(cell, float) else spell(cell)
+
     with copy.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, delimiter="\t", lineterminator="\n").writerows(map(spell, row) for row in rows)
+        csv.writer(file, delimiter="\t", lineterminator="\n").writerows(map(text, row) for row in rows)
 
 
 def _json(database: Any, path: Path, layout: Layout) -> Source:
