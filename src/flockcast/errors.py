@@ -1,4 +1,9 @@
-"""The two ways in which something outside the program can be wrong."""
+"""The ways in which something outside the program can be wrong, and checks that find them."""
+
+import math
+from importlib.util import find_spec
+from numbers import Integral, Real
+from typing import Any
 
 
 class InputError(ValueError):
@@ -7,3 +12,28 @@ class InputError(ValueError):
 
 class PeerError(ValueError):
     """A neighbour's message that cannot be used. It has changed nothing."""
+
+
+class RunError(RuntimeError):
+    """Nobody's mistake: something that the run depends on has failed."""
+
+
+def require(module: str, extra: str, purpose: str) -> None:
+    if find_spec(module) is None:
+        raise InputError(
+            f"{purpose} needs the extra '{extra}': install flockcast[{extra}], as in pip install '.[{extra}]'"
+        )
+
+
+def whole(name: str, value: Any, least: int, most: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise InputError(f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}")
+    return int(value)
+
+
+def positive(name: str, value: Any, zero: bool = False) -> None:
+    """Check a setting that may be left as None."""
+    if value is not None and not (
+        isinstance(value, Real) and math.isfinite(value) and (value > 0 or zero and value == 0)
+    ):
+        raise InputError(f"{name} must be a number {'from zero up' if zero else 'above zero'}, not {value!r}")

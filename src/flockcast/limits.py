@@ -3,6 +3,7 @@
 from flockcast.errors import InputError
 
 SITES = 10_000
+COMPLETE = 300  # sites in a complete graph, whose edges grow with their square
 HORIZON = 1_000
 SEASON = 100_000
 SEASONS = 4
@@ -12,6 +13,10 @@ COLUMNS = 11_000
 GRID_STEPS = 100_000  # any table may span this many steps, however few its rows
 GRID_STEPS_PER_ROW = 20  # a longer one needs a row for every so many, which a stray date does not give it
 GRID_VALUES = 100_000_000
+GAP = 1_000_000  # steps from one row to the next, where rows come one at a time
+WEIGHTS = 100_000
+MATRIX = 50_000_000  # entries in one learner's covariances or particles
+MESSAGE_BYTES = 64_000_000
 
 
 def check(what: str, count: int, limit: int) -> None:

@@ -1,0 +1,42 @@
+"""What the benchmarks share."""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+FLOCKCAST = [sys.executable, "-m", "flockcast"]
+
+
+def data_folder():
+    if "FLOCKCAST_DATA" not in os.environ:
+        print(f"{Path(sys.argv[0]).name}: skipped, since FLOCKCAST_DATA is not set")
+        raise SystemExit
+    return Path(os.environ["FLOCKCAST_DATA"])
+
+
+def show(title, headings, rows):
+    """Print a table in Markdown, ready for the docs."""
+    print(f"\n### {title}\n")
+    for row in (headings, ["---"] * len(headings), *rows):
+        print("|", " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row), "|", flush=True)
+
+
+def synthetic(sites, rows, seed=0):
+    """Hourly series with a daily cycle and autocorrelated noise."""
+    rng = np.random.default_rng(seed)
+    noise = pd.DataFrame(rng.normal(size=(rows, sites))).ewm(alpha=0.3).mean().to_numpy()
+    y = 10 + np.sin(2 * np.pi * np.arange(rows) / 24)[:, None] * rng.uniform(1, 3, sites) + noise
+    names = [f"s{number:04}" for number in range(sites)]
+    return pd.DataFrame(
+        {"time": np.repeat(np.arange(rows), sites), "site": np.tile(names, rows), "y": y.ravel().round(3)}
+    )
+
+
+def run_sections(sections):
+    """Run those named on the command line, or all."""
+    by_name = {section.__name__: section for section in sections}
+    for name in sys.argv[1:] or by_name:
+        by_name[name]()

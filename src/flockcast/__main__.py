@@ -1,0 +1,3 @@
+from flockcast.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,64 @@
+"""Random numbers as a pure function of a key and a counter, so that no order of execution can change them."""
+
+import numpy as np
+from numpy import float32, int32, uint32, uint64
+
+from flockcast.kernels.compiler import helper, inline, kernel
+
+
+@inline
+def branch(key: uint64, index: int) -> uint64:
+    """An independent key for each index: the SplitMix64 mixer."""
+    z = uint64(key) + (uint64(index) + uint64(1)) * uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> uint64(27))) * uint64(0x94D049BB133111EB)
+    return z ^ (z >> uint64(31))
+
+
+@inline
+def uniform(key: uint64, index: int) -> float:
+    return float(branch(key, index) >> uint64(11)) / 2.0**53
+
+
+@inline
+def _bits(key: uint64, counter: int) -> uint32:
+    """A 32-bit mixer, which vectorises well, with one half of the key let in before each multiplication."""
+    x = uint32(uint32(counter) + uint32(key))
+    x = uint32(uint32(x ^ (x >> uint32(16))) * uint32(0x21F0AAAD))
+    x = uint32(uint32(x ^ (x >> uint32(15)) ^ uint32(key >> uint64(32))) * uint32(0x735A2D97))
+    return uint32(x ^ (x >> uint32(15)))
+
+
+@inline
+def _log(x: float32) -> float32:
+    """The exponent from the bits, and the rest from the series of 2 artanh((m - 1) / (m + 1))."""
+    exponent = int32((float32(x).view(int32) - int32(0x3F3504F3)) >> int32(23))  # leaves m between √½ and √2
+    m = int32(float32(x).view(int32) - int32(exponent << int32(23))).view(float32)
+    r = (m - float32(1)) / (m + float32(1))
+    s = r * r
+    return float32(exponent) * float32(0.69314718) + r * (float32(2) + s * (float32(2 / 3) + s * float32(0.412)))
+
+
+@helper
+def fill_normal(key: uint64, out: np.ndarray) -> None:
+    """Standard normal draws by Box and Muller's method. `out` has an even length."""
+    half = len(out) // 2
+    first, second = out[:half], out[half:]
+    for n in range(half):
+        level = (float32(int32(_bits(key, n) >> uint32(1))) + float32(0.5)) * float32(2.0**-31)
+        radius = np.sqrt(float32(-2) * _log(level))
+        angle = float32(int32(_bits(key, n + half))) * float32(np.pi / 2**32)  # half the angle, within ±π/2
+        s = angle * angle
+        sine = angle * (
+            float32(0.99999660) + s * (float32(-0.16664824) + s * (float32(0.00830629) + s * float32(-0.00018363)))
+        )
+        cosine = float32(0.9999933) + s * (float32(-0.4999125) + s * (float32(0.0414877) + s * float32(-0.0012712)))
+        first[n] = radius * (float32(1) - float32(2) * sine * sine)
+        second[n] = radius * float32(2) * sine * cosine
+
+
+@kernel
+def normals(key: int, count: int) -> np.ndarray:
+    out = np.empty(count + count % 2, float32)
+    fill_normal(branch(key, -1), out)
+    return out[:count]

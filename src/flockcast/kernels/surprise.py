@@ -1,0 +1,33 @@
+"""How much to trust a label: the observation noise, tracked from the errors, and raised for an outlier."""
+
+import numpy as np
+
+from flockcast.kernels.compiler import kernel
+
+# A tracker's columns. OVERLAP is how many successive labels share their noise, as forecasts h steps ahead do.
+# A COUNT of FIXED turns the tracking and the outlier rule off.
+VARIANCE, KURTOSIS, OVERLAP, COUNT = range(4)
+FIXED = -1.0
+
+RATE = 0.003
+TOLERANCE = 16.0  # an error of √(TOLERANCE · kurtosis) standard deviations counts half
+SMALLEST = 1e-4  # labels are scaled to about 1; without a floor a noiseless one would collapse the covariance
+
+
+def tracker(fixed: float | None, overlap: float = 1.0) -> np.ndarray:
+    return np.array([1.0, 3.0, overlap, 1.0] if fixed is None else [fixed, 3.0, 1.0, FIXED])
+
+
+@kernel
+def observation_variance(noise: np.ndarray, error: float, uncertainty: float) -> float:
+    """The variance to give this label, whose prediction had variance `uncertainty`. Updates the tracker `noise`."""
+    variance = noise[VARIANCE]
+    if noise[COUNT] == FIXED:
+        return variance
+    # Judged against the kurtosis, the rare large values of sparse counts are not outliers, so they cause no bias.
+    doubt = 1 + error * error / (TOLERANCE * noise[KURTOSIS] * (uncertainty + variance))
+    noise[COUNT] += 1
+    rate, ratio = max(RATE, 1 / noise[COUNT]), min(error * error / variance, 25.0)
+    noise[VARIANCE] = max(variance * (1 + rate * (ratio - 1)), SMALLEST)
+    noise[KURTOSIS] = max(noise[KURTOSIS] + RATE * (ratio * ratio - noise[KURTOSIS]), 3.0)
+    return variance * noise[OVERLAP] * doubt

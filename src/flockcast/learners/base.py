@@ -1,0 +1,107 @@
+"""What every learner is given, and what it offers."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from flockcast import limits
+from flockcast.kernels.noise import normals
+from flockcast.state import Stateful
+
+POOLINGS = ("mean", "max", "last")  # in the order of the kernels' codes
+SPREAD = 0.3  # the standard deviation of an LSTM's first weights
+
+
+class Samples(NamedTuple):
+    """A block of samples, one to a row. A NaN label marks a mere question; an infinite one, a row to skip."""
+
+    sequences: np.ndarray  # (rows, longest, inputs), for the LSTM
+    lengths: np.ndarray  # (rows,)
+    linear: np.ndarray  # (rows, heads, features), for the linear path
+    labels: np.ndarray  # (rows, heads)
+    times: np.ndarray  # (rows,); only the protocols read them
+
+    def take(self, rows: slice | np.ndarray) -> "Samples":
+        return Samples(*[field[rows] for field in self])
+
+    def then(self, later: "Samples") -> "Samples":
+        longest = max(self.sequences.shape[1], later.sequences.shape[1])
+        return Samples(*map(np.concatenate, zip(self._padded(longest), later._padded(longest), strict=True)))
+
+    def unlabelled(self) -> "Samples":
+        return self._replace(labels=np.full(self.labels.shape, np.nan))
+
+    def check(self) -> None:
+        """For samples from a file: the kernels check no bounds."""
+        kinds, longest = "".join(field.dtype.char for field in self), self.sequences.shape[1]
+        fits = all(len(field) == len(self.times) for field in self) and kinds.replace("q", "l") == "dlddl"
+        if not fits or ((self.lengths < 0) | (self.lengths > longest)).any():
+            raise ValueError("its log of samples does not fit the model")
+
+    def _padded(self, longest: int) -> "Samples":
+        extra = longest - self.sequences.shape[1]
+        return self._replace(sequences=np.pad(self.sequences, ((0, 0), (0, extra), (0, 0)))) if extra else self
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The model to be learnt: an LSTM, and beside it a linear path whose weights have the given prior."""
+
+    inputs: int
+    hidden: int
+    pooling: str
+    carry: bool
+    linear_mean: np.ndarray
+    linear_variance: np.ndarray
+    overlaps: tuple[int, ...] = (1,)  # for each head, how many successive labels share their noise
+
+    def __post_init__(self) -> None:
+        limits.check("the number of weights", self.size, limits.WEIGHTS)
+
+    @property
+    def gates(self) -> int:
+        return 4 * self.hidden * (self.inputs + self.hidden + 1)
+
+    @property
+    def size(self) -> int:
+        return self.gates + self.hidden + len(self.linear_mean)
+
+    def each(self, gates: float, readout: float, linear: float | np.ndarray) -> np.ndarray:
+        """A value for every weight."""
+        path = np.broadcast_to(linear, len(self.linear_mean))
+        return np.concatenate([np.full(self.gates, gates), np.full(self.hidden, readout), path], dtype=float)
+
+    def first_weights(self, *seed: object) -> np.ndarray:
+        return self.each(0, 0, self.linear_mean) + self.each(SPREAD, SPREAD, 0) * normals(key(*seed), self.size)
+
+    def no_samples(self) -> Samples:
+        heads, whole = len(self.overlaps), np.empty(0, np.int64)
+        linear = np.empty((0, heads, len(self.linear_mean)))
+        return Samples(np.empty((0, 0, self.inputs)), whole, linear, np.empty((0, heads)), whole)
+
+
+class Learner(Stateful):
+    architecture: Architecture
+
+    def learn(self, samples: Samples) -> np.ndarray:
+        """Predict each sample and then, if its label is finite, learn it. Returns the predictions, (rows, heads)."""
+        raise NotImplementedError
+
+
+def key(*parts: object) -> int:
+    """A key for the kernels' random numbers, the same in every process."""
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=7).digest())
+
+
+def diagonal(size: int) -> np.ndarray:
+    """Where the diagonal lies in a lower triangle stored row after row."""
+    return np.arange(1, size + 1).cumsum() - 1
+
+
+def triangle(variances: np.ndarray) -> np.ndarray:
+    """The stored form of a diagonal covariance."""
+    packed = np.zeros(len(variances) * (len(variances) + 1) // 2)
+    packed[diagonal(len(variances))] = variances
+    return packed

@@ -1,0 +1,58 @@
+"""The learners that follow the gradient."""
+
+import numpy as np
+
+from flockcast import limits
+from flockcast.kernels import descent, surprise
+from flockcast.learners.base import POOLINGS, Architecture, Learner, Samples, triangle
+from flockcast.learners.trainers import SGD, ExtendedKalmanFilter
+
+GATE_VARIANCE, READOUT_VARIANCE = 0.3, 3.0
+DRIFT = 3e-5  # of a weight's prior variance, at each sample
+RATE = 0.05  # SGD's, as a multiple of the prior variance
+
+
+class Kalman(Learner):
+    """An extended Kalman filter for each head. With no LSTM, it is exact."""
+
+    saved = ("weights", "covariance", "noise", "carried")
+
+    def __init__(
+        self, trainer: ExtendedKalmanFilter, architecture: Architecture, seed: int, drift: float = DRIFT
+    ) -> None:
+        self.trainer, self.architecture, self.seed = trainer, architecture, seed
+        heads = len(architecture.overlaps)
+        limits.check("the size of the covariance", heads * architecture.size**2 // 2, limits.MATRIX)
+        prior = architecture.each(GATE_VARIANCE, READOUT_VARIANCE, architecture.linear_variance)
+        if trainer.prior_variance is not None:
+            prior[:] = trainer.prior_variance
+        self.weights = np.tile(architecture.first_weights(seed), (heads, 1))
+        self.covariance = np.tile(triangle(prior), (heads, 1))
+        self.noise = np.array([surprise.tracker(trainer.observation_noise, steps) for steps in architecture.overlaps])
+        self.carried = np.zeros((2, architecture.hidden))
+        # Left to drift for ever, a weight that no input excites would get an ever larger variance.
+        self._diffusion = np.array([drift * prior, 2 * prior])
+        if trainer.state_noise is not None:
+            self._diffusion[0], self._diffusion[1] = trainer.state_noise, np.inf
+        self._form = POOLINGS.index(architecture.pooling), architecture.carry
+
+    def learn(self, samples: Samples) -> np.ndarray:
+        return descent.kalman_filter(
+            self.weights, self.covariance, self.noise, self.carried, self._diffusion, *self._form, *samples[:4]
+        )
+
+
+class GradientDescent(Learner):
+    saved = ("weights", "carried")
+
+    def __init__(self, trainer: SGD, architecture: Architecture, seed: int) -> None:
+        self.architecture = architecture
+        self.weights = architecture.first_weights(seed)
+        self.carried = np.zeros((2, architecture.hidden))
+        self._rates = RATE * architecture.each(1.0, 1.0, architecture.linear_variance)
+        if trainer.rate is not None:
+            self._rates[:] = trainer.rate
+        self._form = trainer.rate is None, POOLINGS.index(architecture.pooling), architecture.carry
+
+    def learn(self, samples: Samples) -> np.ndarray:
+        return descent.gradient_descent(self.weights, self.carried, self._rates, *self._form, *samples[:4])

@@ -1,0 +1,1 @@
+"""The models that users hold: a front end, and any learner behind it."""

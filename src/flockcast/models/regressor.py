@@ -1,0 +1,135 @@
+"""From a sequence of vectors to a number."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from flockcast.errors import InputError, whole
+from flockcast.kernels import scaling
+from flockcast.learners import Architecture, Samples
+from flockcast.learners.base import POOLINGS
+from flockcast.learners.trainers import Trainer, resolve
+from flockcast.models.base import Model
+
+LINEAR_VARIANCE = 0.1
+BLOCK = 256  # rows that are padded to one length and learnt in one call
+_PRESENT = 2**62  # the time of a question: later than anything learnt
+
+
+class Settings(msgspec.Struct, frozen=True):
+    trainer: Trainer
+    hidden: int
+    pooling: str
+    scale: bool
+    linear: bool
+    carry: bool
+    seed: int
+
+
+class Regressor(Model):
+    """An LSTM that learns from one labelled sequence at a time.
+
+    `hidden` is its number of units, and `pooling` ("mean", "max" or "last") how its outputs become one. `scale`
+    standardises inputs and label as they stream, and `linear` adds a linear path on the pooled inputs; with both off
+    this is the paper's model. `carry` starts each sequence from the last one's pooled state, as in (7) and (8).
+    """
+
+    kind, types, saved = "Regressor", (Settings, int), ("moments", "time")
+
+    def __init__(
+        self,
+        trainer: str | Trainer = "ekf",
+        hidden: int = 8,
+        pooling: str = "mean",
+        *,
+        scale: bool = True,
+        linear: bool = True,
+        carry: bool = False,
+        seed: int = 0,
+    ) -> None:
+        hidden, seed = whole("hidden", hidden, 0, 1_000), whole("seed", seed, 0, 2**62)
+        if pooling not in POOLINGS:
+            raise InputError(f"there is no pooling {pooling!r}; choose from {', '.join(POOLINGS)}")
+        if not hidden and not linear:
+            raise InputError("with hidden=0 and linear=False there is nothing to learn; switch one of them on")
+        super().__init__(Settings(resolve(trainer), hidden, pooling, bool(scale), bool(linear), bool(carry), seed))
+        self.moments, self.time = np.empty(0), -1
+
+    def predict_one(self, x: Any) -> float:
+        """The prediction for `x`, shaped (length, features). It changes nothing."""
+        sequence, model = self._sequence(x, self.shape), self
+        if self.shape is None:
+            model = self.from_settings(self.settings)
+            model.place = self.place
+            model.prepare(sequence.shape[1])
+        return float(model._run([sequence], np.array([np.nan]), np.array([_PRESENT]))[0])
+
+    def learn_one(self, x: Any, y: float) -> None:
+        """Learn one sample. A label that is NaN or infinite is skipped."""
+        self.absorb(self.read(x, y))
+
+    def learn_many(self, xs: Iterable[Any], ys: Iterable[float]) -> np.ndarray:
+        """The same as a loop of `predict_one` and `learn_one`. Returns the predictions."""
+        sequences: list[np.ndarray] = []
+        for x in xs:
+            sequences.append(self._sequence(x, sequences[0].shape[1] if sequences else self.shape))
+        labels = np.array([_label(y) for y in ys])
+        if len(labels) != len(sequences):
+            raise InputError(f"there are {len(sequences)} sequences but {len(labels)} labels")
+        return self._learn(sequences, labels) if sequences else np.empty(0)
+
+    def read(self, x: Any, y: float) -> tuple[np.ndarray, float]:  # type: ignore[override]
+        return self._sequence(x, self.shape), _label(y)
+
+    def absorb(self, row: tuple[np.ndarray, float], round: int | None = None) -> None:
+        self.time = self.time if round is None else max(self.time, round - 1)
+        self._learn([row[0]], np.array([row[1]]))
+
+    def prepare(self, shape: int) -> None:
+        settings = self.settings
+        width = (shape + settings.scale) * settings.linear
+        prior = np.zeros(width), np.full(width, LINEAR_VARIANCE)
+        self._build((settings.trainer, Architecture(shape, settings.hidden, settings.pooling, settings.carry, *prior)))
+        self.shape, self.moments = shape, np.zeros((shape + 1, 3))
+
+    def _learn(self, sequences: list[np.ndarray], labels: np.ndarray) -> np.ndarray:
+        if self.shape is None:
+            self.prepare(sequences[0].shape[1])
+        labelled = ~np.isnan(labels)
+        times = self.time + labelled.cumsum()
+        self.time, times[~labelled] = int(times[-1]), _PRESENT
+        blocks = (slice(start, start + BLOCK) for start in range(0, len(labels), BLOCK))
+        return np.concatenate([self._run(sequences[block], labels[block], times[block]) for block in blocks])
+
+    def _run(self, sequences: list[np.ndarray], labels: np.ndarray, times: np.ndarray) -> np.ndarray:
+        lengths, labels, learner = np.array([len(x) for x in sequences]), labels[:, None].copy(), self.lanes[0]
+        padded = np.zeros((len(sequences), lengths.max(), self.shape))
+        padded[np.arange(padded.shape[1]) < lengths[:, None]] = np.concatenate(sequences)
+        form = self.settings.scale, len(learner.architecture.linear_mean), POOLINGS.index(self.settings.pooling)
+        linear, (centre, spread) = scaling.prepare(self.moments, *form, padded, lengths, labels)
+        return centre + spread * learner.learn(Samples(padded, lengths, linear, labels, times))[:, 0]
+
+    def _sequence(self, x: Any, width: int | None) -> np.ndarray:
+        try:
+            sequence = np.asarray(x, float)
+        except (TypeError, ValueError):
+            raise InputError("x must be an array of numbers, shaped (length, features)") from None
+        if sequence.ndim and not sequence.size:
+            raise InputError(f"x is an empty sequence, of shape {sequence.shape}; it needs a step and a feature")
+        if sequence.ndim != 2:
+            raise InputError(f"x must have the shape (length, features), not {sequence.shape}; for one row, pass [x]")
+        if width is not None and sequence.shape[1] != width:
+            raise InputError(f"x has the shape {sequence.shape}, but this model has {width} features")
+        if not self.settings.scale and not (np.abs(sequence) < 1e15).all():
+            raise InputError("x holds a value that is missing, infinite or huge; scale=True would handle it")
+        return sequence
+
+
+def _label(y: Any) -> float:
+    try:
+        label = np.nan if y is None else float(y)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"y must be one number, not {y!r:.40}") from None
+    return label if abs(label) < 1e150 else np.nan

@@ -1,0 +1,23 @@
+"""The graph, and the ways to share over it. Each protocol is a learner too, and a state machine with no I/O."""
+
+from flockcast.learners import GradientDescent, Kalman, Learner, Swarm
+from flockcast.network.averaging import Averaging
+from flockcast.network.beliefs import Beliefs
+from flockcast.network.protocol import Place, Protocol, Sharing
+from flockcast.network.walk import Walk
+
+__all__ = ["Beliefs", "Place", "Protocol", "Sharing", "Walk", "share"]
+
+
+def share(learner: Learner, place: Place) -> Protocol:
+    """`learner` at a place in a graph, inside the protocol that suits it."""
+    match learner:
+        case Protocol():
+            learner.place = place
+            return learner
+        case Kalman():
+            return Beliefs(learner, place)
+        case Swarm():
+            return Walk(learner, place)
+    assert isinstance(learner, GradientDescent)
+    return Averaging(learner, place)

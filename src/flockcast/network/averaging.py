@@ -1,0 +1,33 @@
+"""Decentralised SGD: after each round, a node averages its weights with its neighbours'."""
+
+import numpy as np
+
+from flockcast.errors import PeerError
+from flockcast.learners import GradientDescent, Samples
+from flockcast.network.messages import Mail, Message, Weights
+from flockcast.network.protocol import Place, Protocol, vet_array
+
+
+class Averaging(Protocol):
+    saved = ("own",)
+    own: GradientDescent
+
+    def __init__(self, own: GradientDescent, place: Place) -> None:
+        self.own, self.place, self.architecture = own, place, own.architecture
+
+    def learn(self, samples: Samples) -> np.ndarray:
+        return self.own.learn(samples)
+
+    def open(self, round: int) -> Mail:
+        message = Weights(self.own.weights.copy())
+        return [(neighbour, message) for neighbour in self.place.neighbours]
+
+    def receive(self, inbox: Mail) -> Mail:
+        theirs = [message.weights for _, message in inbox if isinstance(message, Weights)]
+        self.own.weights = sum(theirs, self.own.weights) / (1 + len(theirs))
+        return []
+
+    def vet(self, message: Message) -> None:
+        if not isinstance(message, Weights):
+            raise PeerError("it is for another trainer")
+        vet_array("weights", self.own.weights, message.weights)

@@ -1,0 +1,67 @@
+"""From a graph to each node's place in it."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from flockcast import limits
+from flockcast.errors import InputError
+from flockcast.network.protocol import Place, Sharing
+
+
+def places(graph: nx.Graph, sharing: Sharing, transition: Any = None) -> dict[Hashable, Place]:
+    """`transition` has a row and a column for each vertex, in the graph's order. None is the paper's uniform walk."""
+    if not isinstance(graph, nx.Graph) or not len(graph):
+        raise InputError("the graph must be a NetworkX graph with at least one node")
+    limits.check("the number of nodes", len(graph), limits.SITES)
+    if len({str(node) for node in graph}) < len(graph):
+        raise InputError("two nodes of the graph have the same name when written as text")
+    graph = nx.Graph(graph)  # a link carries messages both ways
+    graph.remove_edges_from(list(nx.selfloop_edges(graph)))
+    index = {node: number for number, node in enumerate(graph)}
+    matrix = None if transition is None else _checked(transition, graph)
+
+    found = {}
+    for component in nx.connected_components(graph):
+        members = sorted(component, key=str)
+        if matrix is None:
+            visits = np.array([max(graph.degree(node), 1) for node in members], float)
+        else:
+            rows = [index[node] for node in members]
+            visits = _stationary(matrix[np.ix_(rows, rows)])
+        for node, share in zip(members, visits / visits.sum(), strict=True):
+            neighbours = sorted(graph[node], key=str)
+            if matrix is None:
+                chances = [1 / len(neighbours) for _ in neighbours] + [float(not neighbours)]
+            else:
+                chances = [float(matrix[index[node], index[other]]) for other in (*neighbours, node)]
+            exponent = float(1 / (sharing.hops * share))  # (17): 2|E| / (a · degree) for the uniform walk
+            found[node] = Place(str(node), tuple(map(str, neighbours)), tuple(chances), exponent, sharing)
+    return {node: found[node] for node in graph}
+
+
+def _checked(transition: Any, graph: nx.Graph) -> np.ndarray:
+    nodes = list(graph)
+    try:
+        matrix = np.array(transition, float)
+    except (TypeError, ValueError):
+        raise InputError("the transition matrix must be a square array of numbers") from None
+    if matrix.shape != (len(nodes), len(nodes)):
+        raise InputError(f"the transition matrix has shape {matrix.shape}, but the graph has {len(nodes)} nodes")
+    for node, row in zip(nodes, matrix, strict=True):
+        if not (row >= 0).all():
+            raise InputError(f"the transition matrix has a negative or missing entry in the row of node {node!r}")
+        if abs(row.sum() - 1) > 1e-6:
+            raise InputError(f"each row of the transition matrix must sum to 1, but node {node!r} has {row.sum():g}")
+        for other in (nodes[column] for column in row.nonzero()[0]):
+            if other != node and other not in graph[node]:
+                raise InputError(f"the transition matrix goes from {node!r} to {other!r}, but they share no edge")
+    return matrix
+
+
+def _stationary(matrix: np.ndarray) -> np.ndarray:
+    if not nx.is_strongly_connected(nx.DiGraph(matrix > 0)):
+        raise InputError("the transition matrix must let a particle reach every node of its component")
+    return np.linalg.solve(np.eye(len(matrix)) - matrix.T + 1, np.ones(len(matrix)))

@@ -1,0 +1,68 @@
+"""What the protocols have in common: a place in the graph, and a way to be driven."""
+
+import msgspec
+import numpy as np
+
+from flockcast.errors import PeerError, whole
+from flockcast.learners import Learner
+from flockcast.network.messages import Mail, Message
+from flockcast.state import alike
+
+
+class Sharing(msgspec.Struct, frozen=True):
+    hops: int = 3  # that a particle makes for each sample: the paper's a
+    exact: bool = False  # particles follow Algorithm 1 to the letter, with no cap on its exponent
+    interval: int = 8  # rounds between the exchanges of beliefs
+    log: int = 64  # samples kept to bring a neighbour's belief up to date
+
+    def __post_init__(self) -> None:
+        for name in ("hops", "interval", "log"):
+            whole(name, getattr(self, name), 1, 100_000)
+
+
+class Place(msgspec.Struct, frozen=True):
+    """All that a node knows of the graph."""
+
+    name: str
+    neighbours: tuple[str, ...]
+    chances: tuple[float, ...]  # its row of the transition matrix: to each neighbour, and last to stay
+    exponent: float  # of its likelihood, in (17)
+    sharing: Sharing = Sharing()
+    life: int = 0
+
+
+class Protocol(Learner):
+    """A learner with neighbours. A runtime calls `open` after each round's rows, then `receive` while mail comes."""
+
+    own: Learner
+    place: Place
+
+    @property
+    def interval(self) -> int:
+        """`open` does nothing between the multiples of this, so a replay may learn that many rows at once."""
+        return 1
+
+    def open(self, round: int) -> Mail:
+        raise NotImplementedError
+
+    def receive(self, inbox: Mail) -> Mail:
+        raise NotImplementedError
+
+    def vet(self, message: Message) -> None:
+        """Raise PeerError unless a message from outside this program is safe to `receive`."""
+        raise NotImplementedError
+
+    def meet(self, alive: frozenset[str]) -> Mail:
+        """On a live network: these are the neighbours that can be reached now."""
+        return []
+
+    def expire(self, round: int) -> Mail:
+        """On a live network: the deadline of this round has come."""
+        return []
+
+
+def vet_array(what: str, ours: np.ndarray, theirs: np.ndarray) -> None:
+    if not alike(ours, theirs):
+        raise PeerError(f"its {what} are of another model's shape")
+    if not (np.abs(theirs) < 1e15).all():  # larger ones would overflow in use
+        raise PeerError(f"its {what} are not finite")

@@ -1,0 +1,122 @@
+"""The options that `run` and `init` have in common, and what they make."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import networkx as nx
+from msgspec.structs import asdict, replace
+
+from flockcast import limits, tables
+from flockcast.calendar import Calendar
+from flockcast.errors import InputError
+from flockcast.models.covariates import Covariates
+from flockcast.models.forecaster import Forecaster, Shape
+from flockcast.network import Place, Sharing
+from flockcast.network.graph import places
+from flockcast.tables import Layout
+from flockcast.tables.layout import fold
+
+_SHAPES = {"ring": nx.cycle_graph, "complete": nx.complete_graph, "none": nx.empty_graph}
+_OF_THE_FILE = ("encoding", "dates", "decimal", "duplicates", "missing", "sheet")  # may differ from night to night
+
+
+class Options(msgspec.Struct, frozen=True):
+    """Each field is the flag of the same name."""
+
+    horizon: int = 1
+    seasons: tuple[int, ...] | None = None
+    level: float = 0.9
+    min: float | None = None
+    max: float | None = None
+    trainer: str = "ekf"
+    hidden: int = 4
+    seed: int = 0
+    graph: str | list[tuple[str, str]] = "ring"
+
+    def __post_init__(self) -> None:
+        self.forecaster()  # so that a bad option is refused before any table is read
+
+    def forecaster(self, known: tuple[str, ...] = ()) -> Forecaster:
+        bounds: dict[str, Any] = {"minimum": self.min, "maximum": self.max, "level": self.level}
+        return Forecaster(
+            self.horizon, self.seasons, trainer=self.trainer, hidden=self.hidden, known=known, seed=self.seed, **bounds
+        )
+
+    def model(self, layout: Layout, calendar: Calendar | None, place: Place) -> Forecaster:
+        model = self.forecaster(layout.known)
+        model.join(place)
+        model.prepare(Shape(Covariates(layout.known, layout.past, layout.categories), calendar))
+        return model
+
+    def places(self, names: Sequence[str], strict: bool = True) -> dict[str, Place]:
+        """Unless `strict`, an edge may name a site that has not joined yet."""
+        if isinstance(self.graph, str):
+            if self.graph == "complete":
+                limits.check("the number of sites in a complete graph", len(names), limits.COMPLETE)
+            graph = _SHAPES[self.graph](names)
+        else:
+            graph = nx.empty_graph(names)
+            if strict and (unknown := {name for edge in self.graph for name in edge} - set(names)):
+                raise InputError(
+                    f"--graph has an edge to {min(unknown)!r}, which is not a site; remove it, or correct it"
+                )
+            graph.add_edges_from(edge for edge in self.graph if edge[0] in graph and edge[1] in graph)
+        return {place.name: place for place in places(graph, Sharing()).values()}
+
+
+def configure(flags: dict[str, Any], saved: tuple[Layout, Options] | None = None) -> tuple[Layout, Options]:
+    """Sort the flags that were given. On top of `saved` ones, a flag that would change the model is refused."""
+    flags = {name: _tidy(name, value, flags.get("encoding")) for name, value in flags.items() if value is not None}
+    layout, options = saved or (Layout(), Options())
+    before = asdict(layout) | asdict(options)
+    for name, value in flags.items():
+        if name not in before:
+            raise InputError(f"there is no option {name!r}; there are {', '.join(before)}")
+        if saved and name not in _OF_THE_FILE and not _same(name, value, before[name]):
+            was = "an edge list" if isinstance(before[name], list) else repr(before[name])
+            raise InputError(
+                f"--{name} differs from the saved state, where it is {was}; leave it out, or start a new --state"
+            )
+    changes = {name: value for name, value in flags.items() if not saved or name in (*_OF_THE_FILE, "graph")}
+    return (
+        replace(layout, **{name: value for name, value in changes.items() if name in layout.__struct_fields__}),
+        replace(options, **{name: value for name, value in changes.items() if name in options.__struct_fields__}),
+    )
+
+
+def _tidy(name: str, value: Any, encoding: str | None) -> Any:
+    if name in ("past", "known", "missing", "categories"):
+        return (
+            tuple(word.strip() for word in value.split(",") if word.strip()) if isinstance(value, str) else tuple(value)
+        )
+    if name == "seasons" and isinstance(value, str):
+        try:
+            value = [] if value == "none" else [int(word) for word in value.split(",") if word.strip()]
+        except ValueError:
+            raise InputError(f"--seasons must be numbers of steps, such as 24,168, or none, not {value!r}") from None
+    if name == "seasons":
+        return Forecaster(seasons=value).settings.seasons
+    if name == "graph" and isinstance(value, nx.Graph):
+        return [(str(a), str(b)) for a, b in value.edges()]
+    if name == "graph" and str(value) not in _SHAPES:
+        if not Path(value).exists():
+            raise InputError(
+                f"--graph must be ring, complete, none or a file of edges, and there is no file {str(value)!r}"
+            )
+        return tables.read_edges(value, encoding)
+    return value
+
+
+def _same(name: str, given: Any, saved: Any) -> bool:
+    if name == "graph" and isinstance(given, list):
+        return isinstance(saved, list)  # a new site needs new edges
+    if name == "every" and saved:
+        given, saved = (Calendar.infer([], every) for every in (given, saved))
+        return (given.unit, given.step) == (saved.unit, saved.step)
+    if name in ("target", "time", "site"):
+        return saved is not None and fold(given) == fold(saved)
+    if name == "categories":
+        return set(given) <= set(saved)
+    return set(given) == set(saved) if name in ("past", "known") else bool(given == saved)

@@ -1,0 +1,2 @@
+def render(f, m):
+    return ""
