@@ -93,10 +93,12 @@ class Stateful:
             ours, theirs = getattr(self, name), state[name]
             if isinstance(ours, Stateful):
                 ours.restore(theirs)
-            elif alike(ours, theirs):
-                setattr(self, name, theirs.copy() if isinstance(theirs, np.ndarray) else theirs)
-            else:
+            elif not alike(ours, theirs):
                 raise ValueError(f"its {name} does not fit the model")
+            elif isinstance(ours, np.ndarray):
+                np.copyto(ours, theirs)
+            else:
+                setattr(self, name, theirs)
 
 
 def alike(ours: object, theirs: object) -> bool:

@@ -1,7 +1,7 @@
 """The two trainers that follow the gradient: the extended Kalman filter, and SGD.
 
 Both take a block of samples, predict each one and then, if its label is finite, learn it. A covariance is stored
-as its lower triangle, row after row: it is symmetric by construction, at half the memory and half the work.
+as its lower triangle, so it is symmetric by construction; each row is filled up with zeros to a whole vector.
 """
 
 import numpy as np
@@ -9,37 +9,46 @@ import numpy as np
 from flockcast.kernels import lstm
 from flockcast.kernels.compiler import helper, kernel
 from flockcast.kernels.surprise import observation_variance
+from flockcast.kernels.vectors import WIDTH, aligned_zeros, load, multiply_add, splat, store, total
+
+_CHANGE, _GRADIENT, _GAIN, _DOTS = range(4)
+
+
+def row_starts(size: int) -> np.ndarray:
+    """Where each row of a stored covariance begins, and last its length."""
+    return np.cumsum([0, *(WIDTH * (1 + row // WIDTH) for row in range(size))])
 
 
 @helper
-def _multiply(triangle: np.ndarray, vector: np.ndarray, out: np.ndarray) -> float:
-    """out = P · vector. Returns vector · out."""
-    start = 0
-    for i in range(len(vector)):
-        row, value = triangle[start:], vector[i]
-        total = row[i] * value
-        for j in range(i):
-            total += row[j] * vector[j]
-            out[j] += row[j] * value
-        out[i] = total
-        start += i + 1
-    total = 0.0
-    for i in range(len(vector)):
-        total += vector[i] * out[i]
-    return total
+def _sweep(covariance: np.ndarray, size: int, work: np.ndarray, diffusion: np.ndarray, pending: bool) -> float:
+    """End the `pending` update, P -= change changeᵀ plus the drift, and begin the next: gain = P · gradient.
 
-
-@helper
-def _downdate(triangle: np.ndarray, vector: np.ndarray, factor: float, drift: np.ndarray, ceiling: np.ndarray) -> None:
-    """P -= factor · vector vectorᵀ, then the drift of the next step, which stops short of a weight's ceiling."""
+    Reading P is what costs, so one pass does both. Returns gradient · gain.
+    """
+    change, gradient, gain, dots = work[_CHANGE], work[_GRADIENT], work[_GAIN], work[_DOTS]
+    for i in range(size):
+        gain[i], change[i] = 0.0, change[i] if pending else 0.0
     start = 0
-    for i in range(len(vector)):
-        row, value = triangle[start:], factor * vector[i]
-        for j in range(i + 1):
-            row[j] -= value * vector[j]
-        if row[i] < ceiling[i]:
-            row[i] += drift[i]
-        start += i + 1
+    for i in range(size):
+        factor, value, dot, whole = splat(-change[i]), splat(gradient[i]), splat(0.0), i & -WIDTH
+        variance = covariance[start + i] - change[i] * change[i]
+        variance += diffusion[0, i] if pending and variance < diffusion[1, i] else 0.0
+        for j in range(0, whole, WIDTH):
+            row = multiply_add(factor, load(change, j, WIDTH), load(covariance, start + j, WIDTH))
+            store(covariance, start + j, row)
+            store(gain, j, multiply_add(row, value, load(gain, j, WIDTH)))
+            dot = multiply_add(row, load(gradient, j, WIDTH), dot)
+        row = multiply_add(factor, load(change, whole, i - whole), load(covariance, start + whole, i - whole))
+        store(covariance, start + whole, row)
+        store(gain, whole, multiply_add(row, value, load(gain, whole, WIDTH)))
+        covariance[start + i] = variance
+        dots[i] = total(multiply_add(row, load(gradient, whole, WIDTH), dot)) + variance * gradient[i]
+        start += whole + WIDTH
+    uncertainty = splat(0.0)
+    for j in range(0, size, WIDTH):
+        store(gain, j, multiply_add(splat(1.0), load(dots, j, WIDTH), load(gain, j, WIDTH)))
+        uncertainty = multiply_add(load(gain, j, WIDTH), load(gradient, j, WIDTH), uncertainty)
+    return total(uncertainty)
 
 
 @helper
@@ -66,25 +75,29 @@ def kalman_filter(
     """One filter for each head. `diffusion` holds each weight's drift, and the variance at which it stops."""
     predictions, pooled = np.empty(labels.shape), np.empty(carried.shape)
     tape = np.empty(lstm.tape_shape(sequences.shape[1], carried.shape[1]))
-    gradient, gain = np.empty((2, weights.shape[1]))
+    size = weights.shape[1]
+    work = aligned_zeros(4, size + -size % WIDTH)
     for head in range(len(weights)):  # outermost, so that one covariance stays in the cache
-        mean = weights[head]
+        mean, pending = weights[head], np.bool_(False)
         for row in range(len(labels)):
             sequence, features = sequences[row, : lengths[row]], linear[row, head]
             predictions[row, head] = lstm.forward(mean, sequence, features, carried, pooling, tape, pooled)
             error = labels[row, head] - predictions[row, head]
             if not np.isfinite(error * error):
                 continue
-            lstm.backward(mean, sequence, features, pooling, tape, pooled, gradient)
-            uncertainty = _multiply(covariance[head], gradient, gain)
-            if not 0 <= uncertainty < np.inf:
+            lstm.backward(mean, sequence, features, pooling, tape, pooled, work[_GRADIENT])
+            uncertainty = _sweep(covariance[head], size, work, diffusion, pending)
+            pending = 0 <= uncertainty < np.inf
+            if not pending:
                 continue
-            precision = 1 / (uncertainty + observation_variance(noise[head], error, uncertainty))
-            for i in range(len(mean)):
-                mean[i] += gain[i] * precision * error
-            _downdate(covariance[head], gain, precision, diffusion[0], diffusion[1])
+            deviation = np.sqrt(uncertainty + observation_variance(noise[head], error, uncertainty))
+            for i in range(size):
+                work[_CHANGE, i] = work[_GAIN, i] / deviation
+                mean[i] += work[_CHANGE, i] * (error / deviation)
             if carry:
                 _copy(pooled, carried)  # (7), (8)
+        if pending:
+            _sweep(covariance[head], size, work, diffusion, pending)
     return predictions
 
 

@@ -93,15 +93,3 @@ class Learner(Stateful):
 def key(*parts: object) -> int:
     """A key for the kernels' random numbers, the same in every process."""
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=7).digest())
-
-
-def diagonal(size: int) -> np.ndarray:
-    """Where the diagonal lies in a lower triangle stored row after row."""
-    return np.arange(1, size + 1).cumsum() - 1
-
-
-def triangle(variances: np.ndarray) -> np.ndarray:
-    """The stored form of a diagonal covariance."""
-    packed = np.zeros(len(variances) * (len(variances) + 1) // 2)
-    packed[diagonal(len(variances))] = variances
-    return packed

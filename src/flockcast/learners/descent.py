@@ -4,7 +4,8 @@ import numpy as np
 
 from flockcast import limits
 from flockcast.kernels import descent, surprise
-from flockcast.learners.base import POOLINGS, Architecture, Learner, Samples, triangle
+from flockcast.kernels.vectors import aligned_zeros
+from flockcast.learners.base import POOLINGS, Architecture, Learner, Samples
 from flockcast.learners.trainers import SGD, ExtendedKalmanFilter
 
 GATE_VARIANCE, READOUT_VARIANCE = 0.3, 3.0
@@ -27,7 +28,9 @@ class Kalman(Learner):
         if trainer.prior_variance is not None:
             prior[:] = trainer.prior_variance
         self.weights = np.tile(architecture.first_weights(seed), (heads, 1))
-        self.covariance = np.tile(triangle(prior), (heads, 1))
+        starts = descent.row_starts(len(prior))
+        self.covariance = aligned_zeros(heads, starts[-1])
+        self.covariance[:, starts[:-1] + np.arange(len(prior))] = prior
         self.noise = np.array([surprise.tracker(trainer.observation_noise, steps) for steps in architecture.overlaps])
         self.carried = np.zeros((2, architecture.hidden))
         # Left to drift for ever, a weight that no input excites would get an ever larger variance.
@@ -40,6 +43,11 @@ class Kalman(Learner):
         return descent.kalman_filter(
             self.weights, self.covariance, self.noise, self.carried, self._diffusion, *self._form, *samples[:4]
         )
+
+    def unpack(self, covariance: np.ndarray) -> np.ndarray:
+        """Each head's full matrix, from covariances stored as this filter's are."""
+        rows, columns = np.indices((self.architecture.size,) * 2)
+        return covariance[:, descent.row_starts(len(rows))[np.maximum(rows, columns)] + np.minimum(rows, columns)]
 
 
 class GradientDescent(Learner):

@@ -5,7 +5,7 @@ import numpy as np
 from flockcast import limits
 from flockcast.kernels import surprise, swarm
 from flockcast.kernels.noise import normals
-from flockcast.learners.base import POOLINGS, SPREAD, Architecture, Learner, Samples, key, triangle
+from flockcast.learners.base import POOLINGS, SPREAD, Architecture, Learner, Samples, key
 from flockcast.learners.trainers import ParticleFilter, RaoBlackwellisedFilter
 
 # The drift at each sample, as a share of the prior variance. Sampled weights can only learn by drifting.
@@ -46,8 +46,8 @@ class Swarm(Learner):
         weights[:size, 0] = architecture.each(0, 0, architecture.linear_mean)
         weights[:sampled, 1], weights[:sampled, 2] = prior[:sampled], drift[:sampled]
         weights[size + carried :, 1:3] = drift[0]
-        covariance = np.zeros((len(triangle(prior[sampled:])), 5))
-        covariance[:, [0, 3, 4]] = np.transpose([triangle(part[sampled:]) for part in (prior, drift, ceiling)])
+        covariance = np.zeros((len(_triangle(prior[sampled:])), 5))
+        covariance[:, [0, 3, 4]] = np.transpose([_triangle(part[sampled:]) for part in (prior, drift, ceiling)])
         mean, variance, noise, *drifting = np.concatenate([weights, covariance]).T
         draws = normals(self.key, len(mean) * trainer.particles).reshape(len(mean), -1)
         self.particles = (mean[:, None] + np.sqrt(variance)[:, None] * draws).astype(np.float32)
@@ -81,3 +81,8 @@ class Swarm(Learner):
             self.particles, self.form, diffusion, self.key, self.step, held, pooled, log_weights
         )
         self.step += 1
+
+
+def _triangle(variances: np.ndarray) -> np.ndarray:
+    """The lower triangle of a diagonal covariance, row after row."""
+    return np.diag(variances)[np.tril_indices(len(variances))]

@@ -85,11 +85,8 @@ class Beliefs(Protocol):
             raise PeerError("its marks are too many or too large")
         vet_array("weights", self.shared.weights, message.weights)
         vet_array("covariances", self.shared.covariance, message.covariance)
-        heads, size = message.weights.shape
-        lower = np.zeros((heads, size, size))
-        lower[:, np.tri(size, dtype=bool)] = message.covariance
         try:
-            np.linalg.cholesky(lower)
+            np.linalg.cholesky(self.shared.unpack(message.covariance))
         except np.linalg.LinAlgError:
             raise PeerError("its covariance is not positive definite") from None
 

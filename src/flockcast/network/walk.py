@@ -1,6 +1,7 @@
 """Algorithm 1: particles walk the graph, and are weighed by the label of each node that they visit."""
 
 from collections import deque
+from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
@@ -80,14 +81,10 @@ class Walk(Protocol):
 
     def state(self) -> Tree:
         """A walk cannot be resumed halfway, so the labels that still wait for one are saved as learnt alone."""
-        own = self.own.state()
-        if pending := [evidence for _, evidence in [*self._rounds, (0, self._waiting)] if evidence]:
-            self.own.restore(own)  # so that it works on copies
-            for evidence in pending:
-                self._learn_alone(evidence)
-            kept, own = own, self.own.state()
-            self.own.restore(kept)
-        return {"own": own}
+        twin = Walk(deepcopy(self.own), self.place)
+        for evidence in (*(evidence for _, evidence in self._rounds), self._waiting):
+            twin._learn_alone(evidence)
+        return {"own": twin.own.state()}
 
     def restore(self, state: Tree) -> None:
         self.own.restore(state["own"])
