@@ -118,7 +118,7 @@ class Calendar(msgspec.Struct, frozen=True):
         if self.unit == "number":
             counts = np.asarray(ticks, np.int64) * self.step + self.offset
             return counts if self.scale == 1 else counts / self.scale
-        moments = self._moments(ticks)
+        moments = self.moments(ticks)
         if self.epoch is None:
             return moments
         if self.unit == "elapsed" and self.step * _EPOCHS[self.epoch] % SECOND:
@@ -130,7 +130,7 @@ class Calendar(msgspec.Struct, frozen=True):
         if self.unit == "number" or self.epoch:
             return self.times(ticks)
         distinct, back = np.unique(np.asarray(ticks, np.int64), return_inverse=True)
-        moments = self._moments(distinct)
+        moments = self.moments(distinct)
         wall = moments.tz_localize(None)
         grain = self.at if self.unit in ("business", "month") else np.gcd(self.step, self.offset)
         if grain % DAY == 0 and self.unit != "elapsed":
@@ -145,7 +145,7 @@ class Calendar(msgspec.Struct, frozen=True):
         """Ticks as the local clock counts them, so that a daily season keeps its phase across a clock change."""
         if self.unit != "elapsed" or self.zone in (None, "UTC"):
             return np.asarray(ticks, np.int64)
-        return (self._moments(np.ravel(ticks)).tz_localize(None).asi8 // self.step).reshape(np.shape(ticks))
+        return (self.moments(np.ravel(ticks)).tz_localize(None).asi8 // self.step).reshape(np.shape(ticks))
 
     def seasons(self) -> tuple[int, ...]:
         """The usual seasons of such a series, in steps."""
@@ -200,7 +200,7 @@ class Calendar(msgspec.Struct, frozen=True):
     def _nearest(self, count: Any) -> Any:
         return (self._units(count) - self.offset + self.step // 2) // self.step
 
-    def _moments(self, ticks: Any) -> pd.DatetimeIndex:
+    def moments(self, ticks: Any) -> pd.DatetimeIndex:
         count = np.asarray(ticks, np.int64) * self.step + self.offset
         if self.unit == "month":
             first, following = ((count + n).astype("M8[M]").astype("M8[D]").astype(np.int64) for n in (0, 1))

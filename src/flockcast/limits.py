@@ -14,6 +14,7 @@ GRID_STEPS = 100_000  # any table may span this many steps, however few its rows
 GRID_STEPS_PER_ROW = 20  # a longer one needs a row for every so many, which a stray date does not give it
 GRID_VALUES = 100_000_000
 GAP = 1_000_000  # steps from one row to the next, where rows come one at a time
+JUMP = 100_000  # the same at a live node whose times are plain numbers, which no clock can check
 WEIGHTS = 100_000
 MATRIX = 50_000_000  # entries in one learner's covariances or particles
 MESSAGE_BYTES = 64_000_000

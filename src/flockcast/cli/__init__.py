@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that `--help` is quick."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -135,6 +136,7 @@ def node(config: Annotated[Path, typer.Argument(metavar="NODE.toml", help="Writt
 
 def main(arguments: list[str] | None = None) -> int:
     """A user's mistake is one line on standard error, and status 2."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin, and flockcast has no use for them
     try:
         return (
             app((sys.argv[1:] if arguments is None else arguments) or ["--help"], "flockcast", standalone_mode=False)

@@ -5,11 +5,12 @@ import numpy as np
 from flockcast.kernels.compiler import inline, kernel
 from flockcast.kernels.surprise import OVERLAP
 
-# A tally's columns: the running sums of a regression of one number on another, and of its squared errors.
-_PRODUCT, _SQUARE, _ERROR = range(3)
-RATE = 0.005
-CONFIDENCE = 5.0  # in the first slope, as a number of telling rows
-LEANING = 0.6  # towards the shared prediction, before any label
+# A tally's columns: the running sums of a regression of one number on another, its squared error, its rows.
+_PRODUCT, _SQUARE, _ERROR, _ROWS = range(4)
+TALLY = 4
+RATE = 0.003
+CONFIDENCE = 10.0  # in the first slope, as a number of telling rows
+YOUTH = 300.0  # rows over which the first guess moves from the shared prediction to halfway
 
 
 @inline
@@ -21,7 +22,8 @@ def slope(tally: np.ndarray, first: float) -> float:
 @inline
 def regress(tally: np.ndarray, x: float, y: float, error: float, overlap: float) -> None:
     """Weigh each row by the recent errors, so that a calm stretch and a wild one count alike."""
-    tally[_ERROR] += 0.02 * (error * error - tally[_ERROR])
+    tally[_ROWS] += 1
+    tally[_ERROR] += max(0.02, 1 / tally[_ROWS]) * (error * error - tally[_ERROR])
     weight = 1 / (overlap * (tally[_ERROR] + (error * error + x * x) / 16) + 1e-300)
     tally[_PRODUCT] += weight * x * y - RATE * tally[_PRODUCT]
     tally[_SQUARE] += weight * x * x - RATE * tally[_SQUARE]
@@ -35,7 +37,8 @@ def blend(trust: np.ndarray, noise: np.ndarray, own: np.ndarray, shared: np.ndar
         for head in range(len(trust)):
             gap = shared[row, head] - own[row, head]
             gap = gap if abs(gap) < 1e100 else 0.0
-            mixed[row, head] = own[row, head] + slope(trust[head], LEANING) * gap
+            leaning = 0.5 + 0.5 / (1 + trust[head, _ROWS] / YOUTH)
+            mixed[row, head] = own[row, head] + slope(trust[head], leaning) * gap
             error = labels[row, head] - mixed[row, head]
             if abs(error) < 1e100:
                 regress(trust[head], gap, labels[row, head] - own[row, head], error, noise[head, OVERLAP])

@@ -7,15 +7,15 @@ of the future. Calibration uses the lessons alone, so the state never depends on
 import numpy as np
 
 from flockcast.kernels import features
-from flockcast.kernels.blend import regress, slope
+from flockcast.kernels.blend import TALLY, regress, slope
 from flockcast.kernels.compiler import inline, kernel
 from flockcast.kernels.history import COVARIATE, PHASE, TARGET, History, clip, record, target_at
 
 WARM_UP = 5  # readings before the scales mean anything
 # A frame holds what turns a sample's prediction into a forecast, and its label.
 _BASE, _SCALE, _FLOOR, _WIDENING, _WARM, _READING, _LABEL = range(7)
-# A step's calibration: three columns of tally for `regress`, then these, then the widths issued for coming ticks.
-_SQUARES, _QUANTILE, _ISSUED = range(3, 6)
+# A step's calibration: a tally for `regress`, then these, then the widths issued for coming ticks.
+_SQUARES, _QUANTILE, _ISSUED = range(TALLY, TALLY + 3)
 QUANTILE_RATE = 0.05
 
 

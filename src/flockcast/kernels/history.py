@@ -146,7 +146,7 @@ def _bridge(history: History, tick: int, usual: float) -> None:
 @inline
 def _has_gone_quiet(history: History, now: Any, change: float) -> bool:
     """Whether the scale belongs to a past that is over. A night or a weekend is not long enough to show that."""
-    if change != 0:
+    if change != 0 and abs(change - now.change) > 0.01 * abs(change):  # a stuck or interpolated stretch shows nothing
         now.quiet = now.quiet + 1 if 100 * change * change < now.variance else 0
     patience = PATIENCE
     for season in history.seasons:
@@ -192,8 +192,8 @@ def _record_reading(history: History, tick: int, reading: float, usual: float) -
     now.fast = towards(now.fast, now.level, 0.25, count)
     now.medium = towards(now.medium, now.level, 0.07, count)
     now.slow = towards(now.slow, now.level, 0.015, count)
-    now.mean = towards(now.mean, now.level, RATE, count)
-    now.spread = towards(now.spread, (now.level - now.mean) ** 2, RATE, count)
+    now.mean = towards(now.mean, now.level, RATE / 2, count)
+    now.spread = towards(now.spread, (now.level - now.mean) ** 2, RATE / 2, count)
     now.surprise = towards(now.surprise, change - usual, 0.3, count)
     now.echo, now.usual = towards(now.echo, usual * change, 0.15, count), towards(now.usual, usual**2, 0.15, count)
     now.long_echo = towards(now.long_echo, usual * change, RATE, count)

@@ -10,7 +10,7 @@ VARIANCE, KURTOSIS, OVERLAP, COUNT = range(4)
 FIXED = -1.0
 
 RATE = 0.003
-TOLERANCE = 16.0  # an error of √(TOLERANCE · kurtosis) standard deviations counts half
+TOLERANCE = 8.0  # an error of √(TOLERANCE · kurtosis) standard deviations counts half
 SMALLEST = 1e-4  # labels are scaled to about 1; without a floor a noiseless one would collapse the covariance
 
 

@@ -10,7 +10,7 @@ from flockcast.learners.trainers import SGD, ExtendedKalmanFilter
 
 GATE_VARIANCE, READOUT_VARIANCE = 0.3, 3.0
 DRIFT = 3e-5  # of a weight's prior variance, at each sample
-RATE = 0.05  # SGD's, as a multiple of the prior variance
+RATE = 0.1  # SGD's, as a multiple of the prior variance
 
 
 class Kalman(Learner):

@@ -175,6 +175,8 @@ class Forecaster(Model):
         front, tick = self.front, row.time
         if tick is None:
             tick = front.tick + 1 if round is None else max(front.tick + 1, round) if front.started else round
+        if front.started and tick - front.tick > limits.GAP:  # only a live node, whose clock vouches for the time
+            front.forget()
         while front.started and (gap := min(tick - front.tick - 1, front.block)):
             front.run(self.lanes, front.tick + 1, self._rows(front.tick + 1, gap), gap)
         rows = self._rows(tick, 1)

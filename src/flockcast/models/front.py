@@ -45,6 +45,10 @@ class Front(Stateful):
         """Rows for `run` with everything missing: `count` of them, and a horizon more."""
         return self._blank.copy() if count == 1 else np.tile(self._blank[0], (count + self.horizon, 1))
 
+    def forget(self) -> None:
+        """Start the history afresh at the next row."""
+        self.target[:], self.covariates[:], self.started = 0.0, 0.0, False
+
     def run(self, lanes: Sequence[Learner], start: int, rows: np.ndarray, count: int) -> np.ndarray:
         """Learn `count` rows from the tick `start` on. Returns the forecast, lower and upper bound from each.
 

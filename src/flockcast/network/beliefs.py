@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from flockcast.errors import PeerError
-from flockcast.kernels.blend import blend
+from flockcast.kernels.blend import TALLY, blend
 from flockcast.learners import Kalman, Samples
 from flockcast.network.messages import NEVER, Advert, Belief, Mail, Mark, Message, Request
 from flockcast.network.protocol import Place, Protocol, vet_array
@@ -29,7 +29,7 @@ class Beliefs(Protocol):
         self.marks: dict[str, Mark] = {}
         self.floor = NEVER
         self.log = own.architecture.no_samples()
-        self.trust = np.zeros((len(own.weights), 3))
+        self.trust = np.zeros((len(own.weights), TALLY))
         self.since = NEVER  # the round in which the shared belief was adopted
         self.due = NEVER  # the next round in which to advertise
         self._round = NEVER

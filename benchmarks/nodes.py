@@ -1,0 +1,89 @@
+"""Real `flockcast node` processes on loopback, for the tests and the benchmarks."""
+
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from flockcast.cli import main
+
+PATIENCE = 120  # seconds for any one answer; a first start compiles
+
+
+def free_addresses(count):
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [f"127.0.0.1:{one.getsockname()[1]}" for one in sockets]
+
+
+class Nodes:
+    """Makes a flock in `folder`. On leaving, it kills every process that it started."""
+
+    def __init__(self, folder, names, *flags, addresses=None):
+        self.folder, self.processes = Path(folder), {}
+        self.addresses = dict(zip(names, addresses or free_addresses(len(names)), strict=True))
+        nodes = ",".join(f"{name}={address}" for name, address in self.addresses.items())
+        assert main(["init", str(folder), "--nodes", nodes, *map(str, flags)]) == 0
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for name in list(self.processes):
+            self.stop(name, signal.SIGKILL)
+
+    def start(self, *names, prefix=(), **options):
+        """Returns once each node answers, with the rows that it says it has."""
+        for name in names:
+            command = [*prefix, sys.executable, "-m", "flockcast", "node", str(self.folder / name / "node.toml")]
+            with (self.folder / f"{name}.log").open("a") as log:
+                self.processes[name] = subprocess.Popen(
+                    command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, bufsize=0, **options
+                )
+        return [self.ask(name, b"?")["rows"] for name in names]
+
+    def send(self, name, row):
+        self.processes[name].stdin.write((row if isinstance(row, bytes) else json.dumps(row).encode()) + b"\n")
+
+    def answer(self, name):
+        """The next line, or None if the node has ended. One line is asked for at a time."""
+        pipe, line = self.processes[name].stdout, b""
+        while not line.endswith(b"\n"):
+            assert select.select([pipe], [], [], PATIENCE)[0], f"{name} does not answer:\n{self.log(name)}"
+            if not (part := os.read(pipe.fileno(), 1 << 20)):
+                return None
+            line += part
+        return json.loads(line)
+
+    def ask(self, name, row):
+        self.send(name, row)
+        answer = self.answer(name)
+        assert answer is not None, f"{name} has ended:\n{self.log(name)}"
+        return answer
+
+    def stop(self, name, how=None):
+        """With no signal, end its input. Returns the exit status."""
+        process = self.processes.pop(name)
+        if how:
+            process.send_signal(how)
+        with process:
+            return process.wait(PATIENCE) if how else process.stdin.close() or process.wait(PATIENCE)
+
+    def log(self, name):
+        return (self.folder / f"{name}.log").read_text()
+
+    def await_links(self, names, count):
+        """Wait until each of the nodes has said that `count` neighbours are here."""
+        deadline = time.monotonic() + PATIENCE
+        for name in names:
+            while (text := self.log(name).rpartition("is listening")[2]).count("is here") - text.count(
+                "is gone"
+            ) != count:
+                assert time.monotonic() < deadline, f"{name} did not meet its neighbours:\n{text}"
+                time.sleep(0.02)

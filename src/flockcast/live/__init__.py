@@ -1,0 +1,1 @@
+"""Live nodes: `flockcast init` and `flockcast node`."""

@@ -1,0 +1,74 @@
+"""flock.toml, which `init` keeps, and each node's node.toml."""
+
+import re
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from flockcast import state
+from flockcast.calendar import Calendar
+from flockcast.errors import InputError, positive
+from flockcast.network import Place
+from flockcast.replay.options import Options
+from flockcast.tables import Layout
+
+Config = TypeVar("Config")
+
+
+class FlockConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    version: Literal[1]
+    nodes: dict[str, str]  # the address that is dialled, in the ring's order
+    columns: Layout
+    model: Options
+    calendar: Calendar | None = None
+
+
+class NodeConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    version: Literal[1]
+    name: str
+    listen: str
+    deadline: float = 2.0  # seconds that a round of particles may take
+    exponent: float
+    neighbours: dict[str, str]
+    columns: Layout
+    model: Options
+    calendar: Calendar | None = None
+
+    def __post_init__(self) -> None:
+        positive("deadline", self.deadline)
+        positive("exponent", self.exponent)
+        for address in (self.listen, *self.neighbours.values()):
+            host(address)
+
+    def place(self, life: int) -> Place:
+        neighbours = tuple(sorted(self.neighbours))
+        chances = *(1 / len(neighbours) for _ in neighbours), float(not neighbours)
+        return Place(self.name, neighbours, chances, self.exponent, life=life)
+
+
+def host(address: str) -> str:
+    match = re.fullmatch(r"(?:([A-Za-z0-9._-]+)|\[([0-9A-Fa-f:.]+)\]):(\d{1,5})", address)
+    if not match or not 0 < int(match[3]) < 65536:
+        raise InputError(f"{address!r} is not an address; write HOST:PORT, such as 10.0.0.5:7447")
+    return match[1] or match[2]
+
+
+def read(path: Path, kind: type[Config]) -> Config:
+    try:
+        return msgspec.toml.decode(path.read_bytes(), type=kind)
+    except (msgspec.MsgspecError, UnicodeDecodeError) as error:
+        raise InputError(f"cannot read {path}: {error}") from None
+
+
+def write(path: Path, config: FlockConfig | NodeConfig) -> None:
+    state.write(path, msgspec.toml.encode(_without_none(msgspec.to_builtins(config))))
+
+
+def _without_none(value: Any) -> Any:
+    """TOML has no null."""
+    return (
+        {key: _without_none(part) for key, part in value.items() if part is not None}
+        if isinstance(value, dict)
+        else value
+    )

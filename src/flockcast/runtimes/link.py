@@ -1,0 +1,165 @@
+"""Bytes to and from a node's neighbours, over Zenoh with mutual TLS. It dials only the addresses that it is given."""
+
+import json
+import logging
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from flockcast import limits
+from flockcast.errors import InputError
+
+# With Zenoh's few default threads, one frozen neighbour can stall the links to healthy ones. Read at import.
+os.environ.setdefault("ZENOH_RUNTIME", "(net:(worker_threads:8),rx:(worker_threads:8))")
+import zenoh
+
+QUEUE = 32  # messages for each neighbour and direction; beyond that the oldest is lost, which the protocols allow
+log = logging.getLogger(__name__)
+
+
+class Credentials(NamedTuple):
+    authority: Path
+    certificate: Path
+    key: Path
+
+
+def topic(sender: str, receiver: str | None = None) -> str:
+    """The key of one node's messages to another, or of its sign of life. In hex, no name is a wildcard."""
+    return f"flockcast/{sender.encode().hex()}/{'alive' if receiver is None else receiver.encode().hex()}"
+
+
+def settings(name: str, listen: str, neighbours: Mapping[str, str], credentials: Credentials) -> dict[str, Any]:
+    authority, certificate, key = map(str, credentials)
+    tls = {"root_ca_certificate": authority, "enable_mtls": True}
+    for side in ("listen", "connect"):
+        tls |= {f"{side}_certificate": certificate, f"{side}_private_key": key}
+    return {
+        "mode": "peer",  # peers do not forward, so the links are the graph
+        "scouting/multicast/enabled": False,
+        "scouting/multicast/listen": False,
+        "scouting/multicast/autoconnect": [],
+        "scouting/gossip/enabled": False,
+        "scouting/gossip/autoconnect": [],
+        "open/return_conditions": {"connect_scouted": False, "declares": False},
+        "listen/endpoints": [f"tls/{listen}"],
+        "connect/endpoints": [
+            f"tls/{address}" for address in neighbours.values()
+        ],  # both ends dial: rejoining is quicker
+        "connect/retry": {"period_init_ms": 100, "period_max_ms": 500, "period_increase_factor": 2},
+        "transport/link/protocols": ["tls"],
+        "transport/link/tls": tls,
+        "transport/link/tx/lease": 2000,
+        "transport/link/tx/queue/congestion_control/block/wait_before_close": 250_000,
+        "transport/link/rx/max_message_size": 2 * limits.MESSAGE_BYTES,
+        "transport/shared_memory/enabled": False,
+        "adminspace/enabled": False,
+        "plugins_loading/enabled": False,
+        "access_control": _access_control(name, list(neighbours)),
+    }
+
+
+def _access_control(name: str, neighbours: list[str]) -> dict[str, Any]:
+    """TLS alone would let any member write under any name, and the dialling side also trusts the web's authorities."""
+    rules, subjects, policies = [], [], []
+    for number, other in enumerate(neighbours):
+        data, interest = (
+            ["put", "liveliness_token"],
+            ["declare_subscriber", "declare_liveliness_subscriber", "liveliness_query"],
+        )
+        allowed = [
+            {"messages": data, "flows": ["ingress"], "key_exprs": [topic(other, name), topic(other)]},
+            {"messages": data, "flows": ["egress"], "key_exprs": [topic(name, other), topic(name)]},
+            {"messages": interest, "flows": ["ingress", "egress"], "key_exprs": ["flockcast/**"]},
+        ]
+        ids = [f"{number}-{rule}" for rule in range(len(allowed))]
+        rules += [rule | {"id": id, "permission": "allow"} for id, rule in zip(ids, allowed, strict=True)]
+        subjects.append({"id": str(number), "cert_common_names": [other]})
+        policies.append({"rules": ids, "subjects": [str(number)]})
+    return {"enabled": True, "default_permission": "deny", "rules": rules, "subjects": subjects, "policies": policies}
+
+
+def open_session(values: dict[str, Any]) -> zenoh.Session:
+    config = zenoh.Config()
+    for key, value in values.items():
+        config.insert_json5(key, json.dumps(value))
+    return zenoh.open(config)
+
+
+class Link:
+    """No method waits for a neighbour. `wake` is called, from another thread, when there is news."""
+
+    def __init__(
+        self,
+        name: str,
+        listen: str,
+        neighbours: Mapping[str, str],
+        credentials: Credentials,
+        largest: int,
+        wake: Callable[[], None],
+    ) -> None:
+        self.alive: frozenset[str] = frozenset()
+        self._name, self._largest, self._wake, self._closed = name, largest, wake, False
+        self._inboxes: dict[str, deque[bytes | None]] = {other: deque(maxlen=QUEUE) for other in neighbours}
+        self._outboxes: dict[str, deque[bytes]] = {other: deque(maxlen=QUEUE) for other in neighbours}
+        self._changed = threading.Condition()
+        try:
+            self._session = session = open_session(settings(name, listen, neighbours, credentials))
+        except zenoh.ZError as error:
+            cause = "the address is in use" if "in use" in str(error) else str(error).split(" at /")[0]
+            raise InputError(f"cannot listen on {listen}: {cause}; check `listen` in node.toml, and the key") from None
+        self._declared: list[Any] = []
+        for other in neighbours:
+            self._declared += [
+                session.declare_subscriber(topic(other, name), partial(self._on_message, other)),
+                session.liveliness().declare_subscriber(topic(other), partial(self._on_life, other), history=True),
+            ]
+            threading.Thread(target=self._send_to, args=(other,), daemon=True).start()
+        self._declared.append(session.liveliness().declare_token(topic(name)))
+
+    def send(self, neighbour: str, data: bytes) -> None:
+        with self._changed:
+            if neighbour in self.alive:
+                self._outboxes[neighbour].append(data)
+                self._changed.notify_all()
+
+    def received(self) -> list[tuple[str, bytes | None]]:
+        """What has come, by sender. None stands for a message that was too large to keep."""
+        return [(other, inbox.popleft()) for other, inbox in self._inboxes.items() for _ in range(len(inbox))]
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        try:
+            self._session.close()
+        except zenoh.ZError as error:  # a frozen neighbour cannot be told
+            log.warning("the links did not close cleanly: %s", error)
+
+    def _on_message(self, sender: str, sample: zenoh.Sample) -> None:
+        self._inboxes[sender].append(sample.payload.to_bytes() if len(sample.payload) <= self._largest else None)
+        self._wake()
+
+    def _on_life(self, neighbour: str, sample: zenoh.Sample) -> None:
+        with self._changed:
+            self.alive = self.alive | {neighbour} if sample.kind == zenoh.SampleKind.PUT else self.alive - {neighbour}
+        self._wake()
+
+    def _send_to(self, neighbour: str) -> None:
+        """A thread for each neighbour, so that a slow one holds up only its own mail."""
+        outbox = self._outboxes[neighbour]
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: outbox or self._closed)
+                if self._closed:
+                    return
+                data = outbox.popleft()
+            try:
+                self._session.put(
+                    topic(self._name, neighbour), data, congestion_control=zenoh.CongestionControl.BLOCK, express=True
+                )
+            except zenoh.ZError as error:
+                log.debug("a message to %s was lost: %s", neighbour, error)
