@@ -2,13 +2,15 @@
 
 import json
 import os
+import random
 import select
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from flockcast.cli import main
@@ -62,7 +64,8 @@ class Nodes:
         return json.loads(line)
 
     def ask(self, name, row):
-        self.send(name, row)
+        with suppress(BrokenPipeError):
+            self.send(name, row)
         answer = self.answer(name)
         assert answer is not None, f"{name} has ended:\n{self.log(name)}"
         return answer
@@ -87,3 +90,26 @@ class Nodes:
             ) != count:
                 assert time.monotonic() < deadline, f"{name} did not meet its neighbours:\n{text}"
                 time.sleep(0.02)
+
+
+def crash_repeatedly(nodes, name, row, kills, between=lambda tick: None):
+    """Feed a node `row(tick)` and kill it at random moments. Returns its rows, and its last answer."""
+    rng, answered = random.Random(0), 0
+    for _ in range(kills):
+        (rows,) = nodes.start(name)
+        assert answered <= rows <= answered + 1, (
+            f"{answered} rows were answered, and {rows} kept"
+        )  # one may be in flight
+        timer = threading.Timer(rng.uniform(0, 0.5), nodes.processes[name].kill)
+        timer.start()
+        answered = rows
+        with suppress(BrokenPipeError):
+            while nodes.send(name, row(answered)) or (answer := nodes.answer(name)):
+                assert answer["rows"] == answered + 1
+                between(answered)
+                answered += 1
+        timer.join()
+        nodes.stop(name, signal.SIGKILL)
+    (rows,) = nodes.start(name)
+    assert answered <= rows <= answered + 1
+    return rows + 1, nodes.ask(name, row(rows))

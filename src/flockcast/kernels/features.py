@@ -8,7 +8,7 @@ import numpy as np
 from flockcast.kernels.compiler import helper, inline
 from flockcast.kernels.history import History, at, clip, earlier, target_at
 
-WINDOW = 4  # ticks that the LSTM reads
+WINDOW = 3  # ticks that the LSTM reads
 LARGEST = 20.0  # of any feature or label
 PULL = 2.2  # the multiplier of the first feature, whose weight has a prior mean
 

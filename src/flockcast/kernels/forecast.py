@@ -1,27 +1,27 @@
 """The two ends of a forecaster: `stage` turns rows into samples, and `settle` turns predictions into forecasts.
 
 Each row gives two samples for each step: first the lesson whose label the row brings, then the question that it asks
-of the future. Calibration uses the lessons alone, so the state never depends on what was asked.
+of the future. The state never depends on the future covariates that a question was asked with.
 """
 
 import numpy as np
 
 from flockcast.kernels import features
-from flockcast.kernels.blend import TALLY, regress, slope
 from flockcast.kernels.compiler import inline, kernel
 from flockcast.kernels.history import COVARIATE, PHASE, TARGET, History, clip, record, target_at
 
 WARM_UP = 5  # readings before the scales mean anything
 # A frame holds what turns a sample's prediction into a forecast, and its label.
 _BASE, _SCALE, _FLOOR, _WIDENING, _WARM, _READING, _LABEL = range(7)
-# A step's calibration: a tally for `regress`, then these, then the widths issued for coming ticks.
-_SQUARES, _QUANTILE, _ISSUED = range(TALLY, TALLY + 3)
-QUANTILE_RATE = 0.05
+# A step's calibration: recent squared errors, of the forecast, of the learner and of the last value; the multiple of
+# the first's root that holds the stated level; then the widths and the forecasts issued for coming ticks.
+_SQUARES, _LEARNER, _LAST, _QUANTILE, _ISSUED = range(5)
+RATE = 0.04
 
 
 def calibration(horizon: int, quantile: float) -> np.ndarray:
-    fresh = np.zeros((horizon, _ISSUED + horizon))
-    fresh[:, _SQUARES], fresh[:, _QUANTILE] = 1.0, quantile
+    fresh = np.zeros((horizon, _ISSUED + 2 * horizon))
+    fresh[:, :_QUANTILE], fresh[:, _QUANTILE] = 1.0, quantile
     return fresh
 
 
@@ -95,6 +95,7 @@ def stage(
 def settle(
     calibration: np.ndarray,
     options: tuple[float, float, float, float],
+    known: int,
     start: int,
     issuing: bool,
     frames: np.ndarray,
@@ -115,7 +116,8 @@ def settle(
             issued = _ISSUED + (start + row) % (step + 1)  # written at a cutoff, and read when its label comes
             raw = far[sample, step - 1] if step else near[sample, 0]
             raw = clip(raw, features.LARGEST) if np.isfinite(raw) and frame[_WARM] else 0.0
-            change = slope(mine, 1.0) * raw  # shrunk towards the last value where the model has been no better
+            # Fall back on the last value while that is clearly better, as when a sensor sticks.
+            change = raw * min(2 * mine[_LAST] / mine[_LEARNER], 1.0)
             floor = min(frame[_FLOOR], greatest) if least == -np.inf else least
             forecast = min(max(frame[_BASE] + change * frame[_SCALE], floor), greatest)
             if asking:
@@ -123,12 +125,14 @@ def settle(
                 bands[0, row, step] = forecast
                 bands[1, row, step], bands[2, row, step] = max(forecast - width, floor), min(forecast + width, greatest)
                 if issuing:
-                    mine[issued] = width
+                    mine[issued], mine[issued + horizon] = width, forecast
             elif np.isfinite(frame[_LABEL]):
-                error = frame[_LABEL] - change
-                regress(mine, raw, frame[_LABEL], error, step + 1)
-                mine[_SQUARES] += 0.05 / np.sqrt(step + 1) * (error * error + 1e-8 - mine[_SQUARES])
-                hit = abs(frame[_READING] - forecast) <= mine[issued]
-                quantile = mine[_QUANTILE] * np.exp(QUANTILE_RATE / np.sqrt(step + 1) * (level - hit))
+                rate = RATE / np.sqrt(step + 1)  # the errors of a far step overlap, so each says less
+                for column, guess in ((_SQUARES, change), (_LEARNER, raw), (_LAST, 0.0)):
+                    mine[column] += rate * ((frame[_LABEL] - guess) ** 2 + 1e-12 - mine[column])
+                # A lesson is predicted with newer weights than its forecast had, which flatters it a little. But
+                # what was issued depends on the future covariates that happened to be given, if there are any.
+                hit = abs(frame[_READING] - (forecast if known else mine[issued + horizon])) <= mine[issued]
+                quantile = mine[_QUANTILE] * np.exp(rate * (level - hit))
                 mine[_QUANTILE] = min(max(quantile, normal / 8), normal * 8)
     return bands

@@ -10,7 +10,7 @@ VARIANCE, KURTOSIS, OVERLAP, COUNT = range(4)
 FIXED = -1.0
 
 RATE = 0.003
-TOLERANCE = 8.0  # an error of √(TOLERANCE · kurtosis) standard deviations counts half
+TOLERANCE = 4.0  # an error beyond √(TOLERANCE · kurtosis) standard deviations is an outlier
 SMALLEST = 1e-4  # labels are scaled to about 1; without a floor a noiseless one would collapse the covariance
 
 
@@ -25,9 +25,9 @@ def observation_variance(noise: np.ndarray, error: float, uncertainty: float) ->
     if noise[COUNT] == FIXED:
         return variance
     # Judged against the kurtosis, the rare large values of sparse counts are not outliers, so they cause no bias.
-    doubt = 1 + error * error / (TOLERANCE * noise[KURTOSIS] * (uncertainty + variance))
+    doubt = max(error * error / (TOLERANCE * noise[KURTOSIS] * (uncertainty + variance)), 1.0)
+    ratio = min(error * error / variance, TOLERANCE * noise[KURTOSIS])
     noise[COUNT] += 1
-    rate, ratio = max(RATE, 1 / noise[COUNT]), min(error * error / variance, 25.0)
-    noise[VARIANCE] = max(variance * (1 + rate * (ratio - 1)), SMALLEST)
-    noise[KURTOSIS] = max(noise[KURTOSIS] + RATE * (ratio * ratio - noise[KURTOSIS]), 3.0)
+    noise[VARIANCE] = max(variance * (1 + max(RATE, 1 / noise[COUNT]) * (ratio - 1)), SMALLEST)
+    noise[KURTOSIS] = min(max(noise[KURTOSIS] + RATE * (ratio * ratio - noise[KURTOSIS]), 3.0), 100.0)
     return variance * noise[OVERLAP] * doubt

@@ -165,15 +165,17 @@ def resample(log_weights: np.ndarray, offset: float, count: int) -> tuple[np.nda
     """Systematic resampling: the ancestors of `count` particles, and the effective sample size before it."""
     largest = -np.inf
     for value in log_weights:
-        largest = max(largest, value)
-    weights, total, squares = np.empty(len(log_weights)), 0.0, 0.0
+        largest = value if value > largest else largest
+    weights, total, squares, last = np.zeros(len(log_weights)), 0.0, 0.0, 0
     for n in range(len(weights)):
-        weights[n] = np.exp(log_weights[n] - largest) if np.isfinite(largest) else 1.0  # so the best never underflows
+        weight = np.exp(log_weights[n] - largest) if np.isfinite(largest) else 1.0  # so the best never underflows
+        if weight > 0:
+            weights[n], last = weight, n
         total += weights[n]
         squares += weights[n] * weights[n]
     ancestors, source, mass = np.empty(count, uint32), 0, weights[0]
     for n in range(count):
-        while mass <= (n + offset) * total / count and source < len(weights) - 1:
+        while mass <= (n + offset) * total / count and source < last:
             source += 1
             mass += weights[source]
         ancestors[n] = source

@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from flockcast import limits
 from flockcast.errors import InputError
 from flockcast.kernels.noise import normals
 from flockcast.learners.base import key
@@ -21,8 +20,13 @@ class Covariates(msgspec.Struct, frozen=True):
     past: tuple[str, ...]
     categories: tuple[str, ...]
 
-    def __post_init__(self) -> None:
-        limits.check("the number of covariates", len(self.known) + len(self.past), limits.COVARIATES)
+    @classmethod
+    def of(cls, x: Any, known: tuple[str, ...] = ()) -> "Covariates":
+        """Those of a first row."""
+        x = {str(name): value for name, value in x.items()} if isinstance(x, Mapping) else {}
+        return cls(
+            known, tuple(sorted(x.keys() - set(known))), tuple(sorted(name for name in x if isinstance(x[name], str)))
+        )
 
     def width(self, names: tuple[str, ...]) -> int:
         return sum(CODE if name in self.categories else 1 for name in names)

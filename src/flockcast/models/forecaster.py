@@ -139,7 +139,13 @@ class Forecaster(Model):
         return rows
 
     def read(self, y: Any, x: Any = None, time: Any = None) -> Row:  # type: ignore[override]
-        covariates = self.shape.covariates if self.shape else self._held[0].covariates if self._held else self._fix(x)
+        covariates = (
+            self.shape.covariates
+            if self.shape
+            else self._held[0].covariates
+            if self._held
+            else Covariates.of(x, self.settings.known)
+        )
         values = [y if type(y) is float else number("y", y)]
         if x is not None or covariates.known or covariates.past:
             values += covariates.row({} if x is None else x, covariates.known + covariates.past)
@@ -186,6 +192,7 @@ class Forecaster(Model):
 
     def prepare(self, shape: Shape, round: int | None = None) -> None:
         settings, calendar, covariates = self.settings, shape.calendar, shape.covariates
+        limits.check("the number of covariates", len(covariates.known + covariates.past), limits.COVARIATES)
         seasons = settings.seasons if settings.seasons is not None else calendar.seasons() if calendar else ()
         widths = covariates.width(covariates.known + covariates.past), covariates.width(covariates.known)
         self.front = Front(settings.horizon, seasons, *widths, self._options)
@@ -205,11 +212,6 @@ class Forecaster(Model):
         self._held = [Row(covariates, values, parse_time(time)) for covariates, values, time in held]
         if self.shape:
             self.front.restore(state["series"])
-
-    def _fix(self, x: Any) -> Covariates:
-        x = {str(name): value for name, value in x.items()} if isinstance(x, Mapping) else {}
-        past = tuple(sorted(x.keys() - set(self.settings.known)))
-        return Covariates(self.settings.known, past, tuple(sorted(name for name in x if isinstance(x[name], str))))
 
     def _calendar(self, times: list[Any]) -> Calendar:
         return Calendar.infer(times, self.settings.every, self.settings.timezone)

@@ -62,7 +62,7 @@ class Front(Stateful):
         later = lanes[1].learn(samples._replace(linear=far, labels=far_labels)) if len(lanes) > 1 else far_labels
         if count:
             self.tick, self.started = start + count - 1, True
-        return forecast.settle(self.calibration, self.options, start, count > 0, frames, first, later)
+        return forecast.settle(self.calibration, self.options, self.widths[0], start, count > 0, frames, first, later)
 
 
 def _prior(width: int, pull: float, variance: float) -> tuple[np.ndarray, np.ndarray]:

@@ -16,7 +16,7 @@ from flockcast.network.protocol import Place, Protocol, vet_array
 from flockcast.state import Tree
 
 MARKS = 128  # the most that a belief carries, so that a node's work does not grow with the fleet
-DRIFT = 3e-6  # lower than the own belief's: it takes several sites' rows for each step of time
+DRIFT = 1e-5  # lower than the own belief's: it takes several sites' rows for each step of time
 
 
 class Beliefs(Protocol):

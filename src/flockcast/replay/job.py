@@ -14,8 +14,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from flockcast import report, state, tables
-from flockcast.errors import InputError, whole
+from flockcast.errors import InputError, require, whole
 from flockcast.replay import output
+from flockcast.replay.actors import actors
 from flockcast.replay.flock import Flock, Launcher
 from flockcast.replay.options import configure
 from flockcast.replay.site import Stretch
@@ -75,8 +76,7 @@ class Job:
             if self.address:
                 raise InputError("--address names a Ray cluster, so it needs --engine ray")
             return lockstep.threads, shards or 1
-        from flockcast.replay.actors import actors
-
+        require("ray", "ray", "--engine ray")
         return partial(actors, address=self.address), shards or os.cpu_count() or 1
 
     def _open(self, store: Store | None, note: Callable[[str], object]) -> Flock:

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from flockcast.errors import InputError, RunError, require
+from flockcast.errors import InputError, RunError
 
-require("ray", "ray", "--engine ray")
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",

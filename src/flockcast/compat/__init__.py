@@ -1,0 +1,1 @@
+"""Thin adapters to River and scikit-learn."""

@@ -1,0 +1,60 @@
+"""flockcast's models as River estimators. The first row fixes the features; later, an absent one is missing."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from flockcast.errors import require, whole
+from flockcast.models import forecaster, regressor
+from flockcast.models.covariates import Covariates
+
+require("river", "river", "flockcast.compat.river")
+from river import base, time_series  # noqa: E402
+
+
+class Regressor(base.Regressor):
+    """`flockcast.Regressor` on a dictionary of features, as a sequence of one. Text is a category."""
+
+    def __init__(self, trainer: str = "ekf", hidden: int = 8, seed: int = 0) -> None:
+        self.trainer, self.hidden, self.seed = trainer, hidden, seed
+        self._model = regressor.Regressor(trainer, hidden, seed=seed or 0)
+        self._features: Covariates | None = None
+
+    def learn_one(self, x: Mapping[Any, Any], y: float) -> None:
+        if features := self._features or (Covariates.of(x) if x else None):
+            self._model.learn_one([features.row(x, features.past)], y)
+            self._features = features
+
+    def predict_one(self, x: Mapping[Any, Any]) -> float:
+        return self._model.predict_one([self._features.row(x, self._features.past)]) if self._features else 0.0
+
+
+class Forecaster(time_series.base.Forecaster):
+    """`flockcast.Forecaster`. As everywhere in River, `x` holds covariates whose future values are known.
+
+    Each step has weights of its own, so the furthest `horizon` is set here.
+    """
+
+    def __init__(
+        self,
+        horizon: int = 24,
+        seasons: Sequence[int] | None = None,
+        trainer: str = "ekf",
+        hidden: int = 4,
+        seed: int = 0,
+    ) -> None:
+        self.horizon, self.seasons, self.trainer, self.hidden, self.seed = horizon, seasons, trainer, hidden, seed
+        self._model = self._new(())
+
+    def learn_one(self, y: float, x: Mapping[Any, Any] | None = None) -> None:
+        model = self._model if self._model.shape else self._new(sorted(map(str, x or ())))
+        model.learn_one(y, x)
+        self._model = model
+
+    def forecast(self, horizon: int, xs: list[dict[Any, Any]] | None = None) -> list[float]:
+        whole("the horizon, for a Forecaster made with this one,", horizon, 1, self.horizon)
+        return self._model.forecast(xs).mean[:horizon].tolist()
+
+    def _new(self, known: Sequence[str]) -> forecaster.Forecaster:
+        return forecaster.Forecaster(
+            self.horizon, self.seasons, trainer=self.trainer, hidden=self.hidden, known=known, seed=self.seed or 0
+        )

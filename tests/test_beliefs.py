@@ -1,0 +1,126 @@
+"""The belief protocol, wired together in memory over a network that misbehaves.
+
+Each row has a weight of its own, so the variance of that weight tells how often a belief has absorbed the row.
+"""
+
+import networkx as nx
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from flockcast import ExtendedKalmanFilter, state
+from flockcast.learners import Architecture, Kalman, Samples
+from flockcast.network import Beliefs, Sharing, beliefs
+from flockcast.network.graph import places
+from flockcast.network.post import ask, deliver
+
+TRAINER = ExtendedKalmanFilter(state_noise=0.0, observation_noise=1.0, prior_variance=1.0)
+
+
+class Network:
+    def __init__(self, graph, weights, seed=0, interval=2, log=16):
+        self.places = {place.name: place for place in places(graph, Sharing(interval=interval, log=log)).values()}
+        self.architecture = Architecture(1, 0, "last", False, np.zeros(weights), np.ones(weights))
+        self.nodes = {name: self.new(name) for name in self.places}
+        self.rng, self.flying = np.random.default_rng(seed), []
+
+    def new(self, name, life=0):
+        return Beliefs(Kalman(TRAINER, self.architecture, 0), replace(self.places[name], life=life))
+
+    def teach(self, name, time, weight):
+        linear = np.eye(1, self.architecture.size, weight)[None]
+        self.nodes[name].learn(Samples(np.zeros((1, 1, 1)), np.ones(1, int), linear, np.ones((1, 1)), np.array([time])))
+
+    def exchange(self, round, loss=0.0, cut=()):
+        """With `loss`, letters are also repeated, shuffled and held back."""
+        self.flying += [letter for node in self.nodes.values() for letter in ask([node], lambda lane: lane.open(round))]
+        for _ in range(3):
+            letters, self.flying, inboxes = self.flying, [], {}
+            for number in self.rng.permutation(len(letters)):
+                letter = letters[number]
+                if self.rng.random() < loss:
+                    self.flying.append(letter)
+                if self.rng.random() >= loss and (letter.sender in cut) == (letter.receiver in cut):
+                    inboxes.setdefault(letter.receiver, []).append(letter)
+            for name, inbox in inboxes.items():
+                self.flying += deliver([self.nodes[name]], inbox)
+
+    def absorbed(self, name):
+        shared = self.nodes[name].shared
+        return np.round(1 / np.diag(shared.unpack(shared.covariance)[0]) - 1).astype(int)
+
+
+@pytest.mark.parametrize("marks", [3, 128])
+@pytest.mark.parametrize("seed", range(6))
+def test_no_row_is_counted_twice(monkeypatch, seed, marks):
+    monkeypatch.setattr(beliefs, "MARKS", marks)
+    rounds, graph = 36, [nx.cycle_graph, nx.path_graph, nx.complete_graph][seed % 3](5)
+    network, saved = Network(graph, 5 * rounds, seed), {}
+    for round in range(rounds):
+        for number, name in enumerate(network.nodes):
+            first = round
+            if network.rng.random() < 0.06:  # a crash, with or without its disk; its rows since are given again
+                network.nodes[name], first = network.new(name), max(round - 9, 0)
+                if name in saved and network.rng.random() < 0.5:
+                    network.nodes[name].restore(state.unpack(saved[name][0], dict))
+                    first = saved[name][1] + 1
+                network.exchange(round, 0.3)
+            for time in range(first, round + 1):
+                network.teach(name, time, 5 * time + number)
+            if round % 7 == 0:
+                saved[name] = state.pack(network.nodes[name].state()), round
+        network.exchange(round, 0.3, cut={"0", "1"} if 10 < round < 20 else ())
+        assert all(
+            network.absorbed(name).max() <= 1 and len(node.marks) <= marks for name, node in network.nodes.items()
+        )
+    assert max(network.absorbed(name).sum() for name in network.nodes) > 2 * rounds
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_flock_converges_once_healed(seed):
+    network = Network(nx.cycle_graph(6), 6, seed)
+    for round in range(100):
+        for name in network.nodes if round < 60 else ():
+            network.teach(name, round, int(name))
+        network.exchange(round, *((0.4, {"0", "1"}) if round < 50 else ()))
+    for node in network.nodes.values():
+        assert {name: mark.passed for name, mark in node.marks.items()} == dict.fromkeys(network.nodes, 60)
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        nx.cycle_graph(64),
+        nx.path_graph(64),
+        nx.star_graph(63),
+        nx.grid_2d_graph(8, 8),
+        nx.complete_graph(64),
+        nx.star_graph(4),
+    ],
+    ids=["ring", "path", "star", "grid", "complete", "small star"],
+)
+def test_no_node_starves(graph):
+    """Every node's rows keep reaching the others, and every node keeps getting theirs."""
+    network = Network(graph, len(graph), interval=1, log=8)
+    for round in range(200):
+        for number, name in enumerate(network.nodes):
+            network.teach(name, round, number)
+        network.exchange(round)
+    absorbed = np.array([network.absorbed(name) for name in network.nodes])
+    np.fill_diagonal(absorbed, 0)
+    assert absorbed.sum(axis=1).min() > 200
+    assert (absorbed > 0).mean(axis=0).min() > 0.5
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_a_node_that_lost_its_disk_is_heard_again(timed):
+    network = Network(nx.cycle_graph(3), 4)
+    for round in range(60):
+        if round == 40:
+            network.nodes["0"] = network.new("0", life=0 if timed else 1)
+        for name in network.nodes:
+            reborn = name == "0" and round >= 40
+            network.teach(name, round - 40 * (reborn and not timed), 3 if reborn else int(name))
+        network.exchange(round)
+    assert network.absorbed("1")[3] >= 15
+    assert 52 <= network.nodes["1"].marks["0"].passed <= 60

@@ -1,0 +1,82 @@
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+import flockcast
+from flockcast import Fleet, Forecaster, InputError, Regressor, state
+
+
+def test_a_silent_node_learns_from_its_neighbours(trainer):
+    rng, fleet = np.random.default_rng(0), Fleet(Regressor(trainer, 2, scale=False), nx.cycle_graph("abc"))
+    for x in rng.normal(size=(600, 2, 1, 1)):
+        fleet.learn_one({"a": (x[0], x[0].item() / 2), "b": (x[1], x[1].item() / 2)})
+    assert fleet["c"].predict_one([[1.0]]) == pytest.approx(0.5, abs=0.15)
+
+
+def test_an_isolated_node_is_the_model_alone():
+    fleet, alone = Fleet(Regressor(), nx.empty_graph(2)), Regressor()
+    for x in np.random.default_rng(0).normal(size=(20, 3, 2)):
+        fleet.learn_one({0: (x, x.sum()), 1: (x, 0.0)})
+        alone.learn_one(x, x.sum())
+    assert fleet[0].predict_one(x) == alone.predict_one(x)
+
+
+def test_sgd_averages_weights():
+    fleet = Fleet(Regressor("sgd", 2, scale=False), nx.complete_graph(3))
+    fleet.learn_one({node: ([[1.0]], node) for node in fleet})
+    apart = [Regressor("sgd", 2, scale=False) for _ in fleet]
+    for label, model in enumerate(apart):
+        model.learn_one([[1.0]], label)
+    assert fleet[0].lanes[0].own.weights == pytest.approx(np.mean([model.lanes[0].weights for model in apart], axis=0))
+
+
+def test_a_broken_neighbour_does_no_harm():
+    rng, errors = np.random.default_rng(0), []
+    fleet, alone = Fleet(Regressor(hidden=2), nx.complete_graph(3)), Regressor(hidden=2)
+    for x in rng.normal(size=(1000, 1, 2)):
+        y = x.sum() + 0.3 * rng.normal()
+        errors.append([fleet[0].predict_one(x) - y, alone.predict_one(x) - y])
+        fleet.learn_one({0: (x, y), 1: (x, -y), 2: (x, rng.choice([np.inf, 1e9, 0]))})
+        alone.learn_one(x, y)
+    shared, lonely = np.std(errors[200:], axis=0)
+    assert shared < 1.01 * lonely
+
+
+@pytest.mark.parametrize("rounds", [0, 3])
+@pytest.mark.parametrize(
+    ("bad", "cause"), [({1: ([[1, 2, 3]], 1)}, "node 1: x has the shape"), ({9: ([[1, 2]], 1)}, "no node 9")]
+)
+def test_a_refused_round_changes_nothing(rounds, bad, cause):
+    fleet = Fleet(Regressor(), nx.path_graph(2))
+    for _ in range(rounds):
+        fleet.learn_one({0: ([[1, 2]], 1)})
+    before = state.pack(fleet.to_tree())
+    with pytest.raises(InputError, match=cause):
+        fleet.learn_one({0: ([[1, 2]], 1)} | bad)
+    assert state.pack(fleet.to_tree()) == before
+
+
+def test_a_fleet_equals_the_replay(trainer):
+    times = pd.date_range("2024-01-01 03:00", periods=80, freq="h")
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 3)).cumsum(axis=0), columns=list("abc"))
+    fleet, made = Fleet(Forecaster(2, trainer=trainer, every="1h"), nx.cycle_graph("abc")), []
+    for time, row in zip(times, table.to_dict("records"), strict=True):
+        fleet.learn_one({site: (y, None, time) for site, y in row.items()})
+        made += [fleet[site].forecast().mean for site in fleet]
+    replayed = flockcast.run(table.assign(time=times), wide=True, horizon=2, trainer=trainer).forecasts
+    assert_array_equal(np.ravel(made), replayed["forecast"])
+
+
+def test_a_newcomer_starts_ahead():
+    rng, errors = np.random.default_rng(0), []
+    fleet, alone = Fleet(Forecaster(1, (24,)), nx.cycle_graph(4)), Forecaster(1, (24,))
+    y = 3 * np.sin(np.arange(901) * np.pi / 12)[:, None] + 0.3 * rng.normal(size=(901, 4))
+    for row in range(900):
+        fleet.learn_one({node: y[row, node] for node in fleet if node or row >= 800})
+        if row >= 800:
+            alone.learn_one(y[row, 0])
+            errors.append([model.forecast().mean[0] - y[row + 1, 0] for model in (fleet[0], alone)])
+    shared, lonely = np.sqrt(np.mean(np.square(errors), axis=0))
+    assert shared < 0.95 * lonely

@@ -1,0 +1,101 @@
+"""What needs a network namespace: a partition, tracing what is dialled, and Ray."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from common import FLOCKCAST, synthetic
+from nodes import Nodes
+
+ISOLATED = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+
+if not all(map(shutil.which, ("unshare", "ip", "nft", "strace"))) or subprocess.run([*ISOLATED, "true"]).returncode:
+    pytest.skip("needs unshare, ip, nft and strace, and the right to make a network namespace", allow_module_level=True)
+
+
+def traced(path):
+    return [
+        *ISOLATED,
+        "strace",
+        "--seccomp-bpf",
+        "-f",
+        "-e",
+        "trace=connect,bind,sendto,sendmsg,sendmmsg",
+        "-s",
+        "0",
+        "-o",
+        path,
+    ]
+
+
+def addresses(path):
+    found = re.findall(r'port=htons\((\d+)\),.*?(?:inet_addr\(|AF_INET6, )"([^"]+)"', path.read_text())
+    return {(host.removeprefix("::ffff:"), int(port)) for port, host in found}
+
+
+def test_every_node_answers_across_a_partition_and_sharing_resumes():
+    script = Path(__file__).parents[1] / "benchmarks/partition.py"
+    result = json.loads(subprocess.check_output(["unshare", "--net", sys.executable, script, "5"], timeout=400))
+    assert result["neighbours"] == ["b"]
+    assert result["rejoin"] < 60
+
+
+def test_a_node_dials_only_its_neighbours(tmp_path):
+    with Nodes(tmp_path, "abcd", "--target", "y", addresses=[f"127.0.0.{n}:7447" for n in range(1, 5)]) as nodes:
+        nodes.start("a", prefix=traced(tmp_path / "trace"))
+        time.sleep(1)
+        assert nodes.stop("a") == 0
+    assert addresses(tmp_path / "trace") == {(f"127.0.0.{n}", 7447) for n in (1, 2, 4)}
+
+
+@pytest.mark.parametrize(("trainer", "shards"), [("ekf", 3), ("pf", 2), ("ekf", 1)])
+def test_ray_equals_the_local_engine_and_stays_on_this_machine(tmp_path, flockcast, trainer, shards):
+    synthetic(5, 60).to_csv(tmp_path / "in.csv", index=False)
+    command = ["run", tmp_path / "in.csv", "--trainer", trainer, "--horizon", "2", "--out"]
+    flockcast(*command, tmp_path / "local")
+    ray = [*FLOCKCAST, *command, tmp_path / "ray", "--engine", "ray", "--threads", str(shards)]
+    subprocess.run([*traced(tmp_path / "trace"), *ray], check=True, timeout=400)
+    for name in ("forecasts.csv", "latest.csv", "metrics.json", "report.html"):
+        assert (tmp_path / "ray" / name).read_bytes() == (tmp_path / "local" / name).read_bytes()
+    assert {"127.0.0.1"} <= {host for host, _ in addresses(tmp_path / "trace")} <= {"127.0.0.1", "::1"}
+
+
+def descendants(pid):
+    for child in " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")).split():
+        yield int(child)
+        yield from descendants(child)
+
+
+def test_a_lost_actor_ends_the_run_and_state_resumes_it(tmp_path, flockcast):
+    table, forecasts = synthetic(4, 2500), tmp_path / "out/forecasts.csv"
+    table[:200].to_csv(tmp_path / "first.csv", index=False)
+    table.to_csv(tmp_path / "all.csv", index=False)
+    flags = "--trainer", "sgd", "--no-report", "--state", tmp_path / "state", "--out", tmp_path / "out"
+    flockcast("run", tmp_path / "first.csv", *flags)
+    size, command = (
+        forecasts.stat().st_size,
+        [*ISOLATED, *FLOCKCAST, "run", tmp_path / "all.csv", *flags, "--engine", "ray"],
+    )
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        while forecasts.stat().st_size == size and process.poll() is None:
+            time.sleep(0.05)
+        actor = next(
+            pid for pid in descendants(process.pid) if b"ray::Actor" in Path(f"/proc/{pid}/cmdline").read_bytes()
+        )
+        os.kill(actor, signal.SIGKILL)
+        assert "a Ray actor was lost" in process.communicate(timeout=200)[1].splitlines()[-1]
+    assert process.returncode == 1
+    flockcast("run", tmp_path / "all.csv", *flags)
+    flockcast("run", tmp_path / "all.csv", *flags[:3], "--out", tmp_path / "whole")
+    resumed, whole = (
+        pd.read_csv(path).drop(columns="actual") for path in (forecasts, tmp_path / "whole/forecasts.csv")
+    )
+    assert resumed.equals(whole)

@@ -1,0 +1,235 @@
+"""Each kernel against its twin, or against an exact answer."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import twins
+from numpy.testing import assert_allclose, assert_array_equal
+
+from flockcast import SGD, ExtendedKalmanFilter, ParticleFilter, RaoBlackwellisedFilter
+from flockcast.kernels import blend, forecast, noise, scaling, surprise, swarm
+from flockcast.learners import Architecture, Samples, build
+from flockcast.learners.base import POOLINGS, key
+from flockcast.models.front import Front
+
+INPUTS, LINEAR = 3, 2
+each_pooling = pytest.mark.parametrize("pooling", POOLINGS)
+carried_or_not = pytest.mark.parametrize("carry", [False, True])
+
+
+def learner(trainer, hidden=2, pooling="mean", carry=False, name=""):
+    return build(trainer, Architecture(INPUTS, hidden, pooling, carry, np.zeros(LINEAR), np.ones(LINEAR)), 0, name)
+
+
+def samples(count):
+    rng = np.random.default_rng(0)
+    normal = [rng.normal(size=shape) for shape in ((count, 5, INPUTS), (count, 1, LINEAR), (count, 1))]
+    return Samples(normal[0], rng.integers(2, 6, count), *normal[1:], np.arange(count))
+
+
+def each(block):
+    for sequence, length, linear, label, _ in zip(*block, strict=True):
+        yield sequence[:length], linear[0], label[0]
+
+
+@each_pooling
+@carried_or_not
+def test_sgd_follows_finite_differences(pooling, carry):
+    sgd, block = learner(SGD(0.1), 3, pooling, carry), samples(6)
+    weights, state, expected = sgd.weights.copy(), None, []
+    for sequence, linear, label in each(block):
+        predict = partial(twins.predict, sequence=sequence, linear=linear, hidden=3, pooling=pooling, state=state)
+        expected.append(predict(weights))
+        state = twins.lstm(weights, sequence, 3, pooling, state) if carry else None
+        weights = weights + 0.1 * (label - expected[-1]) * twins.gradient(predict, weights)
+    assert_allclose(sgd.learn(block)[:, 0], expected, atol=1e-6)
+    assert_allclose(sgd.weights, weights, atol=1e-6)
+
+
+@each_pooling
+@pytest.mark.parametrize(("hidden", "tolerance"), [(0, 1e-8), (2, 1e-5)])
+def test_kalman_is_the_textbook_filter(pooling, hidden, tolerance):
+    ekf, block = (
+        learner(ExtendedKalmanFilter(state_noise=0.01, observation_noise=0.5, prior_variance=2), hidden, pooling),
+        samples(12),
+    )
+    mean, identity = ekf.weights[0].copy(), np.eye(ekf.architecture.size)
+    covariance = 2 * identity
+    for sequence, linear, label in each(block):
+        predict = partial(twins.predict, sequence=sequence, linear=linear, hidden=hidden, pooling=pooling)
+        mean, covariance = twins.kalman_update(
+            mean, covariance, twins.gradient(predict, mean), label - predict(mean), 0.5
+        )
+        covariance += 0.01 * identity
+    ekf.learn(block)
+    assert_allclose(ekf.weights[0], mean, atol=tolerance)
+    assert_allclose(ekf.unpack(ekf.covariance)[0], covariance, atol=tolerance)
+
+
+@each_pooling
+@carried_or_not
+def test_particle_filter_step(pooling, carry):
+    pf, block = learner(ParticleFilter(50, state_noise=0.01, observation_noise=0.2), 2, pooling, carry), samples(3)
+    pf.learn(block.take(slice(2)))
+    size, before, (sequence, linear, label) = pf.architecture.size, pf.particles.astype(float), list(each(block))[2]
+    pooled = np.array(
+        [
+            twins.lstm(p[:size], sequence, 2, pooling, p[size:][:4].reshape(2, 2) if carry else None).ravel()
+            for p in before.T
+        ]
+    ).T
+    pooled += before[size + 4 :] if carry else 0
+    guesses = (before[size - 4 : size - 2] * pooled[:2]).sum(axis=0) + linear @ before[size - 2 : size]
+    stream = twins.branch(pf.key, 2)
+    ancestors, effective = twins.resample(-((label - guesses) ** 2) / 0.4, twins.uniform(stream, -1), 50)
+    draws = twins.normals(twins.branch(stream, 0), before.size).reshape(-1, 50)
+
+    assert pf.learn(block.take(slice(2, 3)))[0, 0] == pytest.approx(guesses.mean(), abs=1e-5)
+    assert pf.effective_size == pytest.approx(effective, rel=1e-4)
+    assert_allclose(pf.particles[:size], before[:size, ancestors] + 0.1 * draws[:size], atol=1e-4)
+    if carry:
+        assert_allclose(pf.particles[size:], [*pooled[:, ancestors], *(0.1 * draws[size : size + 4])], atol=1e-4)
+
+
+def test_each_rao_blackwellised_particle_is_a_kalman_filter():
+    rbpf, block = (
+        learner(RaoBlackwellisedFilter(7, state_noise=0.0, observation_noise=0.3, prior_variance=0.5)),
+        samples(5),
+    )
+    held, size = rbpf.particles, rbpf.architecture.size
+    beliefs = [(np.zeros(4), 0.5 * np.eye(4))] * 7
+    for row, (sequence, linear, label) in enumerate(each(block)):
+        expected = []
+        for n, (mean, covariance) in enumerate(beliefs):
+            slope = np.concatenate([twins.lstm(held[:size, n], sequence, 2, "mean")[0], linear])
+            error, variance = label - mean @ slope, slope @ covariance @ slope + 0.6
+            expected.append(-(np.log(variance / 0.6) + error**2 / variance) / 2)
+            beliefs[n] = twins.kalman_update(mean, covariance, slope, error, 0.6)
+        assert_allclose(rbpf.weigh(held, block.take(slice(row, row + 1)), 0.3, 0.5)[1], expected, atol=1e-4)
+    assert_allclose(
+        held[size - 4 :].T, [[*mean, *covariance[np.tril_indices(4)]] for mean, covariance in beliefs], atol=1e-5
+    )
+
+
+def test_the_resampler_is_unbiased():
+    rng = np.random.default_rng(0)
+    weights, offsets = rng.dirichlet(np.ones(9)), (np.arange(2000) + 0.5) / 2000
+    picks = [swarm.resample(np.log(weights) - 5000, offset, 12)[0] for offset in offsets]
+    assert_array_equal(picks, [twins.resample(np.log(weights), offset, 12)[0] for offset in offsets])
+    assert_allclose(np.bincount(np.ravel(picks)) / np.size(picks), weights, atol=1e-4)
+
+
+@pytest.mark.parametrize("offset", [0.0, np.nextafter(1, 0)])
+def test_the_resampler_stays_in_bounds_and_leaves_the_dead(offset):
+    assert set(swarm.resample(np.array([-np.inf, 0, np.nan, 0, -np.inf]), offset, 8)[0]) == {1, 3}
+    assert swarm.resample(np.full(3, -np.inf), offset, 3)[1] == 3
+
+
+def test_noise_is_normal():
+    draws = noise.normals(7, 2_000_000).astype(float)
+    assert_allclose(draws[:5000], twins.normals(twins.branch(7, -1), len(draws))[:5000], atol=2e-3)
+    assert_allclose([np.mean(draws**power) for power in (1, 2, 3, 4)], [0, 1, 0, 3], atol=0.02)
+    assert_allclose([np.mean(abs(draws) > z) for z in (1, 2, 3, 4)], [0.3173, 0.0455, 0.0027, 6.3e-5], rtol=0.2)
+
+
+def test_noise_is_uncorrelated_across_nodes_steps_weights_and_particles():
+    draws = np.empty((4, 30, 52, 200))
+    for node, steps in enumerate(draws):
+        pf = learner(ParticleFilter(200, state_noise=1.0), name=str(node))
+        for step in steps:
+            pf.renew(np.zeros_like(pf.particles), None, np.ones(200))
+            step[:] = pf.particles
+    for axis in range(4):
+        for lag in (1, 2, draws.shape[axis] // 2):
+            for values in (draws, draws**2):
+                assert abs(np.corrcoef(values.ravel(), np.roll(values, lag, axis).ravel())[0, 1]) < 0.005
+
+
+def test_destinations_follow_the_chances():
+    chances, stream = np.array([0.2, 0.0, 0.8, 0.0]), twins.branch(twins.branch(twins.branch(key(1), 5), -2), 2)
+    expected = chances.cumsum().searchsorted([twins.uniform(stream, n) for n in range(4000)], "right")
+    assert_array_equal(swarm.destinations(key(1), 5, 2, chances, 4000), expected)
+    assert_allclose(np.bincount(expected, minlength=4) / 4000, chances, atol=0.02)
+
+
+def test_observation_variance():
+    errors, tracker = np.random.default_rng(0).standard_t(2, 600), surprise.tracker(None)
+    made = [surprise.observation_variance(tracker, error, 0.0) for error in errors]
+    assert_allclose(made, list(twins.observation_variances(errors, surprise.TOLERANCE, surprise.RATE)))
+
+
+def test_blend():
+    own, shared, error = np.random.default_rng(0).normal(size=(3, 100, 1))
+    labels, slope, expected = 0.8 * own + 0.2 * shared + 0.1 * error, twins.Slope(blend.RATE, blend.CONFIDENCE), []
+    for row, (a, b, label) in enumerate(np.hstack([own, shared, labels])):
+        expected.append(a + slope(0.5 + 0.5 / (1 + row / blend.YOUTH)) * (b - a))
+        slope.learn(b - a, label - a, label - expected[-1])
+    assert_allclose(
+        blend.blend(np.zeros((1, blend.TALLY)), surprise.tracker(None)[None], own, shared, labels)[:, 0], expected
+    )
+    assert slope(1) == pytest.approx(0.2, abs=0.03)
+
+
+def test_scaling():
+    rows = 1e9 + np.random.default_rng(0).normal(size=(50, 3))
+    sequences, labels, expected = (
+        rows[:, None, :2].copy(),
+        rows[:, 2:].copy(),
+        twins.standardise(rows - 1e9, scaling.LARGEST),
+    )
+    linear, (centre, spread) = scaling.prepare(np.zeros((3, 3)), True, 3, 0, sequences, np.ones(50, int), labels)
+    assert_allclose(linear[:, 0], np.column_stack([expected[:, :2], np.ones(50)]), atol=1e-4)
+    assert_allclose(labels[2:, 0], expected[2:, 2], atol=1e-4)
+    assert_allclose(centre[3:] + spread[3:] * labels[3:, 0] - 1e9, rows[3:, 2] - 1e9, atol=1e-4)
+
+
+def staged(front, rows, count):
+    return forecast.stage(
+        front.target, front.phases, front.covariates, front.variances, front.seasons, front.widths, 0, rows, count
+    )
+
+
+def test_features():
+    rng, count, front = np.random.default_rng(0), 150, Front(3, (12,), 2, 1, (0.9, 1.64, -np.inf, np.inf))
+    rows = front.blank(count)
+    rows[:, 1:] = rng.normal(size=(count + 3, 3)) + 2 * np.sin(np.arange(count + 3) * np.pi / 6)[:, None]
+    sequences, _, near, _, _, far, _, _ = staged(front, rows, count)
+    for step, made in ((3, far[-1, 1]), (1, near[-1, 0])):
+        inputs, linear = twins.features(rows[:count, 1], rows[: count + step, 2], rows[:count, 3], 12, step)
+        assert_allclose(made, linear, atol=1e-9)
+    assert_allclose(sequences[-1, -1], inputs, atol=1e-9)
+
+
+@pytest.mark.parametrize("seasons", [(), (2,), (3, 7), (5, 24, 168)])
+def test_every_feature_is_written_and_none_beyond(seasons):
+    front = Front(2, seasons, 3, 2, (0.9, 1.64, -np.inf, np.inf))
+    known, *widths = front.widths
+    front.widths, rows = (known, *(width + 1 for width in widths)), front.blank(400)
+    rows[:, 1:] = np.random.default_rng(0).normal(size=(402, 4))
+    sequences, _, near, _, _, far, _, _ = staged(front, rows, 400)
+    for made, width in zip((sequences, near, far), widths, strict=True):
+        assert made.any(axis=(0, 1)).tolist() == [True] * width + [False]
+
+
+def test_settle():
+    rng, count = np.random.default_rng(0), 120
+    front = Front(1, (), 0, 0, (0.8, 1.28, -np.inf, np.inf))
+    rows = front.blank(count)
+    rows[:, 1] = y = rng.normal(size=count + 1) - 50
+    _, _, _, labels, _, _, nothing, frames = staged(front, rows, count)
+    raw, scales = rng.normal(size=(2 * count, 1)), frames[1::2, 0, 1]
+    squares, quantile, expected = np.ones(3), 1.28, []
+    for row in range(count):
+        if np.isfinite(label := labels[2 * row, 0]):
+            guesses = raw[2 * row, 0] * np.array([min(2 * squares[2] / squares[1], 1), 1, 0])
+            squares += forecast.RATE * ((label - guesses) ** 2 - squares)
+            quantile *= np.exp(forecast.RATE * (0.8 - (expected[-1][1] <= y[row] <= expected[-1][2])))
+        change = (row + 1 >= forecast.WARM_UP) * min(2 * squares[2] / squares[1], 1) * raw[2 * row + 1, 0]
+        centre = y[row] + change * scales[row]
+        expected.append(centre + quantile * np.sqrt(squares[0]) * scales[row] * np.array([0, -1, 1]))
+    assert_allclose(
+        forecast.settle(front.calibration, front.options, 0, 0, True, frames, raw, nothing)[:, :, 0].T,
+        expected,
+        atol=1e-6,
+    )

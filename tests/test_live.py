@@ -1,0 +1,205 @@
+"""Live nodes, as real processes on loopback. benchmarks/live.py has the long forms."""
+
+import json
+import os
+import resource
+import shutil
+import signal
+import stat
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+from common import synthetic
+from nodes import Nodes, crash_repeatedly
+
+from flockcast import Forecaster, run, state
+from flockcast.live import config
+from flockcast.network.messages import Belief, Mark
+from flockcast.network.post import Letter
+from flockcast.runtimes import link
+
+FLAGS = "--target", "y", "--time", "time", "--every", "1", "--seasons", "24", "--hidden", "2"
+Y = synthetic(4, 2000).pivot(index="time", columns="site", values="y").set_axis(list("abcd"), axis=1)
+
+
+def row(name, tick):
+    return {"time": tick, "y": Y[name][tick]}
+
+
+def feed(nodes, names, ticks, pause=0.005):
+    for tick in ticks:
+        answers = {name: nodes.ask(name, row(name, tick)) for name in names}
+        time.sleep(pause)
+    return answers
+
+
+def test_a_lone_node_is_the_python_model_and_survives_bad_lines(tmp_path):
+    flags = "--target", "y", "--time", "when", "--every", "1h", "--known", "wind", "--horizon", "2"
+    model, times = (
+        Forecaster(2, known=["wind"], every="1h"),
+        pd.date_range("2024-03-01", periods=40, freq="h", tz="UTC"),
+    )
+    bad = [b"", b"{", b"[1]", b"\xff\xfe", b"[" * 9999, b" " * 2_500_000, {"y": 1}, {"when": "2024-04-01"}]
+    bad += [{"when": when, "y": 1} for when in ("2024-03-01T00:00Z", "2300-01-01", "soon", None, 5, [1])]
+    bad += [
+        {"when": "2024-04-01", "y": 1} | extra
+        for extra in ({"y": "a"}, {"wind": []}, {"future": 3}, {"future": [{"wind": "a"}]})
+    ]
+    with Nodes(tmp_path, "a", *flags) as nodes:
+        nodes.start("a")
+        for number, when in enumerate(times):
+            y, future = None if number == 9 else Y["a"][number], [{"wind": number % 3}]
+            answer = nodes.ask("a", {"when": when.isoformat(), "y": y, "wind": number % 5, "future": future})
+            model.learn_one(y, {"wind": number % 5}, when)
+            assert [step["forecast"] for step in answer["forecasts"]] == model.forecast(future).mean.tolist()
+            assert "error" in nodes.ask("a", bad[number % len(bad)])
+            if number in (15, 25):
+                assert nodes.stop("a", signal.SIGTERM if number == 15 else None) == 0
+                assert nodes.start("a") == [number + 1]
+        assert (answer["rows"], answer["forecasts"][1]["time"]) == (40, "2024-03-02T17:00:00+00:00")
+
+
+def test_kill_9_loses_no_answered_row_and_learns_none_twice(tmp_path):
+    with Nodes(tmp_path, "a", *FLAGS) as nodes:
+        rows, answer = crash_repeatedly(nodes, "a", lambda tick: row("a", tick % 2000) | {"time": tick}, 4)
+    model = Forecaster(1, (24,), hidden=2)
+    for tick in range(rows):
+        model.learn_one(Y["a"][tick % 2000])
+    assert answer["forecasts"][0]["forecast"] == model.forecast().mean[0]
+
+
+def test_beliefs_flow_around_a_dead_node_a_lost_disk_and_a_frozen_one(tmp_path):
+    with Nodes(tmp_path, "abcd", *FLAGS) as nodes:
+        nodes.start(*"abcd")
+        nodes.await_links("abcd", 2)
+        assert feed(nodes, "abcd", range(50))["a"]["neighbours"] == ["b", "d"]
+        nodes.stop("b", signal.SIGKILL)
+        answer = feed(nodes, "acd", range(50, 120))["a"]
+        assert answer["neighbours"] == ["d"]
+        assert answer["heard"]["c"] > 80
+
+        for path in [tmp_path / "b/node.state", *tmp_path.glob("b/journal*")]:
+            path.unlink()
+        assert nodes.start("b") == [0]
+        nodes.await_links("abcd", 2)
+        answers = feed(nodes, "abcd", range(120, 190))
+        assert answers["b"]["heard"]["d"] > 150
+        assert 70 < answers["d"]["heard"]["b"] <= 120
+
+        nodes.processes["c"].send_signal(signal.SIGSTOP)
+        assert feed(nodes, "abd", range(190, 300))["b"]["heard"]["d"] > 250
+        nodes.await_links("bd", 1)
+        nodes.processes["c"].send_signal(signal.SIGCONT)
+        nodes.await_links("abcd", 2)
+        assert feed(nodes, "abcd", range(300, 370))["a"]["heard"]["c"] > 210
+
+
+def test_live_particles_match_the_replay(tmp_path):
+    with Nodes(tmp_path, "abcd", *FLAGS, "--trainer", "pf") as nodes:
+        nodes.start(*"abcd")
+        nodes.await_links("abcd", 2)
+        made = [feed(nodes, "abcd", [tick], pause=0.015) for tick in range(500)]
+    live = np.array([[answers[name]["forecasts"][0]["forecast"] for name in "abcd"] for answers in made])
+    alone = (
+        run(Y[:500], wide=True, seasons=24, hidden=2, trainer="pf", graph="none")
+        .forecasts["forecast"]
+        .to_numpy()
+        .reshape(-1, 4)
+    )
+    assert np.std((live - Y[1:501].to_numpy())[100:]) < np.std((alone - Y[1:501].to_numpy())[100:])
+
+
+@pytest.mark.parametrize("intruder", ["no certificate", "another authority", "another member", "the member"])
+def test_only_a_neighbour_is_heard_and_only_under_its_own_name(tmp_path, flockcast, intruder):
+    with Nodes(tmp_path / "ours", "abc", *FLAGS) as nodes:
+        Nodes(tmp_path / "theirs", "abc", *FLAGS, addresses=nodes.addresses.values())
+        nodes.start("a")
+        folder = tmp_path / {"another authority": "theirs/b", "another member": "ours/c"}.get(intruder, "ours/b")
+        credentials = link.Credentials(tmp_path / "ours/authority.pem", folder / "node.pem", folder / "node.key")
+        settings = link.settings("b", nodes.addresses["b"], {"a": nodes.addresses["a"]}, credentials)
+        settings |= {"access_control": {"enabled": False}, "listen/endpoints": []}
+        if intruder == "no certificate":
+            settings["transport/link/tls"] = {"root_ca_certificate": str(credentials.authority)}
+        ours = config.read(tmp_path / "ours/b/node.toml", config.NodeConfig)
+        shared = ours.model.model(ours.columns, ours.calendar, ours.place(0)).lanes[0].shared
+        good = state.pack(Letter("b", "a", 0, Belief(shared.weights, shared.covariance, {"b": Mark(5, 777)}, 0)))
+        broken = [
+            state.pack(Letter("b", "a", 0, Belief(shared.weights, covariance, {"b": Mark(5, 999)}, 0)))
+            for covariance in (-shared.covariance, shared.covariance * np.nan, shared.weights)
+        ]
+        with link.open_session(settings) as session:
+            time.sleep(1.5)
+            for data in (good[:-9], good[:8] + b"\x09" + good[9:], bytes(5_000_000), *broken, good):
+                session.put(link.topic("b", "a"), data, congestion_control=link.zenoh.CongestionControl.BLOCK)
+            time.sleep(0.7)
+            answer = nodes.ask("a", row("a", 0))
+        heard = intruder == "the member"
+        assert (answer["heard"].get("b"), answer["dropped"]) == ((777, 6) if heard else (None, 0))
+        assert nodes.log("a").count("dropped a message from b") == 6 * heard
+
+
+def test_on_a_full_disk_it_refuses_rows_and_keeps_what_it_had(tmp_path):
+    with Nodes(tmp_path, "a", *FLAGS) as nodes:
+        nodes.start("a")
+        feed(nodes, "a", range(10), 0)
+        resource.prlimit(nodes.processes["a"].pid, resource.RLIMIT_FSIZE, (2000, 2000))
+        assert "cannot be kept" in nodes.ask("a", row("a", 10))["error"]
+        assert nodes.stop("a") == 0
+        assert nodes.start("a") == [10]
+        assert nodes.ask("a", row("a", 10))["rows"] == 11
+
+
+@pytest.mark.parametrize("name", ["node.state", "journal.sqlite", "node.toml", "node.pem"])
+def test_a_damaged_file_is_named_and_left(tmp_path, name):
+    with Nodes(tmp_path, "a", *FLAGS) as nodes:
+        (tmp_path / "a" / name).write_bytes(b"damaged " * 99)
+        with pytest.raises(AssertionError, match=f"flockcast: .*{name}"):
+            nodes.start("a")
+        assert nodes.stop("a") == 2
+    assert (tmp_path / "a" / name).read_bytes() == b"damaged " * 99
+
+
+def test_members_are_added_removed_and_renewed(tmp_path, flockcast):
+    with Nodes(tmp_path, "abc", *FLAGS) as nodes:
+        assert stat.S_IMODE(os.stat(tmp_path / "a/node.key").st_mode) == 0o600
+        kept, renewed = ((tmp_path / name / "node.key").read_bytes() for name in "ab")
+        address = nodes.addresses["c"]
+        flockcast("init", tmp_path, "--remove", "c", "--renew", "b", "--days", 9)
+        flockcast(
+            "init", tmp_path, "--add", f"d={address.replace('127.0.0.1', 'localhost')}", "--listen", f"d={address}"
+        )
+        assert (tmp_path / "a/node.key").read_bytes() == kept
+        assert (tmp_path / "b/node.key").read_bytes() != renewed
+        nodes.start(*"abd")
+        nodes.await_links("abd", 2)
+        assert ["certificate expires" in nodes.log(name) for name in "ab"] == [False, True]
+    assert "already holds" in flockcast("init", tmp_path, "--nodes", "x=127.0.0.1:1", status=2)
+
+
+def test_nodes_start_from_a_replay(tmp_path):
+    table = Y[list("ab")].reset_index()
+    run(table[:100], wide=True, seasons=24, state=tmp_path / "state")
+    shutil.copytree(tmp_path / "state", tmp_path / "copy")
+    expected = run(table[:101], state=tmp_path / "copy").latest
+    with Nodes(tmp_path / "flock", "ab", "--state", tmp_path / "state") as nodes:
+        nodes.start("a")
+        assert "not later" in nodes.ask("a", row("a", 99))["error"]
+        assert nodes.ask("a", json.dumps(row("a", 100)).encode())["forecasts"][0]["forecast"] == expected["forecast"][0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--nodes a=127.0.0.1:1", "--target"),
+        ("--nodes a=127.0.0.1 --target y", "HOST:PORT"),
+        ("--nodes ../a=127.0.0.1:1 --target y", "cannot name a node"),
+        ("--nodes a=127.0.0.1:1,b=127.0.0.1:1 --target y", "is taken"),
+        ("--nodes a=127.0.0.1:1 --target y --trainer pf", "--time"),
+        ("--nodes a=127.0.0.1:1 --target y --time t", "--every"),
+    ],
+)
+def test_init_names_a_mistake_and_writes_nothing(tmp_path, flockcast, flags, cause):
+    assert cause in flockcast("init", tmp_path / "flock", *flags.split(), status=2)
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,256 @@
+"""`flockcast run`, and the same on data frames."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import scoring
+from common import synthetic
+from pandas.testing import assert_frame_equal
+
+from flockcast import run
+from flockcast.replay.store import locked
+
+FLAGS = "--target", "y", "--past", "rain", "--known", "wind", "--horizon", 3, "--hidden", 2
+
+
+@pytest.fixture
+def table():
+    """Three hourly sites, with covariates and gaps; one starts late."""
+    rng, table = np.random.default_rng(0), synthetic(3, 120)
+    table["rain"], table["wind"] = rng.normal(size=(2, len(table)))
+    table.loc[[100, 103, 200], "y"] = np.nan
+    table = table[(table["site"] != "s0001") | (table["time"] >= 20)]
+    return table.assign(time=pd.Timestamp("2024-01-01") + pd.to_timedelta(table["time"], "h"))
+
+
+@pytest.fixture
+def replay(tmp_path, flockcast):
+    def call(table, *flags, out="out", status=0):
+        table.to_csv(tmp_path / "in.csv", index=False)
+        text = flockcast("run", tmp_path / "in.csv", *flags, "--out", tmp_path / out, status=status)
+        return text if status else read(tmp_path / out / "forecasts.csv")
+
+    return call
+
+
+def read(path):
+    return pd.read_csv(
+        path,
+        converters=dict.fromkeys(("actual", "forecast", "lower", "upper"), lambda text: float(text or "nan")),
+        dtype={"site": str},
+    )
+
+
+def hour(number):
+    return pd.Timestamp("2024-01-01") + pd.Timedelta(hours=number)
+
+
+def test_what_it_writes(tmp_path, table, replay):
+    made = replay(table, *FLAGS)
+    assert list(made) == ["site", "cutoff", "time", "step", "actual", "forecast", "lower", "upper"]
+    assert len(made) == 3 * len(table)
+    assert ((made["lower"] <= made["forecast"]) & (made["forecast"] <= made["upper"])).all()
+    times = made.assign(time=pd.to_datetime(made["time"]), cutoff=pd.to_datetime(made["cutoff"]))
+    assert (times["time"] - times["cutoff"] == pd.to_timedelta(made["step"], "h")).all()
+    joined = times.merge(table, how="left")
+    assert joined["actual"].equals(joined["y"])
+    assert_frame_equal(read(tmp_path / "out/latest.csv"), made[-9:].reset_index(drop=True))
+
+    scores = json.loads((tmp_path / "out/metrics.json").read_text())["sites"]["s0002"]["3"]
+    mine, y = made.query("site == 's0002' and step == 3").dropna(), table[table["site"] == "s0002"]["y"]
+    last = y.ffill().shift(3)
+    assert scores["rmse"] == pytest.approx(np.sqrt(((mine["forecast"] - mine["actual"]) ** 2).mean()))
+    assert scores["coverage"] == pytest.approx(mine["actual"].between(mine["lower"], mine["upper"]).mean())
+    assert scores["last_value_rmse"] == pytest.approx(np.sqrt(((last - y) ** 2).mean()))
+    assert scores["seasonal_naive_rmse"] == pytest.approx(np.sqrt(((y.ffill().shift(24).fillna(last) - y) ** 2).mean()))
+
+
+def test_frames_give_what_the_file_holds(table, replay):
+    made = replay(table, *FLAGS)
+    for frame in (
+        table,
+        pl.DataFrame({name: column.to_numpy(str if name == "site" else None) for name, column in table.items()}),
+    ):
+        result = run(frame, target="y", past=["rain"], known=["wind"], horizon=3, hidden=2)
+        assert_frame_equal(result.forecasts.iloc[:, 3:], made.iloc[:, 3:], check_exact=True)
+        assert result.latest["time"].max() == hour(122)
+
+
+def test_the_gain_from_sharing_is_against_the_run_alone(tmp_path, table, trainer):
+    ring, alone = (
+        run(table, trainer=trainer, graph=graph, out=tmp_path).metrics["sites"]["s0000"]["1"]
+        for graph in ("ring", "none")
+    )
+    assert ring["relative_to_alone"] == pytest.approx(ring["rmse"] / alone["rmse"])
+
+
+def test_later_rows_change_no_earlier_forecast(table, replay, trainer):
+    changed = table.copy()
+    changed.loc[table["time"] > hour(63), ["y", "rain"]] *= -7
+    changed.loc[table["time"] > hour(66), "wind"] *= -7
+    before, after = (replay(one, *FLAGS, "--trainer", trainer).drop(columns="actual") for one in (table, changed))
+    early = before["cutoff"] <= hour(63).isoformat()
+    assert_frame_equal(before[early], after[early], check_exact=True)
+    assert not before[~early].equals(after[~early])
+
+
+def test_threads_and_row_order_change_nothing(table, replay, trainer):
+    flags = *FLAGS, "--trainer", trainer
+    assert replay(table, *flags).equals(
+        replay(pd.concat([table, table[:50]]).sample(frac=1, random_state=0), *flags, "--threads", 3)
+    )
+
+
+def test_rows_with_no_target_supply_future_covariates(table, replay):
+    full = replay(table, *FLAGS).drop(columns="actual")
+    cut = replay(table.assign(y=table["y"].mask(table["time"] > hour(116))), *FLAGS).drop(columns="actual")
+    assert_frame_equal(cut, full[: len(cut)], check_exact=True)
+    assert cut["cutoff"].max() == hour(116).isoformat()
+
+
+def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, table, replay, trainer):
+    whole = replay(table, *FLAGS, "--trainer", trainer, out="whole")
+    for number, stop in enumerate((45, 64, 65, 65, 119)):
+        night = table[table["time"].between(hour(40 * bool(number)), hour(stop + 3))]
+        flags = (*FLAGS, "--trainer", trainer) * (number in (0, 2))
+        resumed = replay(
+            night.assign(y=night["y"].mask(night["time"] > hour(stop))), *flags, "--state", tmp_path / "state"
+        )
+    assert_frame_equal(resumed.drop(columns="actual"), whole.drop(columns="actual"), check_exact=True)
+    ours, theirs = (
+        json.loads((tmp_path / out / "metrics.json").read_text())["overall"]["3"] for out in ("out", "whole")
+    )
+    assert ours == pytest.approx(theirs)
+
+
+KILLER = """
+import os, signal, sys
+from flockcast.cli import main
+from flockcast.replay import job
+job.CHECKPOINT, calls, fsync = 0, [], os.fsync
+def fatal(file):
+    calls.append(file)
+    os.kill(os.getpid(), signal.SIGKILL) if len(calls) == int(sys.argv[1]) else fsync(file)
+os.fsync = fatal
+main(sys.argv[2:])
+"""
+
+
+@pytest.mark.parametrize(
+    ("trainer", "sync"), [("ekf", 4), ("pf", 5), ("rbpf", 6), ("sgd", 7), ("ekf", 11), ("ekf", 12)]
+)
+def test_a_run_killed_during_a_save_resumes(tmp_path, replay, trainer, sync):
+    table, flags = synthetic(3, 240), ("--trainer", trainer, "--hidden", "1", "--no-report")
+    whole, flags = replay(table, *flags, out="whole"), (*flags, "--state", tmp_path / "state")
+    replay(table[:90], *flags)
+    table.to_csv(tmp_path / "all.csv", index=False)
+    command = [sys.executable, "-c", KILLER, str(sync), "run", tmp_path / "all.csv", *flags, "--out", tmp_path / "out"]
+    assert subprocess.run(command, capture_output=True).returncode == -signal.SIGKILL
+    assert replay(table, *flags).drop(columns="actual").equals(whole.drop(columns="actual"))
+
+
+def test_a_new_site_joins_and_old_rows_are_counted(tmp_path, table):
+    run(table[(table["site"] == "s0000") & (table["time"] <= hour(59))], state=tmp_path)
+    result = run(table, state=tmp_path)
+    assert {"The site 's0001' joins.", "Skipped 60 rows at or before their site's last cutoff."} <= set(result.notes)
+    assert result.forecasts.groupby("site").size().tolist() == [60, 100, 120]
+
+
+def test_late_rows_are_not_forecast_from_the_neighbours_future(tmp_path, table):
+    def late_forecasts(table, state):
+        run(table[(table["site"] != "s0000") | (table["time"] <= hour(60))], state=state)
+        return run(table, state=state).forecasts.query("cutoff <= @table.time.iloc[270]")
+
+    changed = table.assign(y=table["y"].mask((table["time"] > hour(100)) & (table["site"] != "s0000"), -table["y"]))
+    assert_frame_equal(late_forecasts(table, tmp_path / "a"), late_forecasts(changed, tmp_path / "b"), check_exact=True)
+
+
+def test_state_refuses_other_flags_a_second_run_and_damage(tmp_path, table, replay):
+    state = "--state", tmp_path / "state"
+    replay(table, *FLAGS, *state)
+    for flag in (("--horizon", 2), ("--seasons", 12), ("--graph", "none"), ("--past", "wind"), ("--trainer", "pf")):
+        assert f"{flag[0]} differs" in replay(table, *flag, *state, status=2)
+    with locked(tmp_path / "state"):
+        assert "another flockcast" in replay(table, *state, status=2)
+    path = tmp_path / "state/replay.state"
+    path.write_bytes(damaged := path.read_bytes()[:-9])
+    assert str(path) in replay(table, *state, status=2)
+    assert path.read_bytes() == damaged
+
+
+def test_a_graph_from_a_file(tmp_path, table, replay):
+    (tmp_path / "edges.csv").write_text("a,b\ns0000,s0001\n")
+    joined, alone = (
+        replay(table, "--graph", graph, *FLAGS).groupby("site") for graph in (tmp_path / "edges.csv", "none")
+    )
+    assert [joined.get_group(site).equals(alone.get_group(site)) for site in sorted(alone.groups)] == [
+        False,
+        False,
+        True,
+    ]
+    (tmp_path / "edges.csv").write_text("a,b\ns0000,s9\n")
+    assert "'s9'" in replay(table, "--graph", tmp_path / "edges.csv", status=2)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--target heat", "'heat' is not a column"),
+        ("--trainer adam", "ekf, pf, rbpf, sgd"),
+        ("--horizon 0", "from 1 to 1,000"),
+        ("--horizon soon", "--horizon"),
+        ("--seasons daily", "--seasons"),
+        ("--seasons 999999999", "100,000"),
+        ("--level 90", "between 0 and 1"),
+        ("--min 5 --max 1", "below the maximum"),
+        ("--graph star", "--graph"),
+        ("--engine spark", "--engine"),
+        ("--hidden 300", "limit"),
+        ("--colour", "--colour"),
+    ],
+)
+def test_a_mistake_is_one_line(tmp_path, table, replay, flags, cause):
+    assert cause in replay(table, *flags.split(), status=2)
+    assert not (tmp_path / "out").exists()
+
+
+def test_site_names_stay_text(replay):
+    names = ["007", "=1+1", "@x", "-5", 'a,"b"', "[red]x[/blue]"]
+    made = replay(
+        pd.DataFrame([(name, time, time % 3) for name in names for time in range(9)], columns=["unique_id", "ds", "y"])
+    )
+    assert set(made["site"]) == {"007", "'=1+1", "'@x", "-5", 'a,"b"', "[red]x[/blue]"}
+
+
+def test_help_does_not_load_the_numerics():
+    code = (
+        "import sys; from flockcast.cli import main; main(['--help']); assert not {'numpy', 'numba'} & set(sys.modules)"
+    )
+    assert b"demo" in subprocess.check_output([sys.executable, "-c", code])
+
+
+@pytest.mark.parametrize(
+    ("module", "command", "extra"),
+    [
+        ("matplotlib", "paper --data x --out x", "paper"),
+        ("zenoh", "node x", "net"),
+        ("cryptography", "init x", "net"),
+        ("ray", "run x --out x --engine ray", "ray"),
+    ],
+)
+def test_a_command_that_needs_an_extra_names_it(monkeypatch, flockcast, module, command, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    assert f"flockcast[{extra}]" in flockcast(*command.split(), status=2)
+
+
+def test_particles_on_a_ring_beat_particles_alone_on_real_load(data):
+    task = scoring.tasks()["load"]
+    made = (run(data / task["file"], trainer="pf", graph=graph).forecasts for graph in ("ring", "none"))
+    ring, alone = (scoring.score(task, scoring.read(task, data), one, 1)["rmse"] for one in made)
+    assert ring < min(0.40, alone)
