@@ -17,8 +17,7 @@ Needs numpy, pandas, numba, river, vowpalwabbit and lightgbm; --check also needs
 
 import os
 
-for _name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
-    os.environ[_name] = "1"
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
 import argparse
 import json
@@ -131,7 +130,7 @@ def river_linear(data, step):
         scaled = scaler.transform_one(row)
         top = CLIP_STANDARD
         clipped = {k: top if v > top else -top if v < -top else v for k, v in scaled.items()}
-        return zip(models.values(), [scaled] + [clipped] * (len(models) - 1))
+        return zip(models.values(), [scaled] + [clipped] * (len(models) - 1), strict=False)
 
     rows = [{k: v for k, v in enumerate(row) if v == v} for row in data.x.tolist()]
     labels, out = data.label.tolist(), np.full((len(rows), len(models)), np.nan)
@@ -142,7 +141,7 @@ def river_linear(data, step):
             for model, x in inputs(rows[t - step]):
                 model.learn_one(x, label)
         out[t] = [model.predict_one(x) for model, x in inputs(rows[t])]
-    return dict(zip(models, out.T))
+    return dict(zip(models, out.T, strict=False))
 
 
 @njit(fastmath={"reassoc", "contract"}, error_model="numpy")
@@ -326,7 +325,7 @@ def snarimax(task, site, steps):
     values, seasons = site[task["target"]].ffill().tolist(), task["seasons"]
     m, on = (seasons[0], 1) if seasons else (1, 0)
     cycles = on * min(7, max(2, seasons[-1] // m if seasons else 0))
-    columns = [np.ones(len(values))] + fourier(np.arange(len(values)), seasons[:1], 2)
+    columns = [np.ones(len(values)), *fourier(np.arange(len(values)), seasons[:1], 2)]
     for name in task["known"]:
         known = site[name].ffill()
         columns += [standardise(known).fillna(0), standardise(known.diff()).fillna(0)]
@@ -376,10 +375,10 @@ def lightgbm(task, sites, step):
     x = np.stack([np.column_stack([np.full(n, k), d.x, d.last, *phases]) for k, d in enumerate(data)])
     label = np.stack([d.label for d in data])
     refits = [r for r in (100, 200, 400, *range(800, n, 800)) if r < n]
-    common = dict(learning_rate=0.06, feature_fraction=0.6, max_bin=63, lambda_l2=5, seed=0)
-    common |= dict(num_threads=1, verbose=-1, force_col_wise=True, deterministic=True)
+    common = {"learning_rate": 0.06, "feature_fraction": 0.6, "max_bin": 63, "lambda_l2": 5, "seed": 0}
+    common |= {"num_threads": 1, "verbose": -1, "force_col_wise": True, "deterministic": True}
     out = {}
-    for start, stop in zip(refits, refits[1:] + [n + 1]):
+    for start, stop in zip(refits, [*refits[1:], n + 1], strict=False):
         arrived = np.isfinite(label) & (np.arange(n) + step < start)
         train = lgb.Dataset(x[arrived], label[arrived], categorical_feature=[0], params=common, free_raw_data=False)
         block = x[:, start - 1 : stop - 1]
@@ -389,7 +388,9 @@ def lightgbm(task, sites, step):
                 change = out.setdefault(f"{leaves} leaves, {trees} trees", np.full(label.shape, np.nan))
                 made = model.predict(block.reshape(-1, x.shape[2]), num_iteration=trees, num_threads=1)
                 change[:, start - 1 : stop - 1] = made.reshape(block.shape[:2])
-    return {config: np.stack([d.unscale(c) for d, c in zip(data, change)]) for config, change in out.items()}
+    return {
+        config: np.stack([d.unscale(c) for d, c in zip(data, change, strict=False)]) for config, change in out.items()
+    }
 
 
 # ---- Running and scoring
@@ -411,7 +412,7 @@ def forecast(peer, task, sites):
     for step in steps:
         data = [samples(task, site, step) for site in sites]
         runs = [DIRECT[peer](d, step) for d in data]
-        result[step] = {c: np.stack([d.unscale(run[c]) for d, run in zip(data, runs)]) for c in runs[0]}
+        result[step] = {c: np.stack([d.unscale(run[c]) for d, run in zip(data, runs, strict=False)]) for c in runs[0]}
     return result
 
 
@@ -432,7 +433,10 @@ def best(task, table, sites, step, candidates):
         rmse = scoring.geomean(np.sqrt(square_error(final[config]) / square_error(last)))
         log[config] = {"rmse": rmse, "fallbacks": int((scored & ~np.isfinite(made)).sum())}
     config = min(log, key=lambda c: log[c]["rmse"])
-    parts = [site[["site", "time"]].iloc[step:].assign(step=step, forecast=f) for site, f in zip(sites, final[config])]
+    parts = [
+        site[["site", "time"]].iloc[step:].assign(step=step, forecast=f)
+        for site, f in zip(sites, final[config], strict=False)
+    ]
     result = scoring.score(task, table, pd.concat(parts), step)
     assert np.isclose(result["rmse"], log[config]["rmse"])
     return result | {"config": config}, {"scored": int(scored.sum()), "configs": log}
@@ -462,13 +466,13 @@ def check(task, sites, rows=1000):
     x = with_constant(data.filled)
     dicts = [dict(enumerate(row)) for row in x.tolist()]
     # With smoothing on, river's alpha acts as a prior variance instead of a precision.
-    for forget, options in [(1.0, dict(alpha=10)), (0.998, dict(alpha=1 / (10 * 0.002), smoothing=0.998))]:
+    for forget, options in [(1.0, {"alpha": 10}), (0.998, {"alpha": 1 / (10 * 0.002), "smoothing": 0.998})]:
         model = linear_model.BayesianLinearRegression(**options)
         compare(
             f"rls, forgetting {forget}, against river",
             run_rls(x, data.label, step, 10.0, forget),
-            lambda t: model.learn_one(dicts[t], data.label[t]),
-            lambda t: model.predict_one(dicts[t]),
+            lambda t, model=model: model.learn_one(dicts[t], data.label[t]),
+            lambda t, model=model: model.predict_one(dicts[t]),
         )
 
     x = np.ascontiguousarray(data.standard, np.float32)
@@ -476,7 +480,7 @@ def check(task, sites, rows=1000):
     net, head = torch.nn.LSTM(d, HIDDEN), torch.nn.Linear(HIDDEN, 1)
     params = [*net.parameters(), *head.parameters()]
     values = [start[:d].T, start[d:-3].T, start[-3], start[-2], start[-1, :HIDDEN], start[-1, HIDDEN]]
-    for param, value in zip(params, values):
+    for param, value in zip(params, values, strict=False):
         param.data.copy_(value)
     optimiser = torch.optim.Adam(params, 0.001)
 
@@ -493,7 +497,7 @@ def check(task, sites, rows=1000):
     )
 
     cut, site = 200, site.iloc[:300]  # cutoff 199 is also the first use of a refitted LightGBM
-    altered = site.astype({name: float for name in [task["target"], *task["past"]]})
+    altered = site.astype(dict.fromkeys([task["target"], *task["past"]], float))
     altered.loc[cut:, [task["target"], *task["past"]]] *= 3
     for peer in PEERS:
         a, b = forecast(peer, task, [site]), forecast(peer, task, [altered])

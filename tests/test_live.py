@@ -1,7 +1,6 @@
 """Live nodes, as real processes on loopback. benchmarks/live.py has the long forms."""
 
 import json
-import os
 import resource
 import shutil
 import signal
@@ -163,7 +162,7 @@ def test_a_damaged_file_is_named_and_left(tmp_path, name):
 
 def test_members_are_added_removed_and_renewed(tmp_path, flockcast):
     with Nodes(tmp_path, "abc", *FLAGS) as nodes:
-        assert stat.S_IMODE(os.stat(tmp_path / "a/node.key").st_mode) == 0o600
+        assert stat.S_IMODE((tmp_path / "a/node.key").stat().st_mode) == 0o600
         kept, renewed = ((tmp_path / name / "node.key").read_bytes() for name in "ab")
         address = nodes.addresses["c"]
         flockcast("init", tmp_path, "--remove", "c", "--renew", "b", "--days", 9)

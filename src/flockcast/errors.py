@@ -33,7 +33,5 @@ def whole(name: str, value: Any, least: int, most: int) -> int:
 
 def positive(name: str, value: Any, zero: bool = False) -> None:
     """Check a setting that may be left as None."""
-    if value is not None and not (
-        isinstance(value, Real) and math.isfinite(value) and (value > 0 or zero and value == 0)
-    ):
+    if value is not None and not (isinstance(value, Real) and 0 <= float(value) < math.inf and (value or zero)):
         raise InputError(f"{name} must be a number {'from zero up' if zero else 'above zero'}, not {value!r}")

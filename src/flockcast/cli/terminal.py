@@ -29,7 +29,7 @@ def watch(job: "Job", title: str = "Replaying", quiet: bool = False) -> "Flock":
     with Progress(console=screen, transient=screen.is_terminal) as bar:
         task = bar.add_task(title, total=1, visible=False)
         return job.run(
-            lambda text: quiet or screen.print(_printable(text), soft_wrap=True),
+            lambda text: None if quiet else screen.print(_printable(text), soft_wrap=True),
             lambda share, _: bar.update(task, completed=share, visible=True),
         )
 

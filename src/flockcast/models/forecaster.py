@@ -98,7 +98,7 @@ class Forecaster(Model):
         super().__init__(
             Settings(horizon, seasons, trainer, hidden, known, float(level), minimum, maximum, every, timezone, seed)
         )
-        self._options = float(level), NormalDist().inv_cdf((1 + level) / 2), *bounds
+        self._options: tuple[float, ...] = float(level), NormalDist().inv_cdf((1 + level) / 2), *bounds
         self._held: list[Row] = []
         self._latest: np.ndarray | None = None
 
@@ -138,7 +138,7 @@ class Forecaster(Model):
         rows[max(origin - start, 0) :][: len(values), 1:] = values
         return rows
 
-    def read(self, y: Any, x: Any = None, time: Any = None) -> Row:  # type: ignore[override]
+    def read(self, y: Any, x: Any = None, time: Any = None) -> Row:
         covariates = (
             self.shape.covariates
             if self.shape

@@ -80,7 +80,7 @@ class Regressor(Model):
             raise InputError(f"there are {len(sequences)} sequences but {len(labels)} labels")
         return self._learn(sequences, labels) if sequences else np.empty(0)
 
-    def read(self, x: Any, y: float) -> tuple[np.ndarray, float]:  # type: ignore[override]
+    def read(self, x: Any, y: float) -> tuple[np.ndarray, float]:
         return self._sequence(x, self.shape), _label(y)
 
     def absorb(self, row: tuple[np.ndarray, float], round: int | None = None) -> None:

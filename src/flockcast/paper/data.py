@@ -18,9 +18,9 @@ Stream = tuple[list[np.ndarray], np.ndarray]
 def check(folder: Path) -> None:
     if missing := [name for name in (EXCHANGE, *SENTENCES) if not (folder / name).is_file()]:
         raise InputError(
-            f"{folder} lacks {', '.join(missing)}. Get {EXCHANGE} from the data of E. W. Frees's book Regression Modeling "
-            "with Actuarial and Financial Applications, and the *_labelled.txt files from the UCI repository's Sentiment "
-            "Labelled Sentences, https://archive.ics.uci.edu/dataset/331"
+            f"{folder} lacks {', '.join(missing)}. Get {EXCHANGE} from the data of E. W. Frees's book Regression "
+            "Modeling with Actuarial and Financial Applications, and the *_labelled.txt files from the UCI "
+            "repository's Sentiment Labelled Sentences, https://archive.ics.uci.edu/dataset/331"
         )
 
 

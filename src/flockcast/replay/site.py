@@ -13,7 +13,7 @@ from flockcast.runtimes.lockstep import Shard
 from flockcast.state import Tree
 from flockcast.tables import Series
 
-# A stretch of one site's forecasts: the first cutoff, the bands, and the readings from there to a horizon past the last.
+# Some of a site's forecasts: the first cutoff, the bands, and the readings from there to a horizon past the last.
 Stretch = tuple[int, np.ndarray, np.ndarray]
 
 

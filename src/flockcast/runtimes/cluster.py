@@ -11,7 +11,6 @@ from unittest.mock import patch
 
 from flockcast.errors import InputError, RunError
 
-
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled://",
@@ -34,7 +33,7 @@ def start(
                 return ray.get([actor.call.remote(method, given) for actor, given in zip(actors, data, strict=True)])
             except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError) as error:
                 raise RunError(
-                    f"a Ray actor was lost ({type(error).__name__}); with --state, the same command goes on from the last save"
+                    f"a Ray actor was lost ({type(error).__name__}); with --state, run again to resume"
                 ) from None
 
         yield call

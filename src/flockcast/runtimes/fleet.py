@@ -85,7 +85,7 @@ class Fleet(Mapping[Hashable, Any], Storable):
 
     @classmethod
     def from_tree(cls, tree: Tree) -> Self:
-        fleet, kind = cls.__new__(cls), {"Regressor": Regressor, "Forecaster": Forecaster}[tree["kind"]]
+        fleet, kind = cls.__new__(cls), Regressor if tree["kind"] == Regressor.kind else Forecaster
         fleet._models = {_hashable(node): kind.from_tree(model) for node, model in tree["nodes"]}
         fleet._round = int(tree["round"])
         return fleet

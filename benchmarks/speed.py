@@ -1,0 +1,223 @@
+"""Speed and memory. Each figure is a ratio within one run, on one core unless it says otherwise.
+
+python benchmarks/speed.py [particles] [row] [growth] [fleets] [roads] [start] [limits] [endurance] [assembly]
+"""
+
+import os
+import re
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numba
+import numpy as np
+import scoring
+from common import FLOCKCAST, data_folder, run_sections, show, synthetic
+
+from flockcast import Forecaster, ParticleFilter, Regressor
+from flockcast.kernels import compiler, descent, swarm
+from flockcast.paper import experiments
+
+SCRATCH = tempfile.TemporaryDirectory()
+FOLDER = Path(SCRATCH.name)
+
+
+@contextmanager
+def one_core():
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    yield
+    os.sched_setaffinity(0, cores)
+
+
+def seconds(*works, repeats=5):
+    """The best time of each. They take turns, so that a slow spell of the machine falls on all."""
+    times = np.empty((repeats, len(works)))
+    for row in times:
+        for column, work in enumerate(works):
+            began = time.perf_counter()
+            work()
+            row[column] = time.perf_counter() - began
+    return times.min(axis=0).tolist()
+
+
+def measure(*command, status=0, **options):
+    """Seconds, and megabytes at the peak."""
+    began = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, **options)
+    _, result, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(result)
+    assert process.returncode == status, command
+    return time.perf_counter() - began, usage.ru_maxrss // 1024
+
+
+def replay(sites, rows, *flags, **options):
+    synthetic(sites, rows).to_csv(FOLDER / "in.csv", index=False)
+    command = *FLOCKCAST, "run", FOLDER / "in.csv", "--seasons", 24, "--no-report", "--out", FOLDER / "out", *flags
+    return min(measure(*command, **options) for _ in range(2))
+
+
+@one_core()
+def particles():
+    import jax_peer
+
+    rng, rows = np.random.default_rng(0), []
+    for inputs, units, length, count, samples in ((2, 2, 1, 80, 5000), (4, 8, 8, 256, 600), (8, 16, 24, 1024, 40)):
+        xs = rng.normal(size=(samples, length, inputs)).astype(np.float32)
+        ys, made = np.tanh(xs[:, :, 0].mean(axis=1)) / 2, {}
+        trainer = ParticleFilter(count, state_noise=4e-4, observation_noise=0.01)
+
+        def ours(xs=xs, ys=ys, made=made, trainer=trainer, units=units):
+            made["ours"] = Regressor(trainer, units, scale=False, linear=False).learn_many(xs, ys)
+
+        def theirs(xs=xs, ys=ys, made=made, shape=(units, count)):
+            made["JAX"] = np.asarray(jax_peer.run(xs, ys, *shape))
+
+        times = seconds(ours, theirs, repeats=4)
+        errors = [float(np.sqrt(np.mean((made[name] - ys) ** 2))) for name in made]
+        rows.append(
+            [
+                (inputs, units, length, count),
+                *(f"{1e6 * t / samples:,.1f}" for t in times),
+                *errors,
+                times[1] / times[0],
+            ]
+        )
+    rows.append(["geometric mean", "", "", "", "", scoring.geomean(row[-1] for row in rows)])
+    show(
+        "The particle filter against JAX",
+        ["inputs, units, length, particles", "µs", "JAX, µs", "RMSE", "JAX, RMSE", "speed-up"],
+        rows,
+    )
+
+
+@one_core()
+def row():
+    from river.time_series import SNARIMAX
+
+    ys, ours, theirs = (
+        synthetic(1, 2400)["y"].tolist(),
+        Forecaster(horizon=1, seasons=(24,)),
+        SNARIMAX(p=6, d=1, q=1, m=24, sp=1),
+    )
+    for y in ys[:48]:
+        theirs.learn_one(y)
+    times = seconds(
+        lambda: [ours.learn_one(y) or ours.forecast() for y in ys],
+        lambda: [theirs.learn_one(y) or theirs.forecast(1) for y in ys],
+        repeats=15,
+    )
+    show(
+        "One row from Python",
+        ["flockcast, µs", "SNARIMAX, µs", "ratio"],
+        [[*(f"{1e6 * t / len(ys):.1f}" for t in times), times[0] / times[1]]],
+    )
+
+
+@one_core()
+def growth():
+    powers = experiments.growth()
+    show("The power of the number of weights that a sample's cost grows with", powers, [powers.values()])
+
+
+def fleets():
+    replay(2, 20)
+    start, _ = replay(2, 20)
+    runs = {(100, 400, 1): None, (1000, 400, 1): None, (1000, 400, 2): None, (100, 4000, 1): None}
+    rows = []
+    for sites, count, threads in runs:
+        elapsed, memory = replay(sites, count, "--threads", threads)
+        runs[sites, count, threads] = hash((FOLDER / "out/forecasts.csv").read_bytes())
+        rows.append([sites, count, threads, elapsed - start, f"{1e6 * (elapsed - start) / sites / count:.0f}", memory])
+    assert runs[1000, 400, 1] == runs[1000, 400, 2], "threads changed the forecasts"
+    show(
+        "`run` on a ring, less its start-up", ["sites", "rows each", "threads", "seconds", "µs a row", "peak MB"], rows
+    )
+    small, large, threaded, long = (row[3] for row in rows)
+    show(
+        "Ratios",
+        ["ten times the sites", "two threads, speed-up", "ten times the rows"],
+        [[large / small, large / threaded, long / small]],
+    )
+
+
+def roads():
+    data, out = data_folder(), FOLDER / "out"
+    flags = "--seasons", 288, "--horizon", 12, "--graph", data / "traffic_207_edges.csv", "--out", out
+    result = measure(*FLOCKCAST, "run", data / "traffic_207.csv.gz", *flags)
+    show(
+        "traffic_207 at horizon 12",
+        ["seconds", "peak MB", "report, MB"],
+        [[*result, (out / "report.html").stat().st_size / 1e6]],
+    )
+
+
+def start():
+    fresh, demo = os.environ | {"NUMBA_CACHE_DIR": str(FOLDER / "cache")}, [*FLOCKCAST, "demo", "--out", FOLDER / "out"]
+    first, _ = measure(*demo, env=fresh)
+    commands = [sys.executable, "-c", "import numpy"], [*FLOCKCAST, "--help"], demo
+    unit, *times = seconds(*(lambda command=command: measure(*command, env=fresh) for command in commands))
+    names = "`import numpy`", "`flockcast --help`", "a second demo", "the first demo"
+    show(
+        "Start-up",
+        ["", "seconds", "ratio"],
+        [[name, t, f"{t / unit:.1f}"] for name, t in zip(names, (unit, *times, first), strict=True)],
+    )
+
+
+def limits():
+    def capped():
+        resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31))
+
+    usual, many = (
+        "time,y\n" + "".join(f"2024-01-01 {hour:02}:00,{hour}\n" for hour in range(24)),
+        ",".join(f"c{n}" for n in range(65)),
+    )
+    cases = {
+        "sites": (synthetic(10_001, 3).to_csv(index=False),),
+        "horizon": (usual, "--horizon", 10**9),
+        "season": (usual, "--seasons", 10**9),
+        "covariates": (usual, "--past", many),
+        "line length": (usual + "x" * 300_000_000,),
+        "a stray date": (usual + "9024-01-01 00:00,1\n",),
+    }
+    rows = []
+    for name, (text, *flags) in cases.items():
+        (FOLDER / "in.csv").write_text(text)
+        command = *FLOCKCAST, "run", FOLDER / "in.csv", "--out", FOLDER / "out", *flags
+        rows.append([f"refusing {name}", measure(*command, status=2, preexec_fn=capped, stderr=subprocess.DEVNULL)[0]])
+    rows += [[f"10 sites of {count:,} rows", replay(10, count, preexec_fn=capped)[0]] for count in (5_000, 50_000)]
+    show("Under a 2 GB cap on memory, start-up included", ["", "seconds"], rows)
+
+
+def endurance():
+    rng, model, block, rows = np.random.default_rng(0), Forecaster(1, (24,)), 2000, []
+    model.learn_one(0.0, {"stuck": 1.0})
+    for start in range(1, 10_000_000, block):
+        y = np.sin(np.arange(start, start + block) * np.pi / 12) + 0.1 * rng.normal(size=block)
+        made = model.front.run(model.lanes, start, model.rows(start, block, start, y, {"stuck": np.ones(block)}), block)
+        if (done := start + block - 1) in (100_000, 1_000_000, 10_000_000):
+            memory = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() // 2**20
+            smallest = np.linalg.eigvalsh(model.lanes[0].unpack(model.lanes[0].covariance)[0])[0]
+            rows.append([f"{done:,}", memory, f"{smallest:.1e}", float(np.std(made[0, :-1, 0] - y[1:]) / 0.1)])
+    show("A long life", ["rows", "MB", "smallest eigenvalue", "RMSE over the noise"], rows)
+
+
+def assembly():
+    """Cached kernels keep no assembly, so compile the hot ones again."""
+    for trainer in ("ekf", "pf"):
+        Regressor(trainer).learn_many(np.ones((3, 1, 1)), [1, 2, 3])
+    rows = []
+    for kernel in (descent.kalman_filter, swarm.particle_filter):
+        fresh = numba.njit(kernel.signatures[0], **compiler._OPTIONS)(kernel.py_func)
+        code = fresh.inspect_asm(fresh.signatures[0])
+        rows.append([kernel.__name__, *(len(re.findall(rf"vfn?m\w+{kind}[sd]\s", code)) for kind in "ps")])
+    show("Fused multiply-adds in the x86 assembly", ["kernel", "vector", "scalar"], rows)
+
+
+if __name__ == "__main__":
+    run_sections([particles, row, growth, fleets, start, limits, endurance, assembly, roads])
