@@ -53,7 +53,7 @@ def crashes():
     show(
         "100 kills at random moments",
         ["rows", "passed by the shared belief", "own weights equal an unbroken run's"],
-        [[rows, learnt.marks["a"].passed, same]],
+        [[rows, learnt.marks.by_node["a"].passed, same]],
     )
 
 

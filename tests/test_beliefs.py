@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from flockcast import ExtendedKalmanFilter, state
 from flockcast.learners import Architecture, Kalman, Samples
-from flockcast.network import Beliefs, Sharing, beliefs
+from flockcast.network import Beliefs, Sharing
 from flockcast.network.graph import places
 from flockcast.network.post import ask, deliver
 
@@ -53,7 +53,7 @@ class Network:
 @pytest.mark.parametrize("marks", [3, 128])
 @pytest.mark.parametrize("seed", range(6))
 def test_no_row_is_counted_twice(monkeypatch, seed, marks):
-    monkeypatch.setattr(beliefs, "MARKS", marks)
+    monkeypatch.setattr("flockcast.network.marks.MARKS", marks)
     rounds, graph = 36, [nx.cycle_graph, nx.path_graph, nx.complete_graph][seed % 3](5)
     network, saved = Network(graph, 5 * rounds, seed), {}
     for round in range(rounds):
@@ -71,7 +71,8 @@ def test_no_row_is_counted_twice(monkeypatch, seed, marks):
                 saved[name] = state.pack(network.nodes[name].state()), round
         network.exchange(round, 0.3, cut={"0", "1"} if 10 < round < 20 else ())
         assert all(
-            network.absorbed(name).max() <= 1 and len(node.marks) <= marks for name, node in network.nodes.items()
+            network.absorbed(name).max() <= 1 and len(node.marks.by_node) <= marks
+            for name, node in network.nodes.items()
         )
     assert max(network.absorbed(name).sum() for name in network.nodes) > 2 * rounds
 
@@ -84,7 +85,7 @@ def test_the_flock_converges_once_healed(seed):
             network.teach(name, round, int(name))
         network.exchange(round, *((0.4, {"0", "1"}) if round < 50 else ()))
     for node in network.nodes.values():
-        assert {name: mark.passed for name, mark in node.marks.items()} == dict.fromkeys(network.nodes, 60)
+        assert {name: mark.passed for name, mark in node.marks.by_node.items()} == dict.fromkeys(network.nodes, 60)
 
 
 @pytest.mark.parametrize(
@@ -123,4 +124,4 @@ def test_a_node_that_lost_its_disk_is_heard_again(timed):
             network.teach(name, round - 40 * (reborn and not timed), 3 if reborn else int(name))
         network.exchange(round)
     assert network.absorbed("1")[3] >= 15
-    assert 52 <= network.nodes["1"].marks["0"].passed <= 60
+    assert 52 <= network.nodes["1"].marks.by_node["0"].passed <= 60

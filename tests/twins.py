@@ -176,10 +176,12 @@ def features(y, known, past, season, step):
     ]
     linear += [(gains[0] - gains[1]) * usual[same] * per, 3 * running(change - expected, 0.3)[t] * per]
     linear += [np.sqrt(by_phase(change**2)[same]) * per * now]
+    young = 4 / (1 + len(range(same, 0, -season))) ** 2
+    linear += [young * value for value in (now, change[t - 1] * per, usual[same] * per)]
     linear += [
         part * value
         for turn in (wave, wave**2)
-        for value in (now, height[t], medium * per)
+        for value in (young, now, height[t], medium * per)
         for part in (turn.real, turn.imag)
     ]
     return inputs, linear + earlier_changes

@@ -47,6 +47,7 @@ def run(
     trainer: f.Trainer = None,
     hidden: f.Hidden = None,
     graph: f.Graph = None,
+    interval: f.Interval = None,
     seed: f.Seed = None,
     every: f.Every = None,
     timezone: f.Timezone = None,
@@ -113,6 +114,7 @@ def init(
     trainer: f.Trainer = None,
     hidden: f.Hidden = None,
     graph: f.Graph = None,
+    interval: f.Interval = None,
     seed: f.Seed = None,
 ) -> None:
     """Write a folder for each live node, or change a flock's members."""

@@ -3,20 +3,24 @@
 from importlib.resources import as_file, files
 from pathlib import Path
 
+import pandas as pd
+
 from flockcast.cli.terminal import figure, say, show_table, show_written, watch
 from flockcast.replay.job import Job
 
+HOURS = 1_000  # six weeks, so that it takes seconds
 FLAGS = {"target": "temp", "past": "dewp,humid,wind_speed"}
 
 
 def show(out: Path) -> None:
-    say("Hourly temperature at New York's airports in 2013. The first run compiles, which takes a while.")
+    say("Hourly temperature at New York's airports in the autumn of 2013. The first run compiles, which takes a while.")
     with as_file(files("flockcast") / "data" / "weather.csv.gz") as path:
-        default = watch(Job(path, FLAGS | {"horizon": 24}, out), "Kalman filters").metrics()
-        alone, ring = (
-            watch(Job(path, FLAGS | {"trainer": "pf", "graph": graph}), f"Particles, {title}", quiet=True).metrics()
-            for graph, title in (("none", "alone"), ("ring", "on a ring"))
-        )
+        table = pd.read_csv(path).groupby("site").tail(HOURS)
+    default = watch(Job(table, FLAGS | {"horizon": 24}, out), "Kalman filters").metrics()
+    alone, ring = (
+        watch(Job(table, FLAGS | {"trainer": "pf", "graph": graph}), f"Particles, {title}", quiet=True).metrics()
+        for graph, title in (("none", "alone"), ("ring", "on a ring"))
+    )
 
     rows = []
     for site in [*default["sites"], None]:

@@ -109,7 +109,11 @@ def next_step(history: History, cutoff: int, shift: float, out: np.ndarray, n: i
         n = _put(out, n, 1.0, np.sqrt(phase.square) * per * change)
         angle = _angle(cutoff + 1 + int(shift), season)
         turn = complex(np.cos(angle), np.sin(angle))
+        young = 2 / (1 + phase.visits) ** 2  # a newcomer has no profile yet; the flock learnt in its youth what to do
+        for value in (change, target_at(history, cutoff - 1).change * per, phase.change * per):
+            n = _put(out, n, 2.0, young * value)
         for wave in (turn, turn * turn):
+            n = _put(out, _put(out, n, 2.0, young * wave.real), 2.0, young * wave.imag)
             for value in (change, level, (now.medium - now.level) * per):
                 n = _put(out, _put(out, n, 1.0, wave.real * value), 1.0, wave.imag * value)
 
@@ -146,4 +150,4 @@ def widths(seasons: tuple[int, ...], covariates: int, known: int) -> tuple[int, 
     """How many values `sequence` writes for a tick, and how many features the first step and a later one have."""
     common = 8 + 3 * len(seasons) + 3 * covariates + 3 * known
     near, far = (common + sum(2 * min(most, (season - 1) // 2) for season in seasons) for most in (5, 3))
-    return 2 + 3 * bool(seasons) + covariates, near + 10 + 5 * len(seasons) + 15 * bool(seasons) + covariates, far
+    return 2 + 3 * bool(seasons) + covariates, near + 10 + 5 * len(seasons) + 22 * bool(seasons) + covariates, far

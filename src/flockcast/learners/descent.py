@@ -8,7 +8,7 @@ from flockcast.kernels.vectors import aligned_zeros
 from flockcast.learners.base import POOLINGS, Architecture, Learner, Samples
 from flockcast.learners.trainers import SGD, ExtendedKalmanFilter
 
-GATE_VARIANCE, READOUT_VARIANCE = 0.3, 3.0
+GATE_VARIANCE, READOUT_VARIANCE = 0.3, 1.5
 DRIFT = 5e-5  # of a weight's prior variance, at each sample
 RATE = 0.1  # SGD's, as a multiple of the prior variance
 

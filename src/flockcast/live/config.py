@@ -44,7 +44,7 @@ class NodeConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     def place(self, life: int) -> Place:
         neighbours = tuple(sorted(self.neighbours))
         chances = *(1 / len(neighbours) for _ in neighbours), float(not neighbours)
-        return Place(self.name, neighbours, chances, self.exponent, life=life)
+        return Place(self.name, neighbours, chances, self.exponent, self.model.sharing(), life)
 
 
 def host(address: str) -> str:

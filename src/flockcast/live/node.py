@@ -75,7 +75,7 @@ class Node:
         }
         if self.config.model.trainer == "ekf":
             lane = self.model.lanes[0]
-            marks = lane.marks if isinstance(lane, Beliefs) else {}
+            marks = lane.marks.by_node if isinstance(lane, Beliefs) else {}
             answer["heard"] = {name: mark.passed for name, mark in sorted(marks.items())} or {
                 self.config.name: self.rows
             }

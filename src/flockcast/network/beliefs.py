@@ -11,28 +11,26 @@ import numpy as np
 from flockcast.errors import PeerError
 from flockcast.kernels.blend import TALLY, blend
 from flockcast.learners import Kalman, Samples
-from flockcast.network.messages import NEVER, Advert, Belief, Mail, Mark, Message, Request
+from flockcast.network.marks import MARKS, Marks
+from flockcast.network.messages import NEVER, Advert, Belief, Mail, Mark, Message, Request, Time
 from flockcast.network.protocol import Place, Protocol, vet_array
 from flockcast.state import Tree
 
-MARKS = 128  # the most that a belief carries, so that a node's work does not grow with the fleet
 DRIFT = 1e-5  # lower than the own belief's: it takes several sites' rows for each step of time
 
 
 class Beliefs(Protocol):
-    saved = ("own", "shared", "trust", "floor", "since", "due")
+    saved = ("own", "shared", "trust", "since", "round")
     own: Kalman
 
     def __init__(self, own: Kalman, place: Place) -> None:
         self.own, self.place, self.architecture = own, place, own.architecture
         self.shared = Kalman(own.trainer, own.architecture, own.seed + 1, DRIFT)  # other first weights, other errors
-        self.marks: dict[str, Mark] = {}
-        self.floor = NEVER
+        self.marks = Marks({}, NEVER)
         self.log = own.architecture.no_samples()
         self.trust = np.zeros((len(own.weights), TALLY))
         self.since = NEVER  # the round in which the shared belief was adopted
-        self.due = NEVER  # the next round in which to advertise
-        self._round = NEVER
+        self.round = NEVER  # the last one opened
         self._wanted = 0  # the best advert answered since this node last advertised
         self._alive: frozenset[str] = frozenset()
 
@@ -41,18 +39,18 @@ class Beliefs(Protocol):
         return self.place.sharing.interval
 
     def learn(self, samples: Samples) -> np.ndarray:
-        own, rows = self.own.learn(samples), ~np.isnan(samples.labels[:, 0])
-        shared = self._pass(samples, rows)
-        if rows.any():
+        own, (rows,) = self.own.learn(samples), (~np.isnan(samples.labels[:, 0])).nonzero()
+        shared = self._pass(samples, samples.times[rows])
+        if len(rows):
             self.log = self.log.then(samples.take(rows)).take(slice(-self.place.sharing.log, None))
         if samples.times[0] < self.since:  # rows that come late must not be forecast from the neighbours' future
             shared = np.where(samples.times[:, None] < self.since, own, shared)
         return blend(self.trust, self.own.noise, own, shared, samples.labels)
 
     def open(self, round: int) -> Mail:
-        self._round, due = round, -(-round // self.interval) * self.interval if self.due == NEVER else self.due
-        self.due = due if round < due else (round // self.interval + 1) * self.interval
-        if round < due:
+        """Advertise at each multiple of the interval or, where a gap has swallowed that, in the first round after."""
+        last, self.round = round - 1 if self.round == NEVER else self.round, round
+        if round // self.interval == last // self.interval:
             return []
         self._wanted = 0
         return self._advertise(self.place.neighbours)
@@ -64,14 +62,15 @@ class Beliefs(Protocol):
     def receive(self, inbox: Mail) -> Mail:
         outbox: Mail = []
         if asking := [sender for sender, message in inbox if isinstance(message, Request)]:
-            belief = Belief(self.shared.weights.copy(), self.shared.covariance.copy(), dict(self.marks), self.floor)
+            shared, marks = self.shared, self.marks
+            belief = Belief(shared.weights.copy(), shared.covariance.copy(), dict(marks.by_node), marks.floor)
             outbox += [(sender, belief) for sender in asking]
         for _, message in inbox:
-            if isinstance(message, Belief) and self._others(message.marks) > self._others(self.marks):
-                self._adopt(message)
+            if isinstance(message, Belief):
+                self._consider(message)
         if adverts := {sender: message.others for sender, message in inbox if isinstance(message, Advert)}:
             best = max(adverts, key=adverts.__getitem__)
-            if adverts[best] > max(self._others(self.marks), self._wanted):
+            if adverts[best] > max(self.marks.besides(self.place.name), self._wanted):
                 self._wanted = adverts[best]
                 outbox.append((best, Request()))
         return outbox
@@ -91,49 +90,35 @@ class Beliefs(Protocol):
             raise PeerError("its covariance is not positive definite") from None
 
     def state(self) -> Tree:
-        return super().state() | {"marks": self.marks, "log": list(self.log)}
+        return super().state() | {"marks": (self.marks.by_node, self.marks.floor), "log": list(self.log)}
 
     def restore(self, state: Tree) -> None:
         super().restore(state)
-        self.marks = msgspec.convert(state["marks"], dict[str, Mark])
+        self.marks = Marks(*msgspec.convert(state["marks"], tuple[dict[str, Mark], Time]))
         self.log = self.log.then(Samples(*state["log"]))
         self.log.check()
 
-    def _mark(self) -> Mark:
-        """This node's, in the shared belief. Without one, any row up to the floor may have been absorbed."""
-        mark = self.marks.get(self.place.name, Mark(self.floor, 0, self.place.life))
-        return mark if mark.life == self.place.life else Mark(NEVER, mark.passed, self.place.life)
-
-    def _pass(self, samples: Samples, rows: np.ndarray, passed: int = 0) -> np.ndarray:
-        """Show samples to the shared belief. It learns those of `rows` that are later than its mark."""
-        mark = self._mark()
-        new = rows & (samples.times > mark.time)
-        predictions = self.shared.learn(samples._replace(labels=np.where(new[:, None], samples.labels, np.nan)))
-        if len(times := samples.times[new]) or passed:
-            if (oldest := _crowded_out(self.marks, self.place.name)) is not None:
-                self.floor = max(self.floor, self.marks.pop(oldest).time)
+    def _pass(self, samples: Samples, times: np.ndarray, passed: int = 0) -> np.ndarray:
+        """Show samples to the shared belief. It learns the labelled ones, at `times`, that are later than its mark."""
+        mark = self.marks.of(self.place.name, self.place.life)
+        if len(times) and times[0] <= mark.time:
+            samples = samples._replace(labels=np.where(samples.times[:, None] > mark.time, samples.labels, np.nan))
+            times = times[times > mark.time]
+        if len(times) or passed:
             latest = int(times[-1]) if len(times) else mark.time
-            self.marks[self.place.name] = Mark(latest, max(mark.passed + len(times), passed), mark.life)
-        return predictions
+            self.marks.move(self.place.name, Mark(latest, max(mark.passed + len(times), passed), mark.life))
+        return self.shared.learn(samples)
 
-    def _adopt(self, belief: Belief) -> None:
-        passed = self._mark().passed  # rows too old for the log are passed all the same, or hubs would starve the rest
+    def _consider(self, belief: Belief) -> None:
+        name, life, marks = self.place.name, self.place.life, Marks(belief.marks, belief.floor)
+        if marks.besides(name) <= self.marks.besides(name):
+            return
+        passed = self.marks.of(name, life).passed  # rows too old for the log count as passed, or hubs starve the rest
         np.copyto(self.shared.weights, belief.weights)
         np.copyto(self.shared.covariance, belief.covariance)
-        self.marks, self.floor, self.since = dict(belief.marks), belief.floor, self._round
-        missed = self.log.take(slice(self.log.times.searchsorted(self._mark().time, "right"), None))
-        self._pass(missed, np.ones(len(missed.times), bool), passed)
+        self.marks, self.since = marks, self.round
+        missed = self.log.take(slice(self.log.times.searchsorted(marks.of(name, life).time, "right"), None))
+        self._pass(missed, missed.times, passed)
 
     def _advertise(self, neighbours: tuple[str, ...]) -> Mail:
-        return [(neighbour, Advert(self._others(self.marks, neighbour))) for neighbour in neighbours]
-
-    def _others(self, marks: dict[str, Mark], name: str | None = None) -> int:
-        """The rows that a belief would have passed once at a node, less that node's, which any belief there has."""
-        name = self.place.name if name is None else name
-        gone = marks.get(_crowded_out(marks, name) or name)
-        return sum([mark.passed for mark in marks.values()]) - (gone.passed if gone else 0)
-
-
-def _crowded_out(marks: dict[str, Mark], name: str) -> str | None:
-    """The mark that must go to make room for `name`."""
-    return None if name in marks or len(marks) < MARKS else min(marks, key=lambda other: (marks[other].time, other))
+        return [(neighbour, Advert(self.marks.besides(neighbour))) for neighbour in neighbours]

@@ -47,4 +47,5 @@ class Weights(msgspec.Struct, frozen=True, tag=True):
 
 
 Message = Advert | Request | Belief | Particles | Weights
+Final = Belief | Weights  # never answered
 Mail = list[tuple[str, Message]]  # each with its sender in an inbox, and its receiver in an outbox

@@ -34,9 +34,13 @@ class Options(msgspec.Struct, frozen=True):
     hidden: int = 4
     seed: int = 0
     graph: str | list[tuple[str, str]] = "ring"
+    interval: int = 8
 
     def __post_init__(self) -> None:
-        self.forecaster()  # so that a bad option is refused before any table is read
+        self.forecaster(), self.sharing()  # so that a bad option is refused before any table is read
+
+    def sharing(self) -> Sharing:
+        return Sharing(interval=self.interval, log=8 * self.interval)
 
     def forecaster(self, known: tuple[str, ...] = ()) -> Forecaster:
         bounds: dict[str, Any] = {"minimum": self.min, "maximum": self.max, "level": self.level}
@@ -63,7 +67,7 @@ class Options(msgspec.Struct, frozen=True):
                     f"--graph has an edge to {min(unknown)!r}, which is not a site; remove it, or correct it"
                 )
             graph.add_edges_from(edge for edge in self.graph if edge[0] in graph and edge[1] in graph)
-        return {place.name: place for place in places(graph, Sharing()).values()}
+        return {place.name: place for place in places(graph, self.sharing()).values()}
 
 
 def configure(flags: dict[str, Any], saved: tuple[Layout, Options] | None = None) -> tuple[Layout, Options]:

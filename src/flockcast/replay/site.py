@@ -105,7 +105,8 @@ class Sites(Shard):
         return super().open(round)
 
     def learn(self, through: int) -> None:
-        for site in self._sites.values():
+        for name, site in self._sites.items():
+            self.catch_up(name)
             if self._opened is not None:
                 site.revise(self._opened)
             site.learn(through)

@@ -12,7 +12,7 @@ from flockcast.models.forecaster import Forecaster
 from flockcast.models.regressor import Regressor
 from flockcast.network import Sharing
 from flockcast.network.graph import places
-from flockcast.runtimes.lockstep import Shard, exchange, threads
+from flockcast.runtimes.lockstep import Shard
 from flockcast.state import Storable, Tree
 
 
@@ -71,8 +71,7 @@ class Fleet(Mapping[Hashable, Any], Storable):
         else:
             times = self._learn(self._models, arguments, singly=False)
         round = max((time for time in times if time is not None), default=self._round)
-        with threads([Shard({str(node): model for node, model in self._models.items()})]) as engine:
-            exchange(engine, {}, 1, round)
+        Shard({str(node): model for node, model in self._models.items()}).exchange(round)
         self._round = round + 1
 
     def to_tree(self) -> Tree:

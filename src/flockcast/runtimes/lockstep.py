@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 from flockcast.models.base import Model
+from flockcast.network.messages import Final
 from flockcast.network.post import Letter, ask, deliver
 
 
@@ -16,6 +17,7 @@ class Shard:
     def __init__(self, models: Mapping[str, Model]) -> None:
         self.models = models
         self._kept: list[Letter] = []
+        self._unread: dict[str, list[Letter]] = {}
 
     def open(self, round: int) -> tuple[list[Letter], bool]:
         return self._sort(
@@ -23,12 +25,30 @@ class Shard:
         )
 
     def phase(self, incoming: list[Letter]) -> tuple[list[Letter], bool]:
-        inboxes = defaultdict(list)
+        inboxes, replies = defaultdict(list), []
         for letter in self._kept + incoming:
             inboxes[letter.receiver].append(letter)
-        return self._sort(
-            [reply for name, inbox in inboxes.items() for reply in deliver(self.models[name].lanes, inbox)]
-        )
+        for name, inbox in inboxes.items():
+            self.catch_up(name)
+            if all(isinstance(letter.message, Final) for letter in inbox):
+                self._unread[name] = inbox
+            else:
+                replies += deliver(self.models[name].lanes, inbox)
+        return self._sort(replies)
+
+    def catch_up(self, name: str) -> None:
+        """Call this before using a node. Letters that need no reply wait until then, so that its weights come into
+        the cache once, and one thread's long replay of a log overlaps another's Python."""
+        if inbox := self._unread.pop(name, None):
+            deliver(self.models[name].lanes, inbox)
+
+    def exchange(self, round: int) -> None:
+        """A whole round, where this is the only shard."""
+        _, busy = self.open(round)
+        while busy:
+            _, busy = self.phase([])
+        for name in list(self._unread):
+            self.catch_up(name)
 
     def _sort(self, letters: list[Letter]) -> tuple[list[Letter], bool]:
         """The letters for other shards, and whether there were any letters at all."""
