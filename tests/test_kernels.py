@@ -83,13 +83,13 @@ def test_particle_filter_step(pooling, carry):
     guesses = (before[size - 4 : size - 2] * pooled[:2]).sum(axis=0) + linear @ before[size - 2 : size]
     stream = twins.branch(pf.key, 2)
     ancestors, effective = twins.resample(-((label - guesses) ** 2) / 0.4, twins.uniform(stream, -1), 50)
-    draws = twins.normals(twins.branch(stream, 0), before.size).reshape(-1, 50)
+    ancestors, draws = twins.in_place(ancestors), twins.normals(twins.branch(stream, 0), before.size).reshape(-1, 50)
 
     assert pf.learn(block.take(slice(2, 3)))[0, 0] == pytest.approx(guesses.mean(), abs=1e-5)
     assert pf.effective_size == pytest.approx(effective, rel=1e-4)
     assert_allclose(pf.particles[:size], before[:size, ancestors] + 0.1 * draws[:size], atol=1e-4)
     if carry:
-        assert_allclose(pf.particles[size:], [*pooled[:, ancestors], *(0.1 * draws[size : size + 4])], atol=1e-4)
+        assert_allclose(pf.particles[size:], [*pooled[:, ancestors], *(0.1 * draws[size + 4 :])], atol=1e-4)
 
 
 def test_each_rao_blackwellised_particle_is_a_kalman_filter():
@@ -110,6 +110,14 @@ def test_each_rao_blackwellised_particle_is_a_kalman_filter():
     assert_allclose(
         held[size - 4 :].T, [[*mean, *covariance[np.tril_indices(4)]] for mean, covariance in beliefs], atol=1e-5
     )
+
+
+@pytest.mark.parametrize("held", [5, 21, 70])
+def test_any_number_of_particles_is_resampled_to_the_usual(held):
+    pf, log_weights = learner(ParticleFilter(21, state_noise=0.0)), np.random.default_rng(0).normal(size=held)
+    pf.renew(np.tile(np.arange(held, dtype=np.float32), (len(pf.particles), 1)), None, log_weights)
+    ancestors, _ = twins.resample(log_weights, twins.uniform(twins.branch(pf.key, 0), -1), 21)
+    assert_array_equal(np.sort(pf.particles), np.tile(ancestors, (len(pf.particles), 1)))
 
 
 def test_the_resampler_is_unbiased():

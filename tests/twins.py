@@ -49,6 +49,14 @@ def resample(log_weights, offset, count):
     return np.searchsorted(weights.cumsum(), (np.arange(count) + offset) / count, "right"), 1 / (weights @ weights)
 
 
+def in_place(ancestors):
+    """The same ancestors, with each survivor in its own column."""
+    survivors, first = np.unique(ancestors, return_index=True)
+    columns = np.arange(len(ancestors))
+    columns[~np.isin(columns, survivors)] = np.delete(ancestors, first)
+    return columns
+
+
 def branch(key, index):
     z = (key + (index + 1) * 0x9E3779B97F4A7C15) % 2**64
     z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64

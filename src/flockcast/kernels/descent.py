@@ -9,7 +9,8 @@ import numpy as np
 from flockcast.kernels import lstm
 from flockcast.kernels.compiler import helper, kernel
 from flockcast.kernels.surprise import observation_variance
-from flockcast.kernels.vectors import WIDTH, aligned_zeros, load, multiply_add, splat, store, total
+from flockcast.kernels.vectors import DOUBLES as WIDTH
+from flockcast.kernels.vectors import aligned_zeros, load, store, total
 
 _CHANGE, _GRADIENT, _GAIN, _DOTS = range(4)
 
@@ -30,24 +31,24 @@ def _sweep(covariance: np.ndarray, size: int, work: np.ndarray, diffusion: np.nd
         gain[i], change[i] = 0.0, change[i] if pending else 0.0
     start = 0
     for i in range(size):
-        factor, value, dot, whole = splat(-change[i]), splat(gradient[i]), splat(0.0), i & -WIDTH
-        variance = covariance[start + i] - change[i] * change[i]
+        factor, value, dot, whole = change[i], gradient[i], load(gain, 0, 0), i & -WIDTH
+        variance = covariance[start + i] - factor * factor
         variance += diffusion[0, i] if pending and variance < diffusion[1, i] else 0.0
         for j in range(0, whole, WIDTH):
-            row = multiply_add(factor, load(change, j, WIDTH), load(covariance, start + j, WIDTH))
-            store(covariance, start + j, row)
-            store(gain, j, multiply_add(row, value, load(gain, j, WIDTH)))
-            dot = multiply_add(row, load(gradient, j, WIDTH), dot)
-        row = multiply_add(factor, load(change, whole, i - whole), load(covariance, start + whole, i - whole))
-        store(covariance, start + whole, row)
-        store(gain, whole, multiply_add(row, value, load(gain, whole, WIDTH)))
+            row = load(covariance, start + j, WIDTH) - factor * load(change, j, WIDTH)
+            store(covariance, start + j, WIDTH, row)
+            store(gain, j, WIDTH, load(gain, j, WIDTH) + value * row)
+            dot = dot + row * load(gradient, j, WIDTH)
+        row = load(covariance, start + whole, i - whole) - factor * load(change, whole, i - whole)
+        store(covariance, start + whole, WIDTH, row)
+        store(gain, whole, WIDTH, load(gain, whole, WIDTH) + value * row)
         covariance[start + i] = variance
-        dots[i] = total(multiply_add(row, load(gradient, whole, WIDTH), dot)) + variance * gradient[i]
+        dots[i] = total(dot + row * load(gradient, whole, WIDTH)) + variance * value
         start += whole + WIDTH
-    uncertainty = splat(0.0)
+    uncertainty = load(gain, 0, 0)
     for j in range(0, size, WIDTH):
-        store(gain, j, multiply_add(splat(1.0), load(dots, j, WIDTH), load(gain, j, WIDTH)))
-        uncertainty = multiply_add(load(gain, j, WIDTH), load(gradient, j, WIDTH), uncertainty)
+        store(gain, j, WIDTH, load(gain, j, WIDTH) + load(dots, j, WIDTH))
+        uncertainty = uncertainty + load(gain, j, WIDTH) * load(gradient, j, WIDTH)
     return total(uncertainty)
 
 
@@ -76,7 +77,7 @@ def kalman_filter(
     predictions, pooled = np.empty(labels.shape), np.empty(carried.shape)
     tape = np.empty(lstm.tape_shape(sequences.shape[1], carried.shape[1]))
     size = weights.shape[1]
-    work = aligned_zeros(4, size + -size % WIDTH)
+    work = aligned_zeros(4 * (size + -size % WIDTH)).reshape((4, -1))
     for head in range(len(weights)):  # outermost, so that one covariance stays in the cache
         mean, pending = weights[head], np.bool_(False)
         for row in range(len(labels)):

@@ -38,7 +38,7 @@ def pool(pooled: float32, value: float32, step: int, pooling: int) -> float32:
     """The pooled value once `value`, of the step counted from 0, has joined it."""
     if step == 0 or pooling == LAST:
         return value
-    return max(pooled, value) if pooling == MAX else (pooled * float32(step) + value) / float32(step + 1)
+    return max(pooled, value) if pooling == MAX else (pooled * float32(step) + value) * (1 / (step + 1))
 
 
 @inline

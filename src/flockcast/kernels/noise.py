@@ -21,12 +21,17 @@ def uniform(key: uint64, index: int) -> float:
 
 
 @inline
-def _bits(key: uint64, counter: int) -> uint32:
+def _bits(key: uint64, counter: uint32) -> uint32:
     """A 32-bit mixer, which vectorises well, with one half of the key let in before each multiplication."""
-    x = uint32(uint32(counter) + uint32(key))
-    x = uint32(uint32(x ^ (x >> uint32(16))) * uint32(0x21F0AAAD))
-    x = uint32(uint32(x ^ (x >> uint32(15)) ^ uint32(key >> uint64(32))) * uint32(0x735A2D97))
-    return uint32(x ^ (x >> uint32(15)))
+    x = np.multiply(_fold(np.add(counter, uint32(key)), 16), uint32(0x21F0AAAD))
+    x = np.multiply(np.bitwise_xor(_fold(x, 15), uint32(key >> uint64(32))), uint32(0x735A2D97))
+    return _fold(x, 15)
+
+
+@inline
+def _fold(x: uint32, shift: int) -> uint32:
+    """Numba's operators would widen to 64 bits, and halve the lanes of a vector. NumPy's functions do not."""
+    return np.bitwise_xor(x, np.right_shift(x, uint32(shift)))
 
 
 @inline
@@ -41,13 +46,15 @@ def _log(x: float32) -> float32:
 
 @helper
 def fill_normal(key: uint64, out: np.ndarray) -> None:
-    """Standard normal draws by Box and Muller's method. `out` has an even length."""
+    """Standard normal draws by Box and Muller's method. They come in pairs, so an odd last place is left."""
     half = len(out) // 2
-    first, second = out[:half], out[half:]
+    first, second, counter = out[:half], out[half:], uint32(0)
     for n in range(half):
-        level = (float32(int32(_bits(key, n) >> uint32(1))) + float32(0.5)) * float32(2.0**-31)
+        level = (float32(int32(np.right_shift(_bits(key, counter), uint32(1)))) + float32(0.5)) * float32(2.0**-31)
         radius = np.sqrt(float32(-2) * _log(level))
-        angle = float32(int32(_bits(key, n + half))) * float32(np.pi / 2**32)  # half the angle, within ±π/2
+        angle = float32(int32(_bits(key, np.add(counter, uint32(half))))) * float32(
+            np.pi / 2**32
+        )  # half the angle, within ±π/2
         s = angle * angle
         sine = angle * (
             float32(0.99999660) + s * (float32(-0.16664824) + s * (float32(0.00830629) + s * float32(-0.00018363)))
@@ -55,6 +62,7 @@ def fill_normal(key: uint64, out: np.ndarray) -> None:
         cosine = float32(0.9999933) + s * (float32(-0.4999125) + s * (float32(0.0414877) + s * float32(-0.0012712)))
         first[n] = radius * (float32(1) - float32(2) * sine * sine)
         second[n] = radius * float32(2) * sine * cosine
+        counter = np.add(counter, uint32(1))
 
 
 @kernel

@@ -7,17 +7,20 @@ triangle of their covariance. A swarm at rest is already the prior for the next 
 prediction and the likelihood.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import float32, uint32
 
-from flockcast.kernels.compiler import helper, kernel
-from flockcast.kernels.lstm import CELL, OUTPUT, gate_count, pool, sigmoid, tanh
+from flockcast.kernels.compiler import helper, inline, kernel
+from flockcast.kernels.lstm import OUTPUT, gate_count, pool, sigmoid, tanh
 from flockcast.kernels.noise import branch, fill_normal, uniform
 from flockcast.kernels.surprise import observation_variance
+from flockcast.kernels.vectors import DOUBLES, SINGLES, aligned_zeros, load, store
 
 BATCH = 4096  # normal draws made at once: enough to vectorise, few enough for the first cache
+GROUP = 4  # vectors of particles gathered at once, so that each visit to a row's page of memory takes several
+_SPREAD, _DRIFT, _CEILING = range(3)
 
 
 class Form(NamedTuple):
@@ -28,52 +31,83 @@ class Form(NamedTuple):
     weights: int  # how many rows they take
 
 
+@inline
+def _get(block: np.ndarray, row: int) -> Any:
+    return load(block, row * SINGLES, SINGLES)
+
+
+@inline
+def _set(block: np.ndarray, row: int, values: Any) -> None:
+    store(block, row * SINGLES, SINGLES, values)
+
+
+@inline
+def _gates(unit: np.ndarray, k: int) -> tuple[Any, Any, Any, Any]:
+    return _get(unit, 4 * k), _get(unit, 4 * k + 1), _get(unit, 4 * k + 2), _get(unit, 4 * k + 3)
+
+
 @helper
-def _run_lstm(swarm: np.ndarray, form: Form, sequence: np.ndarray, work: np.ndarray, pooled: np.ndarray) -> None:
-    """Every particle's pooled output and cell."""
-    q, state, inputs, count = form.hidden, form.weights, sequence.shape[1], swarm.shape[1]
-    gates, output, cell = work[: 4 * q], work[4 * q : 5 * q], work[5 * q :]
-    for j in range(q):
-        for n in range(count):
-            output[j, n] = swarm[state + j, n] if form.carry else 0
-            cell[j, n] = swarm[state + q + j, n] if form.carry else 0
-    for step in range(len(sequence)):
-        for j in range(4 * q):
-            total, bias = gates[j], swarm[(inputs + q) * 4 * q + j]
-            for n in range(count):
-                total[n] = bias[n]
-        for k in range(inputs):
-            value = float32(sequence[step, k])
-            for j in range(4 * q):
-                total, weight = gates[j], swarm[k * 4 * q + j]
-                for n in range(count):
-                    total[n] += weight[n] * value
-        for k in range(q):
-            values = output[k]
-            for j in range(4 * q):
-                total, weight = gates[j], swarm[(inputs + k) * 4 * q + j]
-                for n in range(count):
-                    total[n] += weight[n] * values[n]
+def _run_lstm(block: np.ndarray, form: Form, sequence: np.ndarray, vector: np.ndarray, state: np.ndarray) -> None:
+    """One vector of particles, whose rows are in `block`. `state` starts with their output and cell, and ends with
+    the pooled ones after those. `vector` is room for what the gates read, and for their sums."""
+    q, inputs = form.hidden, sequence.shape[1]
+    sums = vector[(inputs + q) * SINGLES :]
+    for step in range(len(sequence) if q else 0):
+        for k in range(inputs + q):
+            _set(vector, k, load(vector, 0, 0) + sequence[step, k] if k < inputs else _get(state, k - inputs))
         for j in range(q):
-            new, write, keep, show, c, h = (
-                gates[j],
-                gates[q + j],
-                gates[2 * q + j],
-                gates[3 * q + j],
-                cell[j],
-                output[j],
-            )
-            for n in range(count):
-                c[n] = sigmoid(write[n]) * tanh(new[n]) + sigmoid(keep[n]) * c[n]  # (1)-(4)
-                h[n] = sigmoid(show[n]) * tanh(c[n])  # (5), (6)
-            for part, values in ((pooled[OUTPUT, j], h), (pooled[CELL, j], c)):
-                for n in range(count):
-                    part[n] = pool(part[n], values[n], step, form.pooling)
-    if form.carry:
-        for j in range(2 * q):
-            part, noise = pooled[j // q, j % q], swarm[state + 2 * q + j]
-            for n in range(count):
-                part[n] += noise[n]  # (7), (8)
+            unit = block[4 * j * (inputs + q + 1) * SINGLES :]
+            new, write, keep, show = _gates(unit, inputs + q)  # the biases
+            for k in range(inputs + q):
+                value, (z, i, f, o) = _get(vector, k), _gates(unit, k)
+                new, write, keep, show = new + z * value, write + i * value, keep + f * value, show + o * value
+            for gate, value in enumerate((new, write, keep, show)):
+                _set(sums, 4 * j + gate, value)
+        for j in range(q):  # short loops, whose turns the processor can overlap
+            new, write, keep, _ = _gates(sums, j)
+            _set(state, q + j, sigmoid(write) * tanh(new) + sigmoid(keep) * _get(state, q + j))  # (1)-(4)
+        for j in range(q):
+            cell = _get(state, q + j)
+            output = sigmoid(_get(sums, 4 * j + 3)) * tanh(cell)  # (5), (6)
+            for row, value in ((j, output), (q + j, cell)):
+                _set(state, row, value)
+                _set(state, 2 * q + row, pool(_get(state, 2 * q + row), value, step, form.pooling))
+
+
+@helper
+def _predict(
+    swarm: np.ndarray,
+    form: Form,
+    sequence: np.ndarray,
+    linear: np.ndarray,
+    room: np.ndarray,
+    pooled: np.ndarray,
+    guesses: np.ndarray,
+) -> None:
+    """Every particle's pooled output and cell, and its prediction."""
+    q, count, gates = form.hidden, swarm.shape[1], gate_count(sequence.shape[1], form.hidden)
+    state, vector = room[GROUP * gates * SINGLES :], room[(GROUP * gates + 4 * q) * SINGLES :]
+    for first in range(0, count, SINGLES):
+        left, part = count - first, first // SINGLES % GROUP
+        for j in range(0 if part else q):  # side by side and in the order of use, they stay in the cache
+            for k in range(gates // q):
+                for n in range(0, min(left, GROUP * SINGLES), SINGLES):
+                    values = load(swarm, (k * q + j) * count + first + n, left - n)
+                    _set(room, n // SINGLES * gates + j * (gates // q) + k, values)
+        for row in range(2 * q):
+            _set(state, row, load(swarm, (form.weights + row) * count + first, left * form.carry))
+        _run_lstm(room[part * gates * SINGLES :], form, sequence, vector, state)
+        for row in range(2 * q):
+            noise = load(swarm, (form.weights + 2 * q + row) * count + first, left * form.carry)
+            store(pooled, row * count + first, left, _get(state, 2 * q + row) + noise)  # (7), (8)
+        guess = load(swarm, 0, 0)
+        for j in range(q):
+            guess = guess + load(swarm, (gates + j) * count + first, left) * load(
+                pooled, j * count + first, left
+            )  # (12)
+        for j in range(len(linear)):
+            guess = guess + load(swarm, (gates + q + j) * count + first, left) * linear[j]
+        store(guesses, first, left, guess)
 
 
 @helper
@@ -126,15 +160,9 @@ def weigh(
     log-likelihood, up to a constant. Those are zero, and nothing changes, if the label is not finite."""
     q, count = form.hidden, swarm.shape[1]
     gates, size = gate_count(sequence.shape[1], q), q + len(linear)
-    pooled, log_likelihood = np.empty((2, q, count), float32), np.zeros(count)
-    _run_lstm(swarm, form, sequence, np.empty((6 * q, count), float32), pooled)
-
-    means, guesses = swarm[gates:], np.zeros(count, float32)
-    regressors = np.empty((size, count), float32)
-    for i in range(size):
-        for n in range(count):
-            regressors[i, n] = pooled[OUTPUT, i, n] if i < q else float32(linear[i - q])
-            guesses[n] += means[i, n] * regressors[i, n]  # (12)
+    pooled, guesses, log_likelihood = np.empty((2, q, count), float32), np.empty(count, float32), np.zeros(count)
+    room = aligned_zeros((GROUP * gates + 9 * q + sequence.shape[1]) * DOUBLES).view(float32)
+    _predict(swarm, form, sequence, linear, room, pooled, guesses)
     prediction = 0.0
     for n in range(count):
         prediction += guesses[n]
@@ -148,7 +176,11 @@ def weigh(
             log_likelihood[n] = -0.5 * (label - guesses[n]) ** 2 / variance  # (16), (17)
         return prediction, pooled, log_likelihood
 
-    triangle = swarm[form.weights + 4 * q * form.carry :]
+    means, triangle = swarm[gates:], swarm[form.weights + 4 * q * form.carry :]
+    regressors = np.empty((size, count), float32)
+    for i in range(size):
+        for n in range(count):
+            regressors[i, n] = pooled[OUTPUT, i, n] if i < q else float32(linear[i - q])
     gain, (errors, precision) = np.empty((size, count), float32), np.zeros((2, count), float32)
     _multiply(triangle, regressors, gain, precision)
     for n in range(count):
@@ -160,19 +192,30 @@ def weigh(
     return prediction, pooled, log_likelihood
 
 
+@inline
+def _exp(x: float) -> float:
+    """For x up to 0, to eight digits, as the 256th power of a short series. A library call would not be vectorised."""
+    s = x / 256
+    power = 1 + s * (1 + s * (1 / 2 + s * (1 / 6 + s * (1 / 24 + s * (1 / 120 + s * (1 / 720 + s / 5040))))))
+    for _ in range(8):
+        power *= power
+    return power if x > -40 else 0.0
+
+
 @kernel
 def resample(log_weights: np.ndarray, offset: float, count: int) -> tuple[np.ndarray, float]:
     """Systematic resampling: the ancestors of `count` particles, and the effective sample size before it."""
     largest = -np.inf
     for value in log_weights:
         largest = value if value > largest else largest
-    weights, total, squares, last = np.zeros(len(log_weights)), 0.0, 0.0, 0
+    weights, total, squares = np.empty(len(log_weights)), 0.0, 0.0
     for n in range(len(weights)):
-        weight = np.exp(log_weights[n] - largest) if np.isfinite(largest) else 1.0  # so the best never underflows
-        if weight > 0:
-            weights[n], last = weight, n
+        weights[n] = _exp(log_weights[n] - largest) if np.isfinite(largest) else 1.0  # so the best never underflows
         total += weights[n]
         squares += weights[n] * weights[n]
+    last = len(weights) - 1
+    while weights[last] == 0:
+        last -= 1
     ancestors, source, mass = np.empty(count, uint32), 0, weights[0]
     for n in range(count):
         while mass <= (n + offset) * total / count and source < last:
@@ -180,6 +223,25 @@ def resample(log_weights: np.ndarray, offset: float, count: int) -> tuple[np.nda
             mass += weights[source]
         ancestors[n] = source
     return ancestors, total * total / squares
+
+
+@helper
+def _moves(ancestors: np.ndarray, kept: np.ndarray, moves: np.ndarray) -> int:
+    """A particle that survives keeps its column, so only its further copies need be made. Lists each one's source
+    and column in `moves`, and returns how many there are."""
+    count = 0
+    for source in ancestors:
+        if source < len(kept) and not kept[source]:
+            kept[source] = True
+        else:
+            moves[0, count] = source
+            count += 1
+    free = 0
+    for column in range(len(kept)):
+        if not kept[column]:
+            moves[1, free] = column
+            free += 1
+    return count
 
 
 @kernel
@@ -205,23 +267,28 @@ def renew(
         for j in range(2 * q):
             for n in range(held.shape[1]):
                 state[j, n], state[2 * q + j, n] = pooled[j // q, j % q, n], 0
-    together = min(max(BATCH // count, 1), rows)
-    chosen, draws, used = np.empty(count, float32), np.empty(together * count + together * count % 2, float32), together
-    for row in range(rows):
-        source, target, (spread, drift, ceiling) = held[row], swarm[row], diffusion[row]
-        for n in range(count):
-            chosen[n] = source[ancestors[n]]
-        if spread == 0:
-            for n in range(count):
-                target[n] = chosen[n] + (drift if chosen[n] < ceiling else float32(0))
-            continue
-        if used == together:
-            fill_normal(branch(stream, row), draws)
-            used = 0
-        noise = draws[used * count :]
-        used += 1
-        for n in range(count):
-            target[n] = chosen[n] + spread * noise[n]  # (9), (11)
+    moves, together = np.empty((2, count), uint32), min(max(BATCH // count, 1), rows)
+    moved, draws = _moves(ancestors, np.zeros(count, np.bool_), moves), np.empty(together * count + 1, float32)
+    for first in range(0, rows, together):
+        noisy = False
+        for row in range(first, min(first + together, rows)):
+            if held.ctypes.data != swarm.ctypes.data:
+                for n in range(0, min(count, held.shape[1]), SINGLES):
+                    store(swarm, row * count + n, count - n, load(held, row * held.shape[1] + n, held.shape[1] - n))
+            for move in range(moved):
+                swarm[row, moves[1, move]] = held[row, moves[0, move]]
+            noisy |= diffusion[row, _SPREAD] > 0
+        if noisy:
+            fill_normal(branch(stream, first), draws)
+        for row in range(first, min(first + together, rows)):
+            spread, drift, ceiling = diffusion[row, _SPREAD], diffusion[row, _DRIFT], diffusion[row, _CEILING]
+            for n in range(0, count if spread or drift else 0, SINGLES):
+                values = load(swarm, row * count + n, count - n)
+                if spread:
+                    values = values + spread * load(draws, (row - first) * count + n, count - n)  # (9), (11)
+                else:
+                    values = max(min(values + drift, ceiling), values)
+                store(swarm, row * count + n, count - n, values)
     return effective
 
 

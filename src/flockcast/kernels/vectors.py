@@ -1,29 +1,74 @@
-"""A Numba type for eight float64 at once, which LLVM maps to the processor's widest registers.
+"""A Numba type for a cache line of floats, which LLVM maps to the processor's widest registers.
 
-The compiler's own vectoriser guards each loop with overlap checks and ends it in scalar code. On the short, uneven
-rows of a triangle, that costs several times the arithmetic.
+The compiler's own vectoriser guards each loop with overlap checks, ends it in scalar code, and keeps no sum in a
+register from one loop to the next. On this project's short loops, that costs several times the arithmetic.
+Vectors take + - * / min max, with each other and with numbers.
 """
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, models, overload, register_model
 
 from flockcast.kernels.compiler import kernel
 
-WIDTH = 8
-_DOUBLES, _INDEXES = ir.VectorType(ir.DoubleType(), WIDTH), ir.VectorType(ir.IntType(64), WIDTH)
+DOUBLES, SINGLES = 8, 16  # in a vector
+_INT = ir.IntType(32)
 
 
 class _Vector(types.Type):
-    pass
+    def __init__(self, dtype: Any) -> None:
+        self.dtype, self.width = dtype, 512 // dtype.bitwidth
+        self.suffix = f"v{self.width}f{dtype.bitwidth}"
+        super().__init__(f"flockcast.{self.suffix}")
 
 
-_vector = _Vector("flockcast.vector")
-register_model(_Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _DOUBLES))
+@register_model(_Vector)
+def _model(manager: Any, kind: _Vector) -> Any:
+    return models.PrimitiveModel(manager, kind, ir.VectorType(manager[kind.dtype].get_value_type(), kind.width))
+
+
+@kernel
+def aligned_zeros(count: int) -> np.ndarray:
+    """float64 zeros that start on a cache line. A vector that straddles two is half as fast."""
+    memory = np.zeros(count + DOUBLES)
+    start = -np.int64(memory.ctypes.data // 8) % DOUBLES
+    return memory[start : start + count]
+
+
+@intrinsic
+def load(typing: Any, array: Any, start: Any, count: Any) -> Any:
+    """Up to `count` values of a contiguous array, from the flat index `start`. The other lanes are zero."""
+    kind = _Vector(array.dtype)
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        zeros, place = context.get_value_type(kind)(None), _place(context, builder, array, *arguments)
+        return _call(builder, f"llvm.masked.load.{kind.suffix}.p0", zeros.type, *place, zeros)
+
+    return kind(array, types.int64, types.int64), build
+
+
+@intrinsic
+def store(typing: Any, array: Any, start: Any, count: Any, values: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        place = _place(context, builder, array, *arguments[:3])
+        _call(builder, f"llvm.masked.store.{values.suffix}.p0", ir.VoidType(), arguments[3], *place)
+
+    return types.void(array, types.int64, types.int64, _Vector(array.dtype)), build
+
+
+@intrinsic
+def total(typing: Any, values: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        zero, name = context.get_constant(values.dtype, -0.0), f"llvm.vector.reduce.fadd.{values.suffix}"
+        return _call(builder, name, zero.type, zero, *arguments, fastmath=("reassoc",))
+
+    return values.dtype(values), build
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any, **flags: Any) -> Any:
@@ -31,61 +76,43 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any, **flags: Any) -
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments, **flags)
 
 
-def _splat(builder: Any, kind: Any, value: Any) -> Any:
-    first = builder.insert_element(kind(None), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WIDTH)(None))
+def _splat(builder: Any, value: Any, width: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, width)(None), value, _INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT, width)(None))
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, start: Any) -> Any:
-    first = builder.gep(context.make_array(kind)(context, builder, array).data, [start])
-    return builder.bitcast(first, _DOUBLES.as_pointer())
+def _place(context: Any, builder: Any, kind: Any, array: Any, start: Any, count: Any) -> tuple[Any, Any, Any]:
+    """The address, alignment and mask that LLVM's masked operations take."""
+    vector = context.get_value_type(_Vector(kind.dtype))
+    address = builder.gep(context.make_array(kind)(context, builder, array).data, [start])
+    lanes = ir.VectorType(_INT, vector.count)(list(range(vector.count)))
+    mask = builder.icmp_signed("<", lanes, _splat(builder, builder.trunc(count, _INT), vector.count))
+    return builder.bitcast(address, vector.as_pointer()), _INT(4), mask
 
 
-@kernel
-def aligned_zeros(rows: int, columns: int) -> np.ndarray:
-    """Zeros that start on a cache line. A vector that straddles two is half as fast."""
-    memory = np.zeros(rows * columns + WIDTH)
-    start = -np.int64(memory.ctypes.data // 8) % WIDTH
-    return memory[start : start + rows * columns].reshape((rows, columns))
+def _define(function: Callable[..., Any], emit: Callable[[Any, Any, Any], Any]) -> None:
+    @intrinsic
+    def apply(typing: Any, left: Any, right: Any) -> Any:
+        kind = left if isinstance(left, _Vector) else right
+
+        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            vectors = [
+                value if given == kind else _splat(builder, context.cast(builder, value, given, kind.dtype), kind.width)
+                for value, given in zip(arguments, signature.args, strict=True)
+            ]
+            return emit(builder, *vectors)
+
+        return kind(left, right), build
+
+    @overload(function, jit_options={"forceinline": True})
+    def choose(left, right):  # type: ignore[no-untyped-def]  # Numba wants the same signature as the lambda's
+        if isinstance(left, _Vector) or isinstance(right, _Vector):
+            return lambda left, right: apply(left, right)
 
 
-@intrinsic
-def load(typing: Any, array: Any, start: Any, count: Any) -> Any:
-    """The vector at array[start], with all but its first `count` values set to zero."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        values = builder.load(_address(context, builder, array, *arguments[:2]), align=8)
-        kept = builder.icmp_signed("<", _INDEXES(list(range(WIDTH))), _splat(builder, _INDEXES, arguments[2]))
-        return builder.select(kept, values, _DOUBLES(None))
-
-    return _vector(array, types.int64, types.int64), build
-
-
-@intrinsic
-def store(typing: Any, array: Any, start: Any, values: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, array, *arguments[:2]), align=8)
-
-    return types.void(array, types.int64, _vector), build
-
-
-@intrinsic
-def splat(typing: Any, value: Any) -> Any:
-    return _vector(types.float64), lambda context, builder, signature, arguments: _splat(builder, _DOUBLES, *arguments)
-
-
-@intrinsic
-def multiply_add(typing: Any, left: Any, right: Any, addend: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _call(builder, "llvm.fmuladd.v8f64", _DOUBLES, *arguments)
-
-    return _vector(_vector, _vector, _vector), build
-
-
-@intrinsic
-def total(typing: Any, values: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        zero = ir.DoubleType()(-0.0)
-        return _call(builder, "llvm.vector.reduce.fadd.v8f64", zero.type, zero, *arguments, fastmath=("reassoc",))
-
-    return types.float64(_vector), build
+_define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=("contract",)))
+_define(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=("contract",)))
+_define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=("contract",)))
+_define(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
+_define(min, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+_define(max, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))

@@ -29,7 +29,7 @@ class Kalman(Learner):
             prior[:] = trainer.prior_variance
         self.weights = np.tile(architecture.first_weights(seed), (heads, 1))
         starts = descent.row_starts(len(prior))
-        self.covariance = aligned_zeros(heads, starts[-1])
+        self.covariance = aligned_zeros(heads * starts[-1]).reshape(heads, -1)
         self.covariance[:, starts[:-1] + np.arange(len(prior))] = prior
         self.noise = np.array([surprise.tracker(trainer.observation_noise, steps) for steps in architecture.overlaps])
         self.carried = np.zeros((2, architecture.hidden))

@@ -72,13 +72,17 @@ class Regressor(Model):
 
     def learn_many(self, xs: Iterable[Any], ys: Iterable[float]) -> np.ndarray:
         """The same as a loop of `predict_one` and `learn_one`. Returns the predictions."""
-        sequences: list[np.ndarray] = []
-        for x in xs:
-            sequences.append(self._sequence(x, sequences[0].shape[1] if sequences else self.shape))
-        labels = np.array([_label(y) for y in ys])
+        sequences: Any = []
+        if isinstance(xs, np.ndarray) and xs.ndim == 3 and xs.size:  # all of one length, so they are checked at once
+            sequences = self._sequence(xs.reshape(-1, xs.shape[2]), self.shape).reshape(xs.shape)
+        else:
+            for x in xs:
+                sequences.append(self._sequence(x, sequences[0].shape[1] if sequences else self.shape))
+        numeric = isinstance(ys, np.ndarray) and ys.ndim == 1 and ys.dtype.kind in "fiu"
+        labels = np.array(ys if numeric else [_label(y) for y in ys], float)
         if len(labels) != len(sequences):
             raise InputError(f"there are {len(sequences)} sequences but {len(labels)} labels")
-        return self._learn(sequences, labels) if sequences else np.empty(0)
+        return self._learn(sequences, labels) if len(labels) else np.empty(0)
 
     def read(self, x: Any, y: float) -> tuple[np.ndarray, float]:
         return self._sequence(x, self.shape), _label(y)
@@ -97,16 +101,15 @@ class Regressor(Model):
     def _learn(self, sequences: list[np.ndarray], labels: np.ndarray) -> np.ndarray:
         if self.shape is None:
             self.prepare(sequences[0].shape[1])
-        labelled = ~np.isnan(labels)
+        labelled = np.abs(labels) < 1e150
+        labels = np.where(labelled, labels, np.nan)
         times = self.time + labelled.cumsum()
         self.time, times[~labelled] = int(times[-1]), _PRESENT
         blocks = (slice(start, start + BLOCK) for start in range(0, len(labels), BLOCK))
         return np.concatenate([self._run(sequences[block], labels[block], times[block]) for block in blocks])
 
     def _run(self, sequences: list[np.ndarray], labels: np.ndarray, times: np.ndarray) -> np.ndarray:
-        lengths, labels, learner = np.array([len(x) for x in sequences]), labels[:, None].copy(), self.lanes[0]
-        padded = np.zeros((len(sequences), lengths.max(), self.shape))
-        padded[np.arange(padded.shape[1]) < lengths[:, None]] = np.concatenate(sequences)
+        (padded, lengths), labels, learner = _padded(sequences), labels[:, None].copy(), self.lanes[0]
         form = self.settings.scale, len(learner.architecture.linear_mean), POOLINGS.index(self.settings.pooling)
         linear, (centre, spread) = scaling.prepare(self.moments, *form, padded, lengths, labels)
         return centre + spread * learner.learn(Samples(padded, lengths, linear, labels, times))[:, 0]
@@ -127,9 +130,18 @@ class Regressor(Model):
         return sequence
 
 
+def _padded(sequences: Any) -> tuple[np.ndarray, np.ndarray]:
+    """A copy of the sequences in one array, and their lengths."""
+    if isinstance(sequences, np.ndarray) or len(sequences) == 1:
+        return np.array(sequences, order="C"), np.full(len(sequences), len(sequences[0]))
+    lengths = np.array([len(x) for x in sequences])
+    padded = np.zeros((len(sequences), lengths.max(), sequences[0].shape[1]))
+    padded[np.arange(padded.shape[1]) < lengths[:, None]] = np.concatenate(sequences)
+    return padded, lengths
+
+
 def _label(y: Any) -> float:
     try:
-        label = np.nan if y is None else float(y)
+        return np.nan if y is None else float(y)
     except (TypeError, ValueError, OverflowError):
         raise InputError(f"y must be one number, not {y!r:.40}") from None
-    return label if abs(label) < 1e150 else np.nan
