@@ -86,14 +86,15 @@ def _predict(
 ) -> None:
     """Every particle's pooled output and cell, and its prediction."""
     q, count, gates = form.hidden, swarm.shape[1], gate_count(sequence.shape[1], form.hidden)
+    each = 4 * (sequence.shape[1] + q + 1)  # weights of one unit
     state, vector = room[GROUP * gates * SINGLES :], room[(GROUP * gates + 4 * q) * SINGLES :]
     for first in range(0, count, SINGLES):
         left, part = count - first, first // SINGLES % GROUP
-        for j in range(0 if part else q):  # side by side and in the order of use, they stay in the cache
-            for k in range(gates // q):
+        for k in range(0 if part else each):  # side by side and in the order of use, they stay in the cache
+            for j in range(q):
                 for n in range(0, min(left, GROUP * SINGLES), SINGLES):
                     values = load(swarm, (k * q + j) * count + first + n, left - n)
-                    _set(room, n // SINGLES * gates + j * (gates // q) + k, values)
+                    _set(room, n // SINGLES * gates + j * each + k, values)
         for row in range(2 * q):
             _set(state, row, load(swarm, (form.weights + row) * count + first, left * form.carry))
         _run_lstm(room[part * gates * SINGLES :], form, sequence, vector, state)

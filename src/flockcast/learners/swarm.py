@@ -5,6 +5,7 @@ import numpy as np
 from flockcast import limits
 from flockcast.kernels import surprise, swarm
 from flockcast.kernels.noise import normals
+from flockcast.kernels.vectors import aligned_zeros
 from flockcast.learners.base import POOLINGS, SPREAD, Architecture, Learner, Samples, key
 from flockcast.learners.trainers import ParticleFilter, RaoBlackwellisedFilter
 
@@ -48,10 +49,11 @@ class Swarm(Learner):
         weights[size + carried :, 1:3] = drift[0]
         covariance = np.zeros((len(_triangle(prior[sampled:])), 5))
         covariance[:, [0, 3, 4]] = np.transpose([_triangle(part[sampled:]) for part in (prior, drift, ceiling)])
-        mean, variance, noise, *drifting = np.concatenate([weights, covariance]).T
+        mean, variance, noise, *drifting = np.concatenate([weights, covariance], dtype=np.float32).T
         draws = normals(self.key, len(mean) * trainer.particles).reshape(len(mean), -1)
-        self.particles = (mean[:, None] + np.sqrt(variance)[:, None] * draws).astype(np.float32)
-        self._diffusion = np.column_stack([np.sqrt(noise), *drifting]).astype(np.float32)
+        self.particles = aligned_zeros(draws.size // 2 + 1).view(np.float32)[: draws.size].reshape(draws.shape)
+        self.particles += mean[:, None] + np.sqrt(variance)[:, None] * draws
+        self._diffusion = np.column_stack([np.sqrt(noise), *drifting])
 
     def learn(self, samples: Samples) -> np.ndarray:
         predictions, step, effective = swarm.particle_filter(

@@ -142,11 +142,8 @@ class Walk(Protocol):
     def _visit(self, held: np.ndarray, log_weights: np.ndarray, evidence: Evidence | None) -> np.ndarray | None:
         if evidence is None or not len(log_weights):
             return None
-        exact = self.place.sharing.exact
-        exponent = self.place.exponent if exact else min(self.place.exponent, LARGEST_EXPONENT)
+        exponent = self.place.exponent if self.place.sharing.exact else min(self.place.exponent, LARGEST_EXPONENT)
         pooled, log_likelihood = self.own.weigh(held, *evidence, exponent)
-        if not exact:  # or particles would shun a noisy node, whatever they predict there
-            log_likelihood -= np.logaddexp.reduce(log_likelihood) - np.log(len(log_likelihood))
         log_weights += log_likelihood  # (17)
         return pooled
 
