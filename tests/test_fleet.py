@@ -69,6 +69,25 @@ def test_a_fleet_equals_the_replay(trainer):
     assert_array_equal(np.ravel(made), replayed["forecast"])
 
 
+@pytest.mark.parametrize("trainer", ["pf", "rbpf"])
+def test_particles_walk_when_one_time_comes_in_several_calls(trainer):
+    fleet = Fleet(Forecaster(trainer=trainer, hidden=1, every="1"), nx.path_graph(2))
+    for time in range(30):
+        for rows in ({0: (time % 3, None, time)}, {}, {1: (time % 2, None, time)}):
+            fleet.learn_one(rows)
+    assert [fleet[node].lanes[0].own.step for node in fleet] == [60, 60]
+
+
+def test_first_rows_are_kept_where_a_node_lacks_a_covariate():
+    def forecast(absent):
+        fleet = Fleet(Forecaster(), nx.empty_graph(2))
+        for time in range(9):
+            fleet.learn_one({0: (1.0, {"wind": time}, time), 1: (time**2, absent, time)})
+        return fleet[1].forecast()
+
+    assert_array_equal(forecast({}), forecast({"wind": np.nan}))
+
+
 def test_a_newcomer_starts_ahead():
     rng, errors = np.random.default_rng(0), []
     fleet, alone = Fleet(Forecaster(1, (24,)), nx.cycle_graph(4)), Forecaster(1, (24,))

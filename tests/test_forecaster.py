@@ -164,3 +164,16 @@ def test_an_unknown_covariate_is_ignored_with_a_warning():
         model.learn_one(1.0, {"rain": 2})
     with pytest.warns(UserWarning, match="not declared"):
         model.forecast([{"wind": 1}])
+
+
+def test_a_declared_category_may_be_a_number_or_start_missing():
+    declared, spelt = Forecaster(categories=["mode"]), Forecaster(categories=["mode"])
+    for row in range(30):
+        declared.learn_one(row % 3, {"mode": float(row % 3)} if row else None)
+        spelt.learn_one(row % 3, {"mode": str(row % 3) if row else None})
+    assert np.array_equal(declared.forecast(), spelt.forecast())
+
+
+def test_a_wrong_zone_is_refused_at_once():
+    with pytest.raises(InputError, match="not a time zone"):
+        Forecaster(timezone="Paris")

@@ -6,6 +6,7 @@ import shutil
 import signal
 import stat
 import time
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from nodes import Nodes, crash_repeatedly
 
 from flockcast import Forecaster, run, state
 from flockcast.live import config
+from flockcast.live.node import Node
 from flockcast.network.messages import Belief, Mark
 from flockcast.network.post import Letter
 from flockcast.runtimes import link
@@ -186,6 +188,35 @@ def test_nodes_start_from_a_replay(tmp_path):
         nodes.start("a")
         assert "not later" in nodes.ask("a", row("a", 99))["error"]
         assert nodes.ask("a", json.dumps(row("a", 100)).encode())["forecasts"][0]["forecast"] == expected["forecast"][0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "time", "following"),
+    [
+        ("--every 1h --timezone Asia/Kolkata", "2024-03-01T12:00", "2024-03-01T13:00:00+05:30"),
+        ("--every 6h --timezone Europe/Paris", "2024-03-31T00:00", "2024-03-31T06:00:00+02:00"),
+        ("--every 1h --origin 2020-01-01T00:30Z", "2024-03-01T12:30Z", "2024-03-01T13:30:00+00:00"),
+        ("--every 1mo --origin 2020-01-31", "2024-01-31", "2024-02-29"),
+        ("--every 1w --origin 2023-01-01", "2024-03-03", "2024-03-10"),
+        ("--every 1h --origin 1700002800", 1709294400, 1709298000),
+        ("--every 1mo", "2024-01-31", "2024-03-01"),
+    ],
+)
+def test_init_lays_the_grid_and_a_node_warns_if_its_rows_are_off_it(
+    tmp_path, flockcast, caplog, flags, time, following
+):
+    flockcast("init", tmp_path, "--nodes", "a=127.0.0.1:1", "--target", "y", "--time", "time", *flags.split())
+    with closing(Node(tmp_path / "a", config.read(tmp_path / "a/node.toml", config.NodeConfig))) as node:
+        assert node.answer(json.dumps({"time": time, "y": 1}).encode())["forecasts"][0]["time"] == following
+    assert ("--origin" in caplog.text) == (flags == "--every 1mo")
+
+
+def test_a_time_in_several_columns_is_one_key_live(tmp_path, flockcast):
+    run(pd.DataFrame({"year": 2024, "month": 3, "day": range(1, 20), "site": "a", "y": 1}), state=tmp_path / "state")
+    flags = "--state", tmp_path / "state", "--time", "when", "--every", "1d"
+    flockcast("init", tmp_path, "--nodes", "a=127.0.0.1:1", *flags)
+    with closing(Node(tmp_path / "a", config.read(tmp_path / "a/node.toml", config.NodeConfig))) as node:
+        assert node.answer(b'{"when": "2024-03-20", "y": 1}')["forecasts"][0]["time"] == "2024-03-21"
 
 
 @pytest.mark.parametrize(

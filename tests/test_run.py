@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -13,7 +14,7 @@ import scoring
 from common import synthetic
 from pandas.testing import assert_frame_equal
 
-from flockcast import run
+from flockcast import InputError, run
 from flockcast.replay.store import locked
 
 FLAGS = "--target", "y", "--past", "rain", "--known", "wind", "--horizon", 3, "--hidden", 2
@@ -162,13 +163,42 @@ def test_a_new_site_joins_and_old_rows_are_counted(tmp_path, table):
     assert result.forecasts.groupby("site").size().tolist() == [60, 100, 120]
 
 
-def test_late_rows_are_not_forecast_from_the_neighbours_future(tmp_path, table):
+def test_late_rows_are_not_forecast_from_the_neighbours_future(tmp_path, table, trainer):
     def late_forecasts(table, state):
-        run(table[(table["site"] != "s0000") | (table["time"] <= hour(60))], state=state)
-        return run(table, state=state).forecasts.query("cutoff <= @table.time.iloc[270]")
+        run(table[(table["site"] != "s0000") | (table["time"] <= hour(60))], state=state, trainer=trainer)
+        made = run(table, state=state).forecasts
+        assert len(early := made[made["cutoff"] <= hour(100)]) == 40
+        return early.drop(columns="actual")
 
     changed = table.assign(y=table["y"].mask((table["time"] > hour(100)) & (table["site"] != "s0000"), -table["y"]))
     assert_frame_equal(late_forecasts(table, tmp_path / "a"), late_forecasts(changed, tmp_path / "b"), check_exact=True)
+
+
+def test_a_wide_table_with_no_times_resumes_in_step(tmp_path):
+    wide = synthetic(2, 40).pivot(index="time", columns="site", values="y").reset_index(drop=True)
+    wide.loc[17:22, "s0001"] = np.nan
+    whole = run(wide, wide=True, graph="none").latest
+    for part in (wide[:20], wide[20:]):
+        resumed = run(part, wide=True, graph="none", state=tmp_path).latest
+    assert_frame_equal(resumed, whole, check_exact=True)
+
+
+def test_state_accepts_the_step_and_zone_that_it_inferred(tmp_path, table):
+    table["time"] = table["time"].dt.tz_localize("UTC")
+    run(table[:99], state=tmp_path)
+    assert len(run(table, state=tmp_path, every="60min", timezone="UTC").forecasts) == len(table) - 99
+    with pytest.raises(InputError, match=r"--every differs .*every hour"):
+        run(table, state=tmp_path, every="2h")
+
+
+def test_state_tells_of_edges_that_wait_for_a_site(tmp_path, table):
+    notes = run(table, state=tmp_path, graph=nx.path_graph(["s0000", "s0001", "s2"])).notes
+    assert "Sites in --graph that have not joined: 1, such as 's2'." in notes
+
+
+def test_a_code_is_one_category_however_it_was_saved(table, replay):
+    codes, flags = table["time"].dt.hour % 3, ("--target", "y", "--past", "mode", "--categories", "mode")
+    assert replay(table.assign(mode=codes), *flags).equals(replay(table.assign(mode=codes * 1.0), *flags))
 
 
 def test_state_refuses_other_flags_a_second_run_and_damage(tmp_path, table, replay):
@@ -189,11 +219,7 @@ def test_a_graph_from_a_file(tmp_path, table, replay):
     joined, alone = (
         replay(table, "--graph", graph, *FLAGS).groupby("site") for graph in (tmp_path / "edges.csv", "none")
     )
-    assert [joined.get_group(site).equals(alone.get_group(site)) for site in sorted(alone.groups)] == [
-        False,
-        False,
-        True,
-    ]
+    assert [site for site in alone.groups if joined.get_group(site).equals(alone.get_group(site))] == ["s0002"]
     (tmp_path / "edges.csv").write_text("a,b\ns0000,s9\n")
     assert "'s9'" in replay(table, "--graph", tmp_path / "edges.csv", status=2)
 
@@ -207,6 +233,7 @@ def test_a_graph_from_a_file(tmp_path, table, replay):
         ("--horizon soon", "--horizon"),
         ("--seasons daily", "--seasons"),
         ("--seasons 999999999", "100,000"),
+        ("--interval 20000", "--interval"),
         ("--level 90", "between 0 and 1"),
         ("--min 5 --max 1", "below the maximum"),
         ("--graph star", "--graph"),

@@ -156,6 +156,11 @@ class Calendar(msgspec.Struct, frozen=True):
             cycles = [WEEK, (365 if self.step == DAY else 364) * DAY]
         return tuple(c // self.step for c in cycles if c % self.step == 0 and 1 < c // self.step <= limits.SEASON)[-2:]
 
+    def has_step(self, every: str) -> bool:
+        given = _parse_every(every)
+        unit = "elapsed" if self.unit == "wall" else self.unit
+        return (given.unit, given.step * self.scale) == (unit, self.step * given.scale)
+
     def describe(self) -> str:
         if self.unit == "number":
             return f"every {self.step / self.scale:.15g}, in plain numbers"
@@ -332,7 +337,7 @@ def _fit(index: pd.DatetimeIndex, given: Calendar | None, zone: str | None, site
     span = step * {"business": DAY, "month": 30 * DAY}.get(calendar.unit, 1)
     if not len(index) or (given and np.ptp(elapsed) and np.median(_gaps(elapsed, sites)) < 0.6 * span):
         # With no times, or several to a step, nothing says where a step starts but the clock.
-        return replace(calendar, unit="wall") if calendar.unit == "elapsed" and step % DAY == 0 else calendar
+        return _from_midnight(calendar) if calendar.unit == "elapsed" else calendar
     if calendar.unit != "elapsed":
         calendar = replace(calendar, at=_offset(wall, DAY))
         if calendar.unit == "month":
@@ -349,6 +354,15 @@ def _fit(index: pd.DatetimeIndex, given: Calendar | None, zone: str | None, site
         for grid, counts in ((on_wall, wall), (on_elapsed, elapsed))
     ]
     return on_wall if fits[0] >= fits[1] else on_elapsed
+
+
+def _from_midnight(calendar: Calendar) -> Calendar:
+    """A grid of elapsed time, moved so that a step starts at each local midnight."""
+    step, local = calendar.step, calendar.zone not in (None, "UTC")
+    if step % DAY == 0 or (local and step > HOUR):
+        return replace(calendar, unit="wall")
+    shift = datetime(2024, 1, 1, tzinfo=_zone(calendar.zone or "UTC")).utcoffset() or timedelta()
+    return replace(calendar, offset=-shift // timedelta(microseconds=1) % step)
 
 
 def _guess(wall: np.ndarray, elapsed: np.ndarray, sites: Any) -> Calendar:

@@ -102,6 +102,7 @@ def init(
     target: f.Target = None,
     time: f.Time = None,
     every: f.Every = None,
+    origin: Annotated[str | None, f.option("TIME", "One time on the grid.  [default: a midnight]")] = None,
     timezone: f.Timezone = None,
     past: f.Past = None,
     known: f.Known = None,
@@ -120,9 +121,10 @@ def init(
     """Write a folder for each live node, or change a flock's members."""
     flags = f.given(locals(), "folder", "nodes", "listen", "add", "remove", "renew", "days", "state")
     require("cryptography", "net", "flockcast init")
-    from flockcast.live.setup import Changes, initialise
+    from flockcast.live.members import Changes
+    from flockcast.live.setup import initialise
 
-    for line in initialise(folder, flags, state, Changes(nodes, listen, add, remove, renew, days)):
+    for line in initialise(folder, flags, state, Changes(nodes, listen, add, remove, renew), days):
         print(line)
 
 
@@ -139,11 +141,9 @@ def node(config: Annotated[Path, typer.Argument(metavar="NODE.toml", help="Writt
 def main(arguments: list[str] | None = None) -> int:
     """A user's mistake is one line on standard error, and status 2."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin, and flockcast has no use for them
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        return (
-            app((sys.argv[1:] if arguments is None else arguments) or ["--help"], "flockcast", standalone_mode=False)
-            or 0
-        )
+        return app(arguments or ["--help"], "flockcast", standalone_mode=False) or 0
     except typer.TyperException as error:
         return _fail(f"{error.format_message()} See flockcast --help.", 2)
     except InputError as error:

@@ -35,9 +35,8 @@ def issue(folder: Path, node: str, host: str, days: int) -> None:
     key = ec.generate_private_key(ec.SECP256R1())
     uses = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH])
     draft = _draft(_name(node), authority.subject, key, days)
-    draft = draft.add_extension(x509.SubjectAlternativeName([address]), critical=False).add_extension(
-        uses, critical=False
-    )
+    for extension in (x509.SubjectAlternativeName([address]), uses):
+        draft = draft.add_extension(extension, critical=False)
     _write(folder / node / KEY, key, folder / node / CERTIFICATE, draft.sign(signer, hashes.SHA256()))
     state.write(folder / node / AUTHORITY, (folder / AUTHORITY).read_bytes())
 

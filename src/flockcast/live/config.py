@@ -10,6 +10,7 @@ from flockcast import state
 from flockcast.calendar import Calendar
 from flockcast.errors import InputError, positive
 from flockcast.network import Place
+from flockcast.network.graph import uniform
 from flockcast.replay.options import Options
 from flockcast.tables import Layout
 
@@ -43,8 +44,7 @@ class NodeConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
 
     def place(self, life: int) -> Place:
         neighbours = tuple(sorted(self.neighbours))
-        chances = *(1 / len(neighbours) for _ in neighbours), float(not neighbours)
-        return Place(self.name, neighbours, chances, self.exponent, self.model.sharing(), life)
+        return Place(self.name, neighbours, uniform(len(neighbours)), self.exponent, self.model.sharing(), life)
 
 
 def host(address: str) -> str:
@@ -67,8 +67,6 @@ def write(path: Path, config: FlockConfig | NodeConfig) -> None:
 
 def _without_none(value: Any) -> Any:
     """TOML has no null."""
-    return (
-        {key: _without_none(part) for key, part in value.items() if part is not None}
-        if isinstance(value, dict)
-        else value
-    )
+    if not isinstance(value, dict):
+        return value
+    return {key: _without_none(part) for key, part in value.items() if part is not None}

@@ -6,12 +6,14 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from flockcast import limits
+from flockcast.calendar import parse_time
 from flockcast.errors import InputError
 from flockcast.live.journal import Entry
 from flockcast.models.covariates import number
 from flockcast.models.forecaster import Forecaster
 from flockcast.tables import Layout
 
+LEEWAY = timedelta(days=1)  # for a wrong clock, or times with no zone
 log = logging.getLogger(__name__)
 
 
@@ -19,6 +21,7 @@ class Lines:
     def __init__(self, columns: Layout, model: Forecaster) -> None:
         self.columns, self.model = columns, model
         self._ignored = {columns.target, columns.time, columns.site, *columns.past, *columns.known, "future"}
+        self._first = True
 
     def parse(self, line: bytes) -> tuple[Entry, list[dict[str, Any]]]:
         """The row, and the future covariates."""
@@ -38,10 +41,8 @@ class Lines:
         for step in future:
             covariates.row(step, columns.known)
         names = columns.known + columns.past
-        values = [
-            number(str(columns.target), row[columns.target]),
-            *covariates.row({name: row.get(name) for name in names}, names),
-        ]
+        reading = number(str(columns.target), row[columns.target])
+        values = [reading, *covariates.row({name: row.get(name) for name in names}, names)]
         tick = self._tick(row[columns.time]) if columns.time else self.model.front.tick + 1
         for name in row.keys() - self._ignored if len(self._ignored) < 1000 else ():
             log.warning("the key %.40r is not a column of this flock, and is ignored", name)
@@ -53,13 +54,24 @@ class Lines:
         calendar, last = self.model.shape.calendar, self.model.tick
         tick = calendar.tick(time)
         if last is not None and tick <= last:
-            raise InputError(
-                f"the time {time!s:.40} is not later than the last, {calendar.labels([last])[0]}, and was not learnt"
-            )
+            label = calendar.labels([last])[0]
+            raise InputError(f"the time {time!s:.40} is not later than the last, {label}, and was not learnt")
         if calendar.unit == "number":
             limits.check("the jump in steps", 0 if last is None else tick - last, limits.JUMP)
-        elif (moment := calendar.moments([tick - 1])[0]).replace(tzinfo=moment.tzinfo or UTC) > datetime.now(
-            UTC
-        ) + timedelta(days=1):
+        elif calendar.moments([tick - 1])[0].timestamp() > (datetime.now(UTC) + LEEWAY).timestamp():
             raise InputError(f"the time {time!s:.40} is ahead of this machine's clock; correct one or the other")
+        if self._first:
+            self._first = False
+            self._warn_if_off_grid(parse_time(time), tick)
         return tick
+
+    def _warn_if_off_grid(self, time: Any, tick: int) -> None:
+        """`init` lays the grid without seeing a row. Jitter is harmless, but a grid in the wrong place is not."""
+        calendar = self.model.shape.calendar
+        if isinstance(time, datetime):
+            snapped = calendar.moments([tick])[0]
+            snapped = snapped if time.tzinfo else snapped.tz_localize(None)
+        else:
+            snapped = calendar.times([tick])[0]
+        if snapped != time:
+            log.warning("the time %s is taken as %s; if the grid lies elsewhere, see init --origin", time, snapped)

@@ -36,14 +36,8 @@ class Node:
         self.model, self.rows = config.model.model(config.columns, config.calendar, config.place(life)), 0
         if self._path.exists():
             saved = Checkpoint.load(self._path)
-            if (saved.model.settings, saved.model.shape, saved.model.place.name) != (
-                self.model.settings,
-                self.model.shape,
-                config.name,
-            ):
-                raise InputError(
-                    f"{self._path} holds another model than node.toml describes; undo the edit, or move it away"
-                )
+            if _identity(saved.model) != _identity(self.model):
+                raise InputError(f"{self._path} does not hold the model of node.toml; undo the edit, or move it away")
             self.model, self.rows = saved.model, saved.rows
             self.model.join(config.place(saved.model.place.life))
         self._lines, self._journal = Lines(config.columns, self.model), Journal(folder / JOURNAL)
@@ -74,11 +68,7 @@ class Node:
             "dropped": self.dropped,
         }
         if self.config.model.trainer == "ekf":
-            lane = self.model.lanes[0]
-            marks = lane.marks.by_node if isinstance(lane, Beliefs) else {}
-            answer["heard"] = {name: mark.passed for name, mark in sorted(marks.items())} or {
-                self.config.name: self.rows
-            }
+            answer["heard"] = self._heard()
         return answer
 
     def work(self, now: float) -> None:
@@ -123,12 +113,22 @@ class Node:
         self.checkpoint()
         self._journal.close()
 
+    def _heard(self) -> dict[str, int]:
+        lane = self.model.lanes[0]
+        if isinstance(lane, Beliefs) and lane.marks.by_node:
+            return {name: mark.passed for name, mark in sorted(lane.marks.by_node.items())}
+        return {self.config.name: self.rows}
+
     def _learn(self, entry: Entry) -> None:
         self.model.absorb(Row(self.model.shape.covariates, entry[1], entry[0]))
         self.rows += 1
 
     def _ask(self, action: Callable[[Protocol], Mail]) -> None:
         self.outbox += ask(self.model.lanes, action)
+
+
+def _identity(model: Forecaster) -> tuple[Any, ...]:
+    return model.settings, model.shape, model.place and model.place.name
 
 
 def largest_message(model: Forecaster) -> int:

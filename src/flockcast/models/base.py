@@ -34,14 +34,17 @@ class Model(Stateful, Storable):
     @property
     def effective_sample_size(self) -> float:
         """Of the particles, just before they were last resampled."""
-        learner = (
-            self.lanes[0].own if self.lanes and isinstance(self.lanes[0], Protocol) else next(iter(self.lanes), None)
-        )
-        if isinstance(learner, Swarm):
-            return learner.effective_size
+        for lane in self.lanes:
+            if isinstance(learner := lane.own if isinstance(lane, Protocol) else lane, Swarm):
+                return learner.effective_size
         if not hasattr(self.settings.trainer, "particles"):
             raise InputError("only the trainers pf and rbpf have an effective sample size")
         return float(self.settings.trainer.particles)
+
+    @property
+    def timed(self) -> bool:
+        """Whether its rows have times of their own."""
+        return False
 
     def read(self, *arguments: Any) -> Any:
         """Check the arguments of `learn_one`, and change nothing."""
@@ -53,6 +56,11 @@ class Model(Stateful, Storable):
 
     def prepare(self, shape: Any) -> None:
         raise NotImplementedError
+
+    def follow(self, other: Self) -> None:
+        """Take on what another node's first rows have fixed, so as to be able to hold its models."""
+        if self.shape is None and other.shape is not None:
+            self.prepare(other.shape)
 
     def join(self, place: Place) -> None:
         """Take a place in a graph. What was learnt stays."""

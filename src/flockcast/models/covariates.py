@@ -1,5 +1,6 @@
 """Named covariates, as columns of numbers."""
 
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -21,12 +22,11 @@ class Covariates(msgspec.Struct, frozen=True):
     categories: tuple[str, ...]
 
     @classmethod
-    def of(cls, x: Any, known: tuple[str, ...] = ()) -> "Covariates":
-        """Those of a first row."""
+    def of(cls, x: Any, known: tuple[str, ...] = (), categories: tuple[str, ...] = ()) -> "Covariates":
+        """Those of a first row. Text is a category."""
         x = {str(name): value for name, value in x.items()} if isinstance(x, Mapping) else {}
-        return cls(
-            known, tuple(sorted(x.keys() - set(known))), tuple(sorted(name for name in x if isinstance(x[name], str)))
-        )
+        texts = {name for name in x if isinstance(x[name], str)}
+        return cls(known, tuple(sorted({*x, *categories} - {*known})), tuple(sorted({*texts, *categories})))
 
     def width(self, names: tuple[str, ...]) -> int:
         return sum(CODE if name in self.categories else 1 for name in names)
@@ -76,7 +76,8 @@ def by_step(known: Any, horizon: int) -> Sequence[Mapping[Any, Any]]:
 
 
 def _text(value: Any) -> str | None:
-    return None if value is None or str(value) in ("nan", "<NA>") else str(value)
+    """A column of codes with a gap in it is saved as 1.0, 2.0, and those are still the codes 1 and 2."""
+    return None if value is None or str(value) in ("nan", "<NA>") else re.sub(r"^(-?\d+)\.0+$", r"\1", str(value))
 
 
 @lru_cache(maxsize=4096)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from numbers import Real
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -34,6 +34,7 @@ class Settings(msgspec.Struct, frozen=True):
     trainer: Trainer
     hidden: int
     known: tuple[str, ...]
+    categories: tuple[str, ...]
     level: float
     minimum: float | None
     maximum: float | None
@@ -50,7 +51,8 @@ class Shape(msgspec.Struct, frozen=True):
 class Row(NamedTuple):
     covariates: Covariates
     values: list[float]  # the reading, then the covariates
-    time: Any
+    tick: int | None = None  # None is the next step
+    time: Any = None  # in place of a tick, while the grid is not known
 
 
 class Forecaster(Model):
@@ -58,8 +60,9 @@ class Forecaster(Model):
 
     `seasons` are periods in steps; None takes the usual ones for the step of the times. The step is `every`, such as
     "1h", or else is found from the first four times. `known` names the covariates whose future values `forecast` will
-    be given. Intervals hold `level` of the values. Nothing is forecast outside `minimum` and `maximum`; with no
-    minimum, a series that has never been negative is not forecast to be.
+    be given, and `categories` those that are categories though their first value is not text. Intervals hold `level`
+    of the values. Nothing is forecast outside `minimum` and `maximum`; with no minimum, a series that has never been
+    negative is not forecast to be.
     """
 
     kind, types = "Forecaster", (Settings, Shape)
@@ -73,6 +76,7 @@ class Forecaster(Model):
         trainer: str | Trainer = "ekf",
         hidden: int = 4,
         known: Iterable[str] = (),
+        categories: Iterable[str] = (),
         level: float = 0.9,
         minimum: float | None = None,
         maximum: float | None = None,
@@ -90,15 +94,25 @@ class Forecaster(Model):
         bounds = -np.inf if minimum is None else minimum, np.inf if maximum is None else maximum
         if not bounds[0] < bounds[1]:
             raise InputError(f"the minimum, {minimum}, must be below the maximum, {maximum}")
-        if every is not None:
-            Calendar.infer([], every, timezone)  # so that a misspelling is found now
-        horizon, hidden = whole("horizon", horizon, 1, limits.HORIZON), whole("hidden", hidden, 0, 1_000)
-        known = (known,) if isinstance(known, str) else tuple(map(str, known))
-        seed, trainer = whole("seed", seed, 0, 2**62), resolve(trainer)
-        super().__init__(
-            Settings(horizon, seasons, trainer, hidden, known, float(level), minimum, maximum, every, timezone, seed)
+        if every is not None or timezone is not None:
+            Calendar.infer([], every or "1h", timezone)  # so that a misspelling is found now
+        settings = Settings(
+            horizon=whole("horizon", horizon, 1, limits.HORIZON),
+            seasons=seasons,
+            trainer=resolve(trainer),
+            hidden=whole("hidden", hidden, 0, 1_000),
+            known=_names(known),
+            categories=_names(categories),
+            level=float(level),
+            minimum=minimum,
+            maximum=maximum,
+            every=every,
+            timezone=timezone,
+            seed=whole("seed", seed, 0, 2**62),
         )
+        super().__init__(settings)
         self._options: tuple[float, ...] = float(level), NormalDist().inv_cdf((1 + level) / 2), *bounds
+        self._covariates: Covariates | None = None
         self._held: list[Row] = []
         self._latest: np.ndarray | None = None
 
@@ -106,6 +120,10 @@ class Forecaster(Model):
     def tick(self) -> int | None:
         """Where the last row lies on the time grid."""
         return self.front.tick if self.shape and self.front.started else None
+
+    @property
+    def timed(self) -> bool:
+        return bool(self.shape and self.shape.calendar)
 
     def learn_one(self, y: float | None, x: Mapping[str, Any] | None = None, time: Any = None) -> None:
         """Learn one row. `y` may be NaN, and `x` maps covariates to numbers or text. No `time` is the next step."""
@@ -139,48 +157,25 @@ class Forecaster(Model):
         return rows
 
     def read(self, y: Any, x: Any = None, time: Any = None) -> Row:
-        covariates = (
-            self.shape.covariates
-            if self.shape
-            else self._held[0].covariates
-            if self._held
-            else Covariates.of(x, self.settings.known)
-        )
+        covariates = self._covariates or Covariates.of(x, self.settings.known, self.settings.categories)
         values = [y if type(y) is float else number("y", y)]
         if x is not None or covariates.known or covariates.past:
             values += covariates.row({} if x is None else x, covariates.known + covariates.past)
         if self.shape is None:
-            time = None if time is None else parse_time(time)
-            times = [row.time for row in self._held] + [time]
-            if self._held and (time is None or type(time) is not type(times[0]) or not time > times[-2]):
-                raise InputError(f"each of the first rows needs a time later than the last, not {time}")
-            if time is not None and (self.settings.every or len(times) > 1):
-                ticks = self._calendar(times).ticks(times)
-                if (np.diff(ticks) < 1).any():
-                    raise InputError("the first times lie on no regular grid; give the step with every=")
-        elif time is not None:
-            if self.shape.calendar is None:
-                raise InputError("the first row had no time, so later rows cannot have one")
-            tick = self.shape.calendar.tick(time)
-            if self.tick is not None and tick <= self.tick:
-                raise InputError(
-                    f"the time {time!s:.40} is not a step later than the last ({self.shape.calendar.describe()})"
-                )
-            if self.tick is not None:
-                limits.check(f"the gap in steps before the time {time!s:.40}", tick - self.tick - 1, limits.GAP)
-            time = tick
-        return Row(covariates, values, time)
+            return Row(covariates, values, time=self._early_time(time))
+        return Row(covariates, values, None if time is None else self._next_tick(time))
 
     def absorb(self, row: Row, round: int | None = None) -> int | None:
         if self.shape is None:
+            self._covariates = row.covariates
             self._held.append(row)
             if row.time is None or self.settings.every or len(self._held) == HELD:
                 calendar = None if row.time is None else self._calendar([held.time for held in self._held])
                 self.prepare(Shape(row.covariates, calendar), round)
             return self.tick
-        front, tick = self.front, row.time
+        front, tick = self.front, row.tick
         if tick is None:
-            tick = front.tick + 1 if round is None else max(front.tick + 1, round) if front.started else round
+            tick = front.tick + 1 if round is None or (front.started and round <= front.tick) else round
         if front.started and tick - front.tick > limits.GAP:  # only a live node, whose clock vouches for the time
             front.forget()
         while front.started and (gap := min(tick - front.tick - 1, front.block)):
@@ -197,21 +192,49 @@ class Forecaster(Model):
         widths = covariates.width(covariates.known + covariates.past), covariates.width(covariates.known)
         self.front = Front(settings.horizon, seasons, *widths, self._options)
         self._build(*self.front.lanes(settings.trainer, settings.hidden))
-        self.shape, held, self._held = shape, self._held, []
+        self.shape, self._covariates = shape, covariates
+        held, self._held = self._held, []
         for row in held:
-            time = None if calendar is None else calendar.tick(row.time)
-            if row.covariates == covariates and (time is None or self.tick is None or time > self.tick):
-                self.absorb(row._replace(time=time), round)
+            tick = None if calendar is None else calendar.tick(row.time)
+            if tick is None or self.tick is None or tick > self.tick:  # the grid may be another node's, and coarser
+                self.absorb(row._replace(tick=tick), round)
+
+    def follow(self, other: Self) -> None:
+        self._covariates = self._covariates or other._covariates
+        super().follow(other)
 
     def state(self) -> Tree:
-        held = [(row.covariates, row.values, str(row.time)) for row in self._held]
-        return {"held": held, "series": self.front.state() if self.shape else None}
+        held = [(row.values, str(row.time)) for row in self._held]
+        return {"covariates": self._covariates, "held": held, "series": self.front.state() if self.shape else None}
 
     def restore(self, state: Tree) -> None:
-        held = msgspec.convert(state["held"], list[tuple[Covariates, list[float], str]])
-        self._held = [Row(covariates, values, parse_time(time)) for covariates, values, time in held]
+        if not self.shape and state["covariates"] is not None:
+            self._covariates = covariates = msgspec.convert(state["covariates"], Covariates)
+            held = msgspec.convert(state["held"], list[tuple[list[float], str]])
+            self._held = [Row(covariates, values, time=parse_time(time)) for values, time in held]
         if self.shape:
             self.front.restore(state["series"])
+
+    def _early_time(self, time: Any) -> Any:
+        """Check one of the times that the grid will be found from."""
+        time = None if time is None else parse_time(time)
+        times = [*(row.time for row in self._held), time]
+        if self._held and (type(time) is not type(times[0]) or not time > times[-2]):
+            raise InputError(f"each of the first rows needs a time later than the last, not {time}")
+        gridded = time is not None and (self.settings.every or self._held)
+        if gridded and (np.diff(self._calendar(times).ticks(times)) < 1).any():
+            raise InputError("the first times lie on no regular grid; give the step with every=")
+        return time
+
+    def _next_tick(self, time: Any) -> int:
+        if (calendar := self.shape.calendar) is None:
+            raise InputError("the first row had no time, so later rows cannot have one")
+        tick: int = calendar.tick(time)
+        if self.tick is not None:
+            if tick <= self.tick:
+                raise InputError(f"the time {time!s:.40} is not a step later than the last ({calendar.describe()})")
+            limits.check(f"the gap in steps before the time {time!s:.40}", tick - self.tick - 1, limits.GAP)
+        return tick
 
     def _calendar(self, times: list[Any]) -> Calendar:
         return Calendar.infer(times, self.settings.every, self.settings.timezone)
@@ -228,3 +251,7 @@ class Forecaster(Model):
         readings = [row.values[0] for row in self._held if np.isfinite(row.values[0])] or [0.0]
         bands = readings[-1] + np.ptp(readings) * np.array([0.0, -1.0, 1.0])
         return np.tile(bands.clip(*self._options[2:])[:, None, None], self.settings.horizon)
+
+
+def _names(names: Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(map(str, names))

@@ -24,10 +24,8 @@ class Front(Stateful):
         self.widths = known, *features.widths(seasons, covariates, known)
         # A lesson's cutoff is a horizon ago, and looks a season and a horizon further back; clocks change, too.
         ticks = _ring(2 * horizon + 9 * max(seasons, default=0) // 8 + 8)
-        self.target, self.phases = (
-            np.zeros((ticks, 1, TARGET.itemsize // 8)),
-            np.zeros((ticks, len(seasons), PHASE.itemsize // 8)),
-        )
+        self.target = np.zeros((ticks, 1, TARGET.itemsize // 8))
+        self.phases = np.zeros((ticks, len(seasons), PHASE.itemsize // 8))
         self.covariates = np.zeros((_ring(horizon + features.WINDOW + 1), covariates, COVARIATE.itemsize // 8))
         self.variances, self.calibration = np.zeros(horizon), forecast.calibration(horizon, options[1])
         self.tick, self.started = -1, False

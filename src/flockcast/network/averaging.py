@@ -1,24 +1,16 @@
 """Decentralised SGD: after each round, a node averages its weights with its neighbours'."""
 
-import numpy as np
-
 from flockcast.errors import PeerError
-from flockcast.learners import GradientDescent, Samples
+from flockcast.learners import GradientDescent
+from flockcast.network.merging import Merging
 from flockcast.network.messages import Mail, Message, Weights
-from flockcast.network.protocol import Place, Protocol, vet_array
+from flockcast.network.protocol import vet_array
 
 
-class Averaging(Protocol):
-    saved = ("own",)
+class Averaging(Merging):
     own: GradientDescent
 
-    def __init__(self, own: GradientDescent, place: Place) -> None:
-        self.own, self.place, self.architecture = own, place, own.architecture
-
-    def learn(self, samples: Samples) -> np.ndarray:
-        return self.own.learn(samples)
-
-    def open(self, round: int) -> Mail:
+    def _open(self, round: int) -> Mail:
         message = Weights(self.own.weights.copy())
         return [(neighbour, message) for neighbour in self.place.neighbours]
 

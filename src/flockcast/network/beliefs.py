@@ -116,7 +116,7 @@ class Beliefs(Protocol):
         passed = self.marks.of(name, life).passed  # rows too old for the log count as passed, or hubs starve the rest
         np.copyto(self.shared.weights, belief.weights)
         np.copyto(self.shared.covariance, belief.covariance)
-        self.marks, self.since = marks, self.round
+        self.marks, self.since = marks, max(self.since, self.round)
         missed = self.log.take(slice(self.log.times.searchsorted(marks.of(name, life).time, "right"), None))
         self._pass(missed, missed.times, passed)
 

@@ -34,12 +34,17 @@ def places(graph: nx.Graph, sharing: Sharing, transition: Any = None) -> dict[Ha
         for node, share in zip(members, visits / visits.sum(), strict=True):
             neighbours = sorted(graph[node], key=str)
             if matrix is None:
-                chances = [1 / len(neighbours) for _ in neighbours] + [float(not neighbours)]
+                chances = uniform(len(neighbours))
             else:
-                chances = [float(matrix[index[node], index[other]]) for other in (*neighbours, node)]
+                chances = tuple(float(matrix[index[node], index[other]]) for other in (*neighbours, node))
             exponent = float(1 / (sharing.hops * share))  # (17): 2|E| / (a · degree) for the uniform walk
-            found[node] = Place(str(node), tuple(map(str, neighbours)), tuple(chances), exponent, sharing)
+            found[node] = Place(str(node), tuple(map(str, neighbours)), chances, exponent, sharing)
     return {node: found[node] for node in graph}
+
+
+def uniform(degree: int) -> tuple[float, ...]:
+    """The paper's walk: to any neighbour alike. A particle stays only where there is none."""
+    return (*(1 / degree for _ in range(degree)), float(not degree))
 
 
 def _checked(transition: Any, graph: nx.Graph) -> np.ndarray:

@@ -10,8 +10,9 @@ from flockcast.errors import PeerError
 from flockcast.kernels.surprise import observation_variance
 from flockcast.kernels.swarm import destinations
 from flockcast.learners import Samples, Swarm
+from flockcast.network.merging import Merging
 from flockcast.network.messages import NEVER, Mail, Message, Particles
-from flockcast.network.protocol import Place, Protocol, vet_array
+from flockcast.network.protocol import Place, vet_array
 from flockcast.state import Tree
 
 LARGEST_EXPONENT = 1.0  # (17) grows with the fleet, but a few hops reach few nodes, and would overrate them
@@ -23,11 +24,11 @@ class Evidence(NamedTuple):
     variance: float
 
 
-class Walk(Protocol):
+class Walk(Merging):
     own: Swarm
 
     def __init__(self, own: Swarm, place: Place) -> None:
-        self.own, self.place, self.architecture = own, place, own.architecture
+        super().__init__(own, place)
         self._waiting: Evidence | None = None  # for the next round to open
         self._rounds: deque[tuple[int, Evidence | None]] = deque()  # open ones; the first is under way
         self._hop = 0
@@ -35,7 +36,7 @@ class Walk(Protocol):
         self._arrivals: dict[str, deque[Particles]] = {}
         self._absent: frozenset[str] = frozenset()
 
-    def learn(self, samples: Samples) -> np.ndarray:
+    def _learn(self, samples: Samples) -> np.ndarray:
         """Keep the last labelled sample for the next round. One that no round came for is learnt alone."""
         predictions = np.empty(samples.labels.shape)
         for row, label in enumerate(samples.labels[:, 0]):
@@ -48,7 +49,8 @@ class Walk(Protocol):
                 self._waiting = Evidence(sample, observation_variance(self.own.noise, error, 0.0))
         return predictions
 
-    def open(self, round: int) -> Mail:
+    def _open(self, round: int) -> Mail:
+        self._finished = min(self._finished, round - 1)  # a fleet may be given one time's rows in several calls
         self._rounds.append((round, self._waiting))
         self._waiting = None
         if len(self._rounds) > BACKLOG:
@@ -84,10 +86,7 @@ class Walk(Protocol):
         twin = Walk(deepcopy(self.own), self.place)
         for evidence in (*(evidence for _, evidence in self._rounds), self._waiting):
             twin._learn_alone(evidence)
-        return {"own": twin.own.state()}
-
-    def restore(self, state: Tree) -> None:
-        self.own.restore(state["own"])
+        return super().state() | {"own": twin.own.state()}
 
     def _advance(self) -> Mail:
         """Take every hop for which the particles have come."""

@@ -44,14 +44,16 @@ class Flock(Storable):
         notes += [f"The site {name!r} joins." for name in fresh if self.sites and name not in empty]
         names = sorted({*self.sites, *fresh} - {*empty})
         places = self.options.places(names, strict=not open_to_more)
+        if absent := self.options.absent(names):
+            notes.append(f"Sites in --graph that have not joined: {len(absent):,}, such as {min(absent)!r}.")
         self.sites = {name: self.sites.get(name) or self._new_site(places[name]) for name in names}
         skipped = 0
         for name, site in self.sites.items():
             site.model.join(places[name])
             if series := table.sites.get(name):
                 if self.layout.time is None and self.clock != NEVER:  # with no times, new rows follow the old
-                    last = self.clock if site.model.tick is None else site.model.tick
-                    series = Series(last + 1, series.y, series.covariates)
+                    last = self.clock if self.layout.wide or site.model.tick is None else site.model.tick
+                    series = Series(last + 1 + series.start, series.y, series.covariates)
                 skipped += site.feed(series)
         return notes + [f"Skipped {skipped:,} rows at or before their site's last cutoff."] * bool(skipped)
 
@@ -64,9 +66,8 @@ class Flock(Storable):
         """Yields, now and then, the tick reached, the forecasts made, and a function that brings `sites` up to date."""
         names, span = list(self.sites), self.span()
         shards = min(shards, len(names))
-        homes = {
-            name: number * shards // len(names) for number, name in enumerate(names)
-        }  # a ring's neighbours stay close
+        # In blocks, so that a ring's neighbours stay together.
+        homes = {name: number * shards // len(names) for number, name in enumerate(names)}
         parts = [Sites({name: self.sites[name] for name in names if homes[name] == shard}) for shard in range(shards)]
         lanes = [lane for site in self.sites.values() for lane in site.model.lanes if isinstance(lane, Protocol)]
         interval = min((lane.interval for lane in lanes), default=0)
@@ -79,9 +80,7 @@ class Flock(Storable):
                 for round in range(-(-opening // interval) * interval, through + 1, interval) if interval else ():
                     engine("learn", [(round,)] * shards)
                     exchange(engine, homes, shards, round)
-                stretches = {
-                    name: stretch for part in engine("drain", [(through,)] * shards) for name, stretch in part.items()
-                }
+                stretches = _merged(engine("drain", [(through,)] * shards))
                 self.clock = max(self.clock, through)
                 yield through, stretches, lambda: self._fetch(engine, shards)
 
@@ -106,9 +105,15 @@ class Flock(Storable):
         return cls(*head, {name: Site.from_tree(site) for name, site in tree["sites"].items()})
 
     def _new_site(self, place: Place) -> Site:
-        twin = replace(self.options, horizon=1), replace(place, neighbours=(), chances=(1.0,))
-        alone = twin[0].model(self.layout, self.calendar, twin[1]) if self.compare and place.neighbours else None
+        alone = None
+        if self.compare and place.neighbours:
+            apart = replace(place, neighbours=(), chances=(1.0,))
+            alone = replace(self.options, horizon=1).model(self.layout, self.calendar, apart)
         return Site(self.options.model(self.layout, self.calendar, place), alone)
 
     def _fetch(self, engine: Engine, shards: int) -> None:
-        self.sites = {name: site for part in engine("sites", [()] * shards) for name, site in part.items()}
+        self.sites = _merged(engine("sites", [()] * shards))
+
+
+def _merged(parts: list[dict[str, Any]]) -> dict[str, Any]:
+    return {name: value for part in parts for name, value in part.items()}

@@ -81,7 +81,7 @@ class Job:
 
     def _open(self, store: Store | None, note: Callable[[str], object]) -> Flock:
         flock = store.load() if store else None
-        layout, options = configure(self.flags, (flock.layout, flock.options) if flock else None)
+        layout, options = configure(self.flags, (flock.layout, flock.options, flock.calendar) if flock else None)
         table = tables.read(self.source, layout, flock.calendar if flock else None)
         if flock is None:
             options = replace(options, seasons=table.calendar.seasons() if options.seasons is None else options.seasons)

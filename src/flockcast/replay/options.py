@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 
 from flockcast import limits, tables
 from flockcast.calendar import Calendar
-from flockcast.errors import InputError
+from flockcast.errors import InputError, whole
 from flockcast.models.covariates import Covariates
 from flockcast.models.forecaster import Forecaster, Shape
 from flockcast.network import Place, Sharing
@@ -37,7 +37,8 @@ class Options(msgspec.Struct, frozen=True):
     interval: int = 8
 
     def __post_init__(self) -> None:
-        self.forecaster(), self.sharing()  # so that a bad option is refused before any table is read
+        self.forecaster()  # so that a bad option is refused before any table is read
+        whole("--interval", self.interval, 1, 10_000)
 
     def sharing(self) -> Sharing:
         return Sharing(interval=self.interval, log=8 * self.interval)
@@ -54,6 +55,10 @@ class Options(msgspec.Struct, frozen=True):
         model.prepare(Shape(Covariates(layout.known, layout.past, layout.categories), calendar))
         return model
 
+    def absent(self, names: Sequence[str]) -> set[str]:
+        """The ends of edges that are not among `names`."""
+        return set() if isinstance(self.graph, str) else {name for edge in self.graph for name in edge} - set(names)
+
     def places(self, names: Sequence[str], strict: bool = True) -> dict[str, Place]:
         """Unless `strict`, an edge may name a site that has not joined yet."""
         if isinstance(self.graph, str):
@@ -62,27 +67,27 @@ class Options(msgspec.Struct, frozen=True):
             graph = _SHAPES[self.graph](names)
         else:
             graph = nx.empty_graph(names)
-            if strict and (unknown := {name for edge in self.graph for name in edge} - set(names)):
-                raise InputError(
-                    f"--graph has an edge to {min(unknown)!r}, which is not a site; remove it, or correct it"
-                )
+            if strict and (absent := self.absent(names)):
+                raise InputError(f"--graph has an edge to {min(absent)!r}, which is not a site; remove or correct it")
             graph.add_edges_from(edge for edge in self.graph if edge[0] in graph and edge[1] in graph)
         return {place.name: place for place in places(graph, self.sharing()).values()}
 
 
-def configure(flags: dict[str, Any], saved: tuple[Layout, Options] | None = None) -> tuple[Layout, Options]:
+def configure(
+    flags: dict[str, Any], saved: tuple[Layout, Options, Calendar | None] | None = None
+) -> tuple[Layout, Options]:
     """Sort the flags that were given. On top of `saved` ones, a flag that would change the model is refused."""
     flags = {name: _tidy(name, value, flags.get("encoding")) for name, value in flags.items() if value is not None}
-    layout, options = saved or (Layout(), Options())
+    layout, options, calendar = saved or (Layout(), Options(), None)
     before = asdict(layout) | asdict(options)
+    if calendar and layout.time:  # the step and the zone may have been inferred
+        before |= {"every": calendar, "timezone": calendar.zone}
     for name, value in flags.items():
         if name not in before:
             raise InputError(f"there is no option {name!r}; there are {', '.join(before)}")
         if saved and name not in _OF_THE_FILE and not _same(name, value, before[name]):
-            was = "an edge list" if isinstance(before[name], list) else repr(before[name])
-            raise InputError(
-                f"--{name} differs from the saved state, where it is {was}; leave it out, or start a new --state"
-            )
+            was = _shown(before[name])
+            raise InputError(f"--{name} differs from the saved state ({was}); leave it out, or start a new --state")
     changes = {name: value for name, value in flags.items() if not saved or name in (*_OF_THE_FILE, "graph")}
     return (
         replace(layout, **{name: value for name, value in changes.items() if name in layout.__struct_fields__}),
@@ -92,9 +97,7 @@ def configure(flags: dict[str, Any], saved: tuple[Layout, Options] | None = None
 
 def _tidy(name: str, value: Any, encoding: str | None) -> Any:
     if name in ("past", "known", "missing", "categories"):
-        return (
-            tuple(word.strip() for word in value.split(",") if word.strip()) if isinstance(value, str) else tuple(value)
-        )
+        return tuple(filter(None, map(str.strip, value.split(","))) if isinstance(value, str) else value)
     if name == "seasons" and isinstance(value, str):
         try:
             value = [] if value == "none" else [int(word) for word in value.split(",") if word.strip()]
@@ -106,19 +109,22 @@ def _tidy(name: str, value: Any, encoding: str | None) -> Any:
         return [(str(a), str(b)) for a, b in value.edges()]
     if name == "graph" and str(value) not in _SHAPES:
         if not Path(value).exists():
-            raise InputError(
-                f"--graph must be ring, complete, none or a file of edges, and there is no file {str(value)!r}"
-            )
+            raise InputError(f"--graph must be ring, complete, none or a file of edges; there is no {str(value)!r}")
         return tables.read_edges(value, encoding)
     return value
+
+
+def _shown(saved: Any) -> str:
+    if isinstance(saved, Calendar):
+        return saved.describe()
+    return "an edge list" if isinstance(saved, list) else repr(saved)
 
 
 def _same(name: str, given: Any, saved: Any) -> bool:
     if name == "graph" and isinstance(given, list):
         return isinstance(saved, list)  # a new site needs new edges
     if name == "every" and saved:
-        given, saved = (Calendar.infer([], every) for every in (given, saved))
-        return (given.unit, given.step) == (saved.unit, saved.step)
+        return bool(saved.has_step(given))
     if name in ("target", "time", "site"):
         return saved is not None and fold(given) == fold(saved)
     if name == "categories":

@@ -53,10 +53,9 @@ class Site:
         return old
 
     def learn(self, through: int) -> None:
-        front = self.model.front
-        while (count := min(through + 1 - self.start - self._done, self.left - self._done, front.block)) > 0:
-            self._bands.append(front.run(self.model.lanes, self.start + self._done, self.rows[self._done :], count))
-            self._done += count
+        count = min(through + 1 - self.start, self.left)
+        self._bands += self._run(self.model, self._done, count)
+        self._done = max(self._done, count)
 
     def revise(self, round: int) -> None:
         """Make the forecast from `round` again, now that the round's sharing is over."""
@@ -69,11 +68,7 @@ class Site:
             return None
         bands, start, rows, lonely = np.concatenate(self._bands, axis=1), self.start, self.rows, np.full(done, np.nan)
         if self.alone:
-            for row in range(0, done, self.alone.front.block):
-                count = min(self.alone.front.block, done - row)
-                lonely[row : row + count] = self.alone.front.run(self.alone.lanes, start + row, rows[row:], count)[
-                    0, :, 0
-                ]
+            lonely = np.concatenate(self._run(self.alone, 0, done), axis=1)[0, :, 0]
         self.scores.add(rows[:done, 1], bands, lonely)
         self.start, self.rows, self._bands, self._done = start + done, rows[done:], [], 0
         return start, bands, rows[: done + self.horizon, 1]
@@ -92,6 +87,13 @@ class Site:
         site = cls(Forecaster.from_tree(tree["model"]), alone)
         site.scores.restore(tree["scores"])
         return site
+
+    def _run(self, model: Forecaster, first: int, end: int) -> list[np.ndarray]:
+        front = model.front
+        return [
+            front.run(model.lanes, self.start + row, self.rows[row:], min(front.block, end - row))
+            for row in range(first, end, front.block)
+        ]
 
 
 class Sites(Shard):

@@ -66,10 +66,13 @@ class Fleet(Mapping[Hashable, Any], Storable):
             node: rows[node] if isinstance(rows[node], tuple) else (rows[node],) for node in self if node in rows
         }
         if any(model.shape is None for model in self._models.values()):
-            self._learn(deepcopy(self._models), arguments, singly=True)  # a rehearsal: the first rows must agree
-            times = self._learn(self._models, arguments, singly=True)
+            self._learn_first(deepcopy(self._models), arguments)  # a rehearsal: the first rows must agree
+            times = self._learn_first(self._models, arguments)
         else:
-            times = self._learn(self._models, arguments, singly=False)
+            checked = {node: _read(self._models[node], node, given) for node, given in arguments.items()}
+            times = [self._models[node].absorb(row, self._round) for node, row in checked.items()]
+        if not rows and next(iter(self._models.values())).timed:
+            return  # no time has passed
         round = max((time for time in times if time is not None), default=self._round)
         Shard({str(node): model for node, model in self._models.items()}).exchange(round)
         self._round = round + 1
@@ -89,17 +92,14 @@ class Fleet(Mapping[Hashable, Any], Storable):
         fleet._round = int(tree["round"])
         return fleet
 
-    def _learn(
-        self, models: dict[Hashable, Model], arguments: dict[Hashable, tuple[Any, ...]], singly: bool
-    ) -> list[int | None]:
-        if not singly:
-            checked = {node: _read(models[node], node, given) for node, given in arguments.items()}
-            return [models[node].absorb(row, self._round) for node, row in checked.items()]
+    def _learn_first(self, models: dict[Hashable, Model], rows: dict[Hashable, tuple[Any, ...]]) -> list[int | None]:
+        """The first row fixes the shape for all: even a node with no row must be able to hold its neighbours'."""
         times = []
-        for node, given in arguments.items():
-            _spread_shape(models)
-            times.append(models[node].absorb(_read(models[node], node, given), self._round))
-        _spread_shape(models)
+        for node, given in rows.items():
+            leader, unshaped = models[node], models[node].shape is None
+            times.append(leader.absorb(_read(leader, node, given), self._round))
+            for model in models.values() if unshaped else ():
+                model.follow(leader)
         return times
 
 
@@ -108,14 +108,6 @@ def _read(model: Model, node: Hashable, arguments: tuple[Any, ...]) -> Any:
         return model.read(*arguments)
     except (InputError, TypeError) as error:
         raise InputError(f"node {node!r}: {error}") from None
-
-
-def _spread_shape(models: dict[Hashable, Model]) -> None:
-    """Even a node that has had no row must be able to hold its neighbours' models."""
-    shape = next((model.shape for model in models.values() if model.shape is not None), None)
-    for model in models.values():
-        if shape is not None and model.shape is None:
-            model.prepare(shape)
 
 
 def _hashable(node: Any) -> Hashable:

@@ -46,9 +46,8 @@ def settings(name: str, listen: str, neighbours: Mapping[str, str], credentials:
         "scouting/gossip/autoconnect": [],
         "open/return_conditions": {"connect_scouted": False, "declares": False},
         "listen/endpoints": [f"tls/{listen}"],
-        "connect/endpoints": [
-            f"tls/{address}" for address in neighbours.values()
-        ],  # both ends dial: rejoining is quicker
+        # Both ends dial, which makes rejoining quicker.
+        "connect/endpoints": [f"tls/{address}" for address in neighbours.values()],
         "connect/retry": {"period_init_ms": 100, "period_max_ms": 500, "period_increase_factor": 2},
         "transport/link/protocols": ["tls"],
         "transport/link/tls": tls,
@@ -65,11 +64,9 @@ def settings(name: str, listen: str, neighbours: Mapping[str, str], credentials:
 def _access_control(name: str, neighbours: list[str]) -> dict[str, Any]:
     """TLS alone would let any member write under any name, and the dialling side also trusts the web's authorities."""
     rules, subjects, policies = [], [], []
+    data = ["put", "liveliness_token"]
+    interest = ["declare_subscriber", "declare_liveliness_subscriber", "liveliness_query"]
     for number, other in enumerate(neighbours):
-        data, interest = (
-            ["put", "liveliness_token"],
-            ["declare_subscriber", "declare_liveliness_subscriber", "liveliness_query"],
-        )
         allowed = [
             {"messages": data, "flows": ["ingress"], "key_exprs": [topic(other, name), topic(other)]},
             {"messages": data, "flows": ["egress"], "key_exprs": [topic(name, other), topic(name)]},
