@@ -167,7 +167,8 @@ def test_late_rows_are_not_forecast_from_the_neighbours_future(tmp_path, table, 
     def late_forecasts(table, state):
         run(table[(table["site"] != "s0000") | (table["time"] <= hour(60))], state=state, trainer=trainer)
         made = run(table, state=state).forecasts
-        assert len(early := made[made["cutoff"] <= hour(100)]) == 40
+        early = made[made["cutoff"] <= hour(100)]
+        assert len(early) == 40
         return early.drop(columns="actual")
 
     changed = table.assign(y=table["y"].mask((table["time"] > hour(100)) & (table["site"] != "s0000"), -table["y"]))

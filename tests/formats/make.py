@@ -1,0 +1,75 @@
+"""Write a small file of everything that flockcast stores or sends, in today's format version.
+
+    python tests/formats/make.py
+
+Run it once for each new version. A version's folder is never changed afterwards: test_formats.py opens them all.
+"""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+
+from flockcast import Fleet, Forecaster, ParticleFilter, RaoBlackwellisedFilter, Regressor, run, state
+from flockcast.cli import main
+from flockcast.live import config
+from flockcast.live.node import Node
+from flockcast.network.messages import Advert, Request
+from flockcast.network.post import Letter, ask, deliver
+
+TRAINERS = {"ekf": "ekf", "sgd": "sgd", "pf": ParticleFilter(4), "rbpf": RaoBlackwellisedFilter(2)}
+TIMES = pd.date_range("2024-03-30", periods=40, freq="h", tz="Europe/Paris")
+Y = np.random.default_rng(0).normal(size=(len(TIMES), 2)).cumsum(axis=0).round(2)
+X = [[1.0, -1.0], [0.5, 2.0]]
+
+
+def models(folder):
+    regressor, forecaster = Regressor(hidden=1, carry=True), Forecaster(2, (4,), hidden=1, known=["wind"])
+    for time, (y, wind) in zip(TIMES, Y, strict=True):
+        regressor.learn_one([[wind, y / 2]], y)
+        forecaster.learn_one(y, {"wind": wind}, time)
+    regressor.save(folder / "regressor")
+    forecaster.save(folder / "forecaster")
+    return {"regressor": regressor.predict_one(X), "forecaster": np.array(forecaster.forecast()).tolist()}
+
+
+def fleet(folder, name):
+    flock = Fleet(Forecaster(trainer=TRAINERS[name], hidden=1), nx.path_graph("ab"), log=2)
+    for row in Y:
+        flock.learn_one(dict(zip(flock, row, strict=True)))
+    flock.save(folder / f"fleet-{name}")
+    expected, lanes = np.array([flock[node].forecast() for node in flock]).tolist(), flock["a"].lanes
+    letters = ask(lanes, lambda lane: lane.open(len(Y) + 1))[:1]
+    if name == "ekf":
+        belief = deliver(lanes, [Letter("b", "a", 0, Request())])
+        letters = [Letter("a", "b", 0, Advert(7)), Letter("a", "b", 0, Request()), *belief]
+    for letter in letters:
+        (folder / f"letter-{name}-{type(letter.message).__name__.lower()}").write_bytes(state.pack(letter))
+    return expected
+
+
+def replay_and_node(folder, work):
+    """The node is copied as a crash would leave it, with rows in its journal, and without its keys."""
+    table = pd.DataFrame({"time": TIMES, "a": Y[:, 0], "b": Y[:, 1]})
+    latest = run(table[:-3], wide=True, seasons="none", hidden=1, interval=1, state=work / "replay").latest
+    shutil.copytree(work / "replay", folder / "replay", ignore=shutil.ignore_patterns("lock"))
+    main(["init", str(work / "flock"), "--nodes", "a=127.0.0.1:7447,b=127.0.0.1:7448", "--state", str(work / "replay")])
+    node = Node(work / "flock/a", config.read(work / "flock/a/node.toml", config.NodeConfig))
+    for time, y in zip(TIMES[-3:], Y[-3:, 0], strict=True):
+        answer = node.answer(json.dumps({"time": time.isoformat(), "y": y}).encode())
+    shutil.copytree(work / "flock", folder / "flock", ignore=shutil.ignore_patterns("*.key", "*.pem", "b"))
+    node.close()
+    return {"replay": latest["forecast"].tolist(), "node": answer["forecasts"][0]["forecast"]}
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent / f"v{state.VERSION}"
+    folder.mkdir()
+    with tempfile.TemporaryDirectory() as work:
+        expected = models(folder) | replay_and_node(folder, Path(work))
+    expected |= {f"fleet-{name}": fleet(folder, name) for name in TRAINERS}
+    (folder / "expected.json").write_text(json.dumps(expected) + "\n")
