@@ -5,6 +5,8 @@ has passed more rows, and replays into it the logged samples later than its mark
 so no row is counted twice, whatever is lost, repeated or reordered.
 """
 
+import dataclasses
+
 import msgspec
 import numpy as np
 
@@ -16,7 +18,8 @@ from flockcast.network.messages import NEVER, Advert, Belief, Mail, Mark, Messag
 from flockcast.network.protocol import Place, Protocol, vet_array
 from flockcast.state import Tree
 
-DRIFT = 1e-5  # lower than the own belief's: it takes several sites' rows for each step of time
+DRIFT = 3e-5  # lower than the own belief's: it takes several sites' rows for each step of time
+CAUTION = 0.1  # times the prior variance of a linear weight: sites move together, so their rows say less than they seem
 
 
 class Beliefs(Protocol):
@@ -25,7 +28,8 @@ class Beliefs(Protocol):
 
     def __init__(self, own: Kalman, place: Place) -> None:
         self.own, self.place, self.architecture = own, place, own.architecture
-        self.shared = Kalman(own.trainer, own.architecture, own.seed + 1, DRIFT)  # other first weights, other errors
+        cautious = dataclasses.replace(own.architecture, linear_variance=CAUTION * own.architecture.linear_variance)
+        self.shared = Kalman(own.trainer, cautious, own.seed + 1, DRIFT)  # other first weights, other errors
         self.marks = Marks({}, NEVER)
         self.log = own.architecture.no_samples()
         self.trust = np.zeros((len(own.weights), TALLY))
