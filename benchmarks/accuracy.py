@@ -5,6 +5,7 @@ python benchmarks/accuracy.py [default] [trainers] [parts] [ett] [newcomers] [no
 
 import json
 from concurrent.futures import ProcessPoolExecutor
+from copy import deepcopy
 from functools import cache, partial
 
 import networkx as nx
@@ -93,31 +94,29 @@ def trainers():
 
 
 def pooled_task(name):
-    """Every site's rows in one filter, with no delay, blended with the site's own: what a centre could do."""
+    """What a centre could do: after each step, one filter learns every site's row and becomes their shared belief."""
     task, frame = TASKS[name], table(name)
-    flock = nx.complete_graph(frame["site"].unique())
-    model = flockcast.Forecaster(task["horizon"], task["seasons"], known=task["known"])
-    fleet, columns = flockcast.Fleet(model, flock, interval=100_000), task["known"] + task["past"]
     sites = {site: part.to_dict("records") for site, part in frame.groupby("site")}
-    made = []
-    for row in range(len(frame) // len(sites) - 1):
-        fleet.learn_one(
-            {site: (rows[row][task["target"]], {c: rows[row][c] for c in columns}) for site, rows in sites.items()}
-        )
+    if len(sites) == 1:
+        return {key: score["rmse"] for key, score in score_task((), name).items()}
+    model = flockcast.Forecaster(task["horizon"], task["seasons"], known=task["known"])
+    fleet = flockcast.Fleet(model, nx.complete_graph(sites), interval=100_000)  # so they exchange nothing themselves
+    columns, steps, centres, made = task["known"] + task["past"], {1, task["horizon"]}, [], []
+    for tick in range(len(frame) // len(sites) - 1):
+        now = {site: rows[tick] for site, rows in sites.items()}
+        fleet.learn_one({site: (row[task["target"]], {c: row[c] for c in columns}) for site, row in now.items()})
+        centres = centres or [deepcopy(lane.shared) for lane in fleet[min(sites)].lanes]
+        for centre, *lanes in zip(centres, *(site.lanes for site in fleet.values()), strict=True):
+            for lane in lanes:
+                centre.learn(lane.log.take(lane.log.times == tick))
+            for lane in lanes:
+                np.copyto(lane.shared.weights, centre.weights)
         for site, rows in sites.items():
-            for lane, first in (
-                zip(fleet[site].lanes, fleet[min(sites)].lanes, strict=True) if not row and len(sites) > 1 else ()
-            ):
-                lane.shared.weights, lane.shared.covariance = first.shared.weights, first.shared.covariance
-            ahead = rows[row + 1 : row + 1 + task["horizon"]]
-            mean = fleet[site].forecast([{c: later[c] for c in task["known"]} for later in ahead]).mean
-            made += [
-                (site, ahead[step - 1]["time"], step, mean[step - 1])
-                for step in {1, task["horizon"]}
-                if step <= len(ahead)
-            ]
+            ahead = rows[tick + 1 : tick + 1 + task["horizon"]]
+            mean = fleet[site].forecast([{c: row[c] for c in task["known"]} for row in ahead]).mean
+            made += [(site, ahead[step - 1]["time"], step, mean[step - 1]) for step in steps if step <= len(ahead)]
     made = pd.DataFrame(made, columns=["site", "time", "step", "forecast"])
-    return {(name, step): scoring.score(task, frame, made, step)["rmse"] for step in {1, task["horizon"]}}
+    return {(name, step): scoring.score(task, frame, made, step)["rmse"] for step in steps}
 
 
 def parts():
@@ -126,6 +125,7 @@ def parts():
         "default": errors(),
         "no LSTM": errors(hidden=0),
         "no sharing": errors(graph="none"),
+        "`--interval 1`": errors(interval=1),
         "all rows pooled": pooled,
     }
     columns |= {
@@ -137,9 +137,8 @@ def parts():
 def ett():
     wide = pd.read_csv(data_folder() / "ETTh2.csv.gz", index_col="date").iloc[:14_400].reset_index(drop=True)
     wide = (wide - wide[:2880].mean()) / wide[:2880].std(ddof=0)
-    made = flockcast.run(
-        wide.reset_index(names="time"), time="time", wide=True, seasons=(24, 168), horizon=24
-    ).forecasts
+    frame = wide.reset_index(names="time")
+    made = flockcast.run(frame, time="time", wide=True, seasons=(24, 168), horizon=24).forecasts
     made = made[made["cutoff"] >= 3599].dropna()
     last = wide.to_numpy()[made["cutoff"], wide.columns.get_indexer(made["site"])]
     squares = {"flockcast": (made["forecast"] - made["actual"]) ** 2, "last value": (last - made["actual"]) ** 2}

@@ -112,16 +112,9 @@ def accuracy():
     for name, sites, trainer in (("air", 12, "ekf"), ("load", 4, "pf")):
         task = scoring.tasks()[name]
         table = scoring.read(task, data_folder())
-        table = table[
-            table["site"].isin(table["site"].unique()[:sites]) & (table["time"] < table["time"].unique()[2500])
-        ]
-        options = {
-            "target": task["target"],
-            "time": "time",
-            "seasons": ",".join(map(str, task["seasons"])),
-            "trainer": trainer,
-        }
-        options |= {"past": ",".join(task["past"])}
+        table = table[table["site"].isin(table["site"].unique()[:sites])].groupby("site").head(2500)
+        seasons, past = ",".join(map(str, task["seasons"])), ",".join(task["past"])
+        options = {"target": task["target"], "time": "time", "seasons": seasons, "past": past, "trainer": trainer}
         flags, made = [word for flag, value in options.items() for word in (f"--{flag}", value)], []
         with ring(list(table["site"].unique()), *flags, "--every", "1h") as nodes:
             for _, part in table.groupby("time"):
@@ -129,10 +122,7 @@ def accuracy():
                     site = json.loads(line)["site"]
                     made.append(nodes.ask(site, line.encode())["forecasts"][0] | {"site": site})
                 time.sleep(0.02)
-        runs = [
-            pd.DataFrame(made),
-            *(flockcast.run(table, graph=graph, **options).forecasts for graph in ("ring", "none")),
-        ]
+        runs = [pd.DataFrame(made)] + [flockcast.run(table, graph=g, **options).forecasts for g in ("ring", "none")]
         rows.append([name, sites, trainer, *(scoring.score(task, table, one, 1)["rmse"] for one in runs)])
     show("RMSE over the last value's, on 2,500 rows", ["task", "nodes", "trainer", "live", "replay", "alone"], rows)
 

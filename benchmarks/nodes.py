@@ -85,11 +85,13 @@ class Nodes:
         """Wait until each of the nodes has said that `count` neighbours are here."""
         deadline = time.monotonic() + PATIENCE
         for name in names:
-            while (text := self.log(name).rpartition("is listening")[2]).count("is here") - text.count(
-                "is gone"
-            ) != count:
-                assert time.monotonic() < deadline, f"{name} did not meet its neighbours:\n{text}"
+            while self._links(name) != count:
+                assert time.monotonic() < deadline, f"{name} did not meet its neighbours:\n{self.log(name)}"
                 time.sleep(0.02)
+
+    def _links(self, name):
+        since_start = self.log(name).rpartition("is listening")[2]
+        return since_start.count("is here") - since_start.count("is gone")
 
 
 def crash_repeatedly(nodes, name, row, kills, between=lambda tick: None):
@@ -97,9 +99,7 @@ def crash_repeatedly(nodes, name, row, kills, between=lambda tick: None):
     rng, answered = random.Random(0), 0
     for _ in range(kills):
         (rows,) = nodes.start(name)
-        assert answered <= rows <= answered + 1, (
-            f"{answered} rows were answered, and {rows} kept"
-        )  # one may be in flight
+        assert rows - answered in (0, 1), f"{answered} rows were answered, and {rows} kept"  # one may be in flight
         timer = threading.Timer(rng.uniform(0, 0.5), nodes.processes[name].kill)
         timer.start()
         answered = rows

@@ -30,9 +30,8 @@ def shell(command, **options):
 
 def host(stack, number):
     """A namespace on the bridge. Returns the prefix that runs a command in it."""
-    holder = stack.enter_context(
-        subprocess.Popen(["unshare", "--net", "sh", "-c", "echo; exec cat"], stdin=-1, stdout=-1)
-    )
+    command = ["unshare", "--net", "sh", "-c", "echo; exec cat"]
+    holder = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
     holder.stdout.readline()
     inside = f"nsenter --net=/proc/{holder.pid}/ns/net"
     shell(f"ip link add name port{number} type veth peer name wire netns {holder.pid}")
@@ -43,16 +42,12 @@ def host(stack, number):
 
 
 def main(seconds):
-    assert [name for _, name in socket.if_nameindex() if not name.startswith(("lo", "sit", "tunl", "ip6tnl"))] == [], (
-        __doc__
-    )
+    assert all(name.startswith(("lo", "sit", "tunl", "ip6tnl")) for _, name in socket.if_nameindex()), __doc__
     shell("ip link add name hub up type bridge")
     with ExitStack() as stack, redirect_stdout(sys.stderr):
         hosts = [host(stack, number) for number in range(1, 5)]
-        folder, addresses = (
-            stack.enter_context(tempfile.TemporaryDirectory()),
-            [f"10.0.0.{n}:7447" for n in range(1, 5)],
-        )
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        addresses = [f"10.0.0.{number}:7447" for number in range(1, 5)]
         nodes = stack.enter_context(Nodes(folder, NAMES, "--target", "y", "--seasons", "24", addresses=addresses))
         for name, inside in zip(NAMES, hosts, strict=True):
             nodes.start(name, prefix=inside.split())

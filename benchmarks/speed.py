@@ -79,14 +79,8 @@ def particles():
 
         times = seconds(ours, theirs, repeats=4)
         errors = [float(np.sqrt(np.mean((made[name] - ys) ** 2))) for name in made]
-        rows.append(
-            [
-                (inputs, units, length, count),
-                *(f"{1e6 * t / samples:,.1f}" for t in times),
-                *errors,
-                times[1] / times[0],
-            ]
-        )
+        micros = [f"{1e6 * elapsed / samples:,.1f}" for elapsed in times]
+        rows.append([(inputs, units, length, count), *micros, *errors, times[1] / times[0]])
     rows.append(["geometric mean", "", "", "", "", scoring.geomean(row[-1] for row in rows)])
     show(
         "The particle filter against JAX",
@@ -99,11 +93,8 @@ def particles():
 def row():
     from river.time_series import SNARIMAX
 
-    ys, ours, theirs = (
-        synthetic(1, 2400)["y"].tolist(),
-        Forecaster(horizon=1, seasons=(24,)),
-        SNARIMAX(p=6, d=1, q=1, m=24, sp=1),
-    )
+    ys = synthetic(1, 2400)["y"].tolist()
+    ours, theirs = Forecaster(horizon=1, seasons=(24,)), SNARIMAX(p=6, d=1, q=1, m=24, sp=1)
     for y in ys[:48]:
         theirs.learn_one(y)
     times = seconds(
@@ -173,10 +164,8 @@ def limits():
     def capped():
         resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31))
 
-    usual, many = (
-        "time,y\n" + "".join(f"2024-01-01 {hour:02}:00,{hour}\n" for hour in range(24)),
-        ",".join(f"c{n}" for n in range(65)),
-    )
+    usual = "time,y\n" + "".join(f"2024-01-01 {hour:02}:00,{hour}\n" for hour in range(24))
+    many = ",".join(f"c{number}" for number in range(65))
     cases = {
         "sites": (synthetic(10_001, 3).to_csv(index=False),),
         "horizon": (usual, "--horizon", 10**9),

@@ -97,19 +97,20 @@ def test_beliefs_flow_around_a_dead_node_a_lost_disk_and_a_frozen_one(tmp_path):
         assert feed(nodes, "abcd", range(300, 370))["a"]["heard"]["c"] > 210
 
 
-def test_live_particles_match_the_replay(tmp_path):
+def test_live_particles_beat_the_same_nodes_alone(tmp_path):
+    y = np.sin(2 * np.arange(341)[:, None] + np.arange(4)) + np.random.default_rng(0).normal(0, 0.05, (341, 4))
+    y = pd.DataFrame(y, columns=list("abcd"))
+    y.loc[:299, "d"] = np.nan  # a late starter, so that the gain stands far above the particles' own noise
+    live = []
     with Nodes(tmp_path, "abcd", *FLAGS, "--trainer", "pf") as nodes:
         nodes.start(*"abcd")
         nodes.await_links("abcd", 2)
-        made = [feed(nodes, "abcd", [tick], pause=0.015) for tick in range(500)]
-    live = np.array([[answers[name]["forecasts"][0]["forecast"] for name in "abcd"] for answers in made])
-    alone = (
-        run(Y[:500], wide=True, seasons=24, hidden=2, trainer="pf", graph="none")
-        .forecasts["forecast"]
-        .to_numpy()
-        .reshape(-1, 4)
-    )
-    assert np.std((live - Y[1:501].to_numpy())[100:]) < np.std((alone - Y[1:501].to_numpy())[100:])
+        for tick, readings in y[:-1].iterrows():
+            live.append([nodes.ask(name, {"time": tick, "y": readings[name]})["forecasts"][0] for name in y])
+            time.sleep(0.015)
+    errors = (pd.DataFrame(live).map(lambda made: made["forecast"]) - y[1:].to_numpy())[310:]
+    alone = run(y, wide=True, seasons=24, hidden=2, trainer="pf", graph="none").forecasts.query("cutoff >= 310")
+    assert errors.stack().std() < 0.8 * (alone["forecast"] - alone["actual"]).std()
 
 
 @pytest.mark.parametrize("intruder", ["no certificate", "another authority", "another member", "the member"])

@@ -127,13 +127,8 @@ def backward(
             elif now[_OUTPUT * q + j] == pooled[OUTPUT, j]:  # the last step, or the largest: it takes all
                 to_output[j] += unspent[j]
                 unspent[j] = 0.0
-            new, write, keep, show, squashed = (
-                now[j],
-                now[q + j],
-                now[2 * q + j],
-                now[3 * q + j],
-                now[_SQUASHED * q + j],
-            )
+            new, write, keep, show = now[j], now[q + j], now[2 * q + j], now[3 * q + j]
+            squashed = now[_SQUASHED * q + j]
             flow = to_cell[j] + to_output[j] * show * (1 - squashed * squashed)
             slopes[j] = flow * write * (1 - new * new)
             slopes[q + j] = flow * new * write * (1 - write)

@@ -52,13 +52,11 @@ def fill_normal(key: uint64, out: np.ndarray) -> None:
     for n in range(half):
         level = (float32(int32(np.right_shift(_bits(key, counter), uint32(1)))) + float32(0.5)) * float32(2.0**-31)
         radius = np.sqrt(float32(-2) * _log(level))
-        angle = float32(int32(_bits(key, np.add(counter, uint32(half))))) * float32(
-            np.pi / 2**32
-        )  # half the angle, within ±π/2
+        bits = int32(_bits(key, np.add(counter, uint32(half))))
+        angle = float32(bits) * float32(np.pi / 2**32)  # half the angle, within ±π/2
         s = angle * angle
-        sine = angle * (
-            float32(0.99999660) + s * (float32(-0.16664824) + s * (float32(0.00830629) + s * float32(-0.00018363)))
-        )
+        sine = float32(0.99999660) + s * (float32(-0.16664824) + s * (float32(0.00830629) + s * float32(-0.00018363)))
+        sine *= angle
         cosine = float32(0.9999933) + s * (float32(-0.4999125) + s * (float32(0.0414877) + s * float32(-0.0012712)))
         first[n] = radius * (float32(1) - float32(2) * sine * sine)
         second[n] = radius * float32(2) * sine * cosine

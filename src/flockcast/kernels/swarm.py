@@ -103,9 +103,8 @@ def _predict(
             store(pooled, row * count + first, left, _get(state, 2 * q + row) + noise)  # (7), (8)
         guess = load(swarm, 0, 0)
         for j in range(q):
-            guess = guess + load(swarm, (gates + j) * count + first, left) * load(
-                pooled, j * count + first, left
-            )  # (12)
+            output = load(pooled, j * count + first, left)
+            guess = guess + load(swarm, (gates + j) * count + first, left) * output  # (12)
         for j in range(len(linear)):
             guess = guess + load(swarm, (gates + q + j) * count + first, left) * linear[j]
         store(guesses, first, left, guess)

@@ -86,10 +86,10 @@ def overall(sites: list[dict[str, dict[str, Any]]]) -> dict[str, dict[str, Any]]
 
     def combined(step: str, name: str) -> float | None:
         values = [site[step][name] for site in sites if site[step][name] is not None]
+        if not values:
+            return None
         with np.errstate(divide="ignore"):
-            return (
-                None if not values else _plain(np.mean(values) if name == "coverage" else np.exp(np.log(values).mean()))
-            )
+            return _plain(np.mean(values) if name == "coverage" else np.exp(np.log(values).mean()))
 
     return {
         step: {name: combined(step, name) for name in figures if "relative" in name or name == "coverage"}

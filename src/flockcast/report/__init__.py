@@ -62,9 +62,8 @@ def render(flock: "Flock", metrics: dict[str, Any]) -> str:
     page, style, script = (
         files(__name__).joinpath(f"report.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
     )
-    text = json.dumps(data, separators=(",", ":"), allow_nan=False).replace(
-        "<", "\\u003c"
-    )  # no name can end the script
+    text = json.dumps(data, separators=(",", ":"), allow_nan=False)
+    text = text.replace("<", "\\u003c")  # so that no name can end the script
     return page.replace("/*style*/", style).replace("/*script*/", script).replace("/*data*/", text)
 
 
