@@ -64,7 +64,9 @@ def example(name, *arguments):
 def test_four_nodes_hear_one_another():
     answers = [line for line in example("four_nodes.py").splitlines() if "has heard" in line]
     assert len(answers) == 4
-    assert all(name in answer.partition("heard")[2] for answer in answers for name in ("north", "east", "south", "west"))
+    assert all(
+        name in answer.partition("heard")[2] for answer in answers for name in ("north", "east", "south", "west")
+    )
 
 
 def test_turbofan(data):
