@@ -27,9 +27,13 @@ def samples(path):
 
 folder = Path(sys.argv[1])
 train = [sample for engine in samples(folder / "cmapss_fd001_train.csv.gz") for sample in engine]
-model = Regressor(hidden=4, pooling="last")
-model.learn_many(*zip(*(train[row] for row in np.random.default_rng(0).permutation(len(train))), strict=True))
+sequences, labels = zip(*(train[row] for row in np.random.default_rng(0).permutation(len(train))), strict=True)
+# On sequences this long, much depends on a model's first weights, so several small ones vote.
+models = [Regressor(hidden=2, pooling="last", seed=seed) for seed in range(5)]
+for model in models:
+    model.learn_many(sequences, labels)
 
 last_cycles = [engine[-1] for engine in samples(folder / "cmapss_fd001_test.csv.gz")]
-errors = [model.predict_one(sequence) - life for sequence, life in last_cycles]
-print(f"RMSE over {len(errors)} test engines, in cycles: {np.sqrt(np.mean(np.square(errors))):.1f}")
+errors = np.array([[model.predict_one(sequence) - life for model in models] for sequence, life in last_cycles])
+print("RMSE of each model, in cycles:", np.sqrt(np.mean(errors**2, axis=0)).round(1))
+print(f"RMSE of their mean, over {len(errors)} test engines: {np.sqrt(np.mean(errors.mean(axis=1) ** 2)):.1f}")
