@@ -282,3 +282,11 @@ def test_particles_on_a_ring_beat_particles_alone_on_real_load(data):
     made = (run(data / task["file"], trainer="pf", graph=graph).forecasts for graph in ("ring", "none"))
     ring, alone = (scoring.score(task, scoring.read(task, data), one, 1)["rmse"] for one in made)
     assert ring < min(0.40, alone)
+
+
+def test_a_terminal_that_lacks_a_letter(table, tmp_path, monkeypatch):
+    table.replace("s0000", "Zürich").to_csv(tmp_path / "in.csv", index=False)
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    command = [sys.executable, "-m", "flockcast", "run", "in.csv", "--target", "y", "--out", "out"]
+    assert rb"Z\xfcrich" in subprocess.check_output(command, cwd=tmp_path)
+    assert "Zürich" in set(read(tmp_path / "out" / "latest.csv")["site"])

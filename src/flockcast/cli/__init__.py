@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that `--help` is quick."""
 
+import io
 import os
 import sys
 from pathlib import Path
@@ -141,6 +142,8 @@ def node(config: Annotated[Path, typer.Argument(metavar="NODE.toml", help="Writt
 def main(arguments: list[str] | None = None) -> int:
     """A user's mistake is one line on standard error, and status 2."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin, and flockcast has no use for them
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a letter of a site's name
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
         return app(arguments or ["--help"], "flockcast", standalone_mode=False) or 0
