@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from flockcast.calendar import Calendar, parse_time
+from flockcast.calendar import Calendar, infer_calendar, parse_time
 from flockcast.errors import InputError
 
 NEW_YORK = "America/New_York"
@@ -65,7 +65,7 @@ each_calendar = pytest.mark.parametrize(("times", "label", "seasons"), CALENDARS
 
 @each_calendar
 def test_the_next_time(times, label, seasons):
-    calendar = Calendar.infer(times)
+    calendar = infer_calendar(times)
     ticks = calendar.ticks(times)
     assert following(calendar, times) == label
     assert calendar.seasons() == seasons
@@ -79,13 +79,13 @@ def test_the_next_time(times, label, seasons):
 @each_calendar
 def test_gaps_and_order_do_not_change_the_grid(times, label, seasons):
     some = np.random.default_rng(0).permutation(30)[:20]
-    assert Calendar.infer(times[some]) == Calendar.infer(times)
+    assert infer_calendar(times[some]) == infer_calendar(times)
 
 
 @pytest.mark.parametrize("name", ["hours", "hours, at 53 past", "days", "weeks", "months", "month ends", "years"])
 def test_two_times_suffice(name):
     times = CALENDARS[name][0]
-    assert Calendar.infer(times[-2:]) == Calendar.infer(times)
+    assert infer_calendar(times[-2:]) == infer_calendar(times)
 
 
 @pytest.mark.parametrize(("step", "jitter"), [("min", 3), ("15min", 40), ("h", 300), ("D", 1800), ("W", 7200)])
@@ -93,8 +93,8 @@ def test_two_times_suffice(name):
 def test_jitter_snaps(step, jitter, late):
     times = until("2024-03-03", step, 200)
     noisy = times + pd.to_timedelta(np.random.default_rng(1).integers(0 if late else -jitter, jitter, 200), unit="s")
-    calendar = Calendar.infer(noisy)
-    assert calendar == Calendar.infer(times)
+    calendar = infer_calendar(noisy)
+    assert calendar == infer_calendar(times)
     assert (calendar.times(calendar.ticks(noisy)) == times).all()
 
 
@@ -115,26 +115,26 @@ def test_jitter_snaps(step, jitter, late):
     ],
 )
 def test_a_given_step_needs_one_time_or_none(every, time, label):
-    assert following(Calendar.infer([parse_time(time)], every), [time]) == label
-    assert np.diff(Calendar.infer([], every).ticks([time, label])) == 1
+    assert following(infer_calendar([parse_time(time)], every), [time]) == label
+    assert np.diff(infer_calendar([], every).ticks([time, label])) == 1
 
 
 @pytest.mark.parametrize("zone", [NEW_YORK, "Australia/Adelaide"])
 def test_the_clock_gives_the_local_hour(zone):
     times = pd.date_range("2024-01-01", "2025-01-01", freq="h", tz=zone)
-    calendar = Calendar.infer(times)
+    calendar = infer_calendar(times)
     assert (calendar.clock(calendar.ticks(times)) % 24 == times.hour).all()
     assert calendar.describe() == f"every hour, {zone}"
 
 
 @pytest.mark.parametrize("every", ["1d", "1B"])
 def test_an_afternoon_belongs_to_its_date(every):
-    calendar = Calendar.infer([], every)
+    calendar = infer_calendar([], every)
     assert calendar.labels([calendar.tick("2024-03-01T17:00Z")]) == ["2024-03-01"]
 
 
 def test_one_time_in_any_form():
-    calendar = Calendar.infer([], "1h", "Europe/London")
+    calendar = infer_calendar([], "1h", "Europe/London")
     forms = ["2024-03-01T01:00+01:00", "2024-03-01", date(2024, 3, 1), datetime(2024, 3, 1, tzinfo=UTC)]
     forms += [pd.Timestamp("2024-03-01"), np.datetime64("2024-03-01T00:00:00.000000001")]
     assert {calendar.tick(form) for form in forms} == {1_709_251_200 // 3600}
@@ -147,7 +147,7 @@ def test_one_time_in_any_form():
 @pytest.mark.parametrize("every", ["1h", "1"])
 def test_an_unreadable_time_is_refused(every, time):
     with pytest.raises(InputError, match="time"):
-        Calendar.infer([], every).tick(time)
+        infer_calendar([], every).tick(time)
 
 
 @pytest.mark.parametrize(
@@ -161,7 +161,7 @@ def test_an_unreadable_time_is_refused(every, time):
     ],
 )
 def test_a_time_of_another_kind_is_refused(name, time, cause):
-    calendar = Calendar.infer(CALENDARS[name][0])
+    calendar = infer_calendar(CALENDARS[name][0])
     with pytest.raises(InputError, match=cause):
         calendar.tick(time)
     with pytest.raises(InputError, match=cause):
@@ -171,10 +171,10 @@ def test_a_time_of_another_kind_is_refused(name, time, cause):
 @pytest.mark.parametrize("every", ["", "0", "0h", "-1h", "often", "1.5mo", "1m", "99999y"])
 def test_a_bad_step_is_refused(every):
     with pytest.raises(InputError, match="--every"):
-        Calendar.infer([], every)
+        infer_calendar([], every)
 
 
 @pytest.mark.parametrize("zone", ["Mars/Olympus", "../etc", "America", "+25:00"])
 def test_a_bad_zone_is_refused(zone):
     with pytest.raises(InputError, match="--timezone"):
-        Calendar.infer([], "1h", zone)
+        infer_calendar([], "1h", zone)

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from flockcast.calendar import Calendar, parse_time
+from flockcast.calendar import infer_calendar, parse_time
 from flockcast.errors import InputError, whole
 from flockcast.live import authority, config
 from flockcast.live.config import FlockConfig, NodeConfig
@@ -89,7 +89,7 @@ def _from_flags(flags: dict[str, Any]) -> FlockConfig:
         raise InputError("a time grid needs both --time and --every, as in --time time --every 1h")
     if not layout.every:
         return FlockConfig(1, {}, layout, options)
-    calendar = Calendar.infer([parse_time(origin) for origin in origins], layout.every, layout.timezone)
+    calendar = infer_calendar([parse_time(origin) for origin in origins], layout.every, layout.timezone)
     seasons = calendar.seasons() if options.seasons is None else options.seasons
     return FlockConfig(1, {}, layout, replace(options, seasons=seasons), calendar)
 

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from flockcast import limits
-from flockcast.calendar import Calendar, parse_time
+from flockcast.calendar import Calendar, infer_calendar, parse_time
 from flockcast.errors import InputError, whole
 from flockcast.learners.trainers import Trainer, resolve
 from flockcast.models.base import Model
@@ -95,7 +95,7 @@ class Forecaster(Model):
         if not bounds[0] < bounds[1]:
             raise InputError(f"the minimum, {minimum}, must be below the maximum, {maximum}")
         if every is not None or timezone is not None:
-            Calendar.infer([], every or "1h", timezone)  # so that a misspelling is found now
+            infer_calendar([], every or "1h", timezone)  # so that a misspelling is found now
         settings = Settings(
             horizon=whole("horizon", horizon, 1, limits.HORIZON),
             seasons=seasons,
@@ -237,7 +237,7 @@ class Forecaster(Model):
         return tick
 
     def _calendar(self, times: list[Any]) -> Calendar:
-        return Calendar.infer(times, self.settings.every, self.settings.timezone)
+        return infer_calendar(times, self.settings.every, self.settings.timezone)
 
     def _rows(self, start: int, count: int) -> np.ndarray:
         rows = self.front.blank(count)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from flockcast import limits
-from flockcast.calendar import Calendar
+from flockcast.calendar import Calendar, infer_calendar
 from flockcast.errors import InputError
 from flockcast.tables.layout import Layout
 
@@ -44,8 +44,8 @@ def place(
     if times.dtype == "Int64":
         times = times.astype(np.int64)
     if layout.dates == "number" and not every and not given and times.dtype.kind in "iu":
-        every = str(Calendar.infer(times - times.min(), sites=rows.site).step)  # so as not to be taken for epoch times
-    calendar = given or Calendar.infer(times, every, layout.timezone, rows.site)
+        every = str(infer_calendar(times - times.min(), sites=rows.site).step)  # so as not to be taken for epoch times
+    calendar = given or infer_calendar(times, every, layout.timezone, rows.site)
     if layout.timezone and calendar.unit == "number":
         raise InputError("the times are plain numbers, so leave out --timezone, or check --time and --dates")
     dated = isinstance(times, pd.DatetimeIndex)
@@ -69,7 +69,7 @@ def place(
     finer = len(strides) > 2 and np.mean(strides == 0) > 0.3
     coarser = len(strides) > 2 and 1 < strides.min() > 0.8 * strides.max()
     if given and (coarser or (finer and not layout.duplicates)):
-        found = Calendar.infer(times, sites=rows.site).describe()
+        found = infer_calendar(times, sites=rows.site).describe()
         raise InputError(f"these rows come {found}, but the saved series runs {given.describe()}; use a new --state")
     if finer:  # several readings to a step are not jitter: each belongs to the step that it falls in
         notes.append("There are several times to a step, and each is put in the step that it falls in.")
