@@ -99,3 +99,8 @@ def test_a_newcomer_starts_ahead():
             errors.append([model.forecast().mean[0] - y[row + 1, 0] for model in (fleet[0], alone)])
     shared, lonely = np.sqrt(np.mean(np.square(errors), axis=0))
     assert shared < 0.95 * lonely
+
+
+def test_a_round_must_be_a_mapping():
+    with pytest.raises(InputError, match="map each node"):
+        Fleet(Regressor(), nx.path_graph(2)).learn_one(5)

@@ -112,3 +112,8 @@ def test_kin8nm(data):
     table = pd.read_csv(data / "kin8nm.csv.gz")
     made = Regressor(hidden=8).learn_many(table.filter(like="theta").to_numpy()[:, None], table["y"])
     assert np.sqrt(np.mean((made - table["y"]) ** 2)) <= 0.11
+
+
+def test_learn_many_needs_many():
+    with pytest.raises(InputError, match="call learn_one"):
+        Regressor().learn_many([[[1.0]]], 1)

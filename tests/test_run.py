@@ -290,3 +290,50 @@ def test_a_terminal_that_lacks_a_letter(table, tmp_path, monkeypatch):
     command = [sys.executable, "-m", "flockcast", "run", "in.csv", "--target", "y", "--out", "out"]
     assert rb"Z\xfcrich" in subprocess.check_output(command, cwd=tmp_path)
     assert "Zürich" in set(read(tmp_path / "out" / "latest.csv")["site"])
+
+
+@pytest.mark.parametrize(
+    ("separator", "proof", "later", "value"),
+    [
+        (",", "1.200,5", "1.250", 1250),
+        (";", "1,200.5", "1,250", 1250),
+        (",", "1,35", "1,250", 1.25),
+        (",", "1,35", "1.5", 1.5),
+    ],
+)
+def test_state_remembers_the_decimal_mark(tmp_path, separator, proof, later, value):
+    for night, text in enumerate(("7", proof, later)):
+        rows = pd.DataFrame({"time": [2 * night, 2 * night + 1], "y": text})
+        rows.to_csv(tmp_path / "in.csv", sep=separator, index=False)
+        made = run(tmp_path / "in.csv", state=tmp_path).forecasts
+    assert made["actual"][0] == value
+
+
+def test_state_tells_of_a_gap(tmp_path, table):
+    run(table[table["time"] <= hour(50)], state=tmp_path)
+    notes = run(table[table["time"] > hour(80)], state=tmp_path).notes
+    assert "Steps missing since the saved state: up to 30, at the site 's0000'." in notes
+
+
+@pytest.mark.parametrize("name", ["forecasts.csv", "latest.csv"])
+def test_the_input_is_never_overwritten(tmp_path, table, name):
+    table.to_csv(tmp_path / name, index=False)
+    with pytest.raises(InputError, match="overwrite its own input"):
+        run(tmp_path / name, out=tmp_path)
+    assert (tmp_path / name).read_text() == table.to_csv(index=False)
+
+
+@pytest.mark.parametrize("missing", [-999, [-999], "-999"])
+def test_options_as_python_values(table, missing):
+    coded = table.fillna(-999).assign(date=table["time"].dt.date, time=table["time"].dt.time).astype({"time": str})
+    assert_frame_equal(run(coded, missing=missing, time=["date", "time"]).latest, run(table).latest)
+
+
+def test_arguments_of_the_wrong_kind(table):
+    for source, options, cause in [
+        (table["y"], {}, "not a Series"),
+        (table, {"target": ["y"]}, "target must be one name"),
+        (table, {"graph": [("s0000", "s0001")]}, "NetworkX graph"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            run(source, **options)

@@ -85,7 +85,7 @@ class Forecaster(Model):
         seed: int = 0,
     ) -> None:
         if seasons is not None:
-            given = seasons if isinstance(seasons, Iterable) else [seasons]
+            given = seasons if isinstance(seasons, Iterable) and not isinstance(seasons, str) else [seasons]
             seasons = tuple(sorted({whole("a season", season, 2, limits.SEASON) for season in given}))
             limits.check("the number of seasons", len(seasons), limits.SEASONS)
         if not (isinstance(level, Real) and 0 < level < 1):

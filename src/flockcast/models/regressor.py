@@ -72,6 +72,8 @@ class Regressor(Model):
 
     def learn_many(self, xs: Iterable[Any], ys: Iterable[float]) -> np.ndarray:
         """The same as a loop of `predict_one` and `learn_one`. Returns the predictions."""
+        if not (np.iterable(xs) and np.iterable(ys)):
+            raise InputError("learn_many takes many sequences and a label for each; for one, call learn_one")
         sequences: Any = []
         if isinstance(xs, np.ndarray) and xs.ndim == 3 and xs.size:  # all of one length, so they are checked at once
             sequences = self._sequence(xs.reshape(-1, xs.shape[2]), self.shape).reshape(xs.shape)

@@ -47,7 +47,7 @@ class Flock(Storable):
         if absent := self.options.absent(names):
             notes.append(f"Sites in --graph that have not joined: {len(absent):,}, such as {min(absent)!r}.")
         self.sites = {name: self.sites.get(name) or self._new_site(places[name]) for name in names}
-        skipped = 0
+        skipped, gaps = 0, {}
         for name, site in self.sites.items():
             site.model.join(places[name])
             if series := table.sites.get(name):
@@ -55,6 +55,11 @@ class Flock(Storable):
                     last = self.clock if self.layout.wide or site.model.tick is None else site.model.tick
                     series = Series(last + 1 + series.start, series.y, series.covariates)
                 skipped += site.feed(series)
+                if site.model.tick is not None and site.left and series.start > site.start:
+                    gaps[name] = series.start - site.start
+        if gaps:
+            name = max(gaps, key=gaps.__getitem__)
+            notes.append(f"Steps missing since the saved state: up to {gaps[name]:,}, at the site {name!r}.")
         return notes + [f"Skipped {skipped:,} rows at or before their site's last cutoff."] * bool(skipped)
 
     def span(self) -> range:

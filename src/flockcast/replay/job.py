@@ -43,6 +43,7 @@ class Job:
         progress: Callable[[float, dict[str, Stretch]], object] = lambda share, stretches: None,
     ) -> Flock:
         launch, shards = self._launcher()
+        self._check_out()
         store = Store(self.state) if self.state else None
         with ExitStack() as stack:
             if self.state:
@@ -79,6 +80,12 @@ class Job:
         require("ray", "ray", "--engine ray")
         return partial(actors, address=self.address), shards or os.cpu_count() or 1
 
+    def _check_out(self) -> None:
+        if self.out and isinstance(self.source, str | os.PathLike) and Path(self.source).exists():
+            for path in (self.out / "forecasts.csv", self.out / "latest.csv"):
+                if path.exists() and path.samefile(self.source):
+                    raise InputError(f"the run would overwrite its own input, {path}; give another --out")
+
     def _open(self, store: Store | None, note: Callable[[str], object]) -> Flock:
         flock = store.load() if store else None
         layout, options = configure(self.flags, (flock.layout, flock.options, flock.calendar) if flock else None)
@@ -87,6 +94,8 @@ class Job:
             options = replace(options, seasons=table.calendar.seasons() if options.seasons is None else options.seasons)
             flock = Flock(table.layout, options, table.calendar, compare=self.report and self.out is not None)
         flock.options = options
+        # A short file tomorrow may not show how its dates and numbers are spelt.
+        flock.layout = replace(flock.layout, dates=table.layout.dates, usual_decimal=table.layout.usual_decimal)
         notes = flock.feed(table, open_to_more=store is not None)
         seasons = ", ".join(map(str, options.seasons or ["none"]))
         graph = options.graph if isinstance(options.graph, str) else f"{len(options.graph):,} edges"

@@ -1,6 +1,9 @@
 """The options that `run` and `init` have in common, and what they make."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from datetime import tzinfo
+from numbers import Real
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +83,7 @@ def configure(
     flags = {name: _tidy(name, value, flags.get("encoding")) for name, value in flags.items() if value is not None}
     layout, options, calendar = saved or (Layout(), Options(), None)
     before = asdict(layout) | asdict(options)
+    del before["usual_decimal"]
     if calendar and layout.time:  # the step and the zone may have been inferred
         before |= {"every": calendar, "timezone": calendar.zone}
     for name, value in flags.items():
@@ -97,7 +101,15 @@ def configure(
 
 def _tidy(name: str, value: Any, encoding: str | None) -> Any:
     if name in ("past", "known", "missing", "categories"):
-        return tuple(filter(None, map(str.strip, value.split(","))) if isinstance(value, str) else value)
+        if isinstance(value, str):
+            return tuple(filter(None, map(str.strip, value.split(","))))
+        return tuple(map(str, value if isinstance(value, Iterable) else [value]))
+    if name == "time" and isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    if name in Layout.__struct_fields__ and name != "wide":
+        if not isinstance(value, str | Real | tzinfo):
+            raise InputError(f"{name} must be one name or word, not {value!r:.40}")
+        return str(value)
     if name == "seasons" and isinstance(value, str):
         try:
             value = [] if value == "none" else [int(word) for word in value.split(",") if word.strip()]
@@ -107,6 +119,8 @@ def _tidy(name: str, value: Any, encoding: str | None) -> Any:
         return Forecaster(seasons=value).settings.seasons
     if name == "graph" and isinstance(value, nx.Graph):
         return [(str(a), str(b)) for a, b in value.edges()]
+    if name == "graph" and not isinstance(value, str | PathLike):
+        raise InputError(f"graph must be ring, complete, none, a file or a NetworkX graph, not {value!r:.40}")
     if name == "graph" and str(value) not in _SHAPES:
         if not Path(value).exists():
             raise InputError(f"--graph must be ring, complete, none or a file of edges; there is no {str(value)!r}")

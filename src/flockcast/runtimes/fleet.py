@@ -59,6 +59,8 @@ class Fleet(Mapping[Hashable, Any], Storable):
 
         If any row is refused, nothing has changed.
         """
+        if not hasattr(rows, "keys"):
+            raise InputError(f"a round must map each node to its row, not be {rows!r:.40}")
         for node in rows:
             if node not in self._models:
                 raise InputError(f"there is no node {node!r} in the graph")

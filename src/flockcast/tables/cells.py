@@ -15,6 +15,7 @@ _MISSING = {"", "na", "n/a", "n.a.", "nan", "-nan", "<na>", "null", "none", "nil
 _MISSING |= {"-", "--", "–", "—", "?", ".", "..", "#div/0!", "#value!", "#num!", "#ref!"}
 _WORDS = {"true": 1.0, "false": 0.0} | {sign + word: np.nan for sign in ("", "+", "-") for word in ("inf", "infinity")}
 _GROUPED = r"[-+]?((\d+|[1-9]\d?\d?([{0}]\d\d)*([{0}]\d\d\d)+)([{1}]\d*)?|[{1}]\d+)(e[-+]?\d+)?"
+_CURRENCY = re.compile(r"^([-+])[$€£¥] ?")  # after a sign
 _NUMBERS = {".": re.compile(_GROUPED.format(", '", ".")), ",": re.compile(_GROUPED.format(". '", ","))}
 
 
@@ -27,8 +28,8 @@ def factorize(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
 
 def read_values(
     columns: dict[str, pd.Series], layout: Layout, separator: str | None, where: Callable[[int], str], notes: list[str]
-) -> dict[str, np.ndarray]:
-    """Each column as floats, or as an object array of text and None if it is a covariate of words."""
+) -> tuple[dict[str, np.ndarray], str | None]:
+    """Each column as floats, or as text and None if it is a covariate of words; and the decimal mark, if known."""
     absent = {word.strip().casefold() for word in layout.missing}
     values, spelt = {}, {}
     for name, column in columns.items():
@@ -53,6 +54,8 @@ def read_values(
     for name, (codes, texts, readings) in spelt.items():
         marks = {layout.decimal} if layout.decimal else proofs[name] or all_proofs
         doubts = (np.isfinite(readings["."]) & np.isfinite(readings[","]) & (readings["."] != readings[","]))[codes]
+        if not marks and layout.usual_decimal and doubts.any():
+            marks = {layout.usual_decimal}
         if len(marks) != 1 and doubts.any():
             row = int(doubts.argmax())
             mark = _likely_mark(texts[codes[row]], name, separator, notes)
@@ -74,12 +77,13 @@ def read_values(
                 cure += f", or --categories {name!r}"
             raise InputError(f"{where(row)}: {text!r:.40} in {name!r} is not a number; {cure}")
     sentinels = [np.inf, -np.inf, *(_number(word, layout.decimal or ".") for word in absent)]
-    return {
+    read = {
         name: values[name]
         if values[name].dtype == object
         else np.where(np.isin(values[name], sentinels), np.nan, values[name])
         for name in columns
     }
+    return read, layout.decimal or (all_proofs.pop() if len(all_proofs) == 1 else layout.usual_decimal)
 
 
 def _readings(texts: pd.Index, missing: set[str]) -> dict[str, np.ndarray]:
@@ -90,7 +94,7 @@ def _readings(texts: pd.Index, missing: set[str]) -> dict[str, np.ndarray]:
 
 
 def _number(text: str, mark: str) -> float:
-    text = text.strip("$€£¥% ")
+    text = _CURRENCY.sub(r"\1", text).strip("$€£¥% ")
     if not _NUMBERS[mark].fullmatch(text):
         return np.inf
     number = float(text.replace("," if mark == "." else ".", "").replace(" ", "").replace("'", "").replace(",", "."))

@@ -61,7 +61,7 @@ def delimited(database: Any, path: Path, separators: str, layout: Layout, notes:
     if any(any(row) for _, row in head[:at]):
         notes.append(f"The header is on line {line}; skipped what is above it.")
     if not any(re.search(r"[^\W\d_eTZ]", name) for name in names) and not (layout.target or layout.wide):
-        raise InputError(f"line {line} holds values where a header should name the columns; add one")
+        raise InputError(f"line {line} holds values where a header should name the columns; add one, or give --target")
     body, quotes = path.with_name("body"), 0
     with path.open("rb") as whole, body.open("wb") as file:
         for block in chain(islice(whole, line, line + 1), iter(lambda: whole.read(2**20), b"")):
@@ -90,7 +90,7 @@ def delimited(database: Any, path: Path, separators: str, layout: Layout, notes:
         extra: dict[int, Kind] = {spare: "label"} if spare > 1 else {}
         columns = {f"c{at}": "VARCHAR" for at in (*range(spare), *extra)}
         relation = database.read_csv(str(body), columns=columns, sep=separator if extra else "\x1f", **_OPTIONS)
-        doubtful = layout.decimal == "," or (separator == ";" and not layout.decimal)
+        doubtful = (layout.decimal or layout.usual_decimal) == "," or (separator == ";" and not layout.decimal)
         try:
             loaded = fetch(database, relation, kinds | extra, cast=not doubtful)
         except duckdb.InvalidInputException:

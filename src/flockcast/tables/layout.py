@@ -20,7 +20,7 @@ _CHOICES = {
 
 
 class Layout(msgspec.Struct, frozen=True):
-    """How to read a table. Each field is the flag of the same name."""
+    """How to read a table. Each field but the last is the flag of the same name."""
 
     target: str | None = None  # the column to forecast; by default `y`, or the only one left
     time: str | None = None  # the time column, or several as in "year,month,day,hour"
@@ -37,6 +37,7 @@ class Layout(msgspec.Struct, frozen=True):
     missing: tuple[str, ...] = ()  # further words or numbers that mean a missing value
     categories: tuple[str, ...] = ()  # covariates that are categories even where they look like numbers
     sheet: str | None = None  # the sheet of a workbook; by default the largest that has the target
+    usual_decimal: str | None = None  # the mark of earlier files, for one that does not show its own
 
     def __post_init__(self) -> None:
         limits.check("the number of covariates", len(self.past) + len(self.known), limits.COVARIATES)

@@ -22,7 +22,7 @@ from flockcast.tables.times import read_times
 class Table:
     calendar: Calendar
     sites: dict[str, Series]  # sorted by name
-    layout: Layout  # with target, time, site, dates and categories filled in, where they were inferred
+    layout: Layout  # with target, time, site, dates and so on filled in, where they were inferred
     notes: list[str]  # what was inferred, dropped or snapped
 
 
@@ -100,9 +100,14 @@ def _rows(table: Source, layout: Layout, notes: list[str]) -> tuple[Layout, Rows
             a, b, *_ = names[alike == alike[alike.duplicated()][0]]
             notes.append(f"The sites {a!a:.40} and {b!a:.40} are spelt nearly alike, and are kept apart.")
         site = names.get_indexer(texts)[codes]
-    values = read_values({name: columns[at] for name, at in named.items()}, layout, table.separator, where, notes)
-    layout = replace(layout, dates=dates, categories=tuple(name for name in values if values[name].dtype == object))
-    return layout, Rows(list(names), site, values, where), times
+    cells = {name: columns[at] for name, at in named.items()}
+    values, decimal = read_values(cells, layout, table.separator, where, notes)
+    categories = tuple(name for name in values if values[name].dtype == object)
+    return (
+        replace(layout, dates=dates, usual_decimal=decimal, categories=categories),
+        Rows(list(names), site, values, where),
+        times,
+    )
 
 
 def _data_rows(

@@ -5,6 +5,7 @@ import csv
 import gzip
 import io
 import lzma
+import os
 import re
 import shutil
 import sys
@@ -35,6 +36,8 @@ def opened(source: Any, layout: Layout, notes: list[str]) -> Iterator[Source]:
     if hasattr(source, "columns"):
         yield _frame(source)
         return
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"a table must be a path, or a pandas or Polars data frame, not a {type(source).__name__}")
     name = "standard input" if source == "-" else str(source)
     with tempfile.TemporaryDirectory(prefix="flockcast-") as folder, ExitStack() as stack:
         # DuckDB is given only a copy: it would take the user's file name for a pattern or an address.
