@@ -110,22 +110,31 @@ def _tidy(name: str, value: Any, encoding: str | None) -> Any:
         if not isinstance(value, str | Real | tzinfo):
             raise InputError(f"{name} must be one name or word, not {value!r:.40}")
         return str(value)
-    if name == "seasons" and isinstance(value, str):
+    if name == "seasons":
+        return _seasons(value)
+    return _graph(value, encoding) if name == "graph" else value
+
+
+def _seasons(value: Any) -> tuple[int, ...] | None:
+    if isinstance(value, str):
         try:
             value = [] if value == "none" else [int(word) for word in value.split(",") if word.strip()]
         except ValueError:
             raise InputError(f"--seasons must be numbers of steps, such as 24,168, or none, not {value!r}") from None
-    if name == "seasons":
-        return Forecaster(seasons=value).settings.seasons
-    if name == "graph" and isinstance(value, nx.Graph):
+    return Forecaster(seasons=value).settings.seasons
+
+
+def _graph(value: Any, encoding: str | None) -> Any:
+    """The name of a shape, or a list of edges."""
+    if isinstance(value, nx.Graph):
         return [(str(a), str(b)) for a, b in value.edges()]
-    if name == "graph" and not isinstance(value, str | PathLike):
+    if not isinstance(value, str | PathLike):
         raise InputError(f"graph must be ring, complete, none, a file or a NetworkX graph, not {value!r:.40}")
-    if name == "graph" and str(value) not in _SHAPES:
-        if not Path(value).exists():
-            raise InputError(f"--graph must be ring, complete, none or a file of edges; there is no {str(value)!r}")
-        return tables.read_edges(value, encoding)
-    return value
+    if str(value) in _SHAPES:
+        return value
+    if not Path(value).exists():
+        raise InputError(f"--graph must be ring, complete, none or a file of edges; there is no {str(value)!r}")
+    return tables.read_edges(value, encoding)
 
 
 def _shown(saved: Any) -> str:
