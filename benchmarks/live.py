@@ -20,7 +20,7 @@ from common import data_folder, run_sections, show, synthetic
 from nodes import Nodes, crash_repeatedly
 
 import flockcast
-from flockcast import state
+from flockcast import storage
 from flockcast.live.journal import Checkpoint
 from flockcast.runtimes.lockstep import Shard
 
@@ -95,7 +95,7 @@ def partition():
 def traffic():
     sent, sort, rows = [], Shard._sort, []
     Shard._sort = lambda shard, letters: (
-        sent.extend(len(state.pack(letter)) for letter in letters) or sort(shard, letters)
+        sent.extend(len(storage.pack(letter)) for letter in letters) or sort(shard, letters)
     )
     for trainer, horizon in (("ekf", 1), ("ekf", 24), ("pf", 1), ("rbpf", 1), ("sgd", 1)):
         fleet = flockcast.Fleet(flockcast.Forecaster(horizon, (24,), trainer=trainer), nx.cycle_graph(8))

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from flockcast import ExtendedKalmanFilter, state
+from flockcast import ExtendedKalmanFilter, storage
 from flockcast.learners import Architecture, Kalman, Samples
-from flockcast.network import Beliefs, Sharing
-from flockcast.network.graph import places
-from flockcast.network.post import ask, deliver
+from flockcast.sharing import Beliefs, Sharing
+from flockcast.sharing.graph import places
+from flockcast.sharing.post import ask, deliver
 
 TRAINER = ExtendedKalmanFilter(state_noise=0.0, observation_noise=1.0, prior_variance=1.0)
 
@@ -53,7 +53,7 @@ class Network:
 @pytest.mark.parametrize("marks", [3, 128])
 @pytest.mark.parametrize("seed", range(6))
 def test_no_row_is_counted_twice(monkeypatch, seed, marks):
-    monkeypatch.setattr("flockcast.network.marks.MARKS", marks)
+    monkeypatch.setattr("flockcast.sharing.marks.MARKS", marks)
     rounds, graph = 36, [nx.cycle_graph, nx.path_graph, nx.complete_graph][seed % 3](5)
     network, saved = Network(graph, 5 * rounds, seed), {}
     for round in range(rounds):
@@ -62,13 +62,13 @@ def test_no_row_is_counted_twice(monkeypatch, seed, marks):
             if network.rng.random() < 0.06:  # a crash, with or without its disk; its rows since are given again
                 network.nodes[name], first = network.new(name), max(round - 9, 0)
                 if name in saved and network.rng.random() < 0.5:
-                    network.nodes[name].restore(state.unpack(saved[name][0], dict))
+                    network.nodes[name].restore(storage.unpack(saved[name][0], dict))
                     first = saved[name][1] + 1
                 network.exchange(round, 0.3)
             for time in range(first, round + 1):
                 network.teach(name, time, 5 * time + number)
             if round % 7 == 0:
-                saved[name] = state.pack(network.nodes[name].state()), round
+                saved[name] = storage.pack(network.nodes[name].state()), round
         network.exchange(round, 0.3, cut={"0", "1"} if 10 < round < 20 else ())
         assert all(
             network.absorbed(name).max() <= 1 and len(node.marks.by_node) <= marks

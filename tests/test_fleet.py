@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import flockcast
-from flockcast import Fleet, Forecaster, InputError, Regressor, state
+from flockcast import Fleet, Forecaster, InputError, Regressor, storage
 
 
 def test_a_silent_node_learns_from_its_neighbours(trainer):
@@ -52,10 +52,10 @@ def test_a_refused_round_changes_nothing(rounds, bad, cause):
     fleet = Fleet(Regressor(), nx.path_graph(2))
     for _ in range(rounds):
         fleet.learn_one({0: ([[1, 2]], 1)})
-    before = state.pack(fleet.to_tree())
+    before = storage.pack(fleet.to_tree())
     with pytest.raises(InputError, match=cause):
         fleet.learn_one({0: ([[1, 2]], 1)} | bad)
-    assert state.pack(fleet.to_tree()) == before
+    assert storage.pack(fleet.to_tree()) == before
 
 
 def test_a_fleet_equals_the_replay(trainer):

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from flockcast import Forecaster, InputError, state
+from flockcast import Forecaster, InputError, storage
 
 ROWS = 3000
 RNG = np.random.default_rng(0)
@@ -109,10 +109,10 @@ def test_forecasting_changes_nothing(trainer):
     model = Forecaster(3, (24,), trainer=trainer, known=["wind"])
     for y in CYCLE[:50]:
         model.learn_one(y, {"wind": y})
-    before, first = state.pack(model.to_tree()), model.forecast()
+    before, first = storage.pack(model.to_tree()), model.forecast()
     model.forecast({"wind": [1, 2, 3]})
     model.forecast().mean[:] = 0
-    assert state.pack(model.to_tree()) == before
+    assert storage.pack(model.to_tree()) == before
     assert_array_equal(model.forecast([]), first)
 
 
@@ -151,10 +151,10 @@ def test_a_bad_row_is_named_and_changes_nothing(row, cause):
     model = Forecaster()
     for time in range(10):
         model.learn_one(time % 3, {"wind": time}, time)
-    before = state.pack(model.to_tree())
+    before = storage.pack(model.to_tree())
     with pytest.raises(InputError, match=cause):
         model.learn_one(*row)
-    assert state.pack(model.to_tree()) == before
+    assert storage.pack(model.to_tree()) == before
 
 
 def test_an_unknown_covariate_is_ignored_with_a_warning():

@@ -10,15 +10,15 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from flockcast import Fleet, Forecaster, Regressor, run, state
+from flockcast import Fleet, Forecaster, Regressor, run, storage
 from flockcast.live import config
 from flockcast.live.node import Node
-from flockcast.network.post import deliver, unseal
+from flockcast.sharing.post import deliver, unseal
 
 FORMATS = Path(__file__).parent / "formats"
 
 
-@pytest.fixture(params=range(1, state.VERSION + 1))
+@pytest.fixture(params=range(1, storage.VERSION + 1))
 def folder(request, tmp_path):
     return shutil.copytree(FORMATS / f"v{request.param}", tmp_path / "copy")
 

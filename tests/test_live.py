@@ -14,12 +14,12 @@ import pytest
 from common import synthetic
 from nodes import Nodes, crash_repeatedly
 
-from flockcast import Forecaster, run, state
+from flockcast import Forecaster, run, storage
 from flockcast.live import config
 from flockcast.live.node import Node
-from flockcast.network.messages import Belief, Mark
-from flockcast.network.post import Letter
 from flockcast.runtimes import link
+from flockcast.sharing.messages import Belief, Mark
+from flockcast.sharing.post import Letter
 
 FLAGS = "--target", "y", "--time", "time", "--every", "1", "--seasons", "24", "--hidden", "2"
 Y = synthetic(4, 2000).pivot(index="time", columns="site", values="y").set_axis(list("abcd"), axis=1)
@@ -126,9 +126,9 @@ def test_only_a_neighbour_is_heard_and_only_under_its_own_name(tmp_path, flockca
             settings["transport/link/tls"] = {"root_ca_certificate": str(credentials.authority)}
         ours = config.read(tmp_path / "ours/b/node.toml", config.NodeConfig)
         shared = ours.model.model(ours.columns, ours.calendar, ours.place(0)).lanes[0].shared
-        good = state.pack(Letter("b", "a", 0, Belief(shared.weights, shared.covariance, {"b": Mark(5, 777)}, 0)))
+        good = storage.pack(Letter("b", "a", 0, Belief(shared.weights, shared.covariance, {"b": Mark(5, 777)}, 0)))
         broken = [
-            state.pack(Letter("b", "a", 0, Belief(shared.weights, covariance, {"b": Mark(5, 999)}, 0)))
+            storage.pack(Letter("b", "a", 0, Belief(shared.weights, covariance, {"b": Mark(5, 999)}, 0)))
             for covariance in (-shared.covariance, shared.covariance * np.nan, shared.weights)
         ]
         with link.open_session(settings) as session:

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from flockcast import InputError, ParticleFilter, Regressor, state
+from flockcast import InputError, ParticleFilter, Regressor, storage
 
 
 def stream(count=300, seed=0):
@@ -13,7 +13,7 @@ def stream(count=300, seed=0):
 
 
 def snapshot(model):
-    return state.pack(model.to_tree())
+    return storage.pack(model.to_tree())
 
 
 @pytest.mark.parametrize("carry", [False, True])

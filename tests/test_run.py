@@ -15,7 +15,7 @@ from common import synthetic
 from pandas.testing import assert_frame_equal
 
 from flockcast import InputError, run
-from flockcast.replay.store import locked
+from flockcast.storage import locked
 
 FLAGS = "--target", "y", "--past", "rain", "--known", "wind", "--horizon", 3, "--hidden", 2
 

@@ -9,10 +9,10 @@ import pytest
 from msgspec.structs import replace
 from numpy.testing import assert_array_equal
 
-from flockcast import Fleet, Forecaster, InputError, Regressor, state
+from flockcast import Fleet, Forecaster, InputError, Regressor, storage
 from flockcast.errors import PeerError
-from flockcast.network.messages import Belief, Mark, Particles, Request, Weights
-from flockcast.network.post import Letter, ask, deliver, unseal
+from flockcast.sharing.messages import Belief, Mark, Particles, Request, Weights
+from flockcast.sharing.post import Letter, ask, deliver, unseal
 
 Y = np.random.default_rng(0).normal(size=(60, 4)).cumsum(axis=0)
 GRID = nx.grid_2d_graph(2, 2)
@@ -75,7 +75,7 @@ def small_fleet(trainer, kind=Forecaster):
         (lambda data: data[:99] + bytes([data[99] ^ 1]) + data[100:], "checksum"),
         (lambda data: data[:8] + b"\x02" + data[9:], "version 2"),
         (lambda data: b"\x80\x04K\x01.", "not in flockcast's format"),
-        (lambda data: state.pack(("Fleet", {})), "holds a Fleet"),
+        (lambda data: storage.pack(("Fleet", {})), "holds a Fleet"),
     ],
 )
 def test_a_damaged_file_is_named(tmp_path, damage, cause):
@@ -108,7 +108,7 @@ def letter_for_b(fleet):
 def test_fuzzed_letters_are_delivered_or_dropped(trainer):
     fleet = small_fleet(trainer)
     dropped, lanes = 0, fleet["b"].lanes
-    for data in mutations(state.pack(letter_for_b(fleet)), 500):
+    for data in mutations(storage.pack(letter_for_b(fleet)), 500):
         try:
             deliver(lanes, [unseal(data, "a", lanes)])
         except PeerError:
@@ -132,15 +132,15 @@ def test_fuzzed_letters_are_delivered_or_dropped(trainer):
 )
 def test_a_bad_belief_is_refused(change, cause):
     letter = letter_for_b(fleet := small_fleet("ekf"))
-    assert isinstance(unseal(state.pack(letter), "a", fleet["b"].lanes).message, Belief)
+    assert isinstance(unseal(storage.pack(letter), "a", fleet["b"].lanes).message, Belief)
     with pytest.raises(PeerError, match=cause):
-        unseal(state.pack(replace(letter, message=change(letter.message))), "a", fleet["b"].lanes)
+        unseal(storage.pack(replace(letter, message=change(letter.message))), "a", fleet["b"].lanes)
 
 
 def test_a_letter_under_another_name_is_refused():
     letter = letter_for_b(fleet := small_fleet("ekf"))
     with pytest.raises(PeerError, match="another node"):
-        unseal(state.pack(replace(letter, sender="c")), "a", fleet["b"].lanes)
+        unseal(storage.pack(replace(letter, sender="c")), "a", fleet["b"].lanes)
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):

@@ -14,12 +14,12 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from flockcast import Fleet, Forecaster, ParticleFilter, RaoBlackwellisedFilter, Regressor, run, state
+from flockcast import Fleet, Forecaster, ParticleFilter, RaoBlackwellisedFilter, Regressor, run, storage
 from flockcast.cli import main
 from flockcast.live import config
 from flockcast.live.node import Node
-from flockcast.network.messages import Advert, Request
-from flockcast.network.post import Letter, ask, deliver
+from flockcast.sharing.messages import Advert, Request
+from flockcast.sharing.post import Letter, ask, deliver
 
 TRAINERS = {"ekf": "ekf", "sgd": "sgd", "pf": ParticleFilter(4), "rbpf": RaoBlackwellisedFilter(2)}
 TIMES = pd.date_range("2024-03-30", periods=40, freq="h", tz="Europe/Paris")
@@ -48,7 +48,7 @@ def fleet(folder, name):
         belief = deliver(lanes, [Letter("b", "a", 0, Request())])
         letters = [Letter("a", "b", 0, Advert(7)), Letter("a", "b", 0, Request()), *belief]
     for letter in letters:
-        (folder / f"letter-{name}-{type(letter.message).__name__.lower()}").write_bytes(state.pack(letter))
+        (folder / f"letter-{name}-{type(letter.message).__name__.lower()}").write_bytes(storage.pack(letter))
     return expected
 
 
@@ -67,7 +67,7 @@ def replay_and_node(folder, work):
 
 
 if __name__ == "__main__":
-    folder = Path(__file__).parent / f"v{state.VERSION}"
+    folder = Path(__file__).parent / f"v{storage.VERSION}"
     folder.mkdir()
     with tempfile.TemporaryDirectory() as work:
         expected = models(folder) | replay_and_node(folder, Path(work))

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from flockcast import state
+from flockcast import storage
 from flockcast.errors import require
 from flockcast.models import regressor
 
@@ -33,13 +33,13 @@ class Regressor(RegressorMixin, BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the model in flockcast's own format, so it opens in later versions, and from a memory map."""
-        fitted = {"model_": state.pack(self.model_.to_tree())} if hasattr(self, "model_") else {}
+        fitted = {"model_": storage.pack(self.model_.to_tree())} if hasattr(self, "model_") else {}
         return super().__getstate__() | fitted
 
     def __setstate__(self, values: dict[str, Any]) -> None:
         super().__setstate__(values)
         if "model_" in values:
-            self.model_ = regressor.Regressor.from_tree(state.unpack(values["model_"], dict))
+            self.model_ = regressor.Regressor.from_tree(storage.unpack(values["model_"], dict))
 
     def _learn(self, X: Any, y: Any, afresh: bool) -> Self:
         X, y = validate_data(self, X, y, y_numeric=True, reset=afresh)

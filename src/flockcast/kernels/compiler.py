@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,20 +18,22 @@ _OPTIONS = {
 }
 
 
-def _cache_folder() -> str:
-    """Numba notices a change only in a function's own file, so name the folder after all the kernels' sources."""
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+@cache
+def _cache_folder(package: str) -> str:
+    """Numba notices a change only in a function's own file, so name the folder after all that a kernel may call."""
+    root = Path(__file__).parents[1]
+    sources = b"".join(
+        path.read_bytes() for part in ("kernels", package) for path in sorted(root.glob(f"{part}/**/*.py"))
+    )
     home = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
     return str(Path(home, "flockcast", hashlib.sha256(sources).hexdigest()[:16]))
-
-
-_CACHE = _cache_folder()
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """A function that Python calls."""
     compiled = numba.njit(**_OPTIONS)(function)
-    others, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE
+    folder = _cache_folder(function.__module__.removeprefix("flockcast.").partition(".")[0])
+    others, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder
     with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
         compiled.enable_caching()
     numba.config.CACHE_DIR = others

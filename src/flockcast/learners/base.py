@@ -8,7 +8,7 @@ import numpy as np
 
 from flockcast import limits
 from flockcast.kernels.noise import normals
-from flockcast.state import Stateful
+from flockcast.storage import Stateful
 
 POOLINGS = ("mean", "max", "last")  # in the order of the kernels' codes
 SPREAD = 0.3  # the standard deviation of an LSTM's first weights

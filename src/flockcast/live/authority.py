@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from flockcast import state
+from flockcast import storage
 from flockcast.errors import InputError
 
 AUTHORITY, AUTHORITY_KEY, CERTIFICATE, KEY = "authority.pem", "authority.key", "node.pem", "node.key"
@@ -38,7 +38,7 @@ def issue(folder: Path, node: str, host: str, days: int) -> None:
     for extension in (x509.SubjectAlternativeName([address]), uses):
         draft = draft.add_extension(extension, critical=False)
     _write(folder / node / KEY, key, folder / node / CERTIFICATE, draft.sign(signer, hashes.SHA256()))
-    state.write(folder / node / AUTHORITY, (folder / AUTHORITY).read_bytes())
+    storage.write(folder / node / AUTHORITY, (folder / AUTHORITY).read_bytes())
 
 
 def expiry(node_folder: Path) -> datetime:
@@ -66,10 +66,10 @@ def _draft(
 
 def _write(key_path: Path, key: ec.EllipticCurvePrivateKey, path: Path, certificate: x509.Certificate) -> None:
     pem = serialization.Encoding.PEM
-    state.write(
+    storage.write(
         key_path, key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()), 0o600
     )
-    state.write(path, certificate.public_bytes(pem))
+    storage.write(path, certificate.public_bytes(pem))
 
 
 def _load(path: Path, parse: Any) -> Any:

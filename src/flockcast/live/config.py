@@ -6,12 +6,12 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from flockcast import state
+from flockcast import storage
 from flockcast.calendar import Calendar
 from flockcast.errors import InputError, positive
-from flockcast.network import Place
-from flockcast.network.graph import uniform
 from flockcast.replay.options import Options
+from flockcast.sharing import Place
+from flockcast.sharing.graph import uniform
 from flockcast.tables import Layout
 
 Config = TypeVar("Config")
@@ -62,7 +62,7 @@ def read(path: Path, kind: type[Config]) -> Config:
 
 
 def write(path: Path, config: FlockConfig | NodeConfig) -> None:
-    state.write(path, msgspec.toml.encode(_without_none(msgspec.to_builtins(config))))
+    storage.write(path, msgspec.toml.encode(_without_none(msgspec.to_builtins(config))))
 
 
 def _without_none(value: Any) -> Any:

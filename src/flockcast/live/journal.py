@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from flockcast import state
+from flockcast import storage
 from flockcast.errors import InputError
 from flockcast.models.forecaster import Forecaster
-from flockcast.state import Storable, Tree
+from flockcast.storage import Storable, Tree
 
 STATE, JOURNAL = "node.state", "journal.sqlite"
 
@@ -52,13 +52,13 @@ class Journal:
             ).fetchall()
             if rows and rows[-1][0] != number + len(rows):
                 raise ValueError(f"it does not follow on from {STATE}, which is missing or old")
-            return [state.unpack(row, Entry) for _, row in rows]
+            return [storage.unpack(row, Entry) for _, row in rows]
         except (sqlite3.Error, ValueError) as error:
             raise self._unusable(error) from None
 
     def append(self, number: int, entry: Entry) -> None:
         try:
-            self._database.execute("INSERT OR REPLACE INTO journal VALUES (?, ?)", [number, state.pack(entry)])
+            self._database.execute("INSERT OR REPLACE INTO journal VALUES (?, ?)", [number, storage.pack(entry)])
         except sqlite3.Error as error:
             raise InputError(f"the row was refused, since it cannot be kept in {self.path}: {error}") from None
 

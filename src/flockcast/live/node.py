@@ -8,15 +8,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from flockcast import limits, state
+from flockcast import limits, storage
 from flockcast.errors import InputError, PeerError
 from flockcast.live.config import NodeConfig
 from flockcast.live.journal import JOURNAL, STATE, Checkpoint, Entry, Journal
 from flockcast.live.lines import Lines
 from flockcast.models.forecaster import Forecaster, Row
-from flockcast.network import Beliefs, Protocol
-from flockcast.network.messages import Mail
-from flockcast.network.post import Letter, ask, deliver, unseal
+from flockcast.sharing import Beliefs, Protocol
+from flockcast.sharing.messages import Mail
+from flockcast.sharing.post import Letter, ask, deliver, unseal
 
 CHECKPOINT = 256  # rows
 log = logging.getLogger(__name__)
@@ -133,6 +133,6 @@ def _identity(model: Forecaster) -> tuple[Any, ...]:
 
 def largest_message(model: Forecaster) -> int:
     """In bytes. A belief is as large as a learner, and the particles that meet at a hub may be several times that."""
-    size = max(len(state.pack((lane.own if isinstance(lane, Protocol) else lane).state())) for lane in model.lanes)
+    size = max(len(storage.pack((lane.own if isinstance(lane, Protocol) else lane).state())) for lane in model.lanes)
     limits.check("the size of a message in bytes", size, limits.MESSAGE_BYTES)
     return min(8 * size + 65_536, limits.MESSAGE_BYTES + 65_536)

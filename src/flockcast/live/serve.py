@@ -13,13 +13,13 @@ from queue import Queue
 
 import networkx as nx
 
-from flockcast import limits, state
+from flockcast import limits, storage
 from flockcast.live import authority
 from flockcast.live.config import NodeConfig, read
 from flockcast.live.node import Node, largest_message
-from flockcast.replay.store import locked
 from flockcast.runtimes.fleet import Fleet
 from flockcast.runtimes.link import Credentials, Link
+from flockcast.storage import locked
 
 NOTICE = timedelta(days=60)  # before a certificate expires
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ def _share(node: Node, link: Link) -> None:
     node.work(time.monotonic())
     node.receive(link.received())
     for letter in node.outbox:
-        link.send(letter.receiver, state.pack(letter))
+        link.send(letter.receiver, storage.pack(letter))
     node.outbox.clear()
 
 

@@ -12,10 +12,10 @@ from flockcast.live.config import FlockConfig, NodeConfig
 from flockcast.live.journal import STATE, Checkpoint
 from flockcast.live.members import Changes
 from flockcast.live.node import largest_message
-from flockcast.network import Place
 from flockcast.replay.flock import Flock
 from flockcast.replay.options import configure
 from flockcast.replay.store import Store
+from flockcast.sharing import Place
 
 FLOCK, NODE = "flock.toml", "node.toml"
 

@@ -8,8 +8,8 @@ from flockcast import learners
 from flockcast.errors import InputError
 from flockcast.learners import Architecture, Learner, Swarm
 from flockcast.learners.trainers import Trainer
-from flockcast.network import Place, Protocol, share
-from flockcast.state import Stateful, Storable, Tree
+from flockcast.sharing import Place, Protocol, share
+from flockcast.storage import Stateful, Storable, Tree
 
 
 class Model(Stateful, Storable):

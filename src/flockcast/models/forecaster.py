@@ -15,7 +15,7 @@ from flockcast.learners.trainers import Trainer, resolve
 from flockcast.models.base import Model
 from flockcast.models.covariates import Covariates, by_step, number
 from flockcast.models.front import Front
-from flockcast.state import Tree
+from flockcast.storage import Tree
 
 HELD = 4  # rows whose times show the step; nothing is learnt from so few anyway
 

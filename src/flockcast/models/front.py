@@ -8,7 +8,7 @@ from flockcast.kernels import features, forecast
 from flockcast.kernels.history import COVARIATE, PHASE, TARGET
 from flockcast.learners import Architecture, Learner, Samples
 from flockcast.learners.trainers import ExtendedKalmanFilter, Trainer
-from flockcast.state import Stateful
+from flockcast.storage import Stateful
 
 NEAR_VARIANCE, FAR_VARIANCE = 0.005, 0.02  # the prior of a linear weight, at the first step and at a later one
 NEAR_PULL, FAR_PULL = 0.0, 0.5  # the prior mean of the weight on the pull towards the long-run mean

@@ -10,13 +10,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from flockcast.calendar import Calendar
-from flockcast.network import Place, Protocol
-from flockcast.network.messages import NEVER
 from flockcast.replay.options import Options
 from flockcast.replay.scores import overall
 from flockcast.replay.site import Site, Sites, Stretch
 from flockcast.runtimes.lockstep import Engine, exchange
-from flockcast.state import Storable, Tree
+from flockcast.sharing import Place, Protocol
+from flockcast.sharing.messages import NEVER
+from flockcast.storage import Storable, Tree
 from flockcast.tables import Layout, Series, Table
 
 CHUNK = 250_000  # forecasts held before they are written out

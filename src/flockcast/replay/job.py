@@ -13,15 +13,16 @@ from typing import Any, BinaryIO
 import numpy as np
 from msgspec.structs import replace
 
-from flockcast import report, state, tables
+from flockcast import report, storage, tables
 from flockcast.errors import InputError, require, whole
 from flockcast.replay import output
 from flockcast.replay.actors import actors
 from flockcast.replay.flock import Flock, Launcher
 from flockcast.replay.options import configure
 from flockcast.replay.site import Stretch
-from flockcast.replay.store import Store, locked
+from flockcast.replay.store import Store
 from flockcast.runtimes import lockstep
+from flockcast.storage import locked
 
 CHECKPOINT = 60.0  # seconds of work that a crash may cost a run with saved state
 
@@ -136,9 +137,9 @@ class Job:
             output.append(file, latest(flock), flock.calendar)
         Path(file.name).replace(out / "latest.csv")
         metrics = flock.metrics()
-        state.write(out / "metrics.json", json.dumps(metrics, indent=1).encode() + b"\n")
+        storage.write(out / "metrics.json", json.dumps(metrics, indent=1).encode() + b"\n")
         if self.report:
-            state.write(out / "report.html", report.render(flock, metrics).encode())
+            storage.write(out / "report.html", report.render(flock, metrics).encode())
 
 
 def latest(flock: Flock) -> dict[str, Stretch]:

@@ -16,8 +16,8 @@ from flockcast.calendar import Calendar
 from flockcast.errors import InputError, whole
 from flockcast.models.covariates import Covariates
 from flockcast.models.forecaster import Forecaster, Shape
-from flockcast.network import Place, Sharing
-from flockcast.network.graph import places
+from flockcast.sharing import Place, Sharing
+from flockcast.sharing.graph import places
 from flockcast.tables import Layout
 from flockcast.tables.layout import fold
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from flockcast.state import Stateful
+from flockcast.storage import Stateful
 
 TAIL = 360  # last ticks kept to be drawn
 CURVE = 64  # points of the learning curve, two to each doubling of the rows

@@ -7,10 +7,10 @@ import numpy as np
 
 from flockcast import limits
 from flockcast.models.forecaster import Forecaster
-from flockcast.network.post import Letter
 from flockcast.replay.scores import Scores
 from flockcast.runtimes.lockstep import Shard
-from flockcast.state import Tree
+from flockcast.sharing.post import Letter
+from flockcast.storage import Tree
 from flockcast.tables import Series
 
 # Some of a site's forecasts: the first cutoff, the bands, and the readings from there to a horizon past the last.

@@ -1,30 +1,11 @@
 """The folder of `--state`: the saved flock, a lock, and what keeps forecasts.csv in step with them."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-import filelock
-
-from flockcast import state
+from flockcast import storage
 from flockcast.errors import InputError
 from flockcast.replay.flock import Flock
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """The system lets go of this lock when its process ends, however it ends."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / "lock", blocking=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise InputError(f"another flockcast is using {folder}; wait for it to end") from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 class Store:
@@ -41,7 +22,7 @@ class Store:
         if not self._note.exists():
             return
         try:
-            saves, name, size = state.unpack(self._note.read_bytes(), tuple[int, str, int])
+            saves, name, size = storage.unpack(self._note.read_bytes(), tuple[int, str, int])
         except ValueError as error:
             raise InputError(f"cannot load {self._note}: {error}. Delete it to go on") from None
         if saves == flock.saves and Path(name).is_file() and Path(name).name == "forecasts.csv":
@@ -49,7 +30,7 @@ class Store:
         self._note.unlink()
 
     def begin(self, flock: Flock, forecasts: Path) -> None:
-        state.write(self._note, state.pack((flock.saves, str(forecasts.resolve()), forecasts.stat().st_size)))
+        storage.write(self._note, storage.pack((flock.saves, str(forecasts.resolve()), forecasts.stat().st_size)))
 
     def commit(self, flock: Flock) -> None:
         flock.saves += 1

@@ -10,10 +10,10 @@ from flockcast.errors import InputError
 from flockcast.models.base import Model
 from flockcast.models.forecaster import Forecaster
 from flockcast.models.regressor import Regressor
-from flockcast.network import Sharing
-from flockcast.network.graph import places
 from flockcast.runtimes.lockstep import Shard
-from flockcast.state import Storable, Tree
+from flockcast.sharing import Sharing
+from flockcast.sharing.graph import places
+from flockcast.storage import Storable, Tree
 
 
 class Fleet(Mapping[Hashable, Any], Storable):

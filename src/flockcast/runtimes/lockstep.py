@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 from flockcast.models.base import Model
-from flockcast.network.messages import Final
-from flockcast.network.post import Letter, ask, deliver
+from flockcast.sharing.messages import Final
+from flockcast.sharing.post import Letter, ask, deliver
 
 
 class Shard:

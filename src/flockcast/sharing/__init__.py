@@ -1,10 +1,10 @@
 """The graph, and the ways to share over it. Each protocol is a learner too, and a state machine with no I/O."""
 
 from flockcast.learners import GradientDescent, Kalman, Learner, Swarm
-from flockcast.network.averaging import Averaging
-from flockcast.network.beliefs import Beliefs
-from flockcast.network.protocol import Place, Protocol, Sharing
-from flockcast.network.walk import Walk
+from flockcast.sharing.averaging import Averaging
+from flockcast.sharing.beliefs import Beliefs
+from flockcast.sharing.protocol import Place, Protocol, Sharing
+from flockcast.sharing.walk import Walk
 
 __all__ = ["Beliefs", "Place", "Protocol", "Sharing", "Walk", "share"]
 

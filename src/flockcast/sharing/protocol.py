@@ -5,8 +5,8 @@ import numpy as np
 
 from flockcast.errors import PeerError, whole
 from flockcast.learners import Learner
-from flockcast.network.messages import Mail, Message
-from flockcast.state import alike
+from flockcast.sharing.messages import Mail, Message
+from flockcast.storage import alike
 
 
 class Sharing(msgspec.Struct, frozen=True):

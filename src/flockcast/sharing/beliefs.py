@@ -13,10 +13,10 @@ import numpy as np
 from flockcast.errors import PeerError
 from flockcast.kernels.blend import TALLY, blend
 from flockcast.learners import Kalman, Samples
-from flockcast.network.marks import MARKS, Marks
-from flockcast.network.messages import NEVER, Advert, Belief, Mail, Mark, Message, Request, Time
-from flockcast.network.protocol import Place, Protocol, vet_array
-from flockcast.state import Tree
+from flockcast.sharing.marks import MARKS, Marks
+from flockcast.sharing.messages import NEVER, Advert, Belief, Mail, Mark, Message, Request, Time
+from flockcast.sharing.protocol import Place, Protocol, vet_array
+from flockcast.storage import Tree
 
 DRIFT = 3e-5  # lower than the own belief's: it takes several sites' rows for each step of time
 CAUTION = 0.1  # times the prior variance of a linear weight: sites move together, so their rows say less than they seem

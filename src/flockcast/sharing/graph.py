@@ -8,7 +8,7 @@ import numpy as np
 
 from flockcast import limits
 from flockcast.errors import InputError
-from flockcast.network.protocol import Place, Sharing
+from flockcast.sharing.protocol import Place, Sharing
 
 
 def places(graph: nx.Graph, sharing: Sharing, transition: Any = None) -> dict[Hashable, Place]:

@@ -10,10 +10,10 @@ from flockcast.errors import PeerError
 from flockcast.kernels.surprise import observation_variance
 from flockcast.kernels.swarm import destinations
 from flockcast.learners import Samples, Swarm
-from flockcast.network.merging import Merging
-from flockcast.network.messages import NEVER, Mail, Message, Particles
-from flockcast.network.protocol import Place, vet_array
-from flockcast.state import Tree
+from flockcast.sharing.merging import Merging
+from flockcast.sharing.messages import NEVER, Mail, Message, Particles
+from flockcast.sharing.protocol import Place, vet_array
+from flockcast.storage import Tree
 
 LARGEST_EXPONENT = 1.0  # (17) grows with the fleet, but a few hops reach few nodes, and would overrate them
 BACKLOG = 4  # rounds that a live node may be behind its own rows

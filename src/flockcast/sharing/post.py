@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
-from flockcast import state
+from flockcast import storage
 from flockcast.errors import PeerError
 from flockcast.learners import Learner
-from flockcast.network.messages import Count, Mail, Message
-from flockcast.network.protocol import Protocol
+from flockcast.sharing.messages import Count, Mail, Message
+from flockcast.sharing.protocol import Protocol
 
 
 class Letter(msgspec.Struct, frozen=True):
@@ -42,7 +42,7 @@ def deliver(lanes: Sequence[Learner], letters: list[Letter]) -> list[Letter]:
 def unseal(data: bytes, sender: str, lanes: Sequence[Learner]) -> Letter:
     """The letter in bytes that came from `sender`, if it is fit to deliver. Otherwise PeerError says why not."""
     try:
-        letter: Letter = state.unpack(data, Letter)
+        letter: Letter = storage.unpack(data, Letter)
     except ValueError as error:
         raise PeerError(str(error)) from None
     lane = lanes[letter.lane] if letter.lane < len(lanes) else None

@@ -1,6 +1,6 @@
 """Which rows a belief has passed."""
 
-from flockcast.network.messages import NEVER, Mark
+from flockcast.sharing.messages import NEVER, Mark
 
 MARKS = 128  # the most that a belief carries, so that a node's work does not grow with the fleet
 

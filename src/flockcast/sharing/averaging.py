@@ -2,9 +2,9 @@
 
 from flockcast.errors import PeerError
 from flockcast.learners import GradientDescent
-from flockcast.network.merging import Merging
-from flockcast.network.messages import Mail, Message, Weights
-from flockcast.network.protocol import vet_array
+from flockcast.sharing.merging import Merging
+from flockcast.sharing.messages import Mail, Message, Weights
+from flockcast.sharing.protocol import vet_array
 
 
 class Averaging(Merging):

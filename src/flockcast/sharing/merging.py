@@ -6,9 +6,9 @@ import msgspec
 import numpy as np
 
 from flockcast.learners import Learner, Samples
-from flockcast.network.messages import NEVER, Mail, Time
-from flockcast.network.protocol import Place, Protocol
-from flockcast.state import Tree
+from flockcast.sharing.messages import NEVER, Mail, Time
+from flockcast.sharing.protocol import Place, Protocol
+from flockcast.storage import Tree
 
 
 class Merging(Protocol):

@@ -1,0 +1,44 @@
+"""Files that a crash cannot tear, and folders that one process holds at a time."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+
+from flockcast.errors import InputError
+
+
+def write(path: Path, data: bytes, mode: int = 0o666) -> None:
+    """Replace a file so that a crash at any moment leaves either the old one or the new."""
+    draft = path.with_name(path.name + ".partial")
+    try:
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    if os.name == "posix":  # the new name is durable only once its folder is
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system lets go of this lock when its process ends, however it ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / "lock", blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"another flockcast is using {folder}; wait for it to end") from None
+    try:
+        yield
+    finally:
+        lock.release()
