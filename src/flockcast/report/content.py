@@ -1,0 +1,104 @@
+"""What a report shows. A replay and a live gateway both fill these records, and the report knows neither of them.
+
+Values are in the user's units, times are ticks of the run's calendar, and NaN is a value that is not known.
+A field with a default may be left out: the report then leaves out what it would have shown.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+
+from flockcast.calendar import Calendar
+
+AlertKind = Literal["glitch", "outside", "stuck", "silent"]
+
+
+class Band(NamedTuple):
+    """Forecasts and their intervals, one entry for each tick."""
+
+    forecast: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+@dataclass(frozen=True)
+class Past:
+    """A site's recent ticks, oldest first. The last entry is the site's last tick. Up to 360 are drawn."""
+
+    actual: np.ndarray
+    near: Band  # made one step before each tick
+    far: Band  # made a horizon before each tick
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One entry for each step ahead, under the names of metrics.json. `relative` is over the last value's RMSE."""
+
+    count: np.ndarray
+    mae: np.ndarray
+    rmse: np.ndarray
+    coverage: np.ndarray
+    relative_rmse: np.ndarray
+    seasonal_naive_relative_rmse: np.ndarray | None = None
+    recent_rmse: np.ndarray | None = None
+    recent_relative_rmse: np.ndarray | None = None
+    recent_coverage: np.ndarray | None = None
+
+    @classmethod
+    def from_metrics(cls, steps: Mapping[str, Mapping[str, float | None]]) -> Self:
+        """From one site's entry in metrics.json: the figures of each step, by name."""
+        names = [column.name for column in fields(cls) if column.name in steps["1"]]
+        return cls(**{name: np.array([figures[name] for figures in steps.values()], float) for name in names})
+
+
+@dataclass(frozen=True)
+class Site:
+    name: str
+    tick: int  # the last one, from which `coming` was forecast
+    past: Past
+    coming: Band  # steps 1 to the horizon
+    scores: Scores
+    scored: tuple[int, int] | None = None  # the first and the last tick that the scores cover
+    quantiles: Mapping[float, np.ndarray] = field(default_factory=dict)  # of `coming`, by level
+    # They add up to `coming.forecast`: "level", "seasons", "holidays", each known covariate by its name, "rest".
+    parts: Mapping[str, np.ndarray] = field(default_factory=dict)
+    relative_to_alone: float | None = None  # the RMSE at step 1, over that of a twin that shares nothing
+    # The learning curve. Entry i is the relative RMSE at step 1 over the rows from number 2^(i/2) to 2^((i+1)/2).
+    curve: np.ndarray | None = None
+    helpers: Mapping[str, float] = field(default_factory=dict)  # the share of error that a neighbour's signals remove
+    is_total: bool = False  # the sum of the other sites, which is left out of their averages and rankings
+
+
+@dataclass(frozen=True)
+class Alert:
+    """A row of alerts.csv."""
+
+    site: str
+    tick: int
+    kind: AlertKind
+    actual: float
+    forecast: float
+    lower: float
+    upper: float
+
+
+@dataclass(frozen=True)
+class Run:
+    target: str | None  # None where each site is a column of its own
+    calendar: Calendar
+    level: float  # of the bands, such as 0.9
+    horizon: int
+    seasons: Sequence[int] = ()
+    trainer: str = "ekf"
+    graph: str = "none"  # the shape's name, or "edges" where the user listed them
+    edges: Sequence[tuple[str, str]] = ()  # between sites, by name, each once
+    live: bool = False
+
+
+@dataclass(frozen=True)
+class Content:
+    run: Run
+    sites: Sequence[Site]  # each with a reading. There may be none yet
+    alerts: Sequence[Alert] | None = None  # in any order. None where nothing looked for them
