@@ -2,13 +2,14 @@
 
 from functools import partial
 
+import numba
 import numpy as np
 import pytest
 import twins
 from numpy.testing import assert_allclose, assert_array_equal
 
 from flockcast import SGD, ExtendedKalmanFilter, ParticleFilter, RaoBlackwellisedFilter
-from flockcast.kernels import blend, forecast, noise, scaling, surprise, swarm
+from flockcast.kernels import blend, forecast, kalman, noise, scaling, surprise, swarm
 from flockcast.learners import Architecture, Samples, build
 from flockcast.learners.base import POOLINGS, key
 from flockcast.models.front import Front
@@ -241,3 +242,26 @@ def test_settle():
         expected,
         atol=1e-6,
     )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("size", [1, 16, 37])
+def test_the_packed_update_is_the_textbook_one(dtype, size):
+    @numba.njit
+    def learn(weights, covariance, drift, slopes, labels):
+        work = kalman.workspace(weights)
+        for row in range(len(labels)):
+            work.gradient[:size] = slopes[row]
+            uncertainty = kalman.project(covariance, drift, work)
+            kalman.correct(weights, work, labels[row] - (weights * slopes[row]).sum(), uncertainty + 0.5)
+        kalman.finish(covariance, drift, work)
+
+    rng, mean, matrix = np.random.default_rng(0), np.zeros(size), np.eye(size)
+    slopes, labels = rng.normal(size=(20, size)), rng.normal(size=20)
+    weights, covariance = mean.astype(dtype), kalman.packed(matrix.astype(dtype))
+    learn(weights, covariance, np.array([[0.01] * size, [np.inf] * size], dtype), slopes, labels)
+    for slope, label in zip(slopes, labels, strict=True):
+        mean, matrix = twins.kalman_update(mean, matrix, slope, label - mean @ slope, 0.5)
+        matrix += 0.01 * np.eye(size)
+    assert_allclose(weights, mean, atol=1e-5)
+    assert_allclose(kalman.unpacked(covariance, size), matrix, atol=1e-5)

@@ -17,6 +17,7 @@ from numba.extending import intrinsic, models, overload, register_model
 
 from flockcast.kernels.compiler import kernel
 
+LINE = 64  # bytes in a vector
 DOUBLES, SINGLES = 8, 16  # in a vector
 _INT = ir.IntType(32)
 
@@ -39,6 +40,25 @@ def aligned_zeros(count: int) -> np.ndarray:
     memory = np.zeros(count + DOUBLES)
     start = -np.int64(memory.ctypes.data // 8) % DOUBLES
     return memory[start : start + count]
+
+
+def aligned(values: np.ndarray) -> np.ndarray:
+    """A copy that starts on a cache line."""
+    memory = np.empty(values.nbytes + LINE, np.uint8)
+    start = -memory.ctypes.data % LINE
+    copy = memory[start : start + values.nbytes].view(values.dtype).reshape(values.shape)
+    copy[...] = values
+    return copy
+
+
+@intrinsic
+def lanes(typing: Any, array: Any) -> Any:
+    """How many of the array's values fill a vector, as a constant."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.get_constant(types.int64, _Vector(array.dtype).width)
+
+    return types.int64(array), build
 
 
 @intrinsic

@@ -3,10 +3,11 @@
 import numpy as np
 
 from flockcast import limits
-from flockcast.kernels import descent, surprise
-from flockcast.kernels.vectors import aligned_zeros
+from flockcast.kernels import descent, kalman, surprise
+from flockcast.kernels.vectors import aligned
 from flockcast.learners.base import POOLINGS, Architecture, Learner, Samples
 from flockcast.learners.trainers import SGD, ExtendedKalmanFilter
+from flockcast.storage import Tree
 
 GATE_VARIANCE, READOUT_VARIANCE = 0.3, 1.5
 DRIFT = 5e-5  # of a weight's prior variance, at each sample
@@ -28,9 +29,7 @@ class Kalman(Learner):
         if trainer.prior_variance is not None:
             prior[:] = trainer.prior_variance
         self.weights = np.tile(architecture.first_weights(seed), (heads, 1))
-        starts = descent.row_starts(len(prior))
-        self.covariance = aligned_zeros(heads * starts[-1]).reshape(heads, -1)
-        self.covariance[:, starts[:-1] + np.arange(len(prior))] = prior
+        self.covariance = aligned(np.tile(kalman.packed(np.diag(prior)), (heads, 1)))
         self.noise = np.array([surprise.tracker(trainer.observation_noise, steps) for steps in architecture.overlaps])
         self.carried = np.zeros((2, architecture.hidden))
         # Left to drift for ever, a weight that no input excites would get an ever larger variance.
@@ -46,8 +45,11 @@ class Kalman(Learner):
 
     def unpack(self, covariance: np.ndarray) -> np.ndarray:
         """Each head's full matrix, from covariances stored as this filter's are."""
-        rows, columns = np.indices((self.architecture.size,) * 2)
-        return covariance[:, descent.row_starts(len(rows))[np.maximum(rows, columns)] + np.minimum(rows, columns)]
+        return kalman.unpacked(covariance, self.architecture.size)
+
+    def restore(self, state: Tree) -> None:
+        super().restore(state)
+        self.covariance[:] = kalman.packed(self.unpack(self.covariance))  # format 1 has zeros above the diagonal
 
 
 class GradientDescent(Learner):

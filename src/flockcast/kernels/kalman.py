@@ -1,0 +1,118 @@
+"""The Kalman filter's update, for every belief in flockcast, in float32 or float64.
+
+For each sample, write its gradient into `work.gradient`, `project`, and then `correct`. After the last, `finish`.
+Reading the covariance is what costs, so its part of one update is left pending, and done in the next one's pass.
+
+A covariance is stored as its lower triangle, with each row continued to a whole vector.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba.extending import register_jitable
+
+from flockcast.kernels.compiler import helper
+from flockcast.kernels.vectors import LINE, aligned_zeros, lanes, load, store, total
+
+RATE, CEILING = range(2)  # the rows of a drift: what each update adds to a variance, and the variance where it stops
+
+
+class Work(NamedTuple):
+    gradient: np.ndarray  # zero beyond the last weight
+    gain: np.ndarray  # P · gradient
+    change: np.ndarray  # the pending update is P -= change changeᵀ, and then the drift
+    sums: np.ndarray
+    pending: np.ndarray  # one flag
+
+
+@register_jitable
+def workspace(weights: np.ndarray) -> Work:
+    """For beliefs with as many weights as the last axis of `weights`, and of its type."""
+    lines = -(-weights.shape[-1] * weights.itemsize // LINE)
+    rows = aligned_zeros(4 * lines * LINE // 8).view(weights.dtype).reshape((4, -1))
+    return Work(rows[0], rows[1], rows[2], rows[3], np.zeros(1, np.bool_))
+
+
+@helper
+def project(covariance: np.ndarray, drift: np.ndarray, work: Work) -> float:
+    """Do the pending update, and find the gain. Returns the variance of the prediction: gradient · P · gradient."""
+    gradient, gain, change, sums, pending = work
+    size, width = drift.shape[1], lanes(covariance)
+    nothing = load(gain, 0, 0)
+    for j in range(0, size, width):
+        store(gain, j, width, nothing)
+        if not pending[0]:
+            store(change, j, width, nothing)
+    if pending[0]:
+        _drift(covariance, drift, change)
+    pending[0] = False
+
+    start = 0
+    for i in range(size):
+        factor, value, tile = change[i], gradient[i], i & -width
+        across = nothing  # the entries left of the diagonal's tile stand for their mirror images too
+        for j in range(0, tile + width, width):
+            row = load(covariance, start + j, width) - factor * load(change, j, width)
+            store(covariance, start + j, width, row)
+            store(gain, j, width, load(gain, j, width) + value * row)
+            if j < tile:
+                across = across + row * load(gradient, j, width)
+        sums[i] = total(across)
+        start += tile + width
+
+    uncertainty = nothing
+    for j in range(0, size, width):
+        whole = load(gain, j, width) + load(sums, j, width)
+        store(gain, j, width, whole)
+        uncertainty = uncertainty + whole * load(gradient, j, width)
+    return total(uncertainty)
+
+
+@helper
+def correct(weights: np.ndarray, work: Work, error: float, variance: float) -> None:
+    """Learn from `error`, whose `variance` is that of the prediction and of the label together."""
+    deviation, width = np.sqrt(variance), lanes(weights)
+    for j in range(0, len(weights), width):
+        left = len(weights) - j
+        change = load(work.gain, j, width) * (1 / deviation)
+        store(work.change, j, width, change)
+        store(weights, j, left, load(weights, j, left) + change * (error / deviation))
+    work.pending[0] = True
+
+
+@helper
+def finish(covariance: np.ndarray, drift: np.ndarray, work: Work) -> None:
+    if work.pending[0]:
+        project(covariance, drift, work)
+
+
+@helper
+def _drift(covariance: np.ndarray, drift: np.ndarray, change: np.ndarray) -> None:
+    start, width = 0, lanes(covariance)
+    for i in range(drift.shape[1]):
+        if covariance[start + i] - change[i] * change[i] < drift[CEILING, i]:
+            covariance[start + i] += drift[RATE, i]
+        start += (i & -width) + width
+
+
+def packed(matrices: np.ndarray) -> np.ndarray:
+    """Symmetric matrices, along the last two axes, as they are stored."""
+    size = matrices.shape[-1]
+    rows, columns = _entries(size, matrices.dtype)
+    return np.where(columns < size, matrices[..., rows, columns.clip(max=size - 1)], 0)
+
+
+def unpacked(covariances: np.ndarray, size: int) -> np.ndarray:
+    rows, columns = _entries(size, covariances.dtype)
+    lower = columns <= rows
+    matrices = np.empty((*covariances.shape[:-1], size, size), covariances.dtype)
+    matrices[..., rows[lower], columns[lower]] = matrices[..., columns[lower], rows[lower]] = covariances[..., lower]
+    return matrices
+
+
+def _entries(size: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """The row and the column of each stored number."""
+    width = LINE // dtype.itemsize
+    lengths = width * (1 + np.arange(size) // width)
+    rows = np.repeat(np.arange(size), lengths)
+    return rows, np.arange(len(rows)) - (lengths.cumsum() - lengths)[rows]
