@@ -4,17 +4,22 @@ import json
 import signal
 import subprocess
 import sys
+from typing import Annotated
 
+import msgspec
 import networkx as nx
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 import scoring
+import typer
 from common import synthetic
 from pandas.testing import assert_frame_equal
 
 from flockcast import InputError, run
+from flockcast.cli.flags import taking
+from flockcast.flags import Flag, declared
 from flockcast.storage import locked
 
 FLAGS = "--target", "y", "--past", "rain", "--known", "wind", "--horizon", 3, "--hidden", 2
@@ -254,6 +259,24 @@ def test_site_names_stay_text(replay):
         pd.DataFrame([(name, time, time % 3) for name in names for time in range(9)], columns=["unique_id", "ds", "y"])
     )
     assert set(made["site"]) == {"007", "'=1+1", "'@x", "-5", 'a,"b"', "[red]x[/blue]"}
+
+
+def test_a_flag_is_one_declaration():
+    class Extra(msgspec.Struct):
+        warm_start: Annotated[bool, Flag("", "On until it is turned off.")] = True
+        total: Annotated[bool, Flag("", "Off until it is turned on.")] = False
+        size: Annotated[int | None, Flag("N", "A number.")] = 3
+
+    app, seen = typer.Typer(), []
+    app.command()(taking(declared(Extra))(lambda **flags: seen.append(flags)))
+    for arguments in ([], ["--no-warm-start", "--total", "--size", "0"]):
+        app(arguments, standalone_mode=False)
+    assert seen == [{}, {"warm_start": False, "total": True, "size": 0}]
+
+
+def test_a_node_loads_no_table_reader():
+    code = "import sys, flockcast.live.node, flockcast.configure; print('flockcast.tables' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
 def test_help_does_not_load_the_numerics():

@@ -3,16 +3,19 @@
 from importlib.resources import as_file, files
 from pathlib import Path
 
-import pandas as pd
-
-from flockcast.cli.terminal import figure, say, show_table, show_written, watch
-from flockcast.replay.job import Job
+from flockcast.cli.flags import Out
 
 HOURS = 1_000  # six weeks, so that it takes seconds
 FLAGS = {"target": "temp", "past": "dewp,humid,wind_speed"}
 
 
-def show(out: Path) -> None:
+def demo(out: Out = Path("flockcast-demo")) -> None:
+    """Forecast the temperature at New York's three airports, alone and on a ring."""
+    import pandas as pd
+
+    from flockcast.cli.terminal import figure, say, show_table, show_written, watch
+    from flockcast.replay.job import Job
+
     say("Hourly temperature at New York's airports in the autumn of 2013. The first run compiles, which takes a while.")
     with as_file(files("flockcast") / "data" / "weather.csv.gz") as path:
         table = pd.read_csv(path).groupby("site").tail(HOURS)

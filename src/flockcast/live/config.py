@@ -9,10 +9,10 @@ import msgspec
 from flockcast import storage
 from flockcast.calendar import Calendar
 from flockcast.errors import InputError, positive
-from flockcast.replay.options import Options
+from flockcast.layout import Layout
+from flockcast.options import Options
 from flockcast.sharing import Place
 from flockcast.sharing.graph import uniform
-from flockcast.tables import Layout
 
 Config = TypeVar("Config")
 

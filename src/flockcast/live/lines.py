@@ -8,10 +8,10 @@ from typing import Any
 from flockcast import limits
 from flockcast.calendar import parse_time
 from flockcast.errors import InputError
+from flockcast.layout import Layout
 from flockcast.live.journal import Entry
 from flockcast.models.covariates import number
 from flockcast.models.forecaster import Forecaster
-from flockcast.tables import Layout
 
 LEEWAY = timedelta(days=1)  # for a wrong clock, or times with no zone
 log = logging.getLogger(__name__)

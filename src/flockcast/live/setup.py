@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from flockcast.calendar import infer_calendar, parse_time
+from flockcast.configure import configure
 from flockcast.errors import InputError, whole
 from flockcast.live import authority, config
 from flockcast.live.config import FlockConfig, NodeConfig
@@ -13,7 +14,6 @@ from flockcast.live.journal import STATE, Checkpoint
 from flockcast.live.members import Changes
 from flockcast.live.node import largest_message
 from flockcast.replay.flock import Flock
-from flockcast.replay.options import configure
 from flockcast.replay.store import Store
 from flockcast.sharing import Place
 

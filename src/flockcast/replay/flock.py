@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from flockcast.calendar import Calendar
-from flockcast.replay.options import Options
+from flockcast.options import Options
 from flockcast.replay.scores import overall
 from flockcast.replay.site import Site, Sites, Stretch
 from flockcast.runtimes.lockstep import Engine, exchange

@@ -14,11 +14,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from flockcast import report, storage, tables
+from flockcast.configure import configure
 from flockcast.errors import InputError, require, whole
 from flockcast.replay import output
 from flockcast.replay.actors import actors
 from flockcast.replay.flock import Flock, Launcher
-from flockcast.replay.options import configure
 from flockcast.replay.site import Stretch
 from flockcast.replay.store import Store
 from flockcast.runtimes import lockstep

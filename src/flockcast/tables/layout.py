@@ -1,4 +1,4 @@
-"""What the user says about a table, and which columns that means."""
+"""Which columns of a table a layout means."""
 
 import re
 from collections import defaultdict
@@ -8,46 +8,11 @@ from msgspec.structs import replace
 
 from flockcast import limits
 from flockcast.errors import InputError
+from flockcast.layout import Layout, fold
 
 TIME_PARTS = ("year", "month", "day", "hour", "minute", "second")
 _TIMES = ("ds", "timestamp", "datetime", "date_time", "date", "time")
 _SITES = ("unique_id", "site")
-_CHOICES = {
-    "dates": ("dmy", "mdy", "ymd", "serial", "number"),
-    "decimal": (".", ","),
-    "duplicates": ("mean", "min", "max"),
-}
-
-
-class Layout(msgspec.Struct, frozen=True):
-    """How to read a table. Each field but the last is the flag of the same name."""
-
-    target: str | None = None  # the column to forecast; by default `y`, or the only one left
-    time: str | None = None  # the time column, or several as in "year,month,day,hour"
-    site: str | None = None  # the column of site names; by default `unique_id` or `site`
-    past: tuple[str, ...] = ()  # covariates known up to the cutoff
-    known: tuple[str, ...] = ()  # covariates known for the time being forecast too
-    wide: bool = False  # each column but the time and the covariates is a site
-    timezone: str | None = None  # the zone of the local clock, such as Europe/Paris
-    encoding: str | None = None  # of a text file that is not UTF-8, such as cp1252
-    every: str | None = None  # the step, such as 15min, 1h, 1d, 1B or 1mo; by default it is inferred
-    dates: str | None = None  # dmy, mdy or ymd; serial for a spreadsheet's day numbers; number for plain numbers
-    decimal: str | None = None  # the decimal mark, "." or ","
-    duplicates: str | None = None  # mean, min or max of different values for one site and time
-    missing: tuple[str, ...] = ()  # further words or numbers that mean a missing value
-    categories: tuple[str, ...] = ()  # covariates that are categories even where they look like numbers
-    sheet: str | None = None  # the sheet of a workbook; by default the largest that has the target
-    usual_decimal: str | None = None  # the mark of earlier files, for one that does not show its own
-
-    def __post_init__(self) -> None:
-        limits.check("the number of covariates", len(self.past) + len(self.known), limits.COVARIATES)
-        for flag, choices in _CHOICES.items():
-            if getattr(self, flag) not in (None, *choices):
-                raise InputError(f"--{flag} must be {' or '.join(map(repr, choices))}, not {getattr(self, flag)!r}")
-        if self.wide and self.site:
-            raise InputError("--wide takes the sites from the column names, so leave out --site")
-        if others := {*self.categories} - {*self.past, *self.known}:
-            raise InputError(f"--categories names {min(others)!r}, which must also be in --past or --known")
 
 
 class Roles(msgspec.Struct, frozen=True):
@@ -57,11 +22,6 @@ class Roles(msgspec.Struct, frozen=True):
     site: list[int]  # one or none
     targets: list[int]  # several, in a wide table
     covariates: dict[str, int]
-
-
-def fold(name: str) -> str:
-    """A column's name, less its case and spacing."""
-    return re.sub(r"[\s_]+", "_", name.strip()).casefold()
 
 
 def assign(names: list[str], first_row: list[str], layout: Layout) -> tuple[Layout, Roles]:

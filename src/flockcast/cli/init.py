@@ -1,0 +1,35 @@
+"""`flockcast init`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flockcast.cli.flags import MODEL, ROWS, option, taking
+from flockcast.errors import require
+
+
+@taking(ROWS | MODEL)
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The flock's folder.")],
+    nodes: Annotated[
+        str | None, option("a=HOST:PORT,...", "Each node, and the address that its neighbours dial.")
+    ] = None,
+    listen: Annotated[str | None, option("a=HOST:PORT,...", "Where a node listens, if not at that address.")] = None,
+    add: Annotated[str | None, option("c=HOST:PORT,...", "Add nodes to an existing flock.")] = None,
+    remove: Annotated[str | None, option("a,b", "Remove nodes from an existing flock.")] = None,
+    renew: Annotated[str | None, option("a,b", "Give nodes new keys and certificates.")] = None,
+    days: Annotated[int, option("N", "How long new certificates last.")] = 825,
+    state: Annotated[Path | None, option("DIR", "Start the nodes from this saved run.")] = None,
+    origin: Annotated[str | None, option("TIME", "One time on the grid.  [default: a midnight]")] = None,
+    **flags: object,
+) -> None:
+    """Write a folder for each live node, or change a flock's members."""
+    require("cryptography", "net", "flockcast init")
+    from flockcast.live.members import Changes
+    from flockcast.live.setup import initialise
+
+    if origin is not None:
+        flags["origin"] = origin
+    for line in initialise(folder, flags, state, Changes(nodes, listen, add, remove, renew), days):
+        print(line)

@@ -1,0 +1,17 @@
+"""`flockcast node`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flockcast.errors import require
+
+
+def node(config: Annotated[Path, typer.Argument(metavar="NODE.toml", help="Written by flockcast init.")]) -> None:
+    """Run one live node: rows in on standard input, forecasts out on standard output, as JSON Lines."""
+    for module in ("zenoh", "cryptography"):
+        require(module, "net", "flockcast node")
+    from flockcast.live.serve import serve
+
+    serve(config)

@@ -1,0 +1,60 @@
+"""What the user says about a table. This loads no table reader, so `--help` and a live node can use it."""
+
+import re
+from typing import Annotated
+
+import msgspec
+
+from flockcast import limits
+from flockcast.errors import InputError
+from flockcast.flags import Flag
+
+# The flags that also describe rows that come one at a time.
+OF_ROWS = ("target", "time", "every", "timezone", "past", "known", "categories")
+
+_CHOICES = {
+    "dates": ("dmy", "mdy", "ymd", "serial", "number"),
+    "decimal": (".", ","),
+    "duplicates": ("mean", "min", "max"),
+}
+
+Text = str | None
+Names = tuple[str, ...]
+
+
+class Layout(msgspec.Struct, frozen=True):
+    """How to read a table. A flag about a file's spelling is revisable: it may differ from night to night."""
+
+    target: Annotated[Text, Flag("COL", "The column to forecast.", default="y, or the only one left")] = None
+    time: Annotated[Text, Flag("COL", "The time column, or several, as in year,month,day,hour.")] = None
+    site: Annotated[Text, Flag("COL", "The column of site names.", default="unique_id or site")] = None
+    past: Annotated[Names, Flag("A,B", "Covariates known up to the cutoff.")] = ()
+    known: Annotated[Names, Flag("C,D", "Covariates also known for the time being forecast.")] = ()
+    wide: Annotated[bool, Flag("", "Each column is a site.")] = False
+    timezone: Annotated[Text, Flag("ZONE", "The local clock, such as Europe/Paris.")] = None
+    encoding: Annotated[Text, Flag("NAME", "Of a text file, such as cp1252.", default="UTF-8", revisable=True)] = None
+    every: Annotated[Text, Flag("STEP", "The time step, such as 15min, 1h, 1d, 1B or 1mo.")] = None
+    dates: Annotated[Text, Flag("dmy|mdy|ymd|serial|number", "How to read ambiguous dates.", revisable=True)] = None
+    decimal: Annotated[Text, Flag(".|,", "The decimal mark, where it is ambiguous.", revisable=True)] = None
+    duplicates: Annotated[
+        Text, Flag("mean|min|max", "How to merge different values for one site and time.", revisable=True)
+    ] = None
+    missing: Annotated[Names, Flag("A,B", "Further words or numbers that mean a missing value.", revisable=True)] = ()
+    categories: Annotated[Names, Flag("A,C", "Covariates that are categories. In a table, text ones are.")] = ()
+    sheet: Annotated[Text, Flag("NAME", "The sheet of a workbook.", revisable=True)] = None
+    usual_decimal: Text = None  # the mark of earlier files, for one that does not show its own
+
+    def __post_init__(self) -> None:
+        limits.check("the number of covariates", len(self.past) + len(self.known), limits.COVARIATES)
+        for flag, choices in _CHOICES.items():
+            if getattr(self, flag) not in (None, *choices):
+                raise InputError(f"--{flag} must be {' or '.join(map(repr, choices))}, not {getattr(self, flag)!r}")
+        if self.wide and self.site:
+            raise InputError("--wide takes the sites from the column names, so leave out --site")
+        if others := {*self.categories} - {*self.past, *self.known}:
+            raise InputError(f"--categories names {min(others)!r}, which must also be in --past or --known")
+
+
+def fold(name: str) -> str:
+    """A column's name, less its case and spacing."""
+    return re.sub(r"[\s_]+", "_", name.strip()).casefold()

@@ -1,0 +1,87 @@
+"""The model's options, declared once for `run`, `init` and `serve`.
+
+`--help` reads this file, so the numerics are imported only by the methods that use them.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import msgspec
+
+from flockcast import limits
+from flockcast.errors import InputError, whole
+from flockcast.flags import Flag
+from flockcast.layout import Layout
+
+if TYPE_CHECKING:
+    from flockcast.calendar import Calendar
+    from flockcast.models.forecaster import Forecaster
+    from flockcast.sharing import Place, Sharing
+
+SHAPES = ("ring", "complete", "none")
+
+Edges = list[tuple[str, str]]
+
+
+class Options(msgspec.Struct, frozen=True):
+    """A new field is at once a flag of each command, a keyword of `flockcast.run`, and part of what is saved."""
+
+    horizon: Annotated[int, Flag("STEPS", "How far to forecast.")] = 1
+    seasons: Annotated[
+        tuple[int, ...] | None, Flag("24,168", "Periods in steps, or none.", default="the usual for the step")
+    ] = None
+    level: Annotated[float, Flag("SHARE", "What the interval should hold.")] = 0.9
+    min: Annotated[float | None, Flag("X", "The least possible value.", default="0 until a value is negative")] = None
+    max: Annotated[float | None, Flag("X", "The greatest possible value.")] = None
+    trainer: Annotated[str, Flag("ekf|pf|rbpf|sgd", "How each site learns.")] = "ekf"
+    hidden: Annotated[int, Flag("N", "LSTM units; 0 leaves the linear path.")] = 4
+    seed: Annotated[int, Flag("N", "One seed gives one result.")] = 0
+    graph: Annotated[str | Edges, Flag("ring|complete|none|EDGES.csv", "Who shares with whom.")] = "ring"
+    interval: Annotated[int, Flag("ROWS", "How often beliefs are exchanged.")] = 8
+
+    def __post_init__(self) -> None:
+        self.forecaster()  # so that a bad option is refused before any table is read
+        whole("--interval", self.interval, 1, 10_000)
+
+    def sharing(self) -> "Sharing":
+        from flockcast.sharing import Sharing
+
+        return Sharing(interval=self.interval, log=8 * self.interval)
+
+    def forecaster(self, known: tuple[str, ...] = ()) -> "Forecaster":
+        from flockcast.models.forecaster import Forecaster
+
+        bounds: dict[str, Any] = {"minimum": self.min, "maximum": self.max, "level": self.level}
+        return Forecaster(
+            self.horizon, self.seasons, trainer=self.trainer, hidden=self.hidden, known=known, seed=self.seed, **bounds
+        )
+
+    def model(self, layout: Layout, calendar: "Calendar | None", place: "Place") -> "Forecaster":
+        from flockcast.models.covariates import Covariates
+        from flockcast.models.forecaster import Shape
+
+        model = self.forecaster(layout.known)
+        model.join(place)
+        model.prepare(Shape(Covariates(layout.known, layout.past, layout.categories), calendar))
+        return model
+
+    def absent(self, names: Sequence[str]) -> set[str]:
+        """The ends of edges that are not among `names`."""
+        return set() if isinstance(self.graph, str) else {name for edge in self.graph for name in edge} - set(names)
+
+    def places(self, names: Sequence[str], strict: bool = True) -> dict[str, "Place"]:
+        """Unless `strict`, an edge may name a site that has not joined yet."""
+        import networkx as nx
+
+        from flockcast.sharing.graph import places
+
+        if isinstance(self.graph, str):
+            if self.graph == "complete":
+                limits.check("the number of sites in a complete graph", len(names), limits.COMPLETE)
+            graph = {"ring": nx.cycle_graph, "complete": nx.complete_graph, "none": nx.empty_graph}[self.graph](names)
+        else:
+            graph = nx.empty_graph(names)
+            if strict and (absent := self.absent(names)):
+                raise InputError(f"--graph has an edge to {min(absent)!r}, which is not a site; remove or correct it")
+            graph.add_edges_from(edge for edge in self.graph if edge[0] in graph and edge[1] in graph)
+        return {place.name: place for place in places(graph, self.sharing()).values()}
