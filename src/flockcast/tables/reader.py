@@ -1,5 +1,6 @@
 """The steps of reading a table, in order."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,9 +25,12 @@ class Table:
     sites: dict[str, Series]  # sorted by name
     layout: Layout  # with target, time, site, dates and so on filled in, where they were inferred
     notes: list[str]  # what was inferred, dropped or snapped
+    set_aside: pd.DataFrame  # the rows that were not used, as text: where, site, time, value and reason
 
 
-def read(source: Any, layout: Layout, calendar: Calendar | None = None) -> Table:
+def read(
+    source: Any, layout: Layout, calendar: Calendar | None = None, cutoffs: Mapping[str, int] | None = None
+) -> Table:
     """Read a path, "-" for standard input, or a pandas or Polars frame; onto `calendar`, if one is given."""
     notes: list[str] = []
     with opened(source, layout, notes) as table:
@@ -54,7 +58,8 @@ def read(source: Any, layout: Layout, calendar: Calendar | None = None) -> Table
             else:
                 notes.append(f"Skipped the column {name!r}, which has no numbers.")
     sites = dict(sorted(sites.items()))
-    return Table(calendar, sites, layout, _summary(calendar, sites, layout) + notes)
+    set_aside = pd.DataFrame(columns=["where", "site", "time", "value", "reason"])
+    return Table(calendar, sites, layout, _summary(calendar, sites, layout) + notes, set_aside)
 
 
 def read_edges(path: Any, encoding: str | None = None) -> list[tuple[str, str]]:
