@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 from common import FLOCKCAST, synthetic
 from nodes import Nodes
+from slow_line import until
 
 ISOLATED = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
@@ -48,10 +49,16 @@ def test_every_node_answers_across_a_partition_and_sharing_resumes():
     assert result["rejoin"] < 60
 
 
+@pytest.mark.parametrize(("size", "rate"), [("420000", "1mbit"), ("2300000", "10mbit")])
+def test_a_large_message_arrives_over_a_slow_line(size, rate):
+    script = Path(__file__).parents[1] / "benchmarks/slow_line.py"
+    assert float(subprocess.check_output(["unshare", "--net", sys.executable, script, size, rate], timeout=200)) > 1.5
+
+
 def test_a_node_dials_only_its_neighbours(tmp_path):
     with Nodes(tmp_path, "abcd", "--target", "y", addresses=[f"127.0.0.{n}:7447" for n in range(1, 5)]) as nodes:
         nodes.start("a", prefix=traced(tmp_path / "trace"))
-        time.sleep(1)
+        until(lambda: nodes.log("a").count("no link to") == 2)  # so the search for the cause is traced too
         assert nodes.stop("a") == 0
     assert addresses(tmp_path / "trace") == {(f"127.0.0.{n}", 7447) for n in (1, 2, 4)}
 
