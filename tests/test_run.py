@@ -1,5 +1,6 @@
 """`flockcast run`, and the same on data frames."""
 
+import io
 import json
 import signal
 import subprocess
@@ -18,8 +19,10 @@ from common import synthetic
 from pandas.testing import assert_frame_equal
 
 from flockcast import InputError, run
+from flockcast.calendar import infer_calendar
 from flockcast.cli.flags import taking
 from flockcast.flags import Flag, declared
+from flockcast.replay.output import Forecasts
 from flockcast.storage import locked
 
 FLAGS = "--target", "y", "--past", "rain", "--known", "wind", "--horizon", 3, "--hidden", 2
@@ -148,9 +151,7 @@ main(sys.argv[2:])
 """
 
 
-@pytest.mark.parametrize(
-    ("trainer", "sync"), [("ekf", 4), ("pf", 5), ("rbpf", 6), ("sgd", 7), ("ekf", 11), ("ekf", 12)]
-)
+@pytest.mark.parametrize(("trainer", "sync"), [("ekf", 9), ("pf", 10), ("sgd", 18)])
 def test_a_run_killed_during_a_save_resumes(tmp_path, replay, trainer, sync):
     table, flags = synthetic(3, 240), ("--trainer", trainer, "--hidden", "1", "--no-report")
     whole, flags = replay(table, *flags, out="whole"), (*flags, "--state", tmp_path / "state")
@@ -245,6 +246,7 @@ def test_a_graph_from_a_file(tmp_path, table, replay):
         ("--graph star", "--graph"),
         ("--engine spark", "--engine"),
         ("--hidden 300", "limit"),
+        ("--cutoffs 0", "all, last or"),
         ("--colour", "--colour"),
     ],
 )
@@ -360,3 +362,46 @@ def test_arguments_of_the_wrong_kind(table):
     ]:
         with pytest.raises(InputError, match=cause):
             run(source, **options)
+
+
+@pytest.mark.parametrize(("cutoffs", "stride"), [("all", 1), ("last", 1000), (7, 7), ("24", 24)])
+def test_cutoffs_choose_what_is_written_and_change_nothing(tmp_path, table, cutoffs, stride):
+    table = table[(table["site"] != "s0002") | (table["time"] <= hour(110))]
+    whole, some = (run(table, horizon=2, cutoffs=one, out=tmp_path, report=False) for one in ("all", cutoffs))
+    made = whole.forecasts
+    back = (made.groupby("site")["cutoff"].transform("max") - made["cutoff"]) // pd.Timedelta("1h")
+    assert_frame_equal(some.forecasts, made[back % stride == 0].reset_index(drop=True), check_exact=True)
+    assert_frame_equal(read(tmp_path / "forecasts.csv").iloc[:, 3:], some.forecasts.iloc[:, 3:], check_exact=True)
+    assert_frame_equal(some.latest, whole.latest, check_exact=True)
+    assert some.metrics == whole.metrics
+
+
+@pytest.mark.parametrize("wide", [False, True])
+def test_the_last_cutoff_of_a_resumed_table_with_no_times(tmp_path, wide):
+    table = synthetic(2, 20)[:-3]
+    table = (
+        table.pivot(index="time", columns="site", values="y").reset_index(drop=True) if wide else table[["site", "y"]]
+    )
+    for _ in range(2):
+        result = run(table, wide=wide, state=tmp_path, cutoffs="last")
+    assert_frame_equal(result.forecasts, result.latest)
+
+
+def test_lines_of_csv_read_back_exactly():
+    rng = np.random.default_rng(0)
+    names = ["a,\nb", "Zürich", '"', "x\ry", "[1]"]
+    numbers = rng.normal(size=(5, 3, 1000, 3)) * 10.0 ** rng.integers(-300, 300, (5, 3, 1000, 3))
+    readings = np.where(rng.random(1003) < 0.3, np.nan, rng.normal(size=1003))
+    stretches = {name: (start, numbers[start], readings) for start, name in enumerate(names)}
+    forecasts = Forecasts.gather(stretches, infer_calendar([0.5, 1.0, 1.5, 2.0]))
+    made = read(io.BytesIO(b"".join([b"site,cutoff,time,step,actual,forecast,lower,upper\n", *forecasts.lines()])))
+    assert_frame_equal(made, forecasts.frame(), check_exact=True)
+
+
+def test_a_long_name_is_not_broken_in_the_terminal(tmp_path, table, flockcast, monkeypatch):
+    name = "sensor.living_room_temperature_by_the_north_wall"
+    table.replace("s0000", name).to_csv(tmp_path / "in.csv", index=False)
+    monkeypatch.setenv("COLUMNS", "80")
+    lines = flockcast("run", tmp_path / "in.csv", "--out", tmp_path, "--no-report").splitlines()
+    figures, next_site = lines[lines.index(name) + 1 :][:2]
+    assert len(figures.split()) == 5 and next_site.startswith("all sites") and len(figures) == len(next_site) <= 80

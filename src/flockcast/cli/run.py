@@ -15,6 +15,9 @@ def run(
     ],
     out: Out,
     state: Annotated[Path | None, option("DIR", "Go on from the state saved here, and save it again.")] = None,
+    cutoffs: Annotated[
+        str, option("all|last|N", "Which cutoffs go into forecasts.csv: N is every Nth, counted back from the last.")
+    ] = "all",
     report: Annotated[bool, typer.Option(help="Write report.html.")] = True,
     engine: Annotated[str, option("local|ray", "Where the sites run.")] = "local",
     threads: Annotated[int | None, option("N", "Threads, or Ray actors. Results do not depend on it.")] = None,
@@ -25,5 +28,6 @@ def run(
     from flockcast.cli.terminal import show_scores, show_written, watch
     from flockcast.replay.job import Job
 
-    show_scores(watch(Job(file, flags, out, state, report, engine, threads, address)).metrics())
+    job = Job(file, flags, out, state, report, engine, threads, address, cutoffs)
+    show_scores(watch(job).metrics())
     show_written(out, report)

@@ -1,19 +1,23 @@
 """What the commands show."""
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import Progress
+from rich.segment import Segments
 from rich.table import Table
 
-if TYPE_CHECKING:
-    from flockcast.replay.flock import Flock
-    from flockcast.replay.job import Job
+from flockcast.replay.flock import Flock
+from flockcast.replay.job import Job, Watcher
 
 SHOWN = 30  # sites in a table; metrics.json has them all
+GAP = 3  # between columns
 
 
 def console() -> Console:
@@ -24,23 +28,47 @@ def say(text: str) -> None:
     console().print(_printable(text), soft_wrap=True)
 
 
-def watch(job: "Job", title: str = "Replaying", quiet: bool = False) -> "Flock":
+class _Screen(Watcher):
+    def __init__(self, bar: Progress, title: str, quiet: bool) -> None:
+        self._bar = bar
+        self._task = bar.add_task(title, total=1, visible=False)
+        self._quiet = quiet
+
+    def note(self, text: str) -> None:
+        if not self._quiet:
+            self._bar.console.print(_printable(text), soft_wrap=True)
+
+    def progress(self, share: float) -> None:
+        self._bar.update(self._task, completed=share, visible=True)
+
+
+def watch(job: Job, title: str = "Replaying", quiet: bool = False) -> Flock:
     screen = console()
     with Progress(console=screen, transient=screen.is_terminal) as bar:
-        task = bar.add_task(title, total=1, visible=False)
-        return job.run(
-            lambda text: None if quiet else screen.print(_printable(text), soft_wrap=True),
-            lambda share, _: bar.update(task, completed=share, visible=True),
-        )
+        return job.run(_Screen(bar, title, quiet))
 
 
-def show_table(title: str, headings: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
+def show_table(title: str, headings: Sequence[str], rows: Iterable[Iterable[str]]) -> None:
+    """No name or figure is broken. A name too long for its column stands on a line of its own, above its figures."""
+    screen = console()
+    cells = [[_printable(cell).replace("\n", r"\n") for cell in row] for row in rows]
+    columns = list(zip_longest(headings, *cells, fillvalue=""))
+    widths = [max(cell_len(line) for cell in column for line in cell.split("\n")) for column in columns[1:]]
+    room = screen.width - sum(width + GAP for width in widths)
+
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for number, heading in enumerate(headings):
-        table.add_column(heading, justify="right" if number else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*map(_printable, row))
-    console().print("", title, table, sep="\n")
+        table.add_column(heading, justify="right" if number else "left")
+    for name, *figures in cells:
+        table.add_row(name if cell_len(name) <= room else "", *figures)
+    lines = screen.render_lines(table, screen.options.update_width(sys.maxsize), pad=False, new_lines=True)
+
+    screen.print("", title, sep="\n", soft_wrap=True)
+    names = [""] * (len(lines) - len(cells)) + [name for name, *_ in cells]
+    for name, line in zip(names, lines, strict=True):
+        if name and cell_len(name) > room:
+            screen.print(name, soft_wrap=True)
+        screen.print(Segments(line), crop=False)
 
 
 def show_scores(metrics: dict[str, Any]) -> None:

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from flockcast.replay.job import Job, latest
-from flockcast.replay.output import tabulate
-from flockcast.replay.site import Stretch
+from flockcast.replay.job import Job, Watcher, latest
+from flockcast.replay.output import Forecasts
 
 
 class Result(NamedTuple):
@@ -27,19 +26,38 @@ def run(
     engine: str = "local",
     threads: int | None = None,
     address: str | None = None,
+    cutoffs: str | int = "all",
     **options: Any,
 ) -> Result:
     """Replay a pandas or Polars frame, or a file. Each option is the flag of `flockcast run` with that name.
 
     Lists may be lists, and `graph` may be a NetworkX graph. Files are written only where `out` is given.
     """
-    notes: list[str] = []
-    chunks: list[dict[str, Stretch]] = []
     job = Job(
-        table, options, Path(out) if out else None, Path(state) if state else None, report, engine, threads, address
+        table,
+        options,
+        out=Path(out) if out else None,
+        state=Path(state) if state else None,
+        report=report,
+        engine=engine,
+        threads=threads,
+        address=address,
+        cutoffs=cutoffs,
     )
-    flock = job.run(notes.append, lambda share, stretches: chunks.append(stretches))
-    last, *parts = (
-        tabulate(chunk, flock.calendar.times).astype({"site": str}) for chunk in (latest(flock), *chunks) if chunk
-    )
-    return Result(pd.concat(parts or [last[:0]], ignore_index=True), last, flock.metrics(), notes)
+    collector = _Collector()
+    flock = job.run(collector)
+    last = Forecasts.gather(latest(flock), flock.calendar).frame()
+    forecasts = pd.concat(collector.frames or [last[:0]], ignore_index=True)
+    return Result(forecasts, last, flock.metrics(), collector.notes)
+
+
+class _Collector(Watcher):
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+        self.frames: list[pd.DataFrame] = []
+
+    def note(self, text: str) -> None:
+        self.notes.append(text)
+
+    def forecasts(self, forecasts: Forecasts) -> None:
+        self.frames.append(forecasts.frame())

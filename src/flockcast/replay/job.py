@@ -3,28 +3,42 @@
 import json
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
-from flockcast import report, storage, tables
+from flockcast import report, tables
 from flockcast.configure import configure
 from flockcast.errors import InputError, require, whole
 from flockcast.replay import output
 from flockcast.replay.actors import actors
 from flockcast.replay.flock import Flock, Launcher
+from flockcast.replay.folders import SUMMARIES, Folders
+from flockcast.replay.output import Cutoffs, Forecasts
 from flockcast.replay.site import Stretch
-from flockcast.replay.store import Store
 from flockcast.runtimes import lockstep
-from flockcast.storage import locked
 
 CHECKPOINT = 60.0  # seconds of work that a crash may cost a run with saved state
+
+FORECASTS = "forecasts.csv"
+SET_ASIDE = "set-aside.csv"
+
+
+class Watcher:
+    """Hears how a job goes."""
+
+    def note(self, text: str) -> None:
+        pass
+
+    def progress(self, share: float) -> None:
+        pass
+
+    def forecasts(self, forecasts: Forecasts) -> None:
+        pass
 
 
 @dataclass
@@ -37,37 +51,41 @@ class Job:
     engine: str = "local"
     threads: int | None = None
     address: str | None = None  # of a Ray cluster
+    cutoffs: str | int = "all"
 
-    def run(
-        self,
-        note: Callable[[str], object] = lambda text: None,
-        progress: Callable[[float, dict[str, Stretch]], object] = lambda share, stretches: None,
-    ) -> Flock:
+    def run(self, watcher: Watcher) -> Flock:
         launch, shards = self._launcher()
+        stride = output.stride(self.cutoffs)
         self._check_out()
-        store = Store(self.state) if self.state else None
-        with ExitStack() as stack:
-            if self.state:
-                stack.enter_context(locked(self.state))
-            flock = self._open(store, note)
-            file = stack.enter_context(self._forecasts(flock, store)) if self.out else None
+        with Folders(self.out, self.state, watcher.note) as folders:
+            flock, table = self._read(folders.load())
+            cutoffs = Cutoffs(stride, _last_cutoffs(flock, table))
+            for text in self._feed(flock, table):
+                watcher.note(text)
+            set_aside = table.set_aside
+            del table  # the sites have their rows
+            folders.open(flock, {FORECASTS: _header(flock), SET_ASIDE: output.line(list(set_aside))})
+            if self.out:
+                folders.append(FORECASTS, [])
+
             span, saved = flock.span(), time.monotonic()
             for tick, stretches, fetch in flock.replay(launch, shards):
-                if file and stretches:
-                    output.append(file, stretches, flock.calendar, shards)
-                progress((tick + 1 - span.start) / len(span), stretches)
+                if stretches and (forecasts := Forecasts.gather(stretches, flock.calendar, cutoffs)):
+                    watcher.forecasts(forecasts)
+                    if self.out:
+                        folders.append(FORECASTS, forecasts.lines())
+                watcher.progress((tick + 1 - span.start) / len(span))
                 if tick == span[-1]:
                     fetch()
-                elif store and flock.layout.time and time.monotonic() > saved + CHECKPOINT:
+                elif self.state and flock.layout.time and time.monotonic() > saved + CHECKPOINT:
                     fetch()
-                    self._save(flock, store, file)
+                    folders.checkpoint(flock)
                     saved = time.monotonic()
-                    if file:
-                        store.begin(flock, Path(file.name))
-            if self.out:
-                self._summarise(flock, self.out)
-            if store:
-                self._save(flock, store, file)
+
+            if self.out and len(set_aside):  # last, so that a run that is resumed lists them once
+                folders.append(SET_ASIDE, map(output.line, set_aside.fillna("").astype(str).to_numpy().tolist()))
+                watcher.note(f"The rows that were set aside are in {self.out / SET_ASIDE}.")
+            folders.finish(flock, self._summaries(flock) if self.out else {})
         return flock
 
     def _launcher(self) -> tuple[Launcher, int]:
@@ -83,63 +101,42 @@ class Job:
 
     def _check_out(self) -> None:
         if self.out and isinstance(self.source, str | os.PathLike) and Path(self.source).exists():
-            for path in (self.out / "forecasts.csv", self.out / "latest.csv"):
+            for path in (self.out / name for name in (FORECASTS, SET_ASIDE, *SUMMARIES)):
                 if path.exists() and path.samefile(self.source):
                     raise InputError(f"the run would overwrite its own input, {path}; give another --out")
 
-    def _open(self, store: Store | None, note: Callable[[str], object]) -> Flock:
-        flock = store.load() if store else None
-        layout, options = configure(self.flags, (flock.layout, flock.options, flock.calendar) if flock else None)
-        table = tables.read(self.source, layout, flock.calendar if flock else None)
+    def _read(self, flock: Flock | None) -> tuple[Flock, tables.Table]:
+        """The table, and the flock for it: the saved one, or else a new one."""
         if flock is None:
-            options = replace(options, seasons=table.calendar.seasons() if options.seasons is None else options.seasons)
-            flock = Flock(table.layout, options, table.calendar, compare=self.report and self.out is not None)
-        flock.options = options
+            layout, options = configure(self.flags)
+            table = tables.read(self.source, layout)
+            if options.seasons is None:
+                options = replace(options, seasons=table.calendar.seasons())
+            return Flock(table.layout, options, table.calendar, compare=self.report and self.out is not None), table
+        layout, flock.options = configure(self.flags, (flock.layout, flock.options, flock.calendar))
+        table = tables.read(self.source, layout, flock.calendar, _saved_cutoffs(flock))
         # A short file tomorrow may not show how its dates and numbers are spelt.
         flock.layout = replace(flock.layout, dates=table.layout.dates, usual_decimal=table.layout.usual_decimal)
-        notes = flock.feed(table, open_to_more=store is not None)
+        return flock, table
+
+    def _feed(self, flock: Flock, table: tables.Table) -> list[str]:
+        """Returns notes for the user."""
+        notes = flock.feed(table, open_to_more=self.state is not None)
+        options = flock.options
         seasons = ", ".join(map(str, options.seasons or ["none"]))
         graph = options.graph if isinstance(options.graph, str) else f"{len(options.graph):,} edges"
-        for text in (
-            *table.notes,
-            f"Seasons: {seasons}. Horizon: {options.horizon}. Trainer: {options.trainer}. Graph: {graph}.",
-            *notes,
-        ):
-            note(text)
-        return flock
+        model = f"Seasons: {seasons}. Horizon: {options.horizon}. Trainer: {options.trainer}. Graph: {graph}."
+        return [*table.notes, model, *notes]
 
-    @contextmanager
-    def _forecasts(self, flock: Flock, store: Store | None) -> Iterator[BinaryIO]:
-        """Without saved state, the last run's file stays until this one's is whole."""
-        assert self.out
-        self.out.mkdir(parents=True, exist_ok=True)
-        path = self.out / "forecasts.csv"
-        draft = path if store else path.with_name("forecasts.csv.partial")
-        if store:
-            store.roll_back(flock)
-        with draft.open("ab" if flock.saves else "wb") as file:
-            if store:
-                store.begin(flock, path)
-            if not file.tell():
-                file.write(output.HEADER)
-            yield file
-        draft.replace(path)
-
-    def _save(self, flock: Flock, store: Store, file: BinaryIO | None) -> None:
-        if file:
-            file.flush()
-            os.fsync(file.fileno())
-        store.commit(flock)
-
-    def _summarise(self, flock: Flock, out: Path) -> None:
-        with (out / "latest.csv.partial").open("wb") as file:
-            file.write(output.HEADER)
-            output.append(file, latest(flock), flock.calendar)
-        Path(file.name).replace(out / "latest.csv")
+    def _summaries(self, flock: Flock) -> dict[str, bytes]:
         metrics = flock.metrics()
-        storage.write(out / "metrics.json", json.dumps(metrics, indent=1).encode() + b"\n")
+        files = {
+            "latest.csv": b"".join([_header(flock), *Forecasts.gather(latest(flock), flock.calendar).lines()]),
+            "metrics.json": json.dumps(metrics, indent=1).encode() + b"\n",
+        }
         if self.report:
-            storage.write(out / "report.html", report.render(flock, metrics).encode())
+            files["report.html"] = report.render(flock, metrics).encode()
+        return files
 
 
 def latest(flock: Flock) -> dict[str, Stretch]:
@@ -149,3 +146,22 @@ def latest(flock: Flock) -> dict[str, Stretch]:
         for name, site in flock.sites.items()
         if site.model.tick is not None
     }
+
+
+def _header(flock: Flock) -> bytes:
+    return output.line([*output.KEYS, *output.VALUES])
+
+
+def _saved_cutoffs(flock: Flock) -> dict[str, int]:
+    return {name: cutoff for name, (cutoff, _, _) in latest(flock).items()}
+
+
+def _last_cutoffs(flock: Flock, table: tables.Table) -> dict[str, int]:
+    """Where each site will stand once the flock has been fed the table and has replayed it."""
+    saved, last = _saved_cutoffs(flock), {}
+    for name, series in table.sites.items():
+        if len(readings := np.flatnonzero(~np.isnan(series.y))):
+            last[name] = series.start + int(readings[-1])
+            if saved and flock.layout.time is None:  # with no times, new rows follow the old
+                last[name] += 1 + (flock.clock if flock.layout.wide else saved.get(name, flock.clock))
+    return saved | {name: max(tick, saved.get(name, tick)) for name, tick in last.items()}

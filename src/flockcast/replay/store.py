@@ -1,38 +1,54 @@
-"""The folder of `--state`: the saved flock, a lock, and what keeps forecasts.csv in step with them."""
+"""The folder of `--state`: the saved flock, and its claim on what it has written."""
 
-import os
 from pathlib import Path
 
+import msgspec
+
 from flockcast import storage
-from flockcast.errors import InputError
 from flockcast.replay.flock import Flock
+from flockcast.replay.history import Mark, naming
+
+
+class Claim(msgspec.Struct, frozen=True):
+    """What one save of a flock has written. It names no folder, so folders may be moved and copied."""
+
+    marks: tuple[Mark, ...] = ()  # the latest first, from each output folder that was used
+    unmarked: bool = False  # whether format 1 wrote a history, which has no mark
 
 
 class Store:
-    """Forecasts are appended before the state that made them is saved. A crash between the two would repeat them,
-    so a note says how long the file was at the last save, and the next run cuts it back to that."""
+    """Replacing `replay.state` is the one commit. Claims are written before it, for the old save and the new,
+    and the flock's count of saves tells which of them holds."""
 
     def __init__(self, folder: Path) -> None:
-        self.path, self._note = folder / "replay.state", folder / "appending"
+        self.path = folder / "replay.state"
+        self._claims = folder / "replay.claims"
+        self._appending = folder / "appending"  # left by a run of format 1 that did not end
 
     def load(self) -> Flock | None:
         return Flock.load(self.path) if self.path.exists() else None
 
-    def roll_back(self, flock: Flock) -> None:
-        if not self._note.exists():
-            return
+    def claim(self, flock: Flock) -> Claim:
+        """A damaged claim is none: the history is then kept under another name."""
         try:
-            saves, name, size = storage.unpack(self._note.read_bytes(), tuple[int, str, int])
-        except ValueError as error:
-            raise InputError(f"cannot load {self._note}: {error}. Delete it to go on") from None
-        if saves == flock.saves and Path(name).is_file() and Path(name).name == "forecasts.csv":
-            os.truncate(name, min(size, Path(name).stat().st_size))
-        self._note.unlink()
+            claims = storage.unpack(self._claims.read_bytes(), dict[int, Claim]) if self._claims.exists() else {}
+            if flock.saves in claims:
+                return claims[flock.saves]
+            if self._appending.exists():
+                saves, _, size = storage.unpack(self._appending.read_bytes(), tuple[int, str, int])
+                if saves == flock.saves:
+                    return Claim((Mark("forecasts.csv", size, checksum=None),), unmarked=saves > 0)
+        except ValueError:
+            return Claim()
+        return Claim(unmarked=flock.saves > 0)
 
-    def begin(self, flock: Flock, forecasts: Path) -> None:
-        storage.write(self._note, storage.pack((flock.saves, str(forecasts.resolve()), forecasts.stat().st_size)))
+    def stake(self, claims: dict[int, Claim]) -> None:
+        with naming(self._claims):
+            storage.write(self._claims, storage.pack(claims))
+        self._appending.unlink(missing_ok=True)
 
-    def commit(self, flock: Flock) -> None:
+    def commit(self, flock: Flock, before: Claim, after: Claim) -> None:
+        self.stake({flock.saves: before, flock.saves + 1: after})
         flock.saves += 1
-        flock.save(self.path)
-        self._note.unlink(missing_ok=True)
+        with naming(self.path):
+            flock.save(self.path)
