@@ -63,15 +63,25 @@ def test_a_node_dials_only_its_neighbours(tmp_path):
     assert addresses(tmp_path / "trace") == {(f"127.0.0.{n}", 7447) for n in (1, 2, 4)}
 
 
-@pytest.mark.parametrize(("trainer", "shards"), [("ekf", 3), ("pf", 2), ("ekf", 1)])
-def test_ray_equals_the_local_engine_and_stays_on_this_machine(tmp_path, flockcast, trainer, shards):
+ONE_AFTER_ANOTHER = """
+import os, flockcast
+for trainer, shards in (("ekf", 3), ("pf", 2)):
+    flockcast.run("in.csv", trainer=trainer, horizon=2, out=f"ray-{trainer}", engine="ray", threads=shards)
+    assert not {"RAY_TMPDIR", "RAY_AUTH_MODE"} & {*os.environ} and os.path.isdir(os.environ["HOME"])
+"""
+
+
+def test_ray_equals_the_local_engine_and_stays_on_this_machine(tmp_path, flockcast):
+    """Twice in one process, under a TMPDIR too long for Ray's sockets."""
     synthetic(5, 60).to_csv(tmp_path / "in.csv", index=False)
-    command = ["run", tmp_path / "in.csv", "--trainer", trainer, "--horizon", "2", "--out"]
-    flockcast(*command, tmp_path / "local")
-    ray = [*FLOCKCAST, *command, tmp_path / "ray", "--engine", "ray", "--threads", str(shards)]
-    subprocess.run([*traced(tmp_path / "trace"), *ray], check=True, timeout=400)
-    for name in ("forecasts.csv", "latest.csv", "metrics.json", "report.html"):
-        assert (tmp_path / "ray" / name).read_bytes() == (tmp_path / "local" / name).read_bytes()
+    for trainer in ("ekf", "pf"):
+        flockcast("run", tmp_path / "in.csv", "--trainer", trainer, "--horizon", "2", "--out", tmp_path / trainer)
+    (temporary := tmp_path / ("t" * 48)).mkdir()
+    command = [*traced(tmp_path / "trace"), sys.executable, "-c", ONE_AFTER_ANOTHER]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | {"TMPDIR": str(temporary)}, check=True, timeout=400)
+    for trainer in ("ekf", "pf"):
+        for name in ("forecasts.csv", "latest.csv", "metrics.json", "report.html"):
+            assert (tmp_path / f"ray-{trainer}" / name).read_bytes() == (tmp_path / trainer / name).read_bytes()
     assert {"127.0.0.1"} <= {host for host, _ in addresses(tmp_path / "trace")} <= {"127.0.0.1", "::1"}
 
 

@@ -2,12 +2,14 @@
 
 import logging
 import os
+import site
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from flockcast.errors import InputError, RunError
 
@@ -16,6 +18,7 @@ _QUIET = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled://",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
+_LONGEST_TMPDIR = 24  # bytes. A socket's path may have 103, and Ray's own part and our folder's name take the rest.
 
 
 @contextmanager
@@ -41,14 +44,13 @@ def start(
 
 @contextmanager
 def _connected(address: str | None, cores: int) -> Iterator[Any]:
+    if (ray := sys.modules.get("ray")) and ray.is_initialized():  # the calling program has a cluster of its own
+        yield ray
+        return
     with ExitStack() as stack:
-        private = {} if address else _private(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fc"))))
-        stack.enter_context(patch.dict(os.environ, _QUIET | private))  # Ray reads some of these when it is imported
-        import ray
-
-        if ray.is_initialized():  # the calling program has a cluster of its own
-            yield ray
-            return
+        private = {} if address else _private(Path(stack.enter_context(_private_folder())))
+        stack.enter_context(_environment(_QUIET | private))  # Ray reads some of these when it is imported
+        ray = import_module("ray")
         if not address and ray._private.ray_constants.ENABLE_RAY_CLUSTER:
             raise InputError(
                 "Ray was imported before flockcast could keep it local; call ray.init() first, or import it later"
@@ -62,6 +64,8 @@ def _connected(address: str | None, cores: int) -> Iterator[Any]:
             "num_gpus": 0,
             "resources": {"TPU": 0},
         }
+        # Ray remembers its token for the life of the process, but a private one's goes with its folder.
+        stack.callback(ray._raylet.AuthenticationTokenLoader.instance().reset_cache)
         stack.callback(ray.shutdown)
         try:
             ray.init(**({"address": address} if address else local), logging_level=logging.ERROR, log_to_driver=False)
@@ -70,12 +74,33 @@ def _connected(address: str | None, cores: int) -> Iterator[Any]:
         yield ray
 
 
+def _private_folder() -> tempfile.TemporaryDirectory[str]:
+    if sys.platform == "win32":  # it does not take the home folder from HOME
+        raise InputError("on Windows a private Ray cannot be kept from dialling out; give --address, or --engine local")
+    fits = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TMPDIR
+    return tempfile.TemporaryDirectory(prefix="fc", dir=None if fits else "/tmp")
+
+
 def _private(home: Path) -> dict[str, str]:
     (home / "ray_bootstrap_config.yaml").write_text("{}")  # without it, Ray asks the clouds' metadata addresses
     return {
         "HOME": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),  # what `pip install --user` put in the real home
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),  # the compiled kernels
         "RAY_TMPDIR": str(home),
         "RAY_AUTH_MODE": "token",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or it finds its own address by dialling a public DNS server
     }
+
+
+@contextmanager
+def _environment(settings: dict[str, str]) -> Iterator[None]:
+    """Ray sets variables of its own too, so all are put back."""
+    before = dict(os.environ)
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
