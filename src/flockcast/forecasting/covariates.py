@@ -38,7 +38,7 @@ COVARIATE = np.dtype(
 
 LARGEST = 1e150  # its square is finite
 RATE = 0.002
-LEAP = 12.0  # running scales of a change that a wild value must jump
+LEAP = 12.0  # usual moves that a wild value must jump
 WILD_RUN = 6  # wild values, each unlike the last, that make a new unit
 PATIENCE = 100  # ticks for the same where they are all alike, and the most moves for a first lull
 NARROW = 0.01  # of the range
@@ -64,10 +64,11 @@ def _is_wild(now: np.void, value: float) -> bool:
     """Whether it is both far outside the range and a leap. Young statistics need much more to be sure."""
     if now["moves"] == 0:
         return False
-    youth = 1 + 100 / now["moves"] ** 2
+    youth = 1 + 100 / now["moves"] ** 2 if now["between"] else 100.0  # two values say little of a third
+    usual = np.sqrt(now["variance"] * now["readings"] / now["moves"])  # size of a move, however rare they are
     beyond = max(now["low"] - value, value - now["high"])
     leap = abs(value - now["value"])
-    return beyond > 0.5 * youth * (now["high"] - now["low"]) and leap > LEAP * youth * np.sqrt(now["variance"])
+    return beyond > 0.5 * youth * (now["high"] - now["low"]) and leap > LEAP * youth * usual
 
 
 @inline
