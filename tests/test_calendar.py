@@ -4,6 +4,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 import pytest
+from msgspec.structs import replace
 
 from flockcast.calendar import Calendar, infer_calendar, parse_time
 from flockcast.errors import InputError
@@ -119,6 +120,28 @@ def test_a_given_step_needs_one_time_or_none(every, time, label):
     assert np.diff(infer_calendar([], every).ticks([time, label])) == 1
 
 
+PANDAS_STEPS = "W 2W W-WED YE YE-JUN YS-APR QS-FEB QE QE-NOV ME MS BME BMS BQE BQS-FEB BYE-JUN 1h30min 2min30s"
+
+
+@pytest.mark.parametrize("every", PANDAS_STEPS.split())
+def test_a_step_is_as_pandas_means_it(every):
+    calendar = infer_calendar([], every)
+    times = calendar.times(calendar.tick("2023-01-01") + np.arange(40))
+    expected = pd.date_range(times[0].normalize(), periods=2000 if "min" in every else 40, freq=every)
+    assert times.tolist() == expected[expected >= times[0]][:40].tolist()
+    assert (np.diff(calendar.ticks(times)) == 1).all()
+    assert calendar.has_step(every)
+    assert (infer_calendar(times, every).times(calendar.ticks(times)) == times).all()
+
+
+def test_a_saved_calendar_keeps_its_meaning():
+    week = b'{"unit": "wall", "step": 604800000000, "offset": 345600000000}'
+    calendar = msgspec.json.decode(week, type=Calendar)
+    assert calendar == replace(infer_calendar([], "1w"), zone=None)
+    assert calendar.has_step("W")
+    assert calendar.labels([calendar.tick("2024-03-05")]) == ["2024-03-04"]
+
+
 @pytest.mark.parametrize("zone", [NEW_YORK, "Australia/Adelaide"])
 def test_the_clock_gives_the_local_hour(zone):
     times = pd.date_range("2024-01-01", "2025-01-01", freq="h", tz=zone)
@@ -168,7 +191,9 @@ def test_a_time_of_another_kind_is_refused(name, time, cause):
         calendar.ticks([time])
 
 
-@pytest.mark.parametrize("every", ["", "0", "0h", "-1h", "often", "1.5mo", "1m", "99999y"])
+@pytest.mark.parametrize(
+    "every", ["", "0", "0h", "-1h", "often", "1.5mo", "1m", "99999y", "W-JUN", "YE-SUN", "1h30", "1mo2d"]
+)
 def test_a_bad_step_is_refused(every):
     with pytest.raises(InputError, match="--every"):
         infer_calendar([], every)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from river import checks, datasets, evaluate, metrics
+from river import checks, datasets, dummy, evaluate, metrics, stats, time_series
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import flockcast
@@ -37,6 +37,31 @@ def test_rivers_forecaster_is_the_core():
     assert_array_equal(adapter.forecast(2, [{"x": 1}, {"x": 0}]), core.forecast({"x": [1, 0]}).mean[:2])
     with pytest.raises(flockcast.InputError, match="from 1 to 3"):
         adapter.forecast(4)
+
+
+@pytest.mark.filterwarnings("ignore:`time_series.evaluate` is deprecated")
+@pytest.mark.parametrize(
+    ("data", "season", "horizon"),
+    [(datasets.AirlinePassengers(), 12, 12), (datasets.WaterFlow(), 24, 3)],
+    ids=["air", "flow"],
+)
+def test_rivers_evaluation_of_a_forecaster(data, season, horizon):
+    errors = time_series.evaluate(data, river.Forecaster(horizon, (season,)), metrics.MAE(), horizon).get()
+    y = np.array([y for _, y in data])
+    mean_so_far = np.abs(y[1:] - y.cumsum()[:-1] / np.arange(1, len(y))).mean()
+    assert len(errors) == horizon
+    assert np.mean(errors) < mean_so_far
+
+
+@pytest.mark.parametrize(
+    "data", [datasets.AirlinePassengers(), datasets.ChickWeights(), datasets.WaterFlow()], ids=["air", "chicks", "flow"]
+)
+def test_rivers_evaluation_of_a_regressor(data):
+    ours, mean = (
+        evaluate.progressive_val_score(data, model, metrics.MAE()).get()
+        for model in (river.Regressor(), dummy.StatisticRegressor(stats.Mean()))
+    )
+    assert ours < mean
 
 
 def test_delayed_labels():

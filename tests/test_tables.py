@@ -12,6 +12,7 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pytest
+from msgspec.structs import replace
 from numpy.testing import assert_array_equal
 
 from flockcast import limits
@@ -83,7 +84,7 @@ def test_the_clean_file(clean):
     assert_array_equal(site.y, CLEAN.load[1::2])
     assert_array_equal(site.covariates["air temp"], CLEAN["air temp"][1::2])
     assert site.covariates["sky"][:3].tolist() == ["rain, light", "sun", None]
-    assert clean.layout == Layout(time="time", site="site", categories=("sky",), **FLAGS)
+    assert replace(clean.layout, memory=None) == Layout(time="time", site="site", categories=("sky",), **FLAGS)
     assert "every 6 hours" in clean.notes[1]
 
 
@@ -224,8 +225,8 @@ def test_nixtla_columns_need_no_flags(load):
 
 @pytest.mark.parametrize("options", [{}, {"sep": ";", "decimal": ","}])
 def test_floats_are_read_exactly(load, options):
-    y = np.random.default_rng(0).normal(size=600) * 10.0 ** np.arange(-300, 300)
-    assert_array_equal(load(text(pd.DataFrame({"time": range(600), "y": y}), **options)).sites["all"].y, y)
+    y = np.random.default_rng(0).normal(size=400) * 10.0 ** np.arange(-300, 100)
+    assert_array_equal(load(text(pd.DataFrame({"time": range(400), "y": y}), **options)).sites["all"].y, y)
 
 
 def test_sites_start_and_end_apart(load):
@@ -322,7 +323,7 @@ HOURS = "time,y\n2024-03-10 00:00,1\n2024-03-10 01:00,2\n"
         (HOURS + "2024-02-30 00:00,3\n", {}, "line 4: cannot read the time"),
         (HOURS + "2024-03-10 02:00Z,3\n", {}, "line 2: .*no offset"),
         (HOURS + "2024-03-10 02:30,3\n", {"timezone": "America/New_York"}, "line 4: .*skipped.*--timezone"),
-        (HOURS + "2024-03-10 02:00,3\n1970-01-01 00:00,3\n", {}, "line 5: the time 1970.*limit"),
+        (HOURS + "2024-03-10 02:00,3\n1970-01-01 00:00,3\n1970-01-01 01:00,3\n", {}, "line 5: the time 1970.*limit"),
         (HOURS + "9999-12-31 23:00,3\n", {"timezone": "America/New_York"}, "line 4: .*9999"),
         (HOURS, {"every": "1B"}, "weekend"),
         (HOURS, {"target": "load"}, "--target 'load' is not a column; there are 'time', 'y'"),

@@ -1,5 +1,6 @@
 """What the user says about a table. This loads no table reader, so `--help` and a live node can use it."""
 
+import math
 import re
 from typing import Annotated
 
@@ -22,12 +23,26 @@ Text = str | None
 Names = tuple[str, ...]
 
 
+class LastReading(msgspec.Struct, frozen=True, array_like=True):
+    site: str
+    tick: int
+    value: float
+
+
+class Memory(msgspec.Struct, frozen=True):
+    """What the reader of one night's file leaves for the next."""
+
+    units: dict[str, str] = {}  # of each column that has had numbers; "" for none
+    readings: list[LastReading] = []  # for --fill last
+    doubted: float | None = None  # the time of a lone row that was set aside, unless true rows have gone on since
+
+
 class Layout(msgspec.Struct, frozen=True):
     """How to read a table. A flag about a file's spelling is revisable: it may differ from night to night."""
 
     target: Annotated[Text, Flag("COL", "The column to forecast.", default="y, or the only one left")] = None
     time: Annotated[Text, Flag("COL", "The time column, or several, as in year,month,day,hour.")] = None
-    site: Annotated[Text, Flag("COL", "The column of site names.", default="unique_id or site")] = None
+    site: Annotated[Text, Flag("COL", "The column of site names, or several.", default="unique_id or site")] = None
     past: Annotated[Names, Flag("A,B", "Covariates known up to the cutoff.")] = ()
     known: Annotated[Names, Flag("C,D", "Covariates also known for the time being forecast.")] = ()
     wide: Annotated[bool, Flag("", "Each column is a site.")] = False
@@ -43,16 +58,30 @@ class Layout(msgspec.Struct, frozen=True):
     categories: Annotated[Names, Flag("A,C", "Covariates that are categories. In a table, text ones are.")] = ()
     sheet: Annotated[Text, Flag("NAME", "The sheet of a workbook.", revisable=True)] = None
     usual_decimal: Text = None  # the mark of earlier files, for one that does not show its own
+    time_format: Annotated[Text, Flag("PATTERN", "Of unusual times, such as '%d.%m.%Y %Hh%M'.", revisable=True)] = None
+    fill: Annotated[Text, Flag("last|NUMBER", "What a step with no reading holds.", revisable=True)] = None
+    skip_bad_rows: Annotated[bool, Flag("", "Set unreadable rows aside, and go on.", revisable=True)] = False
+    memory: Memory | None = None
 
     def __post_init__(self) -> None:
         limits.check("the number of covariates", len(self.past) + len(self.known), limits.COVARIATES)
         for flag, choices in _CHOICES.items():
             if getattr(self, flag) not in (None, *choices):
                 raise InputError(f"--{flag} must be {' or '.join(map(repr, choices))}, not {getattr(self, flag)!r}")
+        if not abs(self.fill_value or 0) <= limits.VALUE:
+            raise InputError(f"--fill must be last or a number, such as 0, not {self.fill!r:.40}")
         if self.wide and self.site:
             raise InputError("--wide takes the sites from the column names, so leave out --site")
         if others := {*self.categories} - {*self.past, *self.known}:
             raise InputError(f"--categories names {min(others)!r}, which must also be in --past or --known")
+
+    @property
+    def fill_value(self) -> float | None:
+        """The number that --fill gives, if it gives one."""
+        try:
+            return None if self.fill is None or self.fill == "last" else float(self.fill)
+        except ValueError:
+            return math.nan
 
 
 def fold(name: str) -> str:

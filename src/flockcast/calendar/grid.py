@@ -38,10 +38,13 @@ _SPELLINGS: dict[str, tuple[Unit, int]] = {
     "d|days?|daily": ("elapsed", DAY),
     "w|weeks?|weekly": ("elapsed", WEEK),
     "b|business days?": ("business", 1),
-    "(?-i:MS?)|me|mo|months?|monthly": ("month", 1),
-    "q[se]?|quarters?|quarterly": ("month", 3),
-    "[ya][se]?|years?|yearly": ("month", 12),
+    "(?-i:MS?)|me|bm[se]?|mo|months?|monthly": ("month", 1),
+    "b?q[se]?|quarters?|quarterly": ("month", 3),
+    "b?[ya][se]?|years?|yearly": ("month", 12),
 }
+_CLOSING = re.compile(r"(?i:b?[mqya]e|bm|b?q|b[ya])|[MYAW]")  # pandas' names for periods that go by their last day
+_WEEKDAYS = ("thu", "fri", "sat", "sun", "mon", "tue", "wed")  # from 1 January 1970
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 
 
 class Calendar(msgspec.Struct, frozen=True):
@@ -59,6 +62,13 @@ class Calendar(msgspec.Struct, frozen=True):
     at: int = 0  # microseconds after midnight, on a grid of months or business days
     epoch: str | None = None  # "s", "ms", "us" or "ns", where times are written as numbers since 1970
     scale: int = 1  # plain numbers with a fraction are counted in millionths
+    weekday: bool = False  # whether a month's first or last day gives way to its first or last weekday
+    closing: bool = False  # whether finer rows belong to the next tick's step, as pandas' W and ME have it
+
+    @property
+    def length(self) -> int:
+        """Of a step on a grid of times, in microseconds. A month counts as 30 days."""
+        return self.step * {"business": DAY, "month": 30 * DAY}.get(self.unit, 1)
 
     def ticks(self, times: Any) -> np.ndarray:
         """The nearest tick to each time."""
@@ -144,11 +154,16 @@ class Calendar(msgspec.Struct, frozen=True):
         name, span = next(((name, span) for name, span in spans.items() if self.step % span == 0), ("microsecond", 1))
         parts = [
             f"every {name}" if self.step == span else f"every {self.step // span} {name}s",
-            self.day == 31 and "at the month's end",
+            self.day == 31 and not self.weekday and "at the month's end",
+            self.weekday and f"on the {'last' if self.day == 31 else 'first'} weekday",
             self.zone,
             self.epoch and f"in {self.epoch} since 1970",
         ]
         return ", ".join(part for part in parts if part)
+
+    def weekends(self, index: pd.DatetimeIndex) -> np.ndarray:
+        """Which times a grid of business days has no tick for."""
+        return self._weeks(self.microseconds(index))[1] > 4
 
     def _check_kind(self, time: object, dated: bool, zoned: bool) -> None:
         if dated and self.unit == "number":
@@ -165,18 +180,22 @@ class Calendar(msgspec.Struct, frozen=True):
 
     def units(self, count: Any) -> Any:
         """Microseconds, one or an array, in the calendar's unit."""
-        midnights = self.at == 0 if self.unit == "business" else self.step % DAY == self.offset % DAY == 0
-        if midnights and self.unit in ("wall", "business"):  # an afternoon belongs to its own date, not the nearest
-            count = (count + 4 * HOUR) // DAY * DAY
+        if self.unit == "wall" and self.step % DAY == self.offset % DAY == 0:
+            return _own_date(count)
         if self.unit == "month":  # from the middle of a month, a fortnight's jitter stays within it
             return np.asarray(count + (15 - self.day) * DAY).astype("M8[us]").astype("M8[M]").astype(np.int64)
         if self.unit == "business":
-            weeks, weekday = divmod((count - self.at + DAY // 2) // DAY + 3, 7)  # 1970 began on a Thursday
+            weeks, weekday = self._weeks(count)
             if np.any(weekday > 4):
                 day = np.datetime64(int(np.ravel(weeks * 7 + weekday - 3)[np.argmax(weekday > 4)]), "D")
                 raise InputError(f"{day} is at a weekend, but the step is a business day; start with --every 1d")
             return weeks * 5 + weekday
         return count
+
+    def _weeks(self, count: Any) -> Any:
+        """The week and the weekday, from Monday, of the nearest day on a grid of business days."""
+        count = count - self.at if self.at else _own_date(count)
+        return divmod((count + DAY // 2) // DAY + 3, 7)  # 1970 began on a Thursday
 
     def _nearest(self, count: Any) -> Any:
         return (self.units(count) - self.offset + self.step // 2) // self.step
@@ -185,7 +204,11 @@ class Calendar(msgspec.Struct, frozen=True):
         count = np.asarray(ticks, np.int64) * self.step + self.offset
         if self.unit == "month":
             first, following = ((count + n).astype("M8[M]").astype("M8[D]").astype(np.int64) for n in (0, 1))
-            count = (np.minimum(first + self.day, following) - 1) * DAY + self.at
+            days = np.minimum(first + self.day, following) - 1
+            if self.weekday:
+                inward: Literal["backward", "forward"] = "backward" if self.day == 31 else "forward"
+                days = np.busday_offset(days.astype("M8[D]"), 0, inward).astype(np.int64)
+            count = days * DAY + self.at
         elif self.unit == "business":
             count = (count // 5 * 7 + count % 5 - 3) * DAY + self.at
         index = pd.DatetimeIndex(count.astype("M8[us]"))
@@ -194,19 +217,47 @@ class Calendar(msgspec.Struct, frozen=True):
         return localize(index, self.zone) if self.zone else index
 
 
+def _own_date(count: Any) -> Any:
+    """The midnight of a time on a grid of midnights: an afternoon belongs to its own date, not the nearest."""
+    return (count + 4 * HOUR) // DAY * DAY
+
+
 def parse_every(every: str) -> Calendar:
-    match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?)?\s*([a-zA-Z ]*)(?:-([a-zA-Z]{3}))?", str(every).strip())
-    if match and (match[1] or match[2]):
-        count, word, anchor = float(match[1] or 1), match[2], (match[3] or "").lower()
-        if not word and count >= 1e-6:
-            scale = SECOND if count % 1 else 1
-            return Calendar("number", round(count * scale), scale=scale)
-        for pattern, (unit, size) in reversed(_SPELLINGS.items()):  # "MS" is a month before it is a millisecond
-            if re.fullmatch(pattern, word, re.IGNORECASE) and count * size % 1 == 0 and 0 < count < 1e16 / size:
-                step, ends = int(count * size), word.upper() in ("M", "ME", "Q", "QE", "YE")
-                if unit == "month" and step > 1200:
-                    break
-                if size == WEEK:  # from Monday, unless pandas' suffix names another day
-                    return Calendar(unit, step, "thufrisatsunmontuewed".find(anchor or "mon") // 3 % 7 * DAY)
-                return Calendar(unit, step, step - 1 if ends else 0, day=31 if ends else 1)
+    """The grid of a step such as 15min, 1h30min, W-SAT or 5. Where there are times, they may move it."""
+    text = str(every).strip()
+    pieces = [_simple_step(piece) for piece in re.findall(r"[\d.]+\s*[a-zA-Z]+", text)]
+    if len(pieces) > 1 and re.fullmatch(r"([\d.]+\s*[a-zA-Z]+\s*)+", text):
+        steps = [piece.step for piece in pieces if piece and piece.unit == "elapsed"]
+        if len(steps) == len(pieces) and sum(steps) < 1e16:
+            return Calendar("elapsed", sum(steps))
+    if grid := _simple_step(text):
+        return grid
     raise InputError(f"--every {every!r:.40} is not a step; write one such as 30s, 15min, 1h, 1d, 1B, 1w, 1mo or 1y")
+
+
+def _simple_step(text: str) -> Calendar | None:
+    match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?)?\s*([a-zA-Z ]*)(?:-([a-zA-Z]{3}))?", text)
+    if not match or not (match[1] or match[2]):
+        return None
+    count, word, anchor = float(match[1] or 1), match[2], (match[3] or "").lower()
+    if not word:
+        scale = SECOND if count % 1 else 1
+        return Calendar("number", round(count * scale), scale=scale) if count >= 1e-6 else None
+    for pattern, (unit, size) in reversed(_SPELLINGS.items()):  # "MS" is a month before it is a millisecond
+        if re.fullmatch(pattern, word, re.IGNORECASE) and count * size % 1 == 0 and 0 < count < 1e16 / size:
+            step, closing = int(count * size), bool(_CLOSING.fullmatch(word))
+            if unit == "month":
+                return _of_months(step, word, closing, anchor)
+            if size == WEEK:
+                day = anchor or ("sun" if closing else "mon")
+                return Calendar(unit, step, _WEEKDAYS.index(day) * DAY, closing=closing) if day in _WEEKDAYS else None
+            return None if anchor else Calendar(unit, step)
+    return None
+
+
+def _of_months(step: int, word: str, closing: bool, anchor: str) -> Calendar | None:
+    if step > 1200 or anchor not in ("", *_MONTHS):
+        return None
+    month = _MONTHS.index(anchor) if anchor else -1 if closing else 0
+    weekday = word[0] in "bB"
+    return Calendar("month", step, month % step, day=31 if closing else 1, weekday=weekday, closing=closing)

@@ -42,15 +42,20 @@ def infer_calendar(times: Any, every: str | None = None, timezone: str | None = 
         if given and given.unit == "number":
             raise InputError(f"the times are dates, so --every {every} needs a unit, such as {every}h or {every}d")
         return _fit(index, given, timezone or zone_name(index), sites)
-    epoch = next((name for name, n in EPOCHS.items() if 10**8 * n <= index.min() <= index.max() < 4e9 * n), None)
-    if epoch and not (given and given.unit == "number"):
+    epoch = epoch_of(index.min())
+    if epoch and epoch == epoch_of(index.max()) and not (given and given.unit == "number"):
         return replace(_fit(from_epoch(index, epoch), given, timezone or "UTC", sites), epoch=epoch)
     if given and given.unit != "number":
         raise InputError(f"the times are plain numbers, so --every {every} must be one too, such as --every 1")
     scale = SECOND if (index % 1 != 0).any() or (given and given.scale > 1) else 1
     counts = as_counts(index, scale)
-    step = given.step * scale // given.scale if given else _step(_gaps(counts, sites), timed=False)
+    step = given.step * scale // given.scale if given else _step(intervals(counts, sites), timed=False)
     return Calendar("number", step, _offset(counts, step), scale=scale)
+
+
+def epoch_of(number: float) -> str | None:
+    """The unit in which this number is a time from 1973 to 2096, if there is one."""
+    return next((name for name, count in EPOCHS.items() if 10**8 * count <= number < 4e9 * count), None)
 
 
 def _fit(index: pd.DatetimeIndex, given: Calendar | None, zone: str | None, sites: Any) -> Calendar:
@@ -60,15 +65,17 @@ def _fit(index: pd.DatetimeIndex, given: Calendar | None, zone: str | None, site
     wall, elapsed = (Calendar(unit, 1, zone=zone).microseconds(index) for unit in ("wall", "elapsed"))
     calendar = replace(given or _guess(wall, elapsed, sites), zone=zone)
     step = calendar.step
-    span = step * {"business": DAY, "month": 30 * DAY}.get(calendar.unit, 1)
-    if not len(index) or (given and np.ptp(elapsed) and np.median(_gaps(elapsed, sites)) < 0.6 * span):
+    if not len(index) or (given and np.ptp(elapsed) and np.median(intervals(elapsed, sites)) < 0.6 * calendar.length):
         # With no times, or several to a step, nothing says where a step starts but the clock.
         return _from_midnight(calendar) if calendar.unit == "elapsed" else calendar
+    calendar = replace(calendar, closing=False)  # the times are on the grid, and say where it lies
     if calendar.unit != "elapsed":
         calendar = replace(calendar, at=_offset(wall, DAY))
-        if calendar.unit == "month":
+        if calendar.unit == "month" and not calendar.weekday:
             days = pd.DatetimeIndex(wall.astype("M8[us]"))
             calendar = replace(calendar, day=31 if days.is_month_end.mean() > 0.5 else _mode(days.day))
+        if calendar.unit == "business" and not (weekends := calendar.weekends(index)).all():
+            wall = wall[~weekends]  # which are refused row by row
         return replace(calendar, offset=_mode(calendar.units(wall) % step))
     on_wall = replace(calendar, unit="wall", offset=_offset(wall, step))
     on_elapsed = replace(calendar, offset=_offset(elapsed, step))
@@ -92,9 +99,9 @@ def _from_midnight(calendar: Calendar) -> Calendar:
 
 
 def _guess(wall: np.ndarray, elapsed: np.ndarray, sites: Any) -> Calendar:
-    gaps = _gaps(elapsed, sites)
+    gaps = intervals(elapsed, sites)
     if np.median(gaps) > 1.5 * HOUR:
-        gaps = min(_gaps(wall, sites), gaps, key=lambda gaps: len(np.unique(gaps)))
+        gaps = min(intervals(wall, sites), gaps, key=lambda gaps: len(np.unique(gaps)))
     if np.quantile(gaps, 0.25) > 25 * DAY:
         days = pd.DatetimeIndex(wall.astype("M8[us]"))
         months = np.round(gaps / (30.44 * DAY)).astype(np.int64).clip(1)
@@ -109,7 +116,7 @@ def _guess(wall: np.ndarray, elapsed: np.ndarray, sites: Any) -> Calendar:
     return Calendar("elapsed", step)
 
 
-def _gaps(counts: np.ndarray, sites: Any) -> np.ndarray:
+def intervals(counts: np.ndarray, sites: Any) -> np.ndarray:
     """The intervals between one site's successive times; between all times, if no site has two."""
     sites = np.broadcast_to(sites, counts.shape)
     order = np.lexsort((counts, sites))

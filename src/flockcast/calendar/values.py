@@ -53,9 +53,21 @@ def parse(value: Any) -> int | float | datetime:
     raise InputError(f"cannot read the time {value!r:.40}; write a number, or ISO 8601 such as 2024-03-01T12:00Z")
 
 
+def without_arrow(values: Any) -> Any:
+    """An array of pandas' own kind, in place of one that pyarrow holds."""
+    if not isinstance(values.dtype, pd.ArrowDtype):
+        return values
+    if values.dtype.kind == "M":
+        zone = getattr(values.dtype.pyarrow_dtype, "tz", None)
+        return values.astype(pd.DatetimeTZDtype("us", zone) if zone else "M8[us]")
+    return pd.array(values.to_numpy(object, na_value=None))
+
+
 def as_index(times: Any) -> pd.Index:
     """Any sequence of times as a DatetimeIndex in microseconds, or an Index of numbers."""
     index = pd.Index(times)
+    if isinstance(index.dtype, pd.ArrowDtype):
+        index = pd.Index(without_arrow(index.array))
     if len(index) and index.dtype.kind not in "iufM":
         values = [parse_time(time) for time in times]
         if len({(isinstance(value, datetime), getattr(value, "tzinfo", None) is None) for value in values}) > 1:

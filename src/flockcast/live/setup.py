@@ -70,7 +70,7 @@ def _existing(folder: Path, flags: dict[str, Any]) -> FlockConfig:
 
 def _from_replay(replay: Flock, flags: dict[str, Any]) -> FlockConfig:
     """The model is the replay's. The graph is free, and so are the keys that its table had no one column for."""
-    layout, options = replay.layout, replay.options
+    layout, options = replace(replay.layout, memory=None), replay.options
     if layout.wide:
         layout = replace(layout, target=flags.get("target", "y"))
     if "," in (layout.time or ""):

@@ -116,7 +116,8 @@ class Job:
         layout, flock.options = configure(self.flags, (flock.layout, flock.options, flock.calendar))
         table = tables.read(self.source, layout, flock.calendar, _saved_cutoffs(flock))
         # A short file tomorrow may not show how its dates and numbers are spelt.
-        flock.layout = replace(flock.layout, dates=table.layout.dates, usual_decimal=table.layout.usual_decimal)
+        seen = table.layout
+        flock.layout = replace(flock.layout, dates=seen.dates, usual_decimal=seen.usual_decimal, memory=seen.memory)
         return flock, table
 
     def _feed(self, flock: Flock, table: tables.Table) -> list[str]:

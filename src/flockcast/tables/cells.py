@@ -1,15 +1,18 @@
 """Cells as text and as numbers. Each distinct spelling is read once, however many rows have it."""
 
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 
+from flockcast import limits
 from flockcast.errors import InputError
+from flockcast.layout import Layout
 from flockcast.tables.columns import spell
-from flockcast.tables.layout import Layout
 
 _MISSING = {"", "na", "n/a", "n.a.", "nan", "-nan", "<na>", "null", "none", "nil", "missing", "\\n", "#n/a"}
 _MISSING |= {"-", "--", "–", "—", "?", ".", "..", "#div/0!", "#value!", "#num!", "#ref!"}
@@ -17,6 +20,38 @@ _WORDS = {"true": 1.0, "false": 0.0} | {sign + word: np.nan for sign in ("", "+"
 _GROUPED = r"[-+]?((\d+|[1-9]\d?\d?([{0}]\d\d)*([{0}]\d\d\d)+)([{1}]\d*)?|[{1}]\d+)(e[-+]?\d+)?"
 _CURRENCY = re.compile(r"^([-+])[$€£¥] ?")  # after a sign
 _NUMBERS = {".": re.compile(_GROUPED.format(", '", ".")), ",": re.compile(_GROUPED.format(". '", ","))}
+_MEASURE = re.compile(r"([-+−]?[\d.,' ]*\d(?:[eE][-+]?\d+)?)\s*((?:[^\W\d_]|[°℃℉‰]).{0,11})?")  # and its unit
+_SAMPLE = 1000  # cells that show a column's unit
+_CODES = 0.05  # more words than this for each number, and the likes of 2WD and 4WD are codes, not measures
+_FEW_WORDS = 3  # more than these, among numbers, are not ways to say "no value"
+
+
+@dataclass(frozen=True, eq=False)
+class Flaw:
+    """Cells of one column that cannot be used. They are read as missing."""
+
+    name: str
+    rows: np.ndarray  # a mask
+    reason: str
+    problem: str  # with the first of them, and its cure
+    habit: bool = False  # whether the column is just written that way
+
+
+@dataclass(frozen=True, eq=False)
+class Values:
+    columns: dict[str, np.ndarray]  # floats; or text and None, for a covariate of words
+    decimal: str | None  # the mark, if it is known
+    units: dict[str, str]  # of the columns that have numbers
+    flaws: list[Flaw]
+
+
+@dataclass(frozen=True, eq=False)
+class _Spelt:
+    """A column of numbers that came as text."""
+
+    codes: np.ndarray
+    texts: pd.Index
+    readings: dict[str, np.ndarray]  # of the texts, under each decimal mark
 
 
 def factorize(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
@@ -26,10 +61,30 @@ def factorize(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     return again[codes], pd.Index(texts, dtype=object)
 
 
+def unit_of(column: pd.Series) -> str:
+    """What follows most of a column's numbers, such as °C, or else ""."""
+    if column.dtype.kind in "biuf":
+        return ""
+    matches = (_MEASURE.fullmatch(spell(cell)) for cell in column.iloc[:: len(column) // _SAMPLE + 1].dropna())
+    units = Counter(match[2] or "" for match in matches if match)
+    return next((unit for unit, count in units.items() if count > units.total() / 2), "")
+
+
+def is_number(column: pd.Series, unit: str) -> np.ndarray:
+    codes, texts = factorize(column)
+    readings = [*_readings(texts, set(), unit).values(), *_readings(texts, set(), "").values()]
+    return np.logical_or.reduce(np.isfinite(readings))[codes]
+
+
 def read_values(
-    columns: dict[str, pd.Series], layout: Layout, separator: str | None, where: Callable[[int], str], notes: list[str]
-) -> tuple[dict[str, np.ndarray], str | None]:
-    """Each column as floats, or as text and None if it is a covariate of words; and the decimal mark, if known."""
+    columns: dict[str, pd.Series],
+    units: dict[str, str],
+    layout: Layout,
+    separator: str | None,
+    where: Callable[[int], str],
+    notes: list[str],
+) -> Values:
+    """Read all the columns together, since one may show the decimal mark of another."""
     absent = {word.strip().casefold() for word in layout.missing}
     values, spelt = {}, {}
     for name, column in columns.items():
@@ -37,60 +92,96 @@ def read_values(
             values[name] = column.to_numpy(float, na_value=np.nan)
             continue
         codes, texts = factorize(column)
-        readings = _readings(texts, _MISSING | absent)
+        unit = units[name] if units[name] and unit_of(column) else ""  # a later file may have bare numbers
+        readings = _readings(texts, _MISSING | absent, unit)
         best = np.minimum(*map(np.abs, readings.values()))[codes]
         words, numbers = np.isinf(best).sum(), np.isfinite(best).sum()
-        covariate = name in (*layout.past, *layout.known)
-        if name in layout.categories or (covariate and words > numbers):
+        # A saved model's covariates keep their kinds, whatever a short file holds.
+        may_be_category = name in (*layout.past, *layout.known) and layout.memory is None
+        if name in layout.categories or (may_be_category and words > numbers * (_CODES if unit else 1)):
             # Fewer words mean missing here: "None" is a kind of rain.
             blank = texts.str.casefold().isin({"", "na", "n/a", "nan", "null", "#n/a", *absent})
             values[name] = np.where(blank, None, texts)[codes]
-        elif layout.wide and not numbers:
+        elif layout.wide and not numbers and not units[name]:
             values[name] = np.full(len(codes), np.nan)
         else:
-            spelt[name] = codes, texts, readings
-    proofs = {name: _proofs(readings) for name, (_, _, readings) in spelt.items()}
+            spelt[name] = _Spelt(codes, texts, readings)
+
+    proofs = {name: _proofs(column.readings) for name, column in spelt.items()}
     all_proofs = set().union(*proofs.values())
-    for name, (codes, texts, readings) in spelt.items():
+    flaws: list[Flaw] = []
+    for name, column in spelt.items():
         marks = {layout.decimal} if layout.decimal else proofs[name] or all_proofs
-        doubts = (np.isfinite(readings["."]) & np.isfinite(readings[","]) & (readings["."] != readings[","]))[codes]
+        point, comma = column.readings["."], column.readings[","]
+        doubts = (np.isfinite(point) & np.isfinite(comma) & (point != comma))[column.codes]
         if not marks and layout.usual_decimal and doubts.any():
             marks = {layout.usual_decimal}
         if len(marks) != 1 and doubts.any():
             row = int(doubts.argmax())
-            mark = _likely_mark(texts[codes[row]], name, separator, notes)
-            if mark is None:
+            text = column.texts[column.codes[row]]
+            if (mark := _likely_mark(text, name, separator, notes)) is None:
                 raise InputError(
-                    f"{where(row)}: {texts[codes[row]]!r} in {name!r} may have decimals or thousands; "
+                    f"{where(row)}: {text!r} in {name!r} may have decimals or thousands; "
                     "give --decimal '.' or --decimal ','"
                 )
             marks = {mark}
-        candidates = (readings[mark][codes] for mark in ".," if mark in marks or not marks)
+        candidates = (column.readings[mark][column.codes] for mark in ".," if mark in marks or not marks)
         values[name] = min(candidates, key=lambda numbers: np.isinf(numbers).sum())
-        if np.isinf(values[name]).any():
-            row = int(np.isinf(values[name]).argmax())
-            text = texts[codes[row]]
-            cure = f"correct it, or give --missing {text!r:.40} if it means no value"
-            if any(np.isfinite(reading[codes[row]]) for reading in readings.values()):
-                cure = "write one decimal mark throughout, and name it with --decimal"
-            elif name in (*layout.past, *layout.known):
-                cure += f", or --categories {name!r}"
-            raise InputError(f"{where(row)}: {text!r:.40} in {name!r} is not a number; {cure}")
+        if (unread := np.isinf(values[name])).any():
+            flaws.append(_unreadable(name, column, unread, units[name], layout))
+
     sentinels = [np.inf, -np.inf, *(_number(word, layout.decimal or ".") for word in absent)]
-    read = {
-        name: values[name]
-        if values[name].dtype == object
-        else np.where(np.isin(values[name], sentinels), np.nan, values[name])
-        for name in columns
-    }
-    return read, layout.decimal or (all_proofs.pop() if len(all_proofs) == 1 else layout.usual_decimal)
+    for name in columns:
+        if values[name].dtype != object:
+            values[name] = np.where(np.isin(values[name], sentinels), np.nan, values[name])
+            flaws += _too_large(name, values[name], layout)
+            values[name][np.abs(values[name]) > limits.VALUE] = np.nan
+    seen = {name: units[name] for name in columns if values[name].dtype != object and np.isfinite(values[name]).any()}
+    if dropped := {name: unit for name, unit in seen.items() if unit and name in spelt}:
+        notes.append(f"Dropped the unit of {', '.join(f'{name!r} ({dropped[name]})' for name in [*dropped][:5])}.")
+    decimal = layout.decimal or (all_proofs.pop() if len(all_proofs) == 1 else layout.usual_decimal)
+    return Values({name: values[name] for name in columns}, decimal, seen, flaws)
 
 
-def _readings(texts: pd.Index, missing: set[str]) -> dict[str, np.ndarray]:
+def _unreadable(name: str, column: _Spelt, rows: np.ndarray, unit: str, layout: Layout) -> Flaw:
+    first = column.codes[rows.argmax()]
+    text, words = column.texts[first], column.texts[pd.unique(column.codes[rows])]
+    cause, cure, habit = "is not a number", "correct it", False
+    if any(np.isfinite(reading[first]) for reading in column.readings.values()):
+        cure, habit = "write one decimal mark throughout, and name it with --decimal", True
+    elif (measure := _MEASURE.fullmatch(text)) and unit and measure[2] and measure[2] != unit:
+        cause, cure, habit = f"is not a number in {unit}", "export the column in one unit", True
+    else:
+        if len(words) <= _FEW_WORDS and not any("," in word for word in words):
+            cure += f", or give --missing {','.join([*layout.missing, *words])!r:.80} if that means no value"
+        if name in (*layout.past, *layout.known) and layout.memory is None:
+            cure += f", or --categories {name!r}"
+    return Flaw(name, rows, f"the cell in {name!r} {cause}", f": {text!r:.40} in {name!r} {cause}; {cure}", habit)
+
+
+def _too_large(name: str, values: np.ndarray, layout: Layout) -> Iterator[Flaw]:
+    if (rows := np.abs(values) > limits.VALUE).any():
+        value, cause = float(values[rows.argmax()]), f"in {name!r} is beyond the limit of ±{limits.VALUE:g}"
+        missing = ",".join([*layout.missing, repr(value)])
+        problem = f": {value!r} {cause}; use a larger unit, or give --missing {missing!r} if that means no value"
+        yield Flaw(name, rows, f"the cell {cause}", problem)
+
+
+def _readings(texts: pd.Index, missing: set[str], unit: str) -> dict[str, np.ndarray]:
     """The texts as numbers under each decimal mark: NaN where missing, infinite where unreadable."""
-    tidy = [normalize("NFKC", text).casefold().replace("−", "-").replace("’", "'") for text in texts.tolist()]
     known = _WORDS | dict.fromkeys(missing, np.nan)
-    return {mark: np.array([known[text] if text in known else _number(text, mark) for text in tidy]) for mark in ".,"}
+
+    def tidy(text: str) -> str:
+        return normalize("NFKC", text).casefold().replace("−", "-").replace("’", "'")
+
+    def bare(text: str) -> str:
+        """Without the unit, which it must have. Its case counts, as in mW and MW."""
+        if tidy(text) in known:
+            return text
+        return text.removesuffix(unit).strip() if text.endswith(unit) else "no unit"
+
+    cells = [tidy(bare(text) if unit else text) for text in texts.tolist()]
+    return {mark: np.array([known[cell] if cell in known else _number(cell, mark) for cell in cells]) for mark in ".,"}
 
 
 def _number(text: str, mark: str) -> float:

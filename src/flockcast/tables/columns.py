@@ -28,8 +28,14 @@ class Source:
     names: list[str]
     first_row: list[str]
     load: Callable[[dict[int, Kind]], dict[int, pd.Series]]  # columns by their positions
-    where: Callable[[int], str] = lambda row: f"row {row + 1:,}"
+    places: Callable[[np.ndarray], list[str]] = lambda rows: [f"row {row + 1:,}" for row in rows]
+    slipped: Callable[[], np.ndarray] = lambda: np.empty(0, np.int64)  # the loaded rows with too many cells
     separator: str | None = None
+    clock: int | None = None  # a column of times of day that the reader has made, and that completes the date
+
+    def where(self, row: int) -> str:
+        """A row as the user would look for it, such as "line 12"."""
+        return self.places(np.array([row]))[0]
 
 
 def spell(cell: object) -> str:
@@ -72,7 +78,9 @@ def _labels(database: Any, column: str, kind: Kind) -> pd.Series:
         if not database.sql(f"select 1 from cells where not ({plain}) and {column} is not null limit 1").fetchall():
             return ask(f"{column}::{name}")
     database.execute(f"create type t{column} as enum (select distinct {column} from cells where {column} is not null)")
-    return ask(f"{column}::t{column}")
+    labels = ask(f"{column}::t{column}")
+    database.execute(f"drop type t{column}")
+    return labels
 
 
 def _values(database: Any, positions: list[int], cast: bool) -> dict[int, pd.Series]:

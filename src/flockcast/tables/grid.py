@@ -1,15 +1,19 @@
 """Rows in any order, put in their places on the time grid."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from flockcast import limits
 from flockcast.calendar import Calendar, infer_calendar
+from flockcast.calendar.values import DAY
 from flockcast.errors import InputError
-from flockcast.tables.layout import Layout
+from flockcast.layout import Layout
+from flockcast.tables.aside import Fault, Sieve
+from flockcast.tables.clashes import cure
+from flockcast.tables.layout import Roles
+from flockcast.tables.rows import Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,36 +25,32 @@ class Series:
     covariates: dict[str, np.ndarray]  # aligned with y: floats, or text and None
 
 
-@dataclass(frozen=True, eq=False)
-class Rows:
-    names: list[str]  # of the sites
-    site: np.ndarray  # each row's place in `names`
-    values: dict[str, np.ndarray]  # the targets and the covariates
-    where: Callable[[int], str]  # a row as the user would look for it, such as "line 12"
-
-
-def count_steps(rows: Rows, layout: Layout, calendar: Calendar | None) -> tuple[Calendar, np.ndarray]:
-    """Without times, each of a site's rows is its next step."""
-    if layout.every or layout.timezone or calendar not in (None, Calendar("number", 1)):
-        raise InputError("the table has no time column that is known by its name; name one with --time")
-    return Calendar("number", 1), pd.Series(rows.site).groupby(rows.site).cumcount().to_numpy()
-
-
-def place(
-    rows: Rows, times: pd.Index, layout: Layout, given: Calendar | None, notes: list[str]
-) -> tuple[Calendar, np.ndarray]:
-    """The calendar, and each row's tick."""
-    every = layout.every
-    if times.dtype == "Int64":
-        times = times.astype(np.int64)
-    if layout.dates == "number" and not every and not given and times.dtype.kind in "iu":
+def find_calendar(rows: Rows, layout: Layout) -> Calendar:
+    times, every = rows.times, layout.every
+    if layout.dates == "number" and not every and times.dtype.kind in "iu":
         every = str(infer_calendar(times - times.min(), sites=rows.site).step)  # so as not to be taken for epoch times
-    calendar = given or infer_calendar(times, every, layout.timezone, rows.site)
+    calendar = infer_calendar(times, every, layout.timezone, rows.site)
     if layout.timezone and calendar.unit == "number":
         raise InputError("the times are plain numbers, so leave out --timezone, or check --time and --dates")
+    return calendar
+
+
+def on_the_clock(rows: Rows, calendar: Calendar, layout: Layout, sieve: Sieve, notes: list[str]) -> Rows:
+    """Local times as moments, less the rows at times that the calendar does not have."""
+    if not isinstance(rows.times, pd.DatetimeIndex):
+        return rows
+    if calendar.unit == "business":
+        problem = "is at a weekend, but the step is a business day; start with --every 1d"
+        return _without(rows, calendar.weekends(rows.times), "its time is at a weekend", problem, sieve)
+    if rows.times.tz is None and calendar.unit == "elapsed" and calendar.zone and calendar.zone[0] not in "+-":
+        return _localize(rows, calendar.zone, layout, sieve, notes)
+    return rows
+
+
+def place(rows: Rows, calendar: Calendar, saved: bool, layout: Layout, notes: list[str]) -> np.ndarray:
+    """Each row's tick, on a calendar that was found from these rows or `saved` from earlier ones."""
+    times = rows.times
     dated = isinstance(times, pd.DatetimeIndex)
-    if dated and times.tz is None and calendar.unit == "elapsed" and calendar.zone and calendar.zone[0] not in "+-":
-        times = _localize(times, calendar.zone, rows, layout, notes)
     try:
         ticks = calendar.ticks(times)
     except InputError as error:
@@ -61,29 +61,36 @@ def place(
     grid = pd.Index(calendar.times(ticks))
     if dated and calendar.epoch:
         grid = pd.to_datetime(grid, unit=calendar.epoch, utc=True).tz_convert(calendar.zone)
-    late = (times - (grid.tz_localize(None) if dated and times.tz is None else grid)).to_numpy()
-    moved = np.abs(late) > (np.timedelta64(0) if dated else 1e-6)
+    if dated:
+        late = times.asi8 - (grid.tz_localize(None) if times.tz is None else grid).as_unit("us").asi8
+    else:
+        late = (times - grid).to_numpy()
+    moved = np.abs(late) > 1e-6
     order = np.lexsort((ticks, rows.site))
     within = np.diff(rows.site[order]) == 0
     strides = np.diff(ticks[order])[within & (np.diff((times.asi8 if dated else times.to_numpy())[order]) != 0)]
     finer = len(strides) > 2 and np.mean(strides == 0) > 0.3
     coarser = len(strides) > 2 and 1 < strides.min() > 0.8 * strides.max()
-    if given and (coarser or (finer and not layout.duplicates)):
+    if layout.fill:  # a log of changes comes at any pace, and each night's must be read alike
+        finer, coarser = finer or bool(layout.duplicates and moved.any()), False
+    if saved and (coarser or (finer and not layout.duplicates)):
         found = infer_calendar(times, sites=rows.site).describe()
-        raise InputError(f"these rows come {found}, but the saved series runs {given.describe()}; use a new --state")
+        raise InputError(f"these rows come {found}, but the saved series runs {calendar.describe()}; use a new --state")
     if finer:  # several readings to a step are not jitter: each belongs to the step that it falls in
         notes.append("There are several times to a step, and each is put in the step that it falls in.")
-        return calendar, ticks - (moved & (late < late.dtype.type(0)))
+        if calendar.closing and dated:
+            return ticks + (late >= DAY)
+        return ticks - (moved & (late < 0))
     if moved.any():
         row = int(np.abs(late).argmax())
         notes.append(
             f"Snapped times: {moved.sum():,}, the furthest {times[row]} to {calendar.labels(ticks[[row]])[0]}."
         )
-    return calendar, ticks
+    return ticks
 
 
 def spread(
-    rows: Rows, ticks: np.ndarray, layout: Layout, calendar: Calendar, notes: list[str]
+    rows: Rows, roles: Roles, ticks: np.ndarray, layout: Layout, calendar: Calendar, notes: list[str]
 ) -> list[tuple[int, dict[str, np.ndarray]]]:
     """Each site's first tick, and its columns with a place for every step."""
     starts, lengths = _extents(rows, ticks)
@@ -102,15 +109,10 @@ def spread(
         if not layout.duplicates:
             rivals = np.flatnonzero(present & (places == places[clashes.argmax()]))
             one, other = int(rivals[0]), int(rivals[values[rivals] != values[rivals[0]]][0])
-            cure = "--duplicates mean" + " or --every" * (calendar.unit != "number")
-            if not layout.site and not layout.wide:
-                cure += ", or --site if there are several sites"
-            if calendar.unit == "elapsed" and not calendar.zone:
-                cure += ", or --timezone if the clocks went back"
             raise InputError(
                 f"{rows.where(one)} and {rows.where(other)} give {name!r} two values, {values[one]!s:.40} and "
                 f"{values[other]!s:.40}, for site {rows.names[rows.site[one]]!r:.40} at "
-                f"{calendar.labels(ticks[[one]])[0]}; remove one, or give {cure}"
+                f"{calendar.labels(ticks[[one]])[0]}; {cure(rows, roles, ticks, one, layout, calendar)}"
             )
         # Sorted, so that not even a mean's rounding depends on the order of the rows.
         among = np.flatnonzero(present & np.isin(places, places[clashes]))
@@ -158,22 +160,33 @@ def _first_refused(calendar: Calendar, times: pd.Index) -> int:
     return low
 
 
-def _localize(wall: pd.DatetimeIndex, zone: str, rows: Rows, layout: Layout, notes: list[str]) -> pd.DatetimeIndex:
+def _without(rows: Rows, absent: np.ndarray, reason: str, problem: str, sieve: Sieve) -> Rows:
+    """Less the rows at impossible times. Some exports keep an empty row for each, which is no fault."""
+    faulty = absent & np.any([~pd.isna(values) for values in rows.values.values()], axis=0)
+    if faulty.any():
+        sieve.refuse(Fault(rows.origin[faulty], reason, f": {rows.times[faulty.argmax()]} {problem}"))
+    return rows.without(absent)
+
+
+def _localize(rows: Rows, zone: str, layout: Layout, sieve: Sieve, notes: list[str]) -> Rows:
     """Local times as moments, on the nights when the clocks change too."""
-    early = np.ones(len(wall), bool)
+
+    def moments(wall: pd.DatetimeIndex, lag: pd.Timedelta, early: bool) -> pd.DatetimeIndex:
+        return (wall - lag).tz_localize(zone, np.full(len(wall), early), "NaT") + lag
+
     # Meters label an hour by its end: they skip 03:00 and repeat 02:00 where clocks skip 02:00 and repeat 01:00.
-    for lag in (pd.Timedelta(0, "us"), pd.Timedelta(1, "us")):
-        first, second = ((wall - lag).tz_localize(zone, side, "NaT") + lag for side in (early, ~early))
-        if not first.hasnans:
-            break
-    else:
-        row = int(wall.tz_localize(zone, early, "NaT").isna().argmax())
-        raise InputError(f"{rows.where(row)}: the clocks of {zone} skipped {wall[row]}; correct or drop --timezone")
+    lags = pd.Timedelta(0, "us").as_unit("us"), pd.Timedelta(1, "us").as_unit("us")
+    skipped = {lag: moments(rows.times, lag, early=True).isna() for lag in lags}
+    lag = min(lags, key=lambda lag: skipped[lag].sum())
     if lag:
         notes.append("The clock changes show that each time is the end of its interval.")
+    problem = f"was skipped by the clocks of {zone}; correct it, or drop --timezone"
+    rows = _without(rows, skipped[lag], "the clocks skipped its time", problem, sieve)
+    wall = rows.times
+    first, second = moments(wall, lag, early=True), moments(wall, lag, early=False)
     repeated = np.flatnonzero(first != second)
     if not len(repeated):
-        return first
+        return replace(rows, times=first)
     readings = pd.DataFrame({name: values[repeated] for name, values in rows.values.items()})
     content = pd.util.hash_pandas_object(readings, index=False)
     groups = content.groupby([rows.site[repeated], wall.asi8[repeated]])
@@ -183,11 +196,12 @@ def _localize(wall: pd.DatetimeIndex, zone: str, rows: Rows, layout: Layout, not
     forward = directions[directions != 0].mean()
     if differ.any() and abs(forward) < 0.5:
         if layout.duplicates:
-            return first
+            return replace(rows, times=first)
         row = int(repeated[differ.argmax()])
         raise InputError(
             f"{rows.where(row)}: {wall[row]} came twice in {zone}; sort the rows by time, or give --duplicates mean"
         )
     earlier = content == groups.transform("last" if forward < 0 else "first")
+    early = np.ones(len(wall), bool)
     early[repeated] = np.where(differ, earlier, groups.cumcount() == 0)
-    return first.where(early, second)
+    return replace(rows, times=first.where(early, second))

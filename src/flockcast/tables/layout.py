@@ -2,6 +2,8 @@
 
 import re
 from collections import defaultdict
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
@@ -10,22 +12,33 @@ from flockcast import limits
 from flockcast.errors import InputError
 from flockcast.layout import Layout, fold
 
+if TYPE_CHECKING:
+    from flockcast.tables.columns import Source
+
 TIME_PARTS = ("year", "month", "day", "hour", "minute", "second")
+SITE_JOINER = "/"  # between the parts of a site's name, where several columns give it
+_CLOCK = r"\d\d?:\d\d(:\d\d)?( ?[ap]m)?"
+TIME_OF_DAY = re.compile(rf"{_CLOCK}( ?[-–] ?{_CLOCK})?", re.IGNORECASE)  # or a span of them
+_DATE = re.compile(r"\d{1,4}([-/. ])(\d\d?|[A-Za-z]{3,9})\1\d{1,4}(\b|T\d)|\d{4}-\d\d$|(19|20)\d{6}[:T_ ]\d\d")
 _TIMES = ("ds", "timestamp", "datetime", "date_time", "date", "time")
 _SITES = ("unique_id", "site")
+# Codes that strftime has, and strptime lacks.
+_SHORTHANDS = {"F": "%Y-%m-%d", "T": "%H:%M:%S", "R": "%H:%M", "D": "%m/%d/%y", "r": "%I:%M:%S %p"}
+_SHORTHANDS |= {"e": "%d", "h": "%b", "k": "%H", "l": "%I", "P": "%p"}
 
 
 class Roles(msgspec.Struct, frozen=True):
     """The positions of the columns in use."""
 
     time: list[int]
-    site: list[int]  # one or none
+    site: list[int]
     targets: list[int]  # several, in a wide table
     covariates: dict[str, int]
 
 
-def assign(names: list[str], first_row: list[str], layout: Layout) -> tuple[Layout, Roles]:
-    """Find the columns that `layout` names, and choose those that it leaves open."""
+def assign(source: "Source", layout: Layout, untimed: bool) -> tuple[Layout, Roles]:
+    """Find the columns that `layout` names, and choose those that it leaves open; but no time, if `untimed`."""
+    names = source.names
     positions = defaultdict(list)
     for position, name in enumerate(names):
         positions[fold(name)].append(position)
@@ -39,17 +52,22 @@ def assign(names: list[str], first_row: list[str], layout: Layout) -> tuple[Layo
             raise InputError(f"--{flag} {name!r} {problem}")
         return found[0]
 
+    def find_all(flag: str, listed: str) -> list[int]:
+        return [find(flag, name) for name in ([listed] if fold(listed) in positions else listed.split(","))]
+
     covariates = {name: find(flag, name) for flag in ("past", "known") for name in getattr(layout, flag)}
     targets = [find("target", layout.target)] if layout.target and not layout.wide else []
-    site = [find("site", layout.site)] if layout.site else []
+    site = find_all("site", layout.site) if layout.site else []
     taken = {*covariates.values(), *targets, *site}
     free = {key: found[0] for key, found in positions.items() if found[0] not in taken}
-    if layout.time is None:
-        time = _time_columns(free, first_row)
+    if layout.time is not None:
+        time = find_all("time", layout.time)
     else:
-        time = [
-            find("time", name) for name in ([layout.time] if fold(layout.time) in positions else layout.time.split(","))
-        ]
+        time = [] if untimed else _time_columns(free, source.first_row, layout.time_format)
+    if source.clock is not None and source.clock not in time:
+        if not time:
+            raise InputError(f"name the column of days with --time; there are {listing}")
+        time.append(source.clock)
     if not site and not layout.wide:
         site = [free[key] for key in _SITES if key in free and free[key] not in time][:1]
     if not targets:
@@ -67,18 +85,16 @@ def assign(names: list[str], first_row: list[str], layout: Layout) -> tuple[Layo
     filled = replace(
         layout,
         target=layout.target or (None if layout.wide else names[targets[0]]),
-        time=layout.time or (",".join(names[at] for at in time) if time else None),
+        time=layout.time or ",".join(names[at] for at in time if at != source.clock) or None,
         site=layout.site or (names[site[0]] if site else None),
     )
     return filled, Roles(time, site, targets, covariates)
 
 
-def _time_columns(free: dict[str, int], first_row: list[str]) -> list[int]:
-    dated = [
-        at
-        for at in free.values()
-        if re.match(r"\d{1,4}([-/. ])(\d\d?|[A-Za-z]{3,9})\1\d{1,4}\b|\d{4}-\d\d$", first_row[at])
-    ]
+def _time_columns(free: dict[str, int], first_row: list[str], pattern: str | None) -> list[int]:
+    if pattern and (fitting := [at for at in free.values() if by_pattern(first_row[at], pattern)]):
+        return fitting[:1]
+    dated = [at for at in free.values() if _DATE.match(first_row[at])]
     named = [free[key] for key in _TIMES if key in free]
     for at in [at for at in named if at in dated] or (dated if len(dated) == 1 else []) or named:
         clocks = [free[key] for key in ("time", "hour") if key in free and free[key] not in (at, *dated)]
@@ -88,6 +104,20 @@ def _time_columns(free: dict[str, int], first_row: list[str]) -> list[int]:
     if dated:
         raise InputError("several columns hold dates; name the one to use with --time")
     return []
+
+
+def by_pattern(text: str, pattern: str) -> datetime | None:
+    """The time that `strftime` would write as this text."""
+    pattern = re.sub(r"%[-_0#^]?(.)", lambda match: _SHORTHANDS.get(match[1], "%" + match[1]), pattern)
+    codes = set(re.findall(r"%(.)", pattern))
+    if codes & set("UWV") and not codes & set("aAuw"):  # a week is its first day
+        text, pattern = text + (" 7" if "U" in codes else " 1"), pattern + " %u"
+    try:
+        if pattern == "%s":
+            return datetime.fromtimestamp(int(text), UTC)
+        return datetime.strptime(text, pattern)
+    except (ValueError, OverflowError, OSError, re.error):
+        return None
 
 
 def _is_index(name: str) -> bool:

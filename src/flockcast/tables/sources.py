@@ -2,8 +2,10 @@
 
 import bz2
 import csv
+import errno
 import gzip
 import io
+import json
 import lzma
 import os
 import re
@@ -14,20 +16,24 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
 import duckdb
+import numpy as np
 import pandas as pd
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from flockcast import limits
+from flockcast.calendar.values import without_arrow
 from flockcast.errors import InputError
-from flockcast.tables.columns import Source, connect, fetch, spell
+from flockcast.layout import Layout, fold
+from flockcast.tables.columns import Kind, Source, connect, fetch, spell
 from flockcast.tables.delimited import HEAD_ROWS, delimited
-from flockcast.tables.layout import Layout, fold
 
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_ENCRYPTED = 1  # among the flags of a zip's member
 _DAMAGE = (OSError, EOFError, csv.Error, zlib.error, lzma.LZMAError, zipfile.BadZipFile, CalamineError, duckdb.Error)
 
 
@@ -50,7 +56,7 @@ def opened(source: Any, layout: Layout, notes: list[str]) -> Iterator[Source]:
             if start == b"PAR1":
                 with copy.open("wb") as file:
                     shutil.copyfileobj(stream, file)
-                yield _typed(database, database.read_parquet(str(copy)), layout)
+                yield _parquet(database, copy, layout)
             elif start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
                 _copy_sheet(stream, copy, layout, notes)
                 yield delimited(database, copy, "\t", layout, notes)
@@ -63,6 +69,9 @@ def opened(source: Any, layout: Layout, notes: list[str]) -> Iterator[Source]:
             else:
                 yield delimited(database, copy, ",;\t|", layout, notes)
         except _DAMAGE as error:
+            if os.strerror(errno.ENOSPC) in str(error):  # DuckDB gives the words, and no number
+                room = f"no room in {tempfile.gettempdir()} for a working copy of {name}"
+                raise InputError(f"{room}; free some, or set TMPDIR") from None
             cause = getattr(error, "strerror", None) or str(error).partition("\n")[0].replace(str(copy), name)
             raise InputError(f"cannot read {name}: {cause:.300}") from None
 
@@ -79,8 +88,15 @@ def _unpacked(source: Any, spool: Path, stack: ExitStack) -> IO[bytes]:
     if start.startswith(b"PK\x03\x04"):
         archive = stack.enter_context(zipfile.ZipFile(stream))
         members = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
+        if any(member.flag_bits & _ENCRYPTED for member in archive.infolist()):
+            raise zipfile.BadZipFile("it has a password; unzip it first")
         if len(members) == 1:
-            return stack.enter_context(archive.open(members[0]))
+            try:
+                return stack.enter_context(archive.open(members[0]))
+            except NotImplementedError:
+                raise zipfile.BadZipFile("it is compressed in an unusual way; unzip it first") from None
+        if not {"[Content_Types].xml", "content.xml"} & {*members}:
+            raise zipfile.BadZipFile(f"it holds {len(members):,} files; unzip it, and give one of them")
         stream.seek(0)
     decompress = next((opener for magic, opener in _DECOMPRESSORS.items() if start.startswith(magic)), None)
     return stack.enter_context(decompress(stream)) if decompress else stream
@@ -122,7 +138,8 @@ def _copy_sheet(stream: IO[bytes], copy: Path, layout: Layout, notes: list[str])
         top = {fold(str(cell)) for row in sheet.to_python(nrows=HEAD_ROWS) for cell in row}
         return fold(layout.target or "y") in top, sheet.height * sheet.width
 
-    chosen = layout.sheet or (max(names, key=merit) if len(names) > 1 else names[0])
+    shown = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible] or names
+    chosen = layout.sheet or (max(shown, key=merit) if len(shown) > 1 else shown[0])
     if chosen not in names:
         raise InputError(f"--sheet {chosen!r} is not in the workbook; there are {', '.join(map(repr, names))}")
     if len(names) > 1 and not layout.sheet:
@@ -137,9 +154,39 @@ def _copy_sheet(stream: IO[bytes], copy: Path, layout: Layout, notes: list[str])
 
 
 def _json(database: Any, path: Path, layout: Layout) -> Source:
-    keys = database.read_json(str(path), sample_size=-1, maximum_depth=1, records="true").columns
+    # Left to itself, DuckDB takes an object with many keys, or with rare ones, for one value.
+    every_key = {"map_inference_threshold": -1, "field_appearance_threshold": 0.0}
+    keys = database.read_json(str(path), sample_size=-1, maximum_depth=1, records="true", **every_key).columns
     # As text, since DuckDB's own dates would lose their offsets.
     return _typed(database, database.read_json(str(path), columns=dict.fromkeys(keys, "VARCHAR")), layout)
+
+
+def _parquet(database: Any, path: Path, layout: Layout) -> Source:
+    """pandas writes a Period as a count, and its frequency in the file's metadata."""
+    source = _typed(database, database.read_parquet(str(path)), layout)
+    query = "select value from parquet_kv_metadata(?) where key = 'pandas'"
+    try:
+        periods = {
+            source.names.index(column["field_name"]): pd.PeriodDtype(column["numpy_type"])
+            for (metadata,) in database.execute(query, [str(path)]).fetchall()
+            for column in json.loads(metadata)["columns"]
+            if column["numpy_type"].startswith("period[") and column["field_name"] in source.names
+        }
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise duckdb.InvalidInputException("its pandas metadata is damaged") from None
+
+    def starts(counts: pd.Series, at: int) -> pd.Series:
+        ordinals = pd.to_numeric(counts.astype(object)).astype("Int64").to_numpy(np.int64, na_value=pd.NaT.value)
+        return pd.Series(pd.PeriodIndex.from_ordinals(ordinals, freq=periods[at].freq).start_time)
+
+    def load(kinds: dict[int, Kind]) -> dict[int, pd.Series]:
+        return {at: starts(cells, at) if at in periods else cells for at, cells in source.load(kinds).items()}
+
+    first = [
+        spell(starts(pd.Series([cell]), at)[0]) if cell and at in periods else cell
+        for at, cell in enumerate(source.first_row)
+    ]
+    return replace(source, first_row=first, load=load)
 
 
 def _typed(database: Any, relation: Any, layout: Layout) -> Source:
@@ -153,13 +200,13 @@ def _typed(database: Any, relation: Any, layout: Layout) -> Source:
 def _frame(frame: Any) -> Source:
     if not isinstance(frame, pd.DataFrame):
         frame = pd.DataFrame({column.name: _from_polars(column) for column in frame.lazy().collect()})
-    elif isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex) and frame.index.name is None:
+    elif (frame.index.dtype.kind == "M" or isinstance(frame.index, pd.PeriodIndex)) and frame.index.name is None:
         frame = frame.reset_index(names="time", allow_duplicates=True)
     elif any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
     first = [spell(column.iloc[0]) if len(column) else "" for _, column in frame.items()]
     names = [spell(name) for name in frame.columns]
-    return Source(names, first, lambda kinds: {at: frame.iloc[:, at] for at in kinds})
+    return Source(names, first, lambda kinds: {at: pd.Series(without_arrow(frame.iloc[:, at].array)) for at in kinds})
 
 
 def _from_polars(column: Any) -> pd.Series:

@@ -9,19 +9,26 @@ import pandas as pd
 
 from flockcast.calendar import FIRST_YEAR, LAST_YEAR
 from flockcast.errors import InputError
+from flockcast.layout import Layout, fold
 from flockcast.tables.cells import factorize
-from flockcast.tables.layout import TIME_PARTS, Layout, fold
+from flockcast.tables.layout import TIME_OF_DAY, TIME_PARTS, by_pattern
 
 _CLOCK = re.compile(
     r"^(?P<date>.*?)(?:(?:[\s,_]+|t)(?P<hour>\d\d?)(?::(?P<minute>\d\d?)(?::(?P<second>\d\d?(?:[.,]\d+)?))?|(?=\s*[ap]m))"
     r"\s*(?P<half>[ap]m)?\s*(?P<utc>z|utc|gmt)?\s*(?:(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?)?$",
     re.DOTALL,
 )
+# "A - B", or ISO 8601's "A/B". A date and then a time of day is no span, though a dash may part them.
+_SPAN = re.compile(
+    r"^(?:(.*\d:\d\d.*?)(?: \(\w+\))?\s+(?:-|–|—|to)\s+\d.*"
+    r"|([^:]{6,}?)\s+(?:-|–|—|to)\s+[^:]{6,}"
+    r"|(\d{4}-\d\d-\d\d[^/]*)/(?:\d{4}-|P).*)$"
+)
 _COMPACT = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _PLAIN = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y", "%Y %m", "%m %Y", "%b %Y", "%Y %b")
 _ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
 # A zone for each common rule of summer time.
-_ZONES = (
+COMMON_ZONES = (
     *(
         "America/" + city
         for city in ("New_York", "Chicago", "Denver", "Los_Angeles", "Anchorage", "Halifax", "Santiago")
@@ -39,11 +46,15 @@ def read_times(
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.start_time
     order = layout.dates
-    if len(columns) == 1 and column.dtype.kind in "Miuf":
+    if len(columns) == 1 and column.dtype.kind in ("M" if layout.time_format else "Miuf"):
         codes, distinct = pd.factorize(column)
         times = distinct.as_unit("us") if column.dtype.kind == "M" else pd.Index(np.asarray(distinct))
     else:
-        codes, texts = factorize(column) if len(columns) == 1 else _joined(columns)
+        if layout.time_format:
+            codes, texts = _patterned(list(columns.values()), layout.time_format)
+        else:
+            codes, texts = factorize(column) if len(columns) == 1 else _joined(columns)
+        texts = _starts(texts)
         numeric = np.isfinite(pd.to_numeric(texts, errors="coerce").to_numpy(float))
         readable = texts.str.contains(r"\d")
         numbered = 2 * numeric.sum() > readable.sum()
@@ -72,20 +83,49 @@ def _serial_or_not(numbers: pd.Index, layout: Layout, notes: list[str]) -> str |
     return None
 
 
+def _starts(texts: pd.Index) -> pd.Index:
+    """A span of time is its start. A file that has spans has them from the top."""
+    if not any(map(_SPAN.match, texts[:100])):
+        return texts
+    return pd.Index([_SPAN.sub(r"\1\2\3", text) for text in texts], dtype=object)
+
+
+def _combinations(columns: list[pd.Series]) -> tuple[np.ndarray, list[pd.Index]]:
+    """Each row's place among the distinct combinations of cells, and each column's part of those."""
+    spelt = [factorize(column) for column in columns]
+    codes, combinations = pd.MultiIndex.from_arrays([codes for codes, _ in spelt]).factorize()
+    return codes, [texts[combinations.get_level_values(at)] for at, (_, texts) in enumerate(spelt)]
+
+
+def _patterned(columns: list[pd.Series], pattern: str) -> tuple[np.ndarray, pd.Index]:
+    """Times written to --time-format, in ISO 8601; empty where they do not fit. A space joins several columns."""
+    codes, parts = _combinations(columns)
+    texts = [" ".join(cells) for cells in zip(*parts, strict=True)]
+    starts = _starts(pd.Index(texts, dtype=object))
+    times = [by_pattern(text, pattern) or by_pattern(start, pattern) for text, start in zip(texts, starts, strict=True)]
+    if len(texts) > 1 and not any(times):
+        raise InputError(f"--time-format {pattern!r:.60} fits none of the times, such as {texts[0]!r:.60}")
+    return codes, pd.Index([time.isoformat() if time else "" for time in times], dtype=object)
+
+
 def _joined(columns: dict[str, pd.Series]) -> tuple[np.ndarray, pd.Index]:
     """Year, month, day, hour...; or a date and an hour or a time of day: as one text."""
     names = list(columns)
     if all(fold(name) in TIME_PARTS for name in names):
         names.sort(key=lambda name: TIME_PARTS.index(fold(name)))
-    spelt = [factorize(columns[name]) for name in names]
-    codes, combinations = pd.MultiIndex.from_arrays([codes for codes, _ in spelt]).factorize()
-    parts = [texts[combinations.get_level_values(at)].str.removesuffix(".0") for at, (_, texts) in enumerate(spelt)]
+    codes, parts = _combinations([columns[name] for name in names])
+    parts = [part.str.removesuffix(".0") for part in parts]
     if parts[0].str.fullmatch(r"\d{1,4}|[A-Za-z]+").mean() > 0.5:
         date, clock = parts[0].str.cat(parts[1:3], sep="-"), parts[3:]
     else:
         date, clock = parts[0].str.removesuffix(" 00:00:00"), parts[1:]
     if not clock:
         return codes, date
+    # "10:00-11:00" is a span, unless the second half is always one of two offsets.
+    ends = {text.partition("-")[2] for text in clock[0] if TIME_OF_DAY.fullmatch(text)}
+    if len(ends) > 2:
+        clock[0] = clock[0].str.replace(r" ?-.*", "", regex=True)
+    clock[0] = clock[0].str.replace(r" ?–.*| - .*", "", regex=True)
     time = (
         clock[0].str.cat(clock[1:], sep=":") if clock[1:] else clock[0].str.replace(r"^(\d\d?)$", r"\1:00", regex=True)
     )
@@ -119,10 +159,11 @@ def _from_iso(texts: pd.Index) -> pd.DatetimeIndex | None:
 def _from_text(
     texts: pd.Index, layout: Layout, where: Callable[[int], str], notes: list[str]
 ) -> tuple[pd.DatetimeIndex, str | None]:
-    parts = texts.str.normalize("NFKC").str.lower().str.extract(_CLOCK)
+    tidy = texts.str.normalize("NFKC").str.lower()
+    parts = tidy.str.replace(r"^(\d{8})[:t_ ](\d\d)(\d\d)$", r"\1 \2:\3", regex=True).str.extract(_CLOCK)
     codes, spellings = pd.factorize(parts["date"])
     days, order = _dates(spellings, layout.dates, lambda at: where(int(np.argmax(codes == at))))
-    parts["second"] = parts["second"].astype(str).str.replace(",", ".")
+    parts["second"] = parts["second"].fillna("0").astype(str).str.replace(",", ".")
     number = parts[["hour", "minute", "second", "hours", "minutes"]].astype(float).fillna(0)
     hour = number.hour.where(parts.half.isna(), number.hour % 12 + 12 * (parts.half == "pm"))
     seconds = hour * 3600 + number.minute * 60 + number.second
@@ -132,10 +173,15 @@ def _from_text(
     if not zoned.any():
         return wall, order
     if (bare := ~zoned & wall.notna()).any():
-        at = int(bare.argmax())
-        raise InputError(
-            f"{where(at)}: the time {texts[at]!r:.40} has no offset, though others have; write all one way"
-        )
+        if not layout.skip_bad_rows:
+            at = int(bare.argmax())
+            raise InputError(
+                f"{where(at)}: the time {texts[at]!r:.40} has no offset, though others have; write all one way, "
+                "or give --skip-bad-rows to set the fewer aside"
+            )
+        if bare.sum() > zoned.sum():
+            return wall.where(bare), order
+        wall = wall.where(zoned)
     shift = np.where(parts.sign == "-", -1, 1) * (number.hours * 60 + number.minutes).to_numpy()
     moments = (wall - pd.to_timedelta(shift, unit="m")).tz_localize("UTC").as_unit("us")
     if layout.timezone:
@@ -143,7 +189,7 @@ def _from_text(
     shifts = np.unique(shift[zoned])
     if len(shifts) == 1 and abs(shifts[0]) < 24 * 60:
         return moments.tz_convert(int(shifts[0]) * 60), order
-    zone = next((zone for zone in _ZONES if moments.tz_convert(zone).tz_localize(None).equals(wall)), "UTC")
+    zone = next((zone for zone in COMMON_ZONES if moments.tz_convert(zone).tz_localize(None).equals(wall)), "UTC")
     notes.append(f"The offsets vary, and the local clock is taken to be {zone}; --timezone names another.")
     return moments.tz_convert(zone), order
 

@@ -1,0 +1,446 @@
+"""Exports as people have them, bad rows, and files that come night after night. Advice is tested by following it."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from msgspec.structs import replace
+from numpy.testing import assert_array_equal
+
+from flockcast.errors import InputError
+from flockcast.tables import Layout, read
+
+HOURS = pd.date_range("2024-10-24", periods=120, freq="h")
+Y = np.random.default_rng(0).normal(50, 9, 120).round(2)
+
+
+def csv(**columns):
+    return pd.DataFrame(columns).to_csv(index=False, lineterminator="\n")
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content, **flags):
+        (tmp_path / "table").write_text(content, encoding="utf-8")
+        return read(tmp_path / "table", Layout(**flags))
+
+    return load
+
+
+@pytest.fixture
+def follow(load):
+    """Give whatever flags the errors put first, until the file is read. Returns the table and those flags."""
+
+    def follow(content, **flags):
+        for _ in range(3):
+            try:
+                return load(content, **flags), flags
+            except InputError as error:
+                words = shlex.split(re.search(r"(--[a-z-]+[ =]('[^']*'|[^\s;,]+) ?)+", str(error))[0])
+            for flag, value in zip(words[::2], words[1::2], strict=True):
+                flags[flag[2:]] = tuple(value.split(",")) if flag == "--missing" else value
+        pytest.fail(f"the advice led to {flags}, and the file is still refused")
+
+    return follow
+
+
+@pytest.fixture
+def nights(tmp_path):
+    """Read one file after another, keeping what a run with saved state keeps."""
+    saved = {"layout": None, "calendar": None, "cutoffs": {}}
+
+    def night(content, **flags):
+        (tmp_path / "night").write_text(content, encoding="utf-8")
+        layout = replace(saved["layout"] or Layout(), **flags)
+        table = read(tmp_path / "night", layout, saved["calendar"], saved["cutoffs"])
+        saved.update(layout=table.layout, calendar=table.calendar)
+        for name, series in table.sites.items():
+            last = series.start + int(np.flatnonzero(~np.isnan(series.y))[-1])
+            saved["cutoffs"][name] = max(last, saved["cutoffs"].get(name, last))
+        return table
+
+    return night
+
+
+def assert_hourly(table, y=Y, site="all", first="2024-10-24T00:00:00"):
+    assert table.calendar.labels([table.sites[site].start]) == [first]
+    assert table.calendar.seasons() == (24, 168)
+    assert_array_equal(table.sites[site].y, y)
+
+
+def test_the_one_column_of_dates_is_the_time(load):
+    content = csv(entity_id="power", state=Y, last_changed=HOURS.strftime("%Y-%m-%dT%H:%M:%S.000Z"))
+    assert_hourly(load(content, target="state", site="entity_id"), site="power", first="2024-10-24T00:00:00+00:00")
+
+
+def test_a_saved_series_that_counts_rows_goes_on_so(nights):
+    nights(csv(state=Y))
+    assert nights(csv(state=Y, last_changed=HOURS)).calendar.unit == "number"
+
+
+@pytest.mark.parametrize(
+    ("start", "end"),
+    [
+        ("%d.%m.%Y %H:%M - ", "%d.%m.%Y %H:%M"),
+        ("%d/%m/%Y %H:%M:%S (CET) – ", "%d/%m/%Y %H:%M:%S (CET)"),
+        ("%Y-%m-%dT%H:%M/", "%Y-%m-%dT%H:%M"),
+        ("%Y-%m-%d %H:%M to ", "%H:%M"),
+        ("%Y-%m-%d,%H:%M-", "%H:%M"),
+    ],
+)
+def test_a_span_is_its_start(load, start, end):
+    spans = HOURS.strftime(start) + (HOURS + pd.Timedelta(hours=1)).strftime(end)
+    header = "date,time,y\n" if "," in start else "MTU,y\n"
+    assert_hourly(load(header + "".join(f"{span},{y}\n" for span, y in zip(spans, Y, strict=True))))
+
+
+def test_spans_across_both_clock_changes(load):
+    times = pd.date_range("2024-03-30", "2024-10-28", freq="h", tz="Europe/Paris")
+    spans = times.strftime("%d.%m.%Y %H:%M - ") + (times + pd.Timedelta(hours=1)).strftime("%d.%m.%Y %H:%M")
+    content = csv(MTU=spans, y=np.arange(len(times))) + "31.03.2024 02:00 - 31.03.2024 03:00,\n"
+    assert_hourly(load(content, timezone="Europe/Paris"), np.arange(len(times)), first="2024-03-30T00:00:00+01:00")
+
+
+def test_a_footer_with_years_in_it(load):
+    table = csv(**{"time(UTC)": HOURS.strftime("%Y%m%d:%H%M"), "T2m": Y, "RH": 80})
+    content = f"Latitude: 47.0\nmonth,year\n1,2019\n{table}\nT2m: air temperature\n\n(c) The Union, 2001-2024\n"
+    assert_hourly(load(content, target="T2m"))
+
+
+@pytest.mark.parametrize("pattern", ["%d.%m.%Y %Hh%M", "%H%d%m%y", "day %j of %Y, %I %p", "%F_%R", "%-d|%-m|%Y|%-H"])
+def test_any_pattern_of_time(load, pattern):
+    assert_hourly(load(csv(when=HOURS.strftime(pattern), y=Y), time_format=pattern))
+
+
+def test_patterns_of_several_columns_offsets_and_weeks(load):
+    content = csv(d=HOURS.strftime("%j/%Y"), h=HOURS.strftime("%Hh"), y=Y)
+    assert_hourly(load(content, time="d,h", time_format="%j/%Y %Hh"))
+    zoned = pd.date_range("2024-10-24", periods=120, freq="h", tz="Europe/Berlin").strftime("%z %Hh %d%m%Y")
+    assert_hourly(load(csv(t=zoned, y=Y), time_format="%z %Hh %d%m%Y"), first="2024-10-24T00:00:00+02:00")
+    weeks = load("t,y\n2024/51,1\n2024/52,2\n2025/01,3\n", time_format="%G/%V")
+    assert weeks.calendar.labels([weeks.sites["all"].start + 2]) == ["2024-12-30"]
+    for wrong in ("%Y", "%Q", "%d %d"):
+        with pytest.raises(InputError, match=r"--time-format .* fits none"):
+            load(content, time="d,h", time_format=wrong)
+
+
+@pytest.mark.parametrize("unit", [" °C", "kWh", " m3/h", " µg/m³"])
+def test_a_unit_that_every_cell_has(load, unit):
+    table = load(csv(time=HOURS, y=[f"{y}{unit}" for y in Y], x=[f"{y} V" for y in Y]), past=("x",))
+    assert_hourly(table)
+    assert_array_equal(table.sites["all"].covariates["x"], Y)
+
+
+def test_units_that_differ_are_never_mixed(load, nights):
+    with pytest.raises(InputError, match=r"line 5: '1.2 kW' in 'y' is not a number in W; export .* one unit$"):
+        load("time,y\n0,700 W\n1,800 W\n2,900 W\n3,1.2 kW\n4,1.1 kW\n5,950 W\n")
+    nights("time,y\n0,700 W\n1,800 W\n")
+    with pytest.raises(InputError, match="not a number in W"):
+        nights("time,y\n2,1.2 kW\n3,1.3 kW\n")
+    assert load("time,y,x\n0,1,2WD\n1,1,4WD\n2,1,AWD\n", past=("x",)).layout.categories == ("x",)
+
+
+@pytest.mark.parametrize("ends", [False, True])
+def test_columns_named_as_times_of_day(load, ends):
+    clocks = [f"{(hour + ends) % 24}:00" for hour in range(24)]
+    days = pd.DataFrame(Y.reshape(5, 24), columns=clocks).assign(Total=1, Date=HOURS[::24], site="m")
+    content = days.to_csv(index=False)
+    for flags in ({}, {"time": "Date"}, {"target": "kWh"}):
+        table = load(content, **flags)
+        assert_hourly(table, site="m", first=f"2024-10-24T0{ends:d}:00:00")
+        assert_array_equal(load(content, time=table.layout.time, target=table.layout.target).sites["m"].y, Y)
+    table = load(content.replace(f",{Y[30]},", ",ERR,"), skip_bad_rows=True)
+    assert table.set_aside[["where", "value"]].to_numpy().tolist() == [["line 3", "ERR"]]
+    assert_array_equal(np.flatnonzero(np.isnan(table.sites["m"].y)), [30])
+
+
+@pytest.mark.parametrize("flags", [{"site": "sensor"}, {}])
+def test_advice_names_the_columns_that_tell_rows_apart(follow, flags):
+    parts = [
+        pd.DataFrame({"table": n, "_time": HOURS, "_value": Y + n, "_field": field, "kind": "air", "sensor": sensor})
+        for n, (field, sensor) in enumerate([("co", "S1"), ("co", "S2"), ("temp", "S1"), ("temp", "S2")])
+    ]
+    table, flags = follow(pd.concat(parts).to_csv(index=False), target="_value", **flags)
+    assert sorted(flags["site"].split(",")) == ["_field", "sensor"]
+    assert len(table.sites) == 4
+    assert_hourly(table, Y + 2, site="S1/temp" if flags["site"] == "sensor,_field" else "temp/S1")
+
+
+def test_advice_names_the_time_of_day_and_then_a_zone(follow):
+    times = pd.date_range("2024-11-01", periods=120, freq="h", tz="America/New_York")
+    clocks = {"START TIME": times.strftime("%H:00"), "END TIME": times.strftime("%H:59")}
+    table, flags = follow("Name,A\n\n" + csv(TYPE="Electric", DATE=times.date, **clocks, kWh=Y), target="kWh")
+    assert flags == {"target": "kWh", "time": "DATE,START TIME", "timezone": "America/New_York"}
+    assert_hourly(table, first="2024-11-01T00:00:00-04:00")
+
+
+def test_advice_to_merge_where_no_column_tells_rows_apart(follow):
+    content = csv(time=HOURS, y=Y, sky=["sun", "rain"] * 60)
+    table, flags = follow(content, every="1d")
+    assert flags == {"every": "1d", "duplicates": "mean"}
+    assert table.sites["all"].y == pytest.approx(Y.reshape(5, 24).mean(axis=1))
+
+
+def test_advice_names_every_word_for_no_value(follow):
+    table, _ = follow("time,y\n0,1\n1,off\n2,ERR\n3,-1e163\n4,5\n5,6\n")
+    assert_array_equal(table.sites["all"].y, [1, np.nan, np.nan, np.nan, 5, 6])
+
+
+@pytest.mark.parametrize("flags", [{}, {"wide": True}, {"target": "load"}])
+def test_no_header(load, flags):
+    days = "".join(f"300,2025010{day},0.25,0.23,0.25,0.2{day},A,,\n" for day in range(1, 8))
+    with pytest.raises(InputError, match="has no header"):
+        load(f"100,NEM12,202503010000\n200,NMI1,E1,kWh\n{days}900\n", **flags)
+
+
+def test_json_with_many_keys(load):
+    rows = [{"time": step, **{f"s{n}": n + step for n in range(300)}} for step in range(4)]
+    table = load("".join(json.dumps(row) + "\n" for row in rows), wide=True)
+    assert len(table.sites) == 300
+    assert_array_equal(table.sites["s299"].y, [299, 300, 301, 302])
+
+
+def test_a_zip_that_cannot_be_read(tmp_path):
+    with zipfile.ZipFile(tmp_path / "locked.zip", "w") as archive:
+        archive.writestr("a.csv", "y\n1\n")
+        archive.getinfo("a.csv").flag_bits |= 1
+    with pytest.raises(InputError, match="has a password; unzip it"):
+        read(tmp_path / "locked.zip", Layout())
+    with zipfile.ZipFile(tmp_path / "two.zip", "w") as archive:
+        archive.writestr("a.csv", "y\n1\n")
+        archive.writestr("b.csv", "y\n1\n")
+    with pytest.raises(InputError, match="holds 2 files"):
+        read(tmp_path / "two.zip", Layout())
+
+
+def test_a_hidden_sheet_is_read_only_by_name(tmp_path):
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+        pd.DataFrame({"time": HOURS, "y": Y}).to_excel(book, sheet_name="Shown", index=False)
+        pd.DataFrame({"y": range(500)}).to_excel(book, sheet_name="Old", index=False)
+        book.sheets["Old"].sheet_state = "hidden"
+    assert_hourly(read(tmp_path / "book.xlsx", Layout()))
+    assert len(read(tmp_path / "book.xlsx", Layout(sheet="Old")).sites["all"].y) == 500
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_a_frame_held_by_pyarrow(zone):
+    frame = pd.DataFrame({"time": HOURS.tz_localize(zone), "site": "a", "y": Y, "x": [1, None] * 60})
+    arrow = frame.convert_dtypes(dtype_backend="pyarrow")
+    for form in (arrow, arrow.set_index("time").rename_axis(None)):
+        table = read(form, Layout(past=("x",)))
+        assert_hourly(table, site="a", first="2024-10-24T00:00:00" + "+09:00" * bool(zone))
+        assert_array_equal(table.sites["a"].covariates["x"], frame.x)
+    days = pd.DataFrame({"day": pd.array(HOURS[::24].date, "date32[pyarrow]"), "y": 1})
+    assert read(days, Layout()).calendar.describe() == "every day"
+
+
+@pytest.mark.parametrize(("step", "third"), [("M", "2020-03-01"), ("Q-JUN", "2020-07-01"), ("D", "2020-01-03")])
+def test_periods_in_parquet(tmp_path, step, third):
+    frame = pd.DataFrame({"period": pd.period_range("2020-01-01", periods=9, freq=step), "y": 1.0})
+    for form in (frame, frame.set_index("period").rename_axis(None)):
+        form.to_parquet(tmp_path / "table.parquet")
+        table = read(tmp_path / "table.parquet", Layout())
+        assert table.calendar.labels([table.sites["all"].start + 2]) == [third]
+
+
+@pytest.mark.parametrize("every", ["W", "W-WED", "ME", "MS", "QE-NOV", "QS-FEB"])
+def test_finer_rows_are_merged_as_pandas_resamples(every):
+    y = pd.Series(np.arange(1000.0), pd.date_range("2024-01-03", periods=1000, freq="6h"), name="y")
+    table, expected = read(y.to_frame(), Layout(every=every, duplicates="max")), y.resample(every).max()
+    assert_array_equal(table.sites["all"].y, expected)
+    assert table.calendar.times([table.sites["all"].start])[0] == expected.index[0]
+
+
+def panel(days=6):
+    """A solar panel that is logged on change: every half hour by day, and once as it falls to nothing."""
+    times = pd.date_range("2025-05-01", periods=48 * days, freq="30min")
+    times = times[(times.hour >= 7) & (times.hour <= 17)]
+    y = np.where((times.hour == 17) & (times.minute == 30), 0, 100.0 + np.arange(len(times)))
+    return pd.DataFrame({"time": times + pd.Timedelta(seconds=2), "y": y, "x": 1})
+
+
+HOURLY = {"every": "1h", "duplicates": "mean"}
+
+
+@pytest.mark.parametrize("fill", ["last", "0"])
+def test_hours_that_never_have_a_row(load, fill):
+    content = panel().to_csv(index=False)
+    gappy, filled = load(content, **HOURLY), load(content, fill=fill, **HOURLY)
+    assert any("13 of a day's 24 steps" in note and f"--fill {fill}" in note for note in gappy.notes)
+    assert_array_equal(filled.sites["all"].y, np.nan_to_num(gappy.sites["all"].y))
+    assert not any("--fill" in note for note in load(csv(time=HOURS, y=np.where(Y > 60, np.nan, Y))).notes)
+
+
+@pytest.mark.parametrize("wide", [False, True])
+def test_filling_looks_only_back(load, wide):
+    table = load("time,y,x\n0,,1\n1,5,1\n2,,1\n5,7,1\n6,,2\n", fill="last", known=("x",), wide=wide)
+    (series,) = table.sites.values()
+    assert_array_equal(series.y[-6:], [5, 5, 5, 5, 7, np.nan])
+    assert np.isnan(series.y[:-6]).all()
+
+
+@pytest.mark.parametrize("fill", ["last", "-1"])
+def test_filling_goes_on_from_night_to_night(load, nights, fill):
+    frame, flags = panel(), {"fill": fill, "past": ("x",), **HOURLY}
+    frame["y"] += frame.time.dt.day  # so that each night holds a value of its own
+    parts = [nights(day.to_csv(index=False), **flags).sites["all"] for _, day in frame.groupby(frame.time.dt.day)]
+    whole = load(frame.to_csv(index=False), **flags).sites["all"]
+    assert_array_equal(np.concatenate([part.y for part in parts]), whole.y)
+    assert_array_equal(np.concatenate([part.covariates["x"] for part in parts]), whole.covariates["x"])
+
+
+@pytest.mark.parametrize("fill", ["next", "nan", "inf", "1e200", ""])
+def test_a_bad_filling_is_refused(fill):
+    with pytest.raises(InputError, match="--fill must be"):
+        Layout(fill=fill)
+
+
+@pytest.mark.parametrize(
+    ("times", "stray"),
+    [
+        (HOURS, "2025-10-26 02:00:00"),
+        (HOURS, "2024-11-26 02:00:00"),
+        (HOURS, "1970-01-01 00:00:00"),
+        (pd.bdate_range("2024-01-01", periods=120), "2025-03-08 00:00:00"),  # a Saturday
+        (pd.date_range("2010-01-01", periods=120, freq="MS"), "2041-03-01 00:00:00"),
+        (1_700_000_000 + 60 * np.arange(120), "0"),
+        (np.arange(120), "5050"),
+    ],
+    ids=["next year", "next month", "1970", "business days", "months", "epoch", "numbers"],
+)
+def test_a_stray_time_costs_only_its_row(load, times, stray):
+    spelt = [str(time) for time in times]
+    table = load(csv(time=[*spelt[:50], stray, *spelt[51:]], site="a", y=Y))
+    clean = load(csv(time=spelt, site="a", y=np.where(np.arange(120) == 50, np.nan, Y)))
+    assert (table.calendar, table.sites["a"].start) == (clean.calendar, clean.sites["a"].start)
+    assert_array_equal(table.sites["a"].y, clean.sites["a"].y)
+    assert table.set_aside.to_numpy().tolist() == [
+        ["line 52", "a", stray, str(Y[50]), "its time is far from every other"]
+    ]
+    assert "Set aside 1 row, at line 52" in table.notes[-1]
+    assert clean.set_aside.empty
+
+
+@pytest.mark.parametrize(
+    "days",
+    [
+        [*range(30), 400, 401],
+        [*range(30), 200, 400, 401],
+        [0, 1, 2, 30, 31, 60, 61, 90, 91, 140],
+        [0, 40, 300],
+        [0, 400],
+    ],
+    ids=["a return", "one between", "gaps by habit", "sparse", "two rows"],
+)
+def test_long_gaps_are_no_strays(load, days):
+    table = load(csv(time=pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D"), y=1), every="1d")
+    assert table.set_aside.empty
+    assert np.nansum(table.sites["all"].y) == len(days)
+
+
+@pytest.mark.parametrize("zone", [None, "Pacific/Auckland"])
+def test_strays_in_files_of_one_row(nights, zone):
+    def taken(time, site="a"):
+        table = nights(f"time,site,y\n{time},{site},1\n")
+        assert len(table.sites) + len(table.set_aside) == 1
+        return bool(table.sites)
+
+    nights(csv(time=HOURS.repeat(2), site=["a", "b"] * 120, y=1), timezone=zone)
+    assert not taken("2025-10-29 00:00")
+    assert not taken("2025-10-29 00:00")  # the same file again proves nothing
+    assert taken("2024-10-29 01:00")
+    assert not taken("2025-10-29 02:00")  # and the true row has ended the doubt about the first
+    assert taken("2025-10-29 03:00")  # so this is a site that has returned
+    assert taken("2025-03-01 00:00", site="b")  # a site that is behind, and not beyond the clock
+
+
+def test_sites_that_return_together_go_on(nights):
+    nights(csv(time=HOURS, site="a", y=Y))
+    assert list(nights("time,site,y\n2025-10-29 00:00,a,1\n2025-10-29 00:00,b,1\n").sites) == ["a", "b"]
+
+
+BAD_ROWS = {
+    "2024-10-24 02:00,a,ERR,1": "the cell in 'y' is not a number",
+    "2024-10-24 02:00,a,1e163,1": "the cell in 'y' is beyond the limit of ±1e+100",
+    "2024-10-24 02:00,a,3,ERR": "the cell in 'x' is not a number",
+    "2024-13-45 02:00,a,3,1": "its time cannot be read",
+    ",a,3,1": "it has no time",
+    "2024-10-24 02:00,,3,1": "it has no site",
+    "2024-10-24 02:00,a,3,1,5": "it has more cells than the header",
+    "2024-10-24 02:00,a,3,1,5,6,7": "it has more cells than the header",
+}
+
+
+@pytest.mark.parametrize("row", BAD_ROWS)
+def test_a_bad_row_stops_the_run_or_is_set_aside(load, row):
+    content = f"time,site,y,x\n2024-10-24 00:00,a,1,1\n\n2024-10-24 01:00,a,2,1\n{row}\n2024-10-24 03:00,a,4,1\n"
+    with pytest.raises(InputError, match=r"^line 5.*--skip-bad-rows"):
+        load(content, past=("x",))
+    table = load(content, past=("x",), skip_bad_rows=True)
+    assert_hourly(table, [1, 2, np.nan, 4], "a")
+    assert_array_equal(table.sites["a"].covariates["x"], [1, 1, np.nan, 1])
+    assert table.set_aside[["where", "reason"]].to_numpy().tolist() == [["line 5", BAD_ROWS[row]]]
+
+
+@pytest.mark.parametrize(
+    ("times", "flags"),
+    [
+        ("2024-03-10T00:00 2024-03-10T01:00 2024-03-10T02:00 2024-03-10T03:00", {"timezone": "America/New_York"}),
+        ("2024-03-07 2024-03-08 2024-03-09 2024-03-11", {"every": "1B"}),
+        ("2024-03-07T00:00Z 2024-03-07T01:00Z 2024-03-07T09:00 2024-03-07T02:00Z", {}),
+    ],
+)
+def test_a_time_that_the_calendar_lacks(load, times, flags):
+    content = csv(time=times.split(), y=[1, 2, 9, 3])
+    with pytest.raises(InputError, match=r"^line 4.*--skip-bad-rows"):
+        load(content, **flags)
+    assert_array_equal(load(content, skip_bad_rows=True, **flags).sites["all"].y, [1, 2, 3])
+
+
+def test_a_bad_cell_keeps_its_step_and_its_neighbours(load):
+    assert_array_equal(load("y\n1\nERR\n3\n", skip_bad_rows=True).sites["all"].y, [1, np.nan, 3])
+    wide = load("time,a,b\n0,1,4\n1,ERR,5\n2,3,6\n", wide=True, skip_bad_rows=True)
+    assert_array_equal([series.y for series in wide.sites.values()], [[1, np.nan, 3], [4, 5, 6]])
+    assert wide.set_aside[["site", "time", "value"]].to_numpy().tolist() == [["a", "1", "ERR"]]
+
+
+def test_skipping_is_not_advised_for_a_whole_file(load, nights):
+    content = "time,y\n1st hour,1\n2nd hour,2\n3rd hour,3\n"
+    with pytest.raises(InputError, match=r"--time-format '[^']*'$"):
+        load(content)
+    with pytest.raises(InputError, match="no row can be read"):
+        load(content, skip_bad_rows=True)
+    nights(csv(time=HOURS, y=Y))
+    table = nights("time,y\nsoon,1\n", skip_bad_rows=True)
+    assert (table.sites, len(table.set_aside)) == ({}, 1)
+
+
+def test_a_value_beyond_the_limit_in_a_frame():
+    with pytest.raises(InputError, match=r"row 2: 1e\+163 in 'y' is beyond the limit of ±1e\+100"):
+        read(pd.DataFrame({"y": [1, 1e163, 1e100]}), Layout())
+
+
+def test_a_layout_needs_no_reader():
+    script = "import sys, flockcast.tables.layout; print({'duckdb', 'pandas', 'python_calamine'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_the_command_remembers_between_nights(flockcast, tmp_path):
+    def night(rows, *flags):
+        (tmp_path / "night.csv").write_text("time,a,b,y\n" + "".join(f"{time},m,1,{y}\n" for time, y in rows))
+        said = flockcast("run", tmp_path / "night.csv", "--state", tmp_path / "s", "--out", tmp_path / "o", *flags)
+        return " ".join(said.split()), pd.read_csv(tmp_path / "o" / "latest.csv").cutoff[0]
+
+    night([("01x03x24", 1), ("02x03x24", 7)], "--site", "a,b", "--time-format", "%dx%mx%y", "--fill", "last")
+    said, cutoff = night([("03x03x25", 3)])
+    assert ("Set aside 1 row" in said, cutoff) == (True, "2024-03-02")
+    said, cutoff = night([("04x03x24", "ERR"), ("05x03x24", 5)], "--skip-bad-rows")
+    assert ("3 steps, 0 of them missing" in said, cutoff) == (True, "2024-03-05")
+    assert night([("01x06x24", 3)])[1] == "2024-03-05"
+    assert night([("02x06x24", 3)])[1] == "2024-06-02"
