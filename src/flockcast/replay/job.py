@@ -19,6 +19,7 @@ from flockcast.replay.actors import actors
 from flockcast.replay.flock import Flock, Launcher
 from flockcast.replay.folders import SUMMARIES, Folders
 from flockcast.replay.output import Cutoffs, Forecasts
+from flockcast.replay.reporting import report_content
 from flockcast.replay.site import Stretch
 from flockcast.runtimes import lockstep
 
@@ -136,7 +137,7 @@ class Job:
             "metrics.json": json.dumps(metrics, indent=1).encode() + b"\n",
         }
         if self.report:
-            files["report.html"] = report.render(flock, metrics).encode()
+            files["report.html"] = report.render(report_content(flock, metrics)).encode()
         return files
 
 

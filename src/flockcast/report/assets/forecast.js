@@ -1,0 +1,199 @@
+// What comes next at one site: the chart, its highlights, and the table of numbers.
+const FANS = 4; // pairs of quantiles that are shaded
+
+// A site's times: its past, then the forecast from index `now + 1` to `end`, then one more as a margin.
+function timesOf({ chart, start }) {
+  const now = chart.actual.length - 1;
+  const end = now + run.horizon;
+  const [x, labels] = [data.times.x, data.times.labels].map((all) => all.slice(start, start + end + 2));
+  return { now, end, x, labels, comingX: x.slice(now + 1, end + 1), comingLabels: labels.slice(now + 1, end + 1) };
+}
+
+const timeAxis = () => (run.dated ? { type: "date", nticks: innerWidth < 600 ? 4 : 9 } : { type: "linear", exponentformat: "none" });
+
+class ForecastChart extends Chart {
+  show(site, made, at) {
+    const { chart } = site;
+    const { now, end, x, labels, comingX } = (this.times = timesOf(site));
+    const [earlier, pastX] = [chart[made], x.slice(0, now + 1)];
+    const sameSite = this.site === site;
+    this.site = site;
+    this.band = Object.fromEntries(Object.keys(earlier).map((name) => [name, [...earlier[name], ...chart.coming[name]]]));
+    const glitches = new Set(chart.marks.filter(([, kind]) => kind === "glitch").map(([index]) => index));
+    this.trusted = chart.actual.map((value, index) => (glitches.has(index) ? null : value));
+    this.marked = chart.marks.map(([index]) => index).filter((index) => chart.actual[index] != null);
+    this.presets = { coming: [now, end], recent: [Math.max(0, now - Math.max(2 * run.horizon, 10)), end], all: [0, end] };
+
+    const wanted = labels.slice(0, end + 1).indexOf(at);
+    const cursor = wanted >= 0 ? wanted : sameSite ? this.cursor : now + 1;
+    if (!sameSite) this.view = this.presets.recent;
+    this.view = this.viewAround(cursor);
+
+    const fan = chart.quantiles.slice(0, Math.min(FANS, chart.quantiles.length >> 1));
+    const { forecast, lower, upper } = chart.coming;
+    const shade = (low, high, opacity) =>
+      run.horizon > 1 ? band(comingX, low, high, blue(opacity)) : line([...comingX, ...comingX], [...low, ...high], blue(opacity + 0.1), { width: 14, dots: false });
+    const limits = this.limits();
+    this.draw({
+      traces: [
+        band(pastX, earlier.lower, earlier.upper, blue(0.08)),
+        shade(lower, upper, 0.17),
+        ...fan.map(([, values], index) => shade(values, chart.quantiles.at(-1 - index)[1], 0.13)),
+        line(pastX, earlier.forecast, PALE, { width: 1.5, dots: false }),
+        line(pastX, this.trusted, INK, { width: 1.6 }),
+        line(comingX, forecast, BLUE, { width: 2.8 }),
+        { x: this.marked.map((index) => x[index]), y: this.markHeights(limits), mode: "markers", marker: { color: RED, symbol: "diamond", size: 10 } },
+      ],
+      layout: {
+        height: innerWidth < 600 ? 260 : 320,
+        dragmode: touch ? false : "zoom", // a finger must still scroll the page
+        xaxis: { ...timeAxis(), fixedrange: touch, range: this.span() },
+        yaxis: { range: limits },
+        shapes: [{ type: "rect", layer: "below", x0: x[now], x1: x[end + 1], yref: "paper", y0: 0, y1: 1, fillcolor: blue(0.04), line: { width: 0 } }],
+      },
+      key: [
+        ["Reading", INK],
+        ["Forecast", BLUE],
+        [RANGE, blue(0.2), "box"],
+        fan.length > 0 && ["Darker is likelier", blue(0.42), "box"],
+        ["Past forecast", PALE],
+        this.marked.length > 0 && ["Alert", RED, "mark"],
+      ],
+      x: x.slice(0, end + 1),
+      say: (index) => this.describe(index),
+      cursor,
+    });
+    this.sayView();
+  }
+
+  describe(index) {
+    const { chart, places } = this.site;
+    const { forecast, lower, upper } = this.band;
+    return [
+      reading("", this.times.labels[index]),
+      index <= this.times.now && reading("Reading", chart.actual[index] == null ? "none" : number(chart.actual[index], places)),
+      forecast[index] != null && reading("Forecast", number(forecast[index], places)),
+      lower[index] != null && reading(RANGE, range(lower[index], upper[index], places)),
+      ...chart.marks.filter(([at]) => at === index).map(([, kind]) => reading("", data.alerts.kinds[kind][0], true)),
+    ];
+  }
+
+  listen() {
+    super.listen();
+    this.plot.on("plotly_relayout", ({ "xaxis.range[0]": from, "xaxis.range[1]": to }) => {
+      if (from == null) return; // not a drag
+      this.setView([this.x.findLastIndex((x) => x <= from), this.x.findLastIndex((x) => x <= to) + 1]);
+    });
+  }
+
+  keys() {
+    return { ...super.keys(), "+": () => this.zoom(0.5), "=": () => this.zoom(0.5), "-": () => this.zoom(2) };
+  }
+
+  point(index) {
+    super.point(index);
+    const view = this.viewAround(this.cursor);
+    if (view !== this.view) this.setView(view);
+  }
+
+  // The view as it is if it holds `index`, and otherwise moved to centre on it.
+  viewAround(index) {
+    const [from, to] = this.view;
+    return from <= index && index <= to ? this.view : this.fitted(index - ((to - from) >> 1), to - from);
+  }
+
+  fitted(from, width) {
+    width = clamp(Math.round(width), Math.min(2, this.times.end), this.times.end);
+    from = clamp(Math.round(from), 0, this.times.end - width);
+    return [from, from + width];
+  }
+
+  zoom(factor) {
+    const [from, to] = this.view;
+    this.setView(this.fitted(this.cursor - (this.cursor - from) * factor, (to - from) * factor));
+  }
+
+  pan(share) {
+    const [from, to] = this.view;
+    this.setView(this.fitted(from + (to - from) * share, to - from));
+  }
+
+  setView([from, to]) {
+    this.view = [Math.max(from, 0), Math.min(to, this.times.end)];
+    const limits = this.limits();
+    const marks = this.plot.data.length - 2; // the last trace but the probe
+    Plotly.update(this.plot, { y: [this.markHeights(limits)] }, { "xaxis.range": this.span(), "yaxis.range": limits }, [marks]);
+    super.point(clamp(this.cursor, ...this.view));
+    this.sayView();
+  }
+
+  span() {
+    const [from, to] = this.view;
+    return [this.times.x[from], this.times.x[to === this.times.end ? to + 1 : to]];
+  }
+
+  // The height fits what is in view. A suspect reading would flatten the rest, so it is marked at the edge instead.
+  limits() {
+    const [from, to] = this.view;
+    const fans = this.site.chart.quantiles.map(([, values]) => values.slice(0, Math.max(to - this.times.now, 0)));
+    const inView = [this.trusted, ...Object.values(this.band)].map((values) => values.slice(from, to + 1));
+    const values = present([...inView, fans[0] ?? [], fans.at(-1) ?? []].flat());
+    if (!values.length) return [0, 1];
+    const [low, high] = [Math.min(...values), Math.max(...values)];
+    const margin = (high - low || Math.abs(high) || 1) * 0.07;
+    return [low - margin, high + margin];
+  }
+
+  markHeights([low, high]) {
+    const inset = (high - low) * 0.025;
+    return this.marked.map((index) => clamp(this.site.chart.actual[index], low + inset, high - inset));
+  }
+
+  sayView() {
+    const [from, to] = this.view;
+    fill("drawn", `Showing ${this.times.labels[from]} to ${this.times.labels[to]}.`);
+    for (const [name, view] of Object.entries(this.presets)) $(`show-${name}`).ariaPressed = view[0] === from && view[1] === to;
+  }
+}
+
+const forecastChart = new ForecastChart("forecast", "Chart of the readings and the forecast");
+const numbersTable = new Table("numbers", "The forecast in numbers");
+
+function startForecast() {
+  for (const name of ["coming", "recent", "all"]) $(`show-${name}`).onclick = () => forecastChart.setView(forecastChart.presets[name]);
+  $("zoom-in").onclick = () => forecastChart.zoom(0.5);
+  $("zoom-out").onclick = () => forecastChart.zoom(2);
+  $("earlier").onclick = () => forecastChart.pan(-0.5);
+  $("later").onclick = () => forecastChart.pan(0.5);
+  fill("hint", touch ? "Tap the chart to read a value." : "Point or use the arrow keys to read a value; drag to zoom.");
+}
+
+function showForecast(site, made, at) {
+  const { chart, places } = site;
+  const { now, labels, comingLabels } = timesOf(site);
+  const { forecast, lower, upper } = chart.coming;
+  const stale = labels[now] !== run.newest && element("span", { class: "poor" }, " Other sites have newer readings.");
+  fill("origin", sentences(site.total && "The sum of all sites.", `The next ${lastAhead}, from the readings up to ${labels[now]}.`), stale);
+
+  const highlight = (title, step) => tile(title, number(forecast[step], places), comingLabels[step]);
+  const known = present(forecast);
+  const extremes = [highlight("Highest", forecast.indexOf(Math.max(...known))), highlight("Lowest", forecast.indexOf(Math.min(...known)))];
+  const onlyRange = tile(RANGE, range(lower[0], upper[0], places), "where the reading should fall");
+  fill("highlights", highlight("Next", 0), ...(run.horizon > 1 && known.length ? extremes : [onlyRange]));
+  forecastChart.show(site, made, at);
+
+  const column = (title, values, hint) => ({ title, hint, value: (step) => values[step], format: (value) => number(value, places) });
+  numbersTable.draw(
+    [
+      { title: "Time", kind: "time", value: (step) => step, format: (step) => timeText(comingLabels[step]) },
+      column("Forecast", forecast),
+      column("Low", lower),
+      column("High", upper),
+      ...chart.quantiles.map(([level, values]) => column(exactPercent(level), values)),
+    ],
+    forecast.map((_, step) => step),
+  );
+  const level = chart.quantiles.length > 0 && exactPercent(chart.quantiles[0][0]);
+  const meaning = `Low to High is the ${RANGE}: the reading should fall inside it ${exactPercent(run.level)} of the time.`;
+  fill("range-meaning", sentences(meaning, level && `The reading has a ${level} chance of being below the column “${level}”, and so on.`));
+}

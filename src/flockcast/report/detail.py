@@ -1,0 +1,83 @@
+"""What the page needs to draw one site, as values for JSON."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+
+import numpy as np
+
+from flockcast.report import wording
+from flockcast.report.content import Alert, Band, Run, Site
+
+STEPS = 48  # the most whose scores are shown, of a long horizon
+COVARIATES = 5  # named in an explanation; weaker ones are summed
+HELPERS = 5
+OWN_PARTS = ("level", "seasons", "holidays", "rest")
+
+Json = dict[str, object]
+
+
+def scored_steps(horizon: int) -> np.ndarray:
+    return np.unique(np.linspace(1, horizon, STEPS).round().astype(int))
+
+
+def drawn_ticks(site: Site, horizon: int) -> range:
+    """The past, what comes next, and one tick more, as a margin."""
+    return range(site.tick + 1 - min(len(site.past.actual), wording.DRAWN), site.tick + horizon + 2)
+
+
+def detail(site: Site, run: Run, alerts: list[Alert]) -> Json:
+    places = wording.decimals(site)
+    ticks = drawn_ticks(site, run.horizon)
+    steps = scored_steps(run.horizon) - 1
+    scores = {column.name: getattr(site.scores, column.name) for column in fields(site.scores)}
+    helpers = sorted(site.helpers.items(), key=lambda helper: -helper[1])[:HELPERS]
+
+    def band(values: Band, part: slice) -> Json:
+        return {name: _rounded(column[part], places) for name, column in values._asdict().items()}
+
+    past = slice(-wording.DRAWN, None)
+    return {
+        "actual": _rounded(site.past.actual[past], places),
+        "near": band(site.past.near, past),
+        "far": band(site.past.far, past) if run.horizon > 1 else None,
+        "coming": band(site.coming, slice(None)),
+        "quantiles": [(float(level), _rounded(site.quantiles[level], places)) for level in sorted(site.quantiles)],
+        "parts": [(name, _rounded(values, places)) for name, values in _main_parts(site.parts)],
+        "marks": sorted({(int(alert.tick) - ticks.start, alert.kind) for alert in alerts if int(alert.tick) in ticks}),
+        "scored": wording.when(run.calendar, site.scored) if site.scored else None,
+        "scores": {name: brief(values[steps]) for name, values in scores.items() if values is not None},
+        "count": int(site.scores.count[0]),
+        "weakest": weakest(site.scores.coverage, run),
+        "curve": None if site.curve is None else brief(site.curve),
+        "helpers": [(wording.shorten(name), float(share)) for name, share in helpers],
+    }
+
+
+def weakest(coverage: np.ndarray, run: Run) -> Json | None:
+    """The step whose band held least often, which need not be among those shown."""
+    if np.isnan(coverage).all():
+        return None
+    step = int(np.nanargmin(coverage))
+    return {"coverage": float(coverage[step]), "ahead": wording.duration(run.calendar, step + 1)}
+
+
+def brief(values: np.ndarray | list[float]) -> list[float]:
+    """To four significant digits, but with every digit before the point."""
+    return [float(f"{value:.0f}" if abs(value) >= 1e4 else f"{value:.4g}") for value in np.asarray(values).tolist()]
+
+
+def _rounded(values: np.ndarray, places: int) -> list[float]:
+    """Whole numbers lose their ".0", which would be a quarter of the bytes."""
+    rounded = [round(value, places) for value in np.asarray(values, float).tolist()]
+    return [int(value) if value.is_integer() and abs(value) < 1e15 else value for value in rounded]
+
+
+def _main_parts(parts: Mapping[str, np.ndarray]) -> list[tuple[str, np.ndarray]]:
+    covariates = sorted((name for name in parts if name not in OWN_PARTS), key=lambda name: -np.abs(parts[name]).sum())
+    weak = covariates[COVARIATES:] if len(covariates) > COVARIATES + 1 else []
+    main = [(wording.shorten(name), values) for name, values in parts.items() if name not in (*weak, "rest")]
+    if weak:
+        main.append((f"{len(weak)} other inputs", np.sum([parts[name] for name in weak], axis=0)))
+    if "rest" in parts:
+        main.append(("rest", parts["rest"]))
+    return main
