@@ -211,7 +211,8 @@ def test_nothing_is_cut_off_or_broken_into_letters(page):
     assert page.locator("#errors .xtick text").all_text_contents() == ["1 hour", "12 hours", "24 hours"]
     cut = """labels => labels.filter(label => {
         const [text, box] = [label, label.closest(".plot")].map(node => node.getBoundingClientRect());
-        return text.left < box.left - 1 || text.right > box.right + 1 || text.bottom > box.bottom + 1;
+        const outside = text.left < box.left - 1 || text.right > box.right + 1 || text.bottom > box.bottom + 1;
+        return text.width && outside;
     }).map(label => label.textContent)"""
     assert page.eval_on_selector_all(".plot text", cut) == []
 

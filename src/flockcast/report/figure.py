@@ -95,5 +95,5 @@ def _draw_coming(axes: "Axes", times: np.ndarray, site: Site, level: float) -> N
             axes.fill_between(times, lower, upper, color=BLUE, alpha=alpha, linewidth=0, label=label)
     if len(levels) % 2:
         middle = levels[len(levels) // 2]
-        style = {"linestyle": "--", "marker": "_" if len(times) == 1 else ""}
-        axes.plot(times, site.quantiles[middle], color=BLUE, linewidth=0.8, label=f"quantile {middle:g}", **style)
+        style = "_" if len(times) == 1 else "--"
+        axes.plot(times, site.quantiles[middle], style, color=BLUE, linewidth=0.8, label=f"quantile {middle:g}")

@@ -4,7 +4,7 @@ const [BLUE, PALE, INK, GREY, AMBER, GREEN, RED] = ["#1560bd", "#7fa9de", "#1c24
 const blue = (opacity) => `rgba(21, 96, 189, ${opacity})`;
 const touch = matchMedia("(pointer: coarse)").matches;
 const CONFIG = { displayModeBar: false, locale: "day-first", typesetMath: false, doubleClick: false, showTips: false, showAxisDragHandles: false };
-Plotly.register({ moduleType: "locale", name: "day-first", dictionary: {}, format: { dayMonth: "%-d %b", dayMonthYear: "%a %-d %b %Y" } });
+Plotly.register({ moduleType: "locale", name: "day-first", dictionary: {}, format: { dayMonth: "%-d %b", dayMonthYear: "%a %-d %b" } });
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 
 function line(x, y, color, { width = 2, dash, dots = x.length <= 16 } = {}) {
