@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench pretrain
 
 demo: .venv/core
 	$(BIN)/flockcast demo
@@ -19,6 +19,9 @@ bench: .venv/bench
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/live.py
 
+pretrain: .venv/pretrain
+	$(BIN)/python -m pretrain
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -26,6 +29,6 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/dev .venv/bench: pyproject.toml | $(BIN)/python
+.venv/dev .venv/bench .venv/pretrain: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[$(@F)]'
 	touch $@
