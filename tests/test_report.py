@@ -363,6 +363,16 @@ def test_the_figure(monkeypatch):
         report.plot(content, "East")
 
 
+@pytest.mark.parametrize("calendar", [Calendar("number", 1), Calendar("month", 1)])
+def test_a_lone_site_is_plotted_without_its_name(tmp_path, calendar):
+    content = reports.content(horizon=1, calendar=calendar, tick=650)
+    with pytest.raises(InputError, match="name the site"):
+        report.plot(content)
+    figure = report.plot(replace(content, sites=content.sites[:1]))
+    figure.savefig(tmp_path / "plot.png")
+    assert figure.axes[0].get_title("left").startswith("Harbour: the next")
+
+
 def test_the_notebooks_summary_is_short_and_starts_with_the_worst():
     summary = report.summary_html(reports.content([f"s{number}" for number in range(30)]))
     assert summary.count("<tr>") == 11

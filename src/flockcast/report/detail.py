@@ -11,13 +11,14 @@ from flockcast.report.content import Alert, Band, Run, Site
 STEPS = 48  # the most whose scores are shown, of a long horizon
 COVARIATES = 5  # named in an explanation; weaker ones are summed
 HELPERS = 5
+QUANTILES = 25
 OWN_PARTS = ("level", "seasons", "holidays", "rest")
 
 Json = dict[str, object]
 
 
 def scored_steps(horizon: int) -> np.ndarray:
-    return np.unique(np.linspace(1, horizon, STEPS).round().astype(int))
+    return _spread(horizon, STEPS) + 1
 
 
 def drawn_ticks(site: Site, horizon: int) -> range:
@@ -30,6 +31,7 @@ def detail(site: Site, run: Run, alerts: list[Alert]) -> Json:
     ticks = drawn_ticks(site, run.horizon)
     steps = scored_steps(run.horizon) - 1
     scores = {column.name: getattr(site.scores, column.name) for column in fields(site.scores)}
+    levels = np.sort(list(site.quantiles))[_spread(len(site.quantiles), QUANTILES)].tolist()
     helpers = sorted(site.helpers.items(), key=lambda helper: -helper[1])[:HELPERS]
 
     def band(values: Band, part: slice) -> Json:
@@ -41,7 +43,7 @@ def detail(site: Site, run: Run, alerts: list[Alert]) -> Json:
         "near": band(site.past.near, past),
         "far": band(site.past.far, past) if run.horizon > 1 else None,
         "coming": band(site.coming, slice(None)),
-        "quantiles": [(float(level), _rounded(site.quantiles[level], places)) for level in sorted(site.quantiles)],
+        "quantiles": [(level, _rounded(site.quantiles[level], places)) for level in levels],
         "parts": [(name, _rounded(values, places)) for name, values in _main_parts(site.parts)],
         "marks": sorted({(int(alert.tick) - ticks.start, alert.kind) for alert in alerts if int(alert.tick) in ticks}),
         "scored": wording.when(run.calendar, site.scored) if site.scored else None,
@@ -64,6 +66,11 @@ def weakest(coverage: np.ndarray, run: Run) -> Json | None:
 def brief(values: np.ndarray | list[float]) -> list[float]:
     """To four significant digits, but with every digit before the point."""
     return [float(f"{value:.0f}" if abs(value) >= 1e4 else f"{value:.4g}") for value in np.asarray(values).tolist()]
+
+
+def _spread(count: int, most: int) -> np.ndarray:
+    """The indices of all of `count` things, or of `most` of them, evenly from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
 def _rounded(values: np.ndarray, places: int) -> list[float]:

@@ -44,7 +44,8 @@ def plot(content: Content, site: str | None = None) -> "Figure":
         axes.plot(times[:count][alerted], marks, "D", color=RED, markersize=5, clip_on=False, label="alert")
         axes.set_ylim(limits)
 
-    title = f"{wording.shorten(chosen.name, 60)}: the next {wording.duration(run.calendar, run.horizon)}"
+    ahead = wording.duration(run.calendar, run.horizon).removeprefix("1 ")
+    title = f"{wording.shorten(chosen.name, 60)}: the next {ahead}"
     axes.set_title(title, loc="left", parse_math=False)  # a dollar sign in a name is not TeX
     axes.set_ylabel(wording.shorten(run.target or "", 40), parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)

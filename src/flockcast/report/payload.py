@@ -88,7 +88,7 @@ def _run(content: Content) -> Json:
         "horizon": run.horizon,
         "steps": steps,
         "ahead": [wording.duration(calendar, step) for step in steps],
-        "seasons": [wording.duration(calendar, season) for season in run.seasons],
+        "seasons": [wording.duration(calendar, season) for season in sorted(run.seasons)],
         "dated": _dated(calendar),
         "zone": calendar.zone,
         "newest": wording.when(calendar, [max(site.tick for site in content.sites)])[0] if content.sites else None,

@@ -1,31 +1,63 @@
 // Plotly charts whose values can be read by mouse, touch and keyboard alike. Plotly reads tags in its text, so legends
 // and read-outs are ordinary elements beside the chart.
-const [BLUE, PALE, INK, GREY, AMBER, GREEN, RED] = ["#1560bd", "#7fa9de", "#1c2430", "#8792a2", "#c98416", "#14805e", "#c0341d"];
+const [BLUE, PALE, INK, GREY, AMBER, GREEN, RED] = [
+  "#1560bd",
+  "#7fa9de",
+  "#1c2430",
+  "#8792a2",
+  "#c98416",
+  "#14805e",
+  "#c0341d",
+];
 const blue = (opacity) => `rgba(21, 96, 189, ${opacity})`;
 const touch = matchMedia("(pointer: coarse)").matches;
-const CONFIG = { displayModeBar: false, locale: "day-first", typesetMath: false, doubleClick: false, showTips: false, showAxisDragHandles: false };
-Plotly.register({ moduleType: "locale", name: "day-first", dictionary: {}, format: { dayMonth: "%-d %b", dayMonthYear: "%a %-d %b" } });
+const CONFIG = {
+  displayModeBar: false,
+  locale: "day-first",
+  typesetMath: false,
+  doubleClick: false,
+  showTips: false,
+  showAxisDragHandles: false,
+};
+Plotly.register({
+  moduleType: "locale",
+  name: "day-first",
+  dictionary: {},
+  format: { dayMonth: "%-d %b", dayMonthYear: "%a %-d %b" },
+});
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 
 function line(x, y, color, { width = 2, dash, dots = x.length <= 16 } = {}) {
   // A value with no neighbour would be a line of no length.
   const size = y.map((_, index) => (dots || (y[index - 1] == null && y[index + 1] == null) ? width + 3 : 0));
   const marker = { color, size, opacity: 1, line: { width: 0 } };
-  return { x, y, mode: size.some((one, index) => one && y[index] != null) ? "lines+markers" : "lines", line: { color, width, dash }, marker };
+  return {
+    x,
+    y,
+    mode: size.some((one, index) => one && y[index] != null) ? "lines+markers" : "lines",
+    line: { color, width, dash },
+    marker,
+  };
 }
 
 // One closed shape for each unbroken stretch, since Plotly would fill across a gap.
 function band(x, lower, upper, fillcolor) {
   const stretches = [[]];
-  x.forEach((_, index) => (lower[index] == null || upper[index] == null ? stretches.push([]) : stretches.at(-1).push(index)));
+  x.forEach((_, index) =>
+    lower[index] == null || upper[index] == null ? stretches.push([]) : stretches.at(-1).push(index),
+  );
   const outline = (top, bottom) =>
-    stretches.filter((part) => part.length).flatMap((part) => [...part.map((i) => top[i]), ...part.map((i) => bottom[i]).reverse(), null]);
+    stretches
+      .filter((part) => part.length)
+      .flatMap((part) => [...part.map((i) => top[i]), ...part.map((i) => bottom[i]).reverse(), null]);
   return { x: outline(x, x), y: outline(upper, lower), mode: "lines", line: { width: 0 }, fill: "toself", fillcolor };
 }
 
 const swatch = (colour, kind = "box") => element("i", { class: `swatch ${kind}`, style: `background:${colour}` });
-const legend = (entries) => present(entries).map(([name, colour, kind = "line"]) => element("span", {}, swatch(colour, kind), name));
-const reading = (name, value, poor = false) => element("span", { class: poor && "poor" }, name && `${name} `, element("b", {}, value));
+const legend = (entries) =>
+  present(entries).map(([name, colour, kind = "line"]) => element("span", {}, swatch(colour, kind), name));
+const reading = (name, value, poor = false) =>
+  element("span", { class: poor && "poor" }, name && `${name} `, element("b", {}, value));
 
 function layoutOf({ xaxis, yaxis, ...rest }) {
   const axis = { fixedrange: true, automargin: true, zeroline: false, gridcolor: "#edf0f4" };
@@ -37,7 +69,16 @@ function layoutOf({ xaxis, yaxis, ...rest }) {
     hovermode: "x",
     hoverdistance: -1,
     dragmode: false,
-    xaxis: { ...axis, showgrid: false, showline: true, linecolor: "#c5cdd8", ticks: "outside", tickcolor: "#c5cdd8", tickangle: 0, ...xaxis },
+    xaxis: {
+      ...axis,
+      showgrid: false,
+      showline: true,
+      linecolor: "#c5cdd8",
+      ticks: "outside",
+      tickcolor: "#c5cdd8",
+      tickangle: 0,
+      ...xaxis,
+    },
     yaxis: { ...axis, separatethousands: true, exponentformat: "SI", minexponent: 6, ticklabelstandoff: 6, ...yaxis },
     ...rest,
   };
@@ -46,7 +87,8 @@ function layoutOf({ xaxis, yaxis, ...rest }) {
 // A chart follows its box, which also changes when a section beside it comes or goes.
 const widths = new ResizeObserver((entries) => {
   for (const { target } of entries) {
-    if (target.clientWidth && target.clientWidth !== target.layout.width) Plotly.relayout(target, { width: target.clientWidth });
+    if (target.clientWidth && target.clientWidth !== target.layout.width)
+      Plotly.relayout(target, { width: target.clientWidth });
   }
 });
 
@@ -58,7 +100,12 @@ function plot(box, traces, layout) {
 class Chart {
   constructor(id, label) {
     this.legend = element("div", { class: "legend" });
-    this.plot = element("div", { class: "plot", tabindex: 0, role: "application", "aria-label": `${label}. The arrow keys read its values.` });
+    this.plot = element("div", {
+      class: "plot",
+      tabindex: 0,
+      role: "application",
+      "aria-label": `${label}. The arrow keys read its values.`,
+    });
     this.readout = element("div", { class: "readout", "aria-live": "polite" });
     this.plot.onkeydown = (event) => {
       const action = !event.ctrlKey && !event.altKey && !event.metaKey && this.keys()[event.key];
@@ -84,12 +131,20 @@ class Chart {
   }
 
   listen() {
-    for (const name of ["plotly_hover", "plotly_click"]) this.plot.on(name, ({ points }) => this.point(points[0].pointIndex));
+    for (const name of ["plotly_hover", "plotly_click"])
+      this.plot.on(name, ({ points }) => this.point(points[0].pointIndex));
   }
 
   keys() {
     const move = (by) => () => this.point(this.cursor + by);
-    return { ArrowLeft: move(-1), ArrowRight: move(1), PageUp: move(-10), PageDown: move(10), Home: move(-Infinity), End: move(Infinity) };
+    return {
+      ArrowLeft: move(-1),
+      ArrowRight: move(1),
+      PageUp: move(-10),
+      PageDown: move(10),
+      Home: move(-Infinity),
+      End: move(Infinity),
+    };
   }
 
   point(index) {
@@ -103,6 +158,9 @@ class Chart {
 
   shapesWithCursor() {
     const x = this.x[this.cursor];
-    return [...this.shapes, { type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color: GREY, width: 1, dash: "dot" } }];
+    return [
+      ...this.shapes,
+      { type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color: GREY, width: 1, dash: "dot" } },
+    ];
   }
 }

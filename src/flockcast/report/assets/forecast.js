@@ -9,7 +9,8 @@ function timesOf({ chart, start }) {
   return { now, end, x, labels, comingX: x.slice(now + 1, end + 1), comingLabels: labels.slice(now + 1, end + 1) };
 }
 
-const timeAxis = () => (run.dated ? { type: "date", nticks: innerWidth < 600 ? 4 : 9 } : { type: "linear", exponentformat: "none" });
+const timeAxis = () =>
+  run.dated ? { type: "date", nticks: innerWidth < 600 ? 4 : 9 } : { type: "linear", exponentformat: "none" };
 
 class ForecastChart extends Chart {
   show(site, made, at) {
@@ -18,11 +19,17 @@ class ForecastChart extends Chart {
     const [earlier, pastX] = [chart[made], x.slice(0, now + 1)];
     const sameSite = this.site === site;
     this.site = site;
-    this.band = Object.fromEntries(Object.keys(earlier).map((name) => [name, [...earlier[name], ...chart.coming[name]]]));
+    this.band = Object.fromEntries(
+      Object.keys(earlier).map((name) => [name, [...earlier[name], ...chart.coming[name]]]),
+    );
     const glitches = new Set(chart.marks.filter(([, kind]) => kind === "glitch").map(([index]) => index));
     this.trusted = chart.actual.map((value, index) => (glitches.has(index) ? null : value));
     this.marked = chart.marks.map(([index]) => index).filter((index) => chart.actual[index] != null);
-    this.presets = { coming: [now, end], recent: [Math.max(0, now - Math.max(2 * run.horizon, 10)), end], all: [0, end] };
+    this.presets = {
+      coming: [now, end],
+      recent: [Math.max(0, now - Math.max(2 * run.horizon, 10)), end],
+      all: [0, end],
+    };
 
     const wanted = labels.slice(0, end + 1).indexOf(at);
     const cursor = wanted >= 0 ? wanted : sameSite ? this.cursor : now + 1;
@@ -32,7 +39,9 @@ class ForecastChart extends Chart {
     const fan = chart.quantiles.slice(0, Math.min(FANS, chart.quantiles.length >> 1));
     const { forecast, lower, upper } = chart.coming;
     const shade = (low, high, opacity) =>
-      run.horizon > 1 ? band(comingX, low, high, blue(opacity)) : line([...comingX, ...comingX], [...low, ...high], blue(opacity + 0.1), { width: 14, dots: false });
+      run.horizon > 1
+        ? band(comingX, low, high, blue(opacity))
+        : line([...comingX, ...comingX], [...low, ...high], blue(opacity + 0.1), { width: 14, dots: false });
     const limits = this.limits();
     this.draw({
       traces: [
@@ -42,14 +51,31 @@ class ForecastChart extends Chart {
         line(pastX, earlier.forecast, PALE, { width: 1.5, dots: false }),
         line(pastX, this.trusted, INK, { width: 1.6 }),
         line(comingX, forecast, BLUE, { width: 2.8 }),
-        { x: this.marked.map((index) => x[index]), y: this.markHeights(limits), mode: "markers", marker: { color: RED, symbol: "diamond", size: 10 } },
+        {
+          x: this.marked.map((index) => x[index]),
+          y: this.markHeights(limits),
+          mode: "markers",
+          marker: { color: RED, symbol: "diamond", size: 10 },
+        },
       ],
       layout: {
         height: innerWidth < 600 ? 260 : 320,
         dragmode: touch ? false : "zoom", // a finger must still scroll the page
         xaxis: { ...timeAxis(), fixedrange: touch, range: this.span() },
         yaxis: { range: limits },
-        shapes: [{ type: "rect", layer: "below", x0: x[now], x1: x[end + 1], yref: "paper", y0: 0, y1: 1, fillcolor: blue(0.04), line: { width: 0 } }],
+        shapes: [
+          {
+            type: "rect",
+            layer: "below",
+            x0: x[now],
+            x1: x[end + 1],
+            yref: "paper",
+            y0: 0,
+            y1: 1,
+            fillcolor: blue(0.04),
+            line: { width: 0 },
+          },
+        ],
       },
       key: [
         ["Reading", INK],
@@ -71,7 +97,8 @@ class ForecastChart extends Chart {
     const { forecast, lower, upper } = this.band;
     return [
       reading("", this.times.labels[index]),
-      index <= this.times.now && reading("Reading", chart.actual[index] == null ? "none" : number(chart.actual[index], places)),
+      index <= this.times.now &&
+        reading("Reading", chart.actual[index] == null ? "none" : number(chart.actual[index], places)),
       forecast[index] != null && reading("Forecast", number(forecast[index], places)),
       lower[index] != null && reading(RANGE, range(lower[index], upper[index], places)),
       ...chart.marks.filter(([at]) => at === index).map(([, kind]) => reading("", data.alerts.kinds[kind][0], true)),
@@ -122,7 +149,9 @@ class ForecastChart extends Chart {
     this.view = [Math.max(from, 0), Math.min(to, this.times.end)];
     const limits = this.limits();
     const marks = this.plot.data.length - 2; // the last trace but the probe
-    Plotly.update(this.plot, { y: [this.markHeights(limits)] }, { "xaxis.range": this.span(), "yaxis.range": limits }, [marks]);
+    Plotly.update(this.plot, { y: [this.markHeights(limits)] }, { "xaxis.range": this.span(), "yaxis.range": limits }, [
+      marks,
+    ]);
     super.point(clamp(this.cursor, ...this.view));
     this.sayView();
   }
@@ -152,7 +181,8 @@ class ForecastChart extends Chart {
   sayView() {
     const [from, to] = this.view;
     fill("drawn", `Showing ${this.times.labels[from]} to ${this.times.labels[to]}.`);
-    for (const [name, view] of Object.entries(this.presets)) $(`show-${name}`).ariaPressed = view[0] === from && view[1] === to;
+    for (const [name, view] of Object.entries(this.presets))
+      $(`show-${name}`).ariaPressed = view[0] === from && view[1] === to;
   }
 }
 
@@ -160,7 +190,8 @@ const forecastChart = new ForecastChart("forecast", "Chart of the readings and t
 const numbersTable = new Table("numbers", "The forecast in numbers");
 
 function startForecast() {
-  for (const name of ["coming", "recent", "all"]) $(`show-${name}`).onclick = () => forecastChart.setView(forecastChart.presets[name]);
+  for (const name of ["coming", "recent", "all"])
+    $(`show-${name}`).onclick = () => forecastChart.setView(forecastChart.presets[name]);
   $("zoom-in").onclick = () => forecastChart.zoom(0.5);
   $("zoom-out").onclick = () => forecastChart.zoom(2);
   $("earlier").onclick = () => forecastChart.pan(-0.5);
@@ -173,16 +204,31 @@ function showForecast(site, made, at) {
   const { now, labels, comingLabels } = timesOf(site);
   const { forecast, lower, upper } = chart.coming;
   const stale = labels[now] !== run.newest && element("span", { class: "poor" }, " Other sites have newer readings.");
-  fill("origin", sentences(site.total && "The sum of all sites.", `The next ${lastAhead}, from the readings up to ${labels[now]}.`), stale);
+  fill(
+    "origin",
+    sentences(
+      site.total && "The sum of all sites.",
+      `The next ${spanOf(lastAhead)}, from the readings up to ${labels[now]}.`,
+    ),
+    stale,
+  );
 
   const highlight = (title, step) => tile(title, number(forecast[step], places), comingLabels[step]);
   const known = present(forecast);
-  const extremes = [highlight("Highest", forecast.indexOf(Math.max(...known))), highlight("Lowest", forecast.indexOf(Math.min(...known)))];
-  const onlyRange = tile(RANGE, range(lower[0], upper[0], places), "where the reading should fall");
+  const extremes = [
+    highlight("Highest", forecast.indexOf(Math.max(...known))),
+    highlight("Lowest", forecast.indexOf(Math.min(...known))),
+  ];
+  const onlyRange = tile(RANGE, range(lower[0], upper[0], places), "Where the reading should fall");
   fill("highlights", highlight("Next", 0), ...(run.horizon > 1 && known.length ? extremes : [onlyRange]));
   forecastChart.show(site, made, at);
 
-  const column = (title, values, hint) => ({ title, hint, value: (step) => values[step], format: (value) => number(value, places) });
+  const column = (title, values, hint) => ({
+    title,
+    hint,
+    value: (step) => values[step],
+    format: (value) => number(value, places),
+  });
   numbersTable.draw(
     [
       { title: "Time", kind: "time", value: (step) => step, format: (step) => timeText(comingLabels[step]) },
@@ -195,5 +241,8 @@ function showForecast(site, made, at) {
   );
   const level = chart.quantiles.length > 0 && exactPercent(chart.quantiles[0][0]);
   const meaning = `Low to High is the ${RANGE}: the reading should fall inside it ${exactPercent(run.level)} of the time.`;
-  fill("range-meaning", sentences(meaning, level && `The reading has a ${level} chance of being below the column “${level}”, and so on.`));
+  fill(
+    "range-meaning",
+    sentences(meaning, level && `The reading has a ${level} chance of being below the column “${level}”, and so on.`),
+  );
 }

@@ -13,9 +13,17 @@ const jump = (id, text, kind = "link") => element("button", { class: kind, oncli
 
 function alertItem(alert) {
   const places = placesOf(alert);
-  const expected = alert.lower != null && alert.kind !== "stuck" ? `, expected ${range(alert.lower, alert.upper, places)}` : "";
+  const expected =
+    alert.lower != null && alert.kind !== "stuck" ? `, expected ${range(alert.lower, alert.upper, places)}` : "";
   const values = alert.actual != null && element("small", {}, `Read ${number(alert.actual, places)}${expected}`);
-  return element("li", {}, siteLink(alert.site, alert.time), element("span", { class: "poor" }, alertTitle(alert)), element("small", {}, alert.time), values);
+  return element(
+    "li",
+    {},
+    siteLink(alert.site, alert.time),
+    element("span", { class: "poor" }, alertTitle(alert)),
+    element("small", {}, alert.time),
+    values,
+  );
 }
 
 function showAttention() {
@@ -24,20 +32,38 @@ function showAttention() {
   reveal("attention", alerts || worst.length);
   if (reveal("latest-alerts", alerts)) {
     fill("alert-list", ...alerts.rows.slice(0, LATEST).map(alertItem));
-    fill("alert-more", alerts.count ? jump("all-alerts", `${counted(alerts.count, "alert")} in all, and what they mean`) : "None: no reading looked wrong.");
+    fill(
+      "alert-more",
+      alerts.count
+        ? jump("all-alerts", `${counted(alerts.count, "alert")} in all, and what they mean`)
+        : "None: no reading looked wrong.",
+    );
   }
   reveal("worst", worst.length);
-  const item = (site) => element("li", {}, siteLink(site.name), element("span", { class: noSkill(standingOf(site)) && "poor" }, `error ${compared(standingOf(site))}`));
+  const item = (site) =>
+    element(
+      "li",
+      {},
+      siteLink(site.name),
+      element("span", { class: noSkill(standingOf(site)) && "poor" }, `error ${compared(standingOf(site))}`),
+    );
   fill("worst-list", ...worst.map(item));
-  fill("worst-note", `The ${hasRecent ? "recent " : ""}error against that of repeating the last reading. `, jump("all-sites", "See all sites"));
+  fill(
+    "worst-note",
+    `Their ${hasRecent ? "recent " : ""}error, compared with simply repeating the last reading. `,
+    jump("all-sites", "See all sites"),
+  );
 
   const held = overall.weakest;
-  const lowest = held && held.ahead !== firstAhead ? `, and at worst ${percent(held.coverage, 1)}, ${held.ahead} ahead` : "";
+  const lowest =
+    held && held.ahead !== firstAhead ? `, and at worst ${percent(held.coverage, 1)}, ${held.ahead} ahead` : "";
   const coverage = `The ${RANGE} held ${percent(overall.coverage[0], 1)} of readings ${firstAhead} ahead${lowest}`;
   fill(
     "flags",
-    alerts?.count > 0 && jump("attention", `${counted(alerts.count, "alert")}, the latest ${alerts.rows[0].time}`, "poor"),
-    worst.length > 0 && element("span", { class: noSkill(standingOf(worst[0])) && "poor" }, "Forecast worst: ", siteLink(worst[0].name)),
+    alerts?.count > 0 &&
+      jump("attention", `${counted(alerts.count, "alert")}, the latest ${alerts.rows[0].time}`, "poor"),
+    worst.length > 0 &&
+      element("span", { class: noSkill(standingOf(worst[0])) && "poor" }, "Forecast worst: ", siteLink(worst[0].name)),
     held && element("span", { class: tooNarrow(held.coverage) && "poor" }, coverage),
   );
 }
@@ -54,11 +80,27 @@ function showSites(chosen) {
       { title: "Site", kind: "name", value: (site) => site.name, format: (name) => siteLink(name) },
       { title: "Error", hint: "against repeating the last reading", value: score(ERROR), ...ratio },
       hasRecent && { title: "Recent error", hint: "the same, of late", value: score(RECENT), ...ratio },
-      { title: "In range", hint: `the aim is ${exactPercent(run.level)}`, value: score(COVERAGE), format: (share) => percent(share, 1), poor: tooNarrow },
+      {
+        title: "In range",
+        hint: `the aim is ${exactPercent(run.level)}`,
+        value: score(COVERAGE),
+        format: (share) => percent(share, 1),
+        poor: tooNarrow,
+      },
       { title: "Typical miss", hint: "on average", value: score(MISS), format: amount },
       { title: "Next", hint: "forecast", value: (site) => site.next, format: amount },
-      overall.alone != null && { title: "With sharing", hint: "error against learning alone", value: (site) => site.alone, format: (value) => compared(value, 1) },
-      data.alerts && { title: "Alerts", hint: "in all", value: (site) => site.alerts, format: (count) => number(count) },
+      overall.alone != null && {
+        title: "With sharing",
+        hint: "error against learning alone",
+        value: (site) => site.alone,
+        format: (value) => compared(value, 1),
+      },
+      data.alerts && {
+        title: "Alerts",
+        hint: "in all",
+        value: (site) => site.alerts,
+        format: (count) => number(count),
+      },
     ],
     data.sites.filter(({ name }) => name.toLowerCase().includes(wanted)),
     (site) => site === chosen,
@@ -70,7 +112,8 @@ function showSites(chosen) {
     "more",
     sentences(
       !sitesTable.rows.length && "No site has that in its name.",
-      drawn < run.count && `To keep this file small, ${number(drawn)} of the ${number(run.count)} sites have charts: those forecast worst and those with the latest alerts.`,
+      drawn < run.count &&
+        `To keep this file small, ${number(drawn)} of the ${number(run.count)} sites have charts: those forecast worst and those with the latest alerts.`,
       listed < run.count && `The table lists ${number(listed)}, chosen in the same way.`,
       drawn < run.count && `Every site's forecast is ${ELSEWHERE}.`,
     ),
@@ -81,20 +124,40 @@ function showAlerts() {
   if (!reveal("all-alerts", data.alerts?.count)) return;
   const { rows, kinds, count } = data.alerts;
   const seen = Object.entries(kinds).filter(([kind]) => rows.some((alert) => alert.kind === kind));
-  fill("alert-meanings", ...seen.map(([, [title, meaning]]) => element("li", {}, element("b", {}, title), `: ${meaning}.`)));
+  fill(
+    "alert-meanings",
+    ...seen.map(([, [title, meaning]]) => element("li", {}, element("b", {}, title), `: ${meaning}.`)),
+  );
   const age = new Map(rows.map((alert, index) => [alert, -index]));
-  const amount = (title, name) => ({ title, value: (alert) => alert[name], format: (value, alert) => number(value, placesOf(alert)) });
+  const amount = (title, name) => ({
+    title,
+    value: (alert) => alert[name],
+    format: (value, alert) => number(value, placesOf(alert)),
+  });
   alertsTable.draw(
     [
-      { title: "Site", kind: "name", value: (alert) => alert.site, format: (name, alert) => siteLink(name, alert.time) },
+      {
+        title: "Site",
+        kind: "name",
+        value: (alert) => alert.site,
+        format: (name, alert) => siteLink(name, alert.time),
+      },
       { title: "What", kind: "words", value: alertTitle, format: (title) => title },
       { title: "Time", kind: "time", value: (alert) => age.get(alert), format: (_, alert) => timeText(alert.time) },
       amount("Reading", "actual"),
       amount("Forecast", "forecast"),
-      { title: RANGE, value: (alert) => alert.lower, format: (_, alert) => range(alert.lower, alert.upper, placesOf(alert)) },
+      {
+        title: RANGE,
+        value: (alert) => alert.lower,
+        format: (_, alert) => range(alert.lower, alert.upper, placesOf(alert)),
+      },
     ],
     rows,
   );
   const everyAlert = run.live ? "GET /alerts" : "alerts.csv";
-  fill("alerts-left-out", count > rows.length && `These are the latest ${number(rows.length)} of ${number(count)}. ${everyAlert} has the others.`);
+  fill(
+    "alerts-left-out",
+    count > rows.length &&
+      `These are the latest ${number(rows.length)} of ${number(count)}. ${everyAlert} has the others.`,
+  );
 }

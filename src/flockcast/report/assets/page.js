@@ -17,12 +17,23 @@ let shownSite;
 
 function showAbout() {
   const entries = present([
-    ["Readings", `One ${firstAhead.startsWith("1 ") ? `each ${firstAhead.slice(2)}` : `every ${firstAhead}`}.${run.zone ? ` Times are in ${run.zone}.` : ""}`],
-    run.scored && ["Period scored", `${run.scored[0]} to ${run.scored[1]}, including the start, when the model had learnt little.`],
-    ["Seasons", run.seasons.length ? `It looks for patterns that repeat every ${run.seasons.join(" and every ")}.` : "It was given no pattern that repeats."],
+    ["Readings", `One every ${spanOf(firstAhead)}.${run.zone ? ` Times are in ${run.zone}.` : ""}`],
+    run.scored && [
+      "Period scored",
+      `${run.scored[0]} to ${run.scored[1]}, including the start, when the model had learnt little.`,
+    ],
+    [
+      "Seasons",
+      run.seasons.length
+        ? `It looks for patterns that repeat every ${run.seasons.map(spanOf).join(" and every ")}.`
+        : "It was given no pattern that repeats.",
+    ],
     run.trainer in TRAINERS && ["Learning", TRAINERS[run.trainer]],
     run.count > 1 && run.graph in GRAPHS && ["Links", GRAPHS[run.graph]],
-    ["Errors", "They are compared by RMSE, an average miss in which large misses weigh more. Across sites, each site counts alike, whatever its size."],
+    [
+      "Errors",
+      "They are compared by RMSE, an average miss in which large misses weigh more. Across sites, each site counts alike, whatever its size.",
+    ],
   ]);
   fill("about", ...entries.flatMap(([term, meaning]) => [element("dt", {}, term), element("dd", {}, meaning)]));
 }
@@ -38,14 +49,17 @@ function show() {
   const name = wanted.get("site");
   const site = (shownSite = byName.get(name)?.chart ? byName.get(name) : opening);
   reveal("notice", name != null && name !== site.name);
-  const cause = byName.has(name) ? `has no chart in this report; its forecast is ${ELSEWHERE}` : "is not in this report";
+  const cause = byName.has(name)
+    ? `has no chart in this report; its forecast is ${ELSEWHERE}`
+    : "is not in this report";
   fill("notice", `The site “${name}” ${cause}. This is ${site.name}.`);
   choose("site", site.name);
   choose("ahead", wanted.get("ahead"));
   const made = choose("made", wanted.get("made"));
   const named = data.sites.length > 1;
   document.title = sentences(named && `${site.name} ·`, $("title").textContent);
-  for (const label of document.querySelectorAll(".site-name")) label.textContent = !named ? "" : site.total ? "in total" : `at ${site.name}`;
+  for (const label of document.querySelectorAll(".site-name"))
+    label.textContent = !named ? "" : site.total ? "in total" : `at ${site.name}`;
 
   // A chart takes its width when it is drawn, so first settle which sections share a row.
   reveal("why", site.chart.parts.length);
@@ -60,17 +74,30 @@ function start() {
   reveal("live", run.live);
   fill("title", run.target ? `Forecast of ${run.target}` : "Forecast");
   if (!opening) return fill("subtitle", "No site has a reading yet.");
-  fill("subtitle", [counted(run.count, "site"), `${lastAhead} ahead`, `readings up to ${run.newest}${run.zone ? ` (${run.zone})` : ""}`].join(" · "));
+  fill(
+    "subtitle",
+    [
+      counted(run.count, "site"),
+      `${lastAhead} ahead`,
+      `readings up to ${run.newest}${run.zone ? ` (${run.zone})` : ""}`,
+    ].join(" · "),
+  );
 
   const option = (value, text) => element("option", { value }, text);
   const far = run.horizon > 1;
   fill("site", ...charted.map(({ name }) => option(name, name)));
   fill("made", option("near", `${firstAhead} before`), far && option("far", `${lastAhead} before`));
-  fill("ahead", option("all", `up to ${lastAhead} ahead`), option("first", `${firstAhead} ahead`), option("last", `${lastAhead} ahead`));
+  fill(
+    "ahead",
+    option("all", `up to ${lastAhead} ahead`),
+    option("first", `${firstAhead} ahead`),
+    option("last", `${lastAhead} ahead`),
+  );
   reveal("site-label", charted.length > 1);
   reveal("made-label", far);
   reveal("ahead-label", far);
-  for (const id of ["site", "made", "ahead"]) $(id).onchange = () => (location.hash = addressWith({ [id]: $(id).value }));
+  for (const id of ["site", "made", "ahead"])
+    $(id).onchange = () => (location.hash = addressWith({ [id]: $(id).value }));
   $("find").oninput = () => showSites(shownSite);
   window.onhashchange = show;
 

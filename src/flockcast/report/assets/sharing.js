@@ -15,14 +15,22 @@ function drawNetwork(chosen) {
   const sites = data.network.nodes.map(([row]) => data.sites[row]);
   const few = sites.length <= NAMED;
   const along = (axis) => data.network.edges.flatMap(([a, b]) => [places.get(a)[axis], places.get(b)[axis], null]);
-  const links = { x: along(0), y: along(1), mode: "lines", line: { color: "#d3d9e2", width: few ? 1.5 : 0.7 }, hoverinfo: "skip" };
+  const links = {
+    x: along(0),
+    y: along(1),
+    mode: "lines",
+    line: { color: "#d3d9e2", width: few ? 1.5 : 0.7 },
+    hoverinfo: "skip",
+  };
   const nodes = {
     x: [...places.values()].map(([x]) => x),
     y: [...places.values()].map(([, y]) => y),
     mode: few ? "markers+text" : "markers",
     text: sites.map(({ name }) => plotlyText(name, 14)),
     textposition: [...places.values()].map(([, y]) => (y < -0.01 ? "bottom center" : "top center")),
-    hovertext: sites.map(({ name, alone }) => plotlyText(name, 30) + (alone == null ? "" : `<br>error ${compared(alone, 1)}`)),
+    hovertext: sites.map(
+      ({ name, alone }) => plotlyText(name, 30) + (alone == null ? "" : `<br>error ${compared(alone, 1)}`),
+    ),
     hoverinfo: "text",
     marker: {
       size: sites.map((site) => (few || site === chosen ? 15 : 7)),
@@ -33,10 +41,25 @@ function drawNetwork(chosen) {
   };
   const fresh = !$("network-plot");
   if (fresh) {
-    const key = overall.alone == null ? [] : [["Better than alone", GREEN, "box"], ["The same", GREY, "box"], ["Worse", RED, "box"]];
-    fill("network", element("div", { class: "legend" }, ...legend(key)), element("div", { id: "network-plot", class: "plot", role: "img", "aria-label": "The links between the sites" }));
+    const key =
+      overall.alone == null
+        ? []
+        : [
+            ["Better than alone", GREEN, "box"],
+            ["The same", GREY, "box"],
+            ["Worse", RED, "box"],
+          ];
+    fill(
+      "network",
+      element("div", { class: "legend" }, ...legend(key)),
+      element("div", { id: "network-plot", class: "plot", role: "img", "aria-label": "The links between the sites" }),
+    );
   }
-  const [xaxis, yaxis] = (few ? [1.9, 1.4] : [1.1, 1.1]).map((reach) => ({ visible: false, range: [-reach, reach] }));
+  const around = (values, margin) => ({
+    visible: false,
+    range: [Math.min(...values) - margin, Math.max(...values) + margin],
+  });
+  const [xaxis, yaxis] = [around(nodes.x, few ? 0.9 : 0.08), around(nodes.y, few ? 0.4 : 0.08)]; // with room for the names
   plot($("network-plot"), [links, nodes], { height: 240, hovermode: "closest", hoverdistance: 20, xaxis, yaxis });
   if (!fresh) return;
   $("network-plot").on("plotly_click", ({ points }) => {
@@ -52,13 +75,18 @@ function showSharing(site) {
     "sharing-summary",
     sentences(
       "Linked sites pass on what they have learnt.",
-      overall.alone != null && `Against each site learning alone, the error ${firstAhead} ahead is ${effect(overall.alone)}.`,
+      overall.alone != null &&
+        `Against each site learning alone, the error ${firstAhead} ahead is ${effect(overall.alone)}.`,
       site.alone != null && `At ${site.name} it is ${effect(site.alone)}.`,
     ),
   );
   if (data.network) drawNetwork(site);
   reveal("helped", site.chart.helpers.length);
   fill("helped-name", site.name);
-  const help = (share) => (share >= SAME / 10 ? `its latest readings remove ${percent(share, 1)} of the error` : "no help");
-  fill("helpers", ...site.chart.helpers.map(([name, share]) => element("li", {}, siteLink(name), element("span", {}, help(share)))));
+  const help = (share) =>
+    share >= SAME / 10 ? `its latest readings remove ${percent(share, 1)} of the error` : "no help";
+  fill(
+    "helpers",
+    ...site.chart.helpers.map(([name, share]) => element("li", {}, siteLink(name), element("span", {}, help(share)))),
+  );
 }

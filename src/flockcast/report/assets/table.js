@@ -48,7 +48,8 @@ class Table {
   drawRows() {
     const cell = ({ value, format = String, kind, poor }, row) =>
       element("td", { class: sentences(kind, poor?.(value(row)) && "poor") || null }, format(value(row), row));
-    const tableRow = (row) => element("tr", { class: this.isChosen(row) && "chosen" }, ...this.columns.map((column) => cell(column, row)));
+    const tableRow = (row) =>
+      element("tr", { class: this.isChosen(row) && "chosen" }, ...this.columns.map((column) => cell(column, row)));
     this.body.replaceChildren(...this.ordered().slice(0, this.shown).map(tableRow));
     this.columns.forEach(({ title }, index) => {
       this.head.children[index].ariaSort = title !== this.sorted ? null : this.descending ? "descending" : "ascending";

@@ -5,6 +5,7 @@ const { run, overall } = data;
 const byName = new Map(data.sites.map((site) => [site.name, site]));
 const charted = data.sites.filter((site) => site.chart);
 const [firstAhead, lastAhead] = [run.ahead[0], run.ahead.at(-1)];
+const spanOf = (duration) => duration.replace(/^1 /, ""); // "the next hour", not "the next 1 hour"
 const SAME = 0.01; // a ratio this near to 1 is no difference
 
 // Children that are false or null are left out, so that a caller can write `condition && child`.
@@ -34,7 +35,12 @@ function tile(title, figure, meaning, poor = false) {
 }
 
 // A time that breaks, where it must, between the date and the clock.
-const timeText = (label) => element("span", {}, ...label.split(/(?<=,) /).flatMap((part, index) => [index > 0 && " ", element("span", { class: "whole" }, part)]));
+const timeText = (label) =>
+  element(
+    "span",
+    {},
+    ...label.split(/(?<=,) /).flatMap((part, index) => [index > 0 && " ", element("span", { class: "whole" }, part)]),
+  );
 
 const formats = [];
 function number(value, places = 0) {
@@ -65,7 +71,8 @@ const tooNarrow = (coverage) => coverage != null && 1 - coverage > 1.5 * (1 - ru
 function skill(ratios) {
   const say = (ratio, ahead) => {
     if (ratio == null) return "";
-    if (!noSkill(ratio)) return `${ahead} ahead, the error is ${compared(ratio)} than that of repeating the last reading.`;
+    if (!noSkill(ratio))
+      return `${ahead} ahead, the error is ${compared(ratio)} than that of repeating the last reading.`;
     return `${ahead} ahead, repeating the last reading would have done ${ratio > 1 + SAME ? "better" : "as well"}.`;
   };
   return sentences(say(ratios[0], firstAhead), run.horizon > 1 && say(ratios.at(-1), lastAhead));
