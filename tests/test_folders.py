@@ -132,7 +132,7 @@ def test_random_nights_equal_one_clean_run(seed):
     state, out, names = "s", "o", map(str, itertools.count())
     night(hours(0, 30))
     done, backup, left_behind, mistyped = 30, None, {}, set()
-    for event in rng.permutation(["kill", "kill", "full", "repeat", "restore", "move", "copy"] * 2):
+    for event in rng.permutation(["kill", "kill", "full", "repeat", "mistype", "restore", "move", "copy"] * 2):
         if event == "restore" and backup:
             state, done = backup
         backup = shutil.copytree(state, next(names)), done
@@ -142,7 +142,7 @@ def test_random_nights_equal_one_clean_run(seed):
             stray = table[-1:].assign(time=table["time"].iloc[-1] + pd.DateOffset(years=1), y=1000.0 + len(mistyped))
             table = pd.concat([table, stray])
             mistyped.add(stray["y"].item())
-        if event in ("kill", "full", "move", "copy"):
+        if event not in ("repeat", "restore"):
             with fault("full" if event == "full" else "kill", rng.integers(22)):
                 night(table, state, out)
         if event == "move":
@@ -272,3 +272,23 @@ def test_folders_of_format_1_go_on(killed, moved):
     night(hours(20, 50), out=out)
     assert_frame_equal(history(f"{out}/forecasts.csv"), clean(50))
     assert (forecasts.read_bytes() == before) == moved
+
+
+def test_rows_set_aside_are_listed_as_inert_text():
+    night(hours(0, 20))
+    assert not Path("o/set-aside.csv").exists()
+    night(hours(20, 21)[:1].assign(time=START + pd.DateOffset(years=1)))
+    table = hours(20, 30).astype({"y": object})
+    table.iloc[-1, 2] = '=SUM(1,"2")'
+    assert "set-aside.csv" in night(table, skip_bad_rows=True).notes[-1]
+    listed = pd.read_csv("o/set-aside.csv", dtype=str)
+    assert list(listed) == ["where", "site", "time", "value", "reason"]
+    assert listed["value"].tolist() == [str(hours(20, 21)["y"].iloc[0]), '\'=SUM(1,"2")']
+
+
+@pytest.mark.parametrize("cutoffs", ["all", "last"])
+def test_a_night_with_nothing_new_changes_no_forecast(cutoffs):
+    night(hours(0, 20))
+    before = history(), history("o/latest.csv")
+    assert night(hours(5, 10), cutoffs=cutoffs).forecasts.empty
+    assert history().equals(before[0]) and history("o/latest.csv").equals(before[1])

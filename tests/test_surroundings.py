@@ -2,11 +2,13 @@
 
 import errno
 import os
+import shutil
 import site
 import subprocess
 import sys
 
 import pytest
+from common import FLOCKCAST, synthetic
 from numba.core.caching import IndexDataCacheFile
 
 from flockcast import InputError
@@ -47,6 +49,19 @@ def test_a_full_cache_disk_compiles_in_memory(cache, monkeypatch):
     monkeypatch.setattr(IndexDataCacheFile, "_save_data", full)
     assert [loaded(), loaded()] == [False, False]
     assert not list(cache.rglob("*.nb?"))
+
+
+def test_a_full_temporary_folder_is_one_line(tmp_path):
+    synthetic(3, 2000).to_csv(tmp_path / "in.csv", index=False)
+    (tmp_path / "small").mkdir()
+    mounted = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=16k none small && exec "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.run([*mounted, "true"], cwd=tmp_path).returncode:
+        pytest.skip("needs the right to make a mount namespace")
+    command = [*mounted, *FLOCKCAST, "run", "in.csv", "--out", "out"]
+    settings = os.environ | {"TMPDIR": str(tmp_path / "small")}
+    result = subprocess.run(command, cwd=tmp_path, env=settings, capture_output=True, text=True)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert "TMPDIR" in result.stderr
 
 
 def test_a_private_ray_still_finds_the_users_packages(tmp_path):
