@@ -1,13 +1,37 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint bench pretrain
+# The newest Python for which every dependency has a wheel, and the tests that need no extra.
+NEWEST = 3.15
+CORE = tests/test_calendar.py tests/test_dates.py tests/test_exports.py tests/test_tables.py
+
+.PHONY: demo test test-lowest test-newest test-beside lint bench pretrain
 
 demo: .venv/core
 	$(BIN)/flockcast demo
 
 test: .venv/dev
 	$(BIN)/pytest
+
+# The core at the lowest versions that pyproject.toml allows.
+test-lowest: .venv/dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
+	$(call core,.venv/lowest,--resolution lowest-direct)
+
+test-newest: .venv/dev .venv/python$(NEWEST)
+	$(BIN)/uv venv --quiet --clear --python .venv/python$(NEWEST)/bin/python .venv/newest
+	$(call core,.venv/newest)
+
+# statsforecast's users must be able to add flockcast to what they have.
+test-beside: .venv/dev
+	echo 'statsforecast>=2.1.1' | $(BIN)/uv pip compile --quiet --python $(BIN)/python pyproject.toml - >/dev/null
+
+# Install a wheel into the environment $(1), and try it there, with a kernel cache of its own.
+define core
+$(BIN)/uv pip install --quiet --python $(1) $(2) --requirements pyproject.toml --extra test --refresh-package flockcast .
+NUMBA_CACHE_DIR=$(1)/kernels $(1)/bin/pytest -q -p no:cacheprovider -W error::DeprecationWarning -W error::FutureWarning $(CORE)
+NUMBA_CACHE_DIR=$(1)/kernels $(1)/bin/flockcast demo --out $(1)/demo >/dev/null
+endef
 
 lint: .venv/dev
 	$(BIN)/ruff check
@@ -24,6 +48,9 @@ pretrain: .venv/pretrain
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+.venv/python$(NEWEST): | $(BIN)/python
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge python=$(NEWEST)
 
 .venv/core: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .

@@ -103,7 +103,7 @@ def test_a_span_is_its_start(load, start, end):
 def test_spans_across_both_clock_changes(load):
     times = pd.date_range("2024-03-30", "2024-10-28", freq="h", tz="Europe/Paris")
     spans = times.strftime("%d.%m.%Y %H:%M - ") + (times + pd.Timedelta(hours=1)).strftime("%d.%m.%Y %H:%M")
-    content = csv(MTU=spans, y=np.arange(len(times))) + "31.03.2024 02:00 - 31.03.2024 03:00,\n"
+    content = csv(MTU=spans, Price=np.arange(len(times)), Currency="EUR") + "31.03.2024 02:00 - 31.03.2024 03:00,,EUR\n"
     assert_hourly(load(content, timezone="Europe/Paris"), np.arange(len(times)), first="2024-03-30T00:00:00+01:00")
 
 
@@ -444,3 +444,7 @@ def test_the_command_remembers_between_nights(flockcast, tmp_path):
     assert ("3 steps, 0 of them missing" in said, cutoff) == (True, "2024-03-05")
     assert night([("01x06x24", 3)])[1] == "2024-03-05"
     assert night([("02x06x24", 3)])[1] == "2024-06-02"
+
+
+def test_a_mistaken_flag_is_one_line(flockcast):
+    assert "--fill" in flockcast("run", "table.csv", "--out", "out", "--fill", status=2)

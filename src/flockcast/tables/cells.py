@@ -13,9 +13,8 @@ from flockcast import limits
 from flockcast.errors import InputError
 from flockcast.layout import Layout
 from flockcast.tables.columns import spell
+from flockcast.tables.layout import MISSING
 
-_MISSING = {"", "na", "n/a", "n.a.", "nan", "-nan", "<na>", "null", "none", "nil", "missing", "\\n", "#n/a"}
-_MISSING |= {"-", "--", "–", "—", "?", ".", "..", "#div/0!", "#value!", "#num!", "#ref!"}
 _WORDS = {"true": 1.0, "false": 0.0} | {sign + word: np.nan for sign in ("", "+", "-") for word in ("inf", "infinity")}
 _GROUPED = r"[-+]?((\d+|[1-9]\d?\d?([{0}]\d\d)*([{0}]\d\d\d)+)([{1}]\d*)?|[{1}]\d+)(e[-+]?\d+)?"
 _CURRENCY = re.compile(r"^([-+])[$€£¥] ?")  # after a sign
@@ -93,7 +92,7 @@ def read_values(
             continue
         codes, texts = factorize(column)
         unit = units[name] if units[name] and unit_of(column) else ""  # a later file may have bare numbers
-        readings = _readings(texts, _MISSING | absent, unit)
+        readings = _readings(texts, MISSING | absent, unit)
         best = np.minimum(*map(np.abs, readings.values()))[codes]
         words, numbers = np.isinf(best).sum(), np.isfinite(best).sum()
         # A saved model's covariates keep their kinds, whatever a short file holds.

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from flockcast.tables.columns import Source
 
 TIME_PARTS = ("year", "month", "day", "hour", "minute", "second")
+MISSING = {"", "na", "n/a", "n.a.", "nan", "-nan", "<na>", "null", "none", "nil", "missing", "\\n", "#n/a"}
+MISSING |= {"-", "--", "–", "—", "?", ".", "..", "#div/0!", "#value!", "#num!", "#ref!"}
 SITE_JOINER = "/"  # between the parts of a site's name, where several columns give it
 _CLOCK = r"\d\d?:\d\d(:\d\d)?( ?[ap]m)?"
 TIME_OF_DAY = re.compile(rf"{_CLOCK}( ?[-–] ?{_CLOCK})?", re.IGNORECASE)  # or a span of them
@@ -75,6 +77,8 @@ def assign(source: "Source", layout: Layout, untimed: bool) -> tuple[Layout, Rol
         targets = [at for at, name in enumerate(names) if at not in taken and not _is_index(name)]
         if not layout.wide and "y" in free:
             targets = [find("target", "y")]
+        elif not layout.wide:
+            targets = [at for at in targets if not _is_word(source.first_row[at], layout)] or targets
         if not targets or (len(targets) > 1 and not layout.wide):
             raise InputError(f"name the column to forecast with --target, or give --wide; there are {listing}")
     limits.check("the number of sites", len(targets), limits.SITES)
@@ -118,6 +122,12 @@ def by_pattern(text: str, pattern: str) -> datetime | None:
         return datetime.strptime(text, pattern)
     except (ValueError, OverflowError, OSError, re.error):
         return None
+
+
+def _is_word(cell: str, layout: Layout) -> bool:
+    """Whether this cell shows that its column holds text, such as a currency's name, and so is no target."""
+    no_text = {*MISSING, "true", "false", "inf", "infinity", *(word.casefold() for word in layout.missing)}
+    return cell[:1].isalpha() and cell.casefold() not in no_text
 
 
 def _is_index(name: str) -> bool:

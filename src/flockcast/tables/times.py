@@ -71,7 +71,7 @@ def read_times(
         times = times.where((years >= FIRST_YEAR) & (years <= LAST_YEAR))
     elif times.dtype.kind in "iu" and (codes < 0).any():
         times = times.astype("Int64")  # floats would round nanoseconds
-    return pd.Index(pd.api.extensions.take(times.array, codes, allow_fill=True)), order
+    return pd.Index(times.array.take(codes, allow_fill=True)), order
 
 
 def _serial_or_not(numbers: pd.Index, layout: Layout, notes: list[str]) -> str | None:
@@ -151,6 +151,9 @@ def _from_numbers(numbers: pd.Index, order: str | None, notes: list[str]) -> pd.
 
 def _from_iso(texts: pd.Index) -> pd.DatetimeIndex | None:
     """The usual case, quickly: every text is ISO 8601, with one offset or none."""
+    offsets = {text[10:].lstrip("T0123456789:., ") for text in texts.tolist()}
+    if len(offsets) > 1:  # pandas 2 would not refuse these
+        return None
     with suppress(ValueError):
         return pd.to_datetime(texts, format="ISO8601").as_unit("us")
     return None
