@@ -165,7 +165,7 @@ def test_one_time_in_any_form():
 
 @pytest.mark.parametrize(
     "time",
-    ["soon", "", None, True, [], np.nan, np.inf, 10**400, pd.NaT, np.datetime64("NaT"), "9999-12-31T23:00-12:00"],
+    ["soon", "", None, True, [], np.nan, np.inf, 10**400, pd.NaT, np.datetime64("NaT", "s"), "9999-12-31T23:00-12:00"],
 )
 @pytest.mark.parametrize("every", ["1h", "1"])
 def test_an_unreadable_time_is_refused(every, time):
