@@ -360,6 +360,17 @@ def test_strays_in_files_of_one_row(nights, zone):
     assert taken("2025-03-01 00:00", site="b")  # a site that is behind, and not beyond the clock
 
 
+def test_rows_of_another_step_are_no_strays(nights):
+    nights(csv(time=HOURS, y=Y))
+    with pytest.raises(InputError, match="these rows come every month"):
+        nights(csv(time=pd.date_range("2025-01-01", periods=6, freq="MS"), y=1))
+
+
+@pytest.mark.parametrize("other", ["NORTH", "North.", "Ｎorth"])
+def test_sites_spelt_nearly_alike_get_a_note(load, other):
+    assert "spelt nearly alike" in load(f"time,site,y\n0,North,1\n1,North,2\n2,{other},3\n").notes[-1]
+
+
 def test_sites_that_return_together_go_on(nights):
     nights(csv(time=HOURS, site="a", y=Y))
     assert list(nights("time,site,y\n2025-10-29 00:00,a,1\n2025-10-29 00:00,b,1\n").sites) == ["a", "b"]

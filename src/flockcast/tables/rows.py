@@ -148,7 +148,7 @@ def _sites(sieve: Sieve, kept: np.ndarray, notes: list[str]) -> tuple[np.ndarray
     if not names.is_unique:
         twice = names[names.duplicated()][0]
         raise InputError(f"two sites would be named {twice!r:.40}; take {SITE_JOINER!r} out of one's cells")
-    alike = names.str.normalize("NFKC").map(fold)
+    alike = names.str.normalize("NFKC").str.rstrip(".,;:").map(fold)
     if not alike.is_unique:
         a, b, *_ = names[alike == alike[alike.duplicated()][0]]
         notes.append(f"The sites {a!a:.40} and {b!a:.40} are spelt nearly alike, and are kept apart.")

@@ -48,7 +48,8 @@ def find_strays(
         gaps = np.diff(distinct[(distinct >= distinct[~lone][0]) & (distinct <= distinct[~lone][-1])])
         lone = _lone(distinct, times, rows.site, anchors, max(reach, GAPS * np.sort(gaps)[-GAPS]))
     trusted = np.concatenate([distinct[~lone], anchors])
-    if not len(anchors) and lone.mean() >= 0.5:  # a sparse table, with no bulk to be far from
+    # A sparse table has no bulk to be far from. A file of a row or two has the saved series for one.
+    if lone.mean() >= 0.5 and (lone.sum() > 2 or not len(anchors)):
         return none, None
     strays = (times < trusted.min()) | (times > trusted.max())
 
