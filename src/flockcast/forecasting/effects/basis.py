@@ -26,6 +26,8 @@ from flockcast.forecasting.effects.state import (
     WEEKDAYS,
     WEEKEND,
     YEAR_KNOTS,
+    YEAR_WAVES,
+    ZERO,
     Terms,
 )
 from flockcast.kernels import kalman
@@ -33,6 +35,7 @@ from flockcast.kernels.compiler import helper, inline
 from flockcast.kernels.vectors import SINGLES, load, store, total
 
 REACH = 2.5  # a covariate's bumps cover its origin ± so many units, and level off beyond
+SPACING = 2 * REACH / (BUMPS - 3)
 FARTHEST = 6.0  # where its line does too
 LIFT = 1.0  # scales by which the shape is raised before the gain acts, so that a gain moves the mean as well
 
@@ -57,7 +60,7 @@ class Sums(NamedTuple):
 @register_jitable
 def workspace(terms: Terms) -> Work:
     size, count = len(terms.products), terms.form[0]["factors"]
-    spare = BUMPS * (size + BUMPS + 1) if len(terms.columns) else 0
+    spare = BUMPS * (size + BUMPS) if len(terms.columns) else 0
     numbers = np.empty(count + 2 * size + spare, np.float32)
     return Work(
         numbers[:count],
@@ -74,14 +77,16 @@ def expand(terms: Terms, date: np.void, work: Work) -> None:
     """Fill `work.values` and `work.swings`, for `date` and `work.coming`."""
     form, factors = terms.form[0], work.factors
     factors[ONE] = 1
+    factors[ZERO] = 0
     factors[HOLIDAY] = date["holiday"]
     factors[BEFORE] = date["before"]
     factors[AFTER] = date["after"]
     factors[BRIDGE] = date["bridge"]
     if form["weekly"] < form["gain"]:
         _weekday(date["clock"] // form["day"] % 7 if form["day"] else date["weekday"], factors)
-    if form["dates"]:
+    if form["years"]:
         _waves(date["month"], 2, factors, MONTH_WAVES)
+        _waves(date["year"], 2, factors, YEAR_WAVES)
         _knots(date["year"], factors)
     for season in terms.seasons:
         _waves(date["clock"] % season["period"] / season["period"], season["harmonics"], factors, season["factor"])
@@ -110,7 +115,7 @@ def _weekday(weekday: int, factors: np.ndarray) -> None:
     factors[WEEKEND + TO_SUNDAY] = weekday < 5
 
 
-@inline
+@helper
 def _waves(phase: float, harmonics: int, factors: np.ndarray, start: int) -> None:
     angle = 2 * np.pi * phase
     cosine = first_cosine = np.cos(angle)
@@ -143,13 +148,13 @@ def _view(seen: np.void, value: float, factors: np.ndarray, start: int) -> None:
     elif seen["kind"] == NUMBER:
         position = min(max((value - seen["origin"]) / seen["unit"], -FARTHEST), FARTHEST)
         factors[start + LINEAR] = position
-        bumps(position, factors, start + BUMP)
+        _bumps(position, factors, start + BUMP)
 
 
-@helper
-def bumps(position: float, out: np.ndarray, start: int) -> None:
+@inline
+def _bumps(position: float, out: np.ndarray, start: int) -> None:
     """Cubic B-splines, which add up to one. Only the four that are not zero are written."""
-    along = min(max((position + REACH) / (2 * REACH), 0.0), 1.0) * (BUMPS - 3)
+    along = (min(max(position, -REACH), REACH) + REACH) / SPACING
     first = min(int(along), BUMPS - 4)
     onward = along - first
     back = 1 - onward

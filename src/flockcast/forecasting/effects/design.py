@@ -18,9 +18,8 @@ from flockcast.forecasting.effects.state import Terms
 MOST_WEIGHTS = 400  # covariates get plainer terms until the model fits, but never fewer than one a column
 HARMONICS = 12  # of the first season, and
 FEW_HARMONICS = 4  # of a later one
-DRIFT = 1e-5  # of a weight's prior variance, each hour or longer step
-LEVEL_DRIFT = 4e-5
-NOISE = 0.15
+DRIFT = 1.5e-5  # of a weight's prior variance, each hour or longer step
+NOISE = 0.08  # the variance of an hourly or longer reading about its effect
 
 
 class Sum(IntEnum):
@@ -78,11 +77,11 @@ def terms(calendar: Calendar | None, seasons: Sequence[int], known: Mapping[str,
         form[later.name.lower()] = sum(term.sum < later for term in plan.terms)
     form["factors"] = plan.factors
     form["day"] = plan.day if plan.week and not plan.named_days else 0
-    form["dates"] = plan.yearly
+    form["years"] = 1 / plan.year if plan.yearly else 0
     form["noise"] = NOISE * plan.pace
     form["rate"] = 0.001 / plan.pace
-    form["fast"] = 1 / 3 / plan.pace if plan.day > 1 else 0.6
-    form["slow"] = 0.06 / plan.pace if plan.day > 1 else 0.2
+    form["fast"] = 0.45 / plan.pace if plan.hourly else 0.7
+    form["slow"] = 0.08 / plan.pace if plan.hourly else 0.2
 
     plain = {(term.sum, term.right): number for number, term in enumerate(plan.terms) if term.left == ONE}
     products = [
@@ -110,6 +109,11 @@ def _term(sum: Sum, part: str, left: Factor, right: Factor, variance: float, mea
     return Term(sum, part, left, right, variance, DRIFT * variance, mean)
 
 
+def _waves(period: str, harmonics: int, start: int) -> list[Factor]:
+    names = [f"{wave} {harmonic}/{period}" for harmonic in range(1, harmonics + 1) for wave in ("cos", "sin")]
+    return [Factor(name, start + number) for number, name in enumerate(names)]
+
+
 class _Plan:
     """Sorts the seasons into a day, a week, a year and others, and lays out the factors and the terms."""
 
@@ -117,13 +121,17 @@ class _Plan:
         days, periods = _days(calendar), sorted({season for season in seasons if season > 1})
         business = calendar is not None and calendar.unit == "business"
         real_day = [period for period in (1, *periods) if abs(period * days - 1) < 1e-9]
-        self.day = next(iter(real_day or [period for period in (*periods, 1) if 7 * period in periods]), 1)
+        with_week = [period for period in (*periods, 1) if 7 * period in periods]
+        self.day = next(iter(real_day or with_week or (periods if np.isnan(days) else [])), 1)
+        self.hourly = days < 1 or self.day > 1  # or finer
         self.week = next((period for period in periods if period == (5 if business else 7) * self.day), 0)
         self.named_days = bool(real_day)
-        years = [period for period in periods if abs(period * days / (261 if business else 365) - 1) < 0.05]
+        self.year = (261 if business else 365) / days
+        years = [period for period in periods if abs(period / self.year - 1) < 0.05]
         self.yearly = 1 <= days <= 16 and (bool(years) or days == 1)
         self.monthly = days == 1
-        self.pace = float(np.clip(self.day / 24 if np.isnan(days) else 1 / (24 * days), 1, 60))  # ticks in an hour
+        per_day = 1 / days if is_dated(calendar) else self.day if self.week else 1
+        self.pace = min(max(per_day / 24, 1.0), 60.0)  # ticks that count as one, as they are so alike
 
         self.factors = state.FIXED
         self.seasons: list[tuple[int, int, int]] = []
@@ -145,8 +153,7 @@ class _Plan:
 
     def _add_season(self, period: int, most: int) -> None:
         harmonics = min(most, period // 2)
-        names = [f"{wave} {harmonic}/{period}" for harmonic in range(1, harmonics + 1) for wave in ("cos", "sin")]
-        waves = [Factor(name, self.factors + number) for number, name in enumerate(names)]
+        waves = _waves(str(period), harmonics, self.factors)
         self.waves[period] = waves[: period - 1]  # the sine of half the period is zero at every tick
         self.seasons.append((period, harmonics, self.factors))
         self.factors += len(waves)
@@ -155,8 +162,10 @@ class _Plan:
         return self.hours[: 2 * harmonics]
 
     def _calendar_terms(self) -> Iterator[Term]:
-        yield Term(Sum.ADDED, "level", ONE, ONE, 100.0, LEVEL_DRIFT, 0.0)
-        yield Term(Sum.GAIN, "level", ONE, ONE, 0.1, 1e-5 if self.hours else 2e-6, 0.0)
+        yield Term(Sum.ADDED, "level", ONE, ONE, 100.0, 3e-5 if self.hourly else 1e-4, 0.0)
+        if self.yearly:  # or the first year's growth would be taken for a yearly shape, with a cliff at its end
+            yield Term(Sum.ADDED, "level", Factor("slope", state.ZERO), ONE, 2.0, 1e-4, 0.0)
+        yield Term(Sum.GAIN, "level", ONE, ONE, 0.1, 2e-5 if self.hourly else 2e-6, 0.0)
         for waves in self.waves.values():
             yield from (_term(Sum.SHAPE, "seasons", ONE, wave, 0.3) for wave in waves)
         if self.week:
@@ -169,22 +178,23 @@ class _Plan:
             weekend = Factor("weekend", state.WEEKEND)
             yield from (_term(Sum.WEEKLY, "seasons", weekend, wave, 0.1) for wave in (ONE, *self.hours))
         if self.monthly:
-            for number, name in enumerate(("cos 1/month", "sin 1/month", "cos 2/month", "sin 2/month")):
-                yield _term(Sum.ADDED, "seasons", ONE, Factor(name, state.MONTH_WAVES + number), 0.002)
+            yield from (_term(Sum.ADDED, "seasons", ONE, wave, 0.002) for wave in _waves("month", 2, state.MONTH_WAVES))
         if self.yearly:
+            for wave, variance in zip(_waves("year", 2, state.YEAR_WAVES), (0.5, 0.5, 0.1, 0.1), strict=True):
+                yield _term(Sum.ADDED, "seasons", ONE, wave, variance)
             for number in range(state.KNOTS):
                 knot = Factor(f"knot {number}/year", state.YEAR_KNOTS + number)
                 yield _term(Sum.ADDED, "seasons", ONE, knot, 0.05)
-                yield _term(Sum.GAIN, "seasons", ONE, knot, 0.05)
+                yield _term(Sum.GAIN, "seasons", ONE, knot, 0.03)
 
     def _holiday_terms(self) -> Iterator[Term]:
         """A holiday starts out as most of a Sunday."""
         holiday = Factor("holiday", state.HOLIDAY)
-        yield _term(Sum.ADDED, "holidays", holiday, ONE, 0.2)
+        yield _term(Sum.ADDED, "holidays", holiday, ONE, 0.06)
         yield _term(Sum.GAIN, "holidays", holiday, ONE, 0.05)
         yield from (_term(Sum.ADDED, "holidays", holiday, wave, 0.02) for wave in self._by_hour(3))
         if self.week and self.named_days:
-            yield _term(Sum.REST, "holidays", holiday, ONE, 0.3, mean=0.7)
+            yield _term(Sum.REST, "holidays", holiday, ONE, 0.5, mean=0.7)
         for name, place in (("before", state.BEFORE), ("after", state.AFTER), ("bridge", state.BRIDGE)):
             near = Factor(f"{name} a holiday", place)
             yield _term(Sum.ADDED, "holidays", near, ONE, 0.02)
@@ -222,10 +232,10 @@ class _Plan:
             return
         yield from (_term(Sum.ADDED, name, bump, ONE, 0.8) for bump in bumps)
         harmonics = (3, 2, 1)[view] if detail == Detail.FULL else 1
-        yield from (_term(Sum.SHAPE, name, line, wave, 0.02) for wave in self._by_hour(harmonics))
+        yield from (_term(Sum.SHAPE, name, line, wave, 0.01) for wave in self._by_hour(harmonics))
         if view == 0:
-            yield _term(Sum.ADDED, name, flag, ONE, 0.3)
-            yield _term(Sum.GAIN, name, flag, ONE, 0.1)
+            yield _term(Sum.ADDED, name, flag, ONE, 0.1)
+            yield _term(Sum.GAIN, name, flag, ONE, 0.04)
         if view == 0 and detail == Detail.FULL:
             yield from (_term(Sum.GAIN, name, bump, ONE, 0.08) for bump in bumps)
         if view < 2 and self.week and self.named_days:

@@ -6,23 +6,18 @@ outgrow them. Then the belief is carried over to the new units, so that it stand
 
 import numpy as np
 
-from flockcast.forecasting.effects.basis import REACH, bumps
-from flockcast.forecasting.effects.state import BINARY, BUMP, BUMPS, CODE, LINEAR, NUMBER, UNKNOWN, VIEW, Terms
+from flockcast.forecasting.effects.basis import REACH, SPACING
+from flockcast.forecasting.effects.state import BINARY, BUMP, BUMPS, CODE, LEVEL, LINEAR, NUMBER, UNKNOWN, VIEW, Terms
 from flockcast.kernels.compiler import helper, inline
 from flockcast.kernels.vectors import SINGLES
 
 FIRST_VALUES = 6  # before a number has any units
 TAIL = 3.0  # deviations from the mean beyond which a value does not stretch the span
-SLACK = 0.1  # of the span, by which values may exceed it
-LEAP = 4.0  # a span that grows so many times over held nothing worth keeping
-DOUBT = 0.02  # of its prior variance, which a bump gains for each time that the span grows by its own width
-
-# Where the old curve is sampled, and the least-squares fit of new bumps to those samples.
-_POINTS = np.linspace(-REACH, REACH, 4 * BUMPS)
-_SAMPLED = np.zeros((len(_POINTS), BUMPS))
-for _point, _row in zip(_POINTS, _SAMPLED, strict=True):
-    bumps.py_func(_point, _row, 0)
-_FIT = np.ascontiguousarray(np.linalg.solve(_SAMPLED.T @ _SAMPLED, _SAMPLED.T))
+MARGIN = 4.0  # a span of n values is wider on each side by this many of itself over √n, for those still to come
+SLACK = 0.03  # of the span, by which it may fall short
+LEAP = 2.0  # a span that grows so many times over held nothing worth keeping
+WIDEST = 4.0  # times its prior that a variance may become
+DOUBT = 0.6  # of its prior variance, which a bump gains for each unit that it lies beyond the old span
 
 
 @helper
@@ -39,6 +34,8 @@ def follow(
     else:
         low = max(now["low"], now["mean"] - TAIL * np.sqrt(now["spread"]))
         high = min(now["high"], now["mean"] + TAIL * np.sqrt(now["spread"]))
+        margin = MARGIN * (high - low) / np.sqrt(now["readings"])
+        low, high = low - margin, high + margin
 
     if kind != span["kind"] or now["restarts"] != span["restarts"]:
         _forget(terms, column, belief)
@@ -69,13 +66,25 @@ def _kind(now: np.void) -> int:
 
 
 @inline
+def _centre(bump: int) -> float:
+    return (bump - 1) * SPACING - REACH
+
+
+@inline
+def _catmull_rom(distance: float) -> float:
+    if distance < 1:
+        return 1 + distance * distance * (1.5 * distance - 2.5)
+    return -0.5 * (distance - 1) * (2 - distance) * (2 - distance) if distance < 2 else 0.0
+
+
+@inline
 def _place(row: int, column: int) -> int:
     """Of an entry of a packed covariance, which has it if its column is not beyond the diagonal's tile."""
     tiles = row // SINGLES
     return SINGLES * (SINGLES * tiles * (tiles + 1) // 2 + row % SINGLES * (tiles + 1)) + column
 
 
-@inline
+@helper
 def _get(covariance: np.ndarray, i: int, j: int) -> float:
     return covariance[_place(max(i, j), min(i, j))]
 
@@ -102,7 +111,7 @@ def _forget(terms: Terms, column: np.void, belief: tuple[np.ndarray, np.ndarray]
     for number in range(len(terms.products)):
         if 0 <= terms.products[number]["left"] - column["factor"] < column["views"] * VIEW:
             reset(terms, number, belief)
-    belief[1][0] += 1.0
+    belief[1][LEVEL] += 1.0
 
 
 @helper
@@ -114,16 +123,18 @@ def _carry_over(
     belief: tuple[np.ndarray, np.ndarray],
     spare: np.ndarray,
 ) -> None:
-    """An old position is `stretch` times the new one, plus `shift`."""
-    matrix, sample, strip = spare[: BUMPS * BUMPS], spare[BUMPS * BUMPS :], spare[BUMPS * (BUMPS + 1) :]
-    for entry in range(BUMPS * BUMPS):
-        matrix[entry] = 0
-    for point in range(len(_POINTS)):
+    """An old position is `stretch` times the new one, plus `shift`.
+
+    The new bumps' weights are interpolated among the old. A least-squares fit would be closer, but it grows without
+    bound when a covariate with a trend stretches its span again and again.
+    """
+    matrix, strip = spare[: BUMPS * BUMPS], spare[BUMPS * BUMPS :]
+    for new in range(BUMPS):
+        position = min(max(stretch * _centre(new) + shift, _centre(0)), _centre(BUMPS - 1))
         for old in range(BUMPS):
-            sample[old] = 0
-        bumps(stretch * _POINTS[point] + shift, sample, 0)
-        for entry in range(BUMPS * BUMPS):
-            matrix[entry] += _FIT[entry // BUMPS, point] * sample[entry % BUMPS]
+            matrix[new * BUMPS + old] = 0
+        for old in range(-1, BUMPS + 1):
+            matrix[new * BUMPS + min(max(old, 0), BUMPS - 1)] += _catmull_rom(abs(position - _centre(old)) / SPACING)
 
     for number in range(len(terms.products)):
         term = terms.products[number]
@@ -131,16 +142,31 @@ def _carry_over(
         if not 0 <= place < column["views"] * VIEW:
             continue
         if place % VIEW == LINEAR:
-            _blend(belief, term["partner"], 1.0, number, shift)
-            _blend(belief, number, stretch, number, 0.0)
+            mix(belief, term["partner"], 1.0, number, shift)
+            mix(belief, number, stretch, number, 0.0)
         elif place % VIEW == BUMP:
             _transform(belief, number, matrix, strip)
-            for bump in range(number, number + BUMPS):
-                belief[1][_place(bump, bump)] += DOUBT * (stretch - 1) * term["variance"]
+            for bump in range(BUMPS):
+                centre = _centre(bump)
+                beyond = max(abs(stretch * centre + shift) - max(REACH, abs(centre)), 0.0)
+                belief[1][_place(number + bump, number + bump)] += DOUBT * beyond * term["variance"]
+    belief[1][LEVEL] += DOUBT * (stretch - 1) * (stretch - 1)  # for what the interpolation gets wrong
+    for number in range(len(terms.products)):
+        _limit(belief, number, WIDEST * terms.products[number]["variance"])
 
 
 @helper
-def _blend(belief: tuple[np.ndarray, np.ndarray], i: int, own: float, j: int, other: float) -> None:
+def _limit(belief: tuple[np.ndarray, np.ndarray], number: int, most: float) -> None:
+    """What the readings say nothing of would grow with each stretch, beyond the digits of a float32."""
+    weights, covariance = belief
+    variance, weight = covariance[_place(number, number)], weights[number]
+    if variance > most:
+        mix(belief, number, np.sqrt(most / variance), number, 0.0)
+        weights[number] = weight
+
+
+@helper
+def mix(belief: tuple[np.ndarray, np.ndarray], i: int, own: float, j: int, other: float) -> None:
     """Weight i becomes `own` times itself, plus `other` times weight j."""
     weights, covariance = belief
     variance = own * own * _get(covariance, i, i) + other * other * _get(covariance, j, j)

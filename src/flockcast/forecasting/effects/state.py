@@ -7,14 +7,17 @@ import numpy as np
 from flockcast.kernels import kalman
 from flockcast.kernels.vectors import aligned
 
+LEVEL, SLOPE = np.arange(2)  # the first weights
+
 # A term is the product of two factors. These are the places of the factors that every model has.
-ONE = 0
-HOLIDAY, BEFORE, AFTER, BRIDGE = range(1, 5)
-WEEKDAYS = 5  # seven of them, and then the weekend
+ONE, ZERO = range(2)
+HOLIDAY, BEFORE, AFTER, BRIDGE = range(2, 6)
+WEEKDAYS = 6  # seven of them, and then the weekend
 WEEKEND = WEEKDAYS + 7
 TO_SUNDAY = 8  # so many places on, each of those eight has what it would gain if the day were a Sunday
 MONTH_WAVES = WEEKDAYS + 2 * TO_SUNDAY  # the cosine and sine of two harmonics
-YEAR_KNOTS, KNOTS = MONTH_WAVES + 4, 24
+YEAR_WAVES = MONTH_WAVES + 4
+YEAR_KNOTS, KNOTS = YEAR_WAVES + 4, 24
 FIXED = YEAR_KNOTS + KNOTS  # the seasons' waves follow, and then the covariates' views
 
 # A covariate has up to three views: its value and two moving averages. These are the factors of one.
@@ -32,7 +35,7 @@ FORM = np.dtype(
         ("rest", np.int64),
         ("factors", np.int64),
         ("day", np.int64),  # ticks in a day, where there is a week but no dates to tell the weekday; else 0
-        ("dates", np.int64),  # 1 if any term follows the month or the year
+        ("years", float),  # in a tick, if the model has a slope and follows the month and the year; else 0
         ("noise", float),  # the variance of a reading about its effect, over that of the readings
         ("rate", float),  # of the moving averages: the readings' moments,
         ("fast", float),  # and a covariate's two
@@ -43,10 +46,11 @@ TERM = np.dtype(
     [
         ("left", np.uint16),  # factors. A covariate's or a weekday's is on the left
         ("right", np.uint16),
-        ("partner", np.int32),  # the term of the same sum with ONE on the left, or -1
+        ("partner", np.int64),  # the term of the same sum with ONE on the left, or -1
         ("mean", np.float32),  # the prior
         ("variance", np.float32),
-    ]
+    ],
+    align=True,
 )
 SEASON = np.dtype([("period", np.int64), ("harmonics", np.int64), ("factor", np.int64)])
 COLUMN = np.dtype([("views", np.int64), ("category", np.int64), ("factor", np.int64)])

@@ -9,13 +9,14 @@ import numpy as np
 from flockcast.forecasting.covariates import LARGEST, believed
 from flockcast.forecasting.effects import spans
 from flockcast.forecasting.effects.basis import Work, combine, differentiate, expand, weigh
-from flockcast.forecasting.effects.state import UNKNOWN, Learnt, Memory, Terms
+from flockcast.forecasting.effects.state import LEVEL, SLOPE, UNKNOWN, Learnt, Memory, Terms
 from flockcast.kernels import kalman
 from flockcast.kernels.compiler import helper, inline
 
 YOUNG = 10  # readings before any is doubted
-HUBER = 1.5  # deviations of the noise beyond which an error counts for no more
+HUBER = 2.0  # deviations of the noise beyond which an error counts for no more
 QUIETEST = 0.02  # the least noise, in scales
+HEAVIEST = np.float32(100)  # of the weights, which grow as a stuck sensor wears the scale away
 ABSURD = 15.0  # scales from the mean. So many readings in a row beyond that show a new state of affairs:
 ABSURD_RUN = 8
 
@@ -34,7 +35,7 @@ def in_hindsight(
             changed |= _take_units(work.coming[column], memory.seen[site, slot, column])
         if changed:
             expand(terms, date, work)
-        out[step] = _effect(terms, memory.weights[site, slot], memory.units[site, slot], work)
+        out[step] = _effect(terms, memory.weights[site, slot], memory.units[site, slot], step + 1, work)
 
 
 @helper
@@ -61,10 +62,12 @@ def record(
         _take_units(work.coming[column], span)
     expand(terms, date, work)
     present = abs(reading) < LARGEST
+    if learn and terms.form[0]["years"] and units["readings"]:
+        spans.mix((weights, learnt.covariance[site]), LEVEL, 1.0, SLOPE, terms.form[0]["years"])
     if learn and present:
         _learn(terms, learnt, work, site, reading)
-    elif learn and learnt.covariance[site, 0] < terms.drift[kalman.CEILING, 0]:
-        learnt.covariance[site, 0] += terms.drift[kalman.RATE, 0]  # the level wanders unseen
+    elif learn and learnt.covariance[site, LEVEL] < terms.drift[kalman.CEILING, LEVEL]:
+        learnt.covariance[site, LEVEL] += terms.drift[kalman.RATE, LEVEL]  # the level wanders unseen
 
     slot = tick % memory.units.shape[1]
     remembered = memory.weights[site, slot]
@@ -73,7 +76,7 @@ def record(
     memory.units[site, slot] = units
     for column in range(len(terms.columns)):
         memory.seen[site, slot, column] = work.coming[column]
-    return reading - _effect(terms, weights, units, work) if present else np.nan
+    return reading - _effect(terms, weights, units, 0, work) if present else np.nan
 
 
 @helper
@@ -97,7 +100,7 @@ def ahead(
             seen, value = work.coming[column], believed(ring[tick & (len(ring) - 1), column], known[step, column])
             _advance(terms.form[0], seen, seen["value"] if np.isnan(value) else value)
         expand(terms, dates[step], work)
-        out[step] = _effect(terms, memory.weights[site, slot], memory.units[site, slot], work)
+        out[step] = _effect(terms, memory.weights[site, slot], memory.units[site, slot], step + 1, work)
 
 
 @helper
@@ -140,8 +143,11 @@ def _take_units(seen: np.void, source: np.void) -> bool:
 
 
 @inline
-def _effect(terms: Terms, weights: np.ndarray, units: np.void, work: Work) -> float:
-    return units["level"] + units["scale"] * combine(weigh(terms, weights, work)) if units["readings"] else np.nan
+def _effect(terms: Terms, weights: np.ndarray, units: np.void, steps: int, work: Work) -> float:
+    if units["readings"] == 0:
+        return np.nan
+    growth = weights[SLOPE] * steps * terms.form[0]["years"]
+    return units["level"] + units["scale"] * (combine(weigh(terms, weights, work)) + growth)
 
 
 @helper
@@ -157,20 +163,23 @@ def _learn(terms: Terms, learnt: Learnt, work: Work, site: int, reading: float) 
     sums = weigh(terms, weights, work)
     error = min(max((reading - units["level"]) / units["scale"] - combine(sums), -1e6), 1e6)
     differentiate(terms, sums, work)
-    uncertainty = max(kalman.project(covariance, terms.drift, work.filter), 0.0)
+    uncertainty = kalman.project(covariance, terms.drift, work.filter)
+    if not -0.5 * form["noise"] < uncertainty < np.inf:  # rounding has ruined the covariance
+        restart(terms, learnt, site)
+        return
     surprise = abs(error) * np.sqrt(form["noise"] / (form["noise"] + uncertainty))  # what the weights cannot excuse
     noise = max(units["noise"] / units["scale"], QUIETEST)
     discount = 1.0
     if units["readings"] > YOUNG:
         discount = max(surprise / (HUBER * noise), 1.0)
         surprise = min(surprise, 5 * noise)
-    kalman.correct(weights, work.filter, error, (uncertainty + form["noise"]) * discount)
+    kalman.correct(weights, work.filter, error, uncertainty + form["noise"] * discount)
     kalman.finish(covariance, terms.drift, work.filter)
 
     rate = max(10 * form["rate"], 1 / units["readings"])
     units["noise"] = units["scale"] * np.sqrt(noise * noise + rate * (surprise * surprise - noise * noise))
-    units["level"] += units["scale"] * weights[0]  # a level far from zero needs more digits than a weight has
-    weights[0] = 0
+    units["level"] += units["scale"] * weights[LEVEL]  # a level far from zero needs more digits than a weight has
+    weights[LEVEL] = 0
 
 
 @inline
@@ -195,4 +204,4 @@ def _rescale(form: np.void, units: np.void, weights: np.ndarray, reading: float)
     if units["scale"] > 0:
         ratio = np.float32(before / units["scale"])
         for number in range(form["gain"]):
-            weights[number] *= ratio
+            weights[number] = min(max(weights[number] * ratio, -HEAVIEST), HEAVIEST)
