@@ -148,11 +148,11 @@ def _view(seen: np.void, value: float, factors: np.ndarray, start: int) -> None:
     elif seen["kind"] == NUMBER:
         position = min(max((value - seen["origin"]) / seen["unit"], -FARTHEST), FARTHEST)
         factors[start + LINEAR] = position
-        _bumps(position, factors, start + BUMP)
+        bumps(position, factors, start + BUMP)
 
 
-@inline
-def _bumps(position: float, out: np.ndarray, start: int) -> None:
+@helper
+def bumps(position: float, out: np.ndarray, start: int) -> None:
     """Cubic B-splines, which add up to one. Only the four that are not zero are written."""
     along = (min(max(position, -REACH), REACH) + REACH) / SPACING
     first = min(int(along), BUMPS - 4)

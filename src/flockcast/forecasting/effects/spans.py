@@ -6,7 +6,7 @@ outgrow them. Then the belief is carried over to the new units, so that it stand
 
 import numpy as np
 
-from flockcast.forecasting.effects.basis import REACH, SPACING
+from flockcast.forecasting.effects.basis import REACH, SPACING, bumps
 from flockcast.forecasting.effects.state import BINARY, BUMP, BUMPS, CODE, LEVEL, LINEAR, NUMBER, UNKNOWN, VIEW, Terms
 from flockcast.kernels.compiler import helper, inline
 from flockcast.kernels.vectors import SINGLES
@@ -123,19 +123,9 @@ def _carry_over(
     belief: tuple[np.ndarray, np.ndarray],
     spare: np.ndarray,
 ) -> None:
-    """An old position is `stretch` times the new one, plus `shift`.
-
-    The new bumps' weights are interpolated among the old. A least-squares fit would be closer, but it grows without
-    bound when a covariate with a trend stretches its span again and again.
-    """
+    """An old position is `stretch` times the new one, plus `shift`."""
     matrix, strip = spare[: BUMPS * BUMPS], spare[BUMPS * BUMPS :]
-    for new in range(BUMPS):
-        position = min(max(stretch * _centre(new) + shift, _centre(0)), _centre(BUMPS - 1))
-        for old in range(BUMPS):
-            matrix[new * BUMPS + old] = 0
-        for old in range(-1, BUMPS + 1):
-            matrix[new * BUMPS + min(max(old, 0), BUMPS - 1)] += _catmull_rom(abs(position - _centre(old)) / SPACING)
-
+    _interpolate(stretch, shift, matrix, strip)
     for number in range(len(terms.products)):
         term = terms.products[number]
         place = term["left"] - column["factor"]
@@ -150,9 +140,34 @@ def _carry_over(
                 centre = _centre(bump)
                 beyond = max(abs(stretch * centre + shift) - max(REACH, abs(centre)), 0.0)
                 belief[1][_place(number + bump, number + bump)] += DOUBT * beyond * term["variance"]
-    belief[1][LEVEL] += DOUBT * (stretch - 1) * (stretch - 1)  # for what the interpolation gets wrong
     for number in range(len(terms.products)):
         _limit(belief, number, WIDEST * terms.products[number]["variance"])
+
+
+@helper
+def _interpolate(stretch: float, shift: float, matrix: np.ndarray, spare: np.ndarray) -> None:
+    """Write the matrix from the old bumps' weights to the new, such that the curve keeps its height in the middle.
+
+    A least-squares fit would be closer, but it grows without bound when a trend stretches the span again and again.
+    """
+    for entry in range(BUMPS * BUMPS):
+        matrix[entry] = 0
+    for new in range(BUMPS):
+        position = min(max(stretch * _centre(new) + shift, _centre(0)), _centre(BUMPS - 1))
+        for old in range(-1, BUMPS + 1):
+            matrix[new * BUMPS + min(max(old, 0), BUMPS - 1)] += _catmull_rom(abs(position - _centre(old)) / SPACING)
+
+    before, after = spare[:BUMPS], spare[BUMPS : 2 * BUMPS]
+    for entry in range(2 * BUMPS):
+        spare[entry] = 0
+    bumps(0.0, before, 0)
+    bumps(-shift / stretch, after, 0)
+    for old in range(BUMPS):
+        lost = before[old]
+        for new in range(BUMPS):
+            lost -= after[new] * matrix[new * BUMPS + old]
+        for new in range(BUMPS):
+            matrix[new * BUMPS + old] += lost
 
 
 @helper
