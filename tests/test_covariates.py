@@ -60,6 +60,13 @@ def test_a_rare_flag_is_always_believed():
     assert made["restarts"][-1] == made["between"][-1] == 0
 
 
+def test_a_flag_with_a_sentinel_is_still_a_flag():
+    values = (np.arange(400) % 30 == 5).astype(float)
+    values[300] = -99
+    made = statistics(values)[-1]
+    assert (made["low"], made["high"], made["between"]) == (0, 1, 0)
+
+
 def test_nights_soon_stop_restarting_a_light_sensor():
     ticks = np.arange(20 * 1440)
     light = 800 * np.maximum(np.sin(2 * np.pi * ticks / 1440), 0) + np.random.default_rng(0).normal(0, 0.3, len(ticks))

@@ -56,6 +56,12 @@ def test_a_bad_place_is_named(name, cause):
         check_holidays(name)
 
 
+@pytest.mark.filterwarnings("error")
+def test_years_beyond_a_country_s_table_raise_no_warning():
+    monthly = Calendar("month", 1)
+    assert Dates(monthly, "IN").span(monthly.tick("2024-01-01"), 12)["holiday"].sum() > 5
+
+
 def test_plain_numbers_have_a_clock_and_no_holidays():
     assert Dates(None).span(-2, 3)["clock"].tolist() == [-2, -1, 0]
     with pytest.raises(InputError, match="dates"):

@@ -1,6 +1,6 @@
 """What the calendar says of each tick: the local clock, the place in the week, month and year, and holidays."""
 
-from collections.abc import Iterable
+import warnings
 from functools import lru_cache
 
 import numpy as np
@@ -55,7 +55,7 @@ def is_dated(calendar: Calendar | None) -> bool:
 
 
 def check_holidays(name: str) -> None:
-    _holidays(name, 2000)
+    _place(name)
 
 
 @lru_cache(maxsize=_CACHED)
@@ -122,12 +122,21 @@ def _count_holidays(dates: np.ndarray, name: str, starts: np.ndarray, ends: np.n
 
 def _holidays_between(name: str, first: np.datetime64, last: np.datetime64) -> np.ndarray:
     start, end = (1970 + int(day.astype("M8[Y]").astype(int)) for day in (first, last))
-    years: Iterable[int] = range(max(start, _YEARS.start), min(end + 1, _YEARS.stop))
+    years = range(max(start, _YEARS.start), min(end + 1, _YEARS.stop))
     return np.array(sorted({day for year in years for day in _holidays(name, year)}), "M8[D]")
 
 
 @lru_cache(maxsize=1024)
 def _holidays(name: str, year: int) -> tuple[str, ...]:
+    import holidays
+
+    with warnings.catch_warnings(action="ignore"):  # about years that a country lacks, which a chunk may reach
+        return tuple(day.isoformat() for day in holidays.country_holidays(*_place(name), years=year))
+
+
+@lru_cache(maxsize=16)
+def _place(name: str) -> tuple[str, str | None]:
+    """The country and the region, as the package spells them."""
     import holidays
 
     country, _, region = str(name).upper().partition("-")
@@ -137,4 +146,4 @@ def _holidays(name: str, year: int) -> tuple[str, ...]:
     if region and region not in regions:
         known = f"its regions are {', '.join(regions.values())}" if regions else "it has none"
         raise InputError(f"--holidays {name!r:.40} names no region of {country}; {known}")
-    return tuple(day.isoformat() for day in holidays.country_holidays(country, regions.get(region), years=year))
+    return country, regions.get(region)

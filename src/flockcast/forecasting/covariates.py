@@ -64,7 +64,7 @@ def _is_wild(now: np.void, value: float) -> bool:
     """Whether it is both far outside the range and a leap. Young statistics need much more to be sure."""
     if now["moves"] == 0:
         return False
-    youth = 1 + 100 / now["moves"] ** 2 if now["between"] else 100.0  # two values say little of a third
+    youth = (1 if now["between"] else 5) + 100 / now["moves"] ** 2  # two values say little of a third
     usual = np.sqrt(now["variance"] * now["readings"] / now["moves"])  # size of a move, however rare they are
     beyond = max(now["low"] - value, value - now["high"])
     leap = abs(value - now["value"])
@@ -91,7 +91,7 @@ def _record(now: np.void, value: float) -> None:
 def _doubt(now: np.void, value: float) -> None:
     """A sentinel is always the same. Lone wild values that differ are a heavy tail, like rain's, and get more room."""
     repeated = value == now["wild"]
-    if not repeated and now["doubt"] == 0:
+    if now["between"] and not repeated and now["doubt"] == 0:
         width = now["high"] - now["low"]
         now["low"] = max(min(now["low"], value), now["low"] - 0.25 * width)
         now["high"] = min(max(now["high"], value), now["high"] + 0.25 * width)
