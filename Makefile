@@ -41,6 +41,7 @@ lint: .venv/dev
 bench: .venv/bench
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/accuracy.py
+	$(BIN)/python benchmarks/regression.py
 	$(BIN)/python benchmarks/live.py
 
 pretrain: .venv/pretrain

@@ -2,38 +2,64 @@
 
     python examples/turbofan.py DATA_FOLDER
 
+First the engines are dealt out to four nodes, as in the paper's setting, and then one model learns them all.
 The folder holds NASA's C-MAPSS FD001 (Saxena et al., 2008) as cmapss_fd001_train.csv.gz and cmapss_fd001_test.csv.gz,
 with the columns time, site (the engine), rul and s1 to s21.
 """
 
 import sys
+from itertools import chain, zip_longest
 from pathlib import Path
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 
-from flockcast import Regressor
+from flockcast import Fleet, Regressor
 
 CAP = 125  # cycles: until wear shows, the sensors cannot tell how much more is left
 WINDOW = 50  # the most cycles that a sequence holds
+NODES = 4
 
 
-def samples(path):
+def read_engines(path):
     """For each engine, a sequence and a label for each cycle."""
+    engines = []
     for _, engine in pd.read_csv(path).sort_values("time").groupby("site"):
         sensors = engine.filter(regex=r"^s\d+$").to_numpy()
-        yield [(sensors[max(0, end - WINDOW) : end], min(life, CAP)) for end, life in enumerate(engine["rul"], 1)]
+        lives = engine["rul"].clip(upper=CAP)
+        engines.append([(sensors[max(0, end - WINDOW) : end], life) for end, life in enumerate(lives, 1)])
+    return engines
 
 
-folder = Path(sys.argv[1])
-train = [sample for engine in samples(folder / "cmapss_fd001_train.csv.gz") for sample in engine]
-sequences, labels = zip(*(train[row] for row in np.random.default_rng(0).permutation(len(train))), strict=True)
-# On sequences this long, much depends on a model's first weights, so several small ones vote.
-models = [Regressor(hidden=2, pooling="last", seed=seed) for seed in range(5)]
-for model in models:
-    model.learn_many(sequences, labels)
+def shuffled(engines):
+    samples = list(chain(*engines))
+    return [samples[row] for row in np.random.default_rng(0).permutation(len(samples))]
 
-last_cycles = [engine[-1] for engine in samples(folder / "cmapss_fd001_test.csv.gz")]
-errors = np.array([[model.predict_one(sequence) - life for model in models] for sequence, life in last_cycles])
-print("RMSE of each model, in cycles:", np.sqrt(np.mean(errors**2, axis=0)).round(1))
-print(f"RMSE of their mean, over {len(errors)} test engines: {np.sqrt(np.mean(errors.mean(axis=1) ** 2)):.1f}")
+
+def one_model(engines, seed=0):
+    model = Regressor(hidden=4, pooling="last", seed=seed)
+    model.learn_many(*zip(*shuffled(engines), strict=True))
+    return model
+
+
+def dealt_out(engines, graph, seed=0):
+    """Each node sees the samples of its own engines alone, one in each round."""
+    fleet = Fleet(Regressor(hidden=4, pooling="last", seed=seed), graph)
+    for samples in zip_longest(*(shuffled(engines[node::NODES]) for node in graph)):
+        fleet.learn_one({node: sample for node, sample in enumerate(samples) if sample})
+    return fleet
+
+
+def rmse(model, samples):
+    return np.sqrt(np.mean([(model.predict_one(sequence) - life) ** 2 for sequence, life in samples]))
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    train = read_engines(folder / "cmapss_fd001_train.csv.gz")
+    test = [engine[-1] for engine in read_engines(folder / "cmapss_fd001_test.csv.gz")]
+    print(f"RMSE in cycles, at the last cycle of {len(test)} test engines")
+    for name, graph in (("alone", nx.empty_graph(NODES)), ("on a ring", nx.cycle_graph(NODES))):
+        print(f"Four nodes {name}:", *(f"{rmse(node, test):.1f}" for node in dealt_out(train, graph).values()))
+    print(f"One model with all the engines: {rmse(one_model(train), test):.1f}")

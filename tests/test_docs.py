@@ -71,4 +71,6 @@ def test_four_nodes_hear_one_another():
 
 
 def test_turbofan(data):
-    assert float(example("turbofan.py", data).split()[-1]) < 17
+    alone, ring, one = (line.partition(":")[2].split() for line in example("turbofan.py", data).splitlines()[1:])
+    assert sum(map(float, ring)) < sum(map(float, alone))
+    assert float(*one) <= 16

@@ -9,7 +9,7 @@ import twins
 from numpy.testing import assert_allclose, assert_array_equal
 
 from flockcast import SGD, ExtendedKalmanFilter, ParticleFilter, RaoBlackwellisedFilter
-from flockcast.kernels import blend, forecast, kalman, noise, scaling, surprise, swarm
+from flockcast.kernels import blend, forecast, kalman, noise, surprise, swarm
 from flockcast.learners import Architecture, Samples, build
 from flockcast.learners.base import POOLINGS, key
 from flockcast.models.front import Front
@@ -178,19 +178,6 @@ def test_blend():
         blend.blend(np.zeros((1, blend.TALLY)), surprise.tracker(None)[None], own, shared, labels)[:, 0], expected
     )
     assert slope(1) == pytest.approx(0.2, abs=0.03)
-
-
-def test_scaling():
-    rows = 1e9 + np.random.default_rng(0).normal(size=(50, 3))
-    sequences, labels, expected = (
-        rows[:, None, :2].copy(),
-        rows[:, 2:].copy(),
-        twins.standardise(rows - 1e9, scaling.LARGEST),
-    )
-    linear, (centre, spread) = scaling.prepare(np.zeros((3, 3)), True, 3, 0, sequences, np.ones(50, int), labels)
-    assert_allclose(linear[:, 0], np.column_stack([expected[:, :2], np.ones(50)]), atol=1e-4)
-    assert_allclose(labels[2:, 0], expected[2:, 2], atol=1e-4)
-    assert_allclose(centre[3:] + spread[3:] * labels[3:, 0] - 1e9, rows[3:, 2] - 1e9, atol=1e-4)
 
 
 def staged(front, rows, count):

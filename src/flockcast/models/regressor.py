@@ -6,14 +6,18 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from flockcast import limits
 from flockcast.errors import InputError, whole
 from flockcast.kernels import scaling
 from flockcast.learners import Architecture, Samples
 from flockcast.learners.base import POOLINGS
 from flockcast.learners.trainers import Trainer, resolve
 from flockcast.models.base import Model
+from flockcast.models.scaler import Scaler, from_moments
+from flockcast.storage import Tree
 
 LINEAR_VARIANCE = 0.1
+UNSCALED = 1e15  # the largest input that is taken as it is: more would overflow the particles' float32
 BLOCK = 256  # rows that are padded to one length and learnt in one call
 _PRESENT = 2**62  # the time of a question: later than anything learnt
 
@@ -36,7 +40,7 @@ class Regressor(Model):
     this is the paper's model. `carry` starts each sequence from the last one's pooled state, as in (7) and (8).
     """
 
-    kind, types, saved = "Regressor", (Settings, int), ("moments", "time")
+    kind, types, saved = "Regressor", (Settings, int), ("scaler", "time")
 
     def __init__(
         self,
@@ -55,7 +59,8 @@ class Regressor(Model):
         if not hidden and not linear:
             raise InputError("with hidden=0 and linear=False there is nothing to learn; switch one of them on")
         super().__init__(Settings(resolve(trainer), hidden, pooling, bool(scale), bool(linear), bool(carry), seed))
-        self.moments, self.time = np.empty(0), -1
+        self.scaler = Scaler(0)
+        self.time = -1
 
     def predict_one(self, x: Any) -> float:
         """The prediction for `x`, shaped (length, features). It changes nothing."""
@@ -67,7 +72,7 @@ class Regressor(Model):
         return float(model._run([sequence], np.array([np.nan]), np.array([_PRESENT]))[0])
 
     def learn_one(self, x: Any, y: float) -> None:
-        """Learn one sample. A label that is NaN or infinite is skipped."""
+        """Learn one sample. A label that is NaN, infinite or beyond `limits.VALUE` is skipped."""
         self.absorb(self.read(x, y))
 
     def learn_many(self, xs: Iterable[Any], ys: Iterable[float]) -> np.ndarray:
@@ -98,23 +103,36 @@ class Regressor(Model):
         width = (shape + settings.scale) * settings.linear
         prior = np.zeros(width), np.full(width, LINEAR_VARIANCE)
         self._build((settings.trainer, Architecture(shape, settings.hidden, settings.pooling, settings.carry, *prior)))
-        self.shape, self.moments = shape, np.zeros((shape + 1, 3))
+        self.shape = shape
+        self.scaler = Scaler(shape)
+
+    def restore(self, state: Tree) -> None:
+        if "moments" in state:
+            moments = np.zeros((1, 3)) if self.shape is None else state["moments"]
+            state = state | {"scaler": from_moments(moments)}
+        super().restore(state)
 
     def _learn(self, sequences: list[np.ndarray], labels: np.ndarray) -> np.ndarray:
         if self.shape is None:
             self.prepare(sequences[0].shape[1])
-        labelled = np.abs(labels) < 1e150
+        labelled = np.abs(labels) <= limits.VALUE
         labels = np.where(labelled, labels, np.nan)
         times = self.time + labelled.cumsum()
-        self.time, times[~labelled] = int(times[-1]), _PRESENT
+        self.time = int(times[-1])
+        times[~labelled] = _PRESENT
         blocks = (slice(start, start + BLOCK) for start in range(0, len(labels), BLOCK))
         return np.concatenate([self._run(sequences[block], labels[block], times[block]) for block in blocks])
 
     def _run(self, sequences: list[np.ndarray], labels: np.ndarray, times: np.ndarray) -> np.ndarray:
-        (padded, lengths), labels, learner = _padded(sequences), labels[:, None].copy(), self.lanes[0]
-        form = self.settings.scale, len(learner.architecture.linear_mean), POOLINGS.index(self.settings.pooling)
-        linear, (centre, spread) = scaling.prepare(self.moments, *form, padded, lengths, labels)
-        return centre + spread * learner.learn(Samples(padded, lengths, linear, labels, times))[:, 0]
+        padded, lengths = _padded(sequences)
+        labels, learner = labels[:, None].copy(), self.lanes[0]
+        scaled = self.scaler(padded, lengths, labels) if self.settings.scale else None
+        width = len(learner.architecture.linear_mean)
+        linear = scaling.pooled(padded, lengths, POOLINGS.index(self.settings.pooling), width)
+        if scaled:
+            padded *= scaled.gain[:, None, None]
+        predictions = learner.learn(Samples(padded, lengths, linear, labels, times))[:, 0]
+        return scaled.centre + scaled.spread * predictions if scaled else predictions
 
     def _sequence(self, x: Any, width: int | None) -> np.ndarray:
         try:
@@ -127,7 +145,7 @@ class Regressor(Model):
             raise InputError(f"x must have the shape (length, features), not {sequence.shape}; for one row, pass [x]")
         if width is not None and sequence.shape[1] != width:
             raise InputError(f"x has the shape {sequence.shape}, but this model has {width} features")
-        if not self.settings.scale and not (np.abs(sequence) < 1e15).all():
+        if not self.settings.scale and not (np.abs(sequence) < UNSCALED).all():
             raise InputError("x holds a value that is missing, infinite or huge; scale=True would handle it")
         return sequence
 
