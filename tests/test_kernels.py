@@ -6,13 +6,13 @@ import numba
 import numpy as np
 import pytest
 import twins
+from flockcast.models.front import Front
 from numpy.testing import assert_allclose, assert_array_equal
 
 from flockcast import SGD, ExtendedKalmanFilter, ParticleFilter, RaoBlackwellisedFilter
 from flockcast.kernels import blend, forecast, kalman, noise, surprise, swarm
 from flockcast.learners import Architecture, Samples, build
 from flockcast.learners.base import POOLINGS, key
-from flockcast.models.front import Front
 
 INPUTS, LINEAR = 3, 2
 each_pooling = pytest.mark.parametrize("pooling", POOLINGS)

@@ -41,7 +41,8 @@ def _revisions(given: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
     revisions = {}
     for name, value in given.items():
         new_edges = name == "graph" and isinstance(value, list) and isinstance(before[name], list)  # for a new site
-        if new_edges or _DECLARED[name].flag.revisable:
+        shorter = name == "horizon" and isinstance(value, int) and value < before[name]
+        if new_edges or (_DECLARED[name].flag.revisable and not shorter):
             revisions[name] = value
         elif not _same(name, value, before[name]):
             raise InputError(

@@ -14,6 +14,10 @@ class PeerError(ValueError):
     """A neighbour's message that cannot be used. It has changed nothing."""
 
 
+class OtherVersionError(PeerError):
+    """A message from a neighbour that runs another release, as during an upgrade."""
+
+
 class RunError(RuntimeError):
     """Nobody's mistake: something that the run depends on has failed."""
 

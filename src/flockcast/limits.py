@@ -8,6 +8,7 @@ HORIZON = 1_000
 SEASON = 100_000
 SEASONS = 4
 COVARIATES = 64
+QUANTILES = 99
 VALUE = 1e100  # the size of a reading or a covariate, whose square must still be summed
 LINE_BYTES = 1_000_000
 COLUMNS = 11_000

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 
@@ -15,6 +15,9 @@ from flockcast.layout import Layout
 
 if TYPE_CHECKING:
     from flockcast.calendar import Calendar
+    from flockcast.forecasting.sites import Outputs
+    from flockcast.forecasting.spec import Spec
+    from flockcast.models.covariates import Covariates
     from flockcast.models.forecaster import Forecaster
     from flockcast.sharing import Place, Sharing
 
@@ -26,21 +29,28 @@ Edges = list[tuple[str, str]]
 class Options(msgspec.Struct, frozen=True):
     """A new field is at once a flag of each command, a keyword of `flockcast.run`, and part of what is saved."""
 
-    horizon: Annotated[int, Flag("STEPS", "How far to forecast.")] = 1
+    horizon: Annotated[int, Flag("STEPS", "How far to forecast.", revisable=True)] = 1
     seasons: Annotated[
         tuple[int, ...] | None, Flag("24,168", "Periods in steps, or none.", default="the usual for the step")
     ] = None
-    level: Annotated[float, Flag("SHARE", "What the interval should hold.")] = 0.9
-    min: Annotated[float | None, Flag("X", "The least possible value.", default="0 until a value is negative")] = None
-    max: Annotated[float | None, Flag("X", "The greatest possible value.")] = None
+    level: Annotated[float, Flag("SHARE", "What the interval should hold.", revisable=True)] = 0.9
+    min: Annotated[
+        float | None, Flag("X", "The least possible value.", default="0 until a value is negative", revisable=True)
+    ] = None
+    max: Annotated[float | None, Flag("X", "The greatest possible value.", revisable=True)] = None
     trainer: Annotated[str, Flag("ekf|pf|rbpf|sgd", "How each site learns.")] = "ekf"
     hidden: Annotated[int, Flag("N", "LSTM units; 0 leaves the linear path.")] = 4
     seed: Annotated[int, Flag("N", "One seed gives one result.")] = 0
     graph: Annotated[str | Edges, Flag("ring|complete|none|EDGES.csv", "Who shares with whom.")] = "ring"
     interval: Annotated[int, Flag("ROWS", "How often beliefs are exchanged.")] = 8
+    quantiles: Annotated[tuple[float, ...], Flag("0.1,0.5,0.9", "Add a column for each.", revisable=True)] = ()
+    holidays: Annotated[str | None, Flag("US-CA", "A country or a region, whose holidays are to count.")] = None
+    pretrained: Annotated[bool, Flag("", "Use the pre-trained network, not only what is learnt from the rows.")] = True
 
     def __post_init__(self) -> None:
         self.forecaster()  # so that a bad option is refused before any table is read
+        if len(set(self.quantiles)) < len(self.quantiles):
+            raise InputError("--quantiles names a level twice; give each once")
         whole("--interval", self.interval, 1, 10_000)
 
     def sharing(self) -> "Sharing":
@@ -48,22 +58,36 @@ class Options(msgspec.Struct, frozen=True):
 
         return Sharing(interval=self.interval, log=8 * self.interval)
 
-    def forecaster(self, known: tuple[str, ...] = ()) -> "Forecaster":
+    def forecaster(self) -> "Forecaster":
         from flockcast.models.forecaster import Forecaster
 
-        bounds: dict[str, Any] = {"minimum": self.min, "maximum": self.max, "level": self.level}
         return Forecaster(
-            self.horizon, self.seasons, trainer=self.trainer, hidden=self.hidden, known=known, seed=self.seed, **bounds
+            horizon=self.horizon,
+            seasons=self.seasons,
+            trainer=self.trainer,
+            hidden=self.hidden,
+            level=self.level,
+            minimum=self.min,
+            maximum=self.max,
+            seed=self.seed,
+            holidays=self.holidays,
+            pretrained=self.pretrained,
+            quantiles=self.quantiles,
         )
 
-    def model(self, layout: Layout, calendar: "Calendar | None", place: "Place") -> "Forecaster":
-        from flockcast.models.covariates import Covariates
-        from flockcast.models.forecaster import Shape
+    def outputs(self) -> "Outputs":
+        return self.forecaster().settings.outputs
 
-        model = self.forecaster(layout.known)
-        model.join(place)
-        model.prepare(Shape(Covariates(layout.known, layout.past, layout.categories), calendar))
-        return model
+    @staticmethod
+    def covariates(layout: Layout) -> "Covariates":
+        from flockcast.models.covariates import Covariates
+
+        return Covariates(layout.known, layout.past, layout.categories)
+
+    def spec(self, layout: Layout, calendar: "Calendar | None") -> "Spec":
+        from flockcast.forecasting.spec import resolve
+
+        return resolve(self.forecaster().settings.design(self.covariates(layout), calendar))
 
     def absent(self, names: Sequence[str]) -> set[str]:
         """The ends of edges that are not among `names`."""
@@ -84,4 +108,4 @@ class Options(msgspec.Struct, frozen=True):
             if strict and (absent := self.absent(names)):
                 raise InputError(f"--graph has an edge to {min(absent)!r}, which is not a site; remove or correct it")
             graph.add_edges_from(edge for edge in self.graph if edge[0] in graph and edge[1] in graph)
-        return {place.name: place for place in places(graph, self.sharing()).values()}
+        return {place.name: place for place in places(graph, self.sharing()).values()} if names else {}

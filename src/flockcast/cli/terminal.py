@@ -88,7 +88,7 @@ def show_scores(metrics: dict[str, Any]) -> None:
 
 
 def show_written(out: Path, report: bool) -> None:
-    say(f"\nWrote latest.csv, forecasts.csv{', report.html' * report} and metrics.json in {out}")
+    say(f"\nWrote latest.csv, forecasts.csv, alerts.csv{', report.html' * report} and metrics.json in {out}")
 
 
 def show_paper(results: dict[str, Any], out: Path) -> None:

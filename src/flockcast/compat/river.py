@@ -54,7 +54,7 @@ class Forecaster(time_series.base.Forecaster):
 
     def learn_one(self, y: float, x: Mapping[Any, Any] | None = None) -> None:
         x = _undated(x)
-        model = self._model if self._model.shape else self._new(sorted(map(str, x or ())))
+        model = self._model if self._model.tick is not None else self._new(sorted(map(str, x or ())))
         model.learn_one(y, x)
         self._model = model
 

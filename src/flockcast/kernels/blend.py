@@ -1,34 +1,66 @@
-"""Mixing a node's own prediction with the shared one, by how each has done lately at this node."""
+"""Mixing one prediction with a rival, by how each has done lately at this site.
+
+The rival's share is the least-squares one, from a first guess, and stays between 0 and 1.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from flockcast.kernels.compiler import kernel
-from flockcast.kernels.surprise import OVERLAP
+from flockcast.kernels.compiler import inline, kernel
+from flockcast.kernels.records import Record, finite, floats, towards
 
-# A head's tally: the sums of a regression of the own error on the gap between the two, its recent error, its rows.
-_PRODUCT, _SQUARE, _ERROR, _ROWS = range(4)
-TALLY = 4
+TALLY = floats(
+    "product",  # the sums of a regression of the first prediction's error on the rival's distance from it
+    "square",
+    "error",  # the mix's recent squared error
+    "rows",
+)
 RATE = 0.003
-CONFIDENCE = 10.0  # in the first guess at the mix, as a number of telling rows
-YOUTH = 300.0  # rows over which that guess moves from the shared prediction to halfway
+
+
+class Trust(NamedTuple):
+    """The first guess at the rival's share."""
+
+    young: float  # before any label,
+    old: float  # and in the end
+    youth: float  # the rows that take it halfway
+    confidence: float  # in the guess, as a number of telling rows
+
+
+@inline
+def share(tally: Record, trust: Trust) -> float:
+    guess = trust.old + (trust.young - trust.old) / (1 + tally.rows / trust.youth)
+    return min(max((tally.product + trust.confidence * guess) / (tally.square + trust.confidence), 0.0), 1.0)
+
+
+@inline
+def mix(tally: Record, trust: Trust, first: float, rival: float) -> float:
+    return first + share(tally, trust) * (rival - first) if finite(rival) else first
+
+
+@inline
+def learn(tally: Record, trust: Trust, first: float, rival: float, label: float, overlap: float) -> None:
+    """`overlap` is how many successive labels share their noise."""
+    error = label - mix(tally, trust, first, rival)
+    distance = rival - first
+    if not finite(error * error + distance * distance):
+        return
+    tally.rows += 1
+    tally.error = towards(tally.error, error * error, 0.02, tally.rows)
+    noise = overlap * (tally.error + (error * error + distance * distance) / 16)
+    if noise > 0:  # dividing by the recent errors lets calm and wild stretches count alike
+        rate = RATE / np.sqrt(overlap)
+        tally.product += distance * (label - first) / noise - rate * tally.product
+        tally.square += distance * distance / noise - rate * tally.square
 
 
 @kernel
-def blend(trust: np.ndarray, noise: np.ndarray, own: np.ndarray, shared: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """For each head, the least-squares mix from the labels before each row. It stays between the two."""
-    mixed = np.empty(own.shape)
-    for row in range(len(own)):
-        for head in range(len(trust)):
-            tally, gap = trust[head], shared[row, head] - own[row, head]
-            gap = gap if abs(gap) < 1e100 else 0.0
-            guess = 0.5 + 0.5 / (1 + tally[_ROWS] / YOUTH)
-            share = (tally[_PRODUCT] + CONFIDENCE * guess) / (tally[_SQUARE] + CONFIDENCE)
-            mixed[row, head] = own[row, head] + min(max(share, 0.0), 1.0) * gap
-            error = labels[row, head] - mixed[row, head]
-            if abs(error) < 1e100:  # weigh the row by the recent errors, so that calm and wild stretches count alike
-                tally[_ROWS] += 1
-                tally[_ERROR] += max(0.02, 1 / tally[_ROWS]) * (error * error - tally[_ERROR])
-                weight = 1 / (noise[head, OVERLAP] * (tally[_ERROR] + (error * error + gap * gap) / 16) + 1e-300)
-                tally[_PRODUCT] += weight * gap * (labels[row, head] - own[row, head]) - RATE * tally[_PRODUCT]
-                tally[_SQUARE] += weight * gap * gap - RATE * tally[_SQUARE]
+def blend(tallies: np.ndarray, trust: Trust, first: np.ndarray, rival: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each row's mix, from the labels before it. There is a tally for each column."""
+    mixed = np.empty(first.shape)
+    for row in range(len(first)):
+        for column, tally in enumerate(tallies):
+            mixed[row, column] = mix(tally, trust, first[row, column], rival[row, column])
+            learn(tally, trust, first[row, column], rival[row, column], labels[row, column], 1.0)
     return mixed

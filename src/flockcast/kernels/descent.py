@@ -7,6 +7,7 @@ import numpy as np
 
 from flockcast.kernels import kalman, lstm
 from flockcast.kernels.compiler import helper, kernel
+from flockcast.kernels.records import finite
 from flockcast.kernels.surprise import observation_variance
 
 
@@ -41,7 +42,7 @@ def kalman_filter(
             sequence, features = sequences[row, : lengths[row]], linear[row, head]
             predictions[row, head] = lstm.forward(mean, sequence, features, carried, pooling, tape, pooled)
             error = labels[row, head] - predictions[row, head]
-            if not np.isfinite(error * error):
+            if not finite(error * error):
                 continue
             lstm.backward(mean, sequence, features, pooling, tape, pooled, work.gradient)
             uncertainty = kalman.project(covariance[head], diffusion, work)
@@ -75,7 +76,7 @@ def gradient_descent(
         sequence, features = sequences[row, : lengths[row]], linear[row, 0]
         predictions[row, 0] = lstm.forward(weights, sequence, features, carried, pooling, tape, pooled)
         error = labels[row, 0] - predictions[row, 0]
-        if not np.isfinite(error * error):
+        if not finite(error * error):
             continue
         lstm.backward(weights, sequence, features, pooling, tape, pooled, gradient)
         if normalise:

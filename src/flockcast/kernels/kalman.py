@@ -9,9 +9,8 @@ A covariance is stored as its lower triangle, with each row continued to a whole
 from typing import NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 
-from flockcast.kernels.compiler import helper
+from flockcast.kernels.compiler import allocating, helper
 from flockcast.kernels.vectors import LINE, aligned_zeros, lanes, load, store, total
 
 RATE, CEILING = range(2)  # the rows of a drift: what each update adds to a variance, and the variance where it stops
@@ -25,7 +24,7 @@ class Work(NamedTuple):
     pending: np.ndarray  # one flag
 
 
-@register_jitable
+@allocating
 def workspace(weights: np.ndarray) -> Work:
     """For beliefs with as many weights as the last axis of `weights`, and of its type."""
     lines = -(-weights.shape[-1] * weights.itemsize // LINE)

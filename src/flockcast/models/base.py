@@ -5,14 +5,14 @@ from typing import Any, ClassVar, Self
 import msgspec
 
 from flockcast import learners
-from flockcast.errors import InputError
-from flockcast.learners import Architecture, Learner, Swarm
+from flockcast.learners import Architecture, Learner
 from flockcast.learners.trainers import Trainer
+from flockcast.models.estimator import Estimator
 from flockcast.sharing import Place, Protocol, share
-from flockcast.storage import Stateful, Storable, Tree
+from flockcast.storage import Stateful, Tree
 
 
-class Model(Stateful, Storable):
+class Model(Stateful, Estimator):
     """A model builds its learners, one to a lane, once its first row has shown their `shape`."""
 
     settings: Any
@@ -24,27 +24,8 @@ class Model(Stateful, Storable):
         self.settings = settings
         self.lanes: list[Learner] = []
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}{repr(self.settings).removeprefix('Settings')}"
-
-    @classmethod
-    def from_settings(cls, settings: Any) -> Self:
-        return cls(**msgspec.structs.asdict(settings))
-
-    @property
-    def effective_sample_size(self) -> float:
-        """Of the particles, just before they were last resampled."""
-        for lane in self.lanes:
-            if isinstance(learner := lane.own if isinstance(lane, Protocol) else lane, Swarm):
-                return learner.effective_size
-        if not hasattr(self.settings.trainer, "particles"):
-            raise InputError("only the trainers pf and rbpf have an effective sample size")
-        return float(self.settings.trainer.particles)
-
-    @property
-    def timed(self) -> bool:
-        """Whether its rows have times of their own."""
-        return False
+    def _first_learner(self) -> Learner | None:
+        return self.lanes[0] if self.lanes else None
 
     def read(self, *arguments: Any) -> Any:
         """Check the arguments of `learn_one`, and change nothing."""
@@ -56,11 +37,6 @@ class Model(Stateful, Storable):
 
     def prepare(self, shape: Any) -> None:
         raise NotImplementedError
-
-    def follow(self, other: Self) -> None:
-        """Take on what another node's first rows have fixed, so as to be able to hold its models."""
-        if self.shape is None and other.shape is not None:
-            self.prepare(other.shape)
 
     def join(self, place: Place) -> None:
         """Take a place in a graph. What was learnt stays."""

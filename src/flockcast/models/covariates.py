@@ -44,14 +44,15 @@ class Covariates(msgspec.Struct, frozen=True):
             columns += _code(name, _text(x.get(name))) if name in self.categories else [number(name, x.get(name))]
         return columns
 
-    def table(self, columns: Mapping[str, np.ndarray], rows: slice) -> list[np.ndarray]:
-        """`row` for whole columns, each of floats or of text."""
-        return [
-            np.array([_code(name, _text(value)) for value in columns[name][rows]]).reshape(-1, CODE)
+    def table(self, readings: np.ndarray, columns: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The readings, and beside them `row` for whole columns, each of floats or of text."""
+        parts = [
+            np.array([_code(name, _text(value)) for value in columns[name]]).reshape(-1, CODE)
             if name in self.categories
-            else columns[name][rows]
+            else columns[name]
             for name in (*self.known, *self.past)
         ]
+        return np.column_stack([readings, *parts])
 
 
 def number(name: str, value: Any) -> float:

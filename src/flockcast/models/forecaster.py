@@ -1,23 +1,26 @@
 """From a series, a row at a time, to forecasts with intervals."""
 
 from collections.abc import Iterable, Mapping
-from numbers import Real
-from statistics import NormalDist
 from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
 
 from flockcast import limits
-from flockcast.calendar import Calendar, infer_calendar, parse_time
-from flockcast.errors import InputError, whole
+from flockcast.calendar import infer_calendar
+from flockcast.calendar.dates import check_holidays
+from flockcast.errors import whole
+from flockcast.forecasting import quantiles as levels_of
+from flockcast.forecasting.blocks import FORECAST, LOWER, QUANTILES, UPPER
+from flockcast.forecasting.sites import Sites
+from flockcast.learners import Learner
 from flockcast.learners.trainers import Trainer, resolve
-from flockcast.models.base import Model
-from flockcast.models.covariates import Covariates, by_step, number
-from flockcast.models.front import Front
+from flockcast.models import settings as checks
+from flockcast.models.covariates import by_step
+from flockcast.models.estimator import Estimator
+from flockcast.models.group import Group, Opening
+from flockcast.models.settings import Settings
 from flockcast.storage import Tree
-
-HELD = 4  # rows whose times show the step; nothing is learnt from so few anyway
 
 
 class Forecast(NamedTuple):
@@ -28,45 +31,29 @@ class Forecast(NamedTuple):
     upper: np.ndarray
 
 
-class Settings(msgspec.Struct, frozen=True):
-    horizon: int
-    seasons: tuple[int, ...] | None
-    trainer: Trainer
-    hidden: int
-    known: tuple[str, ...]
-    categories: tuple[str, ...]
-    level: float
-    minimum: float | None
-    maximum: float | None
-    every: str | None
-    timezone: str | None
-    seed: int
+class Alert(NamedTuple):
+    """A suspect row, and the band that was made for it a step before."""
+
+    time: Any  # where rows have no times, the row's number from 0
+    kind: str  # glitch, outside, stuck or silent
+    actual: float
+    forecast: float
+    lower: float
+    upper: float
 
 
-class Shape(msgspec.Struct, frozen=True):
-    covariates: Covariates
-    calendar: Calendar | None  # None where rows have no times
-
-
-class Row(NamedTuple):
-    covariates: Covariates
-    values: list[float]  # the reading, then the covariates
-    tick: int | None = None  # None is the next step
-    time: Any = None  # in place of a tick, while the grid is not known
-
-
-class Forecaster(Model):
+class Forecaster(Estimator):
     """Forecasts the next `horizon` steps of a series, and learns from each row.
 
     `seasons` are periods in steps; None takes the usual ones for the step of the times. The step is `every`, such as
     "1h", or else is found from the first four times. `known` names the covariates whose future values `forecast` will
-    be given, and `categories` those that are categories though their first value is not text. Intervals hold `level`
-    of the values. Nothing is forecast outside `minimum` and `maximum`; with no minimum, a series that has never been
-    negative is not forecast to be.
+    be given, and `categories` those that are categories though their first value is not text. `holidays` is a country
+    or a region, such as "US-CA". Intervals hold `level` of the values. Nothing is forecast outside `minimum` and
+    `maximum`; with no minimum, a series that has never been negative is not forecast to be. Without `pretrained`, it
+    knows only what it learns from the rows.
     """
 
-    kind, types = "Forecaster", (Settings, Shape)
-    front: Front
+    kind = "Forecaster"
 
     def __init__(
         self,
@@ -83,175 +70,126 @@ class Forecaster(Model):
         every: str | None = None,
         timezone: str | None = None,
         seed: int = 0,
+        holidays: str | None = None,
+        pretrained: bool = True,
+        quantiles: Iterable[float] = (),
     ) -> None:
-        if seasons is not None:
-            given = seasons if isinstance(seasons, Iterable) and not isinstance(seasons, str) else [seasons]
-            seasons = tuple(sorted({whole("a season", season, 2, limits.SEASON) for season in given}))
-            limits.check("the number of seasons", len(seasons), limits.SEASONS)
-        if not (isinstance(level, Real) and 0 < level < 1):
-            raise InputError(f"level must lie between 0 and 1, such as 0.9, not {level!r}")
-        minimum, maximum = (None if bound is None else number("a bound", bound) for bound in (minimum, maximum))
-        bounds = -np.inf if minimum is None else minimum, np.inf if maximum is None else maximum
-        if not bounds[0] < bounds[1]:
-            raise InputError(f"the minimum, {minimum}, must be below the maximum, {maximum}")
         if every is not None or timezone is not None:
             infer_calendar([], every or "1h", timezone)  # so that a misspelling is found now
-        settings = Settings(
+        if holidays is not None:
+            check_holidays(holidays)
+        minimum, maximum = checks.checked_bounds(minimum, maximum)
+        self.settings = Settings(
             horizon=whole("horizon", horizon, 1, limits.HORIZON),
-            seasons=seasons,
+            seasons=checks.checked_seasons(seasons),
             trainer=resolve(trainer),
             hidden=whole("hidden", hidden, 0, 1_000),
-            known=_names(known),
-            categories=_names(categories),
-            level=float(level),
+            known=checks.checked_names(known),
+            categories=checks.checked_names(categories),
+            level=checks.checked_share("level", level),
             minimum=minimum,
             maximum=maximum,
             every=every,
             timezone=timezone,
             seed=whole("seed", seed, 0, 2**62),
+            holidays=holidays,
+            pretrained=bool(pretrained),
+            quantiles=checks.checked_quantiles(quantiles),
         )
-        super().__init__(settings)
-        self._options: tuple[float, ...] = float(level), NormalDist().inv_cdf((1 + level) / 2), *bounds
-        self._covariates: Covariates | None = None
-        self._held: list[Row] = []
-        self._latest: np.ndarray | None = None
+        self._group, self._name = Group(self.settings, [""]), ""
+        self._alone = True  # nothing but its own rows can change its forecast,
+        self._latest: np.ndarray | None = None  # so the one that came with the last row still holds
+
+    @classmethod
+    def member(cls, group: Group, name: str) -> Self:
+        """A view of one site of a group."""
+        model = cls.__new__(cls)
+        model.settings, model._group, model._name = group.settings, group, name
+        model._alone, model._latest = False, None
+        return model
+
+    def leave(self) -> None:
+        """Stop being a view, and go on alone with a copy of the site."""
+        self.__dict__ = self.from_bytes(self.to_bytes()).__dict__
 
     @property
     def tick(self) -> int | None:
         """Where the last row lies on the time grid."""
-        return self.front.tick if self.shape and self.front.started else None
+        return self._group.sites.tick(self._name) if self._group.sites else None
 
     @property
-    def timed(self) -> bool:
-        return bool(self.shape and self.shape.calendar)
+    def alerts(self) -> list[Alert]:
+        """The latest ones since the model was made or loaded, oldest first."""
+        calendar, raised = self._group.calendar, self._group.alerts[self._name]
+        ticks = [alert.tick for alert in raised]
+        times = calendar.times(ticks).tolist() if calendar else ticks
+        return [Alert(time, *alert[2:]) for time, alert in zip(times, raised, strict=True)]
 
     def learn_one(self, y: float | None, x: Mapping[str, Any] | None = None, time: Any = None) -> None:
         """Learn one row. `y` may be NaN, and `x` maps covariates to numbers or text. No `time` is the next step."""
-        self.absorb(self.read(y, x, time))
+        group, name = self._group, self._name
+        if group.sites is None:
+            opening = Opening(group)
+            opening.add(name, y, x, time)
+            opening.commit()
+            return
+        row = group.read(name, y, x, time)
+        bands = group.sites.observe_one(name, group.tick_for(name, row), row.reading, row.covariates).bands
+        self._latest = bands[:, 0] if self._alone else None
+        group.keep_alerts()
 
     def forecast(self, known: Any = None) -> Forecast:
         """The forecast from the last row. It changes nothing.
 
         `known` gives the future covariates, as a mapping for each step or as a list of values for each name.
         """
-        bands = self._latest
-        if self.tick is None:
-            bands = self._guess()
-        elif known is not None or bands is None or self.place:
-            rows, covariates = self._rows(self.front.tick, 1), self.shape.covariates
-            for step, x in enumerate(by_step(() if known is None else known, self.settings.horizon), 1):
-                values = covariates.row(x, covariates.known)
-                rows[step, 2 : 2 + len(values)] = values
-            bands = self.front.run(self.lanes, self.front.tick, rows, 0)
-        bands = bands.copy()
-        return Forecast(bands[0, 0], bands[1, 0], bands[2, 0])
+        bands = self._latest.copy() if known is None and self._latest is not None else self._bands(known, ())
+        return Forecast(bands[FORECAST], bands[LOWER], bands[UPPER])
 
-    def rows(
-        self, start: int, count: int, origin: int, y: np.ndarray, covariates: Mapping[str, np.ndarray]
-    ) -> np.ndarray:
-        """The input of `front.run` for `count` ticks from `start`, out of columns that begin at the tick `origin`."""
-        rows = self._rows(start, count)
-        span = slice(max(start - origin, 0), start + len(rows) - origin)
-        values = np.column_stack([y[span], *self.shape.covariates.table(covariates, span)])
-        rows[max(origin - start, 0) :][: len(values), 1:] = values
-        return rows
+    def quantiles(self, levels: Iterable[float] | None = None, known: Any = None) -> np.ndarray:
+        """A row for each of `levels`, by default the settings', and a column for each step. They never cross."""
+        return self._bands(known, self.settings.quantiles if levels is None else checks.checked_quantiles(levels))[
+            QUANTILES:
+        ]
 
-    def read(self, y: Any, x: Any = None, time: Any = None) -> Row:
-        covariates = self._covariates or Covariates.of(x, self.settings.known, self.settings.categories)
-        values = [y if type(y) is float else number("y", y)]
-        if x is not None or covariates.known or covariates.past:
-            values += covariates.row({} if x is None else x, covariates.known + covariates.past)
-        if self.shape is None:
-            return Row(covariates, values, time=self._early_time(time))
-        return Row(covariates, values, None if time is None else self._next_tick(time))
+    def to_tree(self) -> Tree:
+        sites = self._group.sites
+        return {"group": self._group.to_tree([self._name]), "sites": sites.to_tree([self._name]) if sites else None}
 
-    def absorb(self, row: Row, round: int | None = None) -> int | None:
-        if self.shape is None:
-            self._covariates = row.covariates
-            self._held.append(row)
-            if row.time is None or self.settings.every or len(self._held) == HELD:
-                calendar = None if row.time is None else self._calendar([held.time for held in self._held])
-                self.prepare(Shape(row.covariates, calendar), round)
-            return self.tick
-        front, tick = self.front, row.tick
-        if tick is None:
-            tick = front.tick + 1 if round is None or (front.started and round <= front.tick) else round
-        if front.started and tick - front.tick > limits.GAP:  # only a live node, whose clock vouches for the time
-            front.forget()
-        while front.started and (gap := min(tick - front.tick - 1, front.block)):
-            front.run(self.lanes, front.tick + 1, self._rows(front.tick + 1, gap), gap)
-        rows = self._rows(tick, 1)
-        rows[0, 1:] = row.values
-        self._latest = front.run(self.lanes, tick, rows, 1)
-        return tick
+    @classmethod
+    def from_tree(cls, tree: Tree) -> Self:
+        model = cls.from_settings(msgspec.convert(tree["group"]["settings"], Settings))
+        sites = None if tree["sites"] is None else Sites.from_tree(tree["sites"])
+        model._group = Group.from_tree(tree["group"], model.settings, sites)
+        (model._name,) = sites.index if sites else model._group.held
+        return model
 
-    def prepare(self, shape: Shape, round: int | None = None) -> None:
-        settings, calendar, covariates = self.settings, shape.calendar, shape.covariates
-        limits.check("the number of covariates", len(covariates.known + covariates.past), limits.COVARIATES)
-        seasons = settings.seasons if settings.seasons is not None else calendar.seasons() if calendar else ()
-        widths = covariates.width(covariates.known + covariates.past), covariates.width(covariates.known)
-        self.front = Front(settings.horizon, seasons, *widths, self._options)
-        self._build(*self.front.lanes(settings.trainer, settings.hidden))
-        self.shape, self._covariates = shape, covariates
-        held, self._held = self._held, []
-        for row in held:
-            tick = None if calendar is None else calendar.tick(row.time)
-            if tick is None or self.tick is None or tick > self.tick:  # the grid may be another node's, and coarser
-                self.absorb(row._replace(tick=tick), round)
+    @classmethod
+    def from_version_1(cls, tree: Tree) -> Tree:
+        from flockcast import migrations
 
-    def follow(self, other: Self) -> None:
-        self._covariates = self._covariates or other._covariates
-        super().follow(other)
+        return migrations.forecaster(tree)
 
-    def state(self) -> Tree:
-        held = [(row.values, str(row.time)) for row in self._held]
-        return {"covariates": self._covariates, "held": held, "series": self.front.state() if self.shape else None}
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle goes through flockcast's own format, since compiled state cannot be pickled."""
+        return type(self).from_bytes, (self.to_bytes(),)
 
-    def restore(self, state: Tree) -> None:
-        if not self.shape and state["covariates"] is not None:
-            self._covariates = covariates = msgspec.convert(state["covariates"], Covariates)
-            held = msgspec.convert(state["held"], list[tuple[list[float], str]])
-            self._held = [Row(covariates, values, time=parse_time(time)) for values, time in held]
-        if self.shape:
-            self.front.restore(state["series"])
+    def _first_learner(self) -> Learner | None:
+        return self._group.sites.learners.get(self._name) if self._group.sites else None
 
-    def _early_time(self, time: Any) -> Any:
-        """Check one of the times that the grid will be found from."""
-        time = None if time is None else parse_time(time)
-        times = [*(row.time for row in self._held), time]
-        if self._held and (type(time) is not type(times[0]) or not time > times[-2]):
-            raise InputError(f"each of the first rows needs a time later than the last, not {time}")
-        gridded = time is not None and (self.settings.every or self._held)
-        if gridded and (np.diff(self._calendar(times).ticks(times)) < 1).any():
-            raise InputError("the first times lie on no regular grid; give the step with every=")
-        return time
+    def _bands(self, known: Any, levels: tuple[float, ...]) -> np.ndarray:
+        sites, covariates = self._group.sites, self._group.covariates
+        if sites is None or covariates is None or self.tick is None:
+            return self._guess(levels)
+        steps = by_step(() if known is None else known, self.settings.horizon)
+        return sites.forecast(self._name, np.array([covariates.row(x, covariates.known) for x in steps]), levels)
 
-    def _next_tick(self, time: Any) -> int:
-        if (calendar := self.shape.calendar) is None:
-            raise InputError("the first row had no time, so later rows cannot have one")
-        tick: int = calendar.tick(time)
-        if self.tick is not None:
-            if tick <= self.tick:
-                raise InputError(f"the time {time!s:.40} is not a step later than the last ({calendar.describe()})")
-            limits.check(f"the gap in steps before the time {time!s:.40}", tick - self.tick - 1, limits.GAP)
-        return tick
-
-    def _calendar(self, times: list[Any]) -> Calendar:
-        return infer_calendar(times, self.settings.every, self.settings.timezone)
-
-    def _rows(self, start: int, count: int) -> np.ndarray:
-        rows = self.front.blank(count)
-        if (calendar := self.shape.calendar) and calendar.zone not in (None, "UTC"):
-            ticks = np.arange(start, start + len(rows))
-            rows[:, 0] = calendar.clock(ticks) - ticks
-        return rows
-
-    def _guess(self) -> np.ndarray:
-        """Before the grid is known: the last reading, give or take the range of them all."""
-        readings = [row.values[0] for row in self._held if np.isfinite(row.values[0])] or [0.0]
-        bands = readings[-1] + np.ptp(readings) * np.array([0.0, -1.0, 1.0])
-        return np.tile(bands.clip(*self._options[2:])[:, None, None], self.settings.horizon)
-
-
-def _names(names: Iterable[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(map(str, names))
+    def _guess(self, levels: tuple[float, ...]) -> np.ndarray:
+        """Before the grid is known: the last reading, give or take the range of them all, or half of itself."""
+        settings = self.settings
+        readings = [row.reading for row in self._group.held[self._name] if abs(row.reading) <= limits.VALUE] or [0.0]
+        deviation = (np.ptp(readings) or abs(readings[-1]) / 2) / 2
+        shares = [0.5, (1 - settings.level) / 2, (1 + settings.level) / 2, *levels]
+        floor = settings.minimum if settings.minimum is not None else 0.0 if min(readings) >= 0 else None
+        values = (readings[-1] + deviation * levels_of.normal(shares)).clip(floor, settings.maximum)
+        return np.repeat(values[:, None], settings.horizon, axis=1)

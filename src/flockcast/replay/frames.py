@@ -6,15 +6,23 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from flockcast.forecasting.sites import Alert
+from flockcast.replay import alerts
 from flockcast.replay.job import Job, Watcher, latest
 from flockcast.replay.output import Forecasts
 
 
-class Result(NamedTuple):
+class _Tables(NamedTuple):
     forecasts: pd.DataFrame
     latest: pd.DataFrame
     metrics: dict[str, Any]
     notes: list[str]
+
+
+class Result(_Tables):
+    """It unpacks as those four."""
+
+    alerts: pd.DataFrame
 
 
 def run(
@@ -46,18 +54,24 @@ def run(
     )
     collector = _Collector()
     flock = job.run(collector)
-    last = Forecasts.gather(latest(flock), flock.calendar).frame()
+    last = latest(flock).frame()
     forecasts = pd.concat(collector.frames or [last[:0]], ignore_index=True)
-    return Result(forecasts, last, flock.metrics(), collector.notes)
+    result = Result(forecasts, last, flock.metrics(), collector.notes)
+    result.alerts = alerts.frame(collector.raised, flock.calendar)
+    return result
 
 
 class _Collector(Watcher):
     def __init__(self) -> None:
         self.notes: list[str] = []
         self.frames: list[pd.DataFrame] = []
+        self.raised: list[Alert] = []
 
     def note(self, text: str) -> None:
         self.notes.append(text)
 
     def forecasts(self, forecasts: Forecasts) -> None:
         self.frames.append(forecasts.frame())
+
+    def alerts(self, alerts: list[Alert]) -> None:
+        self.raised += alerts

@@ -1,6 +1,5 @@
 """One run from start to end: read the table, replay it, write the results, save the state."""
 
-import json
 import os
 import time
 from dataclasses import dataclass
@@ -8,24 +7,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import msgspec
 from msgspec.structs import replace
 
 from flockcast import report, tables
 from flockcast.configure import configure
 from flockcast.errors import InputError, require, whole
-from flockcast.replay import output
+from flockcast.forecasting.sites import Alert
+from flockcast.replay import alerts, output
 from flockcast.replay.actors import actors
-from flockcast.replay.flock import Flock, Launcher
+from flockcast.replay.flock import Flock, Launcher, locally
 from flockcast.replay.folders import SUMMARIES, Folders
 from flockcast.replay.output import Cutoffs, Forecasts
 from flockcast.replay.reporting import report_content
-from flockcast.replay.site import Stretch
-from flockcast.runtimes import lockstep
 
 CHECKPOINT = 60.0  # seconds of work that a crash may cost a run with saved state
 
 FORECASTS = "forecasts.csv"
+ALERTS = "alerts.csv"
 SET_ASIDE = "set-aside.csv"
 
 
@@ -39,6 +38,9 @@ class Watcher:
         pass
 
     def forecasts(self, forecasts: Forecasts) -> None:
+        pass
+
+    def alerts(self, alerts: list[Alert]) -> None:
         pass
 
 
@@ -55,54 +57,68 @@ class Job:
     cutoffs: str | int = "all"
 
     def run(self, watcher: Watcher) -> Flock:
-        launch, shards = self._launcher()
+        launch = self._launcher()
         stride = output.stride(self.cutoffs)
         self._check_out()
         with Folders(self.out, self.state, watcher.note) as folders:
             flock, table = self._read(folders.load())
-            cutoffs = Cutoffs(stride, _last_cutoffs(flock, table))
             for text in self._feed(flock, table):
                 watcher.note(text)
             set_aside = table.set_aside
             del table  # the sites have their rows
-            folders.open(flock, {FORECASTS: _header(flock), SET_ASIDE: output.line(list(set_aside))})
-            if self.out:
-                folders.append(FORECASTS, [])
-
-            span, saved = flock.span(), time.monotonic()
-            for tick, stretches, fetch in flock.replay(launch, shards):
-                if stretches and (forecasts := Forecasts.gather(stretches, flock.calendar, cutoffs)):
-                    watcher.forecasts(forecasts)
-                    if self.out:
-                        folders.append(FORECASTS, forecasts.lines())
-                watcher.progress((tick + 1 - span.start) / len(span))
-                if tick == span[-1]:
-                    fetch()
-                elif self.state and flock.layout.time and time.monotonic() > saved + CHECKPOINT:
-                    fetch()
-                    folders.checkpoint(flock)
-                    saved = time.monotonic()
-
+            headers = {
+                FORECASTS: _header(flock),
+                ALERTS: output.line(alerts.COLUMNS),
+                SET_ASIDE: output.line(list(set_aside)),
+            }
+            folders.open(flock, headers)
+            self._replay(flock, launch, Cutoffs(stride, flock.final_cutoffs()), folders, watcher)
             if self.out and len(set_aside):  # last, so that a run that is resumed lists them once
                 folders.append(SET_ASIDE, map(output.line, set_aside.fillna("").astype(str).to_numpy().tolist()))
                 watcher.note(f"The rows that were set aside are in {self.out / SET_ASIDE}.")
             folders.finish(flock, self._summaries(flock) if self.out else {})
         return flock
 
-    def _launcher(self) -> tuple[Launcher, int]:
+    def _replay(self, flock: Flock, launch: Launcher, cutoffs: Cutoffs, folders: Folders, watcher: Watcher) -> None:
+        def tell(raised: list[Alert]) -> None:
+            watcher.alerts(raised)
+            if self.out:
+                folders.append(ALERTS, alerts.lines(raised, flock.calendar))
+
+        if self.out:
+            folders.append(FORECASTS, [])
+        span, saved = flock.span(), time.monotonic()
+        for tick, (stretches, raised), gather in flock.run(launch):
+            if stretches and (
+                forecasts := Forecasts.gather(stretches, flock.calendar, flock.options.quantiles, cutoffs)
+            ):
+                watcher.forecasts(forecasts)
+                if self.out:
+                    folders.append(FORECASTS, forecasts.lines())
+            tell(raised)
+            watcher.progress((tick + 1 - span.start) / len(span))
+            if tick == span[-1]:
+                gather()
+            elif self.state and flock.layout.time and time.monotonic() > saved + CHECKPOINT:
+                gather()
+                folders.checkpoint(flock)
+                saved = time.monotonic()
+        tell(flock.stopped())
+
+    def _launcher(self) -> Launcher:
         if self.engine not in ("local", "ray"):
             raise InputError(f"--engine must be local or ray, not {self.engine!r}")
         shards = None if self.threads is None else whole("--threads", self.threads, 1, 4096)
         if self.engine == "local":
             if self.address:
                 raise InputError("--address names a Ray cluster, so it needs --engine ray")
-            return lockstep.threads, shards or 1
+            return partial(locally, threads=shards or 1)
         require("ray", "ray", "--engine ray")
-        return partial(actors, address=self.address), shards or os.cpu_count() or 1
+        return partial(actors, count=shards or os.cpu_count() or 1, address=self.address)
 
     def _check_out(self) -> None:
         if self.out and isinstance(self.source, str | os.PathLike) and Path(self.source).exists():
-            for path in (self.out / name for name in (FORECASTS, SET_ASIDE, *SUMMARIES)):
+            for path in (self.out / name for name in (FORECASTS, ALERTS, SET_ASIDE, *SUMMARIES)):
                 if path.exists() and path.samefile(self.source):
                     raise InputError(f"the run would overwrite its own input, {path}; give another --out")
 
@@ -114,8 +130,9 @@ class Job:
             if options.seasons is None:
                 options = replace(options, seasons=table.calendar.seasons())
             return Flock(table.layout, options, table.calendar, compare=self.report and self.out is not None), table
-        layout, flock.options = configure(self.flags, (flock.layout, flock.options, flock.calendar))
-        table = tables.read(self.source, layout, flock.calendar, _saved_cutoffs(flock))
+        layout, options = configure(self.flags, (flock.layout, flock.options, flock.calendar))
+        flock.revise(options)
+        table = tables.read(self.source, layout, flock.calendar, flock.cutoffs())
         # A short file tomorrow may not show how its dates and numbers are spelt.
         seen = table.layout
         flock.layout = replace(flock.layout, dates=seen.dates, usual_decimal=seen.usual_decimal, memory=seen.memory)
@@ -123,7 +140,7 @@ class Job:
 
     def _feed(self, flock: Flock, table: tables.Table) -> list[str]:
         """Returns notes for the user."""
-        notes = flock.feed(table, open_to_more=self.state is not None)
+        notes = flock.feed(table, saved=self.state is not None)
         options = flock.options
         seasons = ", ".join(map(str, options.seasons or ["none"]))
         graph = options.graph if isinstance(options.graph, str) else f"{len(options.graph):,} edges"
@@ -133,37 +150,17 @@ class Job:
     def _summaries(self, flock: Flock) -> dict[str, bytes]:
         metrics = flock.metrics()
         files = {
-            "latest.csv": b"".join([_header(flock), *Forecasts.gather(latest(flock), flock.calendar).lines()]),
-            "metrics.json": json.dumps(metrics, indent=1).encode() + b"\n",
+            "latest.csv": b"".join([_header(flock), *latest(flock).lines()]),
+            "metrics.json": msgspec.json.format(msgspec.json.encode(metrics), indent=1) + b"\n",
         }
         if self.report:
             files["report.html"] = report.render(report_content(flock, metrics)).encode()
         return files
 
 
-def latest(flock: Flock) -> dict[str, Stretch]:
-    unknown = np.full(flock.options.horizon + 1, np.nan)
-    return {
-        name: (site.model.tick, site.latest[:, None], unknown)
-        for name, site in flock.sites.items()
-        if site.model.tick is not None
-    }
+def latest(flock: Flock) -> Forecasts:
+    return Forecasts.gather(flock.latest(), flock.calendar, flock.options.quantiles)
 
 
 def _header(flock: Flock) -> bytes:
-    return output.line([*output.KEYS, *output.VALUES])
-
-
-def _saved_cutoffs(flock: Flock) -> dict[str, int]:
-    return {name: cutoff for name, (cutoff, _, _) in latest(flock).items()}
-
-
-def _last_cutoffs(flock: Flock, table: tables.Table) -> dict[str, int]:
-    """Where each site will stand once the flock has been fed the table and has replayed it."""
-    saved, last = _saved_cutoffs(flock), {}
-    for name, series in table.sites.items():
-        if len(readings := np.flatnonzero(~np.isnan(series.y))):
-            last[name] = series.start + int(readings[-1])
-            if saved and flock.layout.time is None:  # with no times, new rows follow the old
-                last[name] += 1 + (flock.clock if flock.layout.wide else saved.get(name, flock.clock))
-    return saved | {name: max(tick, saved.get(name, tick)) for name, tick in last.items()}
+    return output.line([*output.KEYS, *output.value_columns(flock.options.quantiles)])

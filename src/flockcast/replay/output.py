@@ -12,7 +12,7 @@ import pandas as pd
 
 from flockcast.calendar import Calendar
 from flockcast.errors import InputError
-from flockcast.replay.site import Stretch
+from flockcast.replay.sites import Stretch
 
 KEYS = ("site", "cutoff", "time", "step")
 VALUES = ("actual", "forecast", "lower", "upper")
@@ -28,6 +28,10 @@ class Cutoffs:
 
     stride: int
     last: Mapping[str, int]
+
+
+def value_columns(quantiles: Sequence[float]) -> list[str]:
+    return [*VALUES, *(f"q{level}" for level in quantiles)]
 
 
 def stride(cutoffs: object) -> int:
@@ -51,7 +55,13 @@ class Forecasts:
     values: dict[str, np.ndarray]  # by column, each with a row for an entry and a column for a step
 
     @classmethod
-    def gather(cls, stretches: Mapping[str, Stretch], calendar: Calendar, cutoffs: Cutoffs | None = None) -> Self:
+    def gather(
+        cls,
+        stretches: Mapping[str, Stretch],
+        calendar: Calendar,
+        quantiles: Sequence[float],
+        cutoffs: Cutoffs | None = None,
+    ) -> Self:
         starts, bands, readings = zip(*stretches.values(), strict=True)
         counts = np.array([band.shape[1] for band in bands])
         horizon = bands[0].shape[2]
@@ -63,7 +73,7 @@ class Forecasts:
             order = order[(last[site[order]] - cutoff[order]) % cutoffs.stride == 0]
         place = order + horizon * site[order]  # each site's readings go on for a horizon past its cutoffs
         actual = np.concatenate(readings)[place[:, None] + np.arange(1, horizon + 1)]
-        values = dict(zip(VALUES, (actual, *np.concatenate(bands, axis=1)[:, order]), strict=True))
+        values = dict(zip(value_columns(quantiles), (actual, *np.concatenate(bands, axis=1)[:, order]), strict=True))
         return cls(calendar, list(stretches), site[order], cutoff[order], values)
 
     def __len__(self) -> int:

@@ -4,20 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from flockcast.forecasting.blocks import QUANTILES
 from flockcast.replay.flock import Flock
-from flockcast.replay.site import Site
+from flockcast.replay.sites import Stretch
 from flockcast.report import content
 
 
 def report_content(flock: Flock, metrics: dict[str, Any]) -> content.Content:
-    options = flock.options
-    edges = [
-        (name, other)
-        for name, site in flock.sites.items()
-        if site.model.place
-        for other in site.model.place.neighbours
-        if name < other
-    ]
+    options, places = flock.options, flock.replay.shard.places
     run = content.Run(
         target=flock.layout.target,
         calendar=flock.calendar,
@@ -26,24 +20,29 @@ def report_content(flock: Flock, metrics: dict[str, Any]) -> content.Content:
         seasons=options.seasons or (),
         trainer=options.trainer,
         graph=metrics["options"]["graph"],
-        edges=edges,
+        edges=[(name, other) for name, place in places.items() for other in place.neighbours if name < other],
     )
-    sites = [_site(name, site, metrics["sites"][name]) for name, site in flock.sites.items() if site.scores.rows]
-    return content.Content(run, sites)
+    sites = [_site(flock, name, latest, metrics["sites"][name]) for name, latest in flock.latest().items()]
+    return content.Content(run, sites, [content.Alert(*alert) for alert in flock.alerts.recent])  # type: ignore[arg-type]
 
 
-def _site(name: str, site: Site, steps: dict[str, Any]) -> content.Site:
-    scores, tick = site.scores, site.model.front.tick
-    tail = scores.tail[-scores.rows :].T
-    with np.errstate(all="ignore"):
-        curve = np.sqrt(scores.curve[0] / scores.curve[1])
+def _site(flock: Flock, name: str, latest: Stretch, steps: dict[str, Any]) -> content.Site:
+    scores, bands = flock.replay.scores, latest.bands[:, 0]
+    tail = scores.tail(name)
     return content.Site(
         name=name,
-        tick=tick,
-        past=content.Past(actual=tail[0], near=content.Band(*tail[1:4]), far=content.Band(*tail[4:7])),
-        coming=content.Band(*site.latest),
+        tick=latest.start,
+        past=content.Past(actual=tail["actual"], near=_band(tail["near"]), far=_band(tail["far"])),
+        coming=content.Band(*bands[:QUANTILES]),
         scores=content.Scores.from_metrics(steps),
-        scored=(tick + 2 - scores.rows, tick) if steps["1"]["count"] else None,  # the first row has no forecast
+        scored=(latest.start + 2 - scores.rows(name), latest.start)
+        if steps["1"]["count"]
+        else None,  # not the first row
+        quantiles=dict(zip(flock.options.quantiles, bands[QUANTILES:], strict=True)),
         relative_to_alone=steps["1"]["relative_to_alone"],
-        curve=curve,
+        curve=scores.curve(name),
     )
+
+
+def _band(records: np.ndarray) -> content.Band:
+    return content.Band(records["forecast"], records["lower"], records["upper"])

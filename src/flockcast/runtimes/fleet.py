@@ -1,18 +1,20 @@
 """A flock in one process."""
 
-from collections.abc import Hashable, Iterator, Mapping
-from copy import deepcopy
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
+import msgspec
 import networkx as nx
 
 from flockcast.errors import InputError
-from flockcast.models.base import Model
 from flockcast.models.forecaster import Forecaster
+from flockcast.models.group import Group
 from flockcast.models.regressor import Regressor
-from flockcast.runtimes.lockstep import Shard
-from flockcast.sharing import Sharing
-from flockcast.sharing.graph import places
+from flockcast.models.settings import Settings
+from flockcast.runtimes.members import Forecasters, NodeError, Regressors
+from flockcast.runtimes.shard import Shard
+from flockcast.sharing import Place, Sharing
+from flockcast.sharing.graph import places, uniform
 from flockcast.storage import Storable, Tree
 
 
@@ -37,22 +39,22 @@ class Fleet(Mapping[Hashable, Any], Storable):
         interval: int = 8,
         log: int = 64,
     ) -> None:
-        if not isinstance(model, Model):
+        if not isinstance(model, Regressor | Forecaster):
             raise InputError(f"a fleet is made of a Regressor or a Forecaster, not {model!r:.40}")
-        self._models: dict[Hashable, Model] = {}
+        self._members: Regressors | Forecasters = (
+            Regressors(model.settings, {}) if isinstance(model, Regressor) else Forecasters(Group(model.settings, ()))
+        )
         self._round = 0
-        for node, place in places(graph, Sharing(hops, bool(exact), interval, log), transition).items():
-            self._models[node] = model.from_settings(model.settings)
-            self._models[node].join(place)
+        self._join(places(graph, Sharing(hops, bool(exact), interval, log), transition))
 
     def __getitem__(self, node: Hashable) -> Any:
-        return self._models[node]
+        return self._members.models[self._places[node].name]
 
     def __iter__(self) -> Iterator[Hashable]:
-        return iter(self._models)
+        return iter(self._places)
 
     def __len__(self) -> int:
-        return len(self._models)
+        return len(self._places)
 
     def learn_one(self, rows: Mapping[Hashable, Any]) -> None:
         """One round. Each value is the arguments of that node's `learn_one`; a node may have none this round.
@@ -61,55 +63,96 @@ class Fleet(Mapping[Hashable, Any], Storable):
         """
         if not hasattr(rows, "keys"):
             raise InputError(f"a round must map each node to its row, not be {rows!r:.40}")
-        for node in rows:
-            if node not in self._models:
-                raise InputError(f"there is no node {node!r} in the graph")
+        self._check_nodes(rows.keys())
         arguments = {
-            node: rows[node] if isinstance(rows[node], tuple) else (rows[node],) for node in self if node in rows
+            place.name: rows[node] if isinstance(rows[node], tuple) else (rows[node],)
+            for node, place in self._places.items()
+            if node in rows
         }
-        if any(model.shape is None for model in self._models.values()):
-            self._learn_first(deepcopy(self._models), arguments)  # a rehearsal: the first rows must agree
-            times = self._learn_first(self._models, arguments)
-        else:
-            checked = {node: _read(self._models[node], node, given) for node, given in arguments.items()}
-            times = [self._models[node].absorb(row, self._round) for node, row in checked.items()]
-        if not rows and next(iter(self._models.values())).timed:
-            return  # no time has passed
-        round = max((time for time in times if time is not None), default=self._round)
-        Shard({str(node): model for node, model in self._models.items()}).exchange(round)
-        self._round = round + 1
+        try:
+            round = self._members.learn(arguments, self._round)
+        except NodeError as error:
+            node = next(node for node, place in self._places.items() if place.name == error.name)
+            raise InputError(f"node {node!r}: {error}") from None
+        if round is not None:
+            self._members.exchange(round)
+            self._round = round + 1
+
+    def add(self, node: Hashable, neighbours: Iterable[Hashable] = ()) -> None:
+        """A new node, linked to `neighbours`. It takes on what they have learnt at the next exchange."""
+        neighbours, graph = list(neighbours), self._graph()
+        self._check_nodes(neighbours)
+        if node in self._places:
+            raise InputError(f"there is already a node {node!r} in the graph")
+        graph.add_node(node)
+        graph.add_edges_from((node, other) for other in neighbours)
+        self._join(places(graph, self._sharing()))
+
+    def remove(self, node: Hashable) -> None:
+        """Forget a node and its links. Its rows stay in the beliefs that have passed it."""
+        self._check_nodes([node])
+        graph = self._graph()
+        graph.remove_node(node)
+        self._join(places(graph, self._sharing()))
 
     def to_tree(self) -> Tree:
-        kind = next(iter(self._models.values())).kind
+        members = self._members
+        if isinstance(members, Regressors):
+            nodes = [(node, self[node].to_tree()) for node in self]
+            return {"kind": Regressor.kind, "round": self._round, "nodes": nodes}
         return {
-            "kind": kind,
+            "kind": Forecaster.kind,
             "round": self._round,
-            "nodes": [(node, model.to_tree()) for node, model in self._models.items()],
+            "nodes": list(self._places.items()),
+            "group": members.group.to_tree(members.models),
+            "shard": members.shard.to_tree() if members.shard else None,
         }
 
     @classmethod
     def from_tree(cls, tree: Tree) -> Self:
-        fleet, kind = cls.__new__(cls), Regressor if tree["kind"] == Regressor.kind else Forecaster
-        fleet._models = {_hashable(node): kind.from_tree(model) for node, model in tree["nodes"]}
+        fleet, nodes = cls.__new__(cls), {_hashable(node): value for node, value in tree["nodes"]}
+        if tree["kind"] == Regressor.kind:
+            models = [Regressor.from_tree(model) for model in nodes.values()]
+            found = [msgspec.convert(model["place"], Place) for model in nodes.values()]
+            by_name = {place.name: model for place, model in zip(found, models, strict=True)}
+            fleet._members = Regressors(models[0].settings, by_name)
+        else:
+            found = [msgspec.convert(place, Place) for place in nodes.values()]
+            settings = Forecaster.from_settings(msgspec.convert(tree["group"]["settings"], Settings)).settings
+            shard = None if tree["shard"] is None else Shard.from_tree(tree["shard"])
+            fleet._members = Forecasters(
+                Group.from_tree(tree["group"], settings, shard.sites if shard else None), shard
+            )
         fleet._round = int(tree["round"])
+        fleet._join(dict(zip(nodes, found, strict=True)))
         return fleet
 
-    def _learn_first(self, models: dict[Hashable, Model], rows: dict[Hashable, tuple[Any, ...]]) -> list[int | None]:
-        """The first row fixes the shape for all: even a node with no row must be able to hold its neighbours'."""
-        times = []
-        for node, given in rows.items():
-            leader, unshaped = models[node], models[node].shape is None
-            times.append(leader.absorb(_read(leader, node, given), self._round))
-            for model in models.values() if unshaped else ():
-                model.follow(leader)
-        return times
+    @classmethod
+    def from_version_1(cls, tree: Tree) -> Tree:
+        from flockcast import migrations
 
+        return migrations.fleet(tree)
 
-def _read(model: Model, node: Hashable, arguments: tuple[Any, ...]) -> Any:
-    try:
-        return model.read(*arguments)
-    except (InputError, TypeError) as error:
-        raise InputError(f"node {node!r}: {error}") from None
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).from_bytes, (self.to_bytes(),)
+
+    def _join(self, found: dict[Hashable, Place]) -> None:
+        self._members.join({place.name: place for place in found.values()})
+        self._places = found
+
+    def _check_nodes(self, nodes: Iterable[Hashable]) -> None:
+        for node in nodes:
+            if node not in self._places:
+                raise InputError(f"there is no node {node!r} in the graph")
+
+    def _sharing(self) -> Sharing:
+        return next(iter(self._places.values())).sharing
+
+    def _graph(self) -> nx.Graph:
+        if any(place.chances != uniform(len(place.neighbours)) for place in self._places.values()):
+            raise InputError("a fleet with a transition matrix of its own cannot gain or lose nodes")
+        nodes = {place.name: node for node, place in self._places.items()}
+        return nx.Graph({node: [nodes[name] for name in place.neighbours] for node, place in self._places.items()})
 
 
 def _hashable(node: Any) -> Hashable:

@@ -2,21 +2,21 @@
 
 from flockcast.learners import GradientDescent, Kalman, Learner, Swarm
 from flockcast.sharing.averaging import Averaging
-from flockcast.sharing.beliefs import Beliefs
 from flockcast.sharing.protocol import Place, Protocol, Sharing
+from flockcast.sharing.travelling import Travelling
 from flockcast.sharing.walk import Walk
 
-__all__ = ["Beliefs", "Place", "Protocol", "Sharing", "Walk", "share"]
+__all__ = ["Place", "Protocol", "Sharing", "Travelling", "Walk", "share"]
 
 
 def share(learner: Learner, place: Place) -> Protocol:
     """`learner` at a place in a graph, inside the protocol that suits it."""
     match learner:
         case Protocol():
-            learner.place = place
+            learner.move(place)
             return learner
         case Kalman():
-            return Beliefs(learner, place)
+            return Travelling(learner, place)
         case Swarm():
             return Walk(learner, place)
     assert isinstance(learner, GradientDescent)

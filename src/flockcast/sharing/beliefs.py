@@ -1,128 +1,251 @@
 """Travelling beliefs: Kalman filters that go from node to node, and absorb each node's latest rows.
 
-A node keeps its own belief, fed only its rows, and a shared one. It adopts a neighbour's shared belief when that
-has passed more rows, and replays into it the logged samples later than its mark. The marks travel with the weights,
-so no row is counted twice, whatever is lost, repeated or reordered.
+Beside its own belief, fed only its rows, a node has a shared one. It adopts a neighbour's shared belief when that has
+passed more rows, and replays into it the logged samples later than its mark. The marks travel with the weights, so no
+row is counted twice, whatever is lost, repeated or reordered.
+
+One object serves any number of sites. Between those it works on arrays; to a neighbour elsewhere it writes letters.
 """
 
-import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Protocol
 
 import msgspec
 import numpy as np
 
 from flockcast.errors import PeerError
-from flockcast.kernels.blend import TALLY, blend
-from flockcast.learners import Kalman, Samples
-from flockcast.sharing.marks import MARKS, Marks
-from flockcast.sharing.messages import NEVER, Advert, Belief, Mail, Mark, Message, Request, Time
-from flockcast.sharing.protocol import Place, Protocol, vet_array
+from flockcast.kernels import kalman
+from flockcast.learners.base import key
+from flockcast.sharing import marks
+from flockcast.sharing.marks import EDGE, MEMBER, NONE, Marks
+from flockcast.sharing.messages import NEVER, Advert, Belief, Letter, Mark, Message, Request, Time
+from flockcast.sharing.protocol import Place, vet_array
+from flockcast.sharing.relay import relay
 from flockcast.storage import Tree
 
-DRIFT = 3e-5  # lower than the own belief's: it takes several sites' rows for each step of time
-CAUTION = 0.1  # times the prior variance of a linear weight: sites move together, so their rows say less than they seem
 
+class Holder(Protocol):
+    """Whatever keeps the shared beliefs, in arrays with a row for each site."""
 
-class Beliefs(Protocol):
-    saved = ("own", "shared", "trust", "since", "round")
-    own: Kalman
-
-    def __init__(self, own: Kalman, place: Place) -> None:
-        self.own, self.place, self.architecture = own, place, own.architecture
-        cautious = dataclasses.replace(own.architecture, linear_variance=CAUTION * own.architecture.linear_variance)
-        self.shared = Kalman(own.trainer, cautious, own.seed + 1, DRIFT)  # other first weights, other errors
-        self.marks = Marks({}, NEVER)
-        self.log = own.architecture.no_samples()
-        self.trust = np.zeros((len(own.weights), TALLY))
-        self.since = NEVER  # the round in which the shared belief was adopted
-        self.round = NEVER  # the last one opened
-        self._wanted = 0  # the best advert answered since this node last advertised
-        self._alive: frozenset[str] = frozenset()
+    threads: int
 
     @property
-    def interval(self) -> int:
-        return self.place.sharing.interval
+    def index(self) -> Mapping[str, int]: ...
 
-    def learn(self, samples: Samples) -> np.ndarray:
-        own, (rows,) = self.own.learn(samples), (~np.isnan(samples.labels[:, 0])).nonzero()
-        shared = self._pass(samples, samples.times[rows])
-        if len(rows):
-            self.log = self.log.then(samples.take(rows)).take(slice(-self.place.sharing.log, None))
-        if samples.times[0] < self.since:  # rows that come late must not be forecast from the neighbours' future
-            shared = np.where(samples.times[:, None] < self.since, own, shared)
-        return blend(self.trust, self.own.noise, own, shared, samples.labels)
+    @property
+    def shared_weights(self) -> Sequence[np.ndarray]: ...
 
-    def open(self, round: int) -> Mail:
-        """Advertise at each multiple of the interval or, where a gap has swallowed that, in the first round after."""
-        last, self.round = round - 1 if self.round == NEVER else self.round, round
-        if round // self.interval == last // self.interval:
+    @property
+    def shared_covariances(self) -> Sequence[np.ndarray]: ...
+
+    def absorb(self, places: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Teach each its logged samples later than `after`. Returns how many there were, and the latest time."""
+
+    def adopted(self, places: np.ndarray, rounds: np.ndarray) -> None:
+        """These beliefs know of other sites' rows up to those rounds."""
+
+    def in_threads(self, work: Callable[[int], None], parts: Iterable[int]) -> object: ...
+
+
+class Beliefs:
+    """A round is `open`, then `receive` while letters come, then `close`, where beliefs change hands."""
+
+    def __init__(self, holder: Holder, places: Mapping[str, Place]) -> None:
+        self._holder = holder
+        self._sites: dict[str, int] = {}
+        self._names: dict[int, str] = {}  # of every node heard of, by key
+        self._marks, self._rounds = marks.blank(0), np.empty(0, np.int64)  # the last round opened at each site
+        self._alive: dict[str, frozenset[str]] = {}
+        self.join(places)
+
+    def join(self, places: Mapping[str, Place]) -> None:
+        """Take these places, between rounds. A site that stays keeps its marks."""
+        sites = {name: number for number, name in enumerate(places)}
+        stay = [name for name in places if name in self._sites]
+        new, old = [sites[name] for name in stay], [self._sites[name] for name in stay]
+        kept, rounds = marks.blank(len(sites)), np.full(len(sites), NEVER)
+        for ours, theirs in zip((*kept, rounds), (*self._marks, self._rounds), strict=True):
+            ours[new] = theirs[old]
+        self._sites, self._marks, self._rounds = sites, kept, rounds
+        self._places = np.array([self._holder.index[name] for name in places], np.int64)
+        self._intervals = np.array([place.sharing.interval for place in places.values()], np.int64)
+
+        pairs = [(name, other) for name, place in places.items() for other in place.neighbours]
+        self._far = {pair: edge for edge, pair in enumerate(pairs) if pair[1] not in sites}
+        self._edges = np.array([(self._key(other), sites.get(other, NONE), 0) for _, other in pairs], EDGE)
+        self._members = np.array([(self._key(name), place.life, 0, 0) for name, place in places.items()], MEMBER)
+        degrees = np.array([len(place.neighbours) for place in places.values()], np.int64)
+        self._members["end"] = degrees.cumsum()
+        self._members["first"] = self._members["end"] - degrees
+        self._chosen = np.full(len(sites), NONE)
+        self._arrived: list[tuple[int, Belief]] = []
+
+    def open(self, round: int, names: Iterable[str] | None = None) -> list[Letter]:
+        """Exchange at each multiple of the interval or, where a gap has swallowed that, in the first round after.
+
+        Live sites are not in step, so a round may be for some of them only.
+        """
+        sites = np.arange(len(self._sites)) if names is None else np.array([self._sites[name] for name in names], int)
+        last = np.where(self._rounds[sites] == NEVER, round - 1, self._rounds[sites])
+        self._rounds[sites] = round
+        if not len(due := sites[round // self._intervals[sites] != last // self._intervals[sites]]):
             return []
-        self._wanted = 0
-        return self._advertise(self.place.neighbours)
+        self._catch_up(due)
+        marks.offer(self._marks, self._members, self._edges, due)
+        self._chosen[due] = marks.choose(self._marks, self._members, self._edges, due, round)
+        advertising = set(due.tolist()) if self._far else set()
+        return [self._advert(name, other) for name, other in self._far if self._sites[name] in advertising]
 
-    def meet(self, alive: frozenset[str]) -> Mail:
-        returned, self._alive = alive - self._alive, alive
-        return self._advertise(tuple(sorted(returned)))
+    def receive(self, letters: Sequence[Letter]) -> list[Letter]:
+        replies = []
+        offered: dict[str, dict[int, str]] = {}  # by receiver and edge, the sender
+        for letter in letters:
+            name, site = letter.receiver, self._sites[letter.receiver]
+            match letter.message:
+                case Request():
+                    replies.append(Letter(name, letter.sender, self._belief(site)))
+                case Belief():
+                    self._arrived.append((site, letter.message))
+                case Advert(others):
+                    edge = self._far[name, letter.sender]
+                    if others > self._edges["offer"][edge]:  # an advert that comes again is not answered again
+                        self._edges["offer"][edge] = others
+                        offered.setdefault(name, {})[edge] = letter.sender
+        for name, senders in offered.items():
+            site = self._sites[name]
+            (edge,) = marks.choose(self._marks, self._members, self._edges, np.array([site]), int(self._rounds[site]))
+            if edge in senders:
+                self._chosen[site] = edge
+                replies.append(Letter(name, senders[edge], Request()))
+        return replies
 
-    def receive(self, inbox: Mail) -> Mail:
-        outbox: Mail = []
-        if asking := [sender for sender, message in inbox if isinstance(message, Request)]:
-            shared, marks = self.shared, self.marks
-            belief = Belief(shared.weights.copy(), shared.covariance.copy(), dict(marks.by_node), marks.floor)
-            outbox += [(sender, belief) for sender in asking]
-        for _, message in inbox:
-            if isinstance(message, Belief):
-                self._consider(message)
-        if adverts := {sender: message.others for sender, message in inbox if isinstance(message, Advert)}:
-            best = max(adverts, key=adverts.__getitem__)
-            if adverts[best] > max(self.marks.besides(self.place.name), self._wanted):
-                self._wanted = adverts[best]
-                outbox.append((best, Request()))
-        return outbox
+    def close(self) -> None:
+        """Adopt what was chosen. Each belief goes as it stood when the round opened."""
+        chosen = np.flatnonzero(self._chosen != NONE)
+        if not len(chosen) and not self._arrived:
+            return
+        givers = self._edges["site"][self._chosen[chosen]]
+        takers, givers = chosen[givers != NONE], givers[givers != NONE]
+        self._chosen[:] = NONE
+        self._edges["offer"][self._edges["site"] != NONE] = 0
+        arrived, self._arrived = self._arrived, []
+
+        passed = marks.own(self._marks, self._members, takers)["passed"]
+        self._relay(takers, givers)
+        self._settle(takers, passed)
+        for site, belief in arrived:
+            self._consider(site, belief)
+
+    def meet(self, name: str, alive: frozenset[str]) -> list[Letter]:
+        """On a live network: tell the neighbours that have come back what they have missed."""
+        returned = alive - self._alive.get(name, frozenset())
+        self._alive[name] = alive
+        return [self._advert(name, other) for other in sorted(returned) if (name, other) in self._far]
 
     def vet(self, message: Message) -> None:
-        if isinstance(message, Advert | Request):
-            return
+        """Raise PeerError unless a message from outside this program is safe to `receive`."""
         if not isinstance(message, Belief):
-            raise PeerError("it is for another trainer")
-        if len(message.marks) > MARKS or sum(mark.passed for mark in message.marks.values()) > 2**60:
-            raise PeerError("its marks are too many or too large")
-        vet_array("weights", self.shared.weights, message.weights)
-        vet_array("covariances", self.shared.covariance, message.covariance)
-        try:
-            np.linalg.cholesky(self.shared.unpack(message.covariance))
-        except np.linalg.LinAlgError:
-            raise PeerError("its covariance is not positive definite") from None
-
-    def state(self) -> Tree:
-        return super().state() | {"marks": (self.marks.by_node, self.marks.floor), "log": list(self.log)}
-
-    def restore(self, state: Tree) -> None:
-        super().restore(state)
-        self.marks = Marks(*msgspec.convert(state["marks"], tuple[dict[str, Mark], Time]))
-        self.log = self.log.then(Samples(*state["log"]))
-        self.log.check()
-
-    def _pass(self, samples: Samples, times: np.ndarray, passed: int = 0) -> np.ndarray:
-        """Show samples to the shared belief. It learns the labelled ones, at `times`, that are later than its mark."""
-        mark = self.marks.of(self.place.name, self.place.life)
-        if len(times) and times[0] <= mark.time:
-            samples = samples._replace(labels=np.where(samples.times[:, None] > mark.time, samples.labels, np.nan))
-            times = times[times > mark.time]
-        if len(times) or passed:
-            latest = int(times[-1]) if len(times) else mark.time
-            self.marks.move(self.place.name, Mark(latest, max(mark.passed + len(times), passed), mark.life))
-        return self.shared.learn(samples)
-
-    def _consider(self, belief: Belief) -> None:
-        name, life, marks = self.place.name, self.place.life, Marks(belief.marks, belief.floor)
-        if marks.besides(name) <= self.marks.besides(name):
             return
-        passed = self.marks.of(name, life).passed  # rows too old for the log count as passed, or hubs starve the rest
-        np.copyto(self.shared.weights, belief.weights)
-        np.copyto(self.shared.covariance, belief.covariance)
-        self.marks, self.since = marks, max(self.since, self.round)
-        missed = self.log.take(slice(self.log.times.searchsorted(marks.of(name, life).time, "right"), None))
-        self._pass(missed, missed.times, passed)
+        if len(message.marks) > marks.MARKS or sum(mark.passed for mark in message.marks.values()) > 2**60:
+            raise PeerError("its marks are too many or too large")
+        weights, covariances = self._holder.shared_weights, self._holder.shared_covariances
+        if not len(message.weights) == len(message.covariances) == len(weights):
+            raise PeerError("its weights are of another model's shape")
+        for number, (mean, covariance) in enumerate(zip(message.weights, message.covariances, strict=True)):
+            vet_array("weights", weights[number][0], mean)
+            vet_array("covariances", covariances[number][0], covariance)
+            matrices = kalman.unpacked(covariance, mean.shape[-1]).astype(float)
+            rounding = 1 + 1000 * np.finfo(covariance.dtype).eps * np.eye(mean.shape[-1])
+            try:
+                np.linalg.cholesky(matrices * rounding)
+            except np.linalg.LinAlgError:
+                raise PeerError("its covariance is not positive definite") from None
 
-    def _advertise(self, neighbours: tuple[str, ...]) -> Mail:
-        return [(neighbour, Advert(self.marks.besides(neighbour))) for neighbour in neighbours]
+    def marks_of(self, name: str) -> dict[str, Mark]:
+        """How far the belief at this site has come through each node's rows."""
+        return self._export(self._sites[name])[0]
+
+    def own_marks(self, sites: np.ndarray) -> np.ndarray:
+        return marks.own(self._marks, self._members, sites)
+
+    def advance(self, sites: np.ndarray, counts: np.ndarray, latest: np.ndarray, passed: np.ndarray | int = 0) -> None:
+        """Note that each belief has absorbed `counts` more of its site's rows, and has passed at least `passed`."""
+        moved = self.own_marks(sites)
+        moved["time"] = latest
+        moved["passed"] = np.maximum(moved["passed"] + counts, passed)
+        marks.move(self._marks, sites[moved["passed"] > 0], moved[moved["passed"] > 0])
+
+    def site_tree(self, name: str) -> Tree:
+        site = self._sites[name]
+        return {"marks": self._export(site), "round": int(self._rounds[site])}
+
+    def restore(self, name: str, tree: Tree) -> None:
+        site = self._sites[name]
+        self._rounds[site] = msgspec.convert(tree["round"], Time)
+        self._import(self._marks, site, *msgspec.convert(tree["marks"], tuple[dict[str, Mark], Time]))
+
+    def _catch_up(self, sites: np.ndarray) -> None:
+        counts, latest = self._holder.absorb(self._places[sites], self.own_marks(sites)["time"].copy())
+        self.advance(sites[counts > 0], counts[counts > 0], latest[counts > 0])
+
+    def _settle(self, sites: np.ndarray, passed: np.ndarray) -> None:
+        """After an adoption. Rows too old for the log count as `passed`, or hubs would starve the rest."""
+        self._holder.adopted(self._places[sites], self._rounds[sites])
+        counts, latest = self._holder.absorb(self._places[sites], self.own_marks(sites)["time"].copy())
+        self.advance(sites, counts, latest, passed)
+
+    def _relay(self, takers: np.ndarray, givers: np.ndarray) -> None:
+        holder = self._holder
+
+        def relay_part(part: int) -> None:
+            for array in (*holder.shared_weights, *holder.shared_covariances):
+                relay(array, self._places[takers], self._places[givers], part, holder.threads)
+
+        if len(takers):
+            holder.in_threads(relay_part, range(holder.threads))
+            for array in self._marks:
+                relay(array, takers, givers)
+
+    def _consider(self, site: int, belief: Belief) -> None:
+        node, theirs, sites = self._members["node"][site], marks.blank(1), np.array([site])
+        self._import(theirs, 0, belief.marks, belief.floor)
+        if marks.others(theirs, 0, node) <= marks.others(self._marks, site, node):
+            return  # a better one has come since it was asked for
+        self._catch_up(sites)
+        passed = self.own_marks(sites)["passed"]
+        arrays = *self._holder.shared_weights, *self._holder.shared_covariances
+        for array, values in zip(arrays, (*belief.weights, *belief.covariances), strict=True):
+            array[self._places[site]] = values
+        for ours, values in zip(self._marks, theirs, strict=True):
+            ours[site] = values[0]
+        self._settle(sites, passed)
+
+    def _advert(self, name: str, other: str) -> Letter:
+        return Letter(name, other, Advert(int(marks.others(self._marks, self._sites[name], self._key(other)))))
+
+    def _belief(self, site: int) -> Belief:
+        place = self._places[site]
+        weights = [array[place].copy() for array in self._holder.shared_weights]
+        covariances = [array[place].copy() for array in self._holder.shared_covariances]
+        return Belief(weights, covariances, *self._export(site))
+
+    def _export(self, site: int) -> tuple[dict[str, Mark], int]:
+        count, _, floor = self._marks.ledgers[site].item()
+        return {self._names[node]: Mark(*rest) for node, *rest in self._marks.entries[site, :count].tolist()}, floor
+
+    def _import(self, into: Marks, site: int, by_name: dict[str, Mark], floor: int) -> None:
+        total = sum(mark.passed for mark in by_name.values())
+        if len(by_name) > into.entries.shape[1] or total > 2**62:
+            raise ValueError("its marks are too many or too large")
+        into.ledgers[site] = len(by_name), total, floor
+        entries = [(self._key(name), mark.time, mark.passed, mark.life) for name, mark in by_name.items()]
+        into.entries[site, : len(entries)] = np.array(entries, marks.MARK)
+
+    def _key(self, name: str) -> int:
+        node = _key(name)
+        self._names[node] = name
+        return node
+
+
+_key = lru_cache(maxsize=2**15)(key)

@@ -1,33 +1,125 @@
-"""Which rows a belief has passed."""
+"""Which rows a belief has passed, and the rule for adopting one: take the belief that has passed more of others' rows.
 
-from flockcast.sharing.messages import NEVER, Mark
+A belief has a mark for each node, the longest unchanged first. A node is known here by a key made from its name.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from flockcast.kernels.compiler import helper, inline, kernel
+from flockcast.kernels.noise import branch
+from flockcast.kernels.records import Record
+from flockcast.sharing.messages import NEVER
 
 MARKS = 128  # the most that a belief carries, so that a node's work does not grow with the fleet
+NONE = -1  # in place of a site or an edge
+
+MARK = np.dtype([("node", "i8"), ("time", "i8"), ("passed", "i8"), ("life", "i8")])  # as in `messages.Mark`
+LEDGER = np.dtype(
+    [
+        ("count", "i8"),  # of marks
+        ("total", "i8"),  # of the rows that they have passed
+        ("floor", "i8"),  # the latest time of any mark that was crowded out
+    ]
+)
+MEMBER = np.dtype([("node", "i8"), ("life", "i8"), ("first", "i8"), ("end", "i8")])  # with the range of its edges
+EDGE = np.dtype(
+    [
+        ("node", "i8"),  # the neighbour,
+        ("site", "i8"),  # its place here, or NONE if it is elsewhere,
+        ("offer", "i8"),  # and what `others` gives for its belief
+    ]
+)
 
 
-class Marks:
-    """A mark for each node, the longest unchanged first. `floor` is the latest time of any that was crowded out."""
+class Marks(NamedTuple):
+    """By site."""
 
-    def __init__(self, by_node: dict[str, Mark], floor: int) -> None:
-        self.by_node, self.floor = dict(by_node), floor
-        self._total = sum([mark.passed for mark in by_node.values()])
+    entries: np.ndarray  # MARK
+    ledgers: np.ndarray  # LEDGER
 
-    def of(self, name: str, life: int) -> Mark:
-        """Without a mark, any row up to the floor may have been absorbed. The times of another life mean nothing."""
-        mark = self.by_node.get(name) or Mark(self.floor, 0, life)
-        return mark if mark.life == life else Mark(NEVER, mark.passed, life)
 
-    def move(self, name: str, mark: Mark) -> None:
-        self._total = self.besides(name) + mark.passed
-        if (gone := self._displaced(name)) is not None:
-            time = self.by_node.pop(gone).time
-            self.floor = self.floor if gone == name else max(self.floor, time)
-        self.by_node[name] = mark
+def blank(sites: int) -> Marks:
+    ledgers = np.zeros(sites, LEDGER)
+    ledgers["floor"] = NEVER
+    return Marks(np.zeros((sites, MARKS), MARK), ledgers)
 
-    def besides(self, name: str) -> int:
-        """The rows of other nodes that the belief would have passed, once at `name`."""
-        gone = self._displaced(name)
-        return self._total - (0 if gone is None else self.by_node[gone].passed)
 
-    def _displaced(self, name: str) -> str | None:
-        return name if name in self.by_node else next(iter(self.by_node)) if len(self.by_node) >= MARKS else None
+@kernel
+def others(marks: Marks, site: int, node: int) -> int:
+    """The rows of other nodes that the belief at `site` would have passed, once at `node`."""
+    ledger = marks.ledgers[site]
+    gone = _displaced(marks.entries[site], ledger, node)
+    return ledger.total - (0 if gone == NONE else marks.entries[site, gone].passed)
+
+
+@kernel
+def offer(marks: Marks, members: np.ndarray, edges: np.ndarray, sites: np.ndarray) -> None:
+    """Start an exchange: the neighbours that are here make their offers to `sites`. Those elsewhere send theirs."""
+    for site in sites:
+        member = members[site]
+        for edge in edges[member.first : member.end]:
+            edge.offer = 0 if edge.site == NONE else others(marks, edge.site, member.node)
+
+
+@kernel
+def choose(marks: Marks, members: np.ndarray, edges: np.ndarray, sites: np.ndarray, round: int) -> np.ndarray:
+    """For each site, the edge with the best offer, or NONE if its present belief is as good. Ties go by lot."""
+    chosen = np.full(len(sites), NONE)
+    for number, site in enumerate(sites):
+        member = members[site]
+        best, best_lot = others(marks, site, member.node), np.inf
+        for edge in range(member.first, member.end):
+            lot = float(branch(edges[edge].node, round))
+            if (edges[edge].offer, lot) > (best, best_lot):
+                best, best_lot = edges[edge].offer, lot
+                chosen[number] = edge
+    return chosen
+
+
+@kernel
+def own(marks: Marks, members: np.ndarray, sites: np.ndarray) -> np.ndarray:
+    """Each site's MARK in its belief. Without one, any row up to the floor may have been absorbed."""
+    found = np.zeros(len(sites), MARK)
+    for number, site in enumerate(sites):
+        member, mark, ledger = members[site], found[number], marks.ledgers[site]
+        mark.node = member.node
+        mark.life = member.life
+        mark.time = ledger.floor
+        for entry in marks.entries[site, : ledger.count]:
+            if entry.node == member.node:
+                mark.passed = entry.passed
+                mark.time = entry.time if entry.life == member.life else NEVER  # another life's times mean nothing
+    return found
+
+
+@kernel
+def move(marks: Marks, sites: np.ndarray, moved: np.ndarray) -> None:
+    """Put each of the `moved` marks last in its site's belief."""
+    for number, site in enumerate(sites):
+        entries, ledger, mark = marks.entries[site], marks.ledgers[site], moved[number]
+        gone = _displaced(entries, ledger, mark.node)
+        if gone != NONE:
+            _drop(entries, ledger, gone, entries[gone].node != mark.node)
+        entries[ledger.count] = mark
+        ledger.count += 1
+        ledger.total += mark.passed
+
+
+@helper
+def _displaced(entries: np.ndarray, ledger: Record, node: int) -> int:
+    for number in range(ledger.count):
+        if entries[number].node == node:
+            return number
+    return 0 if ledger.count == len(entries) else NONE
+
+
+@inline
+def _drop(entries: np.ndarray, ledger: Record, gone: int, crowded_out: bool) -> None:
+    if crowded_out:
+        ledger.floor = max(ledger.floor, entries[gone].time)
+    ledger.total -= entries[gone].passed
+    ledger.count -= 1
+    for number in range(gone, ledger.count):
+        entries[number] = entries[number + 1]

@@ -29,8 +29,8 @@ class Request(msgspec.Struct, frozen=True, tag=True):
 
 
 class Belief(msgspec.Struct, frozen=True, tag=True):
-    weights: np.ndarray
-    covariance: np.ndarray
+    weights: list[np.ndarray]  # of each kind of head
+    covariances: list[np.ndarray]
     marks: dict[str, Mark]
     floor: Time  # the latest time of any mark that was dropped to keep them few
 
@@ -46,6 +46,12 @@ class Weights(msgspec.Struct, frozen=True, tag=True):
     weights: np.ndarray
 
 
-Message = Advert | Request | Belief | Particles | Weights
-Final = Belief | Weights  # never answered
+AboutBeliefs = Advert | Request | Belief
+Message = AboutBeliefs | Particles | Weights
 Mail = list[tuple[str, Message]]  # each with its sender in an inbox, and its receiver in an outbox
+
+
+class Letter(msgspec.Struct, frozen=True):
+    sender: str
+    receiver: str
+    message: Message

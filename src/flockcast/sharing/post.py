@@ -1,54 +1,52 @@
-"""Letters: messages addressed from one node to another. A model has a learner in each of a few lanes."""
+"""Letters to and from a node's learners, and letters as bytes.
+
+The wire has a version of its own, apart from that of files, so that a flock can be upgraded a node at a time.
+"""
 
 from collections.abc import Callable, Sequence
 
-import msgspec
-
 from flockcast import storage
-from flockcast.errors import PeerError
+from flockcast.errors import OtherVersionError, PeerError
 from flockcast.learners import Learner
-from flockcast.sharing.messages import Count, Mail, Message
+from flockcast.sharing.messages import Letter, Mail
 from flockcast.sharing.protocol import Protocol
 
-
-class Letter(msgspec.Struct, frozen=True):
-    sender: str
-    receiver: str
-    lane: Count
-    message: Message
+WIRE = 2
 
 
-def ask(lanes: Sequence[Learner], action: Callable[[Protocol], Mail]) -> list[Letter]:
-    """Do the same to each lane that shares, and address what it sends."""
+def ask(learners: Sequence[Learner], action: Callable[[Protocol], Mail]) -> list[Letter]:
+    """Do the same to each learner that shares, and address what it sends."""
     return [
-        Letter(lane.place.name, receiver, number, message)
-        for number, lane in enumerate(lanes)
-        if isinstance(lane, Protocol)
-        for receiver, message in action(lane)
+        Letter(learner.place.name, receiver, message)
+        for learner in learners
+        if isinstance(learner, Protocol)
+        for receiver, message in action(learner)
     ]
 
 
-def deliver(lanes: Sequence[Learner], letters: list[Letter]) -> list[Letter]:
+def deliver(learners: Sequence[Learner], letters: list[Letter]) -> list[Letter]:
     """Hand a node its letters, in the order of the senders' names, and return its replies."""
-    letters = sorted(letters, key=lambda letter: letter.sender)
-
-    def receive(lane: Protocol) -> Mail:
-        inbox = [(letter.sender, letter.message) for letter in letters if lanes[letter.lane] is lane]
-        return lane.receive(inbox) if inbox else []
-
-    return ask(lanes, receive)
+    inbox = [(letter.sender, letter.message) for letter in sorted(letters, key=lambda letter: letter.sender)]
+    return ask(learners, lambda learner: learner.receive(inbox))
 
 
-def unseal(data: bytes, sender: str, lanes: Sequence[Learner]) -> Letter:
-    """The letter in bytes that came from `sender`, if it is fit to deliver. Otherwise PeerError says why not."""
+def seal(letter: Letter, fingerprint: str) -> bytes:
+    return storage.pack((fingerprint, letter), WIRE)
+
+
+def unseal(data: bytes, fingerprint: str) -> Letter:
+    """The letter in these bytes, if it is about the model with this fingerprint. Otherwise PeerError says why not."""
     try:
-        letter: Letter = storage.unpack(data, Letter)
+        if (version := storage.version_of(data)) != WIRE:
+            older = "its sender" if version < WIRE else "this node"
+            raise OtherVersionError(
+                f"it has wire version {version}, not {WIRE}; sharing resumes once {older} is upgraded"
+            )
+        theirs, letter = storage.unpack(data, tuple[str, Letter], newest=WIRE)
+    except PeerError:
+        raise
     except ValueError as error:
         raise PeerError(str(error)) from None
-    lane = lanes[letter.lane] if letter.lane < len(lanes) else None
-    if not isinstance(lane, Protocol):
+    if theirs != fingerprint:
         raise PeerError("it is for another model")
-    if (letter.sender, letter.receiver) != (sender, lane.place.name) or sender not in lane.place.neighbours:
-        raise PeerError("it is addressed from or to another node")
-    lane.vet(letter.message)
     return letter

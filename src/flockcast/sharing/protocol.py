@@ -37,10 +37,8 @@ class Protocol(Learner):
     own: Learner
     place: Place
 
-    @property
-    def interval(self) -> int:
-        """`open` does nothing between the multiples of this, so a replay may learn that many rows at once."""
-        return 1
+    def move(self, place: Place) -> None:
+        self.place = place
 
     def open(self, round: int) -> Mail:
         raise NotImplementedError

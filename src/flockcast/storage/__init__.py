@@ -1,7 +1,7 @@
 """Values to bytes, bytes to files, and old formats to the current one."""
 
-from flockcast.storage.codec import VERSION, Tree, pack, unpack
+from flockcast.storage.codec import VERSION, Tree, pack, unpack, version_of
 from flockcast.storage.files import locked, write
 from flockcast.storage.objects import Stateful, Storable, alike
 
-__all__ = ["VERSION", "Stateful", "Storable", "Tree", "alike", "locked", "pack", "unpack", "write"]
+__all__ = ["VERSION", "Stateful", "Storable", "Tree", "alike", "locked", "pack", "unpack", "version_of", "write"]

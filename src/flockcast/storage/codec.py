@@ -11,26 +11,30 @@ import msgspec
 import numpy as np
 
 MAGIC = b"FLOCKCST"
-VERSION = 1
+VERSION = 2  # of files
 _HEAD = struct.Struct("<8sHI")
 _ARRAY = 1  # the MessagePack extension code
-_DTYPES = ("<f4", "<f8", "<i8")
+_DTYPES = ("<f4", "<f8", "<i8", "<i4", "<i2", "|i1", "|b1")
 
 Tree = dict[str, Any]
 
 
-def pack(value: object) -> bytes:
+def pack(value: object, version: int = VERSION) -> bytes:
     body = msgspec.msgpack.encode(value, enc_hook=_encode_array)
-    return _HEAD.pack(MAGIC, VERSION, zlib.crc32(body)) + body
+    return _HEAD.pack(MAGIC, version, zlib.crc32(body)) + body
 
 
-def unpack(data: bytes, kind: Any) -> Any:
-    """The value of type `kind` that `pack` wrote. Anything else raises a ValueError that says what is wrong."""
+def version_of(data: bytes) -> int:
     if len(data) < _HEAD.size or not data.startswith(MAGIC):
         raise ValueError("it is not in flockcast's format")
-    _, version, checksum = _HEAD.unpack_from(data)
-    if version != VERSION:
-        raise ValueError(f"it has format version {version}, and this flockcast reads version {VERSION}")
+    return int(_HEAD.unpack_from(data)[1])
+
+
+def unpack(data: bytes, kind: Any, newest: int = VERSION) -> Any:
+    """The value of type `kind` that `pack` wrote. Anything else raises a ValueError that says what is wrong."""
+    if not 1 <= (version := version_of(data)) <= newest:
+        raise ValueError(f"it has format version {version}, and this flockcast reads up to version {newest}")
+    checksum = _HEAD.unpack_from(data)[2]
     body = memoryview(data)[_HEAD.size :]
     if zlib.crc32(body) != checksum:
         raise ValueError("its checksum is wrong, so it was cut short or damaged")

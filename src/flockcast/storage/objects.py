@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from flockcast.errors import InputError
-from flockcast.storage.codec import Tree, pack, unpack
+from flockcast.storage.codec import Tree, pack, unpack, version_of
 from flockcast.storage.files import write
 
 
@@ -52,18 +52,30 @@ class Storable:
     def from_tree(cls, tree: Tree) -> Any:
         raise NotImplementedError
 
+    @classmethod
+    def from_version_1(cls, tree: Tree) -> Tree:
+        """The tree that today's format would have for one of format 1."""
+        return tree
+
+    def to_bytes(self) -> bytes:
+        return pack((self.kind, self.to_tree()))
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Any:
+        kind, tree = unpack(data, tuple[str, Tree])
+        if kind != cls.kind:
+            raise ValueError(f"it holds a {kind:.20}, not a {cls.kind}")
+        return cls.from_tree(cls.from_version_1(tree) if version_of(data) == 1 else tree)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything to one file: versioned, checksummed, and replaced atomically."""
-        write(Path(path), pack((self.kind, self.to_tree())))
+        write(Path(path), self.to_bytes())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Any:
         """Read what `save` wrote. It goes on exactly as the saved one would have."""
         data = Path(path).read_bytes()
         try:
-            kind, tree = unpack(data, tuple[str, Tree])
-            if kind != cls.kind:
-                raise ValueError(f"it holds a {kind:.20}, not a {cls.kind}")
-            return cls.from_tree(tree)
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            return cls.from_bytes(data)
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
             raise InputError(f"cannot load {path}: {error}. The file was left as it is") from None

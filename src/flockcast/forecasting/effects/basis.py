@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 
 from flockcast.forecasting.effects.state import (
     AFTER,
@@ -31,7 +30,7 @@ from flockcast.forecasting.effects.state import (
     Terms,
 )
 from flockcast.kernels import kalman
-from flockcast.kernels.compiler import helper, inline
+from flockcast.kernels.compiler import allocating, helper, inline
 from flockcast.kernels.vectors import SINGLES, load, store, total
 
 REACH = 2.5  # a covariate's bumps cover its origin ± so many units, and level off beyond
@@ -57,7 +56,7 @@ class Sums(NamedTuple):
     swing: float  # from this day's shape to Sunday's
 
 
-@register_jitable
+@allocating
 def workspace(terms: Terms) -> Work:
     size, count = len(terms.products), terms.form[0]["factors"]
     spare = BUMPS * (size + BUMPS) if len(terms.columns) else 0

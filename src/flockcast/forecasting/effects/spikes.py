@@ -10,6 +10,7 @@ from flockcast.calendar.dates import is_dated
 from flockcast.calendar.grid import Calendar
 from flockcast.calendar.values import DAY
 from flockcast.kernels.compiler import helper, inline
+from flockcast.kernels.records import finite
 
 VISITS = 5
 CELL = np.dtype(
@@ -43,7 +44,7 @@ def spike(table: np.ndarray, site: int, date: np.void, cutoff: int) -> float:
 @helper
 def learn(table: np.ndarray, site: int, tick: int, date: np.void, error: float, scale: float) -> None:
     """`error` is the reading less a forecast *without* its spike, and `scale` the usual size of such an error."""
-    if table.shape[1] and np.isfinite(error) and np.isfinite(scale):
+    if table.shape[1] and finite(error) and finite(scale):
         monthly = _monthly(table, site, date)
         _visit(_yearly(table, site, date), tick, error - _estimate(monthly, tick - 1), scale)
         _visit(monthly, tick, error, scale)

@@ -1,0 +1,121 @@
+"""From a forecast to its quantiles.
+
+Their shape and width come from the pre-trained network. Three things are then learnt from the site's own errors: how
+much wider or narrower each step must be; the same for each time of day; and a nudge for each level at each step, which
+moves until that level holds.
+"""
+
+from collections.abc import Iterable
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from flockcast.forecasting.pretrained import LEVELS as _LEVELS
+from flockcast.kernels.compiler import helper, inline
+from flockcast.kernels.records import Record, floats
+
+
+def normal(levels: Iterable[float]) -> np.ndarray:
+    return np.array([NormalDist().inv_cdf(level) for level in levels])
+
+
+LEVELS = np.array(_LEVELS, float)
+NORMAL = normal(LEVELS)
+# Each level stands for the values that are nearer to it than to another, in a sum that gives the mean absolute error.
+MASS = np.diff([0.0, *(LEVELS[1:] + LEVELS[:-1]) / 2, 1.0])
+
+SIZE = floats("factor", "rows")
+HOURS = 24  # the most parts that the first season is cut into
+SPANS = 3  # of steps that share their hours: the first, the next few, and the rest
+
+
+class Calibration(NamedTuple):
+    sizes: np.ndarray  # SIZE, by site and step
+    hours: np.ndarray  # a factor, by site, span of steps and part of the first season
+    nudges: np.ndarray  # by site, step and level
+
+
+class Rates(NamedTuple):
+    """At the first step. The errors of a far step overlap, so each says less."""
+
+    size: float
+    hour: float
+    nudge: float
+    confidence: float  # in the network's width, as a number of rows
+
+
+def blank(horizon: int) -> Calibration:
+    sizes = np.zeros((1, horizon), SIZE)
+    sizes["factor"] = 1.0
+    return Calibration(sizes, np.ones((1, SPANS, HOURS)), np.zeros((1, horizon, len(LEVELS))))
+
+
+def positions(levels: list[float]) -> np.ndarray:
+    """Where levels lie among LEVELS, on the scale of a normal distribution. They may lie beyond the ends."""
+    wanted = normal(levels)
+    below = (NORMAL.searchsorted(wanted) - 1).clip(0, len(LEVELS) - 2)
+    return below + (wanted - NORMAL[below]) / (NORMAL[below + 1] - NORMAL[below])
+
+
+@inline
+def hour(clock: int, seasons: np.ndarray) -> int:
+    """The part of the first season that a tick of the site's clock is in."""
+    return clock % seasons[0] * min(seasons[0], HOURS) // seasons[0] if len(seasons) else 0
+
+
+@inline
+def interpolate(grid: np.ndarray, position: float) -> float:
+    below = min(max(int(position), 0), len(grid) - 2)
+    return grid[below] + (position - below) * (grid[below + 1] - grid[below])
+
+
+@helper
+def spread(calibration: Calibration, site: int, step: int, frame: Record, forecast: float, grid: np.ndarray) -> None:
+    """Write the quantile for each of LEVELS into `grid`. They never cross."""
+    unit = _unit(calibration, site, step, frame)
+    for level in range(len(LEVELS)):
+        grid[level] = forecast + unit * (frame.shape[level] + calibration.nudges[site, step - 1, level])
+    for level in range(1, len(LEVELS)):  # an insertion sort, which seldom has anything to move
+        at = level
+        while at and grid[at] < grid[at - 1]:
+            grid[at], grid[at - 1] = grid[at - 1], grid[at]
+            at -= 1
+
+
+@helper
+def learn(
+    calibration: Calibration, rates: Rates, site: int, step: int, frame: Record, forecast: float, grid: np.ndarray
+) -> None:
+    """Learn from the frame's reading, where `grid` holds the quantiles for it, within the bounds."""
+    unit = _unit(calibration, site, step, frame)
+    if not unit > 0:
+        return
+    slow = 1 / np.sqrt(step)
+    surprise = min(abs(frame.reading - forecast) / unit, 6.0) - 1
+    size = calibration.sizes[site, step - 1]
+    size.rows += slow
+    size.factor = _bounded(size.factor * (1 + slow * max(rates.size, 1 / (rates.confidence + size.rows)) * surprise))
+    hours = calibration.hours[site, _span(step)]
+    hours[frame.hour] = _bounded(hours[frame.hour] * (1 + rates.hour / step * surprise))
+
+    nudges = calibration.nudges[site, step - 1]
+    for level, share in enumerate(LEVELS):
+        if frame.reading != grid[level]:  # a tie, as at a bound, says nothing
+            below = frame.reading < grid[level]
+            nudges[level] += slow * rates.nudge * (share - below) / np.sqrt(share * (1 - share))
+
+
+@inline
+def _unit(calibration: Calibration, site: int, step: int, frame: Record) -> float:
+    return frame.width * calibration.sizes[site, step - 1].factor * calibration.hours[site, _span(step), frame.hour]
+
+
+@inline
+def _span(step: int) -> int:
+    return 0 if step == 1 else 1 if step < 6 else 2
+
+
+@inline
+def _bounded(factor: float) -> float:
+    return min(max(factor, 0.05), 20.0)

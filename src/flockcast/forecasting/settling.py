@@ -1,0 +1,88 @@
+"""The third stage: blend the voices and the heads, and turn the blend into quantiles and alerts."""
+
+import numpy as np
+
+from flockcast.forecasting import quantiles
+from flockcast.forecasting.blocks import FORECAST, LOWER, UPPER, Issued, Samples, Wanted
+from flockcast.forecasting.state import Bound
+from flockcast.forecasting.suspects import OUTSIDE, SOUND
+from flockcast.kernels import blend
+from flockcast.kernels.compiler import inline, kernel
+from flockcast.kernels.records import Record, finite
+
+FAR = 2.5  # times the distance to the outermost quantile, for a reading to be far outside its band
+SETTLED = 30  # labels before a band is trusted to say so
+
+
+@kernel
+def settle(bound: Bound, samples: Samples, wanted: Wanted, issued: Issued) -> None:
+    """Answer each question into `issued`. From each label, learn whom to trust, and how wide to be."""
+    plan, tallies, calibration = bound.plan, bound.state.learnt.tallies, bound.state.learnt.calibration
+    grid = np.empty(len(quantiles.LEVELS))
+    for sample, header in enumerate(samples.headers):
+        site = header.site
+        for step in range(1, plan.horizon + 1):
+            frame = samples.frames[sample, step - 1]
+            labelled = finite(frame.reading)
+            if not (header.asks or labelled or step == 1):
+                continue
+            in_own, in_shared = tallies.own[site, step - 1], tallies.shared[site, step - 1]
+            alone = blend.mix(in_own, plan.in_own, frame.voice, frame.own)
+            forecast = _bounded(blend.mix(in_shared, plan.in_shared, alone, frame.shared) + frame.hint, frame, wanted)
+            quantiles.spread(calibration, site, step, frame, forecast, grid)
+
+            if header.asks:
+                _answer(issued.bands[:, header.out, step - 1], forecast, grid, frame, wanted)
+                if step == 1:
+                    issued.alone[header.out] = _bounded(alone, frame, wanted)
+                continue
+            if step == 1:
+                verdict = issued.verdicts[header.out]
+                _judge(verdict, header, forecast, grid, frame, wanted)
+                if labelled and calibration.sizes[site, 0].rows > SETTLED and _is_far(frame, forecast, grid):
+                    verdict.alert = OUTSIDE if verdict.alert == SOUND else verdict.alert
+            if labelled:
+                blend.learn(in_own, plan.in_own, frame.voice, frame.own, frame.reading, step)
+                blend.learn(in_shared, plan.in_shared, alone, frame.shared, frame.reading, step)
+            if labelled and frame.varies:
+                for level in range(len(grid)):
+                    grid[level] = _bounded(grid[level], frame, wanted)
+                quantiles.learn(calibration, plan.rates, site, step, frame, forecast, grid)
+
+
+@inline
+def _bounded(value: float, frame: Record, wanted: Wanted) -> float:
+    floor = frame.floor if wanted.minimum == -np.inf else wanted.minimum
+    return min(max(value, floor), wanted.maximum)
+
+
+@inline
+def _interval(forecast: float, grid: np.ndarray, frame: Record, wanted: Wanted) -> tuple[float, float]:
+    """It always holds the forecast, which in a very skewed distribution may lie outside the two quantiles."""
+    lower = _bounded(quantiles.interpolate(grid, wanted.positions[0]), frame, wanted)
+    upper = _bounded(quantiles.interpolate(grid, wanted.positions[1]), frame, wanted)
+    return min(lower, forecast), max(upper, forecast)
+
+
+@inline
+def _answer(out: np.ndarray, forecast: float, grid: np.ndarray, frame: Record, wanted: Wanted) -> None:
+    out[FORECAST] = forecast
+    out[LOWER], out[UPPER] = _interval(forecast, grid, frame, wanted)
+    for number in range(2, len(wanted.positions)):
+        out[1 + number] = _bounded(quantiles.interpolate(grid, wanted.positions[number]), frame, wanted)
+
+
+@inline
+def _judge(verdict: Record, header: Record, forecast: float, grid: np.ndarray, frame: Record, wanted: Wanted) -> None:
+    verdict.alert = header.alert
+    verdict.actual = header.actual
+    verdict.forecast = forecast
+    verdict.lower, verdict.upper = _interval(forecast, grid, frame, wanted)
+
+
+@inline
+def _is_far(frame: Record, forecast: float, grid: np.ndarray) -> bool:
+    """In a calm hour the band is very narrow, so the error must also be large for the series as a whole."""
+    error = frame.reading - forecast
+    reach = grid[-1] - forecast if error > 0 else forecast - grid[0]
+    return abs(error) > FAR * max(reach, frame.scale)

@@ -1,0 +1,381 @@
+"""Named sites that follow one spec. A lone forecaster is one of these with a single site."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, Self, TypeVar
+
+import msgspec
+import numpy as np
+
+from flockcast import learners
+from flockcast.calendar.dates import Dates
+from flockcast.forecasting import learning, quantiles, samples, state, step, upgrade
+from flockcast.forecasting.blocks import RUN, Block, Issued, Samples, Wanted, no_samples, nothing_issued
+from flockcast.forecasting.features.view import LARGEST
+from flockcast.forecasting.spec import Spec, resolve
+from flockcast.forecasting.state import Past
+from flockcast.forecasting.suspects import KINDS, SOUND, patience
+from flockcast.learners import Learner
+from flockcast.storage import Tree, arrays, pack
+
+BATCH = 2048  # forecasts made at once, so that their samples stay in the cache
+LONG_GAP = 20_000  # steps
+Part = TypeVar("Part")
+
+
+class Outputs(msgspec.Struct, frozen=True):
+    """What is reported of each forecast. It may change at any time."""
+
+    level: float = 0.9
+    quantiles: tuple[float, ...] = ()
+    minimum: float | None = None
+    maximum: float | None = None
+
+    def wanted(self) -> Wanted:
+        return Wanted(
+            positions=quantiles.positions([(1 - self.level) / 2, (1 + self.level) / 2, *self.quantiles]),
+            minimum=-np.inf if self.minimum is None else float(self.minimum),
+            maximum=np.inf if self.maximum is None else float(self.maximum),
+        )
+
+
+class Rows(NamedTuple):
+    """Successive ticks of one site, later than its last. NaN is missing."""
+
+    start: int
+    readings: np.ndarray
+    covariates: np.ndarray  # by row and column. It may go on past the readings, with the future known ones
+    fresh: np.ndarray | None = None  # whether the weights have yet to learn each row; by default they have
+
+
+class Alert(NamedTuple):
+    """The band is the one that was made a step before."""
+
+    site: str
+    tick: int
+    kind: str  # of `suspects.KINDS`
+    actual: float
+    forecast: float
+    lower: float
+    upper: float
+
+
+class Sites:
+    """With a `log`, each site also has shared heads, and keeps that many samples to bring a neighbour's up to date."""
+
+    def __init__(self, spec: Spec, outputs: Outputs, log: int | None = None, threads: int = 1) -> None:
+        self.spec, self.log, self.threads = spec, log, threads
+        self.outputs = outputs
+        self.plan, blank = state.build(spec, log)
+        self.learners: dict[str, Learner] = {}  # of the first step, for a trainer that is not compiled in
+        self._store = arrays.SiteArrays(blank)
+        self._alerts: list[Alert] = []
+        self._rebind()
+        self._dates = Dates(spec.design.calendar, spec.design.holidays)
+        self.stages: list[step.Stage] = [] if spec.design.compiled else [self._learn_first_step]
+        self._columns = len(spec.design.columns)
+        self._batch = max(BATCH // spec.design.horizon, 8)
+
+    @property
+    def outputs(self) -> Outputs:
+        return self._outputs
+
+    @outputs.setter
+    def outputs(self, outputs: Outputs) -> None:
+        self._outputs, self._wanted = outputs, outputs.wanted()
+
+    @property
+    def state(self) -> state.State:
+        return self._store.arrays
+
+    @property
+    def index(self) -> Mapping[str, int]:
+        """Each site's place along the first axis of the state."""
+        return self._store.index
+
+    def bytes_each(self, log: int | None) -> int:
+        """Of one site, were it to have that log."""
+        size = sum(array.nbytes for array in arrays.leaves(state.build(self.spec, log)[1]))
+        if not self.spec.design.compiled:
+            size += len(pack(self._new_learner("").state())) * (1 if log is None else 4)  # copies on their way
+        return size
+
+    def start_sharing(self, log: int) -> None:
+        """Give every site shared heads, and a log of that length."""
+        old, self.log = self._store, log
+        self._store = arrays.SiteArrays(state.build(self.spec, log)[1])
+        self._store.add(old.index)
+        for name, place in self.index.items():
+            arrays.put(self.state.past, place, old.site(name).past)
+            arrays.put(self.state.learnt, place, old.site(name).learnt)
+        self._rebind()
+
+    def reserve(self, count: int) -> None:
+        """Make room for that many sites, so that no later one has to wait while the others are copied."""
+        self._store.reserve(count)
+        self._rebind()
+
+    def add(self, names: Iterable[str]) -> None:
+        names = [name for name in names if name not in self.index]
+        if not self.spec.design.compiled:
+            self.learners.update({name: self._new_learner(name) for name in names})
+        self._store.add(names)
+        self._rebind()
+
+    def remove(self, name: str) -> None:
+        self._store.remove(name)
+        self.learners.pop(name, None)
+
+    def tick(self, name: str) -> int | None:
+        """Of the site's last row."""
+        started, tick, _ = self.state.past.progress[self.index[name]].item()
+        return tick if started else None
+
+    def patience(self, name: str) -> int:
+        """The ticks without a reading after which the site counts as silent."""
+        return int(patience.py_func(self.state.past.watch.view(np.recarray)[self.index[name]]))
+
+    def observe(self, rows: Mapping[str, Rows]) -> dict[str, Issued]:
+        """Learn each site's rows, after any gap before them. Returns the forecasts from each."""
+        for name, own in rows.items():
+            self._bridge(name, own.start)
+        block = self.lay_out(rows)
+        issued = self.observe_block(block, block.runs)
+        spans = (slice(run["out"], run["out"] + run["count"]) for run in block.runs)
+        return {
+            name: Issued(issued.bands[:, span], issued.alone[span], issued.verdicts[span])
+            for name, span in zip(rows, spans, strict=True)
+        }
+
+    def observe_block(self, block: Block, runs: np.ndarray) -> Issued:
+        """Learn these runs of the block's rows, each from its site's next tick. It sets their `date` and `out`."""
+        issued = self._in_batches(step.observe, block, runs, samples_each=2)
+        self._note_alerts(runs, issued.verdicts)
+        return issued
+
+    def observe_one(self, name: str, tick: int, reading: float, covariates: Sequence[float]) -> Issued:
+        """`observe` for a single row, without the cost of laying out a block."""
+        self._bridge(name, tick)
+        block, issued = self._single(name, tick), nothing_issued(self.plan, self._wanted, 1)
+        block.readings[0] = reading
+        block.covariates[0] = covariates
+        step.observe(self._bound, block, no_samples(self.plan, 2), self._wanted, issued, self.stages)
+        if issued.verdicts[0]["alert"] != SOUND:
+            self._note_alerts(block.runs, issued.verdicts)
+        return issued
+
+    def take_alerts(self) -> list[Alert]:
+        """Those raised since the last call."""
+        alerts, self._alerts = self._alerts, []
+        return alerts
+
+    def forecast(self, name: str, known: np.ndarray | None = None, levels: Sequence[float] | None = None) -> np.ndarray:
+        """Bands from the site's last tick, by step. `known` has the future known covariates, by step and column."""
+        wanted = self._wanted if levels is None else msgspec.structs.replace(self.outputs, quantiles=levels).wanted()
+        block, issued = self._question(name, known), nothing_issued(self.plan, wanted, 1)
+        step.forecast(self._bound, block, no_samples(self.plan, 1), wanted, issued, self.stages)
+        return issued.bands[:, 0]
+
+    def forecast_block(self, block: Block, runs: np.ndarray) -> Issued:
+        """Each run is one tick: its site's last."""
+        return self._in_batches(step.forecast, block, runs, samples_each=1)
+
+    def lay_out(self, rows: Mapping[str, Rows]) -> Block:
+        """A run for each site. The dates are left until it is known which runs are wanted."""
+        runs = np.zeros(len(rows), RUN)
+        runs["site"] = [self.index[name] for name in rows]
+        runs["tick"] = [own.start for own in rows.values()]
+        runs["count"] = [len(own.readings) for own in rows.values()]
+        lengths = runs["count"] + self.plan.horizon
+        runs["row"] = lengths.cumsum() - lengths
+        readings, fresh = np.full(lengths.sum(), np.nan), np.ones(lengths.sum(), bool)
+        covariates = np.full((lengths.sum(), self._columns), np.nan)
+        for own, row, length in zip(rows.values(), runs["row"].tolist(), lengths.tolist(), strict=True):
+            readings[row : row + len(own.readings)] = own.readings
+            covariates[row : row + min(len(own.covariates), length)] = own.covariates[:length]
+            if own.fresh is not None:
+                fresh[row : row + len(own.fresh)] = own.fresh
+        return Block(runs, readings, covariates, fresh, self._dates.span(0, 0))
+
+    def past(self, name: str) -> Past:
+        """A copy of all that the site remembers of its rows, without what it has learnt from them."""
+        return arrays.each(np.copy, self._store.site(name).past)
+
+    def rewind(self, name: str, past: Past | None = None) -> None:
+        """Go back to `past`, or to before the first row. Rows that come again must not be `fresh`."""
+        arrays.put(self.state.past, self.index[name], past or self._store.blank.past)
+
+    @property
+    def shared_weights(self) -> list[np.ndarray]:
+        return [heads.weights for heads in self.state.shared.filters if heads.weights.size]
+
+    @property
+    def shared_covariances(self) -> list[np.ndarray]:
+        return [heads.covariance for heads in self.state.shared.filters if heads.weights.size]
+
+    def adopted(self, places: np.ndarray, rounds: np.ndarray) -> None:
+        """These sites' shared heads have come from elsewhere, and know of rows up to those rounds."""
+        since = self.state.shared.since
+        since[places] = np.where(since[places] == state.NEVER_ADOPTED, rounds, np.maximum(since[places], rounds))
+
+    def absorb(self, places: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """See `learning.absorb`."""
+        parts = zip(np.array_split(places, self.threads), np.array_split(after, self.threads), strict=True)
+        counts, latest = zip(*self.in_threads(lambda part: learning.absorb(self._bound, *part), parts), strict=True)
+        return np.concatenate(counts), np.concatenate(latest)
+
+    def in_threads(self, work: Callable[[Part], object], parts: Iterable[Part]) -> list:
+        """The kernels release the GIL."""
+        if self.threads == 1:
+            return [work(part) for part in parts]
+        with ThreadPoolExecutor(self.threads) as pool:
+            return list(pool.map(work, parts))
+
+    def site_tree(self, name: str) -> Tree:
+        """Its arrays are views, so pack it before the site's next row."""
+        learner = self.learners[name].state() if name in self.learners else {}
+        return {"arrays": arrays.to_tree(self._store.site(name)), "learner": learner.get("own", learner)}
+
+    def restore(self, name: str, tree: Tree, spec: Spec) -> None:
+        """Add a site from `site_tree`. If that was saved under another `spec`, it is carried over to this one."""
+        if name not in self.index:
+            self.add([name])
+        site, learner = self._store.site(name), self.learners.get(name)
+        learner = getattr(learner, "own", learner)  # a protocol keeps its own state
+        if spec != self.spec:
+            readings = upgrade.carry(tree, spec, self.spec, site, learner)
+            if (tick := self.tick(name)) is not None:
+                samples.resume(self._bound, self.index[name], readings, self._dates.span(tick, 1 + self.plan.horizon))
+            return
+        arrays.restore(site.past, tree["arrays"]["past"])
+        arrays.restore(site.learnt, tree["arrays"]["learnt"])
+        if tree["arrays"]["shared"]["log"]["ticks"].shape == site.shared.log.ticks.shape:  # it may share only now
+            arrays.restore(site.shared, tree["arrays"]["shared"])
+        if learner:
+            learner.restore(tree["learner"])
+
+    def to_tree(self, names: Iterable[str]) -> Tree:
+        trees = {name: self.site_tree(name) for name in names}
+        return {"spec": self.spec, "outputs": self.outputs, "log": self.log, "sites": trees}
+
+    @classmethod
+    def like(cls, tree: Tree, spec: Spec | None = None) -> tuple[Self, Spec]:
+        """No sites yet, and the spec that those in `tree` were saved under. By default, their design stays."""
+        saved, log = msgspec.convert(tree["spec"], Spec), msgspec.convert(tree["log"], int | None)
+        return cls(spec or resolve(saved.design), msgspec.convert(tree["outputs"], Outputs), log), saved
+
+    @classmethod
+    def from_tree(cls, tree: Tree) -> Self:
+        sites, saved = cls.like(tree)
+        sites.add(tree["sites"])
+        for name, site in tree["sites"].items():
+            sites.restore(name, site, saved)
+        return sites
+
+    def _new_learner(self, name: str) -> Learner:
+        design = self.spec.design
+        return learners.build(design.trainer, state.architecture(self.spec, first=True), design.seed, name)
+
+    def _rebind(self) -> None:
+        self._names = {place: name for name, place in self.index.items()}
+        self._bound = state.bind(self.plan, self.state)
+
+    def _note_alerts(self, runs: np.ndarray, verdicts: np.ndarray) -> None:
+        for row in np.flatnonzero(verdicts["alert"] != SOUND):
+            run = runs[runs["out"].searchsorted(row, "right") - 1]
+            kind, *values = verdicts[row].item()
+            self._alerts.append(
+                Alert(self._names[run["site"]], int(run["tick"] + row - run["out"]), KINDS[kind], *values)
+            )
+
+    def _single(self, name: str, tick: int) -> Block:
+        length = 1 + self.plan.horizon
+        return Block(
+            runs=np.array([(self.index[name], tick, 1, 0, 0, 0)], RUN),
+            readings=np.empty(length),
+            covariates=np.full((length, self._columns), np.nan),
+            fresh=_FRESH,
+            dates=self._dates.span(tick, length),
+        )
+
+    def _question(self, name: str, known: np.ndarray | None) -> Block:
+        tick = self.tick(name)
+        assert tick is not None
+        block = self._single(name, tick)
+        if known is not None and len(known):
+            known = known[: self.plan.horizon, : self.plan.known]
+            block.covariates[1 : 1 + len(known), : self.plan.known] = known
+        return block
+
+    def _in_batches(self, verb: step.Verb, block: Block, runs: np.ndarray, samples_each: int) -> Issued:
+        runs["out"] = runs["count"].cumsum() - runs["count"]
+        issued = nothing_issued(self.plan, self._wanted, int(runs["count"].sum()))
+        block = block._replace(dates=self._date(runs)) if len(runs) else block
+
+        def work(part: np.ndarray) -> None:
+            for batch in _batches(part, self._batch):
+                room = no_samples(self.plan, samples_each * int(batch["count"].sum()))
+                verb(self._bound, block._replace(runs=batch), room, self._wanted, issued, self.stages)
+
+        self.in_threads(work, np.array_split(runs, self.threads))
+        return issued
+
+    def _date(self, runs: np.ndarray) -> np.ndarray:
+        """The dates that the runs need. Each is told where its own begin."""
+        lengths = runs["count"] + self.plan.horizon
+        first, end = int(runs["tick"].min()), int((runs["tick"] + lengths).max())
+        if end - first <= lengths.sum():
+            runs["date"] = runs["tick"] - first
+            return self._dates.span(first, end - first)
+        runs["date"] = lengths.cumsum() - lengths  # the sites are far apart in time
+        return np.concatenate(
+            [self._dates.span(*span) for span in zip(runs["tick"].tolist(), lengths.tolist(), strict=True)]
+        )
+
+    def _bridge(self, name: str, start: int) -> None:
+        """Give the site a missing row for each tick before `start`. After a very long gap, its past is of no use."""
+        while (last := self.tick(name)) is not None and last + 1 != start:
+            assert last < start, "a site's rows must come in order"
+            if start - last > max(LONG_GAP, 10 * max(self.spec.design.seasons, default=0)):
+                self.rewind(name)
+                return
+            missing = Rows(
+                last + 1,
+                np.full(min(start - last - 1, 10_000 // self.plan.horizon), np.nan),
+                np.empty((0, self._columns)),
+            )
+            block = self.lay_out({name: missing})
+            self.observe_block(block, block.runs)
+
+    def _learn_first_step(self, samples: Samples) -> None:
+        headers, frames = samples.headers, samples.frames[:, 0]
+        unusable = np.where(headers["believed"], np.inf, np.nan)
+        theirs = learners.Samples(
+            sequences=samples.sequences.astype(float),
+            lengths=np.full(len(headers), samples.sequences.shape[1]),
+            linear=samples.first[:, None].astype(float),
+            labels=np.where(np.isnan(frames["label"]), unusable, frames["label"])[:, None],
+            times=headers["tick"].copy(),
+        )
+        starts = np.flatnonzero(np.diff(headers["site"], prepend=-1)).tolist()
+        predictions = [
+            self.learners[self._names[headers["site"][start]]].learn(theirs.take(slice(start, end)))[:, 0]
+            for start, end in zip(starts, [*starts[1:], None], strict=True)
+        ]
+        forecasts = frames["origin"] + frames["scale"] * np.concatenate(predictions).clip(-LARGEST, LARGEST)
+        frames["own"] = np.where(frames["warm"], forecasts, np.nan)
+
+
+_FRESH = np.ones(1, bool)
+
+
+def _batches(runs: np.ndarray, rows: int) -> Iterator[np.ndarray]:
+    """The same runs, in the same order for each site, in groups of under twice `rows` rows."""
+    pieces = -(-runs["count"] // rows)
+    cut = runs.repeat(pieces)
+    skipped = rows * (np.arange(len(cut)) - (pieces.cumsum() - pieces).repeat(pieces))
+    for field in ("tick", "row", "date", "out"):
+        cut[field] += skipped
+    cut["count"] = np.minimum(cut["count"] - skipped, rows)
+    groups = (cut["count"].cumsum() - 1) // rows
+    return iter(np.split(cut, np.flatnonzero(np.diff(groups)) + 1) if len(cut) else ())

@@ -1,0 +1,111 @@
+"""Readings that should not be believed, and silences that should not go unremarked.
+
+A reading far outside both its forecast and all that the site has seen is a *glitch*, and counts as missing. If the
+next ones agree with it, it was a shift, and they are believed. A sensor is *stuck* once it has stood still for much
+longer than it ever did; its readings then count as missing too, so that they leave no trace in the seasons.
+"""
+
+import numpy as np
+
+from flockcast import limits
+from flockcast.kernels.compiler import helper, inline
+from flockcast.kernels.records import Record, floats
+
+KINDS = ("glitch", "outside", "stuck", "silent")
+GLITCH, OUTSIDE, STUCK, SILENT = range(len(KINDS))
+SOUND = -1  # nothing to report
+
+WATCH = floats(
+    "low",  # the range of the believed readings
+    "high",
+    "held",  # successive glitches that agree, and
+    "suspect",  # the last of them
+    "rest",  # where the reading has stood,
+    "still",  # for how many readings,
+    "jitters",  # how many of those were near it but not equal,
+    "longest_still",  # and the longest such stretch that has ended
+    "stuck",  # 1 while it is
+    "absent",  # successive ticks with no reading,
+    "longest_absent",  # and the longest such gap that has ended
+)
+
+YOUNG = 8  # moves before any reading is doubted
+LEAP = 10.0  # running scales from the forecast
+SHIFT = 3  # successive readings that make a new level
+NEAR = 0.01  # running scales within which a reading has not moved
+JITTERS = 400  # after so many, tiny moves are the series' new size
+
+
+@helper
+def judge(watch: Record, before: Record, expected: float, reading: float) -> int:
+    """The alert that a row raises. `before` is the history's last record. Ask `believes` afterwards."""
+    if np.isnan(reading):
+        watch.absent += 1
+        return SILENT if before.readings and watch.absent == patience(watch) else SOUND
+    watch.longest_absent = _longer(watch.longest_absent, watch.absent if before.readings else 0)
+    watch.absent = 0
+
+    if abs(reading) > limits.VALUE:  # its square would overflow
+        watch.held = 1
+        return GLITCH
+    scale = np.sqrt(before.variance)
+    if before.moves > YOUNG and _is_wild(watch, before, abs(reading - expected) / scale, reading):
+        agrees = watch.held and abs(reading - watch.suspect) < 0.5 * abs(watch.suspect - expected)
+        watch.held = watch.held + 1 if agrees else 1
+        watch.suspect = reading
+        if watch.held < SHIFT:
+            return GLITCH
+    watch.held = 0
+    watch.low = min(watch.low, reading)
+    watch.high = max(watch.high, reading)
+    return STUCK if _sticks(watch, before, scale, reading) else SOUND
+
+
+@inline
+def believes(watch: Record) -> bool:
+    """Whether the reading that was just judged is to be learnt."""
+    return not (watch.held or watch.stuck)
+
+
+@inline
+def restart(watch: Record, reading: float) -> None:
+    watch.low = reading
+    watch.high = reading
+
+
+@inline
+def patience(watch: Record) -> float:
+    """The ticks without a reading that make this site silent. Its nights or weekends soon stop counting."""
+    return 2 * watch.longest_absent + 3
+
+
+@inline
+def _is_wild(watch: Record, before: Record, leap: float, reading: float) -> bool:
+    margin = (1 + 40 / before.moves) * (watch.high - watch.low)  # a young range says less
+    return leap > LEAP and not watch.low - margin < reading < watch.high + margin
+
+
+@inline
+def _sticks(watch: Record, before: Record, scale: float, reading: float) -> bool:
+    """Follow how long the reading has stood still. Returns whether that has just become too long."""
+    if abs(reading - watch.rest) > NEAR * scale:
+        watch.longest_still = (
+            _longer(watch.longest_still, watch.still) if watch.stuck else max(watch.longest_still, watch.still)
+        )
+        watch.rest = reading
+        watch.still = 0
+        watch.jitters = 0
+        watch.stuck = False
+        return False
+    was_stuck = watch.stuck
+    watch.still += 1
+    watch.jitters += reading != watch.rest
+    too_long = watch.still > 3 * watch.longest_still + 6 and before.moves > 4 * YOUNG + watch.still * (not was_stuck)
+    watch.stuck = (was_stuck or too_long) and watch.jitters < JITTERS
+    return watch.stuck > was_stuck
+
+
+@inline
+def _longer(longest: float, length: float) -> float:
+    """One fault must not hide the next, so the record grows by steps, and catches up only with what recurs."""
+    return max(longest, min(length, 3 * longest + 6))

@@ -1,0 +1,30 @@
+"""Named fields for kernels, and the small arithmetic that they all need."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from flockcast.kernels.compiler import inline
+
+Record: TypeAlias = Any  # one element of a structured array; a kernel reads its fields as attributes
+
+
+def floats(*names: str) -> np.dtype:
+    return np.dtype([(name, float) for name in names])
+
+
+@inline
+def finite(value: float) -> bool:
+    """Numba's own test subtracts the value from itself, which the compiler may cancel where the value is a sum."""
+    return abs(value) < np.inf
+
+
+@inline
+def towards(average: float, value: float, rate: float, count: float) -> float:
+    """A plain mean of the first values, which becomes an exponential one."""
+    return average + max(rate, 1 / count) * (value - average)
+
+
+@inline
+def clip(value: float, limit: float) -> float:
+    return min(max(value, -limit), limit)

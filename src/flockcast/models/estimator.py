@@ -1,0 +1,33 @@
+"""What a regressor and a forecaster have in common."""
+
+from typing import Any, Self
+
+import msgspec
+
+from flockcast.errors import InputError
+from flockcast.learners import Learner, Swarm
+from flockcast.storage import Storable
+
+
+class Estimator(Storable):
+    settings: Any  # its arguments, checked
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}{repr(self.settings).removeprefix('Settings')}"
+
+    @classmethod
+    def from_settings(cls, settings: Any) -> Self:
+        return cls(**msgspec.structs.asdict(settings))
+
+    @property
+    def effective_sample_size(self) -> float:
+        """Of the particles, just before they were last resampled."""
+        learner = self._first_learner()
+        if isinstance(learner := getattr(learner, "own", learner), Swarm):
+            return learner.effective_size
+        if not hasattr(self.settings.trainer, "particles"):
+            raise InputError("only the trainers pf and rbpf have an effective sample size")
+        return float(self.settings.trainer.particles)
+
+    def _first_learner(self) -> Learner | None:
+        raise NotImplementedError

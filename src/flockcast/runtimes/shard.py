@@ -1,0 +1,97 @@
+"""Forecasting sites at their places in a graph."""
+
+from collections.abc import Iterable, Mapping
+from typing import Self
+
+import msgspec
+
+from flockcast.errors import PeerError
+from flockcast.forecasting.sites import Sites
+from flockcast.forecasting.spec import Spec
+from flockcast.sharing import Place, Protocol, post, share
+from flockcast.sharing.beliefs import Beliefs
+from flockcast.sharing.exchange import Exchange
+from flockcast.sharing.messages import AboutBeliefs, Letter
+from flockcast.storage import Tree
+
+
+class Shard(Exchange):
+    """The heads share by beliefs. A first step with another trainer shares by the protocol that suits it."""
+
+    def __init__(self, sites: Sites, places: Mapping[str, Place]) -> None:
+        super().__init__(sites.learners)
+        self.sites = sites
+        self.join(places)
+
+    def join(self, places: Mapping[str, Place]) -> None:
+        """Make these the sites, between rounds. New ones are added, others are removed, and what was learnt stays."""
+        sites, self.places = self.sites, dict(places)
+        linked = [place for place in places.values() if place.neighbours]
+        for name in [name for name in sites.index if name not in places]:
+            sites.remove(name)
+        if linked and sites.log is None:
+            sites.start_sharing(linked[0].sharing.log)
+        sites.add(places)
+        for name, learner in sites.learners.items():
+            if places[name].neighbours or isinstance(learner, Protocol):
+                sites.learners[name] = share(learner, places[name])
+        if self.beliefs:
+            self.beliefs.join(places)
+        elif sites.log is not None and (sites.spec.design.compiled or sites.spec.design.horizon > 1):
+            self.beliefs = Beliefs(sites, places)
+
+    @property
+    def interval(self) -> int | None:
+        """`open` does nothing between the multiples of this, so a replay may learn that many rows at once."""
+        if any(isinstance(learner, Protocol) for learner in self.learners.values()):
+            return 1
+        return next(iter(self.places.values())).sharing.interval if self.beliefs and self.places else None
+
+    def seal(self, letter: Letter) -> bytes:
+        return post.seal(letter, self.sites.spec.fingerprint)
+
+    def unseal(self, data: bytes, sender: str) -> Letter:
+        """The letter in bytes that came from `sender`, if it is fit to `receive`. Otherwise PeerError says why not."""
+        letter = post.unseal(data, self.sites.spec.fingerprint)
+        place, learner = self.places.get(letter.receiver), self.learners.get(letter.receiver)
+        if letter.sender != sender or sender in self.places or not place or sender not in place.neighbours:
+            raise PeerError("it is addressed from or to another node")
+        if self.beliefs and isinstance(letter.message, AboutBeliefs):
+            self.beliefs.vet(letter.message)
+        elif isinstance(learner, Protocol):
+            learner.vet(letter.message)
+        else:
+            raise PeerError("it is for another trainer")
+        return letter
+
+    def site_tree(self, name: str) -> Tree:
+        """All of one site. Its arrays are views, so pack it before the site's next row."""
+        learner = self.learners.get(name)
+        return self.sites.site_tree(name) | {
+            "place": self.places[name],
+            "beliefs": self.beliefs.site_tree(name) if self.beliefs else None,
+            "protocol": learner.state() | {"own": None} if isinstance(learner, Protocol) else None,
+        }
+
+    def restore(self, name: str, tree: Tree, spec: Spec) -> None:
+        """Give a site that has joined what `site_tree` saved under `spec`. It keeps its present place."""
+        self.sites.restore(name, tree, spec)
+        if self.beliefs and tree["beliefs"]:
+            self.beliefs.restore(name, tree["beliefs"])
+        learner = self.learners.get(name)
+        if isinstance(learner, Protocol) and tree["protocol"]:
+            behind = {} if spec == self.sites.spec else {"behind": None}
+            learner.restore(tree["protocol"] | behind | {"own": learner.own.state()})
+
+    def to_tree(self, names: Iterable[str] | None = None) -> Tree:
+        trees = {name: self.site_tree(name) for name in (self.places if names is None else names)}
+        return self.sites.to_tree(()) | {"sites": trees}
+
+    @classmethod
+    def from_tree(cls, tree: Tree, spec: Spec | None = None) -> Self:
+        """The model becomes `spec`, or by default what its design resolves to today."""
+        sites, saved = Sites.like(tree, spec)
+        shard = cls(sites, {name: msgspec.convert(site["place"], Place) for name, site in tree["sites"].items()})
+        for name, site in tree["sites"].items():
+            shard.restore(name, site, saved)
+        return shard

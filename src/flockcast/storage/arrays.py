@@ -1,0 +1,100 @@
+"""Nested named tuples of arrays, each with sites along its first axis."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from flockcast.storage.codec import Tree
+
+Arrays = TypeVar("Arrays", bound=tuple[Any, ...])
+_LINE = 64  # bytes in a cache line. A vector that straddles two is half as fast
+
+
+class SiteArrays(Generic[Arrays]):
+    """`blank` holds one new site. `arrays` is replaced when it grows, and may have places to spare."""
+
+    def __init__(self, blank: Arrays) -> None:
+        self.blank = blank
+        self.index: dict[str, int] = {}
+        self.arrays = each(lambda array: _zeros(1, array), blank)
+        self._free = [0]
+        self._places = 1
+
+    def reserve(self, places: int) -> None:
+        """Places cost no memory until they are used."""
+        if places <= self._places:
+            return
+
+        def grown(array: np.ndarray) -> np.ndarray:
+            larger = _zeros(places, array)
+            used = max(self.index.values(), default=-1) + 1
+            larger[:used] = array[:used]
+            return larger
+
+        self.arrays = each(grown, self.arrays)
+        self._free = [*reversed(range(self._places, places)), *self._free]
+        self._places = places
+
+    def add(self, names: Iterable[str]) -> None:
+        names = [name for name in names if name not in self.index]
+        if len(names) > len(self._free):
+            self.reserve(max(len(self.index) + len(names), 2 * self._places))
+        places = [self._free.pop() for _ in names]
+        put(self.arrays, places, self.blank)
+        self.index.update(zip(names, places, strict=True))
+
+    def remove(self, name: str) -> None:
+        self._free.append(self.index.pop(name))
+
+    def site(self, name: str) -> Arrays:
+        """A view of one site."""
+        place = self.index[name]
+        return each(lambda array: array[place : place + 1], self.arrays)
+
+
+def each(function: Callable[[np.ndarray], Any], arrays: Arrays) -> Arrays:
+    return type(arrays)(*(each(function, part) if isinstance(part, tuple) else function(part) for part in arrays))
+
+
+def leaves(arrays: tuple[Any, ...]) -> list[np.ndarray]:
+    return [leaf for part in arrays for leaf in (leaves(part) if isinstance(part, tuple) else [part])]
+
+
+def put(arrays: Arrays, places: int | list[int], one: Arrays) -> None:
+    for array, values in zip(leaves(arrays), leaves(one), strict=True):
+        array[places] = values[0]
+
+
+def to_tree(arrays: Any) -> Tree:
+    """Each array, and each field of a structured one, under its name."""
+    return {name: part if _is_plain(part) else to_tree(part) for name, part in parts(arrays).items()}
+
+
+def restore(arrays: Any, tree: Tree, strict: bool = True) -> None:
+    """Copy in what `to_tree` gave. A name that it lacks stays as it is; so, unless `strict`, does another shape."""
+    for name, part in parts(arrays).items():
+        if name not in tree:
+            continue
+        if not _is_plain(part):
+            restore(part, tree[name], strict)
+        elif isinstance(tree[name], np.ndarray) and (tree[name].shape, tree[name].dtype) == (part.shape, part.dtype):
+            part[...] = tree[name]
+        elif strict:  # kernels check no bounds
+            raise ValueError(f"its {name} does not fit the model")
+
+
+def parts(arrays: Any) -> dict[str, Any]:
+    if isinstance(arrays, np.ndarray):
+        return {name: arrays[name] for name in arrays.dtype.names or ()}
+    return dict(arrays._asdict())
+
+
+def _is_plain(part: object) -> bool:
+    return isinstance(part, np.ndarray) and part.dtype.names is None
+
+
+def _zeros(places: int, like: np.ndarray) -> np.ndarray:
+    shape = places, *like.shape[1:]
+    memory = np.zeros(places * like[:1].nbytes + _LINE, np.uint8)
+    return np.ndarray(shape, like.dtype, memory, -memory.ctypes.data % _LINE)
