@@ -10,7 +10,7 @@ from flockcast.models.front import Front
 from numpy.testing import assert_allclose, assert_array_equal
 
 from flockcast import SGD, ExtendedKalmanFilter, ParticleFilter, RaoBlackwellisedFilter
-from flockcast.kernels import blend, forecast, kalman, noise, surprise, swarm
+from flockcast.kernels import blend, forecast, kalman, noise, resampling, surprise, swarm
 from flockcast.learners import Architecture, Samples, build
 from flockcast.learners.base import POOLINGS, key
 
@@ -84,7 +84,7 @@ def test_particle_filter_step(pooling, carry):
     guesses = (before[size - 4 : size - 2] * pooled[:2]).sum(axis=0) + linear @ before[size - 2 : size]
     stream = twins.branch(pf.key, 2)
     ancestors, effective = twins.resample(-((label - guesses) ** 2) / 0.4, twins.uniform(stream, -1), 50)
-    ancestors, draws = twins.in_place(ancestors), twins.normals(twins.branch(stream, 0), before.size).reshape(-1, 50)
+    ancestors, draws = twins.in_place(ancestors), twins.table_normals(noise.normal_table(), stream, *before.shape)
 
     assert pf.learn(block.take(slice(2, 3)))[0, 0] == pytest.approx(guesses.mean(), abs=1e-5)
     assert pf.effective_size == pytest.approx(effective, rel=1e-4)
@@ -121,18 +121,23 @@ def test_any_number_of_particles_is_resampled_to_the_usual(held):
     assert_array_equal(np.sort(pf.particles), np.tile(ancestors, (len(pf.particles), 1)))
 
 
+def resample(log_weights, offset, count):
+    ancestors = np.empty(count, np.int32)
+    return ancestors, resampling.resample(log_weights, offset, np.empty(len(log_weights)), ancestors)
+
+
 def test_the_resampler_is_unbiased():
     rng = np.random.default_rng(0)
     weights, offsets = rng.dirichlet(np.ones(9)), (np.arange(2000) + 0.5) / 2000
-    picks = [swarm.resample(np.log(weights) - 5000, offset, 12)[0] for offset in offsets]
+    picks = [resample(np.log(weights) - 5000, offset, 12)[0] for offset in offsets]
     assert_array_equal(picks, [twins.resample(np.log(weights), offset, 12)[0] for offset in offsets])
     assert_allclose(np.bincount(np.ravel(picks)) / np.size(picks), weights, atol=1e-4)
 
 
 @pytest.mark.parametrize("offset", [0.0, np.nextafter(1, 0)])
 def test_the_resampler_stays_in_bounds_and_leaves_the_dead(offset):
-    assert set(swarm.resample(np.array([-np.inf, 0, np.nan, 0, -np.inf]), offset, 8)[0]) == {1, 3}
-    assert swarm.resample(np.full(3, -np.inf), offset, 3)[1] == 3
+    assert set(resample(np.array([-np.inf, 0, np.nan, 0, -np.inf]), offset, 8)[0]) == {1, 3}
+    assert resample(np.full(3, -np.inf), offset, 3)[1] == 3
 
 
 def test_noise_is_normal():
@@ -140,6 +145,15 @@ def test_noise_is_normal():
     assert_allclose(draws[:5000], twins.normals(twins.branch(7, -1), len(draws))[:5000], atol=2e-3)
     assert_allclose([np.mean(draws**power) for power in (1, 2, 3, 4)], [0, 1, 0, 3], atol=0.02)
     assert_allclose([np.mean(abs(draws) > z) for z in (1, 2, 3, 4)], [0.3173, 0.0455, 0.0027, 6.3e-5], rtol=0.2)
+
+
+def test_the_particles_noise_is_normal():
+    pf = learner(ParticleFilter(40_000, state_noise=1.0))
+    pf.renew(np.zeros_like(pf.particles), None, np.ones(40_000))
+    draws = pf.particles.astype(float)
+    assert_allclose([np.mean(draws**power) for power in (1, 2, 3, 4)], [0, 1, 0, 3], atol=0.02)
+    assert_allclose([np.mean(abs(draws) > z) for z in (1, 2, 3, 4)], [0.3173, 0.0455, 0.0027, 6.3e-5], rtol=0.2)
+    assert max(abs(np.mean(draws * np.roll(draws, lag, axis=1))) for lag in range(1, 17)) < 0.003
 
 
 def test_noise_is_uncorrelated_across_nodes_steps_weights_and_particles():
@@ -252,3 +266,9 @@ def test_the_packed_update_is_the_textbook_one(dtype, size):
         matrix += 0.01 * np.eye(size)
     assert_allclose(weights, mean, atol=1e-5)
     assert_allclose(kalman.unpacked(covariance, size), matrix, atol=1e-5)
+
+
+def test_neither_the_tables_values_nor_their_squares_are_correlated_within_a_stretch():
+    table = noise.normal_table()[: noise.TABLE].astype(float)
+    for values in (table, table**2):
+        assert max(abs(np.corrcoef(values, np.roll(values, lag))[0, 1]) for lag in range(1, noise.STRETCH)) < 0.001

@@ -128,3 +128,18 @@ def test_at_the_deadline_a_node_learns_alone_and_drops_late_particles():
 def test_a_bad_transition_matrix_is_named(matrix, cause):
     with pytest.raises(InputError, match=cause):
         Fleet(Regressor("pf"), nx.path_graph(3), transition=matrix)
+
+
+@pytest.mark.parametrize(("unlikeness", "bounds"), [(0.0, (0, 0.95)), (0.5, (1.05, np.inf))])
+def test_walking_kalman_filters_help_alike_nodes_and_harm_unlike_ones(unlikeness, bounds):
+    """Each particle is one model for every node, and a node keeps no filter that is fed its own rows alone."""
+    rng = np.random.default_rng(0)
+    xs, slopes = rng.normal(size=(120, 4, 20)), 0.3 * (rng.normal(size=20) + unlikeness * rng.normal(size=(4, 20)))
+    ys, errors = (xs * slopes).sum(axis=2) + 0.5 * rng.normal(size=(120, 4)), []
+    for graph in (nx.cycle_graph(4), nx.empty_graph(4)):
+        fleet, made = Fleet(Regressor("rbpf", hidden=0, scale=False), graph), []
+        for x, y in zip(xs, ys, strict=True):
+            made.append([fleet[node].predict_one([x[node]]) for node in fleet])
+            fleet.learn_one({node: ([x[node]], y[node]) for node in fleet})
+        errors.append(np.sqrt(np.mean((made - ys)[20:] ** 2)))
+    assert bounds[0] < errors[0] / errors[1] < bounds[1]

@@ -77,6 +77,15 @@ def normals(stream, count):
     return np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])
 
 
+def table_normals(table, stream, rows, count):
+    """A matrix of draws: each 128 along a row are the difference of two stretches of the table."""
+    draws = np.empty((rows, count))
+    for row, column in np.ndindex(draws.shape):
+        bits, lane = branch(stream, row * count + column // 128 * 128), column % 128
+        draws[row, column] = table[(bits + lane) % 4096] - table[((bits >> 32) + lane) % 4096]
+    return draws
+
+
 def average(values, rate):
     """A plain mean that becomes an exponential one."""
     means, mean = [], 0.0

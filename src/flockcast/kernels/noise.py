@@ -1,9 +1,16 @@
 """Random numbers as a pure function of a key and a counter, so that no order of execution can change them."""
 
+from functools import cache
+from statistics import NormalDist
+
 import numpy as np
-from numpy import float32, int32, uint32, uint64
+from numpy import float32, int32, int64, uint32, uint64
 
 from flockcast.kernels.compiler import helper, inline, kernel
+from flockcast.kernels.vectors import SINGLES, load, store
+
+TABLE = 4096  # values: a power of two, and few enough for the first cache
+STRETCH = 128  # successive values of it that are used at once
 
 
 @inline
@@ -68,3 +75,43 @@ def normals(key: int, count: int) -> np.ndarray:
     out = np.empty(count + count % 2, float32)
     fill_normal(branch(key, -1), out)
     return out[:count]
+
+
+@cache
+def normal_table() -> np.ndarray:
+    """The quantiles of a normal variable of variance ½, on a circle. They are so ordered that, within a stretch,
+    neither the values nor their squares are correlated."""
+    quantiles = np.array([NormalDist().inv_cdf((rank + 0.5) / TABLE) for rank in range(TABLE)])
+    values = normals(0, TABLE).astype(float)
+    for _ in range(12):  # a Newton step against both autocorrelations, and then back to the quantiles
+        values -= _echo(values) / 2 + values * _echo(values**2 - 1) / 4
+        values[values.argsort()] = quantiles
+    return np.resize(values / np.sqrt(2 * values.var()), TABLE + STRETCH).astype(float32)
+
+
+def _echo(values: np.ndarray) -> np.ndarray:
+    """For each value on a circle, the sum of the others within a stretch, each times the correlation at its lag."""
+    spectrum = np.fft.rfft(values)
+    correlations = np.fft.irfft(abs(spectrum) ** 2) / (values @ values)
+    correlations[0] = correlations[STRETCH : 1 - STRETCH] = 0
+    return np.fft.irfft(np.fft.rfft(correlations) * spectrum)
+
+
+@inline
+def jitter(values: np.ndarray, start: int, end: int, spread: float32, table: np.ndarray, key: uint64) -> None:
+    """Add normal noise between two flat indices, as the difference of two random stretches of `normal_table`.
+
+    Stretches are independent, and the draws within one are uncorrelated. Box and Muller's method would cost more
+    than all the rest of a small particle filter.
+    """
+    while start < end:
+        bits, stop = branch(key, start), min(start + STRETCH, end)
+        plus, minus = int64(bits & uint64(TABLE - 1)), int64(bits >> uint64(32) & uint64(TABLE - 1))
+        while start < stop:
+            width = stop - start
+            draws = load(table, plus, SINGLES) - load(table, minus, SINGLES)
+            if width >= SINGLES:  # a constant width needs no mask
+                store(values, start, SINGLES, load(values, start, SINGLES) + spread * draws)
+            else:
+                store(values, start, width, load(values, start, width) + spread * draws)
+            start, plus, minus = start + SINGLES, plus + SINGLES, minus + SINGLES

@@ -7,20 +7,26 @@ triangle of their covariance. A swarm at rest is already the prior for the next 
 prediction and the likelihood.
 """
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy import float32, uint32
+from numba.extending import register_jitable
+from numpy import float32, int32
 
 from flockcast.kernels.compiler import helper, inline, kernel
+from flockcast.kernels.integrated import condition, multiply
 from flockcast.kernels.lstm import OUTPUT, gate_count, pool, sigmoid, tanh
-from flockcast.kernels.noise import branch, fill_normal, uniform
+from flockcast.kernels.noise import branch, jitter, uniform
+from flockcast.kernels.resampling import SOURCE, TARGET, list_moves, resample
 from flockcast.kernels.surprise import observation_variance
 from flockcast.kernels.vectors import DOUBLES, SINGLES, aligned_zeros, load, store
 
-BATCH = 4096  # normal draws made at once: enough to vectorise, few enough for the first cache
+if TYPE_CHECKING:
+    from flockcast.learners import Samples
+
+BATCH = 4096  # values renewed at once: few enough for the first cache
 GROUP = 4  # vectors of particles gathered at once, so that each visit to a row's page of memory takes several
-_SPREAD, _DRIFT, _CEILING = range(3)
+LARGEST_ERROR = 1e18  # the square of a larger one would overflow float32
 
 
 class Form(NamedTuple):
@@ -29,6 +35,66 @@ class Form(NamedTuple):
     carry: bool
     integrated: bool
     weights: int  # how many rows they take
+
+
+class Motion(NamedTuple):
+    """How each row moves from one sample to the next."""
+
+    spread: np.ndarray  # the standard deviation of its noise
+    drift: np.ndarray  # or else what is added to it, on the diagonal of a covariance
+    ceiling: np.ndarray  # the value at which that drift stops
+    table: np.ndarray  # `noise.normal_table`
+    key: int
+
+
+class Sample(NamedTuple):
+    sequence: np.ndarray
+    linear: np.ndarray
+    label: float
+
+
+class Verdict(NamedTuple):
+    """What a sample says of each particle."""
+
+    pooled: np.ndarray  # its output and cell
+    log_weights: np.ndarray  # up to a constant
+
+
+class _Weighing(NamedTuple):
+    """Room to work in, made once for a block of samples."""
+
+    verdict: Verdict
+    vectors: np.ndarray
+    guesses: np.ndarray
+    regressors: np.ndarray
+    gain: np.ndarray
+    precision: np.ndarray
+
+
+class _Renewal(NamedTuple):
+    weights: np.ndarray
+    ancestors: np.ndarray
+    vacant: np.ndarray
+    moves: np.ndarray
+
+
+@register_jitable
+def _weighing(form: Form, inputs: int, count: int) -> _Weighing:
+    q, gates = form.hidden, gate_count(inputs, form.hidden)
+    integrated = (form.weights - gates) * form.integrated
+    return _Weighing(
+        Verdict(np.empty((2, q, count), float32), np.empty(count)),
+        aligned_zeros((GROUP * gates + 8 * q) * DOUBLES).view(float32),
+        np.empty(count, float32),
+        np.empty((integrated, count), float32),
+        np.empty((integrated, count), float32),
+        np.empty(count, float32),
+    )
+
+
+@register_jitable
+def _renewal(held: int, count: int) -> _Renewal:
+    return _Renewal(np.empty(held), np.empty(count, int32), np.empty(count + 1, int32), np.empty((2, count), np.uint32))
 
 
 @inline
@@ -46,20 +112,18 @@ def _gates(unit: np.ndarray, k: int) -> tuple[Any, Any, Any, Any]:
     return _get(unit, 4 * k), _get(unit, 4 * k + 1), _get(unit, 4 * k + 2), _get(unit, 4 * k + 3)
 
 
-@helper
-def _run_lstm(block: np.ndarray, form: Form, sequence: np.ndarray, vector: np.ndarray, state: np.ndarray) -> None:
+@inline
+def _run_lstm(block: np.ndarray, form: Form, sequence: np.ndarray, sums: np.ndarray, state: np.ndarray) -> None:
     """One vector of particles, whose rows are in `block`. `state` starts with their output and cell, and ends with
-    the pooled ones after those. `vector` is room for what the gates read, and for their sums."""
+    the pooled ones after those. `sums` is room for the gates' sums."""
     q, inputs = form.hidden, sequence.shape[1]
-    sums = vector[(inputs + q) * SINGLES :]
     for step in range(len(sequence) if q else 0):
-        for k in range(inputs + q):
-            _set(vector, k, load(vector, 0, 0) + sequence[step, k] if k < inputs else _get(state, k - inputs))
         for j in range(q):
             unit = block[4 * j * (inputs + q + 1) * SINGLES :]
             new, write, keep, show = _gates(unit, inputs + q)  # the biases
-            for k in range(inputs + q):
-                value, (z, i, f, o) = _get(vector, k), _gates(unit, k)
+            for k in range(inputs + q if step or form.carry else inputs):  # else the outputs are still zero
+                value = load(sums, 0, 0) + sequence[step, k] if k < inputs else _get(state, k - inputs)
+                z, i, f, o = _gates(unit, k)
                 new, write, keep, show = new + z * value, write + i * value, keep + f * value, show + o * value
             for gate, value in enumerate((new, write, keep, show)):
                 _set(sums, 4 * j + gate, value)
@@ -74,244 +138,154 @@ def _run_lstm(block: np.ndarray, form: Form, sequence: np.ndarray, vector: np.nd
                 _set(state, 2 * q + row, pool(_get(state, 2 * q + row), value, step, form.pooling))
 
 
+@inline
+def _gather(swarm: np.ndarray, first: int, hidden: int, each: int, room: np.ndarray) -> None:
+    """The gates of a group of particles. Side by side and in the order of use, they stay in the cache."""
+    count = swarm.shape[1]
+    for k in range(each):
+        for j in range(hidden):
+            for part in range(GROUP):
+                start = first + part * SINGLES
+                if start < count:
+                    values = load(swarm, (k * hidden + j) * count + start, count - start)
+                    _set(room, (part * hidden + j) * each + k, values)
+
+
 @helper
-def _predict(
-    swarm: np.ndarray,
-    form: Form,
-    sequence: np.ndarray,
-    linear: np.ndarray,
-    room: np.ndarray,
-    pooled: np.ndarray,
-    guesses: np.ndarray,
-) -> None:
+def _predict(swarm: np.ndarray, form: Form, sample: Sample, work: _Weighing) -> None:
     """Every particle's pooled output and cell, and its prediction."""
+    sequence, linear, room, pooled = sample.sequence, sample.linear, work.vectors, work.verdict.pooled
     q, count, gates = form.hidden, swarm.shape[1], gate_count(sequence.shape[1], form.hidden)
     each = 4 * (sequence.shape[1] + q + 1)  # weights of one unit
-    state, vector = room[GROUP * gates * SINGLES :], room[(GROUP * gates + 4 * q) * SINGLES :]
+    state, sums = room[GROUP * gates * SINGLES :], room[(GROUP * gates + 4 * q) * SINGLES :]
+    zero = load(swarm, 0, 0)
     for first in range(0, count, SINGLES):
         left, part = count - first, first // SINGLES % GROUP
-        for k in range(0 if part else each):  # side by side and in the order of use, they stay in the cache
-            for j in range(q):
-                for n in range(0, min(left, GROUP * SINGLES), SINGLES):
-                    values = load(swarm, (k * q + j) * count + first + n, left - n)
-                    _set(room, n // SINGLES * gates + j * each + k, values)
+        if not part:
+            _gather(swarm, first, q, each, room)
         for row in range(2 * q):
-            _set(state, row, load(swarm, (form.weights + row) * count + first, left * form.carry))
-        _run_lstm(room[part * gates * SINGLES :], form, sequence, vector, state)
+            _set(state, row, load(swarm, (form.weights + row) * count + first, left) if form.carry else zero)
+        _run_lstm(room[part * gates * SINGLES :], form, sequence, sums, state)
         for row in range(2 * q):
-            noise = load(swarm, (form.weights + 2 * q + row) * count + first, left * form.carry)
+            noise = load(swarm, (form.weights + 2 * q + row) * count + first, left) if form.carry else zero
             store(pooled, row * count + first, left, _get(state, 2 * q + row) + noise)  # (7), (8)
-        guess = load(swarm, 0, 0)
+        guess = zero
         for j in range(q):
             output = load(pooled, j * count + first, left)
             guess = guess + load(swarm, (gates + j) * count + first, left) * output  # (12)
         for j in range(len(linear)):
             guess = guess + load(swarm, (gates + q + j) * count + first, left) * linear[j]
-        store(guesses, first, left, guess)
+        store(work.guesses, first, left, guess)
 
 
 @helper
-def _multiply(triangle: np.ndarray, regressors: np.ndarray, gain: np.ndarray, uncertainty: np.ndarray) -> None:
-    """For each particle's own covariance P: gain = P · regressors, and uncertainty = regressors · gain."""
-    count, row = len(uncertainty), 0
-    for i in range(len(regressors)):
-        mine, own, diagonal = gain[i], regressors[i], triangle[row + i]
-        for n in range(count):
-            mine[n] = diagonal[n] * own[n]
-        for j in range(i):
-            entry, theirs, other = triangle[row + j], gain[j], regressors[j]
-            for n in range(count):
-                mine[n] += entry[n] * other[n]
-                theirs[n] += entry[n] * own[n]
-        row += i + 1
-    for i in range(len(regressors)):
-        for n in range(count):
-            uncertainty[n] += regressors[i, n] * gain[i, n]
-
-
-@helper
-def _condition(
-    means: np.ndarray, triangle: np.ndarray, gain: np.ndarray, errors: np.ndarray, precision: np.ndarray
-) -> None:
-    """The Kalman update of every particle's read-out and linear path."""
-    count, row = len(errors), 0
-    for i in range(len(gain)):
-        mine = gain[i]
-        for n in range(count):
-            means[i, n] += mine[n] * precision[n] * errors[n]
-        for j in range(i + 1):
-            entry, theirs = triangle[row + j], gain[j]
-            for n in range(count):
-                entry[n] -= mine[n] * precision[n] * theirs[n]
-        row += i + 1
-
-
-@kernel
-def weigh(
-    swarm: np.ndarray,
-    form: Form,
-    noise: np.ndarray,
-    sequence: np.ndarray,
-    linear: np.ndarray,
-    label: float,
-    exponent: float,
-) -> tuple[float, np.ndarray, np.ndarray]:
-    """Show a sample to a swarm: its mean prediction, each particle's pooled state, and `exponent` times each
-    log-likelihood, up to a constant. Those are zero, and nothing changes, if the label is not finite."""
-    q, count = form.hidden, swarm.shape[1]
-    gates, size = gate_count(sequence.shape[1], q), q + len(linear)
-    pooled, guesses, log_likelihood = np.empty((2, q, count), float32), np.empty(count, float32), np.zeros(count)
-    room = aligned_zeros((GROUP * gates + 9 * q + sequence.shape[1]) * DOUBLES).view(float32)
-    _predict(swarm, form, sequence, linear, room, pooled, guesses)
-    prediction = 0.0
-    for n in range(count):
-        prediction += guesses[n]
-    prediction /= count
-    if not abs(label - prediction) < 1e18:  # its square would overflow float32
-        return prediction, pooled, log_likelihood
-
-    variance = observation_variance(noise, label - prediction, 0.0) / exponent  # a tempered Gaussian is a wider one
-    if not form.integrated:
-        for n in range(count):
-            log_likelihood[n] = -0.5 * (label - guesses[n]) ** 2 / variance  # (16), (17)
-        return prediction, pooled, log_likelihood
-
-    means, triangle = swarm[gates:], swarm[form.weights + 4 * q * form.carry :]
-    regressors = np.empty((size, count), float32)
+def _integrate(swarm: np.ndarray, form: Form, sample: Sample, variance: float, work: _Weighing) -> None:
+    """Weigh each particle by its own Kalman filter's likelihood, and update that filter."""
+    q, (size, count) = form.hidden, work.regressors.shape
+    (pooled, log_weights), errors, precision = work.verdict, work.guesses, work.precision
+    means, triangle = swarm[form.weights - size :], swarm[form.weights + 4 * q * form.carry :]
     for i in range(size):
         for n in range(count):
-            regressors[i, n] = pooled[OUTPUT, i, n] if i < q else float32(linear[i - q])
-    gain, (errors, precision) = np.empty((size, count), float32), np.zeros((2, count), float32)
-    _multiply(triangle, regressors, gain, precision)
+            work.regressors[i, n] = pooled[OUTPUT, i, n] if i < q else float32(sample.linear[i - q])
+    precision[:] = 0
+    multiply(triangle, work.regressors, work.gain, precision)
     for n in range(count):
-        errors[n], precision[n] = label - guesses[n], 1 / (max(precision[n], 0) + variance)
+        errors[n] = sample.label - work.guesses[n]
+        precision[n] = 1 / (max(precision[n], 0) + variance)
         if not precision[n] > 0:
-            return prediction, pooled, np.zeros(count)
-        log_likelihood[n] = 0.5 * (np.log(precision[n] * variance) - precision[n] * float(errors[n]) ** 2)
-    _condition(means, triangle, gain, errors, precision)
-    return prediction, pooled, log_likelihood
-
-
-@inline
-def _exp(x: float) -> float:
-    """For x up to 0, to eight digits, as the 256th power of a short series. A library call would not be vectorised."""
-    s = x / 256
-    power = 1 + s * (1 + s * (1 / 2 + s * (1 / 6 + s * (1 / 24 + s * (1 / 120 + s * (1 / 720 + s / 5040))))))
-    for _ in range(8):
-        power *= power
-    return power if x > -40 else 0.0
-
-
-@kernel
-def resample(log_weights: np.ndarray, offset: float, count: int) -> tuple[np.ndarray, float]:
-    """Systematic resampling: the ancestors of `count` particles, and the effective sample size before it."""
-    largest = -np.inf
-    for value in log_weights:
-        largest = value if value > largest else largest
-    weights, total, squares = np.empty(len(log_weights)), 0.0, 0.0
-    for n in range(len(weights)):
-        weights[n] = _exp(log_weights[n] - largest) if np.isfinite(largest) else 1.0  # so the best never underflows
-        total += weights[n]
-        squares += weights[n] * weights[n]
-    last = len(weights) - 1
-    while weights[last] == 0:
-        last -= 1
-    ancestors, source, mass = np.empty(count, uint32), 0, weights[0]
-    for n in range(count):
-        while mass <= (n + offset) * total / count and source < last:
-            source += 1
-            mass += weights[source]
-        ancestors[n] = source
-    return ancestors, total * total / squares
+            log_weights[:] = 0
+            return
+        log_weights[n] = 0.5 * (np.log(precision[n] * variance) - precision[n] * float(errors[n]) ** 2)
+    condition(means, triangle, work.gain, errors, precision)
 
 
 @helper
-def _moves(ancestors: np.ndarray, kept: np.ndarray, moves: np.ndarray) -> int:
-    """A particle that survives keeps its column, so only its further copies need be made. Lists each one's source
-    and column in `moves`, and returns how many there are."""
-    count = 0
-    for source in ancestors:
-        if source < len(kept) and not kept[source]:
-            kept[source] = True
-        else:
-            moves[0, count] = source
-            count += 1
-    free = 0
-    for column in range(len(kept)):
-        if not kept[column]:
-            moves[1, free] = column
-            free += 1
-    return count
+def _weigh(swarm: np.ndarray, form: Form, noise: np.ndarray, sample: Sample, work: _Weighing) -> float:
+    """Fill the verdict, and return the mean prediction. A label that is not finite weighs all alike."""
+    guesses, log_weights = work.guesses, work.verdict.log_weights
+    _predict(swarm, form, sample, work)
+    prediction = 0.0
+    for n in range(len(guesses)):
+        prediction += guesses[n]
+    prediction /= len(guesses)
+    if not abs(sample.label - prediction) < LARGEST_ERROR:
+        log_weights[:] = 0
+        return prediction
+    variance = observation_variance(noise, sample.label - prediction, 0.0)
+    if form.integrated:
+        _integrate(swarm, form, sample, variance, work)
+    else:
+        for n in range(len(guesses)):
+            log_weights[n] = -0.5 * (sample.label - guesses[n]) ** 2 / variance  # (16), (17)
+    return prediction
+
+
+@helper
+def _choose(held: np.ndarray, form: Form, verdict: Verdict, stream: np.uint64, work: _Renewal) -> float:
+    """Give the held particles their new state, and draw the ancestors. Returns the effective sample size."""
+    q, state = form.hidden, held[form.weights :]
+    for j in range(2 * q * form.carry):
+        for n in range(held.shape[1]):
+            state[j, n] = verdict.pooled[j // q, j % q, n]
+            state[2 * q + j, n] = 0
+    return resample(verdict.log_weights, uniform(stream, -1), work.weights, work.ancestors)
+
+
+@helper
+def _breed(swarm: np.ndarray, held: np.ndarray, motion: Motion, stream: np.uint64, work: _Renewal) -> None:
+    """Copy the ancestors from `held`, which may be `swarm` itself, and move them on to the next sample."""
+    rows, count = swarm.shape
+    moved, together = list_moves(work.ancestors, work.vacant, work.moves), max(BATCH // count, 1)
+    for first in range(0, rows, together):
+        ours, theirs = swarm[first : first + together], held[first : first + together]
+        for row in range(len(ours) if held.ctypes.data != swarm.ctypes.data else 0):
+            for n in range(min(count, held.shape[1])):
+                ours[row, n] = theirs[row, n]
+        for move in range(moved):
+            source, target = work.moves[SOURCE, move], work.moves[TARGET, move]
+            for row in range(len(ours)):
+                ours[row, target] = theirs[row, source]
+        for row in range(first, first + len(ours)):
+            spread, drift, ceiling = motion.spread[row], motion.drift[row], motion.ceiling[row]
+            if spread:
+                jitter(swarm, row * count, (row + 1) * count, spread, motion.table, stream)  # (9), (11)
+            elif drift:
+                for n in range(count):
+                    swarm[row, n] = max(min(swarm[row, n] + drift, ceiling), swarm[row, n])
 
 
 @kernel
-def renew(
-    swarm: np.ndarray,
-    form: Form,
-    diffusion: np.ndarray,
-    key: int,
-    step: int,
-    held: np.ndarray,
-    pooled: np.ndarray,
-    log_weights: np.ndarray,
-) -> float:
-    """Resample `held`, which may be `swarm` itself, into `swarm`, and move it on to the next sample.
+def weigh(held: np.ndarray, form: Form, noise: np.ndarray, sample: Sample) -> Verdict:
+    """Show one sample to any particles."""
+    work = _weighing(form, sample.sequence.shape[1], held.shape[1])
+    _weigh(held, form, noise, sample, work)
+    return work.verdict
 
-    `diffusion` has, for each row, the standard deviation of its noise, a drift to add (to the diagonal of a
-    covariance), and the value at which that drift stops. Returns the effective sample size.
-    """
-    (rows, count), q, stream = swarm.shape, form.hidden, branch(key, step)
-    ancestors, effective = resample(log_weights, uniform(stream, -1), count)
-    if form.carry:
-        state = held[form.weights :]
-        for j in range(2 * q):
-            for n in range(held.shape[1]):
-                state[j, n], state[2 * q + j, n] = pooled[j // q, j % q, n], 0
-    moves, together = np.empty((2, count), uint32), min(max(BATCH // count, 1), rows)
-    moved, draws = _moves(ancestors, np.zeros(count, np.bool_), moves), np.empty(together * count + 1, float32)
-    for first in range(0, rows, together):
-        noisy = False
-        for row in range(first, min(first + together, rows)):
-            if held.ctypes.data != swarm.ctypes.data:
-                for n in range(0, min(count, held.shape[1]), SINGLES):
-                    store(swarm, row * count + n, count - n, load(held, row * held.shape[1] + n, held.shape[1] - n))
-            for move in range(moved):
-                swarm[row, moves[1, move]] = held[row, moves[0, move]]
-            noisy |= diffusion[row, _SPREAD] > 0
-        if noisy:
-            fill_normal(branch(stream, first), draws)
-        for row in range(first, min(first + together, rows)):
-            spread, drift, ceiling = diffusion[row, _SPREAD], diffusion[row, _DRIFT], diffusion[row, _CEILING]
-            for n in range(0, count if spread or drift else 0, SINGLES):
-                values = load(swarm, row * count + n, count - n)
-                if spread:
-                    values = values + spread * load(draws, (row - first) * count + n, count - n)  # (9), (11)
-                else:
-                    values = max(min(values + drift, ceiling), values)
-                store(swarm, row * count + n, count - n, values)
+
+@kernel
+def renew(swarm: np.ndarray, form: Form, motion: Motion, step: int, held: np.ndarray, verdict: Verdict) -> float:
+    """Resample `held` into `swarm`, and move it on to the next sample. Returns the effective sample size."""
+    stream, work = branch(motion.key, step), _renewal(held.shape[1], swarm.shape[1])
+    effective = _choose(held, form, verdict, stream, work)
+    _breed(swarm, held, motion, stream, work)
     return effective
 
 
 @kernel
 def particle_filter(
-    swarm: np.ndarray,
-    form: Form,
-    noise: np.ndarray,
-    diffusion: np.ndarray,
-    key: int,
-    step: int,
-    sequences: np.ndarray,
-    lengths: np.ndarray,
-    linear: np.ndarray,
-    labels: np.ndarray,
+    swarm: np.ndarray, form: Form, motion: Motion, step: int, noise: np.ndarray, samples: "Samples"
 ) -> tuple[np.ndarray, int, float]:
     """Filter a block of samples: the predictions, the next step's number, and the last effective sample size."""
-    predictions, effective = np.empty(labels.shape), np.nan
+    sequences, lengths, linear, labels, _ = samples
+    predictions, effective, count = np.empty(labels.shape), np.nan, swarm.shape[1]
+    weighing, renewal = _weighing(form, sequences.shape[2], count), _renewal(count, count)
     for row in range(len(labels)):
-        sequence, label = sequences[row, : lengths[row]], labels[row, 0]
-        predictions[row, 0], pooled, log_weights = weigh(swarm, form, noise, sequence, linear[row, 0], label, 1.0)
-        if np.isfinite(label):
-            effective = renew(swarm, form, diffusion, key, step, swarm, pooled, log_weights)
+        sample = Sample(sequences[row, : lengths[row]], linear[row, 0], labels[row, 0])
+        predictions[row, 0] = _weigh(swarm, form, noise, sample, weighing)
+        if np.isfinite(sample.label):
+            stream = branch(motion.key, step)
+            effective = _choose(swarm, form, weighing.verdict, stream, renewal)
+            _breed(swarm, swarm, motion, stream, renewal)
             step += 1
     return predictions, step, effective
 

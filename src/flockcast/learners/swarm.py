@@ -4,8 +4,8 @@ import numpy as np
 
 from flockcast import limits
 from flockcast.kernels import surprise, swarm
-from flockcast.kernels.noise import normals
-from flockcast.kernels.vectors import aligned_zeros
+from flockcast.kernels.noise import normal_table, normals
+from flockcast.kernels.vectors import aligned
 from flockcast.learners.base import POOLINGS, SPREAD, Architecture, Learner, Samples, key
 from flockcast.learners.trainers import ParticleFilter, RaoBlackwellisedFilter
 
@@ -49,39 +49,35 @@ class Swarm(Learner):
         weights[size + carried :, 1:3] = drift[0]
         covariance = np.zeros((len(_triangle(prior[sampled:])), 5))
         covariance[:, [0, 3, 4]] = np.transpose([_triangle(part[sampled:]) for part in (prior, drift, ceiling)])
-        mean, variance, noise, *drifting = np.concatenate([weights, covariance], dtype=np.float32).T
+        mean, variance, noise, drift, ceiling = np.concatenate([weights, covariance], dtype=np.float32).T.copy()
         draws = normals(self.key, len(mean) * trainer.particles).reshape(len(mean), -1)
-        self.particles = aligned_zeros(draws.size // 2 + 1).view(np.float32)[: draws.size].reshape(draws.shape)
-        self.particles += mean[:, None] + np.sqrt(variance)[:, None] * draws
-        self._diffusion = np.column_stack([np.sqrt(noise), *drifting])
+        self.particles = aligned(mean[:, None] + np.sqrt(variance)[:, None] * draws)
+        self._motion = swarm.Motion(np.sqrt(noise), drift, ceiling, normal_table(), self.key)
 
     def learn(self, samples: Samples) -> np.ndarray:
         predictions, step, effective = swarm.particle_filter(
-            self.particles, self.form, self.noise, self._diffusion, self.key, self.step, *samples[:4]
+            self.particles, self.form, self._motion, self.step, self.noise, samples
         )
         if step > self.step:
             self.step, self.effective_size = step, effective
         return predictions
 
-    def weigh(
-        self, held: np.ndarray, sample: Samples, variance: float, exponent: float
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def weigh(self, held: np.ndarray, sample: Samples, variance: float, exponent: float) -> swarm.Verdict:
         """The pooled states of any particles after a block of one sample, and their tempered log-likelihoods."""
-        sequence, label = sample.sequences[0, : sample.lengths[0]], sample.labels[0, 0]
-        noise = surprise.tracker(variance)
-        return swarm.weigh(held, self.form, noise, sequence, sample.linear[0, 0], label, exponent)[1:]
+        one = swarm.Sample(sample.sequences[0, : sample.lengths[0]], sample.linear[0, 0], sample.labels[0, 0])
+        noise = surprise.tracker(variance / exponent)  # a tempered Gaussian is a wider one
+        return swarm.weigh(held, self.form, noise, one)
 
     def renew(self, held: np.ndarray, pooled: np.ndarray | None, log_weights: np.ndarray) -> None:
         """Replace the particles by a resample of `held`. With no `pooled`, they keep the state that they had."""
-        diffusion = self._diffusion
+        motion = self._motion
         if pooled is None:
             hidden, start = self.form.hidden * self.form.carry, self.form.weights
             pooled = held[start : start + 2 * hidden].reshape(2, hidden, held.shape[1]).copy()
             if not log_weights.any():  # they met no label, and drifting through a long gap would erase what they know
-                diffusion = np.zeros_like(diffusion)
-        self.effective_size = swarm.renew(
-            self.particles, self.form, diffusion, self.key, self.step, held, pooled, log_weights
-        )
+                motion = motion._replace(spread=np.zeros_like(motion.spread), drift=np.zeros_like(motion.drift))
+        verdict = swarm.Verdict(pooled, log_weights)
+        self.effective_size = swarm.renew(self.particles, self.form, motion, self.step, held, verdict)
         self.step += 1
 
 

@@ -19,7 +19,10 @@ from flockcast.storage import Tree
 LINEAR_VARIANCE = 0.1
 UNSCALED = 1e15  # the largest input that is taken as it is: more would overflow the particles' float32
 BLOCK = 256  # rows that are padded to one length and learnt in one call
+BLOCK_VALUES = 65_536  # rows of one length need no padding, so a block may have as many as hold this
 _PRESENT = 2**62  # the time of a question: later than anything learnt
+
+Sequences = list[np.ndarray] | np.ndarray
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -112,7 +115,7 @@ class Regressor(Model):
             state = state | {"scaler": from_moments(moments)}
         super().restore(state)
 
-    def _learn(self, sequences: list[np.ndarray], labels: np.ndarray) -> np.ndarray:
+    def _learn(self, sequences: Sequences, labels: np.ndarray) -> np.ndarray:
         if self.shape is None:
             self.prepare(sequences[0].shape[1])
         labelled = np.abs(labels) <= limits.VALUE
@@ -120,10 +123,11 @@ class Regressor(Model):
         times = self.time + labelled.cumsum()
         self.time = int(times[-1])
         times[~labelled] = _PRESENT
-        blocks = (slice(start, start + BLOCK) for start in range(0, len(labels), BLOCK))
+        rows = max(BLOCK, BLOCK_VALUES // sequences[0].size) if isinstance(sequences, np.ndarray) else BLOCK
+        blocks = (slice(start, start + rows) for start in range(0, len(labels), rows))
         return np.concatenate([self._run(sequences[block], labels[block], times[block]) for block in blocks])
 
-    def _run(self, sequences: list[np.ndarray], labels: np.ndarray, times: np.ndarray) -> np.ndarray:
+    def _run(self, sequences: Sequences, labels: np.ndarray, times: np.ndarray) -> np.ndarray:
         padded, lengths = _padded(sequences)
         labels, learner = labels[:, None].copy(), self.lanes[0]
         scaled = self.scaler(padded, lengths, labels) if self.settings.scale else None
@@ -150,7 +154,7 @@ class Regressor(Model):
         return sequence
 
 
-def _padded(sequences: Any) -> tuple[np.ndarray, np.ndarray]:
+def _padded(sequences: Sequences) -> tuple[np.ndarray, np.ndarray]:
     """A copy of the sequences in one array, and their lengths."""
     if isinstance(sequences, np.ndarray) or len(sequences) == 1:
         return np.array(sequences, order="C"), np.full(len(sequences), len(sequences[0]))

@@ -8,7 +8,7 @@ import numpy as np
 
 from flockcast.errors import PeerError
 from flockcast.kernels.surprise import observation_variance
-from flockcast.kernels.swarm import destinations
+from flockcast.kernels.swarm import LARGEST_ERROR, destinations
 from flockcast.learners import Samples, Swarm
 from flockcast.sharing.merging import Merging
 from flockcast.sharing.messages import NEVER, Mail, Message, Particles
@@ -45,7 +45,7 @@ class Walk(Merging):
                 self._learn_alone(self._waiting)
                 self._waiting = None
             predictions[row] = self.own.learn(sample.unlabelled())[0]
-            if abs(error := label - predictions[row, 0]) < 1e18:
+            if abs(error := label - predictions[row, 0]) < LARGEST_ERROR:
                 self._waiting = Evidence(sample, observation_variance(self.own.noise, error, 0.0))
         return predictions
 
