@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from flockcast.models.forecaster import Forecast, Forecaster
     from flockcast.models.regressor import Regressor
     from flockcast.replay.frames import run
+    from flockcast.replay.saved import load
     from flockcast.runtimes.fleet import Fleet
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "ParticleFilter",
     "RaoBlackwellisedFilter",
     "Regressor",
+    "load",
     "run",
 ]
 
@@ -30,6 +32,7 @@ _HOMES = {
     "Forecast": "models.forecaster",
     "Forecaster": "models.forecaster",
     "Regressor": "models.regressor",
+    "load": "replay.saved",
     "run": "replay.frames",
 }
 

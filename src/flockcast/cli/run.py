@@ -18,6 +18,9 @@ def run(
     cutoffs: Annotated[
         str, option("all|last|N", "Which cutoffs go into forecasts.csv: N is every Nth, counted back from the last.")
     ] = "all",
+    total: Annotated[
+        bool | None, typer.Option(help="Add the site total: the sum of the forecasts, with an interval of its own.")
+    ] = None,
     report: Annotated[bool, typer.Option(help="Write report.html.")] = True,
     engine: Annotated[str, option("local|ray", "Where the sites run.")] = "local",
     threads: Annotated[int | None, option("N", "Threads, or Ray actors. Results do not depend on it.")] = None,
@@ -28,6 +31,6 @@ def run(
     from flockcast.cli.terminal import show_scores, show_written, watch
     from flockcast.replay.job import Job
 
-    job = Job(file, flags, out, state, report, engine, threads, address, cutoffs)
-    show_scores(watch(job).metrics())
+    job = Job(file, flags, out, state, report, engine, threads, address, cutoffs, total)
+    show_scores(watch(job))
     show_written(out, report)

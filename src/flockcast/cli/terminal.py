@@ -15,6 +15,8 @@ from rich.table import Table
 
 from flockcast.replay.flock import Flock
 from flockcast.replay.job import Job, Watcher
+from flockcast.replay.total import TOTAL
+from flockcast.report.wording import counted
 
 SHOWN = 30  # sites in a table; metrics.json has them all
 GAP = 3  # between columns
@@ -71,18 +73,24 @@ def show_table(title: str, headings: Sequence[str], rows: Iterable[Iterable[str]
         screen.print(Segments(line), crop=False)
 
 
-def show_scores(metrics: dict[str, Any]) -> None:
-    sites, overall, level = list(metrics["sites"].items()), metrics["overall"], metrics["options"]["level"]
-    for step in dict.fromkeys(("1", str(metrics["options"]["horizon"]))):
+def show_scores(flock: Flock) -> None:
+    metrics, level = flock.metrics(), flock.options.level
+    sites, overall, names = metrics["sites"], metrics["overall"], flock.names
+    shown = [(name, sites[name]) for name in names[:SHOWN]]
+    if len(names) > SHOWN:
+        shown.append((f"and {len(names) - SHOWN:,} more", {step: {} for step in overall}))
+    if len(names) > 1:
+        shown.append(("all sites", overall))
+    if flock.total:
+        shown.append((TOTAL, sites[TOTAL]))
+    for step in dict.fromkeys((1, flock.options.horizon)):
         rows = [
-            [name, *(figure(steps[step].get(key), form) for key, form in _COLUMNS.values())]
-            for name, steps in [*sites[:SHOWN], *[("all sites", overall)] * (len(sites) > 1)]
+            [name, *(figure(steps[str(step)].get(key), form) for key, form in _COLUMNS.values())]
+            for name, steps in shown
         ]
-        if len(sites) > SHOWN:
-            rows.insert(-1, [f"and {len(sites) - SHOWN:,} more"])
-        show_table(
-            f"RMSE {step} step{'s' * (step != '1')} ahead", ["site", *(name.format(level) for name in _COLUMNS)], rows
-        )
+        show_table(f"RMSE {counted(step, 'step')} ahead", ["site", *(name.format(level) for name in _COLUMNS)], rows)
+    if (worst := metrics["worst_step"]) and flock.options.horizon > 1:
+        say(f"\nThe band held least often at step {worst['step']}: {worst['coverage']:.1%} of the time.")
     if (overall["1"]["relative_rmse"] or 0) > 0.99:
         say("\nOne step ahead, repeating the last value would have done as well.")
 
@@ -112,8 +120,10 @@ def _printable(text: str) -> str:
 
 _COLUMNS = {
     "flockcast": ("rmse", ".4g"),
-    "last value": ("last_value_rmse", ".4g"),
-    "seasonal naive": ("seasonal_naive_rmse", ".4g"),
-    "÷ last value": ("relative_rmse", ".3f"),
-    "in {:.0%} band": ("coverage", ".1%"),
+    "last\nvalue": ("last_value_rmse", ".4g"),
+    "seasonal\nnaive": ("seasonal_naive_rmse", ".4g"),
+    "÷ last\nvalue": ("relative_rmse", ".3f"),
+    "\nlately": ("recent_relative_rmse", ".3f"),
+    "in {:.0%}\nband": ("coverage", ".1%"),
+    "lately": ("recent_coverage", ".1%"),
 }

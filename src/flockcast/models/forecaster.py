@@ -5,18 +5,20 @@ from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
+import pandas as pd
 
 from flockcast import limits
 from flockcast.calendar import infer_calendar
 from flockcast.calendar.dates import check_holidays
-from flockcast.errors import whole
+from flockcast.errors import InputError, whole
 from flockcast.forecasting import quantiles as levels_of
 from flockcast.forecasting.blocks import FORECAST, LOWER, QUANTILES, UPPER
+from flockcast.forecasting.explaining import explain
 from flockcast.forecasting.sites import Sites
 from flockcast.learners import Learner
 from flockcast.learners.trainers import Trainer, resolve
+from flockcast.models import frames
 from flockcast.models import settings as checks
-from flockcast.models.covariates import by_step
 from flockcast.models.estimator import Estimator
 from flockcast.models.group import Group, Opening
 from flockcast.models.settings import Settings
@@ -138,6 +140,23 @@ class Forecaster(Estimator):
         self._latest = bands[:, 0] if self._alone else None
         group.keep_alerts()
 
+    def learn_many(self, y: Any, x: Any = None, time: Any = None, *, target: str | None = None) -> None:
+        """Learn rows as a loop of `learn_one` would, but far faster. If any row is refused, none is learnt.
+
+        `y` is a pandas or Polars Series or an array, `x` a frame of covariates, and `time` the times, by default any
+        that index `y`. Or `y` is a whole frame, in which `target` and `time` name columns; the rest are covariates.
+        """
+        columns = frames.columns(y, x, time, target, self.settings.known)
+        if self._group.sites is None:  # the first rows fix the covariates and the grid, so try them on a copy
+            trial = self.from_bytes(self.to_bytes())
+            frames.blocks(trial._group, trial._name, trial._learn_opening(columns))
+            columns = self._learn_opening(columns)
+        for rows in frames.blocks(self._group, self._name, columns):
+            assert self._group.sites
+            self._group.sites.observe({self._name: rows})
+            self._group.keep_alerts()
+        self._latest = None
+
     def forecast(self, known: Any = None) -> Forecast:
         """The forecast from the last row. It changes nothing.
 
@@ -151,6 +170,17 @@ class Forecaster(Estimator):
         return self._bands(known, self.settings.quantiles if levels is None else checks.checked_quantiles(levels))[
             QUANTILES:
         ]
+
+    def forecast_frame(self, known: Any = None, quantiles: Iterable[float] | None = None) -> pd.DataFrame:
+        """`forecast` and `quantiles` as the columns of a frame, whose index is the times that they are for."""
+        levels = self.settings.quantiles if quantiles is None else checks.checked_quantiles(quantiles)
+        return pd.DataFrame(self._bands(known, levels).T, self._coming(), frames.band_columns(levels))
+
+    def explain(self, known: Any = None) -> pd.DataFrame:
+        """Columns that add up to `forecast`: level, seasons, holidays if asked for, each known covariate, and rest."""
+        times, sites, covariates = self._coming(), self._group.sites, self._group.covariates
+        assert sites and covariates
+        return pd.DataFrame(explain(sites, self._name, frames.future(covariates, known, len(times))), times)
 
     def to_tree(self) -> Tree:
         sites = self._group.sites
@@ -177,12 +207,24 @@ class Forecaster(Estimator):
     def _first_learner(self) -> Learner | None:
         return self._group.sites.learners.get(self._name) if self._group.sites else None
 
+    def _learn_opening(self, columns: frames.Columns) -> frames.Columns:
+        """Learn rows one at a time until the grid is known. Returns the rest."""
+        count = 0
+        while self._group.sites is None and count < len(columns.readings):
+            self.learn_one(*columns.row(count))
+            count += 1
+        return columns.after(count)
+
+    def _coming(self) -> pd.Index:
+        if self.tick is None:
+            raise InputError("the coming times are not known yet; learn four rows first, or one with every=")
+        return frames.coming(self._group.calendar, self.tick, self.settings.horizon)
+
     def _bands(self, known: Any, levels: tuple[float, ...]) -> np.ndarray:
         sites, covariates = self._group.sites, self._group.covariates
         if sites is None or covariates is None or self.tick is None:
             return self._guess(levels)
-        steps = by_step(() if known is None else known, self.settings.horizon)
-        return sites.forecast(self._name, np.array([covariates.row(x, covariates.known) for x in steps]), levels)
+        return sites.forecast(self._name, frames.future(covariates, known, self.settings.horizon), levels)
 
     def _guess(self, levels: tuple[float, ...]) -> np.ndarray:
         """Before the grid is known: the last reading, give or take the range of them all, or half of itself."""

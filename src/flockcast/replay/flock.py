@@ -1,6 +1,6 @@
 """The sites of a replay, and the loop that takes them through time together."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, Self
@@ -9,16 +9,19 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from flockcast import limits, memory
+from flockcast import memory
 from flockcast.calendar import Calendar
+from flockcast.errors import InputError
 from flockcast.forecasting.sites import Alert, Rows, Sites
 from flockcast.layout import Layout
 from flockcast.options import Options
 from flockcast.replay.alerts import Alerts
 from flockcast.replay.sites import Drained, Replay, Stretch
+from flockcast.replay.total import TOTAL, Total
+from flockcast.replay.windows import window
+from flockcast.scores import Figures
 from flockcast.sharing.messages import NEVER
 from flockcast.storage import Storable, Tree, arrays
-from flockcast.tables import Series, Table
 
 CHUNK = 250_000  # forecasts held before they are written out
 FORECAST_BYTES = 200  # of each, while it is
@@ -65,12 +68,12 @@ class Flock(Storable):
     saves: int = 0
     outlooks: dict[str, Outlook] = field(default_factory=dict)
     alerts: Alerts = field(default_factory=Alerts)
+    total: Total | None = None
     replay: Replay = field(init=False)
 
     def __post_init__(self) -> None:
         spec = self.options.spec(self.layout, self.calendar)
         self.replay = Replay.new(spec, self.options.outputs(), self.compare)
-        self._rows: dict[str, Rows] = {}
 
     @property
     def sites(self) -> Sites:
@@ -84,64 +87,77 @@ class Flock(Storable):
         """Each site's last one."""
         return {name: tick for name in self.names if (tick := self.sites.tick(name)) is not None}
 
-    def final_cutoffs(self) -> dict[str, int]:
-        """The same, once what was fed has been replayed."""
-        return self.cutoffs() | {name: rows.start + len(rows.readings) - 1 for name, rows in self._rows.items()}
+    def final_cutoffs(self, rows: Mapping[str, Rows]) -> dict[str, int]:
+        """The same, and the total's, once `rows` have been replayed."""
+        cutoffs = self.cutoffs() | {name: own.start + len(own.readings) - 1 for name, own in rows.items()}
+        return cutoffs | {TOTAL: max([self.clock, *cutoffs.values()])} if self.total else cutoffs
 
     def revise(self, options: Options) -> None:
         """Take on options that differ only in what may change: the outputs, the edges, and a longer horizon."""
         before, self.options = self.options, options
         if options.horizon != before.horizon:
             self.replay = Replay.from_tree(self.replay.to_tree(), options.spec(self.layout, self.calendar))
+            self.total = self.total and Total.from_tree(self.total.to_tree(), self.sites.spec.design)
         if options.horizon != before.horizon or options.outputs() != before.outputs():
             self.sites.outputs = options.outputs()
-            self.outlooks = {name: Outlook(outlook.future) for name, outlook in self.outlooks.items()}
+            self._drop_latest()
 
-    def feed(self, table: Table, saved: bool) -> list[str]:
-        """Give each site its new rows, and let new sites join. Returns notes for the user."""
-        old = set(self.names)
-        fresh = [name for name in table.sites if name not in old]
-        empty = {name for name in fresh if np.isnan(table.sites[name].y).all()}
-        notes = [f"Skipped the site {name!r}, which has no readings." for name in sorted(empty)]
-        notes += [f"The site {name!r} joins." for name in fresh if old and name not in empty]
-        names = sorted({*old, *fresh} - empty)
+    def keep_total(self, wanted: bool) -> None:
+        """A total that is new starts from the last tick replayed."""
+        if not wanted:
+            self.total = None
+        elif not self.total:
+            self.total = Total(self.sites.spec.design)
+            self.total.tick = self.clock
+            self._drop_latest()
+
+    def join(self, names: Sequence[str], saved: bool) -> None:
+        """Make these the sites. Where the flock is `saved`, an edge may wait for a site of a later night."""
+        if self.total and TOTAL in names:
+            raise InputError(f"--total adds the site {TOTAL!r}, and there is one already; rename it, or use --no-total")
         places = self.options.places(names, strict=not saved)
-        if absent := self.options.absent(names):
-            notes.append(f"Sites in --graph that have not joined: {len(absent):,}, such as {min(absent)!r}.")
         self._check_memory(len(names), any(place.neighbours for place in places.values()), saved)
         self.replay.join(places)
 
-        skipped, gaps, revised = 0, {}, 0
-        for name in names:
-            if series := table.sites.get(name):
-                series, last = self._placed(name, series), self.sites.tick(name)
-                skipped += 0 if last is None else int(np.isfinite(series.y[: max(last + 1 - series.start, 0)]).sum())
-                revised += self._take(name, series)
-                if last is not None and name in self._rows and series.start > last + 1:
-                    gaps[name] = series.start - last - 1
-        if gaps:
-            name = max(gaps, key=gaps.__getitem__)
-            notes.append(f"Steps missing since the saved state: up to {gaps[name]:,}, at the site {name!r}.")
-        if skipped:
-            notes.append(f"Skipped {skipped:,} rows at or before their site's last cutoff.")
-        if revised:
-            notes.append(f"Sites whose latest forecast is made again, from new --known values: {revised:,}.")
-        return notes + self._unknown_futures()
+    def forget(self, names: Iterable[str]) -> None:
+        """Drop all that these sites have learnt. One whose rows come again joins as a new site."""
+        gone = {self.checked(name, self.names) for name in names}
+        self.replay.join(self.options.places(sorted(set(self.names) - gone), strict=False))
+        self.alerts.recent = [alert for alert in self.alerts.recent if alert.site not in gone]
+        for name in gone:
+            self.outlooks.pop(name, None)
+            self.alerts.silent.pop(name, None)
+            if self.total:
+                self.total.held.pop(name, None)
+        if left := self.layout.memory:
+            kept = [reading for reading in left.readings if reading.site not in gone]
+            self.layout = replace(self.layout, memory=replace(left, readings=kept))
 
-    def span(self) -> range:
-        """The ticks that are left to replay."""
-        rows = self._rows.values()
-        return range(
-            min((own.start for own in rows), default=0), max((own.start + len(own.readings) for own in rows), default=0)
-        )
+    @staticmethod
+    def checked(name: object, names: Sequence[str]) -> str:
+        if str(name) not in names:
+            some = ", ".join(f"{other!r:.40}" for other in names[:3]) + ", …" * (len(names) > 3)
+            raise InputError(f"there is no site {name!r:.40}; the sites are {some or 'none yet'}")
+        return str(name)
 
-    def run(self, launch: Launcher) -> Iterator[tuple[int, Drained, Callable[[], None]]]:
+    def span(self, rows: Mapping[str, Rows]) -> range:
+        """The ticks to replay. The total has a row for each since its last."""
+        if not rows:
+            return range(0)
+        first = min(own.start for own in rows.values())
+        if self.total and self.clock != NEVER:
+            first = min(first, self.clock + 1)
+        return range(first, max(own.start + len(own.readings) for own in rows.values()))
+
+    def run(self, rows: Mapping[str, Rows], launch: Launcher) -> Iterator[tuple[int, Drained, Callable[[], None]]]:
         """Yields, now and then, the tick reached, what was made, and a function that brings `replay` up to date."""
-        if not (span := self.span()):
+        if not (span := self.span(rows)):
             return
+        if self.total:
+            self.latest()  # so that it holds each site's
         interval = self.replay.shard.interval
         chunk = min(self._chunk(len(self.names)), 1 + len(span) // 20 + 100)
-        with launch(self.replay, self._rows) as engine:
+        with launch(self.replay, rows) as engine:
 
             def gather() -> None:
                 self.replay = engine.gather()
@@ -151,21 +167,36 @@ class Flock(Storable):
                 for round in exchange_ticks(first if self.clock == NEVER else self.clock + 1, through, interval):
                     engine.learn(round)
                     engine.exchange(round)
-                drained = engine.drain(through)
+                stretches, alerts = engine.drain(through)
                 self.clock = max(self.clock, through)
-                for name, stretch in drained.stretches.items():
-                    self._keep_outlook(name, stretch)
-                yield through, drained._replace(alerts=self.alerts.raised(drained.alerts)), gather
-        self._rows = {}
+                for name, stretch in stretches.items():
+                    self._keep_outlook(name, rows[name], stretch)
+                if self.total and (total := self.total.add(through, stretches, rows, self.sites.outputs)):
+                    stretches[TOTAL] = total
+                yield through, Drained(stretches, self.alerts.raised(alerts)), gather
+
+    def future(self, name: str, revised: np.ndarray | None = None) -> np.ndarray:
+        """The site's known covariates after its last cutoff, by step, with any values that are `revised`."""
+        horizon, known = self.options.horizon, self.sites.plan.known
+        future = window(self.outlooks[name].future if name in self.outlooks else np.empty((0, known)), 0, horizon)
+        if revised is None:
+            return future
+        revised = window(revised[:, :known], 0, horizon)
+        return np.where(np.isnan(revised), future, revised)
 
     def latest(self) -> dict[str, Stretch]:
+        """Each site's last forecast, and then the total's."""
         unknown, latest = np.full(self.options.horizon + 1, np.nan), {}
         for name, tick in self.cutoffs().items():
-            future, bands = self.outlooks.get(name) or Outlook(self._no_future())
+            bands = self.outlooks[name].bands if name in self.outlooks else None
             if bands is None:
-                bands = self.sites.forecast(name, future)
-                self.outlooks[name] = Outlook(future, bands)
+                bands = self.sites.forecast(name, self.future(name))
+                self.outlooks[name] = Outlook(self.future(name), bands)
+                if self.total:
+                    self.total.hold(name, tick, bands)
             latest[name] = Stretch(tick, bands[:, None], unknown)
+        if self.total and (bands := self.total.latest(self.sites.outputs)) is not None:
+            latest[TOTAL] = Stretch(self.total.tick, bands[:, None], unknown)
         return latest
 
     def stopped(self) -> list[Alert]:
@@ -175,13 +206,17 @@ class Flock(Storable):
 
     def metrics(self) -> dict[str, Any]:
         sites, overall = self.replay.scores.figures(self.names)
+        if self.total:
+            sites |= self.total.scores.figures([TOTAL])[0]
         graph = self.options.graph if isinstance(self.options.graph, str) else "edges"
         options = msgspec.to_builtins(replace(self.options, graph=graph))
-        return {"target": self.layout.target, "options": options, "overall": overall, "sites": sites}
+        metrics = {"target": self.layout.target, "options": options, "overall": overall, "sites": sites}
+        return metrics | {"worst_step": _worst_step(overall)}
 
     def to_tree(self) -> Tree:
         head = self.layout, self.options, self.calendar, self.compare, self.clock, self.saves
-        return {"head": head, "replay": self.replay.to_tree(), "outlooks": self.outlooks, "alerts": self.alerts}
+        tree = {"head": head, "replay": self.replay.to_tree(), "outlooks": self.outlooks, "alerts": self.alerts}
+        return tree | {"total": self.total and self.total.to_tree()}
 
     @classmethod
     def from_tree(cls, tree: Tree) -> Self:
@@ -190,6 +225,8 @@ class Flock(Storable):
             flock.replay = Replay.from_tree(tree["replay"], flock.sites.spec)
         flock.outlooks = {name: Outlook(*outlook) for name, outlook in tree["outlooks"].items()}
         flock.alerts = msgspec.convert(tree["alerts"], Alerts)
+        if tree.get("total"):
+            flock.total = Total.from_tree(tree["total"], flock.sites.spec.design)
         return flock
 
     @classmethod
@@ -198,66 +235,17 @@ class Flock(Storable):
 
         return migrations.replay(tree)
 
-    def _placed(self, name: str, series: Series) -> Series:
-        """With no times, new rows follow the old."""
-        if self.layout.time is not None or self.clock == NEVER:
-            return series
-        tick = self.sites.tick(name)
-        last = self.clock if self.layout.wide or tick is None else tick
-        return Series(last + 1 + series.start, series.y, series.covariates)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle goes through flockcast's own format, since compiled state cannot be pickled."""
+        return type(self).from_bytes, (self.to_bytes(),)
 
-    def _take(self, name: str, series: Series) -> bool:
-        """Take the rows from after the last cutoff to the last reading. Where there is none, the rows may still revise
-        the future. Returns whether they did."""
-        last, horizon = self.sites.tick(name), self.options.horizon
-        readings = series.start + np.flatnonzero(~np.isnan(series.y))
-        start = int(readings[0]) if last is None else last + 1
-        count = max(int(readings[-1]) + 1 - start, 0) if len(readings) else 0
-        if count:
-            limits.check("the gap in steps since the saved state", series.start - start, limits.GAP)
-        values = _window(
-            self.options.covariates(self.layout).table(series.y, series.covariates),
-            start - series.start,
-            count + horizon,
-        )
-        if count:
-            self._rows[name] = Rows(start, values[:count, 0], values[:, 1:])
-            return False
-        before = self._padded((self.outlooks.get(name) or Outlook(self._no_future())).future)
-        future = values[:, 1 : 1 + before.shape[1]]
-        future = np.where(np.isnan(future), before, future)
-        if np.array_equal(future, before, equal_nan=True):
-            return False
-        self.outlooks[name] = Outlook(future)
-        return True
+    def _drop_latest(self) -> None:
+        self.outlooks = {name: Outlook(outlook.future) for name, outlook in self.outlooks.items()}
 
-    def _keep_outlook(self, name: str, stretch: Stretch) -> None:
-        rows = self._rows[name]
+    def _keep_outlook(self, name: str, rows: Rows, stretch: Stretch) -> None:
         following = stretch.start + stretch.bands.shape[1] - rows.start
         future = rows.covariates[following : following + self.options.horizon, : self.sites.plan.known]
         self.outlooks[name] = Outlook(future.copy(), stretch.bands[:, -1].copy())
-
-    def _no_future(self) -> np.ndarray:
-        return np.empty((0, self.sites.plan.known))
-
-    def _padded(self, future: np.ndarray) -> np.ndarray:
-        return _window(future, 0, self.options.horizon)
-
-    def _unknown_futures(self) -> list[str]:
-        notes, column = [], 0
-        for covariate in self.sites.spec.design.covariates:
-            lacking = [
-                name
-                for name, rows in self._rows.items()
-                if np.isnan(rows.covariates[len(rows.readings) :, column]).all()
-            ]
-            if covariate.known and lacking:
-                notes.append(
-                    f"--known {covariate.name!r} has no future rows at {len(lacking):,} of the sites, "
-                    "so the latest forecast takes it to stay as it was. Add rows with an empty target to give them."
-                )
-            column += covariate.width
-        return notes
 
     def _chunk(self, sites: int) -> int:
         """Ticks between two writes."""
@@ -278,8 +266,8 @@ def exchange_ticks(first: int, last: int, interval: int | None) -> range:
     return range(first + -first % interval, last + 1, interval) if interval else range(0)
 
 
-def _window(rows: np.ndarray, start: int, count: int) -> np.ndarray:
-    """`count` rows from `start` on, with NaN for those that lie beyond either end."""
-    window, inside = np.full((count, rows.shape[1]), np.nan), rows[max(start, 0) : max(start + count, 0)]
-    window[max(-start, 0) :][: len(inside)] = inside
-    return window
+def _worst_step(overall: Figures) -> dict[str, float | None] | None:
+    """The step whose interval held least often, over all sites."""
+    scored = {step: coverage for step, figures in overall.items() if (coverage := figures["coverage"]) is not None}
+    step = min(scored, key=scored.__getitem__, default=None)
+    return None if step is None else {"step": int(step), "coverage": scored[step]}

@@ -2,14 +2,17 @@
 
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
 from flockcast.forecasting.sites import Alert
 from flockcast.replay import alerts
+from flockcast.replay.flock import Flock
 from flockcast.replay.job import Job, Watcher, latest
 from flockcast.replay.output import Forecasts
+from flockcast.replay.views import View
+from flockcast.report.wording import counted
 
 
 class _Tables(NamedTuple):
@@ -19,10 +22,29 @@ class _Tables(NamedTuple):
     notes: list[str]
 
 
-class Result(_Tables):
-    """It unpacks as those four."""
+class Result(_Tables, View):
+    """What `run` made. It unpacks as those four, and also has the run's `alerts`, `plot` and `explain`."""
 
     alerts: pd.DataFrame
+
+    @classmethod
+    def of(cls, flock: Flock, collector: "_Collector") -> Self:
+        last = latest(flock).frame()
+        forecasts = pd.concat(collector.frames or [last[:0]], ignore_index=True)
+        result = cls(forecasts, last, flock.metrics(), collector.notes)
+        result.alerts = alerts.frame(collector.raised, flock.calendar)
+        result._flock = flock
+        return result
+
+    def _replace(self, **fields: Any) -> Self:
+        result = super()._replace(**fields)
+        vars(result).update(vars(self))
+        return result
+
+    __replace__ = _replace
+
+    def __repr__(self) -> str:
+        return f"<Result: {self._brief()}; {len(self.forecasts):,} forecasts, {counted(len(self.alerts), 'alert')}>"
 
 
 def run(
@@ -35,6 +57,7 @@ def run(
     threads: int | None = None,
     address: str | None = None,
     cutoffs: str | int = "all",
+    total: bool | None = None,
     **options: Any,
 ) -> Result:
     """Replay a pandas or Polars frame, or a file. Each option is the flag of `flockcast run` with that name.
@@ -51,14 +74,10 @@ def run(
         threads=threads,
         address=address,
         cutoffs=cutoffs,
+        total=total,
     )
     collector = _Collector()
-    flock = job.run(collector)
-    last = latest(flock).frame()
-    forecasts = pd.concat(collector.frames or [last[:0]], ignore_index=True)
-    result = Result(forecasts, last, flock.metrics(), collector.notes)
-    result.alerts = alerts.frame(collector.raised, flock.calendar)
-    return result
+    return Result.of(job.run(collector), collector)
 
 
 class _Collector(Watcher):

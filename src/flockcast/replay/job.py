@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,13 +14,16 @@ from msgspec.structs import replace
 from flockcast import report, tables
 from flockcast.configure import configure
 from flockcast.errors import InputError, require, whole
-from flockcast.forecasting.sites import Alert
+from flockcast.forecasting.sites import Alert, Rows
+from flockcast.options import Options
 from flockcast.replay import alerts, output
 from flockcast.replay.actors import actors
+from flockcast.replay.feeding import feed
 from flockcast.replay.flock import Flock, Launcher, locally
 from flockcast.replay.folders import SUMMARIES, Folders
 from flockcast.replay.output import Cutoffs, Forecasts
 from flockcast.replay.reporting import report_content
+from flockcast.replay.store import Store
 
 CHECKPOINT = 60.0  # seconds of work that a crash may cost a run with saved state
 
@@ -55,14 +59,18 @@ class Job:
     threads: int | None = None
     address: str | None = None  # of a Ray cluster
     cutoffs: str | int = "all"
+    total: bool | None = None  # None leaves it as the saved state has it
 
     def run(self, watcher: Watcher) -> Flock:
         launch = self._launcher()
-        stride = output.stride(self.cutoffs)
+        output.stride(self.cutoffs)  # so that a bad one is refused before the table is read
         self._check_out()
         with Folders(self.out, self.state, watcher.note) as folders:
             flock, table = self._read(folders.load())
-            for text in self._feed(flock, table):
+            if self.total is not None:
+                flock.keep_total(self.total)
+            rows, notes = feed(flock, table, saved=self.state is not None)
+            for text in (*table.notes, _describe(flock.options), *notes):
                 watcher.note(text)
             set_aside = table.set_aside
             del table  # the sites have their rows
@@ -72,14 +80,16 @@ class Job:
                 SET_ASIDE: output.line(list(set_aside)),
             }
             folders.open(flock, headers)
-            self._replay(flock, launch, Cutoffs(stride, flock.final_cutoffs()), folders, watcher)
+            self._replay(flock, rows, launch, folders, watcher)
             if self.out and len(set_aside):  # last, so that a run that is resumed lists them once
                 folders.append(SET_ASIDE, map(output.line, set_aside.fillna("").astype(str).to_numpy().tolist()))
                 watcher.note(f"The rows that were set aside are in {self.out / SET_ASIDE}.")
             folders.finish(flock, self._summaries(flock) if self.out else {})
         return flock
 
-    def _replay(self, flock: Flock, launch: Launcher, cutoffs: Cutoffs, folders: Folders, watcher: Watcher) -> None:
+    def _replay(
+        self, flock: Flock, rows: Mapping[str, Rows], launch: Launcher, folders: Folders, watcher: Watcher
+    ) -> None:
         def tell(raised: list[Alert]) -> None:
             watcher.alerts(raised)
             if self.out:
@@ -87,11 +97,10 @@ class Job:
 
         if self.out:
             folders.append(FORECASTS, [])
-        span, saved = flock.span(), time.monotonic()
-        for tick, (stretches, raised), gather in flock.run(launch):
-            if stretches and (
-                forecasts := Forecasts.gather(stretches, flock.calendar, flock.options.quantiles, cutoffs)
-            ):
+        cutoffs = Cutoffs(output.stride(self.cutoffs), flock.final_cutoffs(rows))
+        span, saved = flock.span(rows), time.monotonic()
+        for tick, (stretches, raised), gather in flock.run(rows, launch):
+            if forecasts := Forecasts.gather(stretches, flock.calendar, flock.options.quantiles, cutoffs):
                 watcher.forecasts(forecasts)
                 if self.out:
                     folders.append(FORECASTS, forecasts.lines())
@@ -138,15 +147,6 @@ class Job:
         flock.layout = replace(flock.layout, dates=seen.dates, usual_decimal=seen.usual_decimal, memory=seen.memory)
         return flock, table
 
-    def _feed(self, flock: Flock, table: tables.Table) -> list[str]:
-        """Returns notes for the user."""
-        notes = flock.feed(table, saved=self.state is not None)
-        options = flock.options
-        seasons = ", ".join(map(str, options.seasons or ["none"]))
-        graph = options.graph if isinstance(options.graph, str) else f"{len(options.graph):,} edges"
-        model = f"Seasons: {seasons}. Horizon: {options.horizon}. Trainer: {options.trainer}. Graph: {graph}."
-        return [*table.notes, model, *notes]
-
     def _summaries(self, flock: Flock) -> dict[str, bytes]:
         metrics = flock.metrics()
         files = {
@@ -158,8 +158,36 @@ class Job:
         return files
 
 
+def saved_flock(state: Path) -> Flock:
+    """It takes no lock, since a run replaces the file in one step."""
+    return Flock.load(_state_file(state))
+
+
+def forget(state: Path, names: Iterable[str]) -> Flock:
+    """Drop these sites from a saved state."""
+    path = _state_file(state)
+    with Folders(None, state, Watcher().note) as folders:
+        flock = Flock.load(path)
+        folders.open(flock, {})
+        flock.forget(names)
+        folders.finish(flock, {})
+    return flock
+
+
 def latest(flock: Flock) -> Forecasts:
     return Forecasts.gather(flock.latest(), flock.calendar, flock.options.quantiles)
+
+
+def _state_file(state: Path) -> Path:
+    if not (path := Store(state).path).is_file():
+        raise InputError(f"there is no saved state in {state}; give the folder that flockcast run --state wrote")
+    return path
+
+
+def _describe(options: Options) -> str:
+    seasons = ", ".join(map(str, options.seasons or ["none"]))
+    graph = options.graph if isinstance(options.graph, str) else f"{len(options.graph):,} edges"
+    return f"Seasons: {seasons}. Horizon: {options.horizon}. Trainer: {options.trainer}. Graph: {graph}."
 
 
 def _header(flock: Flock) -> bytes:

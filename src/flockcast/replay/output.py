@@ -12,10 +12,10 @@ import pandas as pd
 
 from flockcast.calendar import Calendar
 from flockcast.errors import InputError
+from flockcast.models.frames import band_columns
 from flockcast.replay.sites import Stretch
 
 KEYS = ("site", "cutoff", "time", "step")
-VALUES = ("actual", "forecast", "lower", "upper")
 BLOCK = 8192  # lines made at once, so that their cells stay in the processor's cache
 
 _BREAK = b"\xff"  # ends a line until the commas are in; UTF-8 has no such byte
@@ -31,7 +31,7 @@ class Cutoffs:
 
 
 def value_columns(quantiles: Sequence[float]) -> list[str]:
-    return [*VALUES, *(f"q{level}" for level in quantiles)]
+    return ["actual", *band_columns(quantiles)]
 
 
 def stride(cutoffs: object) -> int:
@@ -62,6 +62,8 @@ class Forecasts:
         quantiles: Sequence[float],
         cutoffs: Cutoffs | None = None,
     ) -> Self:
+        if not stretches:
+            return cls.none(calendar, quantiles)
         starts, bands, readings = zip(*stretches.values(), strict=True)
         counts = np.array([band.shape[1] for band in bands])
         horizon = bands[0].shape[2]
@@ -75,6 +77,11 @@ class Forecasts:
         actual = np.concatenate(readings)[place[:, None] + np.arange(1, horizon + 1)]
         values = dict(zip(value_columns(quantiles), (actual, *np.concatenate(bands, axis=1)[:, order]), strict=True))
         return cls(calendar, list(stretches), site[order], cutoff[order], values)
+
+    @classmethod
+    def none(cls, calendar: Calendar, quantiles: Sequence[float]) -> Self:
+        nothing = np.empty(0, np.int64)
+        return cls(calendar, [], nothing, nothing, dict.fromkeys(value_columns(quantiles), np.empty((0, 1))))
 
     def __len__(self) -> int:
         return len(self.site)

@@ -1,12 +1,16 @@
 """A replayed flock, as the report takes it."""
 
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from flockcast.forecasting.blocks import QUANTILES
+from flockcast.forecasting.blocks import FORECAST, QUANTILES
+from flockcast.forecasting.explaining import Parts, explain
 from flockcast.replay.flock import Flock
 from flockcast.replay.sites import Stretch
+from flockcast.replay.total import TOTAL
 from flockcast.report import content
 
 
@@ -26,21 +30,50 @@ def report_content(flock: Flock, metrics: dict[str, Any]) -> content.Content:
     return content.Content(run, sites, [content.Alert(*alert) for alert in flock.alerts.recent])  # type: ignore[arg-type]
 
 
+def parts(flock: Flock, name: str) -> Parts:
+    """Of a site's latest forecast, once `Flock.latest` has made it. The total's are the sums of its sites'."""
+    if not (flock.total and name == TOTAL):
+        future, bands = flock.outlooks[name]
+        return explain(flock.sites, name, future, None if bands is None else bands[FORECAST])
+    sums: Parts = {}
+    for site, steps in flock.total.counted().items():
+        sums = {part: sums.get(part, 0.0) + values[steps] for part, values in parts(flock, site).items()}
+    return sums
+
+
+class _WhenRead(Mapping[str, np.ndarray]):
+    """Parts that are found only if they are read: a report draws at most a few hundred sites."""
+
+    def __init__(self, find: Callable[[], Parts]) -> None:
+        self._parts = cache(find)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._parts()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parts())
+
+    def __len__(self) -> int:
+        return len(self._parts())
+
+
 def _site(flock: Flock, name: str, latest: Stretch, steps: dict[str, Any]) -> content.Site:
-    scores, bands = flock.replay.scores, latest.bands[:, 0]
+    total = flock.total if name == TOTAL else None
+    scores, bands = (total or flock.replay).scores, latest.bands[:, 0]
     tail = scores.tail(name)
+    second = latest.start + 2 - scores.rows(name)  # the first row has no forecast to score
     return content.Site(
         name=name,
         tick=latest.start,
         past=content.Past(actual=tail["actual"], near=_band(tail["near"]), far=_band(tail["far"])),
         coming=content.Band(*bands[:QUANTILES]),
         scores=content.Scores.from_metrics(steps),
-        scored=(latest.start + 2 - scores.rows(name), latest.start)
-        if steps["1"]["count"]
-        else None,  # not the first row
+        scored=(second, latest.start) if steps["1"]["count"] else None,
         quantiles=dict(zip(flock.options.quantiles, bands[QUANTILES:], strict=True)),
+        parts=_WhenRead(partial(parts, flock, name)),
         relative_to_alone=steps["1"]["relative_to_alone"],
         curve=scores.curve(name),
+        is_total=total is not None,
     )
 
 
