@@ -90,7 +90,7 @@ def _fill(sites, seasons, readings, starts, steps, work, examples, first):
                     anchor = anchor_for(site, step)
                     inputs.describe_anchor(site, shown, anchor, examples.anchors[at])
                     consensus, scale = inputs.describe_step(
-                        site, shown, anchor, step, scratch["guesses"], examples.distances[at], examples.steps[at]
+                        site, shown, anchor, step, scratch["guesses"][:], examples.distances[at], examples.steps[at]
                     )
                     # Nothing but zeros gives no unit to forecast in.
                     blind = site.series["moves"] == 0 and site.series["reading"] == 0

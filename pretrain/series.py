@@ -54,7 +54,7 @@ def plan(rng: Generator) -> Plan:
         if _chance(rng, 0.5):
             history = max(history, min(longest * rng.uniform(2, 6), 1800))
     horizon = min(2 * first, 64) if first > 6 else 9 if slow else 30
-    if history > 200 and _chance(rng, 0.06):
+    if _chance(rng, 0.06 if history > 200 else 0.01):
         horizon = _between(rng, 64, 1000)
     return Plan(seasons, slow, int(history), int(max(horizon, 9)))
 
@@ -284,6 +284,12 @@ def _damage(rng: Generator, plan: Plan, values: np.ndarray) -> np.ndarray:
     if _chance(rng, 0.08):  # glitches
         wrong = rng.random(length) < _between(rng, 0.002, 0.03)
         values[wrong] = 0 if _chance(rng, 0.3) else values[wrong] + values.std() * _between(rng, 1, 8)
+    if _chance(rng, 0.04 * care):  # a meter is replaced, or the site is extended
+        start = rng.integers(length)
+        if _chance(rng, 0.5):
+            values[start:] *= _between(rng, 0.1, 6)
+        else:
+            values[rng.choice((slice(start), slice(start, None)))] += values.std() * _between(rng, 2, 30)
     if _chance(rng, 0.07 * care):  # a stuck sensor, or an outage that reads as zero
         for stretch in stretches():
             values[stretch] = values[stretch.start] if _chance(rng, 0.75) else 0

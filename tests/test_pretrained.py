@@ -30,14 +30,14 @@ def _walk(weights, sites, site, seasons, readings, afresh, out):
 
 
 class Voice:
-    def __init__(self, seasons=(), horizon=12, sites=1):
-        self.seasons, self.horizon = np.array(seasons, np.int64), horizon
+    def __init__(self, seasons=(), horizon=12, sites=1, weights=NETWORK):
+        self.seasons, self.horizon, self.weights = np.array(seasons, np.int64), horizon, weights
         self.memory = pretrained.blank(sites, horizon, seasons)
 
     def walk(self, readings, cutoffs=None, site=0, afresh=False):
         """The forecasts after each reading, or after the last few."""
         out = np.full((cutoffs or len(readings), self.horizon, 1 + len(LEVELS)), np.nan)
-        self.work = _walk(NETWORK, self.memory, site, self.seasons, np.array(readings, float), afresh, out)[0]
+        self.work = _walk(self.weights, self.memory, site, self.seasons, np.array(readings, float), afresh, out)[0]
         return out
 
     def last(self, readings):
@@ -234,6 +234,20 @@ def test_a_gap_keeps_the_phase_and_widens_the_band():
     forecasts = Voice((), 1).walk([*walk, *[np.nan] * 25])[:, 0]
     widths = forecasts[:, UPPER] - forecasts[:, LOWER]
     assert 3 < widths[-1] / widths[299] < 8  # √26 for a random walk
+
+
+@pytest.mark.parametrize(("factor", "shift"), [(1, 1000), (1, -1e6), (1000, 0)])
+def test_a_series_that_moves_far_away_starts_afresh(factor, shift):
+    readings = daily(700)
+    forecasts = Voice((24,), 1).walk([*readings[:500], *(factor * readings[500:-1] + shift)], 150)[:, 0]
+    assert rmse((forecasts - shift) / factor, readings[-150:]) < 1.5
+    assert np.median(forecasts[:, UPPER] - forecasts[:, LOWER]) / factor < 6
+
+
+def test_an_outage_that_reads_zero_does_not():
+    voice = Voice((24,), 1)
+    voice.last([*1000 + daily(200), *np.zeros(24), *1000 + daily(24)])
+    assert voice.memory.series["steps"][0] == 248
 
 
 def test_a_day_that_never_has_a_reading():

@@ -14,6 +14,11 @@ FAST_PROFILE, SLOW_PROFILE = 0.3, 0.06
 
 
 @inline
+def clip(value: float, limit: float) -> float:
+    return min(max(value, -limit), limit)
+
+
+@inline
 def toward(mean: float, value: float, rate: float, count: int) -> float:
     """A moving average after its `count`th value. Until there are 1 / rate, it is their plain mean."""
     return mean + max(rate, 1 / count) * (value - mean)
@@ -88,8 +93,11 @@ def _advance_paths(site: Site, season: int, change: float, unexplained: float) -
     slow_change = now["slow_path"] - cycle["slow_origin"]
     cycle["fast_origin"] = now["fast_path"]
     cycle["slow_origin"] = now["slow_path"]
-    now["fast_path"] = before["fast_path"] + toward(fast_change, change, FAST_PROFILE, visits)
-    now["slow_path"] = before["slow_path"] + toward(slow_change, unexplained, SLOW_PROFILE, visits)
+    limit = 6 * stride(site.series) if visits > 2 else np.inf  # or a shift would be expected again each season
+    fast_news = clip(change - fast_change, limit)
+    slow_news = clip(unexplained - slow_change, limit)
+    now["fast_path"] = before["fast_path"] + fast_change + max(FAST_PROFILE, 1 / visits) * fast_news
+    now["slow_path"] = before["slow_path"] + slow_change + max(SLOW_PROFILE, 1 / visits) * slow_news
     if changes > length:
         surprise = unexplained - slow_change
         cycle["surprise"] = surprise

@@ -35,6 +35,9 @@ SERIES = np.dtype(
         ("reading", "f8"),  # the latest
         ("lowest", "f8"),
         ("highest", "f8"),
+        ("strays", "i8"),  # readings in a row that lie far outside the range that came before them
+        ("settled_lowest", "f8"),  # that range
+        ("settled_highest", "f8"),
         ("last", "f8"),  # the latest value: a reading, or the stand-in for a missing one
         ("previous", "f8"),
         ("levels", "f8", (5,)),  # moving averages, fast to slow

@@ -90,7 +90,10 @@ def _put(out: np.ndarray, at: int, sums: tuple) -> None:
 
 @helper
 def _dense(weights: np.ndarray, at: int, inputs: np.ndarray, rows: int, out: np.ndarray) -> None:
-    """One layer, on the first `rows` rows. A whole batch costs little more than two rows: each weight is read once."""
+    """One layer, on the first `rows` rows. A whole batch costs little more than two rows: each weight is read once.
+
+    Callers slice their arrays and cast their constants, or Numba would compile this again for every layer.
+    """
     count, width = inputs.shape[1], out.shape[1]
     for column in range(0, width, _PANEL):
         bias = _panel(weights, at + count * _PANEL)
@@ -119,7 +122,7 @@ def remember(network: Network, series: np.void, work: np.void) -> None:
     inputs, gates, output, cell = work["reading"], work["gates"], series["output"], series["cell"]
     for i in range(UNITS):
         inputs[0, READING_INPUTS + i] = output[i]
-    _dense(network.weights, np.int64(_GATES), inputs, np.int64(1), gates)
+    _dense(network.weights, np.int64(_GATES), inputs[:], np.int64(1), gates[:])
     for i in range(UNITS):
         cell[i] = sigmoid(gates[0, UNITS + i]) * cell[i] + sigmoid(gates[0, i]) * tanh(gates[0, 2 * UNITS + i])
     for i in range(UNITS):
@@ -131,12 +134,12 @@ def read_cutoff(network: Network, series: np.void, work: np.void) -> None:
     inputs, output = work["cutoff"], series["output"]
     for i in range(UNITS):
         inputs[0, CUTOFF_INPUTS + i] = output[i]
-    _dense(network.weights, np.int64(_CUTOFF), inputs, np.int64(1), work["of_cutoff"])
+    _dense(network.weights, np.int64(_CUTOFF), inputs[:], np.int64(1), work["of_cutoff"][:])
 
 
 @inline
 def read_anchor(network: Network, work: np.void) -> None:
-    _dense(network.weights, np.int64(_ANCHOR), work["anchor"], np.int64(1), work["of_anchor"])
+    _dense(network.weights, np.int64(_ANCHOR), work["anchor"][:], np.int64(1), work["of_anchor"][:])
 
 
 @inline
@@ -154,15 +157,15 @@ def prepare_row(work: np.void, row: int) -> None:
 def decode(network: Network, work: np.void, out: np.ndarray) -> None:
     """The forecast and quantiles of each step in the batch, one for each row of `out`."""
     rows, given, wide, narrow = len(out), work["given"], work["wide"], work["narrow"]
-    _dense(network.weights, np.int64(_STEP), work["step"], rows, wide)
+    _dense(network.weights, np.int64(_STEP), work["step"][:], rows, wide[:])
     for row in range(rows):
         for i in range(WIDE):
             wide[row, i] = max(wide[row, i] + given[row, i], float32(0))
-    _dense(network.weights, np.int64(_NARROW), wide, rows, narrow)
+    _dense(network.weights, np.int64(_NARROW), wide[:], rows, narrow[:])
     for row in range(rows):
         for i in range(NARROW):
             narrow[row, i] = max(narrow[row, i], float32(0))
-    _dense(network.weights, np.int64(_OUTPUTS), narrow, rows, work["outputs"])
+    _dense(network.weights, np.int64(_OUTPUTS), narrow[:], rows, work["outputs"][:])
     for row in range(rows):
         _interpret(work, row, out[row])
 

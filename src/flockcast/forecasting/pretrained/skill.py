@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flockcast.forecasting.pretrained.guesses import advance, begin, guess, phase_at, stride, toward
+from flockcast.forecasting.pretrained.guesses import advance, begin, clip, guess, phase_at, stride, toward
 from flockcast.forecasting.pretrained.memory import (
     ANCHORS,
     DISSENT,
@@ -15,11 +15,6 @@ from flockcast.forecasting.pretrained.memory import (
     Site,
 )
 from flockcast.kernels.compiler import helper, inline
-
-
-@inline
-def clip(value: float, limit: float) -> float:
-    return min(max(value, -limit), limit)
 
 
 @inline

@@ -1,0 +1,77 @@
+"""The making of the weights. The generator needs no PyTorch; the rest is skipped without the extra `pretrain`."""
+
+import numpy as np
+import pytest
+from test_pretrained import Voice, gappy
+
+from flockcast.forecasting.pretrained import network
+from pretrain import examples, series
+
+
+def test_the_generator_is_seeded_and_varied():
+    def drawn():
+        rng = np.random.default_rng(0)
+        plans = [series.plan(rng) for _ in range(400)]
+        return plans, np.array([series.draw(rng, plan, 120) for plan in plans])
+
+    plans, readings = drawn()
+    np.testing.assert_array_equal(readings, drawn()[1])
+    assert {len(plan.seasons) for plan in plans} == {0, 1, 2, 3, 4}
+    assert np.isfinite(readings[:, 0]).all()
+    assert not np.isinf(readings).any()
+    gaps, counts, signed = np.isnan(readings).any(1), (readings % 1 == 0).all(1), (readings < 0).any(1)
+    assert all(0.03 < kind.mean() < 0.4 for kind in (gaps, counts, signed))
+
+
+@pytest.fixture
+def torch():
+    pytest.importorskip("pytorch_optimizer")
+    return pytest.importorskip("torch")
+
+
+def test_the_kernel_runs_the_network_that_was_trained(torch):
+    from pretrain.model import Model
+
+    torch.manual_seed(0)
+    model = Model()
+    model.outputs.weight.data *= 30
+    voice, inputs = Voice((4, 24), 1, weights=network.pack(model.layers())), []
+    for reading in gappy(60):
+        made, work = voice.last([reading])[0], voice.work
+        inputs.append(work["reading"][0, : model.lstm.input_size])
+    batch = examples.Examples(
+        readings=torch.tensor(np.array([inputs])),
+        opening=torch.tensor([True]),
+        places=torch.tensor([[59]]),
+        cutoffs=torch.tensor(work["cutoff"][None, :, : -model.lstm.hidden_size]),
+        anchors=torch.tensor(work["anchor"][None, None]),
+        steps=torch.tensor(work["step"][None, None, :1]),
+        distances=torch.tensor(work["distances"][None, None, :1]),
+        truth=None,
+        floor=None,
+    )
+    point, quantiles, _ = model(batch, torch.zeros(2, 1, 1, model.lstm.hidden_size))
+    expected = [point.item(), *quantiles.flatten().tolist()]
+    assert (made - work["consensus"][0]) / work["scale"][0] == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_resumed_training_equals_an_unbroken_one(torch, tmp_path, monkeypatch):
+    from pretrain import training
+
+    monkeypatch.setattr(training, "BATCH", 8)
+    monkeypatch.setattr(training, "BATCHES", 6)
+    unbroken = training.train(0, 2, True, tmp_path / "unbroken.pt").layers()
+
+    def draw_once(rng, windows):
+        monkeypatch.setattr(examples, "draw", interrupt)
+        return draw(rng, windows)
+
+    def interrupt(rng, windows):
+        monkeypatch.setattr(examples, "draw", draw)
+        raise KeyboardInterrupt
+
+    draw = examples.draw
+    monkeypatch.setattr(examples, "draw", draw_once)
+    with pytest.raises(KeyboardInterrupt):
+        training.train(0, 2, True, tmp_path / "broken.pt")
+    np.testing.assert_equal(training.train(0, 2, True, tmp_path / "broken.pt").layers(), unbroken)
