@@ -27,6 +27,7 @@ _TARGET = (
 _PHASE = "visits", "level", "change", "square", "total"
 _COVARIATE = "readings", "value", "change", "variance", "medium", "mean", "spread"
 _TRUST = Trust(young=1.0, old=0.5, youth=300.0, confidence=10.0)  # in the shared heads
+_OF_AGE = 1e6  # rows, so that the old heads are given all their share
 _HEAD_START = 30.0  # telling rows by which the old heads lead the voices, which have yet to prove themselves
 
 
@@ -133,7 +134,12 @@ def _site(model: Tree, spec: Spec) -> Tree:
         "arrays": {
             "past": _past(model["front"]["series"]),
             "learnt": {"filters": own, "tallies": _tallies(spec, beliefs)},
-            "shared": {"filters": shared, "log": {"ticks": np.zeros((1, len(held)))}, "since": np.array([since])},
+            "shared": {
+                "filters": shared,
+                "log": {"ticks": np.zeros((1, len(held)))},
+                "since": np.array([since]),
+                "ages": np.array([_OF_AGE]),
+            },
         },
         "learner": {} if design.compiled else owns[0],
         "place": model["place"] or Place("", (), (1.0,), 1.0),
@@ -184,19 +190,20 @@ def _filters(lanes: list[Tree | None]) -> Tree:
 
 def _tallies(spec: Spec, beliefs: list[Tree | None]) -> Tree:
     """Such that the blend is at first what it was: all on the heads, with the shared ones' share as before."""
-    priors, horizon = spec.priors, spec.design.horizon
+    trusts, horizon = spec.priors.trusts, spec.design.horizon
     own, shared = np.zeros((2, 1, horizon), TALLY)
+    own["rows"] = _OF_AGE
     own["square"] = _HEAD_START
-    own["product"] = _HEAD_START + priors.own.confidence * (1 - priors.own.young)
+    own["product"] = _HEAD_START + trusts.own.confidence * (1 - trusts.own.old)
     for lane, steps in zip(beliefs, (slice(1), slice(1, None)), strict=False):
         if lane:
             old = np.ascontiguousarray(lane["trust"]).view(TALLY)[:, 0]
             share = (old["product"] + _TRUST.confidence * _guess(_TRUST, old["rows"])) / (
                 old["square"] + _TRUST.confidence
             )
-            confidence = priors.shared.confidence
+            confidence = trusts.shared.confidence
             shared["square"][0, steps] = old["square"]
-            shared["product"][0, steps] = share * (old["square"] + confidence) - confidence * priors.shared.young
+            shared["product"][0, steps] = share * (old["square"] + confidence) - confidence * trusts.shared.young
     return {
         name: {field: tally[field] for field in TALLY.names or ()} for name, tally in (("own", own), ("shared", shared))
     }

@@ -3,10 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba import types
+from numba.experimental import structref
 
 from flockcast.forecasting.history import WINDOW
 from flockcast.forecasting.quantiles import LEVELS
-from flockcast.forecasting.state import Plan
+from flockcast.forecasting.state import Bound, Plan
+from flockcast.kernels.compiler import kernel
 
 RUN = np.dtype(  # successive ticks of one site
     [
@@ -108,3 +111,26 @@ class Issued(NamedTuple):
 
 def nothing_issued(plan: Plan, wanted: Wanted, rows: int) -> Issued:
     return Issued(np.empty((1 + len(wanted.positions), rows, plan.horizon)), np.empty(rows), np.empty(rows, VERDICT))
+
+
+@structref.register
+class _TaskType(types.StructRef):
+    pass
+
+
+class Task(structref.StructRefProxy):
+    """All that the stages of a verb work on, as one value, so that it is unpacked once."""
+
+    bound: Bound
+    block: Block
+    samples: Samples
+    wanted: Wanted
+    issued: Issued
+
+
+structref.define_proxy(Task, _TaskType, ["bound", "block", "samples", "wanted", "issued"])
+
+
+@kernel
+def task(bound: Bound, block: Block, samples: Samples, wanted: Wanted, issued: Issued) -> Task:
+    return Task(bound, block, samples, wanted, issued)

@@ -40,8 +40,7 @@ TARGET = floats(
     "long_usual",
     "still",  # successive changes that were zero,
     "quiet",  # and that were tiny
-    "remainder",  # the last reading less its effect,
-    "recent_remainder",  # and a moving average of that
+    "remainder",  # the last reading less its effect
     "miss",  # the reading less what the voices said of it a step before
 )
 PHASE = floats("visits", "level", "change", "square", "total")  # averages at this phase, and the sum of `change`

@@ -3,7 +3,7 @@
 import numpy as np
 
 from flockcast.forecasting import heads
-from flockcast.forecasting.blocks import Samples
+from flockcast.forecasting.blocks import Samples, Task
 from flockcast.forecasting.features.view import LARGEST
 from flockcast.forecasting.heads import OLDER, Heads, Room
 from flockcast.forecasting.history import WINDOW
@@ -14,9 +14,9 @@ from flockcast.kernels.records import Record, clip, finite
 
 
 @kernel
-def learn(bound: Bound, samples: Samples) -> None:
+def learn(task: Task) -> None:
     """Fill in each frame's `own` and `shared`. The own heads learn at once; the shared ones from the log, later."""
-    plan, learnt, shared = bound.plan, bound.state.learnt, bound.state.shared
+    plan, (_, learnt, shared), samples = task.bound.plan, task.bound.state, task.samples
     first_room = heads.room(learnt.filters.first, WINDOW, plan.hidden)
     later_room = heads.room(learnt.filters.later, WINDOW, 0)
     start = 0

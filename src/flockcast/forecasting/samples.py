@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flockcast.forecasting import clock, covariates, effects, features, history, quantiles, suspects, voices
-from flockcast.forecasting.blocks import Block, Samples
+from flockcast.forecasting.blocks import Samples, Task
 from flockcast.forecasting.effects import spikes
 from flockcast.forecasting.features import sequence
 from flockcast.forecasting.features.view import LARGEST, View
@@ -31,9 +31,9 @@ class Site(NamedTuple):
 
 
 @kernel
-def record(bound: Bound, block: Block, samples: Samples) -> None:
+def record(task: Task) -> None:
     """Two samples for each row: the one that brings its label, and then its question."""
-    plan, past, learnt = bound.plan, bound.state.past, bound.state.learnt
+    plan, (past, learnt, _), block, samples = task.bound.plan, task.bound.state, task.block, task.samples
     room, dates, sample = voices.room(plan), np.empty(1 + plan.horizon, block.dates.dtype), 0
     for run in block.runs:
         site = _site(plan, past, learnt, run.site)
@@ -56,9 +56,9 @@ def record(bound: Bound, block: Block, samples: Samples) -> None:
 
 
 @kernel
-def ask(bound: Bound, block: Block, samples: Samples) -> None:
+def ask(task: Task) -> None:
     """The question of each run's tick, again. It changes nothing."""
-    plan, past, learnt = bound.plan, bound.state.past, bound.state.learnt
+    plan, (past, learnt, _), block, samples = task.bound.plan, task.bound.state, task.block, task.samples
     room, dates = voices.room(plan), np.empty(1 + plan.horizon, block.dates.dtype)
     for sample, run in enumerate(block.runs):
         site = _site(plan, past, learnt, run.site)
@@ -85,7 +85,7 @@ def resume(bound: Bound, number: int, readings: np.ndarray, calendar_dates: np.n
 @allocating
 def _site(plan: Plan, past: Past, learnt: Learnt, number: int) -> Site:
     own = history.of(past.rings, number, plan.seasons)
-    return Site(number, own, past.issued[number], learnt.tallies.effects[number], plan.in_effects, plan.pretrained)
+    return Site(number, own, past.issued[number], learnt.tallies.effects[number], plan.trusts.effects, plan.pretrained)
 
 
 @inline
@@ -187,7 +187,8 @@ def _listen(
         remainder = effects.record(
             terms, learnt.effects, past.effects, ring, room.effects, number, tick, date, reading, header.fresh
         )
-        voices.note_remainder(target_at(site.history, tick), remainder)
+        if finite(remainder):
+            target_at(site.history, tick).remainder = remainder
     if plan.pretrained:
         voices.listen(plan, past, room, number, date.clock, reading, remainder)
 

@@ -83,6 +83,7 @@ class Sites:
     @outputs.setter
     def outputs(self, outputs: Outputs) -> None:
         self._outputs, self._wanted = outputs, outputs.wanted()
+        self._one_row: step.Work | None = None
 
     @property
     def state(self) -> state.State:
@@ -128,7 +129,7 @@ class Sites:
 
     def tick(self, name: str) -> int | None:
         """Of the site's last row."""
-        started, tick, _ = self.state.past.progress[self.index[name]].item()
+        started, tick, _ = self._store.arrays.past.progress.item(self._store.index[name])
         return tick if started else None
 
     def patience(self, name: str) -> int:
@@ -154,13 +155,24 @@ class Sites:
         return issued
 
     def observe_one(self, name: str, tick: int, reading: float, covariates: Sequence[float]) -> Issued:
-        """`observe` for a single row, without the cost of laying out a block."""
-        self._bridge(name, tick)
-        block, issued = self._single(name, tick), nothing_issued(self.plan, self._wanted, 1)
+        """`observe` for a single row, in arrays that are laid out once. The next call writes over what it returns."""
+        if self.tick(name) != tick - 1:
+            self._bridge(name, tick)
+        if self._one_row is None:
+            issued = nothing_issued(self.plan, self._wanted, 1)
+            self._one_row = step.work(
+                self._bound, self._single(name, tick), no_samples(self.plan, 2), self._wanted, issued
+            )
+        block, _, issued, _ = self._one_row
+        block.runs[0] = self.index[name], tick, 1, 0, 0, 0
         block.readings[0] = reading
-        block.covariates[0] = covariates
-        step.observe(self._bound, block, no_samples(self.plan, 2), self._wanted, issued, self.stages)
-        if issued.verdicts[0]["alert"] != SOUND:
+        if covariates:
+            block.covariates[0] = covariates
+        block.dates.view(np.uint8)[:] = self._dates.span(tick, len(block.dates)).view(
+            np.uint8
+        )  # NumPy would go by field
+        step.observe(self._one_row, self.stages)
+        if issued.verdicts["alert"][0] != SOUND:
             self._note_alerts(block.runs, issued.verdicts)
         return issued
 
@@ -173,7 +185,7 @@ class Sites:
         """Bands from the site's last tick, by step. `known` has the future known covariates, by step and column."""
         wanted = self._wanted if levels is None else msgspec.structs.replace(self.outputs, quantiles=levels).wanted()
         block, issued = self._question(name, known), nothing_issued(self.plan, wanted, 1)
-        step.forecast(self._bound, block, no_samples(self.plan, 1), wanted, issued, self.stages)
+        step.forecast(step.work(self._bound, block, no_samples(self.plan, 1), wanted, issued), self.stages)
         return issued.bands[:, 0]
 
     def forecast_block(self, block: Block, runs: np.ndarray) -> Issued:
@@ -213,9 +225,10 @@ class Sites:
     def shared_covariances(self) -> list[np.ndarray]:
         return [heads.covariance for heads in self.state.shared.filters if heads.weights.size]
 
-    def adopted(self, places: np.ndarray, rounds: np.ndarray) -> None:
+    def adopted(self, places: np.ndarray, rounds: np.ndarray, ages: np.ndarray | None = None) -> None:
         """These sites' shared heads have come from elsewhere, and know of rows up to those rounds."""
         since = self.state.shared.since
+        self.state.shared.ages[places] = self.state.shared.log.total.max() if ages is None else ages
         since[places] = np.where(since[places] == state.NEVER_ADOPTED, rounds, np.maximum(since[places], rounds))
 
     def absorb(self, places: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -279,6 +292,7 @@ class Sites:
     def _rebind(self) -> None:
         self._names = {place: name for name, place in self.index.items()}
         self._bound = state.bind(self.plan, self.state)
+        self._one_row = None
 
     def _note_alerts(self, runs: np.ndarray, verdicts: np.ndarray) -> None:
         for row in np.flatnonzero(verdicts["alert"] != SOUND):
@@ -295,7 +309,7 @@ class Sites:
             readings=np.empty(length),
             covariates=np.full((length, self._columns), np.nan),
             fresh=_FRESH,
-            dates=self._dates.span(tick, length),
+            dates=self._dates.span(tick, length).copy(),
         )
 
     def _question(self, name: str, known: np.ndarray | None) -> Block:
@@ -315,7 +329,7 @@ class Sites:
         def work(part: np.ndarray) -> None:
             for batch in _batches(part, self._batch):
                 room = no_samples(self.plan, samples_each * int(batch["count"].sum()))
-                verb(self._bound, block._replace(runs=batch), room, self._wanted, issued, self.stages)
+                verb(step.work(self._bound, block._replace(runs=batch), room, self._wanted, issued), self.stages)
 
         self.in_threads(work, np.array_split(runs, self.threads))
         return issued

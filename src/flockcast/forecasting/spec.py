@@ -5,7 +5,9 @@ model over by these names. Its fingerprint is in every letter, so a belief of an
 """
 
 import hashlib
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib.resources import files
+from typing import NamedTuple
 
 import msgspec
 
@@ -18,28 +20,32 @@ from flockcast.kernels.blend import Trust
 REVISION = 2  # of what the features mean, where their names stay. In 1, a sample's scale had seen its own label
 
 
+class Trusts(NamedTuple):
+    """In each voice, against the blend of those before it."""
+
+    effects: Trust
+    own: Trust
+    shared: Trust
+    coming_of_age: float  # the rows after which the first step's head is given half of its share
+
+
 class Priors(msgspec.Struct, frozen=True):
-    first: float = 0.005  # the variance of a linear weight at the first step,
-    later: float = 0.004  # and at a later one
-    pull: float = 0.0  # the mean of the weight on the pull towards the long-run mean, at a later step
-    drift: float = 5e-5  # of a weight's variance, at each sample
-    shared_drift: float = 3e-5  # lower, since a shared head takes several sites' rows for each step of time
-    caution: float = 0.1  # times a shared linear variance: sites move together, so their rows say less than they seem
-    effects: Trust = Trust(young=0.0, old=0.7, youth=100.0, confidence=5.0)  # against the network alone
-    own: Trust = Trust(young=0.0, old=0.6, youth=200.0, confidence=10.0)  # the own heads, against those two
-    shared: Trust = Trust(young=0.6, old=0.5, youth=300.0, confidence=10.0)  # the shared heads, against all three
-    rates: Rates = Rates(size=0.01, hour=0.03, nudge=0.005, confidence=30.0)
+    first: float  # the variance of a linear weight at the first step,
+    later: float  # and at a later one
+    pull: float  # the mean of the weight on the pull towards the long-run mean, at a later step
+    drift: float  # of a weight's variance, at each sample
+    shared_drift: float  # lower, since a shared head takes several sites' rows for each step of time
+    caution: float  # times a shared linear variance: sites move together, so their rows say less than they seem
+    trusts: Trusts
+    rates: Rates
 
 
-# With no network to correct, the heads have all to learn, and the widths all to find.
-WITHOUT_NETWORK = Priors(
-    later=0.02,
-    pull=0.23,
-    own=Trust(young=1.0, old=1.0, youth=1.0, confidence=10.0),
-    shared=Trust(young=1.0, old=0.5, youth=300.0, confidence=10.0),
-    rates=Rates(size=0.04, hour=0.03, nudge=0.005, confidence=5.0),
-)
-WITH_NETWORK = Priors()
+@cache
+def priors(with_network: bool) -> Priors:
+    """They are data, which kernels read from the plan."""
+    return msgspec.toml.decode(files(__package__).joinpath("priors.toml").read_bytes(), type=dict[str, Priors])[
+        "with_network" if with_network else "without_network"
+    ]
 
 
 class Spec(msgspec.Struct, frozen=True):
@@ -69,5 +75,5 @@ def resolve(design: Design) -> Spec:
         effects=tuple(term.name for term in effects.describe(*design.causes))
         if effects.is_worthwhile(*design.causes)
         else (),
-        priors=WITH_NETWORK if design.pretrained else WITHOUT_NETWORK,
+        priors=priors(design.pretrained),
     )

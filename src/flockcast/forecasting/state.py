@@ -13,12 +13,11 @@ from numba.experimental import structref
 from flockcast.forecasting import effects, history, pretrained, quantiles
 from flockcast.forecasting.clock import CLOCK
 from flockcast.forecasting.effects import spikes
-from flockcast.forecasting.features.voices import VOICE
 from flockcast.forecasting.heads import Drifts, Filters, Heads
-from flockcast.forecasting.spec import Spec
+from flockcast.forecasting.spec import Spec, Trusts
 from flockcast.forecasting.suspects import WATCH
 from flockcast.kernels import kalman
-from flockcast.kernels.blend import TALLY, Trust
+from flockcast.kernels.blend import TALLY
 from flockcast.kernels.compiler import kernel
 from flockcast.learners import Architecture, Kalman
 from flockcast.learners.trainers import ExtendedKalmanFilter
@@ -40,7 +39,7 @@ ISSUE = np.dtype(  # what was said at one cutoff about one step, less all that d
     ],
     align=True,
 )
-LOGGED_HEADS = 5  # of the later steps, for each row. Their labels overlap, so the rest would say little more
+LOGGED_HEADS = 4  # of the later steps, for each row. Their labels overlap, so the rest would say little more
 NEVER_ADOPTED = 2**62
 
 
@@ -59,9 +58,7 @@ class Plan(NamedTuple):
     own_drifts: Drifts
     shared_drifts: Drifts
     stride: int  # between the later steps that one row logs
-    in_effects: Trust
-    in_own: Trust
-    in_shared: Trust
+    trusts: Trusts
     rates: quantiles.Rates
 
 
@@ -108,6 +105,7 @@ class Shared(NamedTuple):
     filters: Filters
     log: Log
     since: np.ndarray  # the round in which they were adopted. Earlier rows must not be forecast from them
+    ages: np.ndarray  # the rows that they had then passed, for each site that they knew
 
 
 class State(NamedTuple):
@@ -139,13 +137,12 @@ def bind(plan: Plan, state: State) -> Bound:
 def architecture(spec: Spec, first: bool, caution: float = 1.0, stride: int = 1) -> Architecture:
     """Of the first step's head, or of the later ones'."""
     design, priors, names = spec.design, spec.priors, spec.first if first else spec.later
-    means = {VOICE: 1.0, "pull": 0.0 if first else priors.pull}
     return Architecture(
         inputs=len(spec.inputs),
         hidden=design.hidden if first else 0,
         pooling="last",
         carry=False,
-        linear_mean=np.array([means.get(name, 0.0) for name in names]),
+        linear_mean=np.array([priors.pull if name == "pull" and not first else 0.0 for name in names]),
         linear_variance=np.full(len(names), caution * (priors.first if first else priors.later)),
         overlaps=(1,) if first else tuple(max(step // stride, 1) for step in range(2, design.horizon + 1)),
     )
@@ -174,9 +171,7 @@ def build(spec: Spec, log: int | None) -> tuple[Plan, State]:
         own_drifts=own_drifts,
         shared_drifts=shared_drifts,
         stride=stride,
-        in_effects=priors.effects,
-        in_own=priors.own,
-        in_shared=priors.shared,
+        trusts=priors.trusts,
         rates=priors.rates,
     )
     unused = pretrained.blank(1, 1, ())
@@ -200,7 +195,7 @@ def build(spec: Spec, log: int | None) -> tuple[Plan, State]:
     )
     if log is None:
         shared = Filters(*map(_no_heads, shared))
-    return plan, State(past, learnt, Shared(shared, _log(plan, log or 0), np.full(1, NEVER_ADOPTED)))
+    return plan, State(past, learnt, Shared(shared, _log(plan, log or 0), np.full(1, NEVER_ADOPTED), np.zeros(1)))
 
 
 def _filters(spec: Spec, seed: int, drift: float, caution: float = 1.0, stride: int = 1) -> tuple[Filters, Drifts]:

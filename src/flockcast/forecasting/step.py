@@ -5,29 +5,45 @@ after it. They pass through three compiled stages, none of which has Python for 
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from flockcast.forecasting import learning, samples, settling
-from flockcast.forecasting.blocks import Block, Issued, Samples, Wanted
+from flockcast.forecasting import blocks, learning, samples, settling
+from flockcast.forecasting.blocks import Block, Issued, Samples, Task, Wanted
 from flockcast.forecasting.state import Bound
 
 Stage = Callable[[Samples], None]  # one more, before the blend: a trainer outside the arrays, say
-Verb = Callable[[Bound, Block, Samples, Wanted, Issued, Sequence[Stage]], None]
 
 
-def observe(bound: Bound, block: Block, room: Samples, wanted: Wanted, issued: Issued, extra: Sequence[Stage]) -> None:
-    """Learn each row of `block`, and forecast from it into `issued`. `room` holds two samples for each row."""
-    samples.record(bound, block, room)
-    _conclude(bound, room, wanted, issued, extra)
+class Work(NamedTuple):
+    """Rows, room for their samples, and where their forecasts go. It may be filled again, and used again."""
+
+    block: Block
+    room: Samples
+    issued: Issued
+    task: Task
 
 
-def forecast(bound: Bound, block: Block, room: Samples, wanted: Wanted, issued: Issued, extra: Sequence[Stage]) -> None:
-    """Forecast from each run's tick, which is its site's last. It changes nothing. `room` has a sample for each."""
-    samples.ask(bound, block, room)
-    _conclude(bound, room, wanted, issued, extra)
+Verb = Callable[[Work, Sequence[Stage]], None]
 
 
-def _conclude(bound: Bound, room: Samples, wanted: Wanted, issued: Issued, extra: Sequence[Stage]) -> None:
-    learning.learn(bound, room)
+def work(bound: Bound, block: Block, room: Samples, wanted: Wanted, issued: Issued) -> Work:
+    return Work(block, room, issued, blocks.task(bound, block, room, wanted, issued))
+
+
+def observe(work: Work, extra: Sequence[Stage]) -> None:
+    """Learn each row, and forecast from it. The room holds two samples for each."""
+    samples.record(work.task)
+    _conclude(work, extra)
+
+
+def forecast(work: Work, extra: Sequence[Stage]) -> None:
+    """Forecast from each run's tick, which is its site's last. It changes nothing. The room has a sample for each."""
+    samples.ask(work.task)
+    _conclude(work, extra)
+
+
+def _conclude(work: Work, extra: Sequence[Stage]) -> None:
+    learning.learn(work.task)
     for stage in extra:
-        stage(room)
-    settling.settle(bound, room, wanted, issued)
+        stage(work.room)
+    settling.settle(work.task)

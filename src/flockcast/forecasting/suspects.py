@@ -31,7 +31,8 @@ WATCH = floats(
 
 YOUNG = 8  # moves before any reading is doubted
 LEAP = 10.0  # running scales from the forecast
-SHIFT = 3  # successive readings that make a new level
+SHIFT = 3  # successive readings that make a new level,
+REPEATS = 8  # or, where they are all the same, as a logger's code for an error is
 NEAR = 0.01  # running scales within which a reading has not moved
 JITTERS = 400  # after so many, tiny moves are the series' new size
 
@@ -51,9 +52,10 @@ def judge(watch: Record, before: Record, expected: float, reading: float) -> int
     scale = np.sqrt(before.variance)
     if before.moves > YOUNG and _is_wild(watch, before, abs(reading - expected) / scale, reading):
         agrees = watch.held and abs(reading - watch.suspect) < 0.5 * abs(watch.suspect - expected)
+        needed = REPEATS if reading == watch.suspect else SHIFT
         watch.held = watch.held + 1 if agrees else 1
         watch.suspect = reading
-        if watch.held < SHIFT:
+        if watch.held < needed:
             return GLITCH
     watch.held = 0
     watch.low = min(watch.low, reading)
@@ -81,7 +83,7 @@ def patience(watch: Record) -> float:
 
 @inline
 def _is_wild(watch: Record, before: Record, leap: float, reading: float) -> bool:
-    margin = (1 + 40 / before.moves) * (watch.high - watch.low)  # a young range says less
+    margin = (3 + 40 / before.moves) * (watch.high - watch.low)  # a young range says less
     return leap > LEAP and not watch.low - margin < reading < watch.high + margin
 
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flockcast.forecasting.features.voices import VOICE
 from flockcast.forecasting.heads import Filters, Heads
 from flockcast.forecasting.history import Rings
 from flockcast.forecasting.spec import Spec
@@ -25,14 +24,12 @@ class Match(NamedTuple):
     new: np.ndarray
     old: np.ndarray
     size: int  # of the old one
-    muted: list[int]  # new weights that start at zero, since the old ones already do their work
 
     @classmethod
     def of(cls, new: Sequence[str], old: Sequence[str]) -> "Match":
         places = {name: place for place, name in enumerate(old)}
         kept = [place for place, name in enumerate(new) if name in places]
-        muted = [new.index(VOICE)] if VOICE in new and VOICE not in places else []
-        return cls(np.array(kept, int), np.array([places[new[place]] for place in kept], int), len(old), muted)
+        return cls(np.array(kept, int), np.array([places[new[place]] for place in kept], int), len(old))
 
 
 def weight_names(spec: Spec, first: bool) -> list[str]:
@@ -54,6 +51,7 @@ def carry(tree: Tree, old: Spec, new: Spec, site: State, learner: Learner | None
         _carry_learner(learner, tree["learner"], first)
     if site.shared.log.ticks.size and saved["shared"]["log"]["ticks"].size:
         _carry_filters(site.shared.filters, saved["shared"]["filters"], first, later)
+        site.shared.ages[:] = saved["shared"]["ages"]
         site.shared.since[:] = saved["shared"]["since"]  # the log's samples are of the old features, and are dropped
 
     steps = old.design.horizon
@@ -140,7 +138,6 @@ def _carry_heads(heads: Heads, saved: Tree, match: Match) -> None:
 
 def _carry_weights(new: np.ndarray, old: np.ndarray, match: Match) -> None:
     """The weights lie along the first axis."""
-    new[match.muted] = 0.0
     new[match.new] = old[match.old]
 
 

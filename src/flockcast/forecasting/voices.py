@@ -14,7 +14,7 @@ from flockcast.forecasting.history import History, bridged, step_scale, target_a
 from flockcast.forecasting.quantiles import LEVELS, MASS, NORMAL
 from flockcast.forecasting.state import Past, Plan
 from flockcast.kernels.compiler import allocating, helper, inline
-from flockcast.kernels.records import Record, finite, towards
+from flockcast.kernels.records import Record
 
 _MEAN_ERROR = float(MASS @ np.abs(NORMAL))  # of a standard normal distribution
 REMAINDER_SHARE = 0.5  # of the quantiles' shape, where the effects have all the blend
@@ -64,13 +64,6 @@ def forget(past: Past, site: int, clock: int) -> None:
     pretrained.forget(past.direct, site)
     pretrained.forget(past.remainder, site)
     past.progress[site].heard = clock - 1
-
-
-@inline
-def note_remainder(now: Record, remainder: float) -> None:
-    if finite(remainder):
-        now.remainder = remainder
-        now.recent_remainder = towards(now.recent_remainder, remainder, 0.1, now.readings)
 
 
 @helper

@@ -2,13 +2,16 @@
 
 The weights are a flat vector. First the gates: a matrix with a row for each input, each recurrent output and the
 bias, and columns for the block input, input gate, forget gate and output gate, `hidden` of each. Then the read-out,
-then the linear path.
+then the linear path. All arrays are contiguous, and of the weights' type.
 """
+
+from typing import Any
 
 import numpy as np
 from numpy import float32
 
 from flockcast.kernels.compiler import helper, inline
+from flockcast.kernels.vectors import lanes, load, store, total
 
 MEAN, MAX, LAST = range(3)
 OUTPUT, CELL = range(2)
@@ -63,35 +66,34 @@ def forward(
     pooled: np.ndarray,
 ) -> float:
     """Run from the state `start`, leave the pooled state in `pooled`, and return the prediction."""
-    inputs, q = sequence.shape[1], start.shape[1]
+    inputs, q, width = sequence.shape[1], start.shape[1], lanes(weights)
     for j in range(q):
         tape[0, _OUTPUT * q + j], tape[0, _CELL * q + j] = start[OUTPUT, j], start[CELL, j]
     for step in range(len(sequence) if q else 0):
         before, now = tape[step], tape[step + 1]
-        bias = weights[(inputs + q) * 4 * q :]
-        for j in range(4 * q):
-            now[j] = bias[j]
-        for k in range(inputs + q):
-            value, row = sequence[step, k] if k < inputs else before[_OUTPUT * q + k - inputs], weights[k * 4 * q :]
-            for j in range(4 * q):
-                now[j] += value * row[j]
-        for j in range(4 * q):
-            now[j] = tanh(now[j]) if j < q else sigmoid(now[j])  # (1), and (2), (3), (5)
-        for j in range(q):
-            cell = now[q + j] * now[j] + now[2 * q + j] * before[_CELL * q + j]  # (4)
+        for j in range(0, 4 * q, width):
+            left = 4 * q - j
+            sums = load(weights, (inputs + q) * 4 * q + j, left)  # the biases
+            for k in range(inputs + q):
+                value = sequence[step, k] if k < inputs else before[_OUTPUT * q + k - inputs]
+                sums = sums + value * load(weights, k * 4 * q + j, left)
+            store(now, j, left, sigmoid(sums))  # (2), (3), (5)
+            if j < q:
+                store(now, j, q - j, tanh(sums))  # (1)
+        for j in range(0, q, width):
+            left = q - j
+            new, write, keep, show = _gates(now, q, j)
+            cell = write * new + keep * load(before, _CELL * q + j, left)  # (4)
             squashed = tanh(cell)
-            output = now[3 * q + j] * squashed  # (6)
-            now[_OUTPUT * q + j], now[_CELL * q + j], now[_SQUASHED * q + j] = output, cell, squashed
-            pooled[OUTPUT, j] = pool(pooled[OUTPUT, j], output, step, pooling)
-            pooled[CELL, j] = pool(pooled[CELL, j], cell, step, pooling)
+            store(now, _CELL * q + j, left, cell)
+            store(now, _SQUASHED * q + j, left, squashed)
+            store(now, _OUTPUT * q + j, left, show * squashed)  # (6)
+        for j in range(q):
+            pooled[OUTPUT, j] = pool(pooled[OUTPUT, j], now[_OUTPUT * q + j], step, pooling)
+            pooled[CELL, j] = pool(pooled[CELL, j], now[_CELL * q + j], step, pooling)
 
-    readout, path = weights[gate_count(inputs, q) :], weights[gate_count(inputs, q) + q :]
-    prediction = 0.0
-    for j in range(q):
-        prediction += readout[j] * pooled[OUTPUT, j]  # (12)
-    for j in range(len(linear)):
-        prediction += path[j] * linear[j]
-    return prediction
+    gates = gate_count(inputs, q)
+    return _dot(weights, gates, pooled[OUTPUT], q) + _dot(weights, gates + q, linear, len(linear))  # (12)
 
 
 @helper
@@ -105,15 +107,14 @@ def backward(
     gradient: np.ndarray,
 ) -> None:
     """The gradient of the prediction that `forward` just made, back through the whole sequence."""
-    (length, inputs), q = sequence.shape, pooled.shape[1]
+    (length, inputs), q, width = sequence.shape, pooled.shape[1], lanes(weights)
     gates = gate_count(inputs, q)
-    for j in range(gates):
-        gradient[j] = 0.0
+    for j in range(0, gates, width):
+        store(gradient, j, gates - j, load(weights, 0, 0))
     for j in range(q):
         gradient[gates + j] = pooled[OUTPUT, j]
-    path = gradient[gates + q :]
-    for j in range(len(linear)):
-        path[j] = linear[j]
+    for j in range(0, len(linear), width):
+        store(gradient, gates + q + j, len(linear) - j, load(linear, j, len(linear) - j))
 
     work = tape[-1]
     slopes, to_output, to_cell, unspent = work[: 4 * q], work[4 * q :], work[5 * q :], work[6 * q :]
@@ -127,21 +128,35 @@ def backward(
             elif now[_OUTPUT * q + j] == pooled[OUTPUT, j]:  # the last step, or the largest: it takes all
                 to_output[j] += unspent[j]
                 unspent[j] = 0.0
-            new, write, keep, show = now[j], now[q + j], now[2 * q + j], now[3 * q + j]
-            squashed = now[_SQUASHED * q + j]
-            flow = to_cell[j] + to_output[j] * show * (1 - squashed * squashed)
-            slopes[j] = flow * write * (1 - new * new)
-            slopes[q + j] = flow * new * write * (1 - write)
-            slopes[2 * q + j] = flow * before[_CELL * q + j] * keep * (1 - keep)
-            slopes[3 * q + j] = to_output[j] * squashed * show * (1 - show)
-            to_cell[j] = flow * keep
-        for k in range(inputs + q + 1):
-            value = sequence[step, k] if k < inputs else before[_OUTPUT * q + k - inputs] if k < inputs + q else 1.0
-            row = gradient[k * 4 * q :]
-            for j in range(4 * q):
-                row[j] += value * slopes[j]
+        for j in range(0, q, width):
+            left = q - j
+            new, write, keep, show = _gates(now, q, j)
+            squashed, outward = load(now, _SQUASHED * q + j, left), load(to_output, j, left)
+            flow = load(to_cell, j, left) + outward * show * (1 - squashed * squashed)
+            store(slopes, j, left, flow * write * (1 - new * new))
+            store(slopes, q + j, left, flow * new * write * (1 - write))
+            store(slopes, 2 * q + j, left, flow * load(before, _CELL * q + j, left) * keep * (1 - keep))
+            store(slopes, 3 * q + j, left, outward * squashed * show * (1 - show))
+            store(to_cell, j, left, flow * keep)
+        for j in range(0, 4 * q, width):
+            left = 4 * q - j
+            slope = load(slopes, j, left)
+            for k in range(inputs + q + 1):
+                value = sequence[step, k] if k < inputs else before[_OUTPUT * q + k - inputs] if k < inputs + q else 1
+                store(gradient, k * 4 * q + j, left, load(gradient, k * 4 * q + j, left) + value * slope)
         for k in range(q):
-            total, row = 0.0, weights[(inputs + k) * 4 * q :]
-            for j in range(4 * q):
-                total += row[j] * slopes[j]
-            to_output[k] = total
+            to_output[k] = _dot(weights, (inputs + k) * 4 * q, slopes, 4 * q)
+
+
+@inline
+def _gates(now: np.ndarray, q: int, j: int) -> tuple[Any, Any, Any, Any]:
+    left = q - j
+    return load(now, j, left), load(now, q + j, left), load(now, 2 * q + j, left), load(now, 3 * q + j, left)
+
+
+@inline
+def _dot(weights: np.ndarray, start: int, values: np.ndarray, count: int) -> float:
+    sums = load(weights, 0, 0)
+    for j in range(0, count, lanes(weights)):
+        sums = sums + load(weights, start + j, count - j) * load(values, j, count - j)
+    return float(total(sums))

@@ -27,9 +27,8 @@ def names(design: Design, first: bool) -> list[str]:
         found += [f"season {season}: {name}" for name in own]
     if first and design.seasons:
         found += ["cycle's strength", "surprise", "change by usual unrest"]
-        found += ["young change 0 ago", "young change 1 ago", "young usual change"]
         for harmonic in (1, 2):
-            for name in ("youth", "change", "height", "medium gap"):
+            for name in ("change", "height", "medium gap"):
                 found += wave_names(f"{name} by wave {harmonic}")
     return found
 
@@ -59,7 +58,7 @@ def write(history: History, view: View, out: np.ndarray, n: int) -> int:
 
 @inline
 def _products(history: History, view: View, out: np.ndarray, n: int) -> int:
-    """They let a weight vary with the phase of the first season, or with how well that season is known."""
+    """They let a weight vary with the phase of the first season."""
     now, per = target_at(history, view.cutoff), 1 / view.scale
     phase = phase_at(history, same_phase(history, view.cutoff, 1, view.shift, history.seasons[0]), 0)
     change = now.change * per
@@ -68,13 +67,8 @@ def _products(history: History, view: View, out: np.ndarray, n: int) -> int:
     n = put(out, n, 1.0, (strength - long_strength) * phase.change * per)
     n = put(out, n, 1.0, 3 * now.surprise * per)
     n = put(out, n, 1.0, np.sqrt(phase.square) * per * change)
-
-    youth = 2 / (1 + phase.visits) ** 2  # a newcomer has no profile yet; the flock learnt in its youth what to do
-    for value in (change, target_at(history, view.cutoff - 1).change * per, phase.change * per):
-        n = put(out, n, 2.0, youth * value)
     fundamental = turn(view.cutoff + 1, view.shift, history.seasons[0])
     for wave in (fundamental, fundamental * fundamental):
-        n = put_wave(out, n, 2.0, youth * wave)
         for value in (change, standard(now.level - now.mean, now.spread), (now.medium - now.level) * per):
             n = put_wave(out, n, 1.0, value * wave)
     return n
