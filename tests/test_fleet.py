@@ -64,9 +64,9 @@ def test_a_fleet_equals_the_replay(trainer):
     fleet, made = Fleet(Forecaster(2, trainer=trainer, every="1h"), nx.cycle_graph("abc")), []
     for time, row in zip(times, table.to_dict("records"), strict=True):
         fleet.learn_one({site: (y, None, time) for site, y in row.items()})
-        made += [fleet[site].forecast().mean for site in fleet]
+        made += [np.transpose(fleet[site].forecast()) for site in fleet]
     replayed = flockcast.run(table.assign(time=times), wide=True, horizon=2, trainer=trainer).forecasts
-    assert_array_equal(np.ravel(made), replayed["forecast"])
+    assert_array_equal(np.concatenate(made), replayed[["forecast", "lower", "upper"]])
 
 
 @pytest.mark.parametrize("trainer", ["pf", "rbpf"])
@@ -75,7 +75,7 @@ def test_particles_walk_when_one_time_comes_in_several_calls(trainer):
     for time in range(30):
         for rows in ({0: (time % 3, None, time)}, {}, {1: (time % 2, None, time)}):
             fleet.learn_one(rows)
-    assert [fleet[node].lanes[0].own.step for node in fleet] == [60, 60]
+    assert [fleet[node]._first_learner().own.step for node in fleet] == [60, 60]
 
 
 def test_first_rows_are_kept_where_a_node_lacks_a_covariate():
@@ -104,3 +104,78 @@ def test_a_newcomer_starts_ahead():
 def test_a_round_must_be_a_mapping():
     with pytest.raises(InputError, match="map each node"):
         Fleet(Regressor(), nx.path_graph(2)).learn_one(5)
+
+
+WAVES = 3 * np.sin(np.arange(400) * np.pi / 6)[:, None] + 0.3 * np.random.default_rng(0).normal(size=(400, 4))
+
+
+def rounds(fleet, rows):
+    """Each node's last forecast. The nodes are columns of WAVES."""
+    if isinstance(next(iter(fleet.values())), Regressor):
+        for row in rows:
+            fleet.learn_one({node: ([[WAVES[row - 1, node]]], WAVES[row, node]) for node in fleet})
+        return {node: fleet[node].predict_one([[1.0]]) for node in fleet}
+    for row in rows:
+        fleet.learn_one({node: WAVES[row, node] for node in fleet})
+    return {node: np.ravel(fleet[node].forecast()).tolist() for node in fleet}
+
+
+@pytest.mark.parametrize("added_after", [0, 30])
+def test_a_node_that_is_added_is_one_that_had_no_rows(added_after):
+    grown, whole = (Fleet(Forecaster(2, (12,)), nx.path_graph(nodes)) for nodes in (2, 3))
+    rounds(grown, range(added_after))
+    for row in range(added_after):
+        whole.learn_one({node: WAVES[row, node] for node in (0, 1)})
+    grown.add(2, [1])
+    ours, theirs = (rounds(fleet, range(added_after, 60)) for fleet in (grown, whole))
+    assert list(grown) == [0, 1, 2]
+    assert np.ravel(list(ours.values())) == pytest.approx(np.ravel(list(theirs.values())), abs=0.05 * bool(added_after))
+
+
+@pytest.mark.parametrize("kind", [Forecaster, Regressor])
+def test_nodes_come_and_go_and_the_rest_keep_what_they_learnt(trainer, kind):
+    fleet = Fleet(kind(trainer=trainer, hidden=1), (nx.empty_graph if kind is Forecaster else nx.path_graph)(2))
+    before = rounds(fleet, range(20))
+    fleet.add(2, [0, 1])
+    assert rounds(fleet, []).items() >= before.items()
+    before, gone = rounds(fleet, range(20, 40)), fleet[0]
+    fleet.remove(0)
+    fleet.add(3, [1])  # it takes the place in the arrays that 0 had
+    assert list(fleet) == [1, 2, 3]
+    assert {node: rounds(fleet, [])[node] for node in (1, 2)} == {node: before[node] for node in (1, 2)}
+    assert rounds(Fleet.from_bytes(fleet.to_bytes()), range(40, 60)) == rounds(fleet, range(40, 60))
+    assert rounds({0: gone}, []) == {0: before[0]}
+    if kind is Forecaster:
+        assert (gone.tick, fleet[3].tick) == (39, 59)
+
+
+def test_a_new_node_starts_blank_in_a_removed_ones_place():
+    fleet, alone = (Fleet(Forecaster(2, (12,)), nx.empty_graph(nodes)) for nodes in ([0, 1], [0, 2]))
+    rounds(fleet, range(24))
+    fleet.remove(1)
+    fleet.add(2)
+    for row in range(24):
+        alone.learn_one({0: WAVES[row, 0]})
+    assert rounds(fleet, range(24, 50)) == rounds(alone, range(24, 50))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda fleet: fleet.add(0), "already a node 0"),
+        (lambda fleet: fleet.add("0"), "same name"),
+        (lambda fleet: fleet.add(None), "cannot be a node"),
+        (lambda fleet: fleet.add([1]), "cannot be a node"),
+        (lambda fleet: fleet.add(1, [7]), "no node 7"),
+        (lambda fleet: fleet.add(1, 0), "a list of nodes"),
+        (lambda fleet: fleet.remove(7), "no node 7"),
+        (lambda fleet: fleet.remove(0), "at least one node"),
+    ],
+)
+def test_a_refused_change_of_nodes_changes_nothing(change, cause):
+    fleet = Fleet(Forecaster(), nx.empty_graph(1))
+    rounds(fleet, range(9))
+    before = fleet.to_bytes()
+    with pytest.raises(InputError, match=cause):
+        change(fleet)
+    assert fleet.to_bytes() == before

@@ -122,7 +122,13 @@ def test_a_fault_at_any_step_loses_and_doubles_nothing(kind):
         assert latest <= Store(Path(folders[0])).load().calendar.times([Store(Path(folders[0])).load().clock])[0]
         night(hours(10, 150), *folders)
         assert_frame_equal(history(f"{number}/o/forecasts.csv"), whole)
-        assert contents(folders[1]).keys() - {"lock"} == {"forecasts.csv", "latest.csv", "metrics.json", "ledger"}
+        assert contents(folders[1]).keys() - {"lock"} == {
+            "forecasts.csv",
+            "alerts.csv",
+            "latest.csv",
+            "metrics.json",
+            "ledger",
+        }
     assert number > 20
 
 

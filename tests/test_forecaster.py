@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from flockcast import Forecaster, InputError, storage
+from flockcast import Forecaster, InputError, Regressor, storage
 
 ROWS = 3000
 RNG = np.random.default_rng(0)
@@ -177,3 +177,24 @@ def test_a_declared_category_may_be_a_number_or_start_missing():
 def test_a_wrong_zone_is_refused_at_once():
     with pytest.raises(InputError, match="not a time zone"):
         Forecaster(timezone="Paris")
+
+
+def test_quantiles_never_cross_and_agree_with_the_interval():
+    model = Forecaster(3, (24,), level=0.8, quantiles=[0.1, 0.9])
+    for y in (CYCLE + NOISE)[:60]:
+        assert (np.diff(model.quantiles(np.linspace(0.001, 0.999, 50)), axis=0) >= 0).all()
+        model.learn_one(y)
+    assert_allclose(model.quantiles(), model.forecast()[1:])
+
+
+def test_a_glitch_is_an_alert():
+    model, times = Forecaster(), pd.date_range("2024-01-01", periods=120, freq="h")
+    for time, y in zip(times, changed(100, 1e6), strict=False):
+        model.learn_one(y, time=time)
+    assert [alert[:3] for alert in model.alerts] == [(times[100], "glitch", 1e6)]
+
+
+@pytest.mark.parametrize("model", [Forecaster(), Regressor()], ids=["forecaster", "regressor"])
+def test_assigning_a_setting_warns_that_it_changes_nothing(model):
+    with pytest.warns(UserWarning, match="hidden.*changes nothing"):
+        model.hidden = 24

@@ -8,38 +8,58 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from formats import further
+from formats.make import apart
 from numpy.testing import assert_allclose
 
 from flockcast import Fleet, Forecaster, Regressor, run, storage
-from flockcast.live import config
-from flockcast.live.node import Node
-from flockcast.sharing.post import deliver, unseal
+from flockcast.errors import OtherVersionError
+from flockcast.sharing.post import WIRE
 
 FORMATS = Path(__file__).parent / "formats"
 
 
-@pytest.fixture(params=range(1, storage.VERSION + 1))
+@pytest.fixture(params=sorted(path.name for path in FORMATS.glob("v*")))
 def folder(request, tmp_path):
-    return shutil.copytree(FORMATS / f"v{request.param}", tmp_path / "copy")
+    return shutil.copytree(FORMATS / request.param, tmp_path / request.param)
 
 
 def check(folder, name, made):
     assert_allclose(made, json.loads((folder / "expected.json").read_text())[name], rtol=1e-4)
 
 
+def check_bands(folder, name, made):
+    """An older version's state is carried over to today's model, which keeps its forecasts but has its own bands."""
+    expected, made = np.array(json.loads((folder / "expected.json").read_text())[name]), np.array(made)
+    kept = 3 if folder.name == f"v{storage.VERSION}" else 1
+    assert_allclose(made[..., :kept, :], expected[..., :kept, :], rtol=1e-4)
+    assert_allclose(made[..., 2, :] - made[..., 1, :], expected[..., 2, :] - expected[..., 1, :], rtol=0.5)
+
+
 def test_models(folder):
     check(folder, "regressor", Regressor.load(folder / "regressor").predict_one([[1.0, -1.0], [0.5, 2.0]]))
-    check(folder, "forecaster", Forecaster.load(folder / "forecaster").forecast())
+    check_bands(folder, "forecaster", Forecaster.load(folder / "forecaster").forecast())
 
 
-def test_a_fleet_and_its_letters(folder, trainer):
+def test_a_fleet(folder, trainer):
     fleet = Fleet.load(folder / f"fleet-{trainer}")
-    check(folder, f"fleet-{trainer}", [fleet[node].forecast() for node in "ab"])
-    letters = [unseal(path.read_bytes(), "a", fleet["b"].lanes) for path in folder.glob(f"letter-{trainer}-*")]
+    check_bands(folder, f"fleet-{trainer}", [fleet[node].forecast() for node in "ab"])
+    assert [fleet[node].tick for node in fleet] == [39, 39]
+    again = Fleet.from_bytes(fleet.to_bytes())
+    check_bands(folder, f"fleet-{trainer}", [again[node].forecast() for node in "ab"])
+
+
+def test_letters_are_taken_or_known_for_another_versions(folder, trainer):
+    _, b = apart(Fleet.load(folder / f"fleet-{trainer}"))
+    letters = [path.read_bytes() for path in folder.glob(f"letter-{trainer}-*")]
     assert len(letters) == (3 if trainer == "ekf" else 1)
-    deliver(fleet["b"].lanes, letters)
-    fleet.learn_one({"a": 1.0, "b": 2.0})
-    assert np.isfinite([fleet[node].forecast() for node in "ab"]).all()
+    for data in letters:
+        if storage.version_of(data) == WIRE:
+            b.receive([b.unseal(data, "a")])
+        else:
+            with pytest.raises(OtherVersionError, match="its sender is upgraded"):
+                b.unseal(data, "a")
+    assert np.isfinite(b.sites.observe_one("b", 40, 2.0, []).bands).all()
 
 
 def test_a_replay(folder):
@@ -50,7 +70,17 @@ def test_a_replay(folder):
     assert result.metrics["sites"]["a"]["1"]["count"] == 37
 
 
+def test_further_learning_is_as_good_as_the_releases(folder):
+    theirs, ours = json.loads((folder / "further.json").read_text()), further.errors(folder)
+    ratios = {name: np.linalg.norm(ours[name]) / np.linalg.norm(theirs[name]) for name in theirs}
+    assert all(len(ours[name]) == len(theirs[name]) for name in theirs)
+    assert max(ratios.values()) <= 1.02, ratios
+
+
 def test_a_node_with_rows_in_its_journal(folder):
+    from flockcast.live import config
+    from flockcast.live.node import Node
+
     assert list(config.read(folder / "flock/flock.toml", config.FlockConfig).nodes) == ["a", "b"]
     with closing(Node(folder / "flock/a", config.read(folder / "flock/a/node.toml", config.NodeConfig))) as node:
         check(folder, "node", node.model.forecast().mean[0])

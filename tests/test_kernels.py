@@ -6,13 +6,13 @@ import numba
 import numpy as np
 import pytest
 import twins
-from flockcast.models.front import Front
 from numpy.testing import assert_allclose, assert_array_equal
 
 from flockcast import SGD, ExtendedKalmanFilter, ParticleFilter, RaoBlackwellisedFilter
-from flockcast.kernels import blend, forecast, kalman, noise, resampling, surprise, swarm
+from flockcast.kernels import blend, kalman, noise, resampling, surprise, swarm
 from flockcast.learners import Architecture, Samples, build
 from flockcast.learners.base import POOLINGS, key
+from flockcast.sharing.relay import relay
 
 INPUTS, LINEAR = 3, 2
 each_pooling = pytest.mark.parametrize("pooling", POOLINGS)
@@ -184,65 +184,27 @@ def test_observation_variance():
 
 def test_blend():
     own, shared, error = np.random.default_rng(0).normal(size=(3, 100, 1))
-    labels, slope, expected = 0.8 * own + 0.2 * shared + 0.1 * error, twins.Slope(blend.RATE, blend.CONFIDENCE), []
-    for row, (a, b, label) in enumerate(np.hstack([own, shared, labels])):
-        expected.append(a + slope(0.5 + 0.5 / (1 + row / blend.YOUTH)) * (b - a))
-        slope.learn(b - a, label - a, label - expected[-1])
-    assert_allclose(
-        blend.blend(np.zeros((1, blend.TALLY)), surprise.tracker(None)[None], own, shared, labels)[:, 0], expected
-    )
-    assert slope(1) == pytest.approx(0.2, abs=0.03)
+    labels, trust = 0.8 * own + 0.2 * shared + 0.1 * error, blend.Trust(1.0, 0.5, 300.0, 10.0)
+    shared[40], labels[60] = np.nan, np.nan
+    twin, expected = twins.Blend(trust, blend.RATE), []
+    for first, rival, label in np.hstack([own, shared, labels]):
+        expected.append(twin(first, rival))
+        twin.learn(first, rival, label)
+    assert_allclose(blend.blend(np.zeros(1, blend.TALLY), trust, own, shared, labels)[:, 0], expected)
+    assert twin.share() == pytest.approx(0.2, abs=0.03)
 
 
-def staged(front, rows, count):
-    return forecast.stage(
-        front.target, front.phases, front.covariates, front.variances, front.seasons, front.widths, 0, rows, count
-    )
-
-
-def test_features():
-    rng, count, front = np.random.default_rng(0), 150, Front(3, (12,), 2, 1, (0.9, 1.64, -np.inf, np.inf))
-    rows = front.blank(count)
-    rows[:, 1:] = rng.normal(size=(count + 3, 3)) + 2 * np.sin(np.arange(count + 3) * np.pi / 6)[:, None]
-    sequences, _, near, _, _, far, _, _ = staged(front, rows, count)
-    for step, made in ((3, far[-1, 1]), (1, near[-1, 0])):
-        inputs, linear = twins.features(rows[:count, 1], rows[: count + step, 2], rows[:count, 3], 12, step)
-        assert_allclose(made, linear, atol=1e-9)
-    assert_allclose(sequences[-1, -1], inputs, atol=1e-9)
-
-
-@pytest.mark.parametrize("seasons", [(), (2,), (3, 7), (5, 24, 168)])
-def test_every_feature_is_written_and_none_beyond(seasons):
-    front = Front(2, seasons, 3, 2, (0.9, 1.64, -np.inf, np.inf))
-    known, *widths = front.widths
-    front.widths, rows = (known, *(width + 1 for width in widths)), front.blank(400)
-    rows[:, 1:] = np.random.default_rng(0).normal(size=(402, 4))
-    sequences, _, near, _, _, far, _, _ = staged(front, rows, 400)
-    for made, width in zip((sequences, near, far), widths, strict=True):
-        assert made.any(axis=(0, 1)).tolist() == [True] * width + [False]
-
-
-def test_settle():
-    rng, count = np.random.default_rng(0), 120
-    front = Front(1, (), 0, 0, (0.8, 1.28, -np.inf, np.inf))
-    rows = front.blank(count)
-    rows[:, 1] = y = rng.normal(size=count + 1) - 50
-    _, _, _, labels, _, _, nothing, frames = staged(front, rows, count)
-    raw, scales = rng.normal(size=(2 * count, 1)), frames[1::2, 0, 1]
-    squares, quantile, expected = np.ones(3), 1.28, []
-    for row in range(count):
-        if np.isfinite(label := labels[2 * row, 0]):
-            guesses = raw[2 * row, 0] * np.array([min(2 * squares[2] / squares[1], 1), 1, 0])
-            squares += forecast.RATE * ((label - guesses) ** 2 - squares)
-            quantile *= np.exp(forecast.RATE * (0.8 - (expected[-1][1] <= y[row] <= expected[-1][2])))
-        change = (row + 1 >= forecast.WARM_UP) * min(2 * squares[2] / squares[1], 1) * raw[2 * row + 1, 0]
-        centre = y[row] + change * scales[row]
-        expected.append(centre + quantile * np.sqrt(squares[0]) * scales[row] * np.array([0, -1, 1]))
-    assert_allclose(
-        forecast.settle(front.calibration, front.options, 0, 0, True, frames, raw, nothing)[:, :, 0].T,
-        expected,
-        atol=1e-6,
-    )
+@pytest.mark.parametrize("parts", [1, 3])
+def test_relay_is_an_assignment_from_a_copy(parts):
+    rng = np.random.default_rng(0)
+    for _ in range(200):  # chains, cycles, and trees that hang from them
+        array = rng.normal(size=(7, 2, 5)).astype(np.float32)
+        takers = rng.permutation(7)[: rng.integers(8)]
+        givers, expected = (takers + rng.integers(1, 7, len(takers))) % 7, array.copy()
+        expected[takers] = array[givers]
+        for part in range(parts):
+            relay(array, takers, givers, part, parts)
+        assert_array_equal(array, expected)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

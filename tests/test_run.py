@@ -393,7 +393,7 @@ def test_lines_of_csv_read_back_exactly():
     numbers = rng.normal(size=(5, 3, 1000, 3)) * 10.0 ** rng.integers(-300, 300, (5, 3, 1000, 3))
     readings = np.where(rng.random(1003) < 0.3, np.nan, rng.normal(size=1003))
     stretches = {name: (start, numbers[start], readings) for start, name in enumerate(names)}
-    forecasts = Forecasts.gather(stretches, infer_calendar([0.5, 1.0, 1.5, 2.0]))
+    forecasts = Forecasts.gather(stretches, infer_calendar([0.5, 1.0, 1.5, 2.0]), ())
     made = read(io.BytesIO(b"".join([b"site,cutoff,time,step,actual,forecast,lower,upper\n", *forecasts.lines()])))
     assert_frame_equal(made, forecasts.frame(), check_exact=True)
 

@@ -1,18 +1,21 @@
 """Saved state and messages: they come back whole, and anything else is refused."""
 
+import copy
+import pickle
+import tracemalloc
 import zlib
 from pathlib import Path
 
 import networkx as nx
 import numpy as np
 import pytest
+from formats.make import apart, letters
 from msgspec.structs import replace
 from numpy.testing import assert_array_equal
 
 from flockcast import Fleet, Forecaster, InputError, Regressor, storage
 from flockcast.errors import PeerError
-from flockcast.sharing.messages import Belief, Mark, Particles, Request, Weights
-from flockcast.sharing.post import Letter, ask, deliver, unseal
+from flockcast.sharing.messages import Belief, Mark, Particles, Weights
 
 Y = np.random.default_rng(0).normal(size=(60, 4)).cumsum(axis=0)
 GRID = nx.grid_2d_graph(2, 2)
@@ -48,6 +51,23 @@ def test_a_loaded_model_goes_on_as_the_saved_one(tmp_path, trainer, kind, make, 
     assert_array_equal(feed(loaded, make, range(saved_after, 50)), feed(model, make, range(saved_after, 50)))
 
 
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+@pytest.mark.parametrize("in_fleet", [False, True])
+@pytest.mark.parametrize(("kind", "make"), [(Forecaster, forecaster_row), (Regressor, regressor_row)])
+def test_a_copy_goes_on_as_the_original_and_apart_from_it(duplicate, in_fleet, kind, make):
+    model = Fleet(kind(), GRID) if in_fleet else kind()
+    feed(model, make, range(20))
+    assert_array_equal(feed(duplicate(model), make, range(20, 30)), feed(model, make, range(20, 30)))
+
+
+def test_a_node_saved_from_a_fleet_forecasts_as_it_did_there(tmp_path, trainer):
+    fleet = Fleet(Forecaster(2, trainer=trainer, hidden=2), GRID)
+    expected = feed(fleet, forecaster_row, range(30))[0]
+    fleet[0, 0].save(tmp_path / "node")
+    assert_array_equal((node := Forecaster.load(tmp_path / "node")).forecast(), expected)
+    assert np.isfinite(feed(node, forecaster_row, range(30, 40))).all()
+
+
 def resealed(data):
     """With a checksum that fits, so that the damage gets past it."""
     return data[:10] + zlib.crc32(data[14:]).to_bytes(4, "little") + data[14:]
@@ -61,8 +81,8 @@ def mutations(data, count):
         yield resealed(data[:at] + rng.bytes(rng.integers(3)) + data[at + rng.choice([0, 1, 1, 2, len(data)]) :])
 
 
-def small_fleet(trainer, kind=Forecaster):
-    fleet = Fleet(kind(trainer=trainer, hidden=1), nx.path_graph("ab"), log=2)
+def small_fleet(trainer, kind=Forecaster, **settings):
+    fleet = Fleet(kind(trainer=trainer, hidden=1, **settings), nx.path_graph("ab"), log=2)
     for row in range(12):
         fleet.learn_one(dict.fromkeys(fleet, Y[row, 0] if kind is Forecaster else regressor_row(row, 0)))
     return fleet
@@ -73,7 +93,7 @@ def small_fleet(trainer, kind=Forecaster):
     [
         (lambda data: data[:-1], "checksum"),
         (lambda data: data[:99] + bytes([data[99] ^ 1]) + data[100:], "checksum"),
-        (lambda data: data[:8] + b"\x02" + data[9:], "version 2"),
+        (lambda data: data[:8] + b"\x63" + data[9:], "version 99"),
         (lambda data: b"\x80\x04K\x01.", "not in flockcast's format"),
         (lambda data: storage.pack(("Fleet", {})), "holds a Fleet"),
     ],
@@ -98,49 +118,98 @@ def test_fuzzed_files_load_or_are_refused(tmp_path, trainer, kind):
     assert refused > 150
 
 
-def letter_for_b(fleet):
-    lanes = fleet["a"].lanes
-    if fleet["a"].settings.trainer.__struct_config__.tag == "ekf":
-        return deliver(lanes, [Letter("b", "a", 0, Request())])[0]
-    return ask(lanes, lambda lane: lane.open(12))[0]
+def changed(fleet, path, value):
+    """The fleet's file, with another value at a path into its tree."""
+    kind, tree = storage.unpack(fleet.to_bytes(), tuple[str, dict])
+    *branches, leaf = path.split()
+    branch = tree
+    for name in branches:
+        branch = branch[name]
+    branch[leaf] = np.full_like(branch[leaf], value) if isinstance(branch[leaf], np.ndarray) else value
+    return storage.pack((kind, tree))
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        ("shard spec design horizon", 10**5),
+        ("shard spec design horizon", 900),
+        ("shard spec design horizon", 0),
+        ("shard spec design seasons", [10**9]),
+        ("shard spec design seasons", [0]),
+        ("shard spec design hidden", 30),
+        ("shard spec design covariates", [{"name": "x", "known": True, "width": 10**9}]),
+        ("shard log", 10**9),
+        ("shard outputs level", 1.5),
+        ("shard sites a arrays past direct cycles start", 10**9),
+        ("shard sites a arrays past direct cycles phase", -(10**9)),
+        ("shard sites", {}),
+        ("group covariates", None),
+        ("group settings horizon", 2),
+    ],
+)
+def test_a_file_whose_sizes_are_wrong_is_refused_before_they_are_used(tmp_path, path, value):
+    (tmp_path / "fleet").write_bytes(changed(small_fleet("ekf", seasons=[4]), path, value))
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="cannot load"):
+            Fleet.load(tmp_path / "fleet")
+        assert tracemalloc.get_traced_memory()[1] < 10e6
+    finally:
+        tracemalloc.stop()
 
 
 def test_fuzzed_letters_are_delivered_or_dropped(trainer):
-    fleet = small_fleet(trainer)
-    dropped, lanes = 0, fleet["b"].lanes
-    for data in mutations(storage.pack(letter_for_b(fleet)), 500):
+    a, b = apart(small_fleet(trainer))
+    dropped = 0
+    for data in mutations(a.seal(letters(a)[-1]), 500):
         try:
-            deliver(lanes, [unseal(data, "a", lanes)])
+            b.receive([b.unseal(data, "a")])
         except PeerError:
             dropped += 1
     assert dropped > 250
-    fleet["b"].learn_one(1.0)
-    assert np.isfinite(fleet["b"].forecast()).all()
+    assert np.isfinite(b.sites.observe_one("b", 12, 1.0, []).bands).all()
+
+
+def each(change, arrays):
+    return [change(array) for array in arrays]
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda belief: replace(belief, weights=belief.weights * np.nan), "not finite"),
-        (lambda belief: replace(belief, covariance=-belief.covariance), "not positive definite"),
-        (lambda belief: replace(belief, weights=belief.weights[:, 1:]), "another model's shape"),
+        (lambda belief: replace(belief, weights=each(lambda array: array * np.nan, belief.weights)), "not finite"),
+        (lambda belief: replace(belief, covariances=each(np.negative, belief.covariances)), "not positive definite"),
+        (lambda belief: replace(belief, weights=each(lambda array: array[:, 1:], belief.weights)), "model's shape"),
+        (lambda belief: replace(belief, weights=[]), "model's shape"),
         (lambda belief: replace(belief, weights=[1.0]), "Expected"),
         (lambda belief: replace(belief, marks={str(n): Mark(0, 1) for n in range(999)}), "too many"),
-        (lambda belief: Weights(belief.weights), "another trainer"),
-        (lambda belief: Particles(0, 1, belief.weights, belief.weights), "another trainer"),
+        (lambda belief: Weights(belief.weights[0]), "another trainer"),
+        (lambda belief: Particles(0, 1, belief.weights[0], belief.weights[0]), "another trainer"),
     ],
 )
 def test_a_bad_belief_is_refused(change, cause):
-    letter = letter_for_b(fleet := small_fleet("ekf"))
-    assert isinstance(unseal(storage.pack(letter), "a", fleet["b"].lanes).message, Belief)
+    a, b = apart(small_fleet("ekf"))
+    letter = letters(a)[-1]
+    assert isinstance(b.unseal(a.seal(letter), "a").message, Belief)
     with pytest.raises(PeerError, match=cause):
-        unseal(storage.pack(replace(letter, message=change(letter.message))), "a", fleet["b"].lanes)
+        b.unseal(a.seal(replace(letter, message=change(letter.message))), "a")
 
 
 def test_a_letter_under_another_name_is_refused():
-    letter = letter_for_b(fleet := small_fleet("ekf"))
+    a, b = apart(small_fleet("ekf"))
     with pytest.raises(PeerError, match="another node"):
-        unseal(storage.pack(replace(letter, sender="c")), "a", fleet["b"].lanes)
+        b.unseal(a.seal(replace(letters(a)[-1], sender="c")), "a")
+
+
+@pytest.mark.parametrize("other", [{"seasons": [168]}, {"known": ["price"]}])
+def test_a_belief_of_another_model_with_the_same_shapes_is_dropped(other):
+    settings = {"seasons": [24], "known": ["wind"]}
+    a, b = apart(small_fleet("ekf", **settings | other))[0], apart(small_fleet("ekf", **settings))[1]
+    letter = letters(a)[-1]
+    b.beliefs.vet(letter.message)  # its shapes alone would pass
+    with pytest.raises(PeerError, match="for another model"):
+        b.unseal(a.seal(letter), "a")
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):

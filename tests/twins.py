@@ -1,5 +1,8 @@
 """A slow, obvious NumPy twin of each kernel."""
 
+from collections import defaultdict
+from statistics import NormalDist
+
 import numpy as np
 import pandas as pd
 
@@ -8,6 +11,7 @@ POOLS = {
     "max": lambda values: np.max(values, axis=0),
     "last": lambda values: values[-1],
 }
+GAPS = {"fast gap": 0.25, "medium gap": 0.07, "slow gap": 0.015}
 
 
 def sigmoid(x):
@@ -104,17 +108,95 @@ def observation_variances(errors, tolerance, rate):
         kurtosis = np.clip(kurtosis + rate * (ratio**2 - kurtosis), 3, 100)
 
 
-class Slope:
-    def __init__(self, rate, confidence):
-        self.rate, self.confidence, self.sums, self.errors = rate, confidence, np.zeros(2), []
+class Blend:
+    """A ridge regression, with forgetting, of the first prediction's error on the rival's distance from it."""
 
-    def __call__(self, first):
-        return np.clip((self.sums[0] + self.confidence * first) / (self.sums[1] + self.confidence), 0, 1)
+    def __init__(self, trust, rate, overlap=1):
+        self.trust, self.rate, self.overlap = trust, rate / np.sqrt(overlap), overlap
+        self.sums, self.rows, self.error = np.zeros(2), 0, 0.0
 
-    def learn(self, x, y, error):
-        self.errors.append(error**2)
-        weight = 1 / (average(self.errors, 0.02).iloc[-1] + (error**2 + x**2) / 16)
-        self.sums = (1 - self.rate) * self.sums + weight * np.array([x * y, x * x])
+    def share(self):
+        young, old, youth, confidence = self.trust
+        guess = (young * youth + old * self.rows) / (youth + self.rows)
+        return np.clip((self.sums[0] + confidence * guess) / (self.sums[1] + confidence), 0, 1)
+
+    def __call__(self, first, rival):
+        return first if np.isnan(rival) else first + self.share() * (rival - first)
+
+    def learn(self, first, rival, label):
+        if np.isnan(rival + label):
+            return
+        square, x = (label - self(first, rival)) ** 2, rival - first
+        self.rows += 1
+        self.error += max(0.02, 1 / self.rows) * (square - self.error)
+        noise = self.overlap * (self.error + (square + x**2) / 16)
+        self.sums = (1 - self.rate) * self.sums + np.array([x * (label - first), x * x]) / noise
+
+
+class Calibration:
+    """Of one site's quantiles at `levels`."""
+
+    def __init__(self, levels, rates):
+        self.levels, self.rates = np.array(levels), rates
+        self.sizes, self.hours = defaultdict(lambda: 1.0), defaultdict(lambda: 1.0)
+        self.rows, self.nudges = defaultdict(float), defaultdict(lambda: np.zeros(len(levels)))
+
+    def hour(self, step, frame):
+        return (step > 1) + (step > 5), frame["hour"]
+
+    def unit(self, step, frame):
+        return frame["width"] * self.sizes[step] * self.hours[self.hour(step, frame)]
+
+    def grid(self, step, frame, forecast):
+        return np.sort(forecast + self.unit(step, frame) * (frame["shape"] + self.nudges[step]))
+
+    def at(self, levels, grid):
+        """Linear on the scale of a normal distribution, beyond the ends too."""
+        wanted, z = ([NormalDist().inv_cdf(level) for level in some] for some in (levels, self.levels))
+        slopes = np.diff(grid) / np.diff(z)
+        return np.interp(wanted, [z[0] - 9, *z, z[-1] + 9], [grid[0] - 9 * slopes[0], *grid, grid[-1] + 9 * slopes[-1]])
+
+    def learn(self, step, frame, forecast, grid):
+        rates, slow, reading, hour = self.rates, step**-0.5, frame["reading"], self.hour(step, frame)
+        surprise = min(abs(reading - forecast) / self.unit(step, frame), 6) - 1
+        self.rows[step] += slow
+        rate = slow * max(rates.size, 1 / (rates.confidence + self.rows[step]))
+        self.sizes[step] = np.clip(self.sizes[step] * (1 + rate * surprise), 0.05, 20)
+        self.hours[hour] = np.clip(self.hours[hour] * (1 + rates.hour / step * surprise), 0.05, 20)
+        pinball = (self.levels - (reading < grid)) * (reading != grid)
+        self.nudges[step] += slow * rates.nudge * pinball / np.sqrt(self.levels * (1 - self.levels))
+
+
+def scores(y, bands, step, season):
+    """The figures of one step. `bands` has the forecast, the lower and the upper bound, by cutoff and step."""
+    y = pd.Series(y)
+    forecast, lower, upper = (pd.Series(band[:, step - 1]).shift(step) for band in bands[:3])
+    last = y.ffill().shift(step)
+    seasonal = y.ffill().shift(season * int(np.ceil(step / season))).fillna(last)
+    scored = (y + forecast + last).notna()
+    fading = (1 - 1 / 200) ** np.arange(scored.sum())[::-1]
+
+    def mean(values, weights=None):
+        return np.average(values[scored], weights=weights)
+
+    def rmse(guess, weights=None):
+        return np.sqrt(mean((guess - y) ** 2, weights))
+
+    return {
+        "count": scored.sum(),
+        "rmse": rmse(forecast),
+        "mae": mean(abs(forecast - y)),
+        "coverage": mean(y.between(lower, upper)),
+        "width": mean(upper - lower),
+        "last_value_rmse": rmse(last),
+        "last_value_mae": mean(abs(last - y)),
+        "seasonal_naive_rmse": rmse(seasonal),
+        "relative_rmse": rmse(forecast) / rmse(last),
+        "seasonal_naive_relative_rmse": rmse(seasonal) / rmse(last),
+        "recent_rmse": rmse(forecast, fading),
+        "recent_relative_rmse": rmse(forecast, fading) / rmse(last, fading),
+        "recent_coverage": mean(y.between(lower, upper), fading),
+    }
 
 
 def standardise(values, largest):
@@ -128,77 +210,107 @@ def standardise(values, largest):
     )
 
 
-def features(y, known, past, season, step):
-    """The LSTM's inputs at the last row of `y`, and the linear path's, for a series with no gap or spike.
+def standard(value, variance):
+    return np.clip(value / np.sqrt(variance), -5, 5)
 
-    `known` goes on for `step` rows more.
-    """
+
+def waves(name, wave):
+    return {f"{name} cosine": wave.real, f"{name} sine": wave.imag}
+
+
+def target_features(y, season, step):
+    """By name, at the last row of a series with no gap or spike: the linear path's, and then the LSTM's inputs."""
     level, t = pd.Series(y - y[0]), len(y) - 1
     change = level.diff().fillna(0)
-    moved = change[1:]
 
     def running(values, rate):  # as a target's statistics do, it starts from a zero at the first row
         return average(values.mask(values.index == 0, 0.0), rate)
 
-    def standard(value, variance):
-        return np.clip(value / np.sqrt(variance), -5, 5)
-
     def by_phase(values):
         return values[1:].groupby(values.index[1:] % season, group_keys=False).apply(average, 0.1).sort_index()
 
-    variance, recent = average(moved**2, 0.002)[t], running(change**2, 0.15)[t]
+    variance = average(change[1:] ** 2, 0.002)[t]
     far = average(((level - level.shift(step).fillna(0)) ** 2)[1:], 0.002)[t]
     per, mean = 1 / np.sqrt(far), running(level, 0.001)
-    spread, usual = running((level - mean) ** 2, 0.001), by_phase(change)
-    height, medium = standard(level - mean, spread), running(level, 0.07)[t] - level[t]
+    spread, usual = running((level - mean) ** 2, 0.001)[t], by_phase(change)
+    now, height = change[t] * per, standard(level[t] - mean[t], spread)
+    unrest = np.sqrt(running(change**2, 0.15)[t] / variance)
+    gaps = {name: (running(level, rate)[t] - level[t]) * per for name, rate in GAPS.items()}
     same, wave = t + step - season, np.exp(2j * np.pi * (t + step) / season)
-    linear = [2.2 * min(far / (2 * spread[t]), 1) * (mean[t] - level[t]) * per, change[t] * per, change[t - 1] * per]
-    linear += [1.7 * (running(level, rate)[t] - level[t]) * per for rate in (0.25, 0.07, 0.015)]
-    linear += [height[t], 0.7 * (np.sqrt(recent / variance) - 1), (level[same] - level[same - step]) * per]
-    linear += [4 * usual.loc[same - step + 1 : same].sum() * per, 2 * (by_phase(level)[same] - level[t]) * per]
-    for harmonic in range(1, 6 if step == 1 else 4):
-        linear += [
-            part / np.sqrt(harmonic if step == 1 else 1) for part in ((wave**harmonic).real, (wave**harmonic).imag)
-        ]
-
-    inputs = [change[t] * per, height[t], wave.real, wave.imag, usual[same] * per]
-    earlier_changes = []
-    for values, size in ((known, 2), (past, 1)):
-        x = pd.Series(values[: t + 1])
-        moves, centre = x.diff().fillna(0), average(x, 0.001)
-        squares, width = average(moves**2, 0.002), average((x - centre) ** 2, 0.001)[t]
-        linear += [size / 2 * standard(x[t] - centre[t], width), standard(moves[t], squares[t])]
-        linear += [standard(x[t] - average(x, 0.1)[t], np.sqrt(squares[t] * width))]
-        inputs.append(standard(values[-1] - centre[t], width))
-        earlier_changes.append(standard(moves[t - 1], squares[t - 1]))
-        if values is known:
-            linear += [
-                2 * inputs[-1],
-                inputs[-1] ** 2 - 1,
-                4 * standard(values[-1] - x[t], min(step * squares[t], 2 * width)),
-            ]
-    if step > 1:
-        return None, linear
-
-    now, expected = change[t] * per, usual.shift(season).reindex(level.index).fillna(0)
-    linear += [0.5, *(0.7 * change[t - lag] * per for lag in range(2, 6))]
-    linear += [
-        now * average((change * change.shift())[1:], 0.005)[t] / variance,
-        now / (0.5 + np.sqrt(recent / variance)),
-    ]
-    linear += [now * height[t], abs(height[t]), abs(height[t]) * height[t], (level[same] - level[t]) * per]
-    linear += [values[tick] * per for tick in (same - 1, same + 1) for values in (change, usual)]
-    gains = [
+    expected = usual.shift(season).reindex(level.index).fillna(0)
+    recent_gain, long_gain = (
         running(expected * change, rate)[t] / (running(expected**2, rate)[t] + 0.1 * variance) for rate in (0.15, 0.002)
-    ]
-    linear += [(gains[0] - gains[1]) * usual[same] * per, 3 * running(change - expected, 0.3)[t] * per]
-    linear += [np.sqrt(by_phase(change**2)[same]) * per * now]
-    young = 4 / (1 + len(range(same, 0, -season))) ** 2
-    linear += [young * value for value in (now, change[t - 1] * per, usual[same] * per)]
-    linear += [
-        part * value
-        for turn in (wave, wave**2)
-        for value in (young, now, height[t], medium * per)
-        for part in (turn.real, turn.imag)
-    ]
-    return inputs, linear + earlier_changes
+    )
+    youth = 4 / (1 + len(range(same, 0, -season))) ** 2
+
+    seasonal = {
+        "last change": (level[same] - level[same - step]) * per,
+        "usual change": 4 * usual.loc[same - step + 1 : same].sum() * per,
+        "usual level": 2 * (by_phase(level)[same] - level[t]) * per,
+        "last level": (level[same] - level[t]) * per,
+        "last change before": change[same - 1] * per,
+        "usual change before": usual[same - 1] * per,
+        "last change after": change[same + 1] * per,
+        "usual change after": usual[same + 1] * per,
+    }
+    for harmonic in range(1, 6):
+        seasonal |= waves(f"wave {harmonic}", wave**harmonic / np.sqrt(harmonic if step == 1 else 1))
+    linear = {
+        "pull": 2.2 * min(far / (2 * spread), 1) * (mean[t] - level[t]) * per,
+        **{f"change {lag} ago": (1 if lag < 2 else 0.7) * change[t - lag] * per for lag in range(6)},
+        **{name: 1.7 * gap for name, gap in gaps.items()},
+        "height": height,
+        "unrest": 0.7 * (unrest - 1),
+        "constant": 0.5,
+        "carried change": now * average((change * change.shift())[1:], 0.005)[t] / variance,
+        "damped change": now / (0.5 + unrest),
+        "change by height": now * height,
+        "distance": abs(height),
+        "signed square height": abs(height) * height,
+        **{f"season {season}: {name}": value for name, value in seasonal.items()},
+        "cycle's strength": (recent_gain - long_gain) * usual[same] * per,
+        "surprise": 3 * running(change - expected, 0.3)[t] * per,
+        "change by usual unrest": np.sqrt(by_phase(change**2)[same]) * per * now,
+        "young change 0 ago": youth * now,
+        "young change 1 ago": youth * change[t - 1] * per,
+        "young usual change": youth * usual[same] * per,
+    }
+    for name, value in {"youth": youth, "change": now, "height": height, "medium gap": gaps["medium gap"]}.items():
+        linear |= waves(f"{name} by wave 1", value * wave) | waves(f"{name} by wave 2", value * wave**2)
+    return linear, {"change": now, "height": height, **waves("wave", wave), "usual change": usual[same] * per}
+
+
+def covariate_features(column, values, step=1, coming=None):
+    """The same for a covariate. A known one has a `coming` value, at the time being forecast."""
+    x, t = pd.Series(values), len(values) - 1
+    moves, centre = x.diff().fillna(0), average(x, 0.001)
+    squares, spread = average(moves**2, 0.002), average((x - centre) ** 2, 0.001)[t]
+    latest = standard((x[t] if coming is None else coming) - centre[t], spread)
+    linear = {
+        "height": (0.5 if coming is None else 1) * standard(x[t] - centre[t], spread),
+        "change": standard(moves[t], squares[t]),
+        "medium gap": standard(x[t] - average(x, 0.1)[t], np.sqrt(squares[t] * spread)),
+        "change 1 ago": standard(moves[t - 1], squares[t - 1]),
+    }
+    if coming is not None:
+        linear["coming height"] = 2 * latest
+        linear["coming square"] = latest**2 - 1
+        linear["coming change"] = 4 * standard(coming - x[t], min(step * squares[t], 2 * spread))
+    return {f"{column}: {name}": value for name, value in linear.items()}, {column: latest}
+
+
+def voice_features(y, season, step, said, remainders, misses):
+    """`said` holds the step's scale, the network's two forecasts, the effect and their blend. The rest are by row."""
+    scale, direct, remainder, effect, voice = said
+    lone = {
+        "effect": 0.0,
+        "effect and remainder": remainders[-1],
+        "effect and recent remainder": average(remainders, 0.1).iloc[-1],
+        f"effect and remainder {season} ago": remainders[step - season - 1],
+    }
+    return {
+        "voice": (voice - y[-1]) / scale,
+        "effect and forecast remainder": 2 * (effect + remainder - direct) / scale,
+        **{name: 2 * (effect + value - voice) / scale for name, value in lone.items()},
+        **{f"miss {lag} ago": misses[-1 - lag] / scale for lag in range(3)},
+    }

@@ -16,10 +16,8 @@ import pandas as pd
 
 from flockcast import Fleet, Forecaster, ParticleFilter, RaoBlackwellisedFilter, Regressor, run, storage
 from flockcast.cli import main
-from flockcast.live import config
-from flockcast.live.node import Node
-from flockcast.sharing.messages import Advert, Request
-from flockcast.sharing.post import Letter, ask, deliver
+from flockcast.runtimes.shard import Shard
+from flockcast.sharing.messages import Advert, Letter, Request
 
 TRAINERS = {"ekf": "ekf", "sgd": "sgd", "pf": ParticleFilter(4), "rbpf": RaoBlackwellisedFilter(2)}
 TIMES = pd.date_range("2024-03-30", periods=40, freq="h", tz="Europe/Paris")
@@ -42,18 +40,30 @@ def fleet(folder, name):
     for row in Y:
         flock.learn_one(dict(zip(flock, row, strict=True)))
     flock.save(folder / f"fleet-{name}")
-    expected, lanes = np.array([flock[node].forecast() for node in flock]).tolist(), flock["a"].lanes
-    letters = ask(lanes, lambda lane: lane.open(len(Y) + 1))[:1]
-    if name == "ekf":
-        belief = deliver(lanes, [Letter("b", "a", 0, Request())])
-        letters = [Letter("a", "b", 0, Advert(7)), Letter("a", "b", 0, Request()), *belief]
-    for letter in letters:
-        (folder / f"letter-{name}-{type(letter.message).__name__.lower()}").write_bytes(storage.pack(letter))
-    return expected
+    a, _ = apart(flock)
+    for letter in letters(a):
+        (folder / f"letter-{name}-{type(letter.message).__name__.lower()}").write_bytes(a.seal(letter))
+    return np.array([flock[node].forecast() for node in flock]).tolist()
+
+
+def apart(flock):
+    """A copy of each of a fleet's nodes, as if on a machine of its own."""
+    tree = storage.unpack(flock.to_bytes(), tuple[str, dict])[1]["shard"]
+    return [Shard.from_tree(tree | {"sites": {name: site}}) for name, site in tree["sites"].items()]
+
+
+def letters(a):
+    """One of each kind that the node a may send to b. The last holds a model."""
+    if a.learners:
+        return a.exchange(a.sites.tick("a") + 1)[:1]
+    return [Letter("a", "b", Advert(7)), Letter("a", "b", Request()), *a.receive([Letter("b", "a", Request())])]
 
 
 def replay_and_node(folder, work):
     """The node is copied as a crash would leave it, with rows in its journal, and without its keys."""
+    from flockcast.live import config
+    from flockcast.live.node import Node
+
     table = pd.DataFrame({"time": TIMES, "a": Y[:, 0], "b": Y[:, 1]})
     latest = run(table[:-3], wide=True, seasons="none", hidden=1, interval=1, state=work / "replay").latest
     shutil.copytree(work / "replay", folder / "replay", ignore=shutil.ignore_patterns("lock"))

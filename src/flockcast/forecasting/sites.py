@@ -9,7 +9,7 @@ import numpy as np
 
 from flockcast import learners
 from flockcast.calendar.dates import Dates
-from flockcast.forecasting import learning, quantiles, samples, state, step, upgrade
+from flockcast.forecasting import learning, quantiles, samples, state, step, upgrade, vetting
 from flockcast.forecasting.blocks import RUN, Block, Issued, Samples, Wanted, no_samples, nothing_issued
 from flockcast.forecasting.features.view import LARGEST
 from flockcast.forecasting.spec import Spec, resolve
@@ -257,11 +257,13 @@ class Sites:
         learner = getattr(learner, "own", learner)  # a protocol keeps its own state
         if spec != self.spec:
             readings = upgrade.carry(tree, spec, self.spec, site, learner)
+            vetting.check_places(site, self.plan.seasons)
             if (tick := self.tick(name)) is not None:
                 samples.resume(self._bound, self.index[name], readings, self._dates.span(tick, 1 + self.plan.horizon))
             return
         arrays.restore(site.past, tree["arrays"]["past"])
         arrays.restore(site.learnt, tree["arrays"]["learnt"])
+        vetting.check_places(site, self.plan.seasons)
         if tree["arrays"]["shared"]["log"]["ticks"].shape == site.shared.log.ticks.shape:  # it may share only now
             arrays.restore(site.shared, tree["arrays"]["shared"])
         if learner:
@@ -275,6 +277,7 @@ class Sites:
     def like(cls, tree: Tree, spec: Spec | None = None) -> tuple[Self, Spec]:
         """No sites yet, and the spec that those in `tree` were saved under. By default, their design stays."""
         saved, log = msgspec.convert(tree["spec"], Spec), msgspec.convert(tree["log"], int | None)
+        vetting.check_sizes(saved.design, log, tree["sites"])
         return cls(spec or resolve(saved.design), msgspec.convert(tree["outputs"], Outputs), log), saved
 
     @classmethod

@@ -1,6 +1,6 @@
 """Carrying a saved site over to another spec: one with other features, other weights, or a longer horizon.
 
-Weights and covariances go by their names, and a new feature starts at its prior. Rings go by their ticks.
+Weights and covariances go by their names, and a new feature starts near its prior. Rings go by their ticks.
 """
 
 from collections.abc import Sequence
@@ -16,6 +16,8 @@ from flockcast.kernels import kalman
 from flockcast.kernels.surprise import OVERLAP
 from flockcast.learners import Learner, Swarm
 from flockcast.storage import Tree, arrays
+
+CAUTION = 0.1  # times a new feature's prior variance: beside weights that have settled, a free one mostly adds noise
 
 
 class Match(NamedTuple):
@@ -82,7 +84,23 @@ def _carry_past(past: Past, saved: Tree) -> None:
     for name in ("target", "phases", "covariates"):
         _carry_rings(getattr(rings, name), saved["rings"][name], _tick(past))
     variances = saved["rings"]["variances"][0]
-    rings.variances[0] = np.pad(variances, (0, rings.variances.shape[1] - len(variances)), "edge")
+    growth = _growth(_records(past), rings.variances.shape[1])
+    rings.variances[0] = variances[-1] * growth / growth[len(variances) - 1]
+    rings.variances[0, : len(variances)] = variances
+    if "issued" in saved:  # the nearer steps come first
+        arrays.restore(past.issued[:, : saved["issued"]["scale"].shape[1]], saved["issued"])
+
+
+def _growth(records: np.ndarray, horizon: int) -> np.ndarray:
+    """How the variance of a change grows with the step: as the ring shows, and beyond its reach by the same power."""
+    levels, steps = records["level"][records["readings"] > 0], np.arange(1, horizon + 1)
+    reach = min(len(levels) // 2, horizon)
+    shown = np.array([np.mean((levels[step:] - levels[:-step]) ** 2) for step in steps[:reach]])
+    if reach < 2 or not shown[0] > 0:
+        return steps.astype(float)
+    shown = np.maximum(shown / shown[0], 0.1)
+    power = np.clip(np.log(shown[-1]) / np.log(reach), 0, 1)
+    return np.concatenate([shown, shown[-1] * (steps[reach:] / reach) ** power])
 
 
 def _carry_rings(ours: object, saved: Tree | np.ndarray, tick: int) -> None:
@@ -110,9 +128,14 @@ def _carry_networks(past: Past, saved: Tree) -> bool:
     return True
 
 
-def _readings(past: Past) -> np.ndarray:
+def _records(past: Past) -> np.ndarray:
+    """Of the target, oldest first."""
     ring = past.rings.target[0]
-    records = ring[(_tick(past) + np.arange(1 - len(ring), 1)) % len(ring)]
+    return ring[(_tick(past) + np.arange(1 - len(ring), 1)) % len(ring)]
+
+
+def _readings(past: Past) -> np.ndarray:
+    records = _records(past)
     return np.where((records["readings"] > 0) & (records["gap"] == 0), records["last"], np.nan)
 
 
@@ -126,7 +149,7 @@ def _carry_heads(heads: Heads, saved: Tree, match: Match) -> None:
         return
     weights = heads.weights[0, :count]
     _carry_weights(weights.T, saved["weights"][0, :count].T, match)
-    matrices = kalman.unpacked(heads.covariance[0, :count], weights.shape[1])
+    matrices = CAUTION * kalman.unpacked(heads.covariance[0, :count], weights.shape[1])
     old = kalman.unpacked(saved["covariance"][0, :count], match.size)
     matrices[:, match.new[:, None], match.new] = old[:, match.old[:, None], match.old]
     heads.covariance[0, :count] = kalman.packed(matrices)

@@ -1,5 +1,6 @@
 """What a regressor and a forecaster have in common."""
 
+import warnings
 from typing import Any, Self
 
 import msgspec
@@ -14,6 +15,11 @@ class Estimator(Storable):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}{repr(self.settings).removeprefix('Settings')}"
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name[0] != "_" and name in getattr(self.__dict__.get("settings"), "__struct_fields__", ()):
+            warnings.warn(f"setting {name} changes nothing; make a new model with {name}=...", stacklevel=2)
+        super().__setattr__(name, value)
 
     @classmethod
     def from_settings(cls, settings: Any) -> Self:

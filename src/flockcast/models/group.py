@@ -91,6 +91,8 @@ class Group:
         group.covariates, group.sites = msgspec.convert(tree["covariates"], Covariates | None), sites
         for name, rows in msgspec.convert(tree["held"], dict[str, list[tuple[float, list[float], str]]]).items():
             group.held[name] = [Row(reading, covariates, parse_time(time)) for reading, covariates, time in rows]
+        if sites and group.held.keys() != sites.index.keys():
+            raise ValueError("it lacks some of its sites")
         if sites and not (group.covariates and settings.design(group.covariates, group.calendar) == sites.spec.design):
             raise ValueError("its settings do not fit the model")
         return group

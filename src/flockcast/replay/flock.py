@@ -96,10 +96,14 @@ class Flock(Storable):
         """Take on options that differ only in what may change: the outputs, the edges, and a longer horizon."""
         before, self.options = self.options, options
         if options.horizon != before.horizon:
-            self.replay = Replay.from_tree(self.replay.to_tree(), options.spec(self.layout, self.calendar))
-            self.total = self.total and Total.from_tree(self.total.to_tree(), self.sites.spec.design)
+            old, spec = self.replay, options.spec(self.layout, self.calendar)
+            self.replay = Replay.new(spec, options.outputs(), self.compare)
+            self._check_memory(len(old.shard.places), old.shard.sites.log is not None, saved=True)
+            self.replay = Replay.from_tree(old.to_tree(), spec)
+            self.total = self.total and Total.from_tree(self.total.to_tree(), spec.design)
         if options.horizon != before.horizon or options.outputs() != before.outputs():
-            self.sites.outputs = options.outputs()
+            for sites in filter(None, (self.sites, self.replay.twins)):
+                sites.outputs = options.outputs()
             self._drop_latest()
 
     def keep_total(self, wanted: bool) -> None:

@@ -51,8 +51,11 @@ class Folders(ExitStack):
     def load(self) -> Flock | None:
         return self._store.load() if self._store else None
 
-    def open(self, flock: Flock, headers: Mapping[str, bytes]) -> None:
-        """`headers` has each file that may be appended to. One that is never given rows is not made."""
+    def open(self, flock: Flock, headers: Mapping[str, bytes], outdated: Mapping[str, str]) -> None:
+        """`headers` has each file that may be appended to. One that is never given rows is not made.
+
+        `outdated` has those that must start afresh though their header is the same, each with the reason.
+        """
         if self._store:
             self._claim = self._store.claim(flock)
         if not self._out:
@@ -64,6 +67,8 @@ class Folders(ExitStack):
         if self._store:
             ledger = self._read_ledger()
             own = [self._resume(history, ledger) for history in self._histories.values()]
+            for name, reason in outdated.items():
+                self._retire(self._histories[name], reason)
             self._elsewhere = tuple(mark for mark in self._claim.marks if mark not in own)[:MARKS]
             self._begin(flock, self._store)
 

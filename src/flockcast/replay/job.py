@@ -66,7 +66,9 @@ class Job:
         output.stride(self.cutoffs)  # so that a bad one is refused before the table is read
         self._check_out()
         with Folders(self.out, self.state, watcher.note) as folders:
-            flock, table = self._read(folders.load())
+            saved = folders.load()
+            horizon = saved and saved.options.horizon
+            flock, table = self._read(saved)
             if self.total is not None:
                 flock.keep_total(self.total)
             rows, notes = feed(flock, table, saved=self.state is not None)
@@ -79,7 +81,8 @@ class Job:
                 ALERTS: output.line(alerts.COLUMNS),
                 SET_ASIDE: output.line(list(set_aside)),
             }
-            folders.open(flock, headers)
+            grown = horizon and horizon != flock.options.horizon
+            folders.open(flock, headers, outdated={FORECASTS: "has a shorter horizon"} if grown else {})
             self._replay(flock, rows, launch, folders, watcher)
             if self.out and len(set_aside):  # last, so that a run that is resumed lists them once
                 folders.append(SET_ASIDE, map(output.line, set_aside.fillna("").astype(str).to_numpy().tolist()))
@@ -168,7 +171,7 @@ def forget(state: Path, names: Iterable[str]) -> Flock:
     path = _state_file(state)
     with Folders(None, state, Watcher().note) as folders:
         flock = Flock.load(path)
-        folders.open(flock, {})
+        folders.open(flock, headers={}, outdated={})
         flock.forget(names)
         folders.finish(flock, {})
     return flock

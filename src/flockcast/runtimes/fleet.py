@@ -80,6 +80,10 @@ class Fleet(Mapping[Hashable, Any], Storable):
 
     def add(self, node: Hashable, neighbours: Iterable[Hashable] = ()) -> None:
         """A new node, linked to `neighbours`. It takes on what they have learnt at the next exchange."""
+        if node is None or not isinstance(node, Hashable):
+            raise InputError(f"{node!r:.40} cannot be a node of a graph; use a name or a number")
+        if not isinstance(neighbours, Iterable):
+            raise InputError(f"the neighbours must be a list of nodes, not {neighbours!r:.40}")
         neighbours, graph = list(neighbours), self._graph()
         self._check_nodes(neighbours)
         if node in self._places:
