@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from flockcast import ExtendedKalmanFilter, storage
 from flockcast.learners import Architecture, Kalman, Samples
-from flockcast.sharing import Beliefs, Sharing
+from flockcast.sharing import Sharing, Travelling
+from flockcast.sharing.beliefs import Beliefs
 from flockcast.sharing.graph import places
 from flockcast.sharing.post import ask, deliver
 
@@ -25,7 +26,7 @@ class Network:
         self.rng, self.flying = np.random.default_rng(seed), []
 
     def new(self, name, life=0):
-        return Beliefs(Kalman(TRAINER, self.architecture, 0), replace(self.places[name], life=life))
+        return Travelling(Kalman(TRAINER, self.architecture, 0), replace(self.places[name], life=life))
 
     def teach(self, name, time, weight):
         linear = np.eye(1, self.architecture.size, weight)[None]
@@ -44,6 +45,9 @@ class Network:
                     inboxes.setdefault(letter.receiver, []).append(letter)
             for name, inbox in inboxes.items():
                 self.flying += deliver([self.nodes[name]], inbox)
+
+    def marks(self, name):
+        return self.nodes[name].beliefs.marks_of(name)
 
     def absorbed(self, name):
         shared = self.nodes[name].shared
@@ -70,10 +74,7 @@ def test_no_row_is_counted_twice(monkeypatch, seed, marks):
             if round % 7 == 0:
                 saved[name] = storage.pack(network.nodes[name].state()), round
         network.exchange(round, 0.3, cut={"0", "1"} if 10 < round < 20 else ())
-        assert all(
-            network.absorbed(name).max() <= 1 and len(node.marks.by_node) <= marks
-            for name, node in network.nodes.items()
-        )
+        assert all(network.absorbed(name).max() <= 1 and len(network.marks(name)) <= marks for name in network.nodes)
     assert max(network.absorbed(name).sum() for name in network.nodes) > 2 * rounds
 
 
@@ -84,8 +85,8 @@ def test_the_flock_converges_once_healed(seed):
         for name in network.nodes if round < 60 else ():
             network.teach(name, round, int(name))
         network.exchange(round, *((0.4, {"0", "1"}) if round < 50 else ()))
-    for node in network.nodes.values():
-        assert {name: mark.passed for name, mark in node.marks.by_node.items()} == dict.fromkeys(network.nodes, 60)
+    for node in network.nodes:
+        assert {name: mark.passed for name, mark in network.marks(node).items()} == dict.fromkeys(network.nodes, 60)
 
 
 @pytest.mark.parametrize(
@@ -113,6 +114,77 @@ def test_no_node_starves(graph):
     assert (absorbed > 0).mean(axis=0).min() > 0.5
 
 
+class Counting:
+    """Beliefs that are no more than the time of the last row that each has absorbed of each node."""
+
+    threads, shared_covariances, log = 1, (), 8
+
+    def __init__(self, names, starts):
+        self.index = {name: number for number, name in enumerate(names)}
+        self.latest = np.full((len(names), len(names)), -1, np.int16)
+        self.shared_weights, self.starts, self.now = [self.latest], starts, 0
+
+    def absorb(self, places, after):
+        first = np.maximum(np.maximum(after, self.now - self.log) + 1, self.starts[places])
+        counts = np.maximum(self.now + 1 - first, 0)
+        taught = places[counts > 0]
+        assert (self.latest[taught, taught] < first[counts > 0]).all(), "a row was counted twice"
+        self.latest[taught, taught] = self.now
+        return counts, np.where(counts > 0, self.now, after)
+
+    def adopted(self, places, rounds):
+        pass
+
+    def in_threads(self, work, parts):
+        work(0)
+
+
+def counting(graph, starts):
+    found = {place.name: place for place in places(graph, Sharing(interval=1)).values()}
+    holder = Counting(found, starts)
+    return holder, Beliefs(holder, found)
+
+
+@pytest.mark.parametrize(
+    ("graph", "window"),
+    [
+        (nx.cycle_graph(1000), 32),
+        (nx.path_graph(1000), 32),
+        (nx.convert_node_labels_to_integers(nx.grid_2d_graph(25, 40)), 32),
+        (nx.star_graph(999), 1000),  # the hub can take one leaf's belief at a time
+    ],
+    ids=["ring", "path", "grid", "star"],
+)
+def test_no_node_of_a_thousand_starves(graph, window):
+    """Within the window, every node's fresh rows reach all its neighbours, though a seventh of them started late."""
+    settled, starts = 250, np.where(np.arange(len(graph)) % 7 == 3, 100, 0)
+    holder, beliefs = counting(graph, starts)
+    takers, givers = np.array(nx.DiGraph(graph).edges).T
+    fresh, heard = np.zeros(len(takers), bool), np.zeros(len(graph), int)
+    for holder.now in range(settled + window):
+        beliefs.open(holder.now)
+        beliefs.close()
+        if holder.now >= settled:
+            news = holder.latest[takers, givers] == holder.now
+            fresh |= news
+            heard[takers[news]] += 1
+    assert fresh.all()
+    assert heard.min() > 0.9 * window
+
+
+def test_a_small_ring_takes_no_turns():
+    """With room for every mark, no node ever gives up a belief for one that has passed fewer rows."""
+    holder, beliefs = counting(nx.cycle_graph(12), np.arange(12) * 3)
+    before = np.zeros(12)
+    for holder.now in range(80):
+        beliefs.open(holder.now)
+        beliefs.close()
+        passed = np.array([sum(mark.passed for mark in beliefs.marks_of(name).values()) for name in holder.index])
+        assert (passed >= before).all()
+        before = passed
+    assert before.min() > 12 * 50
+
+
 @pytest.mark.parametrize("timed", [True, False])
 def test_a_node_that_lost_its_disk_is_heard_again(timed):
     network = Network(nx.cycle_graph(3), 4)
@@ -124,4 +196,4 @@ def test_a_node_that_lost_its_disk_is_heard_again(timed):
             network.teach(name, round - 40 * (reborn and not timed), 3 if reborn else int(name))
         network.exchange(round)
     assert network.absorbed("1")[3] >= 15
-    assert 52 <= network.nodes["1"].marks.by_node["0"].passed <= 60
+    assert 52 <= network.marks("1")["0"].passed <= 60

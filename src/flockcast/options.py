@@ -26,6 +26,12 @@ SHAPES = ("ring", "complete", "none")
 Edges = list[tuple[str, str]]
 
 
+def passes_signals(share: str) -> bool:
+    if share not in ("models", "signals"):
+        raise InputError(f"share must be 'models' or 'signals', not {share!r:.40}")
+    return share == "signals"
+
+
 class Options(msgspec.Struct, frozen=True):
     """A new field is at once a flag of each command, a keyword of `flockcast.run`, and part of what is saved."""
 
@@ -46,17 +52,21 @@ class Options(msgspec.Struct, frozen=True):
     quantiles: Annotated[tuple[float, ...], Flag("0.1,0.5,0.9", "Add a column for each.", revisable=True)] = ()
     holidays: Annotated[str | None, Flag("US-CA", "A country or a region, whose holidays are to count.")] = None
     pretrained: Annotated[bool, Flag("", "Use the pre-trained network, not only what is learnt from the rows.")] = True
+    share: Annotated[
+        str, Flag("models|signals", "Signals add each site's latest errors, which reveal its readings.", revisable=True)
+    ] = "models"
 
     def __post_init__(self) -> None:
         self.forecaster()  # so that a bad option is refused before any table is read
         if len(set(self.quantiles)) < len(self.quantiles):
             raise InputError("--quantiles names a level twice; give each once")
         whole("--interval", self.interval, 1, 10_000)
+        passes_signals(self.share)
 
     def sharing(self) -> "Sharing":
         from flockcast.sharing import Sharing
 
-        return Sharing(interval=self.interval, log=8 * self.interval)
+        return Sharing(interval=self.interval, log=8 * self.interval, signals=passes_signals(self.share))
 
     def forecaster(self) -> "Forecaster":
         from flockcast.models.forecaster import Forecaster

@@ -13,7 +13,7 @@ from flockcast.forecasting import learning, quantiles, samples, state, step, upg
 from flockcast.forecasting.blocks import RUN, Block, Issued, Samples, Wanted, no_samples, nothing_issued
 from flockcast.forecasting.features.view import LARGEST
 from flockcast.forecasting.spec import Spec, resolve
-from flockcast.forecasting.state import Past
+from flockcast.forecasting.state import Bound, Past
 from flockcast.forecasting.suspects import KINDS, SOUND, patience
 from flockcast.learners import Learner
 from flockcast.storage import Tree, arrays, pack
@@ -88,6 +88,11 @@ class Sites:
     @property
     def state(self) -> state.State:
         return self._store.arrays
+
+    @property
+    def bound(self) -> Bound:
+        """The plan and the state, as a stage's kernel takes them."""
+        return self._bound
 
     @property
     def index(self) -> Mapping[str, int]:

@@ -21,6 +21,7 @@ from flockcast.replay.total import TOTAL, Total
 from flockcast.replay.windows import window
 from flockcast.scores import Figures
 from flockcast.sharing.messages import NEVER
+from flockcast.sharing.signals import protocol as signals
 from flockcast.storage import Storable, Tree, arrays
 
 CHUNK = 250_000  # forecasts held before they are written out
@@ -120,7 +121,7 @@ class Flock(Storable):
         if self.total and TOTAL in names:
             raise InputError(f"--total adds the site {TOTAL!r}, and there is one already; rename it, or use --no-total")
         places = self.options.places(names, strict=not saved)
-        self._check_memory(len(names), any(place.neighbours for place in places.values()), saved)
+        self._check_memory(len(names), max((len(place.neighbours) for place in places.values()), default=0), saved)
         self.replay.join(places)
 
     def forget(self, names: Iterable[str]) -> None:
@@ -255,10 +256,11 @@ class Flock(Storable):
         """Ticks between two writes."""
         return max(CHUNK // (sites * self.options.horizon), 8 if self.options.horizon < 100 else 1)
 
-    def _check_memory(self, sites: int, shares: bool, saved: bool) -> None:
-        horizon = self.options.horizon
+    def _check_memory(self, sites: int, degree: int, saved: bool) -> None:
+        horizon, shares = self.options.horizon, degree > 0
         state = self.sites.bytes_each(self.options.sharing().log if shares else None)
         state += sum(array.nbytes for array in arrays.leaves(self.replay.scores.store.blank))
+        state += signals.bytes_each(horizon, degree) if shares and self.options.sharing().signals else 0
         copies = 3 if saved else 1  # in the arrays, as bytes, and as the tree between them
         each = copies * state + horizon * (FIGURES_BYTES + self._chunk(max(sites, 1)) * FORECAST_BYTES)
         cure = "use fewer sites at a time, a shorter --horizon or shorter --seasons" + ", or --graph none" * shares

@@ -74,6 +74,7 @@ def _site(flock: Flock, name: str, latest: Stretch, steps: dict[str, Any]) -> co
         relative_to_alone=steps["1"]["relative_to_alone"],
         curve=scores.curve(name),
         is_total=total is not None,
+        helpers={} if total else flock.replay.shard.helpers(name),
     )
 
 

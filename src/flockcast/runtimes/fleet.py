@@ -11,6 +11,7 @@ from flockcast.models.forecaster import Forecaster
 from flockcast.models.group import Group
 from flockcast.models.regressor import Regressor
 from flockcast.models.settings import Settings
+from flockcast.options import passes_signals
 from flockcast.runtimes.members import Forecasters, NodeError, Regressors
 from flockcast.runtimes.shard import Shard
 from flockcast.sharing import Place, Sharing
@@ -23,7 +24,8 @@ class Fleet(Mapping[Hashable, Any], Storable):
 
     Particles make `hops` hops for each sample, drawn from the rows of `transition` (by default, to any neighbour
     alike); `exact` keeps to Algorithm 1 to the letter. Beliefs are exchanged every `interval` rounds, and brought up
-    to date from a node's last `log` samples.
+    to date from a node's last `log` samples. With `share="signals"`, forecasters also pass on their latest errors and
+    level in every round, which reveal much of their readings.
     """
 
     kind = "Fleet"
@@ -38,14 +40,17 @@ class Fleet(Mapping[Hashable, Any], Storable):
         exact: bool = False,
         interval: int = 8,
         log: int = 64,
+        share: str = "models",
     ) -> None:
         if not isinstance(model, Regressor | Forecaster):
             raise InputError(f"a fleet is made of a Regressor or a Forecaster, not {model!r:.40}")
+        if (signals := passes_signals(share)) and isinstance(model, Regressor):
+            raise InputError("only forecasters can share signals, since a regressor's samples have no common time")
         self._members: Regressors | Forecasters = (
             Regressors(model.settings, {}) if isinstance(model, Regressor) else Forecasters(Group(model.settings, ()))
         )
         self._round = 0
-        self._join(places(graph, Sharing(hops, bool(exact), interval, log), transition))
+        self._join(places(graph, Sharing(hops, bool(exact), interval, log, signals), transition))
 
     def __getitem__(self, node: Hashable) -> Any:
         return self._members.models[self._places[node].name]

@@ -11,12 +11,16 @@ from flockcast.forecasting.spec import Spec
 from flockcast.sharing import Place, Protocol, post, share
 from flockcast.sharing.beliefs import Beliefs
 from flockcast.sharing.exchange import Exchange
-from flockcast.sharing.messages import AboutBeliefs, Letter
+from flockcast.sharing.messages import AboutBeliefs, Letter, Signal
+from flockcast.sharing.signals.protocol import Signals
 from flockcast.storage import Tree
 
 
 class Shard(Exchange):
-    """The heads share by beliefs. A first step with another trainer shares by the protocol that suits it."""
+    """The heads share by beliefs. A first step with another trainer shares by the protocol that suits it.
+
+    Where the places ask for them, the sites pass signals too.
+    """
 
     def __init__(self, sites: Sites, places: Mapping[str, Place]) -> None:
         super().__init__(sites.learners)
@@ -39,13 +43,22 @@ class Shard(Exchange):
             self.beliefs.join(places)
         elif sites.log is not None and (sites.spec.design.compiled or sites.spec.design.horizon > 1):
             self.beliefs = Beliefs(sites, places)
+        self._join_signals(any(place.sharing.signals for place in linked))
 
     @property
     def interval(self) -> int | None:
         """`open` does nothing between the multiples of this, so a replay may learn that many rows at once."""
-        if any(isinstance(learner, Protocol) for learner in self.learners.values()):
+        if self.signals or any(isinstance(learner, Protocol) for learner in self.learners.values()):
             return 1
         return next(iter(self.places.values())).sharing.interval if self.beliefs and self.places else None
+
+    def awaited(self, name: str, tick: int) -> list[str]:
+        """The neighbours whose signal of `tick` has yet to come to this site. Without signals, there are none."""
+        return self.signals.awaited(name, tick) if self.signals else []
+
+    def helpers(self, name: str) -> dict[str, float]:
+        """The share of the site's recent squared error at the first step that each neighbour's signals remove."""
+        return self.signals.helpers(name) if self.signals else {}
 
     def seal(self, letter: Letter) -> bytes:
         return post.seal(letter, self.sites.spec.fingerprint)
@@ -56,7 +69,10 @@ class Shard(Exchange):
         place, learner = self.places.get(letter.receiver), self.learners.get(letter.receiver)
         if letter.sender != sender or sender in self.places or not place or sender not in place.neighbours:
             raise PeerError("it is addressed from or to another node")
-        if self.beliefs and isinstance(letter.message, AboutBeliefs):
+        if isinstance(letter.message, Signal):  # any values are safe
+            if not self.signals:
+                raise PeerError("it is a signal, and this node shares only models")
+        elif self.beliefs and isinstance(letter.message, AboutBeliefs):
             self.beliefs.vet(letter.message)
         elif isinstance(learner, Protocol):
             learner.vet(letter.message)
@@ -71,6 +87,7 @@ class Shard(Exchange):
             "place": self.places[name],
             "beliefs": self.beliefs.site_tree(name) if self.beliefs else None,
             "protocol": learner.state() | {"own": None} if isinstance(learner, Protocol) else None,
+            "signals": self.signals.site_tree(name) if self.signals else None,
         }
 
     def restore(self, name: str, tree: Tree, spec: Spec) -> None:
@@ -78,6 +95,8 @@ class Shard(Exchange):
         self.sites.restore(name, tree, spec)
         if self.beliefs and tree["beliefs"]:
             self.beliefs.restore(name, tree["beliefs"])
+        if self.signals and tree.get("signals"):
+            self.signals.restore(name, tree["signals"])
         learner = self.learners.get(name)
         if isinstance(learner, Protocol) and tree["protocol"]:
             behind = {} if spec == self.sites.spec else {"behind": None}
@@ -95,3 +114,13 @@ class Shard(Exchange):
         for name, site in tree["sites"].items():
             shard.restore(name, site, saved)
         return shard
+
+    def _join_signals(self, wanted: bool) -> None:
+        if self.signals and wanted:
+            self.signals.join(self.places)
+        elif wanted:
+            self.signals = Signals(self.sites, self.places)
+            self.sites.stages.append(self.signals.heed)
+        elif self.signals:
+            self.sites.stages.remove(self.signals.heed)
+            self.signals = None

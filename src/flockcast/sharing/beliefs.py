@@ -69,17 +69,18 @@ class Beliefs:
             ours[new] = theirs[old]
         self._sites, self._marks, self._rounds = sites, kept, rounds
         self._places = np.array([self._holder.index[name] for name in places], np.int64)
-        self._intervals = np.array([place.sharing.interval for place in places.values()], np.int64)
 
         pairs = [(name, other) for name, place in places.items() for other in place.neighbours]
         self._far = {pair: edge for edge, pair in enumerate(pairs) if pair[1] not in sites}
         self._edges = np.array([(self._key(other), sites.get(other, NONE), 0) for _, other in pairs], EDGE)
-        self._members = np.array([(self._key(name), place.life, 0, 0) for name, place in places.items()], MEMBER)
+        self._members = np.array(
+            [(self._key(name), place.life, place.sharing.interval, 0, 0) for name, place in places.items()], MEMBER
+        )
         degrees = np.array([len(place.neighbours) for place in places.values()], np.int64)
         self._members["end"] = degrees.cumsum()
         self._members["first"] = self._members["end"] - degrees
         self._chosen = np.full(len(sites), NONE)
-        self._arrived: list[tuple[int, Belief]] = []
+        self._arrived: list[tuple[int, int, Belief]] = []  # each with its site and edge
 
     def open(self, round: int, names: Iterable[str] | None = None) -> list[Letter]:
         """Exchange at each multiple of the interval or, where a gap has swallowed that, in the first round after.
@@ -89,7 +90,8 @@ class Beliefs:
         sites = np.arange(len(self._sites)) if names is None else np.array([self._sites[name] for name in names], int)
         last = np.where(self._rounds[sites] == NEVER, round - 1, self._rounds[sites])
         self._rounds[sites] = round
-        if not len(due := sites[round // self._intervals[sites] != last // self._intervals[sites]]):
+        intervals = self._members["interval"][sites]
+        if not len(due := sites[round // intervals != last // intervals]):
             return []
         self._catch_up(due)
         marks.offer(self._marks, self._members, self._edges, due)
@@ -106,7 +108,7 @@ class Beliefs:
                 case Request():
                     replies.append(Letter(name, letter.sender, self._belief(site)))
                 case Belief():
-                    self._arrived.append((site, letter.message))
+                    self._arrived.append((site, self._far[name, letter.sender], letter.message))
                 case Advert(others):
                     edge = self._far[name, letter.sender]
                     if others > self._edges["offer"][edge]:  # an advert that comes again is not answered again
@@ -134,8 +136,8 @@ class Beliefs:
         passed = marks.own(self._marks, self._members, takers)["passed"]
         self._relay(takers, givers)
         self._settle(takers, passed)
-        for site, belief in arrived:
-            self._consider(site, belief)
+        for site, edge, belief in arrived:
+            self._consider(site, edge, belief)
 
     def meet(self, name: str, alive: frozenset[str]) -> list[Letter]:
         """On a live network: tell the neighbours that have come back what they have missed."""
@@ -207,10 +209,11 @@ class Beliefs:
             for array in self._marks:
                 relay(array, takers, givers)
 
-    def _consider(self, site: int, belief: Belief) -> None:
+    def _consider(self, site: int, edge: int, belief: Belief) -> None:
         node, theirs, sites = self._members["node"][site], marks.blank(1), np.array([site])
         self._import(theirs, 0, belief.marks, belief.floor)
-        if marks.others(theirs, 0, node) <= marks.others(self._marks, site, node):
+        offer = marks.others(theirs, 0, node)
+        if not marks.accepts(self._marks, self._members, site, edge, offer, int(self._rounds[site])):
             return  # a better one has come since it was asked for
         self._catch_up(sites)
         passed = self.own_marks(sites)["passed"]

@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from flockcast.learners import Learner
 from flockcast.sharing.beliefs import Beliefs
-from flockcast.sharing.messages import AboutBeliefs, Letter
+from flockcast.sharing.messages import AboutBeliefs, Letter, Signal
 from flockcast.sharing.post import ask, deliver
+
+if TYPE_CHECKING:  # regressors have no use for the forecaster's code
+    from flockcast.sharing.signals.protocol import Signals
 
 
 class Phase(NamedTuple):
@@ -20,6 +23,7 @@ class Exchange:
 
     def __init__(self, learners: Mapping[str, Learner], beliefs: Beliefs | None = None) -> None:
         self.learners, self.beliefs = learners, beliefs
+        self.signals: Signals | None = None
         self._kept: list[Letter] = []
 
     def open(self, round: int, names: Sequence[str] | None = None) -> Phase:
@@ -28,15 +32,20 @@ class Exchange:
             self.learners[name] for name in (self.learners if names is None else names) if name in self.learners
         ]
         letters = ask(learners, lambda protocol: protocol.open(round))
-        return self._sort(letters + (self.beliefs.open(round, names) if self.beliefs else []))
+        letters += self.beliefs.open(round, names) if self.beliefs else []
+        return self._sort(letters + (self.signals.open(names) if self.signals else []))
 
     def phase(self, incoming: list[Letter]) -> Phase:
-        about_beliefs, inboxes = [], defaultdict(list)
+        about_beliefs, signals, inboxes = [], [], defaultdict(list)
         for letter in self._kept + incoming:
             if self.beliefs and isinstance(letter.message, AboutBeliefs):
                 about_beliefs.append(letter)
+            elif isinstance(letter.message, Signal):
+                signals.append(letter)
             else:
                 inboxes[letter.receiver].append(letter)
+        if self.signals and signals:
+            self.signals.receive(signals)
         replies = self.beliefs.receive(about_beliefs) if self.beliefs else []
         for name, inbox in inboxes.items():
             replies += deliver([self.learners[name]], inbox)

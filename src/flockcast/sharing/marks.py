@@ -1,6 +1,9 @@
 """Which rows a belief has passed, and the rule for adopting one: take the belief that has passed more of others' rows.
 
 A belief has a mark for each node, the longest unchanged first. A node is known here by a key made from its name.
+
+Once marks have been crowded out, the totals no longer show whose rows a belief lacks, and the same neighbour could win
+for ever. So each neighbour then has a turn, in which its belief is taken unless it is far worse.
 """
 
 from typing import NamedTuple
@@ -13,6 +16,7 @@ from flockcast.kernels.records import Record
 from flockcast.sharing.messages import NEVER
 
 MARKS = 128  # the most that a belief carries, so that a node's work does not grow with the fleet
+TURNS = 16  # exchanges between a neighbour's turns, or the node's degree if that is more
 NONE = -1  # in place of a site or an edge
 
 MARK = np.dtype([("node", "i8"), ("time", "i8"), ("passed", "i8"), ("life", "i8")])  # as in `messages.Mark`
@@ -23,7 +27,15 @@ LEDGER = np.dtype(
         ("floor", "i8"),  # the latest time of any mark that was crowded out
     ]
 )
-MEMBER = np.dtype([("node", "i8"), ("life", "i8"), ("first", "i8"), ("end", "i8")])  # with the range of its edges
+MEMBER = np.dtype(
+    [
+        ("node", "i8"),
+        ("life", "i8"),
+        ("interval", "i8"),  # rounds between its exchanges
+        ("first", "i8"),  # the range of its edges
+        ("end", "i8"),
+    ]
+)
 EDGE = np.dtype(
     [
         ("node", "i8"),  # the neighbour,
@@ -64,16 +76,24 @@ def offer(marks: Marks, members: np.ndarray, edges: np.ndarray, sites: np.ndarra
 
 
 @kernel
+def accepts(marks: Marks, members: np.ndarray, site: int, edge: int, offer: int, round: int) -> bool:
+    """Whether the site would give up its belief for one that comes along this edge."""
+    member = members[site]
+    return _is_enough(offer, others(marks, site, member.node), edge == _turn(marks.ledgers[site], member, round))
+
+
+@kernel
 def choose(marks: Marks, members: np.ndarray, edges: np.ndarray, sites: np.ndarray, round: int) -> np.ndarray:
-    """For each site, the edge with the best offer, or NONE if its present belief is as good. Ties go by lot."""
+    """For each site, the edge whose turn it is, or else the best, of those that it accepts. Ties go by lot."""
     chosen = np.full(len(sites), NONE)
     for number, site in enumerate(sites):
         member = members[site]
-        best, best_lot = others(marks, site, member.node), np.inf
+        present, turn = others(marks, site, member.node), _turn(marks.ledgers[site], member, round)
+        best = 0, 0, 0.0
         for edge in range(member.first, member.end):
-            lot = float(branch(edges[edge].node, round))
-            if (edges[edge].offer, lot) > (best, best_lot):
-                best, best_lot = edges[edge].offer, lot
+            rank = int(edge == turn), edges[edge].offer, float(branch(edges[edge].node, round))
+            if rank > best and _is_enough(edges[edge].offer, present, edge == turn):
+                best = rank
                 chosen[number] = edge
     return chosen
 
@@ -105,6 +125,20 @@ def move(marks: Marks, sites: np.ndarray, moved: np.ndarray) -> None:
         entries[ledger.count] = mark
         ledger.count += 1
         ledger.total += mark.passed
+
+
+@inline
+def _is_enough(offer: int, present: int, in_turn: bool) -> bool:
+    return offer > (present // 2 if in_turn else present)
+
+
+@inline
+def _turn(ledger: Record, member: Record, round: int) -> int:
+    """The edge whose turn it is, or NONE. Each node starts elsewhere in the cycle."""
+    degree = member.end - member.first
+    cycle = max(degree, TURNS)
+    place = (round // member.interval + member.node % cycle) % cycle
+    return member.first + place if place < degree and ledger.floor != NEVER else NONE
 
 
 @helper

@@ -1,4 +1,4 @@
-"""Everything that one node can say to another. None of it is a row."""
+"""Everything that one node can say to another. None of it is a row, but a `Signal` tells much of one."""
 
 from typing import Annotated
 
@@ -46,8 +46,18 @@ class Weights(msgspec.Struct, frozen=True, tag=True):
     weights: np.ndarray
 
 
+class Signal(msgspec.Struct, frozen=True, tag=True):
+    """How the sender has just been surprised. The values are free of its unit, and are NaN if it had no reading."""
+
+    tick: Time
+    error: float  # of its forecast of this tick,
+    bias: float  # and a moving average of that
+    level: float  # its reading, less its long-run mean
+    move: float  # the change that it expects at the next tick
+
+
 AboutBeliefs = Advert | Request | Belief
-Message = AboutBeliefs | Particles | Weights
+Message = AboutBeliefs | Particles | Weights | Signal
 Mail = list[tuple[str, Message]]  # each with its sender in an inbox, and its receiver in an outbox
 
 

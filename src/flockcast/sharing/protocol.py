@@ -14,6 +14,7 @@ class Sharing(msgspec.Struct, frozen=True):
     exact: bool = False  # particles follow Algorithm 1 to the letter, with no cap on its exponent
     interval: int = 8  # rounds between the exchanges of beliefs
     log: int = 64  # samples kept to bring a neighbour's belief up to date
+    signals: bool = False  # whether forecasters also pass on their latest errors and level
 
     def __post_init__(self) -> None:
         for name in ("hops", "interval", "log"):
