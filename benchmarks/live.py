@@ -1,6 +1,6 @@
 """Live nodes on loopback: accuracy, latency, crashes and rejoining.
 
-python benchmarks/live.py [crashes] [frozen] [partition] [traffic] [accuracy]
+python benchmarks/live.py [crashes] [stops] [frozen] [partition] [traffic] [accuracy]
 """
 
 import itertools
@@ -10,19 +10,17 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 import scoring
 from common import data_folder, run_sections, show, synthetic
-from nodes import Nodes, crash_repeatedly
+from nodes import Nodes, crash_repeatedly, stop_repeatedly
 
 import flockcast
-from flockcast import storage
-from flockcast.live.journal import Checkpoint
-from flockcast.runtimes.lockstep import Shard
+from flockcast.live import config
+from flockcast.live.node import Node
 
 Y = synthetic(1, 2400)["y"].tolist()
 FLAGS = "--target", "y", "--time", "time", "--every", "1", "--seasons", "24"
@@ -40,21 +38,36 @@ def row(tick):
     return {"time": tick, "y": Y[tick % len(Y)]}
 
 
+def opened(folder):
+    return closing(Node(folder, config.read(folder / "node.toml", config.NodeConfig)))
+
+
+def unbroken(rows):
+    model = flockcast.Forecaster(1, (24,))
+    for tick in range(rows):
+        model.learn_one(row(tick)["y"])
+    return model
+
+
 def crashes():
     with ring("abc", *FLAGS) as nodes:
         nodes.stop("a")
         rows, _ = crash_repeatedly(nodes, "a", row, 100, lambda tick: tick % 4 or nodes.ask("b", row(tick)))
         nodes.stop("a")
-        learnt = Checkpoint.load(nodes.folder / "a/node.state").model.lanes[0]
-    model = flockcast.Forecaster(1, (24,))
-    for tick in range(rows):
-        model.learn_one(row(tick)["y"])
-    same = np.array_equal(learnt.own.weights, model.lanes[0].weights)
-    show(
-        "100 kills at random moments",
-        ["rows", "passed by the shared belief", "own weights equal an unbroken run's"],
-        [[rows, learnt.marks.by_node["a"].passed, same]],
-    )
+        with opened(nodes.folder / "a") as node:
+            own = node.core.models.site_tree("a")["arrays"]["learnt"]["filters"]["first"]["weights"]
+    (clean,) = unbroken(rows).to_tree()["sites"]["sites"].values()
+    same = np.array_equal(own, clean["arrays"]["learnt"]["filters"]["first"]["weights"])
+    show("100 kills at random moments", ["rows", "own weights equal an unbroken run's"], [[rows, same]])
+
+
+def stops():
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr), Nodes(folder, "a", *FLAGS) as nodes:
+        answers = stop_repeatedly(nodes, "a", [row(tick) for tick in range(3000)], stops=10)
+    once = [answer["rows"] for answer in answers] == list(range(1, 3001))
+    same = answers[-1]["forecasts"][0]["forecast"] == unbroken(3000).forecast().mean[0]
+    headings = ["each answered once", "the forecast equals an unbroken run's"]
+    show("3,000 rows through a pipe, with SIGTERM ten times", headings, [[once, same]])
 
 
 def frozen():
@@ -93,17 +106,24 @@ def partition():
 
 
 def traffic():
-    sent, sort, rows = [], Shard._sort, []
-    Shard._sort = lambda shard, letters: (
-        sent.extend(len(storage.pack(letter)) for letter in letters) or sort(shard, letters)
-    )
+    """Eight nodes in this process, whose letters are handed over at once."""
+    names, rows = "abcdefgh", []
     for trainer, horizon in (("ekf", 1), ("ekf", 24), ("pf", 1), ("rbpf", 1), ("sgd", 1)):
-        fleet = flockcast.Fleet(flockcast.Forecaster(horizon, (24,), trainer=trainer), nx.cycle_graph(8))
-        for y in Y[:256]:
-            fleet.learn_one(dict.fromkeys(fleet, y))
-        rows.append([trainer, horizon, f"{sum(sent) / 256 / 8 / 1000:.1f}"])
-        sent.clear()
-    Shard._sort = sort
+        with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr), ExitStack() as stack:
+            flock, sent = Nodes(folder, names, *FLAGS, "--trainer", trainer, "--horizon", horizon).folder, 0
+            nodes = {name: stack.enter_context(opened(flock / name)) for name in names}
+            posts = {name: node.core.neighbours for name, node in nodes.items()}
+            for name, post in posts.items():
+                post.meet(frozenset(nodes[name].config.neighbours))
+            for tick in range(256):
+                for name, node in nodes.items():
+                    node.answer(json.dumps(row(tick)).encode())
+                    posts[name].share()
+                while sender := next((name for name in names if posts[name].outbox), None):
+                    receiver, data = posts[sender].outbox.pop(0)
+                    posts[receiver].receive([(sender, data)])
+                    sent += len(data)
+        rows.append([trainer, horizon, f"{sent / 256 / 8 / 1000:.1f}"])
     show("What a node of a ring sends, with one season and no covariates", ["trainer", "horizon", "kB a row"], rows)
 
 
@@ -128,4 +148,4 @@ def accuracy():
 
 
 if __name__ == "__main__":
-    run_sections([crashes, frozen, partition, traffic, accuracy])
+    run_sections([crashes, stops, frozen, partition, traffic, accuracy])

@@ -113,3 +113,27 @@ def crash_repeatedly(nodes, name, row, kills, between=lambda tick: None):
     (rows,) = nodes.start(name)
     assert answered <= rows <= answered + 1
     return rows + 1, nodes.ask(name, row(rows))
+
+
+def stop_repeatedly(nodes, name, rows, stops):
+    """Feed the rows through one pipe that outlives the node, as under systemd, with SIGTERM and a restart on the way.
+
+    Returns every answer."""
+    source, sink = os.pipe()
+
+    def write():
+        with os.fdopen(sink, "w") as pipe:
+            pipe.writelines(f"{json.dumps(row)}\n" for row in rows)
+
+    threading.Thread(target=write, daemon=True).start()
+    command, answers = [sys.executable, "-m", "flockcast", "node", str(nodes.folder / name / "node.toml")], []
+    for run in range(stops + 1):
+        with subprocess.Popen(command, stdin=source, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+            for number, line in enumerate(process.stdout):
+                answers.append(json.loads(line))
+                if number == 20 + 7 * run and run < stops:
+                    process.terminate()
+        assert process.returncode == 0
+        assert run == stops or len(answers) < len(rows), "the rows ran out before the last stop"
+    os.close(source)
+    return answers

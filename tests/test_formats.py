@@ -83,5 +83,5 @@ def test_a_node_with_rows_in_its_journal(folder):
 
     assert list(config.read(folder / "flock/flock.toml", config.FlockConfig).nodes) == ["a", "b"]
     with closing(Node(folder / "flock/a", config.read(folder / "flock/a/node.toml", config.NodeConfig))) as node:
-        check(folder, "node", node.model.forecast().mean[0])
+        check(folder, "node", node.core.forecast("a")[1][0, 0])
         assert node.answer(b'{"time": "2024-03-31T17:00+02:00", "y": 1}')["rows"] == 4

@@ -1,25 +1,30 @@
 """Live nodes, as real processes on loopback. benchmarks/live.py has the long forms."""
 
+import array
+import fcntl
 import json
+import re
 import resource
 import shutil
 import signal
 import stat
+import termios
 import time
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from common import synthetic
-from nodes import Nodes, crash_repeatedly
+from nodes import Nodes, crash_repeatedly, stop_repeatedly
+from slow_line import until
 
-from flockcast import Forecaster, run, storage
+from flockcast import Forecaster, run
 from flockcast.live import config
 from flockcast.live.node import Node
 from flockcast.runtimes import link
-from flockcast.sharing.messages import Belief, Mark
-from flockcast.sharing.post import Letter
+from flockcast.sharing.messages import Belief, Letter, Mark
 
 FLAGS = "--target", "y", "--time", "time", "--every", "1", "--seasons", "24", "--hidden", "2"
 Y = synthetic(4, 2000).pivot(index="time", columns="site", values="y").set_axis(list("abcd"), axis=1)
@@ -124,12 +129,12 @@ def test_only_a_neighbour_is_heard_and_only_under_its_own_name(tmp_path, flockca
         settings |= {"access_control": {"enabled": False}, "listen/endpoints": []}
         if intruder == "no certificate":
             settings["transport/link/tls"] = {"root_ca_certificate": str(credentials.authority)}
-        ours = config.read(tmp_path / "ours/b/node.toml", config.NodeConfig)
-        shared = ours.model.model(ours.columns, ours.calendar, ours.place(0)).lanes[0].shared
-        good = storage.pack(Letter("b", "a", 0, Belief(shared.weights, shared.covariance, {"b": Mark(5, 777)}, 0)))
-        broken = [
-            storage.pack(Letter("b", "a", 0, Belief(shared.weights, covariance, {"b": Mark(5, 999)}, 0)))
-            for covariance in (-shared.covariance, shared.covariance * np.nan, shared.weights)
+        with opened(tmp_path / "ours/b") as node:
+            shard = node.core.neighbours.shard
+            ((weights,),), ((covariance,),) = shard.sites.shared_weights, shard.sites.shared_covariances
+        good, *broken = [
+            shard.seal(Letter("b", "a", Belief([weights], [sent], {"b": Mark(5, passed)}, 0)))
+            for sent, passed in ((covariance, 777), (-covariance, 999), (covariance * np.nan, 999), (weights, 999))
         ]
         with link.open_session(settings) as session:
             time.sleep(1.5)
@@ -139,7 +144,7 @@ def test_only_a_neighbour_is_heard_and_only_under_its_own_name(tmp_path, flockca
             answer = nodes.ask("a", row("a", 0))
         heard = intruder == "the member"
         assert (answer["heard"].get("b"), answer["dropped"]) == ((777, 6) if heard else (None, 0))
-        assert nodes.log("a").count("dropped a message from b") == 6 * heard
+        assert len(re.findall("drop.* from b", nodes.log("a"))) == 6 * heard
 
 
 def test_on_a_full_disk_it_refuses_rows_and_keeps_what_it_had(tmp_path):
@@ -161,6 +166,111 @@ def test_a_damaged_file_is_named_and_left(tmp_path, name):
             nodes.start("a")
         assert nodes.stop("a") == 2
     assert (tmp_path / "a" / name).read_bytes() == b"damaged " * 99
+
+
+def opened(folder, reset=False):
+    return closing(Node(folder, config.read(folder / "node.toml", config.NodeConfig), reset))
+
+
+def hours(first, count):
+    return [time.isoformat() for time in pd.date_range(first, periods=count, freq="h", tz="UTC")]
+
+
+@pytest.mark.parametrize(
+    ("before", "wrong"), [(30, "2024-03-03T05:00Z"), (0, "2024-03-01T23:00Z"), (0, "1970-01-01T00:00Z")]
+)
+def test_a_wrong_time_is_answered_and_taken_back_even_across_a_restart(tmp_path, before, wrong):
+    Nodes(tmp_path, "a", "--target", "y", "--time", "time", "--every", "1h")
+    lines = [{"time": when, "y": y} for when, y in zip(hours("2024-03-01", 60), Y["a"], strict=False)]
+    model, misled = Forecaster(every="1h"), Forecaster(every="1h")
+    with opened(tmp_path / "a") as node:
+        for line in [*lines[:before], {"time": wrong, "y": 9.0}]:
+            answer = node.answer(json.dumps(line).encode())
+            misled.learn_one(line["y"], time=line["time"])
+        assert answer["forecasts"][0]["forecast"] == misled.forecast().mean[0]
+    with opened(tmp_path / "a") as node:
+        answers = [node.answer(json.dumps(line).encode()) for line in lines[before:]]
+    for line in lines:
+        model.learn_one(line["y"], time=line["time"])
+    assert [answer["time"] for answer in answers] == [line["time"] for line in lines[before:]]
+    assert answers[-1]["forecasts"][0]["forecast"] == model.forecast().mean[0]
+
+
+def test_a_node_gives_alerts_and_quantiles_and_goes_on_after_a_true_gap(tmp_path):
+    Nodes(tmp_path, "a", *FLAGS, "--quantiles", "0.25")
+    model, alerts = Forecaster(1, (24,), hidden=2), []
+    with opened(tmp_path / "a") as node:
+        for tick in [*range(60), *range(90, 120)]:
+            line = row("a", tick) | ({"y": 1e6} if tick == 110 else {})
+            answer = node.answer(json.dumps(line).encode())
+            model.learn_one(line["y"], time=tick)
+            alerts += [(alert["time"], alert["kind"]) for alert in answer["alerts"]]
+    assert alerts == [(alert.time, alert.kind) for alert in model.alerts]
+    assert (110, "glitch") in alerts
+    assert answer["forecasts"][0]["q0.25"] == model.quantiles([0.25])[0, 0]
+
+
+@pytest.mark.parametrize("cure", ["none", "reset", "wipe"])
+def test_after_wrong_times_a_node_is_in_the_shared_belief_again(tmp_path, cure):
+    def feed_both(a, b, ticks, shift=0):
+        for node, other in ((a, "b"), (b, "a")):
+            node.core.neighbours.meet(frozenset(other))
+        for tick in ticks:
+            a.answer(json.dumps(row("a", tick) | {"time": tick + shift}).encode())
+            heard = b.answer(json.dumps(row("b", tick)).encode())["heard"]
+            for sender, receiver in [(a, b), (b, a)] * 3:
+                sender.core.neighbours.share()
+                mail = [(sender.config.name, data) for _, data in sender.core.neighbours.outbox]
+                sender.core.neighbours.outbox.clear()
+                receiver.core.neighbours.receive(mail)
+        return heard["a"]
+
+    Nodes(tmp_path, "ab", *FLAGS)
+    end = 41 if cure == "none" else 70  # many wrong times in a row cannot be told from a true gap
+    with opened(tmp_path / "b") as b:
+        with opened(tmp_path / "a") as a:
+            feed_both(a, b, range(40))
+            before = feed_both(a, b, range(40, end), shift=50_000)
+        for path in [tmp_path / "a/node.state", *tmp_path.glob("a/journal*")] * (cure == "wipe"):
+            path.unlink()
+        with opened(tmp_path / "a", reset=cure == "reset") as a:
+            assert feed_both(a, b, range(end, end + 80)) > before + 50
+    assert (tmp_path / "a/before-reset/node.state").exists() == (cure == "reset")
+
+
+def test_an_older_neighbours_letters_cost_one_line(tmp_path, caplog):
+    Nodes(tmp_path, "ab", *FLAGS)
+    letter = (Path(__file__).parent / "formats/v1/letter-ekf-advert").read_bytes()
+    with opened(tmp_path / "b") as node:
+        node.core.neighbours.receive([("a", letter)] * 5)
+        assert node.answer(json.dumps(row("b", 0)).encode())["dropped"] == 5
+    assert len(caplog.messages) == 1
+    assert "upgraded" in caplog.text
+
+
+def test_every_row_taken_from_a_pipe_is_learnt_once(tmp_path):
+    with Nodes(tmp_path, "a", "--target", "y", "--seasons", "24", "--hidden", "2") as nodes:
+        readings = [Y["a"][number % 2000] for number in range(3000)]
+        answers = stop_repeatedly(nodes, "a", [{"y": y} for y in readings], stops=2)
+    model = Forecaster(1, (24,), hidden=2)
+    for y in readings:
+        model.learn_one(y)
+    assert [answer["rows"] for answer in answers] == list(range(1, 3001))
+    assert answers[-1]["forecasts"][0]["forecast"] == model.forecast().mean[0]
+
+
+def test_it_saves_and_exits_though_nobody_reads_its_answers(tmp_path):
+    with Nodes(tmp_path, "a", "--target", "y", "--horizon", "48") as nodes:
+        nodes.start("a")
+        process = nodes.processes["a"]
+        process.stdin.write(b'{"y": 1}\n' * 100)
+        waiting = array.array("i", [0])
+        until(lambda: fcntl.ioctl(process.stdout, termios.FIONREAD, waiting) or waiting[0] > 30_000)
+        process.terminate()
+        assert process.wait(60) == 0
+        assert "nobody read" in nodes.log("a")
+    with opened(tmp_path / "a") as node:
+        assert node.rows == 100
 
 
 def test_members_are_added_removed_and_renewed(tmp_path, flockcast):

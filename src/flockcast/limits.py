@@ -20,6 +20,11 @@ JUMP = 100_000  # the same at a live node whose times are plain numbers, which n
 WEIGHTS = 100_000
 MATRIX = 50_000_000  # entries in one learner's covariances or particles
 MESSAGE_BYTES = 64_000_000
+BODY_BYTES = 16_000_000  # of one request or message to a gateway
+BATCH_ROWS = 100_000
+NAME = 200  # characters in the name of a gateway's site
+LATENESS = 10_000
+FUTURE = 2_000  # rows of future covariates that a gateway keeps for a site
 
 
 def check(what: str, count: int, limit: int) -> None:

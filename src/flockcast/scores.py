@@ -111,6 +111,16 @@ class Scores:
         }
         return each, overall
 
+    def first_step(self, names: Iterable[str]) -> dict[str, np.ndarray]:
+        """Each figure of the first step, by site. It is quick even for all the sites of a gateway."""
+        with np.errstate(all="ignore"):
+            return _columns(self.store.arrays.sums[[self.store.index[name] for name in names], 0])
+
+    def overall(self, figure: str) -> float:
+        """One ratio or coverage of the first step, over all the sites."""
+        with np.errstate(all="ignore"):
+            return float(_mean(figure, self.first_step(self.store.index)[figure]))
+
     def site_tree(self, name: str) -> Tree:
         return arrays.to_tree(self.store.site(name))
 

@@ -8,10 +8,13 @@ import typer
 from flockcast.errors import require
 
 
-def node(config: Annotated[Path, typer.Argument(metavar="NODE.toml", help="Written by flockcast init.")]) -> None:
+def node(
+    config: Annotated[Path, typer.Argument(metavar="NODE.toml", help="Written by flockcast init.")],
+    reset: Annotated[bool, typer.Option("--reset", help="Set aside all that it has learnt, and start afresh.")] = False,
+) -> None:
     """Run one live node: rows in on standard input, forecasts out on standard output, as JSON Lines."""
     for module in ("zenoh", "cryptography"):
         require(module, "net", "flockcast node")
     from flockcast.live.serve import serve
 
-    serve(config)
+    serve(config, reset)

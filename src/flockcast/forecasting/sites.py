@@ -74,6 +74,7 @@ class Sites:
         self._dates = Dates(spec.design.calendar, spec.design.holidays)
         self.stages: list[step.Stage] = [] if spec.design.compiled else [self._learn_first_step]
         self._columns = len(spec.design.columns)
+        self.longest_gap = max(LONG_GAP, 10 * max(spec.design.seasons, default=0))
         self._batch = max(BATCH // spec.design.horizon, 8)
 
     @property
@@ -358,7 +359,7 @@ class Sites:
         """Give the site a missing row for each tick before `start`. After a very long gap, its past is of no use."""
         while (last := self.tick(name)) is not None and last + 1 != start:
             assert last < start, "a site's rows must come in order"
-            if start - last > max(LONG_GAP, 10 * max(self.spec.design.seasons, default=0)):
+            if start - last > self.longest_gap:
                 self.rewind(name)
                 return
             missing = Rows(

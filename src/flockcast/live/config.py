@@ -1,4 +1,4 @@
-"""flock.toml, which `init` keeps, and each node's node.toml."""
+"""flock.toml, which `init` keeps, each node's node.toml, and how these and service.toml are read and written."""
 
 import re
 from pathlib import Path
@@ -14,6 +14,8 @@ from flockcast.options import Options
 from flockcast.sharing import Place
 from flockcast.sharing.graph import uniform
 
+FLOCK, NODE, SERVICE = "flock.toml", "node.toml", "service.toml"
+
 Config = TypeVar("Config")
 
 
@@ -23,6 +25,7 @@ class FlockConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     columns: Layout
     model: Options
     calendar: Calendar | None = None
+    gateways: bool = False  # whether the members are, and not nodes
 
 
 class NodeConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -42,9 +45,9 @@ class NodeConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
         for address in (self.listen, *self.neighbours.values()):
             host(address)
 
-    def place(self, life: int) -> Place:
+    def place(self) -> Place:
         neighbours = tuple(sorted(self.neighbours))
-        return Place(self.name, neighbours, uniform(len(neighbours)), self.exponent, self.model.sharing(), life)
+        return Place(self.name, neighbours, uniform(len(neighbours)), self.exponent, self.model.sharing())
 
 
 def host(address: str) -> str:
@@ -61,7 +64,7 @@ def read(path: Path, kind: type[Config]) -> Config:
         raise InputError(f"cannot read {path}: {error}") from None
 
 
-def write(path: Path, config: FlockConfig | NodeConfig) -> None:
+def write(path: Path, config: msgspec.Struct) -> None:
     storage.write(path, msgspec.toml.encode(_without_none(msgspec.to_builtins(config))))
 
 

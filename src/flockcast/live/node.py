@@ -1,138 +1,97 @@
-"""One live node, less its sockets and threads: lines and letters come in, answers and letters go out."""
+"""One live node, less its sockets and pipes: a service with one site, whose rows must come in order."""
 
-import logging
 import secrets
-import sqlite3
-from collections import deque
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from flockcast import limits, storage
-from flockcast.errors import InputError, PeerError
-from flockcast.live.config import NodeConfig
-from flockcast.live.journal import JOURNAL, STATE, Checkpoint, Entry, Journal
-from flockcast.live.lines import Lines
-from flockcast.models.forecaster import Forecaster, Row
-from flockcast.sharing import Beliefs, Protocol
-from flockcast.sharing.messages import Mail
-from flockcast.sharing.post import Letter, ask, deliver, unseal
+import numpy as np
 
-CHECKPOINT = 256  # rows
-log = logging.getLogger(__name__)
+from flockcast import limits
+from flockcast.errors import InputError
+from flockcast.live.config import NodeConfig
+from flockcast.service import answers
+from flockcast.service.core import Core
+from flockcast.service.durable import Files, Service
+from flockcast.service.journal import JOURNAL, NotKept
+from flockcast.service.neighbours import Membership
+from flockcast.service.rows import Reader, decode
 
 
 class Node:
-    def __init__(self, folder: Path, config: NodeConfig) -> None:
-        self.config, self._path = config, folder / STATE
-        self.alive: frozenset[str] = frozenset()
-        self.dropped = 0
-        self.outbox: list[Letter] = []
-        self._deadlines: deque[tuple[float, int]] = deque(maxlen=64)
-        self._unshared: int | None = None  # the tick of a row whose round is still to be opened
-
+    def __init__(self, folder: Path, config: NodeConfig, reset: bool = False) -> None:
+        self.config, files = config, Files(folder, config.name)
+        if reset:
+            _set_aside([files.of(config.name), *folder.glob(f"{JOURNAL}*")], folder)
+        member = Membership(config.place(), is_gateway=False, deadline=config.deadline)
+        self.core = Core(config.columns, config.model, config.calendar, member)
         # Times name their rows for good. Mere counts start again with a new disk, so that life needs a new name.
-        life = 0 if config.columns.time else secrets.randbits(60)
-        self.model, self.rows = config.model.model(config.columns, config.calendar, config.place(life)), 0
-        if self._path.exists():
-            saved = Checkpoint.load(self._path)
-            if _identity(saved.model) != _identity(self.model):
-                raise InputError(f"{self._path} does not hold the model of node.toml; undo the edit, or move it away")
-            self.model, self.rows = saved.model, saved.rows
-            self.model.join(config.place(saved.model.place.life))
-        self._lines, self._journal = Lines(config.columns, self.model), Journal(folder / JOURNAL)
-        for entry in self._journal.after(self.rows):
-            self._learn(entry)
-        self.checkpoint()
+        life = secrets.randbits(60) if reset or not config.columns.time else 0
+        self.service = Service(files, self.core, window=0, life=life)
+        self._reader = Reader(config.columns, config.calendar, also=["future"])
+        self._timeline = self.core.sites[config.name].timeline
+        self.core.catch_up(config.name)
+        self.core.raised.clear()  # they were told before the restart
+        self.service.touch(config.name)
+        self.service.save_all()
+
+    @property
+    def rows(self) -> int:
+        """Accepted, ever."""
+        return self._timeline.accepted
 
     def answer(self, line: bytes) -> dict[str, Any]:
+        name, calendar, neighbours = self.config.name, self.config.calendar, self.core.neighbours
         try:
-            entry, future = self._lines.parse(line)
-            self._journal.append(self.rows + 1, entry)
-        except InputError as error:
+            known = self._accept(line)
+        except (ValueError, OverflowError, RecursionError) as error:
             return {"error": str(error), "rows": self.rows}
-        self._learn(entry)
-        self._unshared = tick = entry[0]
-        calendar, ticks = self.config.calendar, range(tick, tick + self.config.model.horizon + 1)
-        time, *times = calendar.labels(ticks).tolist() if calendar else ticks
-        bands = zip(times, *(band.tolist() for band in self.model.forecast(future)), strict=True)
-        forecasts = [
-            {"time": when, "step": step, "forecast": mean, "lower": lower, "upper": upper}
-            for step, (when, mean, lower, upper) in enumerate(bands, 1)
-        ]
-        answer = {
-            "time": time,
-            "forecasts": forecasts,
+        cutoff, bands = self.core.forecast(name, known=known)
+        raised, self.core.raised = self.core.raised, []
+        answer: answers.Json = {
+            "time": answers.label(calendar, cutoff),
+            "forecasts": answers.steps(calendar, cutoff, bands, self.core.models.outputs.quantiles),
+            "alerts": [answers.alert(calendar, alert) for alert in raised],
             "rows": self.rows,
-            "neighbours": sorted(self.alive),
-            "dropped": self.dropped,
+            "neighbours": sorted(neighbours.alive),
+            "dropped": neighbours.dropped,
         }
         if self.config.model.trainer == "ekf":
             answer["heard"] = self._heard()
         return answer
 
-    def work(self, now: float) -> None:
-        """What can wait until a row has been answered. `now` is in seconds, on any steady clock."""
-        if (tick := self._unshared) is not None:
-            self._unshared = None
-            self._ask(lambda lane: lane.open(tick))
-            self._deadlines.append((now + self.config.deadline, tick))
-            if self.rows % CHECKPOINT == 0:
-                self.checkpoint()
-        while self._deadlines and self._deadlines[0][0] <= now:
-            self._ask(lambda lane: lane.expire(self._deadlines[0][1]))
-            self._deadlines.popleft()
-
-    def meet(self, alive: frozenset[str]) -> None:
-        for name in sorted(alive ^ self.alive):
-            log.info("the neighbour %s is %s", name, "here" if name in alive else "gone")
-        self.alive = alive
-        self._ask(lambda lane: lane.meet(alive))
-
-    def receive(self, messages: list[tuple[str, bytes | None]]) -> None:
-        letters = []
-        for sender, data in messages:
-            try:
-                if data is None:
-                    raise PeerError("it is too large for this model")
-                letters.append(unseal(data, sender, self.model.lanes))
-            except PeerError as error:
-                self.dropped += 1
-                if self.dropped <= 100 or self.dropped % 1000 == 0:  # a broken neighbour must not fill the disk
-                    log.warning("dropped a message from %s: %.200s (%d so far)", sender, error, self.dropped)
-        self.outbox += deliver(self.model.lanes, letters)
-
-    def checkpoint(self) -> None:
-        try:
-            Checkpoint(self.model, self.rows).save(self._path)
-            self._journal.trim(self.rows)
-        except (OSError, sqlite3.Error) as error:
-            log.error("no checkpoint was made, so the journal keeps its rows: %s", error)
-
     def close(self) -> None:
-        self.checkpoint()
-        self._journal.close()
+        self.service.touch(self.config.name)  # for what it has adopted since its last row
+        self.service.close()
+
+    def _accept(self, line: bytes) -> np.ndarray:
+        """Check the line, and keep its row. Returns its future covariates."""
+        limits.check("the length of the line", len(line), limits.LINE_BYTES)
+        item, latest = decode(line), self._timeline.latest
+        row = self._reader.of_node(item, self.config.name, 0 if latest is None else latest + 1)
+        future = item.get("future") or []
+        if not isinstance(future, list) or not all(isinstance(step, dict) for step in future):
+            raise InputError("'future' must be a list with an object for each step")
+        known = [self._reader.values(step, self.config.columns.known) for step in future[: self.config.model.horizon]]
+        try:
+            (fate,) = self.service.submit([row])
+        except NotKept as error:
+            raise InputError(f"the row was refused, since {error}") from None
+        if refusal := answers.refusal(self.config.calendar, row, fate, self._timeline, window=0):
+            raise InputError(refusal)
+        return np.array(known, float)
 
     def _heard(self) -> dict[str, int]:
-        lane = self.model.lanes[0]
-        if isinstance(lane, Beliefs) and lane.marks.by_node:
-            return {name: mark.passed for name, mark in sorted(lane.marks.by_node.items())}
-        return {self.config.name: self.rows}
-
-    def _learn(self, entry: Entry) -> None:
-        self.model.absorb(Row(self.model.shape.covariates, entry[1], entry[0]))
-        self.rows += 1
-
-    def _ask(self, action: Callable[[Protocol], Mail]) -> None:
-        self.outbox += ask(self.model.lanes, action)
+        name, beliefs = self.config.name, self.core.neighbours.shard.beliefs
+        marks = beliefs.marks_of(name) if beliefs else {}
+        return {other: mark.passed for other, mark in sorted(marks.items())} or {name: self.rows}
 
 
-def _identity(model: Forecaster) -> tuple[Any, ...]:
-    return model.settings, model.shape, model.place and model.place.name
-
-
-def largest_message(model: Forecaster) -> int:
-    """In bytes. A belief is as large as a learner, and the particles that meet at a hub may be several times that."""
-    size = max(len(storage.pack((lane.own if isinstance(lane, Protocol) else lane).state())) for lane in model.lanes)
-    limits.check("the size of a message in bytes", size, limits.MESSAGE_BYTES)
-    return min(8 * size + 65_536, limits.MESSAGE_BYTES + 65_536)
+def _set_aside(paths: list[Path], folder: Path) -> None:
+    """Into a folder of their own, so that a reset by mistake can be undone."""
+    aside = folder / "before-reset"
+    aside.mkdir(exist_ok=True)
+    if found := [path for path in paths if path.exists()]:
+        for old in aside.iterdir():
+            old.unlink()
+    for path in sorted(found, key=lambda path: path.suffix == ".state"):
+        path.rename(aside / path.name)

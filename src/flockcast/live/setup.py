@@ -1,23 +1,22 @@
 """`flockcast init`: a new flock's folders, or a change to its members."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from flockcast.calendar import infer_calendar, parse_time
-from flockcast.configure import configure
 from flockcast.errors import InputError, whole
-from flockcast.live import authority, config
-from flockcast.live.config import FlockConfig, NodeConfig
-from flockcast.live.journal import STATE, Checkpoint
+from flockcast.live import authority, config, model
+from flockcast.live.config import FLOCK, NODE, FlockConfig, NodeConfig
 from flockcast.live.members import Changes
-from flockcast.live.node import largest_message
-from flockcast.replay.flock import Flock
-from flockcast.replay.store import Store
+from flockcast.service.checkpoint import Checkpoint
+from flockcast.service.core import Core
+from flockcast.service.durable import Files
+from flockcast.service.neighbours import Membership
 from flockcast.sharing import Place
 
-FLOCK, NODE = "flock.toml", "node.toml"
+if TYPE_CHECKING:
+    from flockcast.replay.flock import Flock
 
 
 def initialise(folder: Path, flags: dict[str, Any], state: Path | None, changes: Changes, days: int) -> list[str]:
@@ -29,7 +28,7 @@ def initialise(folder: Path, flags: dict[str, Any], state: Path | None, changes:
     if not exists and not changes.founding:
         raise InputError(f"there is no flock in {folder}; start one with --nodes a=HOST:PORT,b=HOST:PORT")
     replay = _replay(state, changes) if state else None
-    flock = _existing(folder, flags) if exists else _from_replay(replay, flags) if replay else _from_flags(flags)
+    flock = _existing(folder, flags) if exists else _new(flags, replay)
     flock = replace(flock, nodes=changes.apply(flock.nodes))
     places = flock.model.places(list(flock.nodes), strict=not (exists or replay))
     _check(flock, next(iter(places.values())))
@@ -43,10 +42,12 @@ def initialise(folder: Path, flags: dict[str, Any], state: Path | None, changes:
         changed = _write_node(path, flock, place, changes)
         if name in changes.added or name in changes.renewed:
             authority.issue(folder, name, config.host(flock.nodes[name]), days)
-        if replay and name in replay.sites:
-            Checkpoint(replay.sites[name].model, 0).save(path.with_name(STATE))
-        if name in changes.added:
-            afresh = replay and name not in replay.sites
+        if replay and name in replay.names:
+            Files(path.parent, name).write(name, Checkpoint.of_replay(replay, name).to_bytes())
+        if name in changes.added and flock.gateways:
+            told.append(f"flockcast serve {path.parent}")
+        elif name in changes.added:
+            afresh = replay and name not in replay.names
             told.append(f"flockcast node {path}" + ("  # with no saved site, it starts afresh" if afresh else ""))
         elif changed or name in changes.renewed:
             told.append(f"{path.parent} has changed: copy node.toml, node.pem and node.key over, and restart it")
@@ -54,60 +55,40 @@ def initialise(folder: Path, flags: dict[str, Any], state: Path | None, changes:
     return told or ["Nothing changed; see --add, --remove, --renew and --listen."]
 
 
-def _replay(state: Path, changes: Changes) -> Flock:
-    if not (replay := Store(state).load()):
-        raise InputError(f"there is no saved run in {state}; make one with flockcast run --state")
-    if not changes.added.keys() & replay.sites.keys():
-        raise InputError(f"no node is named after a site of the saved run, such as {next(iter(replay.sites))!r}")
+def _replay(state: Path, changes: Changes) -> "Flock":
+    replay = model.saved_run(state)
+    if not changes.added.keys() & {*replay.names}:
+        raise InputError(f"no node is named after a site of the saved run, such as {next(iter(replay.names), '')!r}")
     return replay
 
 
 def _existing(folder: Path, flags: dict[str, Any]) -> FlockConfig:
     flock = config.read(folder / FLOCK, FlockConfig)
-    _, options = configure(_without_origin(flags), (flock.columns, flock.model, flock.calendar))
-    return replace(flock, model=options)
+    return replace(flock, model=model.revised(model.Model(flock.columns, flock.model, flock.calendar), flags).options)
 
 
-def _from_replay(replay: Flock, flags: dict[str, Any]) -> FlockConfig:
-    """The model is the replay's. The graph is free, and so are the keys that its table had no one column for."""
-    layout, options = replace(replay.layout, memory=None), replay.options
-    if layout.wide:
-        layout = replace(layout, target=flags.get("target", "y"))
-    if "," in (layout.time or ""):
-        layout = replace(layout, time=flags.get("time", "time"))
-    if "graph" in flags:
-        options = replace(options, graph=configure({"graph": flags["graph"]})[1].graph)
-    return FlockConfig(1, {}, *configure(_without_origin(flags), (layout, options, replay.calendar)), replay.calendar)
-
-
-def _from_flags(flags: dict[str, Any]) -> FlockConfig:
-    origins = [flags["origin"]] if "origin" in flags else []
-    layout, options = configure(flags | {"origin": None})
-    if not layout.target:
-        raise InputError("name the value to forecast with --target")
-    if bool(layout.time) != bool(layout.every) or ((origins or layout.timezone) and not layout.time):
-        raise InputError("a time grid needs both --time and --every, as in --time time --every 1h")
-    if not layout.every:
-        return FlockConfig(1, {}, layout, options)
-    calendar = infer_calendar([parse_time(origin) for origin in origins], layout.every, layout.timezone)
-    seasons = calendar.seasons() if options.seasons is None else options.seasons
-    return FlockConfig(1, {}, layout, replace(options, seasons=seasons), calendar)
-
-
-def _without_origin(flags: dict[str, Any]) -> dict[str, Any]:
-    if "origin" in flags:
-        raise InputError("the time grid is already laid, so leave out --origin")
-    return flags
+def _new(flags: dict[str, Any], replay: "Flock | None") -> FlockConfig:
+    """Rows that name their site are for gateways."""
+    gateways = "site" in flags
+    if gateways and replay:
+        raise InputError("a gateway starts from a saved run with flockcast serve --state, so leave it out here")
+    made = (
+        model.from_replay(replay, flags)
+        if replay
+        else model.from_flags({"time": "time"} | flags if gateways else flags)
+    )
+    made.check_keys(made.columns.site if gateways else "future")
+    return FlockConfig(1, {}, *made, gateways)
 
 
 def _check(flock: FlockConfig, place: Place) -> None:
-    columns = flock.columns
-    if flock.model.trainer in ("pf", "rbpf") and not columns.time:
+    if flock.model.trainer in ("pf", "rbpf") and not flock.columns.time:
         raise InputError("live particles walk once for each point of a time grid, so they need --time and --every")
-    names = [name for name in (columns.target, columns.time, *columns.past, *columns.known, "future") if name]
-    if len(set(names)) < len(names):
-        raise InputError("each column needs its own name and one role, and none may be called 'future'")
-    largest_message(flock.model.model(columns, flock.calendar, place))
+    if flock.gateways and flock.model.trainer != "ekf":
+        raise InputError("gateways pass beliefs to one another, so a flock of them needs --trainer ekf")
+    core = Core(flock.columns, flock.model, flock.calendar, Membership(place, is_gateway=False))
+    core.add(place.name, life=0)
+    core.neighbours.largest_message()
 
 
 def _write_node(path: Path, flock: FlockConfig, place: Place, changes: Changes) -> bool:

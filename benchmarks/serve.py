@@ -1,0 +1,236 @@
+"""A gateway on loopback: late rows, kills, cost, latency, memory and disk, and a flock of gateways.
+
+python benchmarks/serve.py [late] [kills] [cost] [flat] [flock]
+
+The environment may give smaller sizes: KILLS (100) and SITES (10000).
+"""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import ExitStack, redirect_stdout
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import scoring
+from common import FLOCKCAST, data_folder, run_sections, show, synthetic
+from gateways import Broker, Gateway, kill_over_http, kill_over_mqtt, until
+from nodes import Nodes
+
+from flockcast import Forecaster
+
+KILLS, SITES = int(os.environ.get("KILLS", 100)), int(os.environ.get("SITES", 10_000))
+HOURLY = "--target", "y", "--every", "1h", "--horizon", "24"
+
+
+def hourly(sites, rows):
+    table = synthetic(sites, rows)
+    times = pd.date_range("2020-01-01", periods=rows, freq="h", tz="UTC").strftime("%Y-%m-%dT%H:%MZ")
+    return table.assign(time=times[table["time"]])
+
+
+def real(name, sites, rows):
+    """The first sites of a task, with the columns site, time and y."""
+    task = scoring.tasks()[name]
+    table = scoring.read(task, data_folder()).rename(columns={task["target"]: "y"})
+    wide = table.pivot(index="time", columns="site", values="y").iloc[:rows, :sites]
+    return wide.reset_index(drop=True), (
+        "--target",
+        "y",
+        "--every",
+        "1",
+        "--seasons",
+        ",".join(map(str, task["seasons"])),
+    )
+
+
+def rows_at(wide, tick):
+    return [{"site": str(site), "time": tick, "y": y} for site, y in wide.iloc[tick].dropna().items()]
+
+
+def bands(gateway, site, connection=None):
+    made = gateway.forecast(str(site), connection=connection)
+    return made["cutoff"], np.array(
+        [[step[key] for key in ("forecast", "lower", "upper")] for step in made["forecasts"]]
+    )
+
+
+def late():
+    """A tenth of the rows are up to 40 steps late, repeated, or off by a usual step's change until corrected."""
+    results = []
+    for name in ("load", "air"):
+        wide, flags = real(name, 4, 1500)
+        rng, batches, errors = np.random.default_rng(0), [[] for _ in range(len(wide) + 41)], []
+        sizes = {str(site): size for site, size in wide.diff().std().items()}
+        for tick in range(len(wide)):
+            for row in rows_at(wide, tick):
+                fault = rng.choice(["late", "repeated", "corrected", None], p=[1 / 30] * 3 + [0.9])
+                wrong = row | {"y": row["y"] + rng.normal(0, sizes[row["site"]])}
+                batches[tick] += {"late": [], "corrected": [wrong]}.get(fault, [row])
+                batches[tick + rng.integers(1, 41)] += [row] * bool(fault)
+        flags += "--horizon", "24", "--graph", "none"
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            Gateway(f"{folder}/a", *flags) as ours,
+            Gateway(f"{folder}/b", *flags) as clean,
+        ):
+            for tick, batch in enumerate(batches):
+                assert not ours.post(batch)["rejected"]
+                clean.post(rows_at(wide, tick) if tick < len(wide) else [])
+                sound = (
+                    {row["site"] for row in batch if row in rows_at(wide, tick)} if 50 < tick < len(wide) - 24 else ()
+                )
+                for site in wide:
+                    if str(site) in sound:  # a forecast from a row that is still wrong, or absent, cannot be as good
+                        actual = wide[site][[tick + 1, tick + 24]].to_numpy()
+                        errors.append(
+                            [(bands(one, site)[1][[0, 23], 0] - actual) / sizes[str(site)] for one in (ours, clean)]
+                        )
+            ends = np.array([[bands(one, site)[1] for one in (ours, clean)] for site in wide])
+        rmse = np.sqrt(np.nanmean(np.square(errors), axis=0))
+        apart = abs(ends[:, 0, :, 0] - ends[:, 1, :, 0]) / (ends[:, 1, :, 2] - ends[:, 1, :, 1])
+        results.append([name, *(rmse[0] / rmse[1]), float(apart.max())])
+    headings = [
+        "task",
+        "RMSE over that of rows in order, step 1",
+        "step 24",
+        "largest final difference, in band widths",
+    ]
+    show("A tenth of the rows late, repeated or corrected", headings, results)
+
+
+def kills():
+    y, results = synthetic(1, 2400)["y"].tolist(), []
+
+    def batch(tick):
+        return [{"site": site, "time": tick, "y": y[(tick + shift) % len(y)]} for shift, site in enumerate("abc")]
+
+    for way in ("HTTP", "MQTT"):
+        with tempfile.TemporaryDirectory() as folder, Broker(f"{folder}/broker") as broker:
+            flags = "--target", "y", "--every", "1", "--seasons", "24", "--graph", "none"
+            with Gateway(f"{folder}/state", *flags, *["--mqtt", broker.address] * (way == "MQTT")) as gateway:
+                ticks = (
+                    kill_over_http(gateway, batch, KILLS)
+                    if way == "HTTP"
+                    else kill_over_mqtt(gateway, broker, batch, KILLS, 5)
+                )
+                made = bands(gateway, "a")[1][0, 0]
+        model = Forecaster(1, (24,))
+        for tick in range(ticks):
+            model.learn_one(batch(tick)[0]["y"])
+        results.append([way, KILLS, 3 * ticks, made == model.forecast().mean[0]])
+    show("Kills at random moments", ["over", "kills", "rows", "the forecast equals an unbroken model's"], results)
+
+
+def processor_seconds(gateway):
+    return gateway.metrics()["process_cpu_seconds_total"]
+
+
+def post_all(gateway, table):
+    """In batches of 1,000, and wait until they are learnt."""
+    connection = gateway.connect()
+    for first in range(0, len(table), 1000):
+        body = table[first : first + 1000].to_json(orient="records").encode()
+        assert gateway.request("POST", "/rows", body, connection=connection)[1]["accepted"] == min(
+            1000, len(table) - first
+        )
+    connection.close()
+    until(lambda: not gateway.metrics()["lag_rows"])
+
+
+def waits(gateway, names, done):
+    rng, found, connection = np.random.default_rng(0), [], gateway.connect()
+    while not done(found):
+        asked = time.perf_counter()
+        gateway.forecast(names[rng.integers(len(names))], connection=connection)
+        found.append(1000 * (time.perf_counter() - asked))
+        time.sleep(0.05)
+    connection.close()
+    return [len(found), *np.quantile(found, [0.5, 0.99, 1]).round(1).tolist()]
+
+
+def peak_gigabytes(gateway):
+    status = Path(f"/proc/{gateway.process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
+
+
+def cost():
+    """Long enough for each site to have an anchor and a checkpoint. The first rows are left out of both timings."""
+    table, early = hourly(SITES, 340), 20 * SITES
+    names = list(table["site"][:SITES])
+    with tempfile.TemporaryDirectory() as folder:
+        with Gateway(f"{folder}/state", *HOURLY) as gateway:
+            post_all(gateway, table[:early])
+            idle, began = waits(gateway, names, lambda found: len(found) == 300), processor_seconds(gateway)
+            poster = threading.Thread(target=post_all, args=(gateway, table[early:]))
+            poster.start()
+            loaded = waits(gateway, names, lambda _: not poster.is_alive())
+            served, memory = processor_seconds(gateway) - began, peak_gigabytes(gateway)
+            disk = size_of(gateway.folder)
+        replayed = []
+        for rows in (table[:early], table):
+            rows.to_csv(f"{folder}/in.csv", index=False)
+            before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+            command = "run", f"{folder}/in.csv", *HOURLY, "--out", f"{folder}/out", "--cutoffs", "last", "--no-report"
+            subprocess.run([*FLOCKCAST, *command, "--threads", "1"], check=True, stdout=subprocess.DEVNULL)
+            replayed.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
+    costs = [1e6 * seconds / (len(table) - early) for seconds in (served, replayed[1] - replayed[0])]
+    headings = ["sites", "peak memory, GB", "disk, GB", "processor µs a row", "in run --cutoffs last", "ratio"]
+    show("A ring at horizon 24", headings, [[SITES, memory, disk / 1e9, *costs, costs[0] / costs[1]]])
+    show(
+        "A forecast request, ms",
+        ["", "requests", "median", "99th percentile", "longest"],
+        [["idle", *idle], ["under that load", *loaded]],
+    )
+
+
+def size_of(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file() and path.suffix != ".partial")
+
+
+def flat():
+    sites, rows, results = 50, 600, []
+    table = hourly(sites, 10 * rows)
+    with tempfile.TemporaryDirectory() as folder, Gateway(f"{folder}/state", *HOURLY) as gateway:
+        for part in (table[: sites * rows], table[sites * rows :]):
+            post_all(gateway, part)
+            memory = gateway.metrics()["process_resident_memory_bytes"]
+            results.append([part.index[-1] + 1, round(memory / 1e6), round(size_of(gateway.folder) / 1e6)])
+    show(f"{sites} sites at horizon 24", ["rows", "memory, MB", "disk, MB"], results)
+
+
+def flock():
+    """Two gateways have run for 1,000 rows when a third starts, with other sites."""
+    results, start = [], 1000
+    for name in ("load", "air", "traffic"):
+        wide, flags = real(name, 12, start + 101)
+        parts = dict(zip(("east", "west", "new"), (wide.iloc[:, first::3] for first in range(3)), strict=True))
+        with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+            with redirect_stdout(sys.stderr):
+                Nodes(folder, parts, "--site", "site", *flags)
+            gateways = {own: stack.enter_context(Gateway(f"{folder}/{own}")) for own in ("east", "west")}
+            errors = {"new": [], "alone": []}
+            for tick in range(start + 100):
+                if tick == start:
+                    gateways["new"] = stack.enter_context(Gateway(f"{folder}/new"))
+                    gateways["alone"] = stack.enter_context(Gateway(f"{folder}/alone", *flags))
+                    until(lambda new=gateways["new"]: new.metrics()["neighbours"] == 2)
+                for own, gateway in gateways.items():
+                    part = parts.get(own, parts["new"])
+                    gateway.post(rows := rows_at(part, tick))
+                    if own in errors:
+                        made = {row["site"]: bands(gateway, row["site"])[1][0, 0] for row in rows}
+                        errors[own].append([made.get(str(site), np.nan) - part[site][tick + 1] for site in part])
+                time.sleep(0.005)
+        joined, alone = (np.sqrt(np.nanmean(np.square(errors[own]), axis=0)) for own in errors)
+        results.append([name, len(joined), float(np.exp(np.log(joined / alone).mean()))])
+    show("A new gateway's first 100 rows", ["task", "its sites", "RMSE in the flock, over that alone"], results)
+
+
+if __name__ == "__main__":
+    run_sections([late, kills, cost, flat, flock])

@@ -1,0 +1,28 @@
+"""`flockcast serve`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flockcast.cli.flags import MODEL, ROWS, of_table, option, taking
+from flockcast.errors import require
+from flockcast.flags import declared
+from flockcast.gateway.serving import Serving
+
+
+@taking(ROWS | of_table(["site"]) | declared(Serving) | MODEL)
+def serve(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Holds all its state. A restart needs only this.")],
+    state: Annotated[Path | None, option("DIR", "Start the sites from this saved run.")] = None,
+    origin: Annotated[str | None, option("TIME", "One time on the grid.  [default: a midnight]")] = None,
+    **flags: object,
+) -> None:
+    """Run a gateway: rows of any number of sites in, over HTTP or MQTT, and forecasts and alerts out."""
+    for module in ("fastapi_offline", "uvicorn", "paho", "prometheus_client", "tomli_w"):
+        require(module, "serve", "flockcast serve")
+    from flockcast.gateway.main import run
+
+    if origin is not None:
+        flags["origin"] = origin
+    run(folder, flags, state)

@@ -1,0 +1,1 @@
+"""`flockcast serve`: a service of many sites, behind HTTP and MQTT."""

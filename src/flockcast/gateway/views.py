@@ -1,0 +1,75 @@
+"""What a gateway tells of its sites. Each function is one short question for the service's thread."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+from flockcast.forecasting.sites import Alert
+from flockcast.gateway import silence
+from flockcast.report import content
+from flockcast.reported import reported_site
+from flockcast.service import answers
+from flockcast.service.answers import Json
+from flockcast.service.core import Core
+
+RECENT = ("recent_rmse", "recent_relative_rmse", "recent_coverage")
+
+
+def forecast(core: Core, name: str, levels: Sequence[float] | None = None) -> Json | None:
+    """With every accepted row in it. None if there is no such site, or it has no reading yet."""
+    if name not in core.sites or core.sites[name].timeline.latest is None:
+        return None
+    core.catch_up(name)
+    core.neighbours.share()
+    levels = core.options.quantiles if levels is None else levels
+    calendar, (cutoff, bands) = core.spec.design.calendar, core.forecast(name, levels)
+    return {
+        "site": name,
+        "cutoff": answers.label(calendar, cutoff),
+        "forecasts": answers.steps(calendar, cutoff, bands, levels),
+    }
+
+
+def sites(core: Core, offset: int, limit: int) -> tuple[list[Json], int]:
+    """One page of them, in the order of their names, and how many there are."""
+    names, silent = list(islice(sorted(core.sites), offset, offset + limit)), silence.silent(core)
+    scored = [name for name in names if name in core.scores.store.index]
+    columns = core.scores.first_step(scored)
+    figures = {
+        name: {key: answers.finite(float(columns[key][number])) for key in RECENT} for number, name in enumerate(scored)
+    }
+    page = []
+    for name in names:
+        line = core.sites[name].timeline
+        last = None if line.latest is None else answers.label(core.spec.design.calendar, line.latest)
+        recent = figures.get(name) or dict.fromkeys(RECENT)
+        page.append({"site": name, "last_time": last, "rows": line.accepted, "silent": name in silent, **recent})
+    return page, len(core.sites)
+
+
+def alerts(core: Core, site: str | None = None) -> list[Alert]:
+    return [alert for name, kept in core.sites.items() if site in (None, name) for alert in kept.alerts]
+
+
+def run(core: Core, target: str | None) -> content.Run:
+    options, places, name = core.options, core.neighbours.shard.places, core.neighbours.name
+    assert core.spec.design.calendar
+    pairs = ((name(key), name(other)) for key, place in places.items() for other in place.neighbours if key < other)
+    return content.Run(
+        target=target,
+        calendar=core.spec.design.calendar,
+        level=options.level,
+        horizon=options.horizon,
+        seasons=core.spec.design.seasons,
+        trainer=options.trainer,
+        graph=options.graph if isinstance(options.graph, str) else "edges",
+        edges=[pair for pair in pairs if pair[0] in core.sites and pair[1] in core.sites],
+        live=True,
+    )
+
+
+def reported(core: Core, names: Sequence[str]) -> list[content.Site]:
+    """Those of the sites that have learnt a row, as far as they have learnt."""
+    names = [name for name in names if name in core.scores.store.index]
+    figures, _ = core.scores.figures(names)
+    levels = core.options.quantiles
+    return [reported_site(name, *core.as_learnt(name), levels, core.scores, figures[name]) for name in names]

@@ -1,0 +1,106 @@
+"""The loop that owns a gateway's service. Each turn is short: questions, a batch, and a step of learning."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable
+
+from flockcast import limits, memory
+from flockcast.forecasting.sites import Alert
+from flockcast.gateway import silence
+from flockcast.gateway.desk import Desk, Submission, Unavailable
+from flockcast.gateway.metrics import Metrics
+from flockcast.service import answers
+from flockcast.service.core import Core
+from flockcast.service.durable import Service
+from flockcast.service.journal import NotKept
+from flockcast.service.rows import Row
+from flockcast.service.timeline import Fate
+from flockcast.storage import arrays
+
+BACKLOG = 2_000  # rows in the journal and not yet learnt, beyond which new ones wait at the desk
+SWEEP = 10.0  # seconds between looks for silent sites
+BESIDE_MODEL = 100_000  # bytes of a site's rows, scores and alerts
+log = logging.getLogger(__name__)
+
+Listener = Callable[[Iterable[str], Iterable[Alert]], None]  # told of the sites with new forecasts, and new alerts
+
+
+def make_room(core: Core) -> int:
+    """Returns how many sites the gateway may have. The room costs no memory until it is used."""
+    past = sum(array[0].nbytes for array in arrays.leaves(core.models.state.past))
+    each = core.models.bytes_each(core.models.log) + 1.5 * past + BESIDE_MODEL  # an anchor, and at times the next
+    memory.check(each, "one site", "use a shorter horizon or shorter seasons")
+    most = limits.COMPLETE if core.options.graph == "complete" else limits.SITES
+    capacity = int(min(most, max((0.9 * memory.available() - memory.BASE) / each, 1)))
+    core.models.reserve(capacity + 2)  # with the port and the inbox
+    return capacity
+
+
+class Worker:
+    def __init__(self, service: Service, desk: Desk, metrics: Metrics, capacity: int) -> None:
+        self._service, self._desk, self._metrics, self._capacity = service, desk, metrics, capacity
+        self.listener: Listener | None = None
+        self._swept = time.monotonic()
+        self._disk_is_full = False
+
+    def turn(self) -> None:
+        service, core, desk = self._service, self._service.core, self._desk
+        desk.wait(0 if core.behind or desk.waiting else 0.002 if service.is_saving else 0.1)
+        desk.answer(service)
+        if desk.waiting and len(core.behind) < BACKLOG and core.backlog < BACKLOG:
+            self._keep(desk.take(BACKLOG))
+            desk.answer(service)
+        if core.behind:
+            core.step()
+        service.save_some()
+        if (now := time.monotonic()) > self._swept + SWEEP:
+            for alert in silence.alerts(core, unheard_since=self._swept):
+                core.note(alert)
+            self._swept = now
+        core.neighbours.keep_time(now)
+        self._tell()
+
+    def _keep(self, submissions: list[Submission]) -> None:
+        """All with one flush of the disk."""
+        rows = [row for submission in submissions for row in submission.rows]
+        no_room = self._without_room(rows)
+        try:
+            kept = [row for row in rows if row.site not in no_room]
+            fates = iter(self._service.submit(kept) if kept else ())
+        except NotKept as error:
+            if not self._disk_is_full:
+                log.error("rows are being refused, since %s", error)
+            self._disk_is_full = True
+            for submission in submissions:
+                submission.refusals.set_exception(Unavailable(f"the batch was refused, since {error}"))
+            return
+        self._disk_is_full = False
+        crowded = f"the gateway has {self._capacity:,} sites, which is its limit"
+        for submission in submissions:
+            own = [None if row.site in no_room else next(fates) for row in submission.rows]
+            self._metrics.count(own)
+            submission.refusals.set_result(
+                [self._refusal(row, fate) if fate else crowded for row, fate in zip(submission.rows, own, strict=True)]
+            )
+
+    def _without_room(self, rows: list[Row]) -> set[str]:
+        sites = self._service.core.sites
+        new = list(dict.fromkeys(row.site for row in rows if row.site not in sites))
+        return set(new[max(self._capacity - len(sites), 0) :])
+
+    def _refusal(self, row: Row, fate: Fate) -> str | None:
+        if fate is Fate.NEW:
+            return None
+        core = self._service.core
+        return answers.refusal(
+            core.spec.design.calendar, row, fate, core.sites[row.site].timeline, self._service.window
+        )
+
+    def _tell(self) -> None:
+        core = self._service.core
+        for alert in core.raised:
+            self._metrics.alerts.labels(alert.kind).inc()
+        if self.listener and (core.updated or core.raised):
+            self.listener(core.updated, core.raised)
+        core.updated.clear()
+        core.raised.clear()

@@ -1,0 +1,60 @@
+"""One site, whole, as a file holds it."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Self
+
+import msgspec
+
+from flockcast.forecasting.sites import Alert
+from flockcast.forecasting.spec import Spec
+from flockcast.service.timeline import Timeline
+from flockcast.storage import Storable, Tree
+
+if TYPE_CHECKING:
+    from flockcast.replay.flock import Flock
+
+
+@dataclass
+class Checkpoint(Storable):
+    """Its arrays may be views, so pack it before the site's next row."""
+
+    kind = "node"
+
+    name: str
+    spec: Spec
+    model: Tree | None  # as `Shard.site_tree` gives it; None until a row is beyond doubt
+    life: int = 0
+    scores: Tree | None = None
+    timeline: Timeline | None = None  # None for a model that learnt its rows elsewhere
+    anchor: tuple[int, Tree] | None = None
+    alerts: list[Alert] = field(default_factory=list)
+    number: int = 0  # of the last entry of the journal that it holds
+    accepted: int = 0  # rows so far, where there is no timeline to say
+
+    @classmethod
+    def of_replay(cls, flock: "Flock", name: str) -> Self:
+        """A site of a saved run, to go on from."""
+        shard = flock.replay.shard
+        return cls(name, shard.sites.spec, shard.site_tree(name), scores=flock.replay.scores.site_tree(name))
+
+    def fits(self, spec: Spec) -> bool:
+        """Whether it can become a site of this model. Only the horizon may have changed, and only by growing."""
+        saved, wanted = self.spec.design, spec.design
+        return saved.horizon <= wanted.horizon and msgspec.structs.replace(saved, horizon=wanted.horizon) == wanted
+
+    def to_tree(self) -> Tree:
+        return dict(vars(self))
+
+    @classmethod
+    def from_tree(cls, tree: Tree) -> Self:
+        return msgspec.convert(tree, cls)
+
+    @classmethod
+    def from_version_1(cls, tree: Tree) -> Tree:
+        from flockcast import migrations
+
+        place = tree["model"]["place"]
+        shard = migrations.shard({place["name"]: tree["model"]})
+        assert shard, "a node's model had its shape from the start"
+        site = {"name": place["name"], "life": place["life"], "model": shard["sites"][place["name"]]}
+        return site | {"spec": shard["spec"], "number": tree["rows"], "accepted": tree["rows"]}

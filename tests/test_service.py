@@ -1,0 +1,233 @@
+"""The service's core and its files, in this process. `run` is the oracle."""
+
+import shutil
+from contextlib import closing
+
+import numpy as np
+import pandas as pd
+import pytest
+from common import synthetic
+from numpy.testing import assert_allclose, assert_array_equal
+
+from flockcast import run
+from flockcast.errors import InputError
+from flockcast.gateway import silence, views
+from flockcast.live.model import from_flags
+from flockcast.service.core import Core
+from flockcast.service.durable import Files, Service
+from flockcast.service.rows import Reader, Row
+from flockcast.service.timeline import REFUSED, Fate, Rules, Timeline
+
+FLAGS = {"target": "y", "time": "time", "site": "site", "every": "1", "seasons": "24", "horizon": 3, "graph": "none"}
+WINDOW = 49
+
+
+def new_core(**flags):
+    return Core(*from_flags(FLAGS | flags))
+
+
+def rows_of(table, **flags):
+    model = from_flags(FLAGS | flags)
+    return Reader(model.columns, model.calendar).batch(table.to_dict("records"))
+
+
+def bands(core, site):
+    return np.array(
+        [[step[key] for key in ("forecast", "lower", "upper")] for step in views.forecast(core, site)["forecasts"]]
+    )
+
+
+def latest(result, site):
+    return result.latest.query("site == @site")[["forecast", "lower", "upper"]].to_numpy()
+
+
+def finish(core):
+    while core.behind:
+        core.step()
+    return core
+
+
+@pytest.mark.parametrize("size", [1, 7, 10_000])
+def test_rows_in_order_give_the_forecasts_of_run(size):
+    table = synthetic(2, 400).assign(x=lambda rows: np.sin(rows["time"] / 5))
+    table["y"] = (table["y"] + table["x"]).where(table["time"] < 397)
+    table = table[~table["time"].isin([5, 6, 7, *range(100, 170)])]  # the second gap is longer than the lateness
+    core, rows = new_core(known="x"), rows_of(table, known="x")
+    core.admit(rows_of(table.assign(y=np.nan), known="x"), WINDOW)  # the plan, which `run` sees from the start
+    for first in range(0, len(rows), size):
+        assert not {*core.admit(rows[first : first + size], WINDOW)} & {*REFUSED}
+        core.step()
+    expected = run(table, **FLAGS, known="x")
+    for site in ("s0000", "s0001"):
+        assert_allclose(bands(core, site), latest(expected, site), rtol=1e-9)
+    assert core.scores.figures(["s0000"])[0]["s0000"]["1"]["rmse"] == pytest.approx(
+        expected.metrics["sites"]["s0000"]["1"]["rmse"]
+    )
+
+
+def test_sites_share_as_in_run(trainer):
+    table, flags = synthetic(4, 60), {"graph": "ring", "trainer": trainer, "horizon": 2}
+    core = new_core(**flags)
+    core.admit(rows_of(table), WINDOW)
+    finish(core)
+    assert_allclose(bands(core, "s0001"), latest(run(table, **FLAGS | flags), "s0001"), rtol=1e-6)
+
+
+def test_beliefs_pass_through_silent_sites():
+    core, table = new_core(graph="ring"), synthetic(4, 120)
+    table = table[(table["time"] < 4) | table["site"].isin(["s0000", "s0002"])]
+    for _, part in table.groupby("time"):
+        core.admit(rows_of(part), WINDOW)
+        finish(core)
+    assert core.neighbours.shard.beliefs.marks_of("s0000")["s0002"].passed > 60
+    assert silence.silent(core) == {"s0001": 6, "s0003": 6}
+    assert silence.alerts(core, unheard_since=core.sites["s0001"].heard_at) == []
+    assert [alert.site for alert in silence.alerts(core, core.sites["s0000"].heard_at)] == ["s0001", "s0003"]
+
+
+def disordered(rows, rng):
+    """Batches by time, in which a tenth of the rows are late, repeated, or wrong at first and then corrected."""
+    batches = [[] for _ in range(rows[-1].tick + 50)]
+    for row in rows:
+        fault, later = rng.choice(["late", "repeated", "corrected", None], p=[1 / 30] * 3 + [0.9]), rng.integers(1, 40)
+        if fault != "late":
+            wrong = Row(row.site, row.tick, row.reading + rng.normal(0, 0.2), (), True)
+            batches[row.tick].append(wrong if fault == "corrected" else row)
+        if fault:
+            batches[row.tick + later].append(row)
+    return batches
+
+
+def test_late_repeated_and_corrected_rows_cost_little():
+    table = synthetic(2, 700)
+    rows, truth = rows_of(table), table.pivot(index="time", columns="site", values="y")
+    core, clean, errors = new_core(), new_core(), []
+    for tick, batch in enumerate(disordered(rows, np.random.default_rng(0))):
+        assert not {*core.admit(batch, WINDOW)} & {*REFUSED}
+        clean.admit(rows[2 * tick : 2 * tick + 2], WINDOW)
+        for site in truth if 50 < tick < 699 else ():
+            if core.sites[site].timeline.latest == tick:
+                errors.append([bands(one, site)[0, 0] - truth[site][tick + 1] for one in (core, clean)])
+    ours, theirs = np.sqrt(np.mean(np.square(errors), axis=0))
+    assert ours < 1.02 * theirs
+    for site in truth:
+        made, expected = bands(core, site), bands(clean, site)
+        assert (abs(made - expected)[:, 0] < 0.03 * (expected[:, 2] - expected[:, 1])).all()
+        assert len(core.sites[site].timeline.rows) < 400
+
+
+def test_a_corrected_glitch_leaves_the_history_as_if_it_had_never_been():
+    rows, core, clean = rows_of(synthetic(1, 300)), new_core(), new_core()
+    core.admit([*rows[:290], Row("s0000", 290, 1e6, (), True), *rows[291:]], WINDOW)
+    assert [(alert.tick, alert.kind) for alert in finish(core).raised] == [(290, "glitch")]
+    assert core.admit([rows[290], rows[290], rows[250]], WINDOW) == [Fate.LATE, Fate.REPEATED, Fate.TOO_OLD]
+    clean.admit(rows, WINDOW)
+    ours, theirs = (finish(one).models.past("s0000").rings.target for one in (core, clean))
+    assert_array_equal(ours["level"], theirs["level"])
+
+
+def test_revised_future_values_give_a_new_forecast_and_a_stale_plan_erases_nothing():
+    x = np.random.default_rng(0).normal(size=203)
+    table = pd.DataFrame(
+        {"site": "a", "time": range(203), "x": x, "y": np.where(np.arange(203) < 200, 20 + 3 * x, np.nan)}
+    )
+    core = new_core(known="x")
+    core.admit(rows_of(table, known="x"), WINDOW)
+    before = bands(core, "a")
+    core.admit([Row("a", 200, None, (x[200] + 1,), False)], WINDOW)
+    assert bands(core, "a")[0, 0] - before[0, 0] == pytest.approx(3, abs=0.5)
+    assert core.admit([Row("a", 199, None, (9.0,), False)], WINDOW) == [Fate.REPEATED]
+    assert views.forecast(core, "a")["cutoff"] == 199
+
+
+@pytest.mark.parametrize(
+    ("window", "ticks", "refused", "kept"),
+    [
+        (0, [1, 2, 4, 3, 4, 5], [3, 4], [1, 2, 4, 5]),
+        (0, [1, 2, 25, 3, 4], [], [1, 2, 3, 4]),
+        (0, [1, 2, 25, 2, 25, 24, 26], [2, 25, 24], [1, 2, 25, 26]),
+        (0, [900, 1, 2], [], [1, 2]),
+        (0, [0, 500_000, 500_001], [], [500_000, 500_001]),
+        (0, [1, 2, 500_000, 3], [500_000], [1, 2, 3]),
+        (5, [1, 2, 6, 3, 1, 2], [1], [1, 2, 3, 6]),
+        (5, [1, 2, 9, 3, 4, 8, 10], [], [1, 2, 3, 4, 8, 9, 10]),  # the newest first, and then what was buffered
+        (5, [1, 2, 50, 48, 3], [3], [1, 2, 48, 50]),
+    ],
+)
+def test_which_times_are_kept(window, ticks, refused, kept):
+    line, rules = Timeline(), Rules(window, farthest=100_000, longest_gap=10_000)
+    assert [tick for tick in ticks if line.admit(Row("a", tick, 1.0, (), True), rules) in REFUSED] == refused
+    assert sorted(line.rows) == kept
+
+
+def test_a_wrong_time_is_answered_and_leaves_no_trace_at_the_site_or_its_neighbours():
+    rows, core, clean = rows_of(synthetic(3, 120)), new_core(graph="ring"), new_core(graph="ring")
+    for tick in range(120):
+        if tick in (0, 60):
+            core.admit([Row("s0001", tick + 5_000, 3.0, (), True)], WINDOW)
+            assert views.forecast(core, "s0001")["cutoff"] == tick + 5_000
+        for one in (core, clean):
+            one.admit(rows[3 * tick : 3 * tick + 3], WINDOW)
+            finish(one)
+    assert_array_equal(bands(core, "s0000"), bands(clean, "s0000"))
+
+
+def test_a_crash_at_any_moment_loses_nothing_and_the_disk_stays_flat(tmp_path):
+    rng, sizes, folder = np.random.default_rng(0), [], tmp_path / "0"
+    folder.mkdir()
+    service, unbroken = Service(Files(folder), new_core(), WINDOW), new_core()
+    rows = rows_of(synthetic(2, 900))
+    for tick, late in enumerate(disordered(rows[::2], rng)[:900]):
+        batch = [*late, rows[2 * tick + 1]]
+        service.submit(batch)
+        unbroken.admit(batch, WINDOW)
+        if tick == 300:
+            service.forget("s0001")
+            unbroken.forget("s0001")
+        finish(service.core)
+        finish(unbroken)
+        service.save_some()
+        if tick in (3, 301, 520, 780):
+            while service.is_saving:
+                service.save_some()
+            folder, crashed = shutil.copytree(folder, tmp_path / str(tick)), service
+            service = Service(Files(folder), new_core(), WINDOW)
+            sizes.append(service._journal.last - service._journal.first)
+            crashed.close()
+    with closing(service):
+        assert_array_equal(bands(service.core, "s0001"), bands(unbroken, "s0001"))
+        # What the weights learn of a late row depends on whether the model had already passed it.
+        ours, theirs = (core.models.past("s0000").rings.target["level"] for core in (service.core, unbroken))
+        assert_array_equal(ours, theirs)
+    assert max(sizes) < 310
+
+
+@pytest.mark.parametrize("damage", ["flip the log", "empty the log", "empty the database", "empty all", "lose a site"])
+def test_damage_is_named_and_left(tmp_path, damage):
+    (folder := tmp_path / "live").mkdir()
+    with closing(Service(Files(folder), new_core(), WINDOW)) as service:
+        for number, row in enumerate(rows_of(synthetic(1, 80))):
+            service.submit([row])
+            if number == 35:
+                service.save_all()
+                service.save_some()
+        crashed = shutil.copytree(folder, tmp_path / "crashed")
+    log = crashed / "journal.sqlite-wal"
+    if damage == "flip the log":
+        data = bytearray(log.read_bytes())
+        data[len(data) * 3 // 4] ^= 1
+        log.write_bytes(data)
+    emptied = {"empty the log": "*-wal", "empty the database": "*.sqlite", "empty all": "journal*"}
+    for path in crashed.glob(emptied.get(damage, "nothing")):
+        path.write_bytes(b"")
+    if damage == "lose a site":
+        Files(crashed).of("s0000").unlink()
+    before = {path: path.read_bytes() for path in crashed.rglob("*") if path.is_file()}
+    with pytest.raises(InputError, match=r"cannot load .*journal\.sqlite"):
+        Service(Files(crashed), new_core(), WINDOW)
+    assert {path: path.read_bytes() for path in crashed.rglob("*") if path.is_file()} == before
+
+    for path in crashed.glob("journal.sqlite*"):  # as the message advises
+        path.unlink()
+    with closing(Service(Files(crashed), new_core(), WINDOW)) as service:
+        assert [site.timeline.latest for site in service.core.sites.values()] == [35] * (damage != "lose a site")
