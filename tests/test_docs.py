@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
 
 
@@ -39,13 +39,30 @@ def files(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda p: p.name)
 def test_examples(page, files, capfd):
+    """What an example shows must be in what it prints. In that, `...` stands for any text."""
     names = {}
-    for language, code, shown in EXAMPLE.findall(page.read_text()):
-        if language == "python":
-            exec(compile(code, page.name, "exec"), names)
-        else:
-            subprocess.run(["bash", "-euo", "pipefail", "-c", code], check=True, timeout=300)
-        assert shown in capfd.readouterr().out
+    try:
+        for language, code, shown in EXAMPLE.findall(page.read_text()):
+            if language == "python":
+                exec(compile(code, page.name, "exec"), names)
+            else:
+                subprocess.run(["bash", "-euo", "pipefail", "-c", code], check=True, timeout=300)
+            printed = capfd.readouterr().out
+            assert re.search(".*".join(map(re.escape, shown.split("..."))), printed, re.DOTALL), f"{shown}\n{printed}"
+            assert shown or language == "sh" or not printed, f"the page does not show what this prints:\n{code}"
+    finally:
+        for process in (value for value in names.values() if isinstance(value, subprocess.Popen)):
+            process.kill()
+            process.wait()
+
+
+def test_the_demo(flockcast, tmp_path):
+    shown = flockcast("demo", "--out", tmp_path)
+    assert re.search(r"time +forecast +lower +upper +q0.1 +q0.5 +q0.9", shown)
+    assert re.search(r"8 May 2013, 22:00.* JFK +(glitch|outside) +13.1 ", shown)
+    for trainer in ("the default", "the paper's particles"):
+        assert all(0.5 < float(ratio) < 1 for ratio in re.search(rf"{trainer} +(\S+) +(\S+)", shown).groups())
+    assert '"parts":[["level"' in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -118,3 +118,11 @@ def test_a_real_site_called_total(flockcast, tmp_path):
     shown = flockcast("run", tmp_path / "in.csv", "--total", "--out", tmp_path / "out")
     assert "counts the site 'Total' too" in shown
     assert [line.split()[0] for line in shown.splitlines()[-6:-2]] == ["Total", "a", "all", "total"]
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "known"), [("zones", "load_mw", "temp_f,dewp_f,holiday"), ("windpower", "power", "fc_ws")]
+)
+def test_its_band_holds_on_real_data(data, name, target, known):
+    result = run(data / f"{name}.csv.gz", target=target, known=known, horizon=24, total=True, cutoffs="last")
+    assert all(0.85 < figures["coverage"] < 0.95 for figures in result.metrics["sites"]["total"].values())

@@ -2,43 +2,53 @@
 
 from importlib.resources import as_file, files
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from flockcast.cli.flags import Out
 
-HOURS = 1_000  # six weeks, so that it takes seconds
-FLAGS = {"target": "temp", "past": "dewp,humid,wind_speed"}
+ZONE = "America/New_York"
+FIRST, LAST = "2013-03-30 00:00", "2013-05-10 23:00"  # six weeks, so that it takes seconds
+TABLE = {"target": "temp", "past": "dewp,humid,wind_speed"}
+DAY_AHEAD = {"horizon": 24, "quantiles": "0.1,0.5,0.9"}
 
 
-def demo(out: Out = Path("flockcast-demo")) -> None:
-    """Forecast the temperature at New York's three airports, alone and on a ring."""
+def demo(
+    out: Out = Path("flockcast-demo"),
+    particles: Annotated[bool, typer.Option(help="Also run the paper's particle filter, alone and on a ring.")] = True,
+) -> None:
+    """Forecast tomorrow's temperature at New York's three airports, find a faulty reading, and compare sharing."""
     import pandas as pd
 
-    from flockcast.cli.terminal import figure, say, show_table, show_written, watch
+    from flockcast.cli import terminal
     from flockcast.replay.job import Job
 
-    say("Hourly temperature at New York's airports in the autumn of 2013. The first run compiles, which takes a while.")
+    terminal.say("Six weeks of hourly temperature (°F) at New York's airports, in the spring of 2013.")
+    terminal.say("The first run compiles for a minute or two. Later ones take seconds.")
     with as_file(files("flockcast") / "data" / "weather.csv.gz") as path:
-        table = pd.read_csv(path).groupby("site").tail(HOURS)
-    default = watch(Job(table, FLAGS | {"horizon": 24}, out), "Kalman filters").metrics()
-    alone, ring = (
-        watch(Job(table, FLAGS | {"trainer": "pf", "graph": graph}), f"Particles, {title}", quiet=True).metrics()
-        for graph, title in (("none", "alone"), ("ring", "on a ring"))
-    )
+        table = pd.read_csv(path)
+    table["time"] = pd.to_datetime(table["time"], utc=True).dt.tz_convert(ZONE)
+    table = table[table["time"].between(FIRST, LAST)]
 
-    rows = []
-    for site in [*default["sites"], None]:
-        ours, *particles = ((run["sites"][site] if site else run["overall"])["1"] for run in (default, alone, ring))
-        ratios = [
-            ours["relative_rmse"] / ours["relative_to_alone"],
-            *(run["relative_rmse"] for run in (ours, *particles)),
-        ]
-        rows.append([site or "all sites", *(figure(ratio, ".3f") for ratio in ratios)])
-    headings = [
-        "site",
-        "default,\nalone",
-        "default,\non a ring",
-        "paper's particles,\nalone",
-        "paper's particles,\non a ring",
-    ]
-    show_table("RMSE an hour ahead, as a share of the last value's (lower is better)", headings, rows)
-    show_written(out, report=True)
+    flock = terminal.watch(Job(table, TABLE | DAY_AHEAD, out), "Learning", quiet=True)
+    terminal.show_coming(flock, "JFK", every=3)
+    terminal.show_alerts(flock, "The readings furthest from their forecasts. None was planted: they are in the data")
+
+    metrics = flock.metrics()
+    first, last = (metrics["overall"][step] for step in ("1", "24"))
+    rows = [["the default", first["relative_rmse"] / first["relative_to_alone"], first["relative_rmse"]]]
+    if particles:
+        runs = (Job(table, TABLE | {"trainer": "pf", "graph": graph}) for graph in ("none", "ring"))
+        overall = (terminal.watch(job, "Particles", quiet=True).metrics()["overall"] for job in runs)
+        rows.append(["the paper's particles", *(steps["1"]["relative_rmse"] for steps in overall)])
+    terminal.show_table(
+        "What the flock gave: RMSE an hour ahead, as a share of repeating the last value's",
+        ["trainer", "each alone", "on a ring", "change"],
+        [[name, f"{alone:.3f}", f"{ring:.3f}", f"{ring / alone - 1:+.1%}"] for name, alone, ring in rows],
+    )
+    terminal.say(
+        f"\nA day ahead, the RMSE was {last['relative_rmse']:.2f} of that of repeating the day before, "
+        f"and the 90% band held {last['coverage']:.0%} of the readings."
+    )
+    terminal.show_written(out, report=True)

@@ -13,12 +13,14 @@ from rich.progress import Progress
 from rich.segment import Segments
 from rich.table import Table
 
+from flockcast.models.frames import band_columns
 from flockcast.replay.flock import Flock
 from flockcast.replay.job import Job, Watcher
 from flockcast.replay.total import TOTAL
-from flockcast.report.wording import counted
+from flockcast.report.wording import counted, duration, when
 
 SHOWN = 30  # sites in a table; metrics.json has them all
+ALERTS = 3
 GAP = 3  # between columns
 
 
@@ -93,6 +95,28 @@ def show_scores(flock: Flock) -> None:
         say(f"\nThe band held least often at step {worst['step']}: {worst['coverage']:.1%} of the time.")
     if (overall["1"]["relative_rmse"] or 0) > 0.99:
         say("\nOne step ahead, repeating the last value would have done as well.")
+
+
+def show_coming(flock: Flock, name: str, every: int) -> None:
+    """One site's latest forecast, at every so many steps."""
+    cutoff, bands, _ = flock.latest()[name]
+    steps = range(every, flock.options.horizon + 1, every)
+    times = when(flock.calendar, [cutoff + step for step in steps])
+    rows = [[time, *(f"{value:.1f}" for value in bands[:, 0, step - 1])] for time, step in zip(times, steps, strict=True)]
+    title = f"The next {duration(flock.calendar, flock.options.horizon)} at {name}"
+    show_table(title, ["time", *band_columns(flock.options.quantiles)], rows)
+
+
+def show_alerts(flock: Flock, title: str) -> None:
+    """The few whose readings were furthest from their forecasts."""
+    read = [alert for alert in flock.alerts.recent if alert.kind != "silent"]
+    worst = sorted(read, key=lambda alert: -abs(alert.actual - alert.forecast))[:ALERTS]
+    times = when(flock.calendar, [alert.tick for alert in worst])
+    rows = [
+        [time, site, kind, *(f"{value:.1f}" for value in values)]
+        for time, (site, _, kind, *values) in zip(times, worst, strict=True)
+    ]
+    show_table(title, ["time", "site", "alert", "reading", "forecast", "lower", "upper"], rows)
 
 
 def show_written(out: Path, report: bool) -> None:
