@@ -42,7 +42,9 @@ def report() -> None:
 
 def keep(path: Path) -> None:
     """With a palette, it takes a third of the bytes."""
-    Image.open(path.name).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(path, optimize=True)
+    Image.open(path.name).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
+        path, optimize=True
+    )
 
 
 if __name__ == "__main__":

@@ -102,7 +102,9 @@ def show_coming(flock: Flock, name: str, every: int) -> None:
     cutoff, bands, _ = flock.latest()[name]
     steps = range(every, flock.options.horizon + 1, every)
     times = when(flock.calendar, [cutoff + step for step in steps])
-    rows = [[time, *(f"{value:.1f}" for value in bands[:, 0, step - 1])] for time, step in zip(times, steps, strict=True)]
+    rows = [
+        [time, *(f"{value:.1f}" for value in bands[:, 0, step - 1])] for time, step in zip(times, steps, strict=True)
+    ]
     title = f"The next {duration(flock.calendar, flock.options.horizon)} at {name}"
     show_table(title, ["time", *band_columns(flock.options.quantiles)], rows)
 

@@ -99,7 +99,11 @@ class Flock(Storable):
         if options.horizon != before.horizon:
             old, spec = self.replay, options.spec(self.layout, self.calendar)
             self.replay = Replay.new(spec, options.outputs(), self.compare)
-            self._check_memory(len(old.shard.places), max((len(place.neighbours) for place in old.shard.places.values()), default=0), saved=True)
+            self._check_memory(
+                len(old.shard.places),
+                max((len(place.neighbours) for place in old.shard.places.values()), default=0),
+                saved=True,
+            )
             self.replay = Replay.from_tree(old.to_tree(), spec)
             self.total = self.total and Total.from_tree(self.total.to_tree(), spec.design)
         if options.horizon != before.horizon or options.outputs() != before.outputs():
