@@ -139,7 +139,7 @@ def _slow(rng: Generator, length: int) -> np.ndarray:
 def _fast(rng: Generator, plan: Plan, length: int) -> np.ndarray:
     """A random walk, or a sum of processes that return to their means, each at its own pace."""
     season = plan.seasons[0] if plan.seasons else 0
-    if _chance(rng, 0.1):
+    if _chance(rng, 0.1 if season > 7 else 0.3):  # as prices are
         return np.cumsum(_shocks(rng, length))
     values = np.zeros(length)
     for _ in range(rng.integers(1, 4)):
