@@ -31,7 +31,7 @@ def site(design=DESIGN, log=None, **outputs):
 def watched(sites, y, x=X, start=0):
     """Learn rows. Returns their bands, and their samples as they reach the blend: a label's, and then a question's."""
     seen = []
-    sites.stages.append(seen.append)
+    sites.stages.hints.append(seen.append)
     bands = sites.observe({"a": Rows(start, y, x[start:])})["a"].bands
     return bands, Samples(*map(np.concatenate, zip(*seen, strict=True)))
 

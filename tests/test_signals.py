@@ -114,7 +114,7 @@ def test_the_filter_is_the_textbook_one():
     sites, noise, seen = flock.shards[0].sites, 0.5, []
     site = flock.shards[0].signals._store.site("follower")
     site.heads.noise[0, 0] = surprise.tracker(noise)
-    sites.stages.append(lambda samples: seen.append(samples.frames[0, 0].copy()))
+    sites.stages.hints.append(lambda samples: seen.append(samples.frames[0, 0].copy()))
     prior = state.PRIOR[: site.hearers["width"][0]].astype(float)
     weights, covariance, rows, expected = np.zeros(len(prior)), np.diag(prior), 0, np.nan
     for tick in range(200):

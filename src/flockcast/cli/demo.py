@@ -36,12 +36,13 @@ def demo(
     terminal.show_alerts(flock, "The readings furthest from their forecasts. None was planted: they are in the data")
 
     metrics = flock.metrics()
-    first, last = (metrics["overall"][step] for step in ("1", "24"))
-    rows = [["the default", first["relative_rmse"] / first["relative_to_alone"], first["relative_rmse"]]]
+    first, last = metrics["overall"]["1"], metrics["overall"]["24"]
+    rows = [("the default", first["relative_rmse"] / first["relative_to_alone"], first["relative_rmse"])]
     if particles:
         runs = (Job(table, TABLE | {"trainer": "pf", "graph": graph}) for graph in ("none", "ring"))
         overall = (terminal.watch(job, "Particles", quiet=True).metrics()["overall"] for job in runs)
-        rows.append(["the paper's particles", *(steps["1"]["relative_rmse"] for steps in overall)])
+        alone, ring = (steps["1"]["relative_rmse"] for steps in overall)
+        rows.append(("the paper's particles", alone, ring))
     terminal.show_table(
         "What the flock gave: RMSE an hour ahead, as a share of repeating the last value's",
         ["trainer", "each alone", "on a ring", "change"],

@@ -1,5 +1,6 @@
 """What goes into the two verbs, what passes between their stages, and what comes out."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,18 @@ RUN = np.dtype(  # successive ticks of one site
         ("out", "i8"),  # and in the forecasts
     ]
 )
+
+
+def batches(runs: np.ndarray, rows: int) -> Iterator[np.ndarray]:
+    """The same runs, in the same order for each site, in groups of under twice `rows` rows."""
+    pieces = -(-runs["count"] // rows)
+    cut = runs.repeat(pieces)
+    skipped = rows * (np.arange(len(cut)) - (pieces.cumsum() - pieces).repeat(pieces))
+    for field in ("tick", "row", "date", "out"):
+        cut[field] += skipped
+    cut["count"] = np.minimum(cut["count"] - skipped, rows)
+    groups = (cut["count"].cumsum() - 1) // rows
+    return iter(np.split(cut, np.flatnonzero(np.diff(groups)) + 1) if len(cut) else ())
 
 
 class Block(NamedTuple):
@@ -53,7 +66,9 @@ FRAME = np.dtype(  # one step of one sample, in the reading's unit
         ("voice", "f8"),  # the blend of the pre-trained network and the effects
         ("own", "f8"),  # the heads' forecasts; NaN where they have none
         ("shared", "f8"),
-        ("hint", "f8"),  # what to add to the blend of them all
+        ("alone", "f8"),  # the blend without the shared heads,
+        ("together", "f8"),  # and with them
+        ("hint", "f8"),  # what the neighbours' signals add to that
         ("floor", "f8"),
         ("width", "f8"),
         ("reading", "f8"),  # what came; NaN unless it is to be learnt from

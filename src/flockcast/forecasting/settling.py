@@ -1,13 +1,10 @@
-"""The third stage: blend the voices and the heads, and turn the blend into quantiles and alerts."""
+"""The last stage: turn the blend into quantiles and alerts."""
 
 import numpy as np
 
 from flockcast.forecasting import quantiles
 from flockcast.forecasting.blocks import FORECAST, LOWER, UPPER, Task, Wanted
-from flockcast.forecasting.spec import Trusts
-from flockcast.forecasting.state import Tallies
 from flockcast.forecasting.suspects import OUTSIDE, SOUND
-from flockcast.kernels import blend
 from flockcast.kernels.compiler import inline, kernel
 from flockcast.kernels.records import Record, finite
 
@@ -17,10 +14,9 @@ SETTLED = 30  # labels before a band is trusted to say so
 
 @kernel
 def settle(task: Task) -> None:
-    """Answer each question into `issued`. From each label, learn whom to trust, and how wide to be."""
-    plan, (_, learnt, shared) = task.bound.plan, task.bound.state
+    """Answer each question into `issued`. From each label, learn how wide to be."""
+    plan, calibration = task.bound.plan, task.bound.state.learnt.calibration
     samples, wanted, issued = task.samples, task.wanted, task.issued
-    tallies, calibration = learnt.tallies, learnt.calibration
     grid = np.empty(len(quantiles.LEVELS))
     for sample, header in enumerate(samples.headers):
         site = header.site
@@ -29,45 +25,23 @@ def settle(task: Task) -> None:
             labelled = finite(frame.reading)
             if not (header.asks or labelled or step == 1):
                 continue
-            alone, together = blended(plan.trusts, tallies, site, step, shared.ages[site], frame)
-            forecast = _bounded(together + frame.hint, frame, wanted)
+            forecast = _bounded(frame.together + frame.hint, frame, wanted)
             quantiles.spread(calibration, site, step, frame, forecast, grid)
 
             if header.asks:
                 _answer(issued.bands[:, header.out, step - 1], forecast, grid, frame, wanted)
                 if step == 1:
-                    issued.alone[header.out] = _bounded(alone, frame, wanted)
+                    issued.alone[header.out] = _bounded(frame.alone, frame, wanted)
                 continue
             if step == 1:
                 verdict = issued.verdicts[header.out]
                 _judge(verdict, header, forecast, grid, frame, wanted)
                 if labelled and calibration.sizes[site, 0].rows > SETTLED and _is_far(frame, forecast, grid):
                     verdict.alert = OUTSIDE if verdict.alert == SOUND else verdict.alert
-            if labelled:
-                blend.learn(tallies.own[site, step - 1], plan.trusts.own, frame.voice, frame.own, frame.reading, step)
-                blend.learn(
-                    tallies.shared[site, step - 1], plan.trusts.shared, alone, frame.shared, frame.reading, step
-                )
             if labelled and frame.varies:
                 for level in range(len(grid)):
                     grid[level] = _bounded(grid[level], frame, wanted)
                 quantiles.learn(calibration, plan.rates, site, step, frame, forecast, grid)
-
-
-@inline
-def blended(trusts: Trusts, tallies: Tallies, site: int, step: int, age: float, frame: Record) -> tuple[float, float]:
-    """A frame's forecast without the shared heads, and with them. `age` is that of their belief, in rows."""
-    in_own, in_shared = tallies.own[site, step - 1], tallies.shared[site, step - 1]
-    alone = blend.mix(in_own, trusts.own, frame.voice, frame.own)
-    alone += (1 - _maturity(in_own.rows, step, trusts.coming_of_age)) * (frame.voice - alone)
-    together = blend.mix(in_shared, trusts.shared, alone, frame.shared)
-    return alone, alone + _maturity(age, step, trusts.coming_of_age) * (together - alone)
-
-
-@inline
-def _maturity(rows: float, step: int, coming_of_age: float) -> float:
-    """How much of its share a head is given. On a short series, a few lucky labels would otherwise win it one."""
-    return (1 + rows**2) / (1 + rows**2 + step * coming_of_age**2)
 
 
 @inline

@@ -1,6 +1,6 @@
 """Named sites that follow one spec. A lone forecaster is one of these with a single site."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, Self, TypeVar
 
@@ -9,9 +9,8 @@ import numpy as np
 
 from flockcast import learners
 from flockcast.calendar.dates import Dates
-from flockcast.forecasting import learning, quantiles, samples, state, step, upgrade, vetting
-from flockcast.forecasting.blocks import RUN, Block, Issued, Samples, Wanted, no_samples, nothing_issued
-from flockcast.forecasting.features.view import LARGEST
+from flockcast.forecasting import learning, outside, quantiles, samples, state, step, upgrade, vetting
+from flockcast.forecasting.blocks import RUN, Block, Issued, Samples, Wanted, batches, no_samples, nothing_issued
 from flockcast.forecasting.spec import Spec, resolve
 from flockcast.forecasting.state import Bound, Past
 from flockcast.forecasting.suspects import KINDS, SOUND, patience
@@ -72,7 +71,7 @@ class Sites:
         self._alerts: list[Alert] = []
         self._rebind()
         self._dates = Dates(spec.design.calendar, spec.design.holidays)
-        self.stages: list[step.Stage] = [] if spec.design.compiled else [self._learn_first_step]
+        self.stages = step.Stages(heads=[] if spec.design.compiled else [self._learn_first_step], hints=[])
         self._columns = len(spec.design.columns)
         self.longest_gap = max(LONG_GAP, 10 * max(spec.design.seasons, default=0))
         self._batch = max(BATCH // spec.design.horizon, 8)
@@ -174,9 +173,8 @@ class Sites:
         block.readings[0] = reading
         if covariates:
             block.covariates[0] = covariates
-        block.dates.view(np.uint8)[:] = self._dates.span(tick, len(block.dates)).view(
-            np.uint8
-        )  # NumPy would go by field
+        dates = self._dates.span(tick, len(block.dates))
+        block.dates.view(np.uint8)[:] = dates.view(np.uint8)  # as bytes, or NumPy would copy a field at a time
         step.observe(self._one_row, self.stages)
         if issued.verdicts["alert"][0] != SOUND:
             self._note_alerts(block.runs, issued.verdicts)
@@ -336,7 +334,7 @@ class Sites:
         block = block._replace(dates=self._date(runs)) if len(runs) else block
 
         def work(part: np.ndarray) -> None:
-            for batch in _batches(part, self._batch):
+            for batch in batches(part, self._batch):
                 room = no_samples(self.plan, samples_each * int(batch["count"].sum()))
                 verb(step.work(self._bound, block._replace(runs=batch), room, self._wanted, issued), self.stages)
 
@@ -371,34 +369,7 @@ class Sites:
             self.observe_block(block, block.runs)
 
     def _learn_first_step(self, samples: Samples) -> None:
-        headers, frames = samples.headers, samples.frames[:, 0]
-        unusable = np.where(headers["believed"], np.inf, np.nan)
-        theirs = learners.Samples(
-            sequences=samples.sequences.astype(float),
-            lengths=np.full(len(headers), samples.sequences.shape[1]),
-            linear=samples.first[:, None].astype(float),
-            labels=np.where(np.isnan(frames["label"]), unusable, frames["label"])[:, None],
-            times=headers["tick"].copy(),
-        )
-        starts = np.flatnonzero(np.diff(headers["site"], prepend=-1)).tolist()
-        predictions = [
-            self.learners[self._names[headers["site"][start]]].learn(theirs.take(slice(start, end)))[:, 0]
-            for start, end in zip(starts, [*starts[1:], None], strict=True)
-        ]
-        forecasts = frames["origin"] + frames["scale"] * np.concatenate(predictions).clip(-LARGEST, LARGEST)
-        frames["own"] = np.where(frames["warm"], forecasts, np.nan)
+        outside.learn(samples, lambda place: self.learners[self._names[place]])
 
 
 _FRESH = np.ones(1, bool)
-
-
-def _batches(runs: np.ndarray, rows: int) -> Iterator[np.ndarray]:
-    """The same runs, in the same order for each site, in groups of under twice `rows` rows."""
-    pieces = -(-runs["count"] // rows)
-    cut = runs.repeat(pieces)
-    skipped = rows * (np.arange(len(cut)) - (pieces.cumsum() - pieces).repeat(pieces))
-    for field in ("tick", "row", "date", "out"):
-        cut[field] += skipped
-    cut["count"] = np.minimum(cut["count"] - skipped, rows)
-    groups = (cut["count"].cumsum() - 1) // rows
-    return iter(np.split(cut, np.flatnonzero(np.diff(groups)) + 1) if len(cut) else ())

@@ -1,17 +1,24 @@
 """The two verbs. Python, `run`, `node` and `serve` all come in here, and nowhere else.
 
 Each row gives two samples: one that brings its label to the forecasts made of it, and one that asks about the steps
-after it. They pass through three compiled stages, none of which has Python for each site.
+after it. They pass through four compiled stages, none of which has Python for each site.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
-from flockcast.forecasting import blocks, learning, samples, settling
+from flockcast.forecasting import blending, blocks, learning, samples, settling
 from flockcast.forecasting.blocks import Block, Issued, Samples, Task, Wanted
 from flockcast.forecasting.state import Bound
 
-Stage = Callable[[Samples], None]  # one more, before the blend: a trainer outside the arrays, say
+Stage = Callable[[Samples], None]
+
+
+class Stages(NamedTuple):
+    """More of them, from outside."""
+
+    heads: list[Stage]  # before the blend: a trainer that is not compiled in
+    hints: list[Stage]  # after it: the neighbours' signals
 
 
 class Work(NamedTuple):
@@ -23,27 +30,30 @@ class Work(NamedTuple):
     task: Task
 
 
-Verb = Callable[[Work, Sequence[Stage]], None]
+Verb = Callable[[Work, Stages], None]
 
 
 def work(bound: Bound, block: Block, room: Samples, wanted: Wanted, issued: Issued) -> Work:
     return Work(block, room, issued, blocks.task(bound, block, room, wanted, issued))
 
 
-def observe(work: Work, extra: Sequence[Stage]) -> None:
+def observe(work: Work, extra: Stages) -> None:
     """Learn each row, and forecast from it. The room holds two samples for each."""
     samples.record(work.task)
     _conclude(work, extra)
 
 
-def forecast(work: Work, extra: Sequence[Stage]) -> None:
+def forecast(work: Work, extra: Stages) -> None:
     """Forecast from each run's tick, which is its site's last. It changes nothing. The room has a sample for each."""
     samples.ask(work.task)
     _conclude(work, extra)
 
 
-def _conclude(work: Work, extra: Sequence[Stage]) -> None:
+def _conclude(work: Work, extra: Stages) -> None:
     learning.learn(work.task)
-    for stage in extra:
+    for stage in extra.heads:
+        stage(work.room)
+    blending.mix(work.task)
+    for stage in extra.hints:
         stage(work.room)
     settling.settle(work.task)

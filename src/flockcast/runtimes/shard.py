@@ -120,7 +120,7 @@ class Shard(Exchange):
             self.signals.join(self.places)
         elif wanted:
             self.signals = Signals(self.sites, self.places)
-            self.sites.stages.append(self.signals.heed)
+            self.sites.stages.hints.append(self.signals.heed)
         elif self.signals:
-            self.sites.stages.remove(self.signals.heed)
+            self.sites.stages.hints.remove(self.signals.heed)
             self.signals = None

@@ -10,7 +10,6 @@ import numpy as np
 
 from flockcast.forecasting import heads
 from flockcast.forecasting.blocks import Samples
-from flockcast.forecasting.state import Bound
 from flockcast.kernels import blend, kalman
 from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.records import Record, clip, finite, towards
@@ -34,13 +33,11 @@ class Room(NamedTuple):
     drift: np.ndarray
     heard: np.ndarray  # by neighbour and value
     features: np.ndarray
-    errors: np.ndarray  # of the blend, by step
 
 
 @kernel
-def heed(bound: Bound, state: State, links: Links, spans: np.ndarray, samples: Samples) -> None:
-    """Write each frame's `hint`, and learn from the labels. `spans` goes by the sites' places in `bound`."""
-    plan, tallies = bound.plan, bound.state.learnt.tallies
+def heed(state: State, links: Links, spans: np.ndarray, samples: Samples) -> None:
+    """Write each frame's `hint`, and learn from the labels. `spans` goes by the samples' sites."""
     degree = 0
     for header in samples.headers:
         degree = max(degree, spans[header.site].end - spans[header.site].first)
@@ -49,31 +46,16 @@ def heed(bound: Bound, state: State, links: Links, spans: np.ndarray, samples: S
         drift=np.empty((2, state.features.shape[2]), np.float32),
         heard=np.empty((degree, VALUES), np.float32),
         features=np.empty(state.features.shape[2], np.float32),
-        errors=np.empty(plan.horizon),
     )
-    in_own, in_shared, site = np.empty_like(tallies.own[0]), np.empty_like(tallies.shared[0]), NONE
     for sample, header in enumerate(samples.headers):
         span, frames = spans[header.site], samples.frames[sample]
         if span.first == span.end:
             continue
         if header.asks:
             if sample and samples.headers[sample - 1].fresh:  # it follows its row, and is not asked again
-                alone = blend.mix(in_own[0], plan.in_own, frames[0].voice, frames[0].own)
-                forecast = blend.mix(in_shared[0], plan.in_shared, alone, frames[0].shared)
-                telling.expect(state, span.site, header.tick, frames[0], forecast)
+                telling.expect(state, span.site, header.tick, frames[0])
             _answer(state, links, span, header.tick, frames, room)
-            continue
-        if header.site != site:  # `settle` comes later, so copies of its tallies follow this site's rows
-            site = header.site
-            for step in range(plan.horizon):
-                in_own[step] = tallies.own[site, step]
-                in_shared[step] = tallies.shared[site, step]
-        for step, frame in enumerate(frames):
-            alone = blend.mix(in_own[step], plan.in_own, frame.voice, frame.own)
-            room.errors[step] = frame.reading - blend.mix(in_shared[step], plan.in_shared, alone, frame.shared)
-            blend.learn(in_own[step], plan.in_own, frame.voice, frame.own, frame.reading, step + 1)
-            blend.learn(in_shared[step], plan.in_shared, alone, frame.shared, frame.reading, step + 1)
-        if header.fresh:
+        elif header.fresh:
             _take_row(state, links, span, header, frames, room)
 
 
@@ -92,13 +74,12 @@ def _take_row(state: State, links: Links, span: Record, header: Record, frames: 
     place = (tick - 1) % horizon
     any_heard = hearing.hear(state, links, span, tick - 1, room.heard, state.features[site, place])
     state.cutoffs[site, place] = tick - 1 if any_heard else NEVER
-    if header.believed and not finite(
-        frames[0].reading
-    ):  # the forecaster is warming up, perhaps not for the first time
+    first = frames[0]
+    if header.believed and not finite(first.reading):  # the forecaster is warming up, perhaps not for the first time
         telling.start_afresh(state, site)
 
     for step, frame in enumerate(frames):
-        cutoff, unit, error = tick - 1 - step, state.units[site, step], room.errors[step]
+        cutoff, unit, error = tick - 1 - step, state.units[site, step], frame.reading - frame.together
         if state.cutoffs[site, cutoff % horizon] == cutoff and frame.warm:
             features = state.features[site, cutoff % horizon]
             # As for the heads, a later step is judged by weights that have seen no label which overlaps this one.
@@ -115,7 +96,7 @@ def _take_row(state: State, links: Links, span: Record, header: Record, frames: 
         if finite(error):
             telling.rescale(unit, error)
 
-    telling.tell(state, site, tick, frames[0].reading, telling.scaled(state.units[site, 0], room.errors[0]))
+    telling.tell(state, site, tick, first.reading, telling.scaled(state.units[site, 0], first.reading - first.together))
     if tick % REVIEW == 0:
         hearing.reseat(state, links, span)
 

@@ -55,7 +55,7 @@ class Signals:
         hearing.seat(self._state, self._links, self._spans)
 
     def heed(self, samples: Samples) -> None:
-        heeding.heed(self._sites.bound, self._state, self._links, self._spans, samples)
+        heeding.heed(self._state, self._links, self._spans, samples)
 
     def open(self, names: Iterable[str] | None = None) -> list[Letter]:
         """Send the latest signal of each site, or of each of `names`, unless it has gone already."""
@@ -71,9 +71,10 @@ class Signals:
         telling.deliver(
             self._state, self._links, self._receivers[edges[near]], self._returns[edges[near]], signals[near]
         )
+        far = [self._pairs[edge] for edge in edges[~near]]
         return [
-            Letter(*self._pairs[edge], Signal(int(signal["tick"]), *signal["values"].tolist()))
-            for edge, signal in zip(edges[~near], signals[~near], strict=True)
+            Letter(sender, receiver, Signal(int(signal["tick"]), *signal["values"].tolist()))
+            for (sender, receiver), signal in zip(far, signals[~near], strict=True)
         ]
 
     def receive(self, letters: Sequence[Letter]) -> None:

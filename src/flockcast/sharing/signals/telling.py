@@ -44,11 +44,11 @@ def tell(state: State, site: int, tick: int, reading: float, error: float) -> No
 
 
 @inline
-def expect(state: State, site: int, tick: int, frame: Record, forecast: float) -> None:
+def expect(state: State, site: int, tick: int, frame: Record) -> None:
     """Complete the signal of `tick`, with the forecast of the next before any hint."""
     signal = state.said[site, tick % KEPT]
     if frame.warm and finite(signal.values[ERROR]):
-        signal.values[MOVE] = clip((forecast - frame.origin) / frame.scale, LIMIT)
+        signal.values[MOVE] = clip((frame.together - frame.origin) / frame.scale, LIMIT)
 
 
 @helper
