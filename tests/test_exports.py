@@ -385,6 +385,8 @@ BAD_ROWS = {
     "2024-10-24 02:00,,3,1": "it has no site",
     "2024-10-24 02:00,a,3,1,5": "it has more cells than the header",
     "2024-10-24 02:00,a,3,1,5,6,7": "it has more cells than the header",
+    '2024-10-24 02:00,a,"3,1': "it has a quotation mark out of place",
+    '"2024-10-24 02:00,a,3,1': "it has a quotation mark out of place",
 }
 
 
@@ -412,6 +414,14 @@ def test_a_time_that_the_calendar_lacks(load, times, flags):
     with pytest.raises(InputError, match=r"^line 4.*--skip-bad-rows"):
         load(content, **flags)
     assert_array_equal(load(content, skip_bad_rows=True, **flags).sites["all"].y, [1, 2, 3])
+
+
+def test_open_quotes_spoil_only_their_own_lines(load):
+    content = 'time,y,remark\n0,1,"two\nlines"\n1,2,"open\n2,3,\n3,4,"open too\n4,5,"a,b"\n'
+    table = load(content, every="1", skip_bad_rows=True)
+    assert_array_equal(table.sites["all"].y, [1, np.nan, 3, np.nan, 5])
+    assert table.set_aside["where"].tolist() == ["line 4", "line 6"]
+    assert_array_equal(load('y\n1\n\n"2\n3\n', skip_bad_rows=True).sites["all"].y, [1, np.nan, np.nan, 3])
 
 
 def test_a_bad_cell_keeps_its_step_and_its_neighbours(load):

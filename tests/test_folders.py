@@ -14,7 +14,7 @@ from common import synthetic
 from pandas.testing import assert_frame_equal
 
 from flockcast import InputError, run, storage
-from flockcast.replay import job, output
+from flockcast.replay import job
 from flockcast.replay.folders import Folders
 from flockcast.replay.history import History
 from flockcast.replay.store import Store
@@ -238,11 +238,10 @@ def test_one_folder_for_both_and_a_file_without_its_last_newline():
     assert_frame_equal(history(), clean(30))
 
 
-def test_other_columns_start_a_new_file(monkeypatch):
+def test_other_columns_start_a_new_file():
     night(hours(0, 20))
-    monkeypatch.setattr(output, "VALUES", ("actual", "forecast", "low", "high"))
-    assert "has other columns" in night(hours(20, 30)).notes[-1]
-    assert (list(history())[-1], len(history()), len(history("o/forecasts.1.csv"))) == ("high", 40, 80)
+    assert "has other columns" in night(hours(20, 30), quantiles=[0.5]).notes[-1]
+    assert (list(history())[-1], len(history()), len(history("o/forecasts.1.csv"))) == ("q0.5", 40, 80)
 
 
 @pytest.mark.parametrize("name", ["s/replay.claims", "o/.flockcast/ledger"])
@@ -290,6 +289,14 @@ def test_rows_set_aside_are_listed_as_inert_text():
     listed = pd.read_csv("o/set-aside.csv", dtype=str)
     assert list(listed) == ["where", "site", "time", "value", "reason"]
     assert listed["value"].tolist() == [str(hours(20, 21)["y"].iloc[0]), '\'=SUM(1,"2")']
+
+
+def test_a_bad_row_that_is_sent_again_is_listed_once():
+    table = hours(0, 30).astype({"y": object})
+    table.loc[[21, 51], "y"] = "ERR"
+    for part in (table[:40], table[:40], table[10:]):
+        night(part, skip_bad_rows=True)
+    assert pd.read_csv("o/set-aside.csv")["time"].tolist() == ["2024-01-01 10:00:00", "2024-01-02 01:00:00"]
 
 
 @pytest.mark.parametrize("cutoffs", ["all", "last"])

@@ -404,4 +404,6 @@ def test_a_long_name_is_not_broken_in_the_terminal(tmp_path, table, flockcast, m
     monkeypatch.setenv("COLUMNS", "80")
     lines = flockcast("run", tmp_path / "in.csv", "--out", tmp_path, "--no-report").splitlines()
     figures, next_site = lines[lines.index(name) + 1 :][:2]
-    assert len(figures.split()) == 5 and next_site.startswith("all sites") and len(figures) == len(next_site) <= 80
+    assert len(figures.split()) == 7
+    assert next_site.startswith("all sites")
+    assert len(figures) == len(next_site) <= 80

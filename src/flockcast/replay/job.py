@@ -16,7 +16,7 @@ from flockcast.configure import configure
 from flockcast.errors import InputError, require, whole
 from flockcast.forecasting.sites import Alert, Rows
 from flockcast.options import Options
-from flockcast.replay import alerts, output
+from flockcast.replay import alerts, aside, output
 from flockcast.replay.actors import actors
 from flockcast.replay.feeding import feed
 from flockcast.replay.flock import Flock, Launcher, locally
@@ -85,7 +85,7 @@ class Job:
             folders.open(flock, headers, outdated={FORECASTS: "has a shorter horizon"} if grown else {})
             self._replay(flock, rows, launch, folders, watcher)
             if self.out and len(set_aside):  # last, so that a run that is resumed lists them once
-                folders.append(SET_ASIDE, map(output.line, set_aside.fillna("").astype(str).to_numpy().tolist()))
+                folders.append(SET_ASIDE, aside.lines(set_aside, listed=self.out / SET_ASIDE if self.state else None))
                 watcher.note(f"The rows that were set aside are in {self.out / SET_ASIDE}.")
             folders.finish(flock, self._summaries(flock) if self.out else {})
         return flock

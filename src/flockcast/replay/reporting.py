@@ -1,17 +1,20 @@
 """A replayed flock, as the report takes it."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from flockcast.forecasting.blocks import FORECAST, QUANTILES
+from flockcast.forecasting.blocks import FORECAST
 from flockcast.forecasting.explaining import Parts, explain
 from flockcast.replay.flock import Flock
 from flockcast.replay.sites import Stretch
 from flockcast.replay.total import TOTAL
 from flockcast.report import content
+from flockcast.reported import reported_site
+from flockcast.scores import Figures
 
 
 def report_content(flock: Flock, metrics: dict[str, Any]) -> content.Content:
@@ -57,26 +60,12 @@ class _WhenRead(Mapping[str, np.ndarray]):
         return len(self._parts())
 
 
-def _site(flock: Flock, name: str, latest: Stretch, steps: dict[str, Any]) -> content.Site:
+def _site(flock: Flock, name: str, latest: Stretch, figures: Figures) -> content.Site:
     total = flock.total if name == TOTAL else None
-    scores, bands = (total or flock.replay).scores, latest.bands[:, 0]
-    tail = scores.tail(name)
-    second = latest.start + 2 - scores.rows(name)  # the first row has no forecast to score
-    return content.Site(
-        name=name,
-        tick=latest.start,
-        past=content.Past(actual=tail["actual"], near=_band(tail["near"]), far=_band(tail["far"])),
-        coming=content.Band(*bands[:QUANTILES]),
-        scores=content.Scores.from_metrics(steps),
-        scored=(second, latest.start) if steps["1"]["count"] else None,
-        quantiles=dict(zip(flock.options.quantiles, bands[QUANTILES:], strict=True)),
+    scores = (total or flock.replay).scores
+    return replace(
+        reported_site(name, latest.start, latest.bands[:, 0], flock.options.quantiles, scores, figures),
         parts=_WhenRead(partial(parts, flock, name)),
-        relative_to_alone=steps["1"]["relative_to_alone"],
-        curve=scores.curve(name),
         is_total=total is not None,
         helpers={} if total else flock.replay.shard.helpers(name),
     )
-
-
-def _band(records: np.ndarray) -> content.Band:
-    return content.Band(records["forecast"], records["lower"], records["upper"])

@@ -7,21 +7,10 @@ import numpy as np
 import pandas as pd
 
 from flockcast.errors import InputError
-from flockcast.tables.columns import Source, spell
+from flockcast.tables.columns import Fault, Source, spell
 from flockcast.tables.layout import SITE_JOINER, Roles
 
 COLUMNS = ["where", "site", "time", "value", "reason"]
-
-
-@dataclass(frozen=True, eq=False)
-class Fault:
-    """Some rows, and the one thing that is wrong with them."""
-
-    rows: np.ndarray  # their positions in the source
-    reason: str  # for the list of rows set aside
-    problem: str = ""  # for an error: the cause in the first row, and the cure. It follows "line 12"
-    column: int | None = None  # where one cell is at fault
-    habit: bool = False  # whether this is how the file is written, which skipping rows would not mend
 
 
 @dataclass

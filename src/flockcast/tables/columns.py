@@ -23,13 +23,24 @@ _PLAIN_VALUES = r"""
 _COLUMNS_AT_ONCE = 1000  # DuckDB sets aside about 100 kB for each
 
 
+@dataclass(frozen=True, eq=False)
+class Fault:
+    """Some rows, and the one thing that is wrong with them."""
+
+    rows: np.ndarray  # their positions in the source
+    reason: str  # for the list of rows set aside
+    problem: str = ""  # for an error: the cause in the first row, and the cure. It follows "line 12"
+    column: int | None = None  # where one cell is at fault
+    habit: bool = False  # whether this is how the file is written, which skipping rows would not mend
+
+
 @dataclass
 class Source:
     names: list[str]
     first_row: list[str]
     load: Callable[[dict[int, Kind]], dict[int, pd.Series]]  # columns by their positions
     places: Callable[[np.ndarray], list[str]] = lambda rows: [f"row {row + 1:,}" for row in rows]
-    slipped: Callable[[], np.ndarray] = lambda: np.empty(0, np.int64)  # the loaded rows with too many cells
+    malformed: Callable[[], list[Fault]] = list  # the loaded rows whose cells may not be in their columns
     separator: str | None = None
     clock: int | None = None  # a column of times of day that the reader has made, and that completes the date
 

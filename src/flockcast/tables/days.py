@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from flockcast.layout import Layout, fold
-from flockcast.tables.columns import Kind, Source
+from flockcast.tables.columns import Fault, Kind, Source
 from flockcast.tables.layout import TIME_OF_DAY
 
 FEWEST_COLUMNS = 4
@@ -36,12 +36,15 @@ def unrolled(source: Source, layout: Layout, notes: list[str]) -> Source:
         columns[target] = pd.Series(np.column_stack([cells[at].to_numpy(na_value=np.nan) for at in clocks]).ravel())
         return {at: columns[at] for at in kinds}
 
+    def of_readings(fault: Fault) -> Fault:
+        return replace(fault, rows=(fault.rows[:, None] * width + np.arange(width)).ravel())
+
     return replace(
         source,
         names=[*(source.names[at] for at in others), CLOCK, layout.target or "y"],
         first_row=[*(source.first_row[at] for at in others), labels[0], source.first_row[clocks[0]]],
         load=load,
         places=lambda rows: source.places(rows // width),
-        slipped=lambda: (source.slipped()[:, None] * width + np.arange(width)).ravel(),
+        malformed=lambda: [of_readings(fault) for fault in source.malformed()],
         clock=clock,
     )

@@ -4,9 +4,11 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 import numpy as np
@@ -15,7 +17,7 @@ import pandas as pd
 from flockcast import limits
 from flockcast.errors import InputError
 from flockcast.layout import Layout, fold
-from flockcast.tables.columns import Kind, Source, fetch
+from flockcast.tables.columns import Fault, Kind, Source, fetch
 from flockcast.tables.layout import TIME_OF_DAY
 
 HEAD_ROWS = 100  # in which the header is looked for
@@ -23,13 +25,32 @@ _OPTIONS = {"header": False, "auto_detect": False, "quotechar": '"', "escapechar
 _OPTIONS |= {"parallel": False, "max_line_size": 2 * limits.LINE_BYTES, "buffer_size": 8 * limits.LINE_BYTES}
 
 
-def _records(path: Path, separator: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
-    """Each record with the number of its last line. DuckDB is faster, but counts neither."""
+class _Record(NamedTuple):
+    line: int  # the number of its last
+    cells: list[str]
+    misquoted: bool = False
+
+
+def _records(path: Path, separator: str) -> Iterator[_Record]:
+    """DuckDB is faster, but counts no lines. A stray quotation mark ends with its line, so it spoils no other."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
-    with path.open(encoding="utf-8", newline="") as file:
-        reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=strict)
-        for record in reader:
-            yield reader.line_num, [cell.strip() for cell in record]
+    parse = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+    with path.open("rb") as file:
+        line, start = 0, 0  # of the last whole record, and the byte after it
+        while True:
+            before, reader = line, parse(map(bytes.decode, file), strict=True)
+            try:
+                for cells in reader:
+                    line = before + reader.line_num
+                    start = file.tell()
+                    yield _Record(line, [cell.strip() for cell in cells])
+                return
+            except csv.Error:
+                file.seek(start)
+                cells = next(parse([file.readline().decode()]))
+                line += 1
+                start = file.tell()
+                yield _Record(line, [cell.strip() for cell in cells], misquoted=True)
 
 
 def _header(rows: list[list[str]], wanted: set[str]) -> tuple[tuple[int, ...], int]:
@@ -60,73 +81,103 @@ def _holds_values(names: list[str], layout: Layout) -> bool:
     return not worded or (mostly and "y" not in map(fold, names) and not all(map(str.isdigit, numbers)))
 
 
-def _trim(body: Path, separator: str, width: int, header: int) -> None:
-    """Join each row's surplus cells into one, which is all that DuckDB is told of. Refuse a stray quotation mark."""
-    trimmed, number = body.with_name("trimmed"), header + 1
-    with trimmed.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, delimiter=separator, lineterminator="\n")
+@dataclass
+class _Body:
+    """The lines below the header."""
+
+    database: Any
+    path: Path
+    separator: str
+    width: int  # of the header
+    header: int  # its line
+    cast: bool  # whether DuckDB may read the numbers, as it can unless a comma may be their decimal mark
+    misquoted: list[int] = field(default_factory=list)  # rows, as `mend` finds them
+    slipped: list[int] = field(default_factory=list)  # rows with more cells than the header, as `load` finds them
+
+    def places(self, rows: np.ndarray) -> list[str]:
+        lines = (record.line for record in _records(self.path, self.separator) if self._is_row(record))
+        numbers = np.fromiter(islice(lines, int(rows.max()) + 1), np.int64)
+        return [f"line {self.header + number:,}" for number in numbers[rows]]
+
+    def load(self, kinds: dict[int, Kind]) -> dict[int, pd.Series]:
         try:
-            for last, record in _records(body, separator, strict=True):
-                writer.writerow([*record[:width], "".join(record[width:])] if record else [])
-                number = header + last + 1
-        except csv.Error:
-            raise InputError(f"line {number:,} has a quotation mark out of place; close or double it") from None
-    if width > 1:  # a single column is read by whole lines
-        trimmed.replace(body)
+            return self._fetch(kinds)
+        except duckdb.InvalidInputException:
+            self.mend()
+            return self._fetch(kinds)
+
+    def malformed(self) -> list[Fault]:
+        quote = " has a quotation mark out of place; close or double it"
+        surplus = f" has more cells than the header; quote those with {self.separator!r}"
+        return [
+            Fault(np.array(self.misquoted, np.int64), "it has a quotation mark out of place", quote),
+            Fault(np.array(self.slipped, np.int64), "it has more cells than the header", surplus),
+        ]
+
+    def mend(self) -> None:
+        """Write it again as DuckDB can read it: with every quote closed, and a row's surplus cells joined into one."""
+        mended, width, row = self.path.with_name("mended"), self.width, 0
+        with mended.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, delimiter=self.separator, lineterminator="\n")
+            for record in _records(self.path, self.separator):
+                if record.misquoted:
+                    self.misquoted.append(row)
+                row += self._is_row(record)
+                cells = record.cells
+                joined = [*cells[:width], "".join(cells[width:])] if width > 1 else [self.separator.join(cells)]
+                writer.writerow(joined if cells else [])
+        mended.replace(self.path)
+
+    def _is_row(self, record: _Record) -> bool:
+        return bool(record.cells) or self.width == 1  # in a single column, an empty line is a missing value
+
+    def _fetch(self, kinds: dict[int, Kind]) -> dict[int, pd.Series]:
+        if self.width == 1:  # DuckDB keeps its empty lines only if it is given no other column, and so no separator
+            relation = self.database.read_csv(str(self.path), columns={"c0": "VARCHAR"}, sep="\x1f", **_OPTIONS)
+            return fetch(self.database, relation, kinds, self.cast)
+        spare = self.width  # a cell in this column means that its row has slipped
+        columns = {f"c{at}": "VARCHAR" for at in range(spare + 1)}
+        relation = self.database.read_csv(str(self.path), columns=columns, sep=self.separator, **_OPTIONS)
+        loaded = fetch(self.database, relation, kinds | {spare: "label"}, self.cast)
+        surplus = loaded.pop(spare)
+        self.slipped = np.flatnonzero(surplus.isin([cell for cell in surplus.cat.categories if cell.strip()])).tolist()
+        return loaded
 
 
 def delimited(database: Any, path: Path, separators: str, layout: Layout, notes: list[str]) -> Source:
-    named = (layout.target, *f"{layout.site or ''},{layout.time or ''}".split(","), *layout.past, *layout.known)
-    wanted = {fold(name) for name in named if name}
-    heads = {separator: list(islice(_records(path, separator), HEAD_ROWS)) for separator in separators}
-    heads = {separator: head for separator, head in heads.items() if any(any(row) for _, row in head)}
-    if not heads:
-        raise InputError("the file is empty; it needs a header and rows")
-    limits.check("the number of columns", max(len(row) for head in heads.values() for _, row in head), limits.COLUMNS)
-    fits = {separator: _header([row for _, row in head], wanted) for separator, head in heads.items()}
-    separator = max(fits, key=lambda separator: fits[separator][0])
-    head, at = heads[separator], fits[separator][1]
-    line, names = head[at]
-    if any(any(row) for _, row in head[:at]):
+    separator, head, at = _find_header(path, separators, layout)
+    line, names, _ = head[at]
+    if any(any(record.cells) for record in head[:at]):
         notes.append(f"The header is on line {line}; skipped what is above it.")
     if _holds_values(names, layout):
         raise InputError(f"the table has no header, as line {line} holds values; add a line that names the columns")
-    body, quotes = path.with_name("body"), 0
-    with path.open("rb") as whole, body.open("wb") as file:
+
+    doubtful = (layout.decimal or layout.usual_decimal) == "," or (separator == ";" and not layout.decimal)
+    body = _Body(database, path.with_name("body"), separator, len(names), header=line, cast=not doubtful)
+    quotes = 0
+    with path.open("rb") as whole, body.path.open("wb") as file:
         for block in chain(islice(whole, line, line + 1), iter(lambda: whole.read(2**20), b"")):
             quotes += block.count(b'"')
             file.write(block)
-    spare = len(names)  # a cell in this column means that its row has slipped
+    if quotes % 2:  # DuckDB lets an open quote swallow the rest of the file
+        body.mend()
 
-    slipped = np.empty(0, np.int64)
+    below = (record.cells for record in head[at + 1 :])
+    first = next((cells for cells in below if any(cell[:1].isdigit() for cell in cells)), [])
+    padded = first + [""] * len(names)
+    return Source(names, padded, body.load, body.places, body.malformed, separator if len(names) > 1 else None)
 
-    def places(rows: np.ndarray) -> list[str]:
-        lines = (number for number, record in _records(body, separator) if record or spare == 1)
-        numbers = np.fromiter(islice(lines, int(rows.max()) + 1), np.int64)
-        return [f"line {line + number:,}" for number in numbers[rows]]
 
-    def load(kinds: dict[int, Kind]) -> dict[int, pd.Series]:
-        nonlocal slipped
-        if quotes % 2:  # DuckDB lets an open quote swallow the rest of the file
-            _trim(body, separator, spare, line)
-        # It keeps the empty lines of a single column, which are missing values, only if it is given no other.
-        extra: dict[int, Kind] = {spare: "label"} if spare > 1 else {}
-        columns = {f"c{at}": "VARCHAR" for at in (*range(spare), *extra)}
-        doubtful = (layout.decimal or layout.usual_decimal) == "," or (separator == ";" and not layout.decimal)
-
-        def attempt() -> dict[int, pd.Series]:
-            relation = database.read_csv(str(body), columns=columns, sep=separator if extra else "\x1f", **_OPTIONS)
-            return fetch(database, relation, kinds | extra, cast=not doubtful)
-
-        try:
-            loaded = attempt()
-        except duckdb.InvalidInputException:
-            _trim(body, separator, spare, line)
-            loaded = attempt()
-        if extra:
-            surplus = loaded.pop(spare)
-            slipped = np.flatnonzero(surplus.isin([cell for cell in surplus.cat.categories if cell.strip()]))
-        return loaded
-
-    first = next((row for _, row in head[at + 1 :] if any(cell[:1].isdigit() for cell in row)), [])
-    return Source(names, first + [""] * spare, load, places, lambda: slipped, separator if spare > 1 else None)
+def _find_header(path: Path, separators: str, layout: Layout) -> tuple[str, list[_Record], int]:
+    """The separator that makes the best table, the first records by it, and the header's place among them."""
+    named = (layout.target, *f"{layout.site or ''},{layout.time or ''}".split(","), *layout.past, *layout.known)
+    wanted = {fold(name) for name in named if name}
+    heads = {separator: list(islice(_records(path, separator), HEAD_ROWS)) for separator in separators}
+    rows = {separator: [record.cells for record in head] for separator, head in heads.items()}
+    rows = {separator: own for separator, own in rows.items() if any(map(any, own))}
+    if not rows:
+        raise InputError("the file is empty; it needs a header and rows")
+    limits.check("the number of columns", max(len(row) for own in rows.values() for row in own), limits.COLUMNS)
+    fits = {separator: _header(own, wanted) for separator, own in rows.items()}
+    separator = max(fits, key=lambda separator: fits[separator][0])
+    return separator, heads[separator], fits[separator][1]

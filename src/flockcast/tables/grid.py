@@ -10,8 +10,9 @@ from flockcast.calendar import Calendar, infer_calendar
 from flockcast.calendar.values import DAY
 from flockcast.errors import InputError
 from flockcast.layout import Layout
-from flockcast.tables.aside import Fault, Sieve
+from flockcast.tables.aside import Sieve
 from flockcast.tables.clashes import cure
+from flockcast.tables.columns import Fault
 from flockcast.tables.layout import Roles
 from flockcast.tables.rows import Rows
 

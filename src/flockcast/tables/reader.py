@@ -13,6 +13,7 @@ from flockcast.errors import InputError
 from flockcast.layout import Layout, Memory
 from flockcast.tables import aside, filling, grid
 from flockcast.tables.cells import factorize
+from flockcast.tables.columns import Fault
 from flockcast.tables.days import unrolled
 from flockcast.tables.grid import Series
 from flockcast.tables.layout import assign
@@ -51,7 +52,7 @@ def read(
         cutoffs = cutoffs if cutoffs and roles.time else {}
         if roles.time:
             strays, doubted = find_strays(rows, layout, calendar, cutoffs)
-            sieve.set_aside(aside.Fault(rows.origin[strays], "its time is far from every other"))
+            sieve.set_aside(Fault(rows.origin[strays], "its time is far from every other"))
             rows, memory = rows.without(strays), replace(memory, doubted=doubted)
         if calendar is None:
             _check_values(rows, layout, sieve)
@@ -76,8 +77,9 @@ def read_edges(path: Any, encoding: str | None = None) -> list[tuple[str, str]]:
         if len(ends) < 2:
             raise InputError(f"{path} must have a header and two columns, the sites at the ends of each edge")
         columns = table.load(dict.fromkeys(ends, "label"))
-        if len(slipped := table.slipped()):
-            raise InputError(f"{table.where(int(slipped[0]))} of {path} has more cells than the header; quote them")
+        for fault in table.malformed():
+            if len(fault.rows):
+                raise InputError(f"{table.where(int(fault.rows[0]))} of {path}{fault.problem}")
         a, b = (texts[codes] for codes, texts in (factorize(columns[at]) for at in ends))
         if (halves := (a == "") != (b == "")).any():
             raise InputError(f"{table.where(int(halves.argmax()))} of {path} names one site; an edge needs two")

@@ -10,9 +10,9 @@ import pandas as pd
 from flockcast import limits
 from flockcast.errors import InputError
 from flockcast.layout import Layout, Memory, fold
-from flockcast.tables.aside import Fault, Sieve
+from flockcast.tables.aside import Sieve
 from flockcast.tables.cells import factorize, is_number, read_values, unit_of
-from flockcast.tables.columns import Kind, Source, spell
+from flockcast.tables.columns import Fault, Kind, Source, spell
 from flockcast.tables.layout import SITE_JOINER, Roles
 from flockcast.tables.times import read_times
 
@@ -60,21 +60,22 @@ def read_rows(sieve: Sieve, layout: Layout, notes: list[str]) -> tuple[Layout, R
     memory = layout.memory or Memory()
     units = {name: memory.units[name] if name in memory.units else unit_of(cells[at]) for name, at in named.items()}
 
-    slipped = source.slipped()
-    problem = f" has more cells than the header; quote those with {source.separator!r}"
-    sieve.refuse(Fault(slipped, "it has more cells than the header", problem))
+    malformed = np.empty(0, np.int64)
+    for fault in source.malformed():
+        sieve.refuse(fault)
+        malformed = np.append(malformed, fault.rows)
 
     times, dates = None, layout.dates
     if roles.time:
         times, dates = read_times({source.names[at]: cells[at] for at in roles.time}, layout, source.where, notes)
     kept = _data_rows(sieve, times, units, notes)
     if times is not None:  # otherwise a bad row is emptied, and keeps its step
-        kept = kept[~np.isin(kept, slipped)]
+        kept = kept[~np.isin(kept, malformed)]
     kept, names, site = _sites(sieve, kept, notes)
 
     columns = {name: cells[at] if len(kept) == len(cells[at]) else cells[at].iloc[kept] for name, at in named.items()}
     read = read_values(columns, units, layout, source.separator, lambda row: source.where(int(kept[row])), notes)
-    emptied = np.isin(kept, slipped)
+    emptied = np.isin(kept, malformed)
     for flaw in read.flaws:
         at = named[flaw.name]
         sieve.refuse(Fault(kept[flaw.rows], flaw.reason, flaw.problem, at, flaw.habit))
