@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from common import FLOCKCAST
+from launcher import launch
 from nodes import free_addresses
 from paho.mqtt import client as paho
 from prometheus_client.parser import text_string_to_metric_families
@@ -35,7 +35,7 @@ def until(condition, explain=lambda: ""):
 class Gateway:
     """The flags are given at the first start alone. On leaving, it kills its process."""
 
-    def __init__(self, folder, *flags, token=None, tls=None, prefix=(), address=None):
+    def __init__(self, folder, *flags, token=None, tls=None, prefix=None, address=None):
         self.folder, self.token, self.tls, self.prefix = Path(folder), token, tls, prefix
         self.address = address or free_addresses(1)[0]
         self._flags, self.process = [*flags, "--listen", self.address], None
@@ -48,10 +48,9 @@ class Gateway:
             self.stop(signal.SIGKILL)
 
     def start(self):
-        environment = os.environ | {"FLOCKCAST_TOKEN": self.token or ""}
-        command = [*self.prefix, *FLOCKCAST, "serve", self.folder, *self._flags]
+        command, environment = ["serve", self.folder, *self._flags], {"FLOCKCAST_TOKEN": self.token or ""}
         with self.folder.with_suffix(".log").open("a") as log:
-            self.process = subprocess.Popen(list(map(str, command)), stderr=log, env=environment)
+            self.process = launch(command, log, self.prefix, environment)
         self._flags, self.before_ready = [], set()
         try:
             until(self._is_ready, self.log)
@@ -63,7 +62,8 @@ class Gateway:
     def stop(self, how=signal.SIGTERM):
         process, self.process = self.process, None
         process.send_signal(how)
-        return process.wait(PATIENCE)
+        with process:
+            return process.wait(PATIENCE)
 
     def log(self):
         return self.folder.with_suffix(".log").read_text()

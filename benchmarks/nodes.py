@@ -1,17 +1,18 @@
 """Real `flockcast node` processes on loopback, for the tests and the benchmarks."""
 
+import io
 import json
 import os
 import random
 import select
 import signal
 import socket
-import subprocess
-import sys
 import threading
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
+
+from launcher import Launched, launch
 
 from flockcast.cli import main
 
@@ -40,14 +41,11 @@ class Nodes:
         for name in list(self.processes):
             self.stop(name, signal.SIGKILL)
 
-    def start(self, *names, prefix=(), **options):
+    def start(self, *names, prefix=None, flags=()):
         """Returns once each node answers, with the rows that it says it has."""
         for name in names:
-            command = [*prefix, sys.executable, "-m", "flockcast", "node", str(self.folder / name / "node.toml")]
             with (self.folder / f"{name}.log").open("a") as log:
-                self.processes[name] = subprocess.Popen(
-                    command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, bufsize=0, **options
-                )
+                self.processes[name] = launch(["node", self.folder / name / "node.toml", *flags], log, prefix)
         return [self.ask(name, b"?")["rows"] for name in names]
 
     def send(self, name, row):
@@ -126,10 +124,10 @@ def stop_repeatedly(nodes, name, rows, stops):
             pipe.writelines(f"{json.dumps(row)}\n" for row in rows)
 
     threading.Thread(target=write, daemon=True).start()
-    command, answers = [sys.executable, "-m", "flockcast", "node", str(nodes.folder / name / "node.toml")], []
+    command, answers = ["node", nodes.folder / name / "node.toml"], []
     for run in range(stops + 1):
-        with subprocess.Popen(command, stdin=source, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-            for number, line in enumerate(process.stdout):
+        with (nodes.folder / f"{name}.log").open("a") as log, Launched(command, log, source) as process:
+            for number, line in enumerate(io.BufferedReader(process.stdout)):
                 answers.append(json.loads(line))
                 if number == 20 + 7 * run and run < stops:
                     process.terminate()

@@ -107,14 +107,15 @@ def test_live_particles_beat_the_same_nodes_alone(tmp_path):
     y = pd.DataFrame(y, columns=list("abcd"))
     y.loc[:299, "d"] = np.nan  # a late starter, so that the gain stands far above the particles' own noise
     live = []
-    with Nodes(tmp_path, "abcd", *FLAGS, "--trainer", "pf") as nodes:
+    with Nodes(tmp_path, "abcd", *FLAGS, "--trainer", "pf", "--no-pretrained") as nodes:
         nodes.start(*"abcd")
         nodes.await_links("abcd", 2)
         for tick, readings in y[:-1].iterrows():
             live.append([nodes.ask(name, {"time": tick, "y": readings[name]})["forecasts"][0] for name in y])
-            time.sleep(0.025 if tick < 295 else 0.15)  # a node answers from its last finished walk
+            time.sleep(0.01 if tick < 295 else 0.1)  # a node answers from its last finished walk
     errors = (pd.DataFrame(live).map(lambda made: made["forecast"]) - y[1:].to_numpy())[310:]
-    alone = run(y, wide=True, seasons=24, hidden=2, trainer="pf", graph="none").forecasts.query("cutoff >= 310")
+    flags = {"seasons": 24, "hidden": 2, "trainer": "pf", "pretrained": False}
+    alone = run(y, wide=True, graph="none", **flags).forecasts.query("cutoff >= 310")
     assert errors.stack().std() < 0.8 * (alone["forecast"] - alone["actual"]).std()
 
 
