@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from formats import further
-from formats.make import apart
+from formats.make import TIMES, Y, apart
 from numpy.testing import assert_allclose
 
 from flockcast import Fleet, Forecaster, Regressor, run, storage
@@ -82,6 +82,15 @@ def test_a_node_with_rows_in_its_journal(folder):
     from flockcast.live.node import Node
 
     assert list(config.read(folder / "flock/flock.toml", config.FlockConfig).nodes) == ["a", "b"]
-    with closing(Node(folder / "flock/a", config.read(folder / "flock/a/node.toml", config.NodeConfig))) as node:
-        check(folder, "node", node.core.forecast("a")[1][0, 0])
+    settings = config.read(folder / "flock/a/node.toml", config.NodeConfig)
+    expected = json.loads((folder / "expected.json").read_text())
+    bare = shutil.copytree(folder / "flock/a", folder / "bare", ignore=shutil.ignore_patterns("journal*"))
+    with closing(Node(bare, settings)) as node:  # the checkpoint alone, which holds the replay's site
+        assert_allclose(node.core.forecast("a")[1][0, 0], expected["replay"][0], rtol=1e-4)
+        for time, y in zip(TIMES[-3:], Y[-3:, 0], strict=True):
+            (fed,) = node.answer(json.dumps({"time": time.isoformat(), "y": y}).encode())["forecasts"]
+    with closing(Node(folder / "flock/a", settings)) as node:
+        assert node.core.forecast("a")[1][0, 0] == fed["forecast"]
+        # Today's model learns the journal's rows, and not the release's.
+        assert abs(fed["forecast"] - expected["node"]) < 0.01 * (fed["upper"] - fed["lower"])
         assert node.answer(b'{"time": "2024-03-31T17:00+02:00", "y": 1}')["rows"] == 4

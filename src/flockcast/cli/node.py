@@ -5,16 +5,18 @@ from typing import Annotated
 
 import typer
 
+from flockcast.cli.flags import option
 from flockcast.errors import require
 
 
 def node(
     config: Annotated[Path, typer.Argument(metavar="NODE.toml", help="Written by flockcast init.")],
     reset: Annotated[bool, typer.Option("--reset", help="Set aside all that it has learnt, and start afresh.")] = False,
+    wait: Annotated[float, option("SECONDS", "The longest that an answer waits for the neighbours' signals.")] = 0.0,
 ) -> None:
     """Run one live node: rows in on standard input, forecasts out on standard output, as JSON Lines."""
     for module in ("zenoh", "cryptography"):
         require(module, "net", "flockcast node")
     from flockcast.live.serve import serve
 
-    serve(config, reset)
+    serve(config, reset, wait)

@@ -19,6 +19,10 @@ class Unavailable(RunError):
     """The gateway is starting, stopping or behind. Nothing has changed, and the same request may be sent again."""
 
 
+class NotYet(Exception):
+    """A question has done its share of a long task, and is to be asked again once the others have had their turn."""
+
+
 class Question(NamedTuple, Generic[Answer]):
     ask: Callable[[Service], Answer]
     answer: Future[Answer]
@@ -35,6 +39,7 @@ class Desk:
         self.waiting = 0  # rows
         self._questions: deque[Question[Any]] = deque()
         self._submissions: deque[Submission] = deque()
+        self._unfinished: deque[Question[Any]] = deque()
         self._lock = threading.Lock()
         self._bell = threading.Event()
 
@@ -63,19 +68,21 @@ class Desk:
 
     # The rest is for the service's thread.
 
+    @property
+    def is_answering(self) -> bool:
+        return bool(self._unfinished)
+
     def wait(self, seconds: float) -> None:
         self._bell.wait(seconds)
         self._bell.clear()
 
     def answer(self, service: Service) -> None:
-        """The questions that are waiting now."""
+        """The questions that are waiting now, and one of the unfinished."""
         for _ in range(len(self._questions)):
-            ask, answer = self._questions.popleft()
-            if answer.set_running_or_notify_cancel():
-                try:
-                    answer.set_result(ask(service))
-                except Exception as error:  # it is raised again for whoever asked
-                    answer.set_exception(error)
+            if (question := self._questions.popleft()).answer.set_running_or_notify_cancel():
+                self._try(question, service)
+        if self._unfinished:
+            self._try(self._unfinished.popleft(), service)
 
     def take(self, rows: int) -> list[Submission]:
         """The oldest submissions, up to about that many rows."""
@@ -95,8 +102,19 @@ class Desk:
         for future in futures + [submission.refusals for submission in self._submissions]:
             if future.set_running_or_notify_cancel():
                 future.set_exception(Unavailable(self.closed))
+        for question in self._unfinished:
+            question.answer.set_exception(Unavailable(self.closed))
+        self._unfinished.clear()
         self._questions.clear()
         self._submissions.clear()
+
+    def _try(self, question: Question[Any], service: Service) -> None:
+        try:
+            question.answer.set_result(question.ask(service))
+        except NotYet:
+            self._unfinished.append(question)
+        except Exception as error:  # it is raised again for whoever asked
+            question.answer.set_exception(error)
 
     def _check_open(self) -> None:
         if self.closed:

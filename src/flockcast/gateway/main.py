@@ -19,6 +19,7 @@ from flockcast.gateway.worker import Worker, make_room
 from flockcast.service.core import Core
 from flockcast.service.durable import Files, Service
 from flockcast.service.neighbours import Membership
+from flockcast.service.shelf import Shelf
 from flockcast.service.warm_up import warm_up
 from flockcast.storage import locked
 
@@ -33,7 +34,8 @@ def run(folder: Path, flags: Mapping[str, Any], state: Path | None) -> None:
     if member:
         require("zenoh", "net", "a gateway in a flock")
         membership = Membership(member.place(), is_gateway=True)
-    core = Core(config.columns, config.model, config.calendar, membership)
+    shelf = Shelf(folder)
+    core = Core(config.columns, config.model, config.calendar, membership, shelf)
     capacity = make_room(core)
     desk, metrics = Desk(), Metrics()
     bridge = Bridge(config, desk, metrics) if config.serving.mqtt else None
@@ -43,6 +45,7 @@ def run(folder: Path, flags: Mapping[str, Any], state: Path | None) -> None:
         url = stack.enter_context(listening(application(routes, config), config.serving))
         stack.enter_context(locked(folder))
         stopping = _take_over_process()
+        stack.enter_context(closing(shelf))
         plan.commit()
         del plan  # and the saved run in it
         service = stack.enter_context(closing(Service(Files(folder), core, window=config.serving.lateness + 1)))

@@ -230,11 +230,12 @@ class Bridge:
                 del self._stale[name]
             notices = [self._notices.popleft() for _ in range(min(len(self._notices), 100))]
 
-        def forecasts(service: Service) -> list[answers.Json | None]:
-            return [views.forecast(service.core, name) for name in names]
+        def forecasts(service: Service) -> dict[str, answers.Json | None]:
+            """A site that is behind will be told of again."""
+            return {name: views.forecast(service.core, name) for name in names if name not in service.core.behind}
 
         sent = [self._send(topic, json.dumps(payload), retained) for topic, payload, retained in notices]
-        for name, made in zip(names, self._desk.ask(forecasts).result() if names else (), strict=True):
+        for name, made in self._desk.ask(forecasts).result().items() if names else ():
             sent.append(self._send(self._topic("forecasts", name), json.dumps(made) if made else ""))
             if not made:  # an empty message clears what was retained
                 sent.append(self._send(self._topic("alerts", name), ""))

@@ -15,11 +15,15 @@ from flockcast.service.durable import Service
 from flockcast.service.journal import NotKept
 from flockcast.service.rows import Row
 from flockcast.service.timeline import Fate
+from flockcast.sharing.signals import protocol as signals
 from flockcast.storage import arrays
 
-BACKLOG = 2_000  # rows in the journal and not yet learnt, beyond which new ones wait at the desk
+FLUSH = 2_000  # rows for one flush of the disk, about
+# Rows in the journal and not yet learnt, beyond which new ones wait at the desk. A site that is visited for several
+# rows at once is read from memory once, so a gateway that falls behind becomes quicker.
+BACKLOG, BACKLOG_EACH = 2_000, 8
 SWEEP = 10.0  # seconds between looks for silent sites
-BESIDE_MODEL = 100_000  # bytes of a site's rows, scores and alerts
+BESIDE_MODEL = 100_000  # bytes of a site's rows, marks and alerts
 log = logging.getLogger(__name__)
 
 Listener = Callable[[Iterable[str], Iterable[Alert]], None]  # told of the sites with new forecasts, and new alerts
@@ -27,12 +31,16 @@ Listener = Callable[[Iterable[str], Iterable[Alert]], None]  # told of the sites
 
 def make_room(core: Core) -> int:
     """Returns how many sites the gateway may have. The room costs no memory until it is used."""
-    past = sum(array[0].nbytes for array in arrays.leaves(core.models.state.past))
-    each = core.models.bytes_each(core.models.log) + 1.5 * past + BESIDE_MODEL  # an anchor, and at times the next
+    options, horizon = core.options, core.options.horizon
+    most = limits.COMPLETE if options.graph == "complete" else limits.SITES
+    each = core.models.bytes_each(core.models.log) + BESIDE_MODEL
+    each += sum(array.nbytes for array in arrays.leaves(core.scores.store.blank))
+    if options.sharing().signals:
+        each += signals.bytes_each(horizon, degree=2 if options.graph == "ring" else most)
     memory.check(each, "one site", "use a shorter horizon or shorter seasons")
-    most = limits.COMPLETE if core.options.graph == "complete" else limits.SITES
     capacity = int(min(most, max((0.9 * memory.available() - memory.BASE) / each, 1)))
     core.models.reserve(capacity + 2)  # with the port and the inbox
+    core.scores.store.reserve(capacity)
     return capacity
 
 
@@ -45,10 +53,11 @@ class Worker:
 
     def turn(self) -> None:
         service, core, desk = self._service, self._service.core, self._desk
-        desk.wait(0 if core.behind or desk.waiting else 0.002 if service.is_saving else 0.1)
+        desk.wait(0 if core.behind or desk.waiting or desk.is_answering else 0.002 if service.is_saving else 0.1)
         desk.answer(service)
-        if desk.waiting and len(core.behind) < BACKLOG and core.backlog < BACKLOG:
-            self._keep(desk.take(BACKLOG))
+        # A forecast that is catching up with its rows must not be given more of them.
+        if desk.waiting and not desk.is_answering and core.backlog < max(BACKLOG, BACKLOG_EACH * len(core.sites)):
+            self._keep(desk.take(FLUSH))
             desk.answer(service)
         if core.behind:
             core.step()

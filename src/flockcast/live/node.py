@@ -1,6 +1,7 @@
 """One live node, less its sockets and pipes: a service with one site, whose rows must come in order."""
 
 import secrets
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -39,12 +40,24 @@ class Node:
         """Accepted, ever."""
         return self._timeline.accepted
 
-    def answer(self, line: bytes) -> dict[str, Any]:
+    @property
+    def awaited(self) -> set[str]:
+        """The neighbours that can be reached, and whose signal for the last row has yet to come."""
+        neighbours, line = self.core.neighbours, self._timeline
+        if line.doubtful or line.cutoff is None:
+            return set()
+        return set(neighbours.shard.awaited(self.config.name, line.cutoff)) & neighbours.alive
+
+    def answer(self, line: bytes, listen: Callable[[], None] | None = None) -> dict[str, Any]:
+        """`listen` is called between learning the row and forecasting from it, to let signals go and come."""
         name, calendar, neighbours = self.config.name, self.config.calendar, self.core.neighbours
         try:
             known = self._accept(line)
         except (ValueError, OverflowError, RecursionError) as error:
             return {"error": str(error), "rows": self.rows}
+        self.core.catch_up(name)
+        if listen and neighbours.shard.signals:
+            listen()
         cutoff, bands = self.core.forecast(name, known=known)
         raised, self.core.raised = self.core.raised, []
         answer: answers.Json = {

@@ -50,6 +50,11 @@ class Pipes:
         if writable:
             self._flush(0)
 
+    def doze(self, seconds: float) -> None:
+        """Until `wake`, whatever the pipes do."""
+        if select.select([self._ear], [], [], seconds)[0]:
+            self._ear.recv(4096)
+
     def write(self, line: bytes) -> None:
         if not self.broken:
             self._unsent += line

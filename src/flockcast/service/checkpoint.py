@@ -26,7 +26,7 @@ class Checkpoint(Storable):
     life: int = 0
     scores: Tree | None = None
     timeline: Timeline | None = None  # None for a model that learnt its rows elsewhere
-    anchor: tuple[int, Tree] | None = None
+    anchor: tuple[int, bytes] | None = None  # its tick, and what `Anchors` keeps of it
     alerts: list[Alert] = field(default_factory=list)
     number: int = 0  # of the last entry of the journal that it holds
     accepted: int = 0  # rows so far, where there is no timeline to say

@@ -1,13 +1,12 @@
 """Live sites, with no I/O: rows of any site come in, in any order, and forecasts and alerts go out.
 
 Admitting a row is quick. The model catches up in short steps, so that a question never waits behind many rows.
-A row that fills or corrects the past winds the site back to its anchor. Weights cannot unlearn, so in playing the
-rows again they learn only those that they have not seen.
+A row that fills or corrects the past winds the site back to its anchor, and the rows since are played again.
 """
 
 import logging
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, MutableMapping, Sequence
 from itertools import islice
 
 import numpy as np
@@ -18,22 +17,30 @@ from flockcast.forecasting.sites import Alert, Rows, Sites
 from flockcast.layout import Layout
 from flockcast.options import Options
 from flockcast.scores import Scores
+from flockcast.service.anchors import Anchors
 from flockcast.service.checkpoint import Checkpoint
 from flockcast.service.neighbours import Membership, Neighbours
 from flockcast.service.rows import Row
-from flockcast.service.site import Anchor, Site
+from flockcast.service.site import Site
 from flockcast.service.timeline import REFUSED, Fate, Rules
-from flockcast.storage import arrays
 
 STEP = 256  # rows that one step runs, about
+WORTH_AN_ANCHOR = 24  # rows played again, which take as long as an anchor does
+PACE = 8  # neighbours that keep pace with a site that is hurried
 JOINING = 500  # sites that one step makes room for
 log = logging.getLogger(__name__)
 
 
 class Core:
     def __init__(
-        self, columns: Layout, options: Options, calendar: Calendar | None, member: Membership | None = None
+        self,
+        columns: Layout,
+        options: Options,
+        calendar: Calendar | None,
+        member: Membership | None = None,
+        shelf: MutableMapping[Hashable, bytes] | None = None,
     ) -> None:
+        """`shelf` is where to keep the anchors, if not in memory."""
         spec, outputs = options.spec(columns, calendar), options.outputs()
         design = spec.design
         shares = options.graph != "none" or bool(member and member.place.neighbours)
@@ -42,11 +49,12 @@ class Core:
         self.neighbours = Neighbours(self.models, options, member)
         self.scores = Scores(design.horizon, design.seasons)
         self.sites: dict[str, Site] = {}
-        self.behind: dict[str, None] = {}  # the sites with rows to run, the longest waiting first
+        self.behind: dict[str, int] = {}  # the sites with rows to run, and how many; the longest waiting first
         self.updated: set[str] = set()  # whose forecasts have changed, until someone takes them
         self.raised: list[Alert] = []  # likewise
         self._key = self.neighbours.key
         self._joined: dict[str, int] = {}  # the sites that have a model, with their lives
+        self._anchors = Anchors(self.models, self.scores, {} if shelf is None else shelf)
         self._scratch = Sites(spec, outputs, self.models.log)
         self._columns = len(design.columns)
         self._ahead = design.horizon if design.known_columns else 0
@@ -55,7 +63,7 @@ class Core:
 
     @property
     def backlog(self) -> int:
-        return sum(self.sites[name].backlog for name in self.behind)
+        return sum(self.behind.values())
 
     def add(self, name: str, life: int) -> None:
         """A site that has its model before any row, so as to pass beliefs on."""
@@ -76,14 +84,16 @@ class Core:
                 log.warning("the site %.60r had a row at a wrong time, which is taken back", row.site)
             if row.happened:
                 site.heard_at = now
-            if site.backlog:
-                self.behind[row.site] = None
+            if backlog := site.backlog:
+                self.behind[row.site] = backlog
             elif site.timeline.latest is not None:
                 self.updated.add(row.site)
         return fates
 
     def forget(self, name: str) -> None:
-        del self.sites[name]
+        site = self.sites.pop(name)
+        for tick in (site.anchor, site.next_anchor):
+            self._anchors.drop(name, tick)
         self.behind.pop(name, None)
         self.updated.discard(name)
         self._forget_scores(name)
@@ -95,12 +105,16 @@ class Core:
         self._advance(list(islice(self.behind, STEP)))
         self.neighbours.share()
 
+    def hurry(self, name: str) -> bool:
+        """One step for the sake of one site's forecast. Returns whether nothing is left that it waits for."""
+        count = 0
+        while (names := self._needed_by(name)) and count < STEP:
+            count += self._advance(names)
+        return not names
+
     def catch_up(self, name: str) -> None:
-        """Run all of one site's rows. Its neighbours keep pace, so that it shares as if it had waited its turn."""
-        while name in self.behind:
-            place = self.neighbours.shard.places.get(self._key(name))
-            others = map(self.neighbours.name, place.neighbours[:8] if place else ())
-            self._advance([name, *(other for other in others if other in self.behind)])
+        while not self.hurry(name):
+            pass
 
     def forecast(
         self, name: str, levels: Sequence[float] | None = None, known: np.ndarray | None = None
@@ -135,7 +149,7 @@ class Core:
             life=site.life,
             scores=self.scores.site_tree(name) if name in self.scores.store.index else None,
             timeline=site.timeline,
-            anchor=(site.anchor.tick, arrays.to_tree(site.anchor.past)) if site.anchor else None,
+            anchor=None if site.anchor is None else (site.anchor, self._anchors.shelf[name, site.anchor]),
             alerts=list(site.alerts),
             number=number,
         )
@@ -160,42 +174,67 @@ class Core:
                 line.begun = tick is not None
                 line.accepted = saved.accepted
             if tick is not None and (not saved.timeline or saved.spec != self.spec):  # there is no way back
-                site.anchor_at(Anchor(tick, self.models.past(key)))
                 line.closed = max(line.closed, tick)
                 line.revised = False
+                self._anchor(site, tick)
             elif saved.anchor:
-                site.anchor = Anchor(saved.anchor[0], self.models.past(key))
-                arrays.restore(site.anchor.past, saved.anchor[1])
+                site.anchor, self._anchors.shelf[saved.name, saved.anchor[0]] = saved.anchor
         if site.backlog:
-            self.behind[saved.name] = None
+            self.behind[saved.name] = site.backlog
 
-    def _advance(self, names: list[str]) -> None:
-        """Take each of the sites to its next round, as far as one step goes."""
+    def _needed_by(self, name: str) -> list[str]:
+        """The sites that must run for this one's forecast: itself, and any neighbour that has yet to signal its time.
+
+        Without signals a few neighbours keep pace, so that it shares as if it had waited its turn.
+        """
+        shard, key, cutoff = self.neighbours.shard, self._key(name), self.sites[name].timeline.cutoff
+        own = [name] if name in self.behind else []
+        if key not in shard.places or cutoff is None:
+            return own
+        if shard.signals:
+            others = (self.neighbours.name(other) for other in shard.places[key].neighbours)
+            return own + [other for other in others if other in self.behind and self.sites[other].is_short_of(cutoff)]
+        others = (self.neighbours.name(other) for other in shard.places[key].neighbours[:PACE])
+        return own and own + [other for other in others if other in self.behind]
+
+    def _advance(self, names: list[str]) -> int:
+        """Take each of the sites to its next round, as far as one step goes. Returns how many rows were run."""
         self.neighbours.share()
         if any(self.sites[name].timeline.reached is None for name in names):
             self._start(names)
-        interval, budget = self.neighbours.shard.interval, STEP
+        interval, count = self.neighbours.shard.interval, 0
         runs: dict[str, Rows] = {}
         for name in names:
             site = self.sites[name]
             if site.timeline.revised:
-                budget -= self._replay(site)
+                count += self._replay(site)
             if site.backlog:
                 runs[name] = self._next_rows(site, interval)
-                budget -= len(runs[name].readings)
+                count += len(runs[name].readings)
             else:
                 self._settle(site)
-            if budget <= 0:
+            if count >= STEP:
                 break
-        issued = self.models.observe({self._key(name): rows for name, rows in runs.items()}) if runs else {}
+        if runs:
+            self._run(runs)
         for name, rows in runs.items():
             site, end = self.sites[name], rows.start + len(rows.readings) - 1
-            self.scores.add(name, rows.readings, issued[self._key(name)])
             site.timeline.reached = end
             if interval and end // interval != (rows.start - 1) // interval:
                 self.neighbours.reached(name, end)
             self._settle(site)
-        self._take_alerts()
+        for alert in self.models.take_alerts():
+            self.note(alert._replace(site=self.neighbours.name(alert.site)))
+        return count
+
+    def _run(self, runs: dict[str, Rows]) -> None:
+        """Learn and score each site's rows, which start at its next tick."""
+        block = self.models.lay_out({self._key(name): rows for name, rows in runs.items()})
+        issued, scored = self.models.observe_block(block, block.runs), self.scores.store
+        if not scored.index.keys() >= runs.keys():
+            scored.add(runs)
+        block.runs["site"] = [scored.index[name] for name in runs]
+        self.scores.add_runs(block.runs, block.readings, issued)
 
     def _start(self, names: list[str]) -> None:
         """Give new sites their models. Rows that are fed again from the same first time are not counted twice."""
@@ -218,8 +257,7 @@ class Core:
         assert line.cutoff is not None
         start = site.resume_at(line.reached, self._longest_gap)
         if line.reached is not None and start != line.reached + 1:
-            self.models.rewind(self._key(site.name))
-            self._forget_scores(site.name)
+            self._start_afresh(site.name)
         end = min(line.cutoff, start + STEP - 1)
         if interval and end > start:  # a gap needs no rounds
             first = next((tick for tick in range(start, end) if tick in line.rows), end)
@@ -228,40 +266,69 @@ class Core:
 
     def _replay(self, site: Site) -> int:
         """Wind the site back and play its rows again, taking a new anchor on the way. Returns how many were run."""
-        line, key, count = site.timeline, self._key(site.name), 0
+        line, count = site.timeline, 0
         assert line.reached is not None
-        self.models.rewind(key, site.anchor.past if site.anchor else None)
+        self._anchors.drop(site.name, site.next_anchor)
         site.next_anchor = None
-        tick, closed = site.anchor.tick if site.anchor else None, min(line.closed, line.reached)
-        while tick != line.reached:
-            start = site.resume_at(tick, self._longest_gap)
-            if start > line.reached:
-                start = line.reached
-            if tick is not None and start != tick + 1:
-                self.models.rewind(key)
-            tick = min(closed if start <= closed else line.reached, start + STEP - 1)
-            self.models.observe({key: site.rows(start, tick, self._columns, 0)})
-            count += tick + 1 - start
-            if tick == closed:
-                site.anchor_at(Anchor(tick, self.models.past(key)))
-        self._take_alerts(only=line.unlearnt)
+        tick, closed = site.anchor, min(line.closed, line.reached)
+        with self._anchors.wound_back(site.name, self._key(site.name), tick):
+            while tick != line.reached:
+                start = min(site.resume_at(tick, self._longest_gap), line.reached)
+                if tick is not None and start != tick + 1:
+                    self._start_afresh(site.name)
+                tick = min(closed if start <= closed else line.reached, start + STEP - 1)
+                self._run_again(site, site.rows(start, tick, self._columns, self._ahead))
+                count += tick + 1 - start
+                if tick == closed and count >= WORTH_AN_ANCHOR:
+                    self._anchor(site, tick)
         line.revised = False
         line.unlearnt.clear()
         return count
+
+    def _run_again(self, site: Site, rows: Rows) -> None:
+        if self._anchors.unlearns:
+            self._run({site.name: rows})
+        else:
+            fresh = [tick in site.timeline.unlearnt for tick in range(rows.start, rows.start + len(rows.readings))]
+            self.models.observe({self._key(site.name): rows._replace(fresh=np.array(fresh))})
 
     def _settle(self, site: Site) -> None:
         """After a site has run some rows."""
         line = site.timeline
         assert line.reached is not None
-        if site.wants_anchor:
-            site.next_anchor = Anchor(line.reached, self.models.past(self._key(site.name)))
-        if site.next_anchor and site.next_anchor.tick <= line.closed:
-            site.anchor_at(site.next_anchor)
+        if line.closed == line.cutoff:  # its rows must come in order, so it is never wound back
+            line.prune(line.reached)
+        elif site.wants_anchor:
+            self._anchors.take(site.name, self._key(site.name), line.reached)
+            site.next_anchor = line.reached
+        if site.next_anchor is not None and site.next_anchor <= line.closed:
+            self._move_anchor(site, site.next_anchor)
         del self.behind[site.name]
-        if site.backlog:
-            self.behind[site.name] = None
+        if backlog := site.backlog:
+            self.behind[site.name] = backlog
         else:
             self.updated.add(site.name)
+        if self.neighbours.shard.signals:  # their forecasts heed this site's
+            others = map(self.neighbours.name, self.neighbours.shard.places[self._key(site.name)].neighbours)
+            self.updated |= {
+                other for other in others if other in self.sites and self.sites[other].timeline.latest == line.reached
+            }
+
+    def _anchor(self, site: Site, tick: int) -> None:
+        """At the tick that its model has reached, which is closed."""
+        self._anchors.take(site.name, self._key(site.name), tick)
+        self._move_anchor(site, tick)
+
+    def _move_anchor(self, site: Site, tick: int) -> None:
+        self._anchors.drop(site.name, site.anchor)
+        site.anchor = tick
+        site.next_anchor = None
+        site.timeline.prune(tick)
+
+    def _start_afresh(self, name: str) -> None:
+        """After a very long gap. The weights stay."""
+        self.models.rewind(self._key(name))
+        self._forget_scores(name)
 
     def _with_doubtful(self, site: Site, row: Row) -> Sites:
         """A copy of the site that has learnt the row. The site and its neighbours never see a wrong time."""
@@ -280,11 +347,6 @@ class Core:
         scratch.observe({key: rows})
         scratch.take_alerts()
         return scratch
-
-    def _take_alerts(self, only: set[int] | None = None) -> None:
-        for alert in self.models.take_alerts():
-            if only is None or alert.tick in only:
-                self.note(alert._replace(site=self.neighbours.name(alert.site)))
 
     def _forget_scores(self, name: str) -> None:
         if name in self.scores.store.index:

@@ -158,6 +158,8 @@ class Neighbours:
 
     def _post(self, letters: list[Letter]) -> None:
         for letter in letters:
+            if letter.receiver == self._inbox:  # a door's signal, which stays within the gateway
+                continue
             signed = replace(letter, sender=self._port) if self._port else letter
             self.outbox.append((letter.receiver, self.shard.seal(signed)))
 

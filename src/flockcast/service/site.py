@@ -4,23 +4,14 @@ import math
 import time
 import zlib
 from collections import deque
-from typing import NamedTuple
 
 import numpy as np
 
 from flockcast.forecasting.sites import Alert, Rows
-from flockcast.forecasting.state import Past
 from flockcast.service.timeline import Timeline
 
 ALERTS = 100  # the latest, which are kept
-SPAN = 192  # ticks between anchors, on average. A longer span saves memory, and makes a late row cost more
-
-
-class Anchor(NamedTuple):
-    """The site's past as it stood at a tick, to wind back to when a later row changes."""
-
-    tick: int
-    past: Past
+SPAN = 192  # ticks between anchors, on average. A longer span saves work, and makes a late row cost more
 
 
 class Site:
@@ -28,11 +19,11 @@ class Site:
         self.name = name
         self.life = life  # tells the site's marks from those of an earlier site of the same name
         self.timeline = Timeline()
-        self.anchor: Anchor | None = None  # None is the time before its first row
-        self.next_anchor: Anchor | None = None  # takes over once no row before it can change
+        self.anchor: int | None = None  # the tick that it can be wound back to; None is before its first row
+        self.next_anchor: int | None = None  # takes over once no row before it can change
         self.alerts: deque[Alert] = deque(maxlen=ALERTS)
         self.heard_at = time.monotonic()
-        # Sites that are in step must not all hold a second anchor at once.
+        # Sites that are in step must not all take an anchor at once.
         self._span = SPAN // 2 + zlib.crc32(name.encode()) % SPAN
 
     @property
@@ -48,14 +39,13 @@ class Site:
     @property
     def wants_anchor(self) -> bool:
         line = self.timeline
-        if self.next_anchor or line.reached is None:
+        if self.next_anchor is not None or line.reached is None:
             return False
-        return line.reached - self.anchor.tick >= self._span if self.anchor else len(line.rows) >= self._span
+        return (len(line.rows) if self.anchor is None else line.reached - self.anchor) >= self._span
 
-    def anchor_at(self, anchor: Anchor) -> None:
-        self.anchor = anchor
-        self.next_anchor = None
-        self.timeline.prune(anchor.tick)
+    def is_short_of(self, tick: int) -> bool:
+        """Whether its model has yet to reach that tick."""
+        return self.timeline.reached is None or self.timeline.reached < tick
 
     def resume_at(self, tick: int | None, longest_gap: int) -> int:
         """The tick to run after `tick`: the next, unless the history must start again from a later row."""
@@ -72,10 +62,7 @@ class Site:
         """The ticks from `start` to `end`, inclusive, with covariates for `ahead` more."""
         line, ticks = self.timeline, range(start, end + 1)
         readings = np.array([row.reading if (row := line.rows.get(tick)) else math.nan for tick in ticks], float)
-        fresh = None
-        if line.reached is not None and start <= line.reached:
-            fresh = np.array([tick in line.unlearnt for tick in ticks])
-        return Rows(start, readings, self.covariates(start, end + ahead, columns), fresh)
+        return Rows(start, readings, self.covariates(start, end + ahead, columns))
 
     def covariates(self, start: int, end: int, columns: int) -> np.ndarray:
         if not columns:

@@ -42,7 +42,7 @@ class Timeline(msgspec.Struct):
     begun: bool = False  # whether the site has been given its model and its life
     reached: int | None = None  # how far the model has come
     revised: bool = False  # whether a row up to there has changed since
-    unlearnt: set[int] = set()  # the ticks among those whose readings are new
+    unlearnt: set[int] = set()  # the ticks among those whose readings are new, for weights that cannot go back
     doubtful: Row | None = None
     parked: Row | None = None  # taken back, but used after all if the site passes its time with no other row
     accepted: int = 0  # rows, ever
