@@ -195,22 +195,17 @@ def _tallies(spec: Spec, beliefs: list[Tree | None]) -> Tree:
     own["rows"] = _OF_AGE
     own["square"] = _HEAD_START
     own["product"] = _HEAD_START + trusts.own.confidence * (1 - trusts.own.old)
-    for lane, steps in zip(beliefs, (slice(1), slice(1, None)), strict=False):
+    kinds = (slice(1), trusts.shared_first), (slice(1, None), trusts.shared_later)
+    for lane, (steps, trust) in zip(beliefs, kinds, strict=False):
         if lane:
             old = np.ascontiguousarray(lane["trust"]).view(TALLY)[:, 0]
-            share = (old["product"] + _TRUST.confidence * _guess(_TRUST, old["rows"])) / (
-                old["square"] + _TRUST.confidence
-            )
-            confidence = trusts.shared.confidence
+            guess = _TRUST.old + (_TRUST.young - _TRUST.old) / (1 + old["rows"] / _TRUST.youth)
+            share = (old["product"] + _TRUST.confidence * guess) / (old["square"] + _TRUST.confidence)
             shared["square"][0, steps] = old["square"]
-            shared["product"][0, steps] = share * (old["square"] + confidence) - confidence * trusts.shared.young
+            shared["product"][0, steps] = share * (old["square"] + trust.confidence) - trust.confidence * trust.young
     return {
         name: {field: tally[field] for field in TALLY.names or ()} for name, tally in (("own", own), ("shared", shared))
     }
-
-
-def _guess(trust: Trust, rows: np.ndarray) -> np.ndarray:
-    return trust.old + (trust.young - trust.old) / (1 + rows / trust.youth)
 
 
 def _marks(lanes: list[Tree]) -> tuple[dict[str, Mark], int]:

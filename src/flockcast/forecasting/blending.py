@@ -15,11 +15,12 @@ def mix(task: Task) -> None:
             in_own, in_shared = learnt.tallies.own[header.site, step - 1], learnt.tallies.shared[header.site, step - 1]
             with_own = blend.mix(in_own, trusts.own, frame.voice, frame.own)
             frame.alone = _grown(frame.voice, with_own, in_own.rows, step, trusts.coming_of_age)
-            with_shared = blend.mix(in_shared, trusts.shared, frame.alone, frame.shared)
+            trust = trusts.shared_first if step == 1 else trusts.shared_later
+            with_shared = blend.mix(in_shared, trust, frame.alone, frame.shared)
             frame.together = _grown(frame.alone, with_shared, shared.ages[header.site], step, trusts.coming_of_age)
             if finite(frame.reading):
                 blend.learn(in_own, trusts.own, frame.voice, frame.own, frame.reading, step)
-                blend.learn(in_shared, trusts.shared, frame.alone, frame.shared, frame.reading, step)
+                blend.learn(in_shared, trust, frame.alone, frame.shared, frame.reading, step)
 
 
 @inline

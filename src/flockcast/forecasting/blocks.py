@@ -102,6 +102,7 @@ def no_samples(plan: Plan, count: int) -> Samples:
 
 class Wanted(NamedTuple):
     positions: np.ndarray  # of the interval's two ends and then each quantile; see `quantiles.positions`
+    one_sided: float  # the position of the upper end, where nothing can fall below the lower
     minimum: float
     maximum: float
 

@@ -21,6 +21,7 @@ def normal(levels: Iterable[float]) -> np.ndarray:
 
 
 LEVELS = np.array(_LEVELS, float)
+MEDIAN = _LEVELS.index(0.5)
 NORMAL = normal(LEVELS)
 # Each level stands for the values that are nearer to it than to another, in a sum that gives the mean absolute error.
 MASS = np.diff([0.0, *(LEVELS[1:] + LEVELS[:-1]) / 2, 1.0])

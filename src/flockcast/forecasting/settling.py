@@ -52,9 +52,14 @@ def _bounded(value: float, frame: Record, wanted: Wanted) -> float:
 
 @inline
 def _interval(forecast: float, grid: np.ndarray, frame: Record, wanted: Wanted) -> tuple[float, float]:
-    """It always holds the forecast, which in a very skewed distribution may lie outside the two quantiles."""
+    """It always holds the forecast, which in a very skewed distribution may lie outside the two quantiles.
+
+    Where most readings lie on the floor, as sales of spare parts do, all that it may miss is above it.
+    """
+    floor = _bounded(-np.inf, frame, wanted)
+    top = wanted.one_sided if grid[quantiles.MEDIAN] <= floor else wanted.positions[1]
     lower = _bounded(quantiles.interpolate(grid, wanted.positions[0]), frame, wanted)
-    upper = _bounded(quantiles.interpolate(grid, wanted.positions[1]), frame, wanted)
+    upper = _bounded(quantiles.interpolate(grid, top), frame, wanted)
     return min(lower, forecast), max(upper, forecast)
 
 

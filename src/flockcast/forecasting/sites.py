@@ -33,6 +33,7 @@ class Outputs(msgspec.Struct, frozen=True):
     def wanted(self) -> Wanted:
         return Wanted(
             positions=quantiles.positions([(1 - self.level) / 2, (1 + self.level) / 2, *self.quantiles]),
+            one_sided=float(quantiles.positions([self.level])[0]),
             minimum=-np.inf if self.minimum is None else float(self.minimum),
             maximum=np.inf if self.maximum is None else float(self.maximum),
         )
@@ -229,10 +230,10 @@ class Sites:
     def shared_covariances(self) -> list[np.ndarray]:
         return [heads.covariance for heads in self.state.shared.filters if heads.weights.size]
 
-    def adopted(self, places: np.ndarray, rounds: np.ndarray, ages: np.ndarray | None = None) -> None:
+    def adopted(self, places: np.ndarray, rounds: np.ndarray, ages: np.ndarray) -> None:
         """These sites' shared heads have come from elsewhere, and know of rows up to those rounds."""
         since = self.state.shared.since
-        self.state.shared.ages[places] = self.state.shared.log.total.max() if ages is None else ages
+        self.state.shared.ages[places] = ages
         since[places] = np.where(since[places] == state.NEVER_ADOPTED, rounds, np.maximum(since[places], rounds))
 
     def absorb(self, places: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -280,7 +281,7 @@ class Sites:
     @classmethod
     def like(cls, tree: Tree, spec: Spec | None = None) -> tuple[Self, Spec]:
         """No sites yet, and the spec that those in `tree` were saved under. By default, their design stays."""
-        saved, log = msgspec.convert(tree["spec"], Spec), msgspec.convert(tree["log"], int | None)
+        saved, log = Spec.saved(tree["spec"]), msgspec.convert(tree["log"], int | None)
         vetting.check_sizes(saved.design, log, tree["sites"])
         return cls(spec or resolve(saved.design), msgspec.convert(tree["outputs"], Outputs), log), saved
 

@@ -7,7 +7,7 @@ model over by these names. Its fingerprint is in every letter, so a belief of an
 import hashlib
 from functools import cache, lru_cache
 from importlib.resources import files
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import msgspec
 
@@ -16,6 +16,7 @@ from flockcast.forecasting.design import Design
 from flockcast.forecasting.features import sequence
 from flockcast.forecasting.quantiles import Rates
 from flockcast.kernels.blend import Trust
+from flockcast.storage import Tree
 
 REVISION = 2  # of what the features mean, where their names stay. In 1, a sample's scale had seen its own label
 
@@ -25,7 +26,8 @@ class Trusts(NamedTuple):
 
     effects: Trust
     own: Trust
-    shared: Trust
+    shared_first: Trust
+    shared_later: Trust
     coming_of_age: float  # the rows after which the first step's head is given half of its share
 
 
@@ -57,6 +59,12 @@ class Spec(msgspec.Struct, frozen=True):
     later: tuple[str, ...]  # and of each later one
     effects: tuple[str, ...]
     priors: Priors
+
+    @classmethod
+    def saved(cls, tree: Tree) -> Self:
+        """With today's priors. They shape no array, so a state that was learnt under others goes on as it is."""
+        design = msgspec.convert(tree["design"], Design)
+        return msgspec.convert(tree | {"priors": msgspec.to_builtins(priors(design.pretrained))}, cls)
 
     @property
     def fingerprint(self) -> str:

@@ -33,6 +33,7 @@ YOUNG = 8  # moves before any reading is doubted
 LEAP = 10.0  # running scales from the forecast
 SHIFT = 3  # successive readings that make a new level,
 REPEATS = 8  # or, where they are all the same, as a logger's code for an error is
+STEP = 0.5  # of its value, by which a reading that often stands still may move
 NEAR = 0.01  # running scales within which a reading has not moved
 JITTERS = 400  # after so many, tiny moves are the series' new size
 
@@ -84,6 +85,8 @@ def patience(watch: Record) -> float:
 @inline
 def _is_wild(watch: Record, before: Record, leap: float, reading: float) -> bool:
     margin = (3 + 40 / before.moves) * (watch.high - watch.low)  # a young range says less
+    if max(watch.still, watch.longest_still) > REPEATS:  # and that of a price or a set point says nothing of its next step
+        margin = max(margin, STEP * abs(before.last))
     return leap > LEAP and not watch.low - margin < reading < watch.high + margin
 
 

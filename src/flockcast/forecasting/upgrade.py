@@ -171,6 +171,8 @@ def _carry_learner(learner: Learner, saved: Tree, match: Match) -> None:
         learner.restore(saved | {"weights": fresh["weights"]})
         return
     particles, size, gates = fresh["particles"], learner.architecture.size, learner.architecture.gates
+    added = np.setdiff1d(np.arange(size), match.new)
+    particles[added] -= particles[added].mean(axis=1, keepdims=True)  # so that they move no forecast yet
     _carry_weights(particles, saved["particles"], match)
     if len(particles) > size:  # each has the triangle of a covariance, of the weights after the gates
         old_gates = match.size - int((np.sqrt(8 * (len(saved["particles"]) - match.size) + 1) - 1) / 2)

@@ -16,7 +16,7 @@ TALLY = floats(
     "error",  # the mix's recent squared error
     "rows",
 )
-RATE = 0.003
+RATE = 0.002
 
 
 class Trust(NamedTuple):
@@ -40,8 +40,9 @@ def mix(tally: Record, trust: Trust, first: float, rival: float) -> float:
 
 
 @inline
-def learn(tally: Record, trust: Trust, first: float, rival: float, label: float, overlap: float) -> None:
-    """`overlap` is how many successive labels share their noise."""
+def learn(tally: Record, trust: Trust, first: float, rival: float, label: float, step: float) -> None:
+    """The errors of a far step overlap, so each says less. Only in a random walk do all `step` of them."""
+    overlap = np.sqrt(step)
     error = label - mix(tally, trust, first, rival)
     distance = rival - first
     if not finite(error * error + distance * distance):

@@ -42,8 +42,8 @@ class Holder(Protocol):
     def absorb(self, places: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Teach each its logged samples later than `after`. Returns how many there were, and the latest time."""
 
-    def adopted(self, places: np.ndarray, rounds: np.ndarray) -> None:
-        """These beliefs know of other sites' rows up to those rounds."""
+    def adopted(self, places: np.ndarray, rounds: np.ndarray, ages: np.ndarray) -> None:
+        """These beliefs know of other sites' rows up to those rounds: so many of each site's, on average."""
 
     def in_threads(self, work: Callable[[int], None], parts: Iterable[int]) -> object: ...
 
@@ -193,7 +193,8 @@ class Beliefs:
 
     def _settle(self, sites: np.ndarray, passed: np.ndarray) -> None:
         """After an adoption. Rows too old for the log count as `passed`, or hubs would starve the rest."""
-        self._holder.adopted(self._places[sites], self._rounds[sites])
+        ledgers = self._marks.ledgers[sites]
+        self._holder.adopted(self._places[sites], self._rounds[sites], ledgers["total"] / ledgers["count"].clip(1))
         counts, latest = self._holder.absorb(self._places[sites], self.own_marks(sites)["time"].copy())
         self.advance(sites, counts, latest, passed)
 

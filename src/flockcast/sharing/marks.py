@@ -2,8 +2,8 @@
 
 A belief has a mark for each node, the longest unchanged first. A node is known here by a key made from its name.
 
-Once marks have been crowded out, the totals no longer show whose rows a belief lacks, and the same neighbour could win
-for ever. So each neighbour then has a turn, in which its belief is taken unless it is far worse.
+In a large fleet, marks are crowded out. The totals then no longer show whose rows a belief lacks, and the same neighbour
+could win for ever. So each neighbour has a turn, in which its belief is taken unless it is far worse.
 """
 
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from flockcast.kernels.records import Record
 from flockcast.sharing.messages import NEVER
 
 MARKS = 128  # the most that a belief carries, so that a node's work does not grow with the fleet
+CROWD = 64  # marks that show a fleet which may be too large for them
 TURNS = 16  # exchanges between a neighbour's turns, or the node's degree if that is more
 NONE = -1  # in place of a site or an edge
 
@@ -138,7 +139,7 @@ def _turn(ledger: Record, member: Record, round: int) -> int:
     degree = member.end - member.first
     cycle = max(degree, TURNS)
     place = (round // member.interval + member.node % cycle) % cycle
-    return member.first + place if place < degree and ledger.floor != NEVER else NONE
+    return member.first + place if place < degree and ledger.count > CROWD else NONE
 
 
 @helper

@@ -98,7 +98,7 @@ class Travelling(Protocol):
             counts[0], latest[0] = len(missed.times), missed.times[-1]
         return counts, latest
 
-    def adopted(self, places: np.ndarray, rounds: np.ndarray) -> None:
+    def adopted(self, places: np.ndarray, rounds: np.ndarray, ages: np.ndarray) -> None:
         self.since = int(rounds.max(initial=self.since))
 
     def in_threads(self, work: Callable[[int], None], parts: Iterable[int]) -> None:
