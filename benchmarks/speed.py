@@ -1,6 +1,7 @@
 """Speed and memory. Each figure is a ratio within one run, on one core unless it says otherwise.
 
-python benchmarks/speed.py [particles] [row] [growth] [fleets] [roads] [start] [limits] [endurance] [assembly]
+python benchmarks/speed.py [particles] [row] [growth] [release] [fleets] [sites] [roads] [start] [limits]
+                           [endurance] [assembly]
 """
 
 import os
@@ -10,7 +11,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numba
@@ -19,9 +22,14 @@ import scoring
 from common import FLOCKCAST, data_folder, run_sections, show, synthetic
 
 from flockcast import Forecaster, ParticleFilter, Regressor
-from flockcast.kernels import compiler, descent, swarm
+from flockcast.forecasting.blocks import FORECAST
+from flockcast.forecasting.design import Covariate, Design
+from flockcast.forecasting.sites import Outputs, Rows, Sites
+from flockcast.forecasting.spec import resolve
+from flockcast.kernels import compiler, descent, kalman, swarm
 from flockcast.paper import experiments
 
+RELEASE = "3f7dd47"
 SCRATCH = tempfile.TemporaryDirectory()
 FOLDER = Path(SCRATCH.name)
 
@@ -52,13 +60,16 @@ def measure(*command, status=0, **options):
     _, result, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(result)
     assert process.returncode == status, command
-    return time.perf_counter() - began, usage.ru_maxrss // 1024
+    return time.perf_counter() - began, usage.ru_maxrss * 1024 // 10**6
+
+
+def command(*flags, seasons=24, out="out"):
+    return *FLOCKCAST, "run", FOLDER / "in.csv", "--seasons", seasons, "--no-report", "--out", FOLDER / out, *flags
 
 
 def replay(sites, rows, *flags, **options):
     synthetic(sites, rows).to_csv(FOLDER / "in.csv", index=False)
-    command = *FLOCKCAST, "run", FOLDER / "in.csv", "--seasons", 24, "--no-report", "--out", FOLDER / "out", *flags
-    return min(measure(*command, **options) for _ in range(2))
+    return min(measure(*command(*flags), **options) for _ in range(2))
 
 
 @one_core()
@@ -115,25 +126,58 @@ def growth():
     show("The power of the number of weights that a sample's cost grows with", powers, [powers.values()])
 
 
+def first_release():
+    """The environment in which `python -m flockcast` is the first release, from this repository's history."""
+    archive = subprocess.run(
+        ["git", "archive", RELEASE, "src"], cwd=scoring.HERE.parent, capture_output=True, check=True
+    )
+    subprocess.run(["tar", "-x", "-C", FOLDER], input=archive.stdout, check=True)
+    return os.environ | {"PYTHONPATH": str(FOLDER / "src")}
+
+
+@one_core()
+def release():
+    old = first_release()
+    for environment in (os.environ, old):
+        replay(3, 20, env=environment)  # to compile
+    ours, theirs = (replay(1000, 400, "--threads", 1, env=environment)[0] for environment in (os.environ, old))
+    show("1,000 sites of 400 rows, whole process", ["seconds", RELEASE, "speed-up"], [[ours, theirs, theirs / ours]])
+
+
 def fleets():
-    replay(2, 20)
-    start, _ = replay(2, 20)
-    runs = {(100, 400, 1): None, (1000, 400, 1): None, (1000, 400, 2): None, (100, 4000, 1): None}
-    rows = []
-    for sites, count, threads in runs:
+    replay(3, 20)
+    start, _ = replay(3, 20)
+    written, rows = {}, []
+    for sites, count, threads in ((100, 400, 1), (100, 4000, 1), (1000, 400, 1), (1000, 400, 2)):
         elapsed, memory = replay(sites, count, "--threads", threads)
-        runs[sites, count, threads] = hash((FOLDER / "out/forecasts.csv").read_bytes())
+        written[threads] = hash((FOLDER / "out/forecasts.csv").read_bytes())
         rows.append([sites, count, threads, elapsed - start, f"{1e6 * (elapsed - start) / sites / count:.0f}", memory])
-    assert runs[1000, 400, 1] == runs[1000, 400, 2], "threads changed the forecasts"
-    show(
-        "`run` on a ring, less its start-up", ["sites", "rows each", "threads", "seconds", "µs a row", "peak MB"], rows
-    )
-    small, large, threaded, long = (row[3] for row in rows)
-    show(
-        "Ratios",
-        ["ten times the sites", "two threads, speed-up", "ten times the rows"],
-        [[large / small, large / threaded, long / small]],
-    )
+    assert written[1] == written[2], "threads changed the forecasts"
+    headings = ["sites", "rows each", "threads", "seconds", "µs a row", "peak MB"]
+    show("`run` on a ring, less its start-up", headings, rows)
+
+    synthetic(500, 400).to_csv(FOLDER / "in.csv", index=False)
+    halves = [command("--threads", 1, out=half) for half in "ab"]
+    with ThreadPoolExecutor(2) as pool:
+        (apart,) = seconds(lambda: list(pool.map(lambda half: measure(*half), halves)), repeats=2)
+    small, long, large, threaded = (row[3] for row in rows)
+    ratios = {
+        "ten times the sites": large / small,
+        "ten times the rows": long / small,
+        "two threads, speed-up": large / threaded,
+        "two processes of 500 sites, speed-up": large / (apart - start),
+    }
+    show("Ratios", ratios, [ratios.values()])
+
+
+def sites():
+    peaks = {}
+    for count in (1000, 10_000):
+        synthetic(count, 48).to_csv(FOLDER / "in.csv", index=False)
+        peaks[count] = measure(*command("--horizon", 24, "--cutoffs", "last", seasons="24,168"))
+    rows = [[f"{count:,}", *result] for count, result in peaks.items()]
+    rows.append(["each further site", "", (peaks[10_000][1] - peaks[1000][1]) / 9000])
+    show("Horizon 24, seasons 24 and 168, on a ring", ["sites", "seconds", "peak MB"], rows)
 
 
 def roads():
@@ -151,7 +195,7 @@ def start():
     fresh, demo = os.environ | {"NUMBA_CACHE_DIR": str(FOLDER / "cache")}, [*FLOCKCAST, "demo", "--out", FOLDER / "out"]
     first, _ = measure(*demo, env=fresh)
     commands = [sys.executable, "-c", "import numpy"], [*FLOCKCAST, "--help"], demo
-    unit, *times = seconds(*(lambda command=command: measure(*command, env=fresh) for command in commands))
+    unit, *times = seconds(*(partial(measure, *words, env=fresh) for words in commands))
     names = "`import numpy`", "`flockcast --help`", "a second demo", "the first demo"
     show(
         "Start-up",
@@ -177,22 +221,25 @@ def limits():
     rows = []
     for name, (text, *flags) in cases.items():
         (FOLDER / "in.csv").write_text(text)
-        command = *FLOCKCAST, "run", FOLDER / "in.csv", "--out", FOLDER / "out", *flags
-        rows.append([f"refusing {name}", measure(*command, status=2, preexec_fn=capped, stderr=subprocess.DEVNULL)[0]])
+        words = *FLOCKCAST, "run", FOLDER / "in.csv", "--out", FOLDER / "out", *flags
+        rows.append([f"refusing {name}", measure(*words, status=2, preexec_fn=capped, stderr=subprocess.DEVNULL)[0]])
     rows += [[f"10 sites of {count:,} rows", replay(10, count, preexec_fn=capped)[0]] for count in (5_000, 50_000)]
     show("Under a 2 GB cap on memory, start-up included", ["", "seconds"], rows)
 
 
 def endurance():
-    rng, model, block, rows = np.random.default_rng(0), Forecaster(1, (24,)), 2000, []
-    model.learn_one(0.0, {"stuck": 1.0})
-    for start in range(1, 10_000_000, block):
+    design = Design(horizon=1, seasons=(24,), covariates=(Covariate("stuck", known=False),))
+    rng, model, block, rows = np.random.default_rng(0), Sites(resolve(design), Outputs()), 2000, []
+    model.add(["a"])
+    for start in range(0, 10_000_000, block):
         y = np.sin(np.arange(start, start + block) * np.pi / 12) + 0.1 * rng.normal(size=block)
-        made = model.front.run(model.lanes, start, model.rows(start, block, start, y, {"stuck": np.ones(block)}), block)
-        if (done := start + block - 1) in (100_000, 1_000_000, 10_000_000):
-            memory = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() // 2**20
-            smallest = np.linalg.eigvalsh(model.lanes[0].unpack(model.lanes[0].covariance)[0])[0]
-            rows.append([f"{done:,}", memory, f"{smallest:.1e}", float(np.std(made[0, :-1, 0] - y[1:]) / 0.1)])
+        made = model.observe({"a": Rows(start, y, np.ones((block, 1)))})["a"].bands[FORECAST, :-1, 0]
+        model.take_alerts()
+        if (done := start + block) in (100_000, 1_000_000, 10_000_000):
+            memory = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() // 10**6
+            head = model.state.learnt.filters.first
+            smallest = np.linalg.eigvalsh(kalman.unpacked(head.covariance[0, 0], head.weights.shape[-1]))[0]
+            rows.append([f"{done:,}", memory, f"{smallest:.1e}", float(np.std(made - y[1:]) / 0.1)])
     show("A long life", ["rows", "MB", "smallest eigenvalue", "RMSE over the noise"], rows)
 
 
@@ -209,4 +256,4 @@ def assembly():
 
 
 if __name__ == "__main__":
-    run_sections([particles, row, growth, fleets, start, limits, endurance, assembly, roads])
+    run_sections([particles, row, growth, release, fleets, sites, start, limits, endurance, assembly, roads])

@@ -1,8 +1,9 @@
 """Readings that should not be believed, and silences that should not go unremarked.
 
-A reading far outside both its forecast and all that the site has seen is a *glitch*, and counts as missing. If the
-next ones agree with it, it was a shift, and they are believed. A sensor is *stuck* once it has stood still for much
-longer than it ever did; its readings then count as missing too, so that they leave no trace in the seasons.
+A reading far outside both its forecast and all that the site has seen is a *glitch*, and counts as missing. So is
+a first drop to nothing. If the next ones agree with it, it was a shift, and they are believed. A sensor is *stuck* once
+it has stood still for much longer than it ever did; its readings then count as missing too, so that they leave no trace
+in the seasons.
 """
 
 import numpy as np
@@ -51,17 +52,20 @@ def judge(watch: Record, before: Record, expected: float, reading: float) -> int
         watch.held = 1
         return GLITCH
     scale = np.sqrt(before.variance)
-    if before.moves > YOUNG and _is_wild(watch, before, abs(reading - expected) / scale, reading):
+    sticks = _sticks(watch, before, scale, reading)
+    is_far = abs(reading - expected) > LEAP * scale and _is_beyond_range(watch, before, reading)
+    if before.moves > YOUNG and (is_far or _is_dropout(watch, scale, reading)):
         agrees = watch.held and abs(reading - watch.suspect) < 0.5 * abs(watch.suspect - expected)
-        needed = REPEATS if reading == watch.suspect else SHIFT
         watch.held = watch.held + 1 if agrees else 1
         watch.suspect = reading
-        if watch.held < needed:
-            return GLITCH
+        if watch.held < (REPEATS if watch.still else SHIFT):
+            return STUCK if sticks else GLITCH
+    elif watch.held and _is_dropout(watch, scale, watch.suspect):
+        watch.low = watch.suspect  # it may be a closing day, so the next is believed
     watch.held = 0
     watch.low = min(watch.low, reading)
     watch.high = max(watch.high, reading)
-    return STUCK if _sticks(watch, before, scale, reading) else SOUND
+    return STUCK if sticks else SOUND
 
 
 @inline
@@ -83,11 +87,17 @@ def patience(watch: Record) -> float:
 
 
 @inline
-def _is_wild(watch: Record, before: Record, leap: float, reading: float) -> bool:
+def _is_beyond_range(watch: Record, before: Record, reading: float) -> bool:
     margin = (3 + 40 / before.moves) * (watch.high - watch.low)  # a young range says less
-    if max(watch.still, watch.longest_still) > REPEATS:  # and that of a price or a set point says nothing of its next step
+    if watch.longest_still > REPEATS:  # and that of a price or a set point says nothing of its next step
         margin = max(margin, STEP * abs(before.last))
-    return leap > LEAP and not watch.low - margin < reading < watch.high + margin
+    return not watch.low - margin < reading < watch.high + margin
+
+
+@inline
+def _is_dropout(watch: Record, scale: float, reading: float) -> bool:
+    """Next to nothing, from a site that has always been well clear of that."""
+    return abs(reading) < NEAR * watch.low and watch.low > 3 * scale
 
 
 @inline

@@ -2,8 +2,8 @@
 
 A belief has a mark for each node, the longest unchanged first. A node is known here by a key made from its name.
 
-In a large fleet, marks are crowded out. The totals then no longer show whose rows a belief lacks, and the same neighbour
-could win for ever. So each neighbour has a turn, in which its belief is taken unless it is far worse.
+In a large fleet, marks are crowded out. The totals then no longer show whose rows a belief lacks, and one neighbour
+could win for ever. So each has a turn, in which its belief is taken unless it is far worse.
 """
 
 from typing import NamedTuple
