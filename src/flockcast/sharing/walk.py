@@ -148,6 +148,7 @@ class Walk(Merging):
 
     def _finish(self) -> Evidence | None:
         (self._finished, evidence), self._hop = self._rounds.popleft(), 0
+        self._arrivals.pop(self.place.name, None)  # those of a walk cut short would block an earlier round's
         return evidence
 
     def _learn_alone(self, evidence: Evidence | None) -> None:
