@@ -1,4 +1,4 @@
-"""Start a gateway on loopback, replay the weather at New York's three airports into it, and ask it for forecasts.
+"""Start a gateway on loopback, replay two months of weather at New York's airports into it, and ask for forecasts.
 
 python examples/weather_gateway.py
 """
@@ -32,7 +32,7 @@ def is_ready():
         time.sleep(0.2)
 
 
-weather = pd.read_csv(files("flockcast") / "data/weather.csv.gz")
+weather = pd.read_csv(files("flockcast") / "data/weather.csv.gz").query("'2013-04' < time < '2013-06'")
 with (
     tempfile.TemporaryDirectory() as folder,
     subprocess.Popen([sys.executable, "-m", "flockcast", "serve", folder, *FLAGS]) as gateway,

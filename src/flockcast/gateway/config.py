@@ -17,8 +17,10 @@ from flockcast.live import config
 from flockcast.live.config import NODE, SERVICE, NodeConfig
 from flockcast.live.model import Model, from_flags, from_replay, revised, saved_run
 from flockcast.options import Options
+from flockcast.service.answers import finite
 from flockcast.service.checkpoint import Checkpoint
 from flockcast.service.durable import Files
+from flockcast.service.rows import Row
 
 if TYPE_CHECKING:
     from flockcast.replay.flock import Flock
@@ -49,7 +51,9 @@ class Plan(msgspec.Struct, frozen=True):
         if not (self.folder / SERVICE).exists():
             if self.replay:
                 for name in self.replay.names:
-                    files.write(name, Checkpoint.of_replay(self.replay, name).to_bytes())
+                    saved = Checkpoint.of_replay(self.replay, name)
+                    saved.planned = _planned(self.replay, name)
+                    files.write(name, saved.to_bytes())
         elif config.read(self.folder / SERVICE, ServiceConfig) == self.config:
             return  # so that it starts on a full disk too
         config.write(self.folder / SERVICE, self.config)
@@ -95,6 +99,18 @@ def _first_model(flags: dict[str, Any], member: NodeConfig | None, replay: "Floc
     model = model._replace(columns=replace(model.columns, site=site or own or KEYS["site"], wide=False))
     model.check_keys(model.columns.site)
     return model
+
+
+def _planned(replay: "Flock", name: str) -> list[Row]:
+    """The future covariates that the run was given."""
+    cutoff, design = replay.sites.tick(name), replay.sites.spec.design
+    if cutoff is None or not design.known_columns:
+        return []
+    past = (None,) * (len(design.columns) - len(design.known_columns))
+    return [
+        Row(name, tick, None, (*map(finite, known), *past), happened=False)
+        for tick, known in enumerate(replay.future(name).tolist(), cutoff + 1)
+    ]
 
 
 def _check_member(model: Model, member: NodeConfig) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from flockcast.errors import require
 from flockcast.gateway import config as configuration
+from flockcast.gateway import views
 from flockcast.gateway.desk import Desk
 from flockcast.gateway.metrics import Metrics
 from flockcast.gateway.mqtt import Bridge
@@ -49,7 +50,7 @@ def run(folder: Path, flags: Mapping[str, Any], state: Path | None) -> None:
         plan.commit()
         del plan  # and the saved run in it
         service = stack.enter_context(closing(Service(Files(folder), core, window=config.serving.lateness + 1)))
-        warm_up(config.columns, config.model, config.calendar)
+        views.reported(warm_up(config.columns, config.model, config.calendar), ["a"])
         worker, courier = Worker(service, desk, metrics, capacity), None
         if member:
             from flockcast.live.courier import Courier

@@ -20,7 +20,7 @@ from flockcast import limits, report
 from flockcast.errors import InputError
 from flockcast.gateway import intake, views
 from flockcast.gateway.config import ServiceConfig
-from flockcast.gateway.desk import Desk, NotYet, Unavailable
+from flockcast.gateway.desk import Desk, Unavailable
 from flockcast.gateway.metrics import Metrics
 from flockcast.models.settings import checked_quantiles
 from flockcast.report import content
@@ -74,13 +74,7 @@ class Routes:
     async def forecast(self, site: str, quantiles: Annotated[str | None, Query(examples=["0.1,0.9"])] = None) -> Json:
         """The site's forecast, with every accepted row in it."""
         levels = None if quantiles is None else _levels(quantiles)
-
-        def forecast(service: Service) -> answers.Json | None:
-            if site in service.core.sites and not service.core.hurry(site):
-                raise NotYet
-            return views.forecast(service.core, site, levels)
-
-        if (made := await self._ask(forecast)) is None:
+        if (made := await self._ask(lambda service: views.forecast_in_turn(service, site, levels))) is None:
             raise HTTPException(404, f"no reading has come for the site {site!r:.80}")
         return Json(made)
 

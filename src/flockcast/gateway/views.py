@@ -1,17 +1,24 @@
 """What a gateway tells of its sites. Each function is one short question for the service's thread."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 
+from flockcast.forecasting.blocks import FORECAST
+from flockcast.forecasting.explaining import explain
 from flockcast.forecasting.sites import Alert
 from flockcast.gateway import silence
+from flockcast.gateway.desk import NotYet
 from flockcast.report import content
 from flockcast.reported import reported_site
+from flockcast.scores import Figures
 from flockcast.service import answers
 from flockcast.service.answers import Json
 from flockcast.service.core import Core
+from flockcast.service.durable import Service
 
 RECENT = ("recent_rmse", "recent_relative_rmse", "recent_coverage")
+EXPLAINED = 300  # sites, up to which the report splits each forecast into its parts
 
 
 def forecast(core: Core, name: str, levels: Sequence[float] | None = None) -> Json | None:
@@ -27,6 +34,13 @@ def forecast(core: Core, name: str, levels: Sequence[float] | None = None) -> Js
         "cutoff": answers.label(calendar, cutoff),
         "forecasts": answers.steps(calendar, cutoff, bands, levels),
     }
+
+
+def forecast_in_turn(service: Service, name: str, levels: Sequence[float] | None = None) -> Json | None:
+    """The same, but a site with many rows to learn lets other questions go between."""
+    if name in service.core.sites and not service.core.hurry(name):
+        raise NotYet
+    return forecast(service.core, name, levels)
 
 
 def sites(core: Core, offset: int, limit: int) -> tuple[list[Json], int]:
@@ -71,5 +85,14 @@ def reported(core: Core, names: Sequence[str]) -> list[content.Site]:
     """Those of the sites that have learnt a row, as far as they have learnt."""
     names = [name for name in names if name in core.scores.store.index]
     figures, _ = core.scores.figures(names)
-    levels = core.options.quantiles
-    return [reported_site(name, *core.as_learnt(name), levels, core.scores, figures[name]) for name in names]
+    return [_reported(core, name, figures[name]) for name in names]
+
+
+def _reported(core: Core, name: str, figures: Figures) -> content.Site:
+    key, (tick, known) = core.neighbours.key(name), core.as_learnt(name)
+    bands, helpers = core.models.forecast(key, known), core.neighbours.shard.helpers(key)
+    return replace(
+        reported_site(name, tick, bands, core.options.quantiles, core.scores, figures),
+        parts=explain(core.models, key, known, bands[FORECAST]) if len(core.sites) <= EXPLAINED else {},
+        helpers={core.neighbours.name(other): share for other, share in helpers.items()},
+    )

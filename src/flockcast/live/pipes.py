@@ -11,6 +11,7 @@ from contextlib import suppress
 from flockcast import limits
 
 PATIENCE = 2.0  # seconds, once stopping, for the rest of a line or for a reader
+SIP = 512  # bytes read at once, unless a line is longer. A crash loses what was read and not answered
 log = logging.getLogger(__name__)
 
 
@@ -46,7 +47,7 @@ class Pipes:
         if self._ear.fileno() in readable:
             self._ear.recv(4096)
         if self._source in readable:
-            self._read(select.PIPE_BUF)
+            self._read(max(SIP, len(self._partial)))
         if writable:
             self._flush(0)
 

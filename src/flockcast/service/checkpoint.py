@@ -7,6 +7,7 @@ import msgspec
 
 from flockcast.forecasting.sites import Alert
 from flockcast.forecasting.spec import Spec
+from flockcast.service.rows import Row
 from flockcast.service.timeline import Timeline
 from flockcast.storage import Storable, Tree
 
@@ -29,7 +30,8 @@ class Checkpoint(Storable):
     anchor: tuple[int, bytes] | None = None  # its tick, and what `Anchors` keeps of it
     alerts: list[Alert] = field(default_factory=list)
     number: int = 0  # of the last entry of the journal that it holds
-    accepted: int = 0  # rows so far, where there is no timeline to say
+    accepted: int = 0  # rows so far, where there is no timeline to say,
+    planned: list[Row] = field(default_factory=list)  # and likewise the future covariates
 
     @classmethod
     def of_replay(cls, flock: "Flock", name: str) -> Self:

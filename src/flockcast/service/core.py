@@ -130,11 +130,11 @@ class Core:
         return cutoff, models.forecast(key, known, levels)
 
     def as_learnt(self, name: str) -> tuple[int, np.ndarray]:
-        """The same from as far as the model has come, which takes no time."""
+        """The tick that the model has come to, and the future covariates from there."""
         site = self.sites[name]
         tick = site.timeline.reached
         assert tick is not None
-        return tick, self.models.forecast(self._key(name), site.covariates(tick + 1, tick + self._ahead, self._columns))
+        return tick, site.covariates(tick + 1, tick + self._ahead, self._columns)
 
     def note(self, alert: Alert) -> None:
         if self.sites[alert.site].note(alert):
@@ -173,6 +173,7 @@ class Core:
                 line.cutoff = line.reached = tick
                 line.begun = tick is not None
                 line.accepted = saved.accepted
+                line.future = {row.tick: row for row in saved.planned}
             if tick is not None and (not saved.timeline or saved.spec != self.spec):  # there is no way back
                 line.closed = max(line.closed, tick)
                 line.revised = False
