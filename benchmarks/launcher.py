@@ -3,6 +3,7 @@
 A plain start takes seconds, and the tests and benchmarks make hundreds. Each command is still a process of its own.
 """
 
+import ctypes
 import json
 import os
 import select
@@ -24,19 +25,21 @@ def _launcher():
     return ours, process
 
 
-def launch(arguments, log, prefix=None, env=None):
+def launch(arguments, log, prefix=None, env=None, network=None):
     """Under a `prefix`, even an empty one, the command starts the plain way."""
     if prefix is None:
-        return Launched(arguments, log, env=env)
+        return Launched(arguments, log, env=env, network=network)
     command = [*prefix, sys.executable, "-m", "flockcast", *arguments]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
     return subprocess.Popen(list(map(str, command)), bufsize=0, env=os.environ | (env or {}), **pipes)
 
 
 class Launched:
-    """As much of `subprocess.Popen` as is needed here. Without `stdin`, it has a pipe."""
+    """As much of `subprocess.Popen` as is needed here. Without `stdin`, it has a pipe.
 
-    def __init__(self, arguments, log, stdin=None, env=None):
+    `network` is the path of a network namespace to run in."""
+
+    def __init__(self, arguments, log, stdin=None, env=None, network=None):
         self.returncode = self.stdin = None
         with ExitStack() as theirs:
 
@@ -50,7 +53,7 @@ class Launched:
                 self.stdin, stdin = pipe("wb")
             self.stdout, stdout = pipe("rb")
             self._news, news = pipe("rb")
-            request = json.dumps([list(map(str, arguments)), env or {}]).encode()
+            request = json.dumps([list(map(str, arguments)), env or {}, network]).encode()
             socket.send_fds(_launcher()[0], [request], [stdin, stdout, log.fileno(), news])
         self.pid = int(self._news.readline())
 
@@ -110,7 +113,8 @@ def _run(request, streams):
         for number, stream in enumerate(streams):
             os.dup2(stream, number)
             os.close(stream)
-        arguments, env = json.loads(request)
+        arguments, env, network = json.loads(request)
+        assert not network or ctypes.CDLL(None).setns(os.open(network, os.O_RDONLY), 0) == 0
         os.environ.update(env)
         status = main(arguments)
     except BaseException:

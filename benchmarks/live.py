@@ -1,6 +1,6 @@
 """Live nodes on loopback: accuracy, latency, crashes and rejoining.
 
-python benchmarks/live.py [crashes] [stops] [frozen] [partition] [traffic] [accuracy]
+python benchmarks/live.py [crashes] [stops] [frozen] [partition] [traffic] [accuracy] [signals]
 """
 
 import itertools
@@ -27,10 +27,10 @@ FLAGS = "--target", "y", "--time", "time", "--every", "1", "--seasons", "24"
 
 
 @contextmanager
-def ring(names, *flags):
+def running(names, *flags, wait=0):
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr), Nodes(folder, names, *flags) as nodes:
-        nodes.start(*names)
-        nodes.await_links(names, 2)
+        nodes.start(*names, flags=["--wait", wait])
+        nodes.await_links(names, len(names) - 1 if "complete" in flags else 2)
         yield nodes
 
 
@@ -50,7 +50,7 @@ def unbroken(rows):
 
 
 def crashes():
-    with ring("abc", *FLAGS) as nodes:
+    with running("abc", *FLAGS) as nodes:
         nodes.stop("a")
         rows, _ = crash_repeatedly(nodes, "a", row, 100, lambda tick: tick % 4 or nodes.ask("b", row(tick)))
         nodes.stop("a")
@@ -72,7 +72,7 @@ def stops():
 
 def frozen():
     ticks, rows = itertools.count(), []
-    with ring("abcd", *FLAGS) as nodes:
+    with running("abcd", *FLAGS) as nodes:
 
         def feed(names, done):
             began, waits = time.monotonic(), []
@@ -127,25 +127,40 @@ def traffic():
     show("What a node of a ring sends, with one season and no covariates", ["trainer", "horizon", "kB a row"], rows)
 
 
+def live_and_replayed(name, sites, wait=0, **options):
+    """The RMSE at step 1 over the last value's: of live nodes whose rows arrive together, a replay, and each alone."""
+    task = scoring.tasks()[name]
+    table = scoring.read(task, data_folder())
+    table = table[table["site"].isin(table["site"].unique()[:sites])].groupby("site").head(2500)
+    options |= {"target": task["target"], "time": "time", "past": ",".join(task["past"])}
+    options["seasons"] = ",".join(map(str, task["seasons"]))
+    flags, made = [word for flag, value in options.items() for word in (f"--{flag}", value)], []
+    with running(list(table["site"].unique()), *flags, "--every", "1h", wait=wait) as nodes:
+        for _, part in table.groupby("time"):
+            lines = part.to_json(orient="records", lines=True, date_format="iso").splitlines()
+            for site, line in zip(part["site"], lines, strict=True):
+                nodes.send(site, line.encode())
+            made += [nodes.answer(site)["forecasts"][0] | {"site": site} for site in part["site"]]
+            time.sleep(0.03 if options.get("trainer") == "pf" else 0.002)  # a walk goes on after the answers
+    replays = (flockcast.run(table, **options | other).forecasts for other in ({}, {"graph": "none"}))
+    return [f"{scoring.score(task, table, one, 1)['rmse']:.4f}" for one in (pd.DataFrame(made), *replays)]
+
+
 def accuracy():
-    rows = []
-    for name, sites, trainer in (("air", 12, "ekf"), ("load", 4, "pf")):
-        task = scoring.tasks()[name]
-        table = scoring.read(task, data_folder())
-        table = table[table["site"].isin(table["site"].unique()[:sites])].groupby("site").head(2500)
-        seasons, past = ",".join(map(str, task["seasons"])), ",".join(task["past"])
-        options = {"target": task["target"], "time": "time", "seasons": seasons, "past": past, "trainer": trainer}
-        flags, made = [word for flag, value in options.items() for word in (f"--{flag}", value)], []
-        with ring(list(table["site"].unique()), *flags, "--every", "1h") as nodes:
-            for _, part in table.groupby("time"):
-                for line in part.to_json(orient="records", lines=True, date_format="iso").splitlines():
-                    site = json.loads(line)["site"]
-                    made.append(nodes.ask(site, line.encode())["forecasts"][0] | {"site": site})
-                time.sleep(0.02)
-        runs = [pd.DataFrame(made)] + [flockcast.run(table, graph=g, **options).forecasts for g in ("ring", "none")]
-        rows.append([name, sites, trainer, *(scoring.score(task, table, one, 1)["rmse"] for one in runs)])
+    rows = [
+        [name, sites, trainer, *live_and_replayed(name, sites, trainer=trainer)]
+        for name, sites, trainer in (("air", 12, "ekf"), ("load", 4, "pf"))
+    ]
     show("RMSE over the last value's, on 2,500 rows", ["task", "nodes", "trainer", "live", "replay", "alone"], rows)
 
 
+def signals():
+    rows = [
+        [graph, wait, *live_and_replayed("air", 12, wait, graph=graph, share="signals")]
+        for graph, wait in (("ring", 2), ("complete", 2), ("ring", 0))
+    ]
+    show("The same for twelve nodes on air, with signals", ["graph", "--wait", "live", "replay", "alone"], rows)
+
+
 if __name__ == "__main__":
-    run_sections([crashes, stops, frozen, partition, traffic, accuracy])
+    run_sections([crashes, stops, frozen, partition, traffic, accuracy, signals])

@@ -41,11 +41,11 @@ class Nodes:
         for name in list(self.processes):
             self.stop(name, signal.SIGKILL)
 
-    def start(self, *names, prefix=None, flags=()):
+    def start(self, *names, flags=(), **how):
         """Returns once each node answers, with the rows that it says it has."""
         for name in names:
             with (self.folder / f"{name}.log").open("a") as log:
-                self.processes[name] = launch(["node", self.folder / name / "node.toml", *flags], log, prefix)
+                self.processes[name] = launch(["node", self.folder / name / "node.toml", *flags], log, **how)
         return [self.ask(name, b"?")["rows"] for name in names]
 
     def send(self, name, row):

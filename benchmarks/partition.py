@@ -29,16 +29,16 @@ def shell(command, **options):
 
 
 def host(stack, number):
-    """A namespace on the bridge. Returns the prefix that runs a command in it."""
+    """A namespace on the bridge. Returns its path."""
     command = ["unshare", "--net", "sh", "-c", "echo; exec cat"]
     holder = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
     holder.stdout.readline()
-    inside = f"nsenter --net=/proc/{holder.pid}/ns/net"
+    network = f"/proc/{holder.pid}/ns/net"
     shell(f"ip link add name port{number} type veth peer name wire netns {holder.pid}")
     shell(f"ip link set port{number} master hub up")
     for command in (f"ip address add 10.0.0.{number}/24 dev wire", "ip link set wire up"):
-        shell(f"{inside} {command}")
-    return inside
+        shell(f"nsenter --net={network} {command}")
+    return network
 
 
 def main(seconds):
@@ -49,8 +49,8 @@ def main(seconds):
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         addresses = [f"10.0.0.{number}:7447" for number in range(1, 5)]
         nodes = stack.enter_context(Nodes(folder, NAMES, "--target", "y", "--seasons", "24", addresses=addresses))
-        for name, inside in zip(NAMES, hosts, strict=True):
-            nodes.start(name, prefix=inside.split())
+        for name, network in zip(NAMES, hosts, strict=True):
+            nodes.start(name, network=network)
         nodes.await_links(NAMES, 2)
         ticks, waits = itertools.count(), []
 
@@ -67,11 +67,11 @@ def main(seconds):
                     return answers, elapsed
 
         feed(lambda answers, elapsed: elapsed > 1)
-        for inside in hosts:
-            shell(f"{inside} nft -f -", input=CUT)
+        for network in hosts:
+            shell(f"nsenter --net={network} nft -f -", input=CUT)
         apart, _ = feed(lambda answers, elapsed: elapsed > seconds)
-        for inside in hosts:
-            shell(f"{inside} nft delete table ip cut")
+        for network in hosts:
+            shell(f"nsenter --net={network} nft delete table ip cut")
         _, rejoin = feed(lambda answers, _: answers["a"]["heard"].get("c", 0) >= apart["c"]["rows"])
     print(json.dumps({"neighbours": apart["a"]["neighbours"], "rejoin": rejoin, "latency": np.quantile(waits, 0.99)}))
 

@@ -2,7 +2,7 @@
 
 python benchmarks/serve.py [late] [kills] [cost] [flat] [flock]
 
-The environment may give smaller sizes: KILLS (100) and SITES (10000).
+The environment may give smaller sizes: KILLS (100), SITES (10000) and ROWS (248).
 """
 
 import os
@@ -10,9 +10,9 @@ import resource
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from contextlib import ExitStack, redirect_stdout
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, redirect_stdout, suppress
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +24,9 @@ from nodes import Nodes
 
 from flockcast import Forecaster
 
-KILLS, SITES = int(os.environ.get("KILLS", 100)), int(os.environ.get("SITES", 10_000))
+KILLS = int(os.environ.get("KILLS", 100))
+SITES = int(os.environ.get("SITES", 10_000))
+ROWS = int(os.environ.get("ROWS", 248))  # of each site
 HOURLY = "--target", "y", "--every", "1h", "--horizon", "24"
 
 
@@ -140,7 +142,8 @@ def post_all(gateway, table):
             1000, len(table) - first
         )
     connection.close()
-    until(lambda: not gateway.metrics()["lag_rows"])
+    while gateway.metrics()["lag_rows"]:
+        time.sleep(0.5)
 
 
 def waits(gateway, names, done):
@@ -159,29 +162,38 @@ def peak_gigabytes(gateway):
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
 
 
+def replay_seconds(table, folder):
+    table.to_csv(f"{folder}/in.csv", index=False)
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    command = "run", f"{folder}/in.csv", *HOURLY, "--out", f"{folder}/out", "--cutoffs", "last", "--no-report"
+    subprocess.run([*FLOCKCAST, *command, "--threads", "1"], check=True, stdout=subprocess.DEVNULL)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
 def cost():
-    """Long enough for each site to have an anchor and a checkpoint. The first rows are left out of both timings."""
-    table, early = hourly(SITES, 340), 20 * SITES
+    """Long enough for each site to have a checkpoint, and most an anchor. Both timings leave out the first rows.
+
+    A row's cost in `run` does not depend on how many came before, so that is timed on fewer."""
+    table, early, fewer = hourly(SITES, ROWS), 8 * SITES, 56 * SITES
     names = list(table["site"][:SITES])
     with tempfile.TemporaryDirectory() as folder:
-        with Gateway(f"{folder}/state", *HOURLY) as gateway:
+        with Gateway(f"{folder}/state", *HOURLY, prefix=()) as gateway:
             post_all(gateway, table[:early])
             idle, began = waits(gateway, names, lambda found: len(found) == 300), processor_seconds(gateway)
-            poster = threading.Thread(target=post_all, args=(gateway, table[early:]))
-            poster.start()
-            loaded = waits(gateway, names, lambda _: not poster.is_alive())
-            served, memory = processor_seconds(gateway) - began, peak_gigabytes(gateway)
-            disk = size_of(gateway.folder)
-        replayed = []
-        for rows in (table[:early], table):
-            rows.to_csv(f"{folder}/in.csv", index=False)
-            before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-            command = "run", f"{folder}/in.csv", *HOURLY, "--out", f"{folder}/out", "--cutoffs", "last", "--no-report"
-            subprocess.run([*FLOCKCAST, *command, "--threads", "1"], check=True, stdout=subprocess.DEVNULL)
-            replayed.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
-    costs = [1e6 * seconds / (len(table) - early) for seconds in (served, replayed[1] - replayed[0])]
+            with ThreadPoolExecutor(1) as pool:
+                posted = pool.submit(post_all, gateway, table[early:])
+                loaded = waits(gateway, names, lambda _: posted.done())
+            posted.result()
+            served = (processor_seconds(gateway) - began) / (len(table) - early)
+            sizes, stopping = [peak_gigabytes(gateway), on_disk(gateway) / 1e9], time.monotonic()
+            assert gateway.stop() == 0
+            starting = time.monotonic()
+            assert gateway.start().metrics()["sites"] == SITES
+            restart = [round(starting - stopping), round(time.monotonic() - starting)]
+        replayed = (replay_seconds(table[:fewer], folder) - replay_seconds(table[:early], folder)) / (fewer - early)
     headings = ["sites", "peak memory, GB", "disk, GB", "processor µs a row", "in run --cutoffs last", "ratio"]
-    show("A ring at horizon 24", headings, [[SITES, memory, disk / 1e9, *costs, costs[0] / costs[1]]])
+    figures = [SITES, *sizes, round(1e6 * served), round(1e6 * replayed), served / replayed, *restart]
+    show("A ring at horizon 24", [*headings, "seconds to stop", "to start again"], [figures])
     show(
         "A forecast request, ms",
         ["", "requests", "median", "99th percentile", "longest"],
@@ -189,18 +201,24 @@ def cost():
     )
 
 
-def size_of(folder):
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file() and path.suffix != ".partial")
+def on_disk(gateway):
+    """Its folder, and the file with no name that it keeps open there."""
+    opened, size = Path(f"/proc/{gateway.process.pid}/fd").iterdir(), 0
+    for path in [*gateway.folder.rglob("*.*"), *opened]:
+        with suppress(FileNotFoundError):  # a checkpoint's draft, or a connection
+            if not path.is_symlink() or str(path.readlink()).endswith("(deleted)"):
+                size += path.stat().st_size
+    return size
 
 
 def flat():
-    sites, rows, results = 50, 600, []
+    sites, rows, results = 40, 600, []
     table = hourly(sites, 10 * rows)
-    with tempfile.TemporaryDirectory() as folder, Gateway(f"{folder}/state", *HOURLY) as gateway:
+    with tempfile.TemporaryDirectory() as folder, Gateway(f"{folder}/state", *HOURLY, prefix=()) as gateway:
         for part in (table[: sites * rows], table[sites * rows :]):
             post_all(gateway, part)
             memory = gateway.metrics()["process_resident_memory_bytes"]
-            results.append([part.index[-1] + 1, round(memory / 1e6), round(size_of(gateway.folder) / 1e6)])
+            results.append([part.index[-1] + 1, round(memory / 1e6), round(on_disk(gateway) / 1e6)])
     show(f"{sites} sites at horizon 24", ["rows", "memory, MB", "disk, MB"], results)
 
 

@@ -7,6 +7,10 @@ import resource
 import signal
 import ssl
 import subprocess
+import sys
+from contextlib import closing
+from functools import partial
+from pathlib import Path
 from urllib.parse import quote
 
 import pandas as pd
@@ -17,9 +21,14 @@ from nodes import Nodes, free_addresses
 from slow_line import certify
 
 from flockcast import Forecaster, limits, run
-from flockcast.gateway import desk, mqtt
+from flockcast.gateway import desk, mqtt, views
+from flockcast.gateway.metrics import Metrics
+from flockcast.gateway.worker import Worker
+from flockcast.live.model import from_flags
 from flockcast.service.checkpoint import Checkpoint
-from flockcast.service.durable import Files
+from flockcast.service.core import Core
+from flockcast.service.durable import Files, Service
+from flockcast.service.rows import Row
 
 NUMBERED = "--target", "y", "--every", "1", "--seasons", "24", "--graph", "none"
 HOURS = pd.date_range("2024-03-01", periods=200, freq="h", tz="UTC").map(pd.Timestamp.isoformat).tolist()
@@ -94,6 +103,7 @@ def test_names_stay_text_and_sites_can_be_listed_and_forgotten(gateway):
     page = gateway.get("/")
     assert "alert(1)" in page
     assert NAMES[3] not in page
+    assert '"parts":[["level"' in page
     assert "alert(1)" not in gateway.get("/metrics")
     first = gateway.get("/sites?limit=3")
     rest = gateway.get(f"/sites?offset={first['next']}")
@@ -139,6 +149,41 @@ def test_a_gateway_that_is_behind_says_so():
         waiting.submit([None])
 
 
+@pytest.fixture
+def worker(tmp_path):
+    """With room for two sites, and turned by hand."""
+    model, front = from_flags({"target": "y", "time": "time", "every": "1", "graph": "none"}), desk.Desk()
+    front.closed = None
+    with closing(Service(Files(tmp_path), Core(*model), window=49)) as service:
+        yield Worker(service, front, Metrics(), capacity=2), front, service.core
+
+
+def test_a_site_past_the_limit_is_rejected_and_leaves_nothing(worker):
+    turning, front, core = worker
+    refusals = front.submit([Row(site, 0, 1.0, (), True) for site in "abca"])
+    turning.turn()
+    assert refusals.result(0) == [None, None, "the gateway has 2 sites, which is its limit", None]
+    assert list(core.sites) == ["a", "b"]
+
+
+def test_a_forecast_that_has_many_rows_to_catch_up_with_holds_up_no_other(worker):
+    turning, front, _ = worker
+    front.submit(
+        [
+            Row(site, tick, tick % 7.0, (), True)
+            for site, count in zip("ab", (1500, 9), strict=True)
+            for tick in range(count)
+        ]
+    )
+    turning.turn()
+    slow, quick = (front.ask(partial(views.forecast_in_turn, name=site)) for site in "ab")
+    turning.turn()
+    assert (slow.done(), quick.result(0)["cutoff"]) == (False, 8)
+    while not slow.done():
+        turning.turn()
+    assert slow.result()["cutoff"] == 1499
+
+
 def same_as_one_clean_pass(gateway, ticks):
     model = Forecaster(1, (24,))
     for tick in range(ticks):
@@ -149,7 +194,7 @@ def same_as_one_clean_pass(gateway, ticks):
 def test_kills_and_a_full_disk_lose_no_acknowledged_row(tmp_path):
     with Gateway(tmp_path / "state", *NUMBERED) as gateway:
         assert gateway.request("GET", "/sites", headers={"Host": "elsewhere.example"})[0] == 403
-        ticks = kill_over_http(gateway, batch, kills=1)
+        ticks = kill_over_http(gateway, batch, kills=3)
         _, most = resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE)
         resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, (2000, most))
         status, answer = gateway.request("POST", "/rows", batch(ticks))
@@ -178,7 +223,7 @@ def test_mqtt_with_a_password_and_tls_across_a_kill_and_a_restart_of_the_broker(
     with Broker(tmp_path / "broker", *settings, prepare=prepare) as broker:
         flags = "--mqtt", broker.address, "--mqtt-user", "plant", "--mqtt-password-file", tmp_path / "password"
         with Gateway(tmp_path / "state", *NUMBERED, *flags, "--mqtt-ca", tmp_path / "authority.pem") as gateway:
-            ticks = kill_over_mqtt(gateway, broker, batch, kills=1)
+            ticks = kill_over_mqtt(gateway, broker, batch, kills=3, restart_every=3)
             assert same_as_one_clean_pass(gateway, ticks)
             assert "sesame" not in (gateway.folder / "service.toml").read_text()
 
@@ -193,6 +238,24 @@ def test_mqtt_with_a_password_and_tls_across_a_kill_and_a_restart_of_the_broker(
             assert late.heard["flockcast/alerts/%23%2F%2B"][0]["kind"] == "glitch"
             gateway.request("DELETE", "/sites/%23%2F%2B")
             until(lambda: [payloads[-1] for payloads in late.heard.values()] == [None, None])
+
+
+@needs_broker
+def test_on_a_full_disk_rows_wait_at_the_broker(tmp_path):
+    with (
+        Broker(tmp_path / "broker") as broker,
+        Gateway(tmp_path / "state", *NUMBERED, "--mqtt", broker.address) as gateway,
+    ):
+        until(lambda: gateway.metrics()["mqtt_connected"])
+        resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, (2000, 2000))
+        client = broker.client()
+        for tick in range(30):
+            client.publish("flockcast/rows", json.dumps(batch(tick)), qos=1).wait_for_publish()
+        until(lambda: "rows are being refused" in gateway.log())
+        gateway.stop(signal.SIGKILL)
+        gateway.start()
+        until(lambda: gateway.last_times().get("b") == 29)
+        assert same_as_one_clean_pass(gateway, 30)
 
 
 @pytest.mark.parametrize(
@@ -220,6 +283,21 @@ def test_a_saved_run_warms_a_gateway_up(tmp_path, flockcast):
     assert "--seasons differs" in flockcast("serve", tmp_path / "state", "--seasons", "12", status=2)
 
 
+def test_a_saved_run_brings_its_future_covariates(tmp_path):
+    table = synthetic(1, 102).assign(x=lambda rows: rows["time"] ** 2 % 7)
+    table["y"] = (table["y"] + table["x"])[:100]
+    latest = run(table, known="x", horizon=2, state=tmp_path / "run").latest["forecast"]
+    with Gateway(tmp_path / "state", "--state", tmp_path / "run") as gateway:
+        assert [step["forecast"] for step in gateway.forecast("s0000")["forecasts"]] == pytest.approx(latest.tolist())
+
+
+def test_the_example_replays_the_weather():
+    example = Path(__file__).parents[1] / "examples/weather_gateway.py"
+    lines = subprocess.check_output([sys.executable, example], text=True, timeout=600).splitlines()
+    assert [line[:3] for line in lines] == ["EWR", "JFK", "LGA"]
+    assert all(float(line.split()[-1]) < 3 for line in lines)
+
+
 def test_gateways_pass_beliefs_though_their_sites_have_the_same_names(tmp_path):
     Nodes(tmp_path, ["east", "west"], "--site", "site", *NUMBERED[:-2])
     with Gateway(tmp_path / "east") as east, Gateway(tmp_path / "west") as west:
@@ -239,7 +317,6 @@ def test_gateways_pass_beliefs_though_their_sites_have_the_same_names(tmp_path):
     [
         ("", "--target and --every"),
         ("--target site --every 1h", "its own name"),
-        ("--target y --every 1h --listen 192.0.2.1:8750", "needs a token"),
         ("--target y --every 1h --lateness -1", "--lateness"),
         ("--target y --every 1h --tls-cert missing.pem", "missing.pem"),
         ("--target y --every 1h --mqtt localhost", "HOST:PORT"),
@@ -248,5 +325,5 @@ def test_gateways_pass_beliefs_though_their_sites_have_the_same_names(tmp_path):
 )
 def test_a_mistake_is_one_line_and_writes_nothing(tmp_path, flockcast, monkeypatch, flags, cause):
     monkeypatch.delenv("FLOCKCAST_TOKEN", raising=False)
-    assert cause in flockcast("serve", tmp_path / "state", *flags.split(), status=2)
+    assert cause in flockcast("serve", tmp_path / "state", "--listen", *free_addresses(1), *flags.split(), status=2)
     assert not list(tmp_path.iterdir())

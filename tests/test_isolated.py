@@ -63,6 +63,31 @@ def test_a_node_dials_only_its_neighbours(tmp_path):
     assert addresses(tmp_path / "trace") == {(f"127.0.0.{n}", 7447) for n in (1, 2, 4)}
 
 
+BEYOND_LOOPBACK = """
+from gateways import Gateway
+from launcher import launch
+
+flags = "--target", "y", "--every", "1h"
+assert launch(["serve", "state", *flags, "--listen", "10.0.0.1:8750"], open(2, closefd=False)).wait(300) == 2
+with Gateway("state", *flags, token="sesame", address="10.0.0.1:8750") as gateway:
+    gateway.post([{"site": "a", "time": f"2024-03-01T0{hour}:00Z", "y": 1} for hour in range(3)])
+    for path in ("/", "/docs", "/metrics", "/sites/a/forecast"):
+        gateway.get(path)
+        assert gateway.request("GET", path, headers={})[0] == 401
+"""
+
+
+def test_beyond_loopback_a_gateway_needs_a_token_and_dials_nothing(tmp_path):
+    script = f'ip address add 10.0.0.1/32 dev lo && exec {sys.executable} -c "$0"'
+    paths = os.pathsep.join([str(Path(__file__).parents[1] / "benchmarks"), os.environ.get("PYTHONPATH", "")])
+    environment = os.environ | {"PYTHONPATH": paths, "FLOCKCAST_TOKEN": ""}
+    command = [*traced(tmp_path / "trace"), "sh", "-c", script, BEYOND_LOOPBACK]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=400)
+    assert done.returncode == 0, done.stderr
+    assert "needs a token" in done.stderr
+    assert addresses(tmp_path / "trace") == {("10.0.0.1", 8750)}
+
+
 ONE_AFTER_ANOTHER = """
 import os, flockcast
 for trainer, shards in (("ekf", 3), ("pf", 2)):

@@ -8,6 +8,8 @@ import resource
 import shutil
 import signal
 import stat
+import subprocess
+import sys
 import termios
 import time
 from contextlib import closing
@@ -102,6 +104,40 @@ def test_beliefs_flow_around_a_dead_node_a_lost_disk_and_a_frozen_one(tmp_path):
         assert feed(nodes, "abcd", range(300, 370))["a"]["heard"]["c"] > 210
 
 
+def test_a_node_may_wait_for_its_neighbours_signals(tmp_path, flockcast):
+    """The node b reads what a read a step before, and gets its row first."""
+    y, errors = 10 + np.random.default_rng(0).normal(size=160), []
+    with Nodes(tmp_path, "ab", *FLAGS, "--share", "signals") as nodes:
+        nodes.start("a")
+        nodes.start("b", flags=["--wait", 3000])
+        nodes.await_links("ab", 1)
+        for tick in range(1, 150):
+            nodes.send("b", {"time": tick, "y": y[tick - 1]})
+            nodes.ask("a", {"time": tick, "y": y[tick]})
+            errors.append(nodes.answer("b")["forecasts"][0]["forecast"] - y[tick])
+        assert np.std(errors[100:]) < 0.5
+        assert nodes.ask("a", {"time": 150, "y": 1})["rows"] == 150  # by default it waits for nobody
+
+        nodes.send("b", {"time": 151, "y": 1})
+        nodes.stop("a")  # nor for a neighbour that has gone,
+        assert nodes.answer("b")["rows"] == 150
+        nodes.start("a", flags=["--wait", 0.05])
+        nodes.await_links("ab", 1)
+        assert nodes.ask("a", {"time": 152, "y": 1})["rows"] == 151  # nor beyond its bound
+    Nodes(tmp_path / "models", "a", *FLAGS)
+    assert "--share signals" in flockcast("node", tmp_path / "models/a/node.toml", "--wait", 1, status=2)
+    assert "seconds from 0" in flockcast("node", tmp_path / "a/node.toml", "--wait", "nan", status=2)
+
+
+def test_a_node_loads_no_table_readers(tmp_path):
+    Nodes(tmp_path, "a", *FLAGS)
+    code = "import sys; from flockcast.cli import main; main(sys.argv[1:]); print(*sys.modules)"
+    command = [sys.executable, "-c", code, "node", tmp_path / "a/node.toml"]
+    answer, modules = subprocess.check_output(command, input=json.dumps(row("a", 0)), text=True).splitlines()
+    assert json.loads(answer)["rows"] == 1
+    assert not {"duckdb", "python_calamine", "flockcast.tables", "flockcast.report", "fastapi"} & {*modules.split()}
+
+
 def test_live_particles_beat_the_same_nodes_alone(tmp_path):
     y = np.sin(2 * np.arange(341)[:, None] + np.arange(4)) + np.random.default_rng(0).normal(0, 0.05, (341, 4))
     y = pd.DataFrame(y, columns=list("abcd"))
@@ -167,6 +203,23 @@ def test_a_damaged_file_is_named_and_left(tmp_path, name):
             nodes.start("a")
         assert nodes.stop("a") == 2
     assert (tmp_path / "a" / name).read_bytes() == b"damaged " * 99
+
+
+@pytest.mark.parametrize("damage", ["flip a byte of the log", "empty the journal"])
+def test_a_journal_that_has_lost_answered_rows_is_named_and_left(tmp_path, damage):
+    with Nodes(tmp_path, "a", *FLAGS) as nodes:
+        nodes.start("a")
+        feed(nodes, "a", range(60), 0)
+        nodes.stop("a", signal.SIGKILL)
+        path = tmp_path / ("a/journal.sqlite-wal" if "log" in damage else "a/journal.sqlite")
+        data = bytearray(path.read_bytes())
+        data[len(data) // 2] ^= 1
+        path.write_bytes(data if "log" in damage else b"")
+        before = {path: path.read_bytes() for path in tmp_path.glob("a/journal*")}
+        with pytest.raises(AssertionError, match=r"flockcast: cannot load .*journal\.sqlite"):
+            nodes.start("a")
+        assert nodes.stop("a") == 2
+    assert {path: path.read_bytes() for path in tmp_path.glob("a/journal*")} == before
 
 
 def opened(folder, reset=False):
@@ -252,7 +305,7 @@ def test_an_older_neighbours_letters_cost_one_line(tmp_path, caplog):
 def test_every_row_taken_from_a_pipe_is_learnt_once(tmp_path):
     with Nodes(tmp_path, "a", "--target", "y", "--seasons", "24", "--hidden", "2") as nodes:
         readings = [Y["a"][number % 2000] for number in range(3000)]
-        answers = stop_repeatedly(nodes, "a", [{"y": y} for y in readings], stops=2)
+        answers = stop_repeatedly(nodes, "a", [{"y": y} for y in readings], stops=10)
     model = Forecaster(1, (24,), hidden=2)
     for y in readings:
         model.learn_one(y)
@@ -270,8 +323,9 @@ def test_it_saves_and_exits_though_nobody_reads_its_answers(tmp_path):
         process.terminate()
         assert process.wait(60) == 0
         assert "nobody read" in nodes.log("a")
+        fcntl.ioctl(process.stdin, termios.FIONREAD, waiting)
     with opened(tmp_path / "a") as node:
-        assert node.rows == 100
+        assert node.rows + waiting[0] / len(b'{"y": 1}\n') == 100  # each is learnt, or is still in the pipe
 
 
 def test_members_are_added_removed_and_renewed(tmp_path, flockcast):

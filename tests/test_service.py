@@ -1,5 +1,6 @@
 """The service's core and its files, in this process. `run` is the oracle."""
 
+import os
 import shutil
 from contextlib import closing
 
@@ -7,15 +8,18 @@ import numpy as np
 import pandas as pd
 import pytest
 from common import synthetic
+from msgspec.structs import replace
 from numpy.testing import assert_allclose, assert_array_equal
 
 from flockcast import run
 from flockcast.errors import InputError
 from flockcast.gateway import silence, views
 from flockcast.live.model import from_flags
+from flockcast.service.checkpoint import Checkpoint
 from flockcast.service.core import Core
 from flockcast.service.durable import Files, Service
 from flockcast.service.rows import Reader, Row
+from flockcast.service.shelf import Shelf
 from flockcast.service.timeline import REFUSED, Fate, Rules, Timeline
 
 FLAGS = {"target": "y", "time": "time", "site": "site", "every": "1", "seasons": "24", "horizon": 3, "graph": "none"}
@@ -85,45 +89,117 @@ def test_beliefs_pass_through_silent_sites():
     assert [alert.site for alert in silence.alerts(core, core.sites["s0000"].heard_at)] == ["s0001", "s0003"]
 
 
+@pytest.mark.parametrize("graph", ["ring", "complete"])
+def test_sites_pass_signals_as_in_run(graph):
+    table, flags = synthetic(4, 80), {"graph": graph, "share": "signals"}
+    core = new_core(**flags)
+    core.admit(rows_of(table), WINDOW)
+    made = bands(finish(core), "s0001")
+    assert_allclose(made, latest(run(table, **FLAGS | flags), "s0001"), rtol=1e-6)
+    assert not np.allclose(made, latest(run(table, **FLAGS | {"graph": graph}), "s0001"), rtol=1e-4)
+
+
+def test_a_forecast_uses_the_signals_that_have_come_when_it_is_asked():
+    """The site b reads what a read a step before."""
+    y, core = 10 + np.random.default_rng(0).normal(size=301), new_core(graph="ring", share="signals")
+    core.admit([Row(site, t, y[t - lag], (), True) for t in range(1, 300) for lag, site in enumerate("ab")], WINDOW)
+    core.admit([Row("b", 300, y[299], (), True)], WINDOW)
+    before = bands(finish(core), "b")[0, 0]
+    core.updated.clear()
+    core.admit([Row("a", 300, 13.0, (), True)], WINDOW)  # accepted, and not yet learnt
+    assert abs(bands(core, "b")[0, 0] - 13) < 0.5 * abs(before - 13)
+    assert core.updated == {"a", "b"}
+    assert list(views.reported(core, ["b"])[0].helpers) == ["a"]
+
+
 def disordered(rows, rng):
     """Batches by time, in which a tenth of the rows are late, repeated, or wrong at first and then corrected."""
     batches = [[] for _ in range(rows[-1].tick + 50)]
     for row in rows:
         fault, later = rng.choice(["late", "repeated", "corrected", None], p=[1 / 30] * 3 + [0.9]), rng.integers(1, 40)
         if fault != "late":
-            wrong = Row(row.site, row.tick, row.reading + rng.normal(0, 0.2), (), True)
+            wrong = replace(row, reading=row.reading + rng.normal(0, 0.2))
             batches[row.tick].append(wrong if fault == "corrected" else row)
         if fault:
             batches[row.tick + later].append(row)
     return batches
 
 
-def test_late_repeated_and_corrected_rows_cost_little():
-    table = synthetic(2, 700)
+def in_and_out_of_order(count, **flags):
+    """Both cores, and the RMSE of the one that had its rows out of order over the other's."""
+    table = synthetic(2, count)
     rows, truth = rows_of(table), table.pivot(index="time", columns="site", values="y")
-    core, clean, errors = new_core(), new_core(), []
+    core, clean, errors = new_core(**flags), new_core(**flags), []
     for tick, batch in enumerate(disordered(rows, np.random.default_rng(0))):
         assert not {*core.admit(batch, WINDOW)} & {*REFUSED}
         clean.admit(rows[2 * tick : 2 * tick + 2], WINDOW)
-        for site in truth if 50 < tick < 699 else ():
+        for site in truth if 50 < tick < count - 1 else ():
             if core.sites[site].timeline.latest == tick:
                 errors.append([bands(one, site)[0, 0] - truth[site][tick + 1] for one in (core, clean)])
     ours, theirs = np.sqrt(np.mean(np.square(errors), axis=0))
-    assert ours < 1.02 * theirs
-    for site in truth:
-        made, expected = bands(core, site), bands(clean, site)
-        assert (abs(made - expected)[:, 0] < 0.03 * (expected[:, 2] - expected[:, 1])).all()
+    return finish(core), finish(clean), ours / theirs
+
+
+def test_late_repeated_and_corrected_rows_cost_little_and_leave_no_trace():
+    core, clean, ratio = in_and_out_of_order(700)
+    assert ratio < 1.02
+    for site in core.sites:
+        assert_array_equal(bands(core, site), bands(clean, site))
         assert len(core.sites[site].timeline.rows) < 400
+    assert core.scores.figures(core.sites) == clean.scores.figures(core.sites)
 
 
-def test_a_corrected_glitch_leaves_the_history_as_if_it_had_never_been():
-    rows, core, clean = rows_of(synthetic(1, 300)), new_core(), new_core()
-    core.admit([*rows[:290], Row("s0000", 290, 1e6, (), True), *rows[291:]], WINDOW)
-    assert [(alert.tick, alert.kind) for alert in finish(core).raised] == [(290, "glitch")]
+@pytest.mark.parametrize("flags", [{"graph": "ring"}, {"graph": "ring", "share": "signals"}, {"trainer": "sgd"}])
+def test_what_cannot_be_wound_back_counts_no_row_twice(flags):
+    core, clean, ratio = in_and_out_of_order(300, **flags)
+    assert ratio < 1.03
+    made, expected = bands(core, "s0000"), bands(clean, "s0000")
+    assert (abs(made - expected)[:, 0] < 0.05 * (expected[:, 2] - expected[:, 1])).all()
+    if "graph" in flags:
+        assert all(250 < mark.passed <= 300 for mark in core.neighbours.shard.beliefs.marks_of("s0000").values())
+
+
+@pytest.mark.parametrize(("error", "alerts"), [(1e6, [(290, "glitch")]), (5.0, [(290, "outside")])])
+def test_a_corrected_reading_is_as_if_it_had_never_been_wrong(error, alerts):
+    table = synthetic(1, 300).assign(x=lambda rows: np.cos(rows["time"]))
+    rows, core, clean = rows_of(table, known="x"), new_core(known="x"), new_core(known="x")
+    core.admit([*rows[:290], replace(rows[290], reading=rows[290].reading + error), *rows[291:]], WINDOW)
+    assert [(alert.tick, alert.kind) for alert in finish(core).raised][:1] == alerts
     assert core.admit([rows[290], rows[290], rows[250]], WINDOW) == [Fate.LATE, Fate.REPEATED, Fate.TOO_OLD]
     clean.admit(rows, WINDOW)
-    ours, theirs = (finish(one).models.past("s0000").rings.target for one in (core, clean))
-    assert_array_equal(ours["level"], theirs["level"])
+    assert_array_equal(bands(core, "s0000"), bands(clean, "s0000"))
+
+
+def test_a_shelf_reuses_its_room_and_keeps_in_memory_what_the_disk_refuses(tmp_path):
+    with closing(Shelf(tmp_path)) as shelf, closing(Shelf(tmp_path / "absent")) as diskless:
+        for one in (shelf, diskless):
+            for number in range(50):
+                one[number % 3] = bytes([number]) * 1000
+            del one[0]
+            assert dict(one) == {1: bytes([49]) * 1000, 2: bytes([47]) * 1000}
+        assert os.fstat(shelf._file.fileno()).st_size == 3000
+        assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rows_at_random_times_with_restarts_and_deletions_break_nothing(monkeypatch, seed):
+    monkeypatch.setattr("flockcast.service.site.SPAN", 24)
+    flags = [{"graph": "ring", "trainer": "pf"}, {"graph": "complete", "share": "signals"}][seed % 2] | {"hidden": 1}
+    rng, core, ticks = np.random.default_rng(seed), new_core(**flags), dict.fromkeys("abc", 0)
+    for name in rng.choice(list(ticks), 150).tolist():
+        times = ticks[name] + rng.choice([1, 2, -3, -9, 20, 300], 3, p=[0.5, 0.25, 0.1, 0.1, 0.04, 0.01])
+        ticks[name] += 2
+        core.admit([Row(name, tick, rng.normal(), (), True) for tick in times.tolist()], window=12)
+        if (action := rng.random()) < 0.5:
+            assert np.isfinite(bands(core, name)).all()
+        elif action < 0.52:
+            core.forget(name)
+        elif action < 0.56:
+            saved = [Checkpoint.from_bytes(core.checkpoint(name, 1).to_bytes()) for name in core.sites]
+            core = new_core(**flags)
+            core.expect({one.name: one.life for one in saved if one.model})
+            for one in saved:
+                core.restore(one)
 
 
 def test_revised_future_values_give_a_new_forecast_and_a_stale_plan_erases_nothing():
@@ -195,10 +271,8 @@ def test_a_crash_at_any_moment_loses_nothing_and_the_disk_stays_flat(tmp_path):
             sizes.append(service._journal.last - service._journal.first)
             crashed.close()
     with closing(service):
-        assert_array_equal(bands(service.core, "s0001"), bands(unbroken, "s0001"))
-        # What the weights learn of a late row depends on whether the model had already passed it.
-        ours, theirs = (core.models.past("s0000").rings.target["level"] for core in (service.core, unbroken))
-        assert_array_equal(ours, theirs)
+        for site in unbroken.sites:
+            assert_array_equal(bands(service.core, site), bands(unbroken, site))
     assert max(sizes) < 310
 
 
