@@ -1,15 +1,12 @@
 """flockcast, untuned, against peers tuned in hindsight.
 
-python benchmarks/accuracy.py [default] [trainers] [parts] [ett] [newcomers] [noise]
+python benchmarks/accuracy.py [default] [trainers] [parts] [ett]
 """
 
 import json
 from concurrent.futures import ProcessPoolExecutor
-from copy import deepcopy
 from functools import cache, partial
 
-import networkx as nx
-import numpy as np
 import pandas as pd
 import scoring
 from common import data_folder, run_sections, show
@@ -30,7 +27,7 @@ def table(name):
 
 def forecasts(name, frame, **options):
     flags = {flag: TASKS[name][flag] for flag in ("target", "past", "known", "seasons", "horizon")}
-    return flockcast.run(frame, time="time", site="site", **flags | options).forecasts
+    return flockcast.run(frame, time="time", site="site", report=False, **flags | options).forecasts
 
 
 def score_task(options, name):
@@ -86,50 +83,20 @@ def default():
 
 
 def trainers():
-    """The later steps are the same linear filters whatever the trainer, so the others run one step only."""
-    columns = {"ekf": errors()} | {trainer: errors(trainer=trainer, horizon=1) for trainer in ("rbpf", "pf", "sgd")}
+    """Each on its own. The later steps are the same filters whatever the trainer, so the others run one step only."""
+    columns = {"ekf": errors(pretrained=False)}
+    columns |= {trainer: errors(trainer=trainer, horizon=1, pretrained=False) for trainer in ("rbpf", "pf", "sgd")}
     for peer in PEERS["air"]["1"]:
         columns[peer] = {(name, step): PEERS[name][str(step)][peer]["rmse"] for name, step in FIRST + LAST}
     show_columns("RMSE over the last value's", columns)
 
 
-def pooled_task(name):
-    """What a centre could do: after each step, one filter learns every site's row and becomes their shared belief."""
-    task, frame = TASKS[name], table(name)
-    sites = {site: part.to_dict("records") for site, part in frame.groupby("site")}
-    if len(sites) == 1:
-        return {key: score["rmse"] for key, score in score_task((), name).items()}
-    model = flockcast.Forecaster(task["horizon"], task["seasons"], known=task["known"])
-    fleet = flockcast.Fleet(model, nx.complete_graph(sites), interval=100_000)  # so they exchange nothing themselves
-    columns, steps, centres, made = task["known"] + task["past"], {1, task["horizon"]}, [], []
-    for tick in range(len(frame) // len(sites) - 1):
-        now = {site: rows[tick] for site, rows in sites.items()}
-        fleet.learn_one({site: (row[task["target"]], {c: row[c] for c in columns}) for site, row in now.items()})
-        centres = centres or [deepcopy(lane.shared) for lane in fleet[min(sites)].lanes]
-        for centre, *lanes in zip(centres, *(site.lanes for site in fleet.values()), strict=True):
-            for lane in lanes:
-                centre.learn(lane.log.take(lane.log.times == tick))
-            for lane in lanes:
-                np.copyto(lane.shared.weights, centre.weights)
-        for site, rows in sites.items():
-            ahead = rows[tick + 1 : tick + 1 + task["horizon"]]
-            mean = fleet[site].forecast([{c: row[c] for c in task["known"]} for row in ahead]).mean
-            made += [(site, ahead[step - 1]["time"], step, mean[step - 1]) for step in steps if step <= len(ahead)]
-    made = pd.DataFrame(made, columns=["site", "time", "step", "forecast"])
-    return {(name, step): scoring.score(task, frame, made, step)["rmse"] for step in steps}
-
-
 def parts():
-    pooled = {key: value for part in over_tasks(pooled_task) for key, value in part.items()}
     columns = {
         "default": errors(),
-        "no LSTM": errors(hidden=0),
-        "no sharing": errors(graph="none"),
-        "`--interval 1`": errors(interval=1),
-        "all rows pooled": pooled,
-    }
-    columns |= {
-        f"{trainer}, no sharing": errors(trainer=trainer, horizon=1, graph="none") for trainer in ("rbpf", "pf", "sgd")
+        "`--no-pretrained`": errors(pretrained=False),
+        "`--hidden 0`": errors(hidden=0),
+        "`--graph none`": errors(graph="none"),
     }
     show_columns("What each part earns", columns)
 
@@ -146,42 +113,6 @@ def ett():
     show("ETTh2, mean squared error", ["", "step 1", "steps 1-24"], rows)
 
 
-def newcomer_task(name):
-    """Each of three sites in turn joins halfway."""
-    frame, ratios = table(name), []
-    times = frame["time"].unique()
-    joins, ends = times[len(times) // 2], times[len(times) // 2 + 100]
-    for site in frame["site"].unique()[:3]:
-        part = frame[(frame["time"] <= ends) & ((frame["site"] != site) | (frame["time"] >= joins))]
-        runs = (forecasts(name, rows, horizon=1) for rows in (part, part[part["site"] == site]))
-        ring, alone = (((run["forecast"] - run["actual"])[run["site"] == site] ** 2).mean() for run in runs)
-        ratios.append(np.sqrt(ring / alone))
-    return scoring.geomean(ratios)
-
-
-def noise_task(name):
-    task, frame = TASKS[name], table(name)
-    noise = frame[frame["site"] == frame["site"].iloc[0]].assign(site="noise")
-    columns = [task["target"], *task["past"], *task["known"]]
-    noise[columns] = np.random.default_rng(0).normal(size=(len(noise), len(columns)))
-    clean, noisy = (forecasts(name, rows, horizon=1) for rows in (frame, pd.concat([frame, noise])))
-    return scoring.score(task, frame, noisy, 1)["rmse"] / scoring.score(task, frame, clean, 1)["rmse"]
-
-
-def show_fleets(title, function):
-    names = [name for name, task in TASKS.items() if task["site"]]
-    ratios = over_tasks(function, names)
-    show(title, [*names, "mean"], [[*ratios, scoring.geomean(ratios)]])
-
-
-def newcomers():
-    show_fleets("A newcomer's RMSE over its first 100 rows, over its own alone", newcomer_task)
-
-
-def noise():
-    show_fleets("The others' RMSE with a site of pure noise in the ring, over that without", noise_task)
-
-
 if __name__ == "__main__":
     data_folder()
-    run_sections([default, trainers, parts, ett, newcomers, noise])
+    run_sections([default, trainers, parts, ett])

@@ -1,15 +1,24 @@
 """What sharing gives: each site's RMSE over the one that it has alone, as a geometric mean over the sites.
 
-python benchmarks/sharing.py [fleets] [roads]
+python benchmarks/sharing.py [fleets] [whole_jobs] [newcomers] [noise] [roads]
 """
 
+import jobs
 import networkx as nx
+import numpy as np
 import pandas as pd
 import scoring
+from accuracy import TASKS, forecasts, over_tasks
 from common import data_folder, run_sections, show
 
 import flockcast
 
+FLEETS = [name for name, task in TASKS.items() if task["site"]]
+WAYS = {
+    f"{graph}, {share}": {"graph": graph, "share": share}
+    for share in ("models", "signals")
+    for graph in ("ring", "complete")
+}
 ROADS = {"file": "traffic_207.csv.gz", "time": "time", "site": "site", "target": "speed", "seasons": [288]}
 
 
@@ -30,15 +39,60 @@ def over_alone(task, steps, ways):
     ]
 
 
+def fleet_task(name):
+    return over_alone(TASKS[name], [1], WAYS)[0]
+
+
 def fleets():
-    ways = {
-        f"{graph}, {share}": {"graph": graph, "share": share}
-        for share in ("models", "signals")
-        for graph in ("ring", "complete")
-    }
-    rows = {name: over_alone(task, [1], ways)[0] for name, task in scoring.tasks().items() if task["site"]}
+    rows = dict(zip(FLEETS, over_tasks(fleet_task, FLEETS), strict=True))
     rows["geometric mean"] = [scoring.geomean(column) for column in zip(*rows.values(), strict=True)]
-    show("Step 1", ["fleet", *ways, "coverage of the last"], [[name, *row] for name, row in rows.items()])
+    show("Step 1", ["fleet", *WAYS, "coverage of the last"], [[name, *row] for name, row in rows.items()])
+
+
+def whole_jobs():
+    alone = jobs.over_best(jobs.scores(graph="none"))
+    columns = {f"ring, {share}": jobs.over_best(jobs.scores(share=share)) for share in ("models", "signals")}
+    ratios = {title: {name: column[name] / alone[name] for name in alone} for title, column in columns.items()}
+    jobs.show_jobs("All steps", ratios)
+
+
+def newcomer_task(name):
+    """Each of four sites in turn joins the others, a fifth further on than the last."""
+    table, ratios = scoring.read(TASKS[name], data_folder()), []
+    times, sites = table["time"].unique(), table["site"].unique()
+    for turn in range(4):
+        site, start = sites[turn * len(sites) // 4], (turn + 1) * len(times) // 5
+        part = table[
+            (table["time"] <= times[start + 100]) & ((table["site"] != site) | (table["time"] >= times[start]))
+        ]
+        runs = (forecasts(name, rows, horizon=1) for rows in (part, part[part["site"] == site]))
+        ring, alone = (((run["forecast"] - run["actual"])[run["site"] == site] ** 2).mean() for run in runs)
+        ratios.append(float(np.sqrt(ring / alone)))
+    return ratios
+
+
+def newcomers():
+    results = dict(zip(FLEETS, over_tasks(newcomer_task, FLEETS), strict=True))
+    results["all"] = [ratio for ratios in results.values() for ratio in ratios]
+    rows = [[name, scoring.geomean(ratios), max(ratios)] for name, ratios in results.items()]
+    show("A newcomer's first 100 rows", ["fleet", "mean", "worst"], rows)
+
+
+def noise_task(name):
+    task, table = TASKS[name], scoring.read(TASKS[name], data_folder())
+    noise = table[table["site"] == table["site"].iloc[0]].assign(site="noise")
+    columns = [task["target"], *task["past"], *task["known"]]
+    noise[columns] = np.random.default_rng(0).normal(size=(len(noise), len(columns)))
+    clean, noisy = (forecasts(name, rows, horizon=1) for rows in (table, pd.concat([table, noise])))
+    return scoring.score(task, table, noisy, 1)["rmse"] / scoring.score(task, table, clean, 1)["rmse"]
+
+
+def noise():
+    show(
+        "The others' RMSE with a site of pure noise in the ring, over that without",
+        FLEETS,
+        [over_tasks(noise_task, FLEETS)],
+    )
 
 
 def roads():
@@ -50,4 +104,4 @@ def roads():
 
 
 if __name__ == "__main__":
-    run_sections([fleets, roads])
+    run_sections([fleets, whole_jobs, newcomers, noise, roads])

@@ -1,4 +1,4 @@
-"""The forecaster's three stages against their twins, and what must hold of any feature."""
+"""The forecaster's stages against their twins, and what must hold of any feature."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import twins
 from numpy.testing import assert_allclose, assert_array_equal
 
 from flockcast.forecasting import quantiles, samples
-from flockcast.forecasting.blocks import Issued, Samples, no_samples
+from flockcast.forecasting.blocks import Issued, Samples, no_samples, nothing_issued, task
 from flockcast.forecasting.design import Covariate, Design
 from flockcast.forecasting.sites import Outputs, Rows, Sites
 from flockcast.forecasting.spec import resolve
@@ -29,7 +29,7 @@ def site(design=DESIGN, log=None, **outputs):
 
 
 def watched(sites, y, x=X, start=0):
-    """Learn rows. Returns their bands, and their samples as they reach the blend: a label's, and then a question's."""
+    """Learn rows. Returns their bands, and their samples as they leave the blend: a label's, and then a question's."""
     seen = []
     sites.stages.hints.append(seen.append)
     bands = sites.observe({"a": Rows(start, y, x[start:])})["a"].bands
@@ -49,15 +49,10 @@ def test_features(step):
     ours, frame = named(sites.spec, made, -1, step), made.frames[-1, step - 1]
 
     # The effects and the network have twins of their own, so what they said is taken as given.
-    issue, ring = issue_at.py_func(sites.state.past.issued[0], ROWS - 1, step), sites.state.past.rings.target[0]
-    effect = frame["voice"] + ours["effect"] * frame["scale"] / 2
+    issue = issue_at.py_func(sites.state.past.issued[0], ROWS - 1, step)
+    effect = frame["voice"] + ours["effect"] * frame["scale"]
     said = frame["scale"], issue["direct"], issue["remainder"], effect, frame["voice"]
-    again = site()
-    remainders = [
-        watched(again, Y[row : row + 1], start=row) and again.state.past.rings.target[0, row % len(ring)]["remainder"]
-        for row in range(ROWS)
-    ]
-    expected = twins.voice_features(Y, SEASON, step, said, remainders, Y - made.frames[::2, 0]["voice"])
+    expected = twins.voice_features(Y, step, said, Y - made.frames[::2, 0]["voice"])
 
     inputs = {}
     for linear, sequence in (
@@ -82,9 +77,9 @@ def test_as_many_features_are_written_as_are_named(seasons, covariates):
     room = no_samples(wider, 2)
     for array in room[2:]:
         array[:] = np.nan
-    block = sites._single("a", 0)
+    block, wanted = sites._single("a", 0), Outputs().wanted()
     block.readings[:] = 1.0
-    samples.record(sites._bound, block, room)
+    samples.record(task(sites.bound, block, room, wanted, nothing_issued(plan, wanted, 1)))
     for array, names in zip(room[2:], (spec.inputs, spec.first, spec.later), strict=True):
         assert len(set(names)) == len(names)
         assert np.isfinite(array[..., :-1]).all() and np.isnan(array[..., -1]).all()
@@ -116,21 +111,26 @@ def test_a_label_comes_with_the_features_that_its_question_had():
 
 
 def test_the_blend_and_the_quantiles():
-    levels, low, high = (0.003, 0.25, 0.6), -2.5, 9.0
+    levels, low, high = (0.003, 0.25, 0.6), -3.5, 9.0
     sites = site(Design(horizon=7, seasons=(SEASON,)), log=4, level=0.8, quantiles=levels, minimum=low, maximum=high)
-    sites.adopted(np.array([0]), np.array([40]))
+    sites.adopted(np.array([0]), np.array([40]), np.array([90.0]))
     bands, made = watched(sites, Y, X[:, :0])
     assert np.isfinite(made.frames[-1]["shared"]).all()
 
     priors, steps, expected = sites.spec.priors, range(1, 8), []
     calibration = twins.Calibration(quantiles.LEVELS, priors.rates)
-    own, shared = (
-        {step: twins.Blend(trust, blend.RATE, step) for step in steps} for trust in (priors.own, priors.shared)
-    )
+    trusts = priors.trusts
+    own = {step: twins.Blend(trusts.own, blend.RATE, step) for step in steps}
+    shared = {step: twins.Blend(trusts.shared_later, blend.RATE, step) for step in steps}
+    shared[1] = twins.Blend(trusts.shared_first, blend.RATE)
+
+    def grown(step, rows, without, mixed):
+        return np.average([without, mixed], weights=[step * trusts.coming_of_age**2, 1 + rows**2])
+
     for header, frames in zip(made.headers, made.frames, strict=True):
         for step, frame in zip(steps, frames, strict=True):
-            alone = own[step](frame["voice"], frame["own"])
-            forecast = np.clip(shared[step](alone, frame["shared"]), low, high)
+            alone = grown(step, own[step].rows, frame["voice"], own[step](frame["voice"], frame["own"]))
+            forecast = np.clip(grown(step, 90, alone, shared[step](alone, frame["shared"])), low, high)
             grid = calibration.grid(step, frame, forecast)
             if header["asks"]:
                 lower, upper, *others = calibration.at((0.1, 0.9, *levels), grid).clip(low, high)

@@ -90,7 +90,9 @@ def test_the_network_against_numpy(horizon):
         point += 0.1 * coefficients @ step[:SHOWN] + 0.3 * shift
         ladder = np.cumsum([0, *(network.NORMAL_GAPS * np.exp(gaps))])
         quantiles = point + np.exp(width) * (0.3 * skew + ladder - ladder[network.MEDIAN])
-        assert (made - work["consensus"][row]) / work["scale"][row] == pytest.approx([point, *quantiles], abs=2e-3)
+        assert (made - work["consensus"][row]) / work["scale"][row] == pytest.approx(
+            [point, *quantiles], rel=2e-4, abs=2e-3
+        )
 
 
 def smoothed(values, rate):

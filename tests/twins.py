@@ -111,8 +111,8 @@ def observation_variances(errors, tolerance, rate):
 class Blend:
     """A ridge regression, with forgetting, of the first prediction's error on the rival's distance from it."""
 
-    def __init__(self, trust, rate, overlap=1):
-        self.trust, self.rate, self.overlap = trust, rate / np.sqrt(overlap), overlap
+    def __init__(self, trust, rate, step=1):
+        self.trust, self.rate, self.overlap = trust, rate / step**0.25, step**0.5
         self.sums, self.rows, self.error = np.zeros(2), 0, 0.0
 
     def share(self):
@@ -241,7 +241,6 @@ def target_features(y, season, step):
     recent_gain, long_gain = (
         running(expected * change, rate)[t] / (running(expected**2, rate)[t] + 0.1 * variance) for rate in (0.15, 0.002)
     )
-    youth = 4 / (1 + len(range(same, 0, -season))) ** 2
 
     seasonal = {
         "last change": (level[same] - level[same - step]) * per,
@@ -271,11 +270,8 @@ def target_features(y, season, step):
         "cycle's strength": (recent_gain - long_gain) * usual[same] * per,
         "surprise": 3 * running(change - expected, 0.3)[t] * per,
         "change by usual unrest": np.sqrt(by_phase(change**2)[same]) * per * now,
-        "young change 0 ago": youth * now,
-        "young change 1 ago": youth * change[t - 1] * per,
-        "young usual change": youth * usual[same] * per,
     }
-    for name, value in {"youth": youth, "change": now, "height": height, "medium gap": gaps["medium gap"]}.items():
+    for name, value in {"change": now, "height": height, "medium gap": gaps["medium gap"]}.items():
         linear |= waves(f"{name} by wave 1", value * wave) | waves(f"{name} by wave 2", value * wave**2)
     return linear, {"change": now, "height": height, **waves("wave", wave), "usual change": usual[same] * per}
 
@@ -299,18 +295,12 @@ def covariate_features(column, values, step=1, coming=None):
     return {f"{column}: {name}": value for name, value in linear.items()}, {column: latest}
 
 
-def voice_features(y, season, step, said, remainders, misses):
+def voice_features(y, step, said, misses):
     """`said` holds the step's scale, the network's two forecasts, the effect and their blend. The rest are by row."""
     scale, direct, remainder, effect, voice = said
-    lone = {
-        "effect": 0.0,
-        "effect and remainder": remainders[-1],
-        "effect and recent remainder": average(remainders, 0.1).iloc[-1],
-        f"effect and remainder {season} ago": remainders[step - season - 1],
-    }
     return {
-        "voice": (voice - y[-1]) / scale,
-        "effect and forecast remainder": 2 * (effect + remainder - direct) / scale,
-        **{name: 2 * (effect + value - voice) / scale for name, value in lone.items()},
-        **{f"miss {lag} ago": misses[-1 - lag] / scale for lag in range(3)},
+        "voice": (3 if step == 1 else 1.5) * (voice - y[-1]) / scale,
+        "effect": (effect - voice) / scale,
+        "effects over network": 2 * (effect + remainder - direct) / scale,
+        **{f"miss {lag} ago": 0.7 * misses[-1 - lag] / scale for lag in range(3)},
     }

@@ -61,8 +61,9 @@ class Spec(msgspec.Struct, frozen=True):
     priors: Priors
 
     @classmethod
-    def saved(cls, tree: Tree) -> Self:
+    def saved(cls, spec: Tree | Self) -> Self:
         """With today's priors. They shape no array, so a state that was learnt under others goes on as it is."""
+        tree = msgspec.to_builtins(spec)
         design = msgspec.convert(tree["design"], Design)
         return msgspec.convert(tree | {"priors": msgspec.to_builtins(priors(design.pretrained))}, cls)
 

@@ -33,8 +33,9 @@ WATCH = floats(
 YOUNG = 8  # moves before any reading is doubted
 LEAP = 10.0  # running scales from the forecast
 SHIFT = 3  # successive readings that make a new level,
-REPEATS = 8  # or, where they are all the same, as a logger's code for an error is
-STEP = 0.5  # of its value, by which a reading that often stands still may move
+REPEATS = 20  # or at most, where they are all the same, as a logger's code for an error is
+STEPWISE = 8  # readings for which a site must once have stood still, to be taken for a price or a set point
+STEP = 0.5  # of its value, by which such a one may move
 NEAR = 0.01  # running scales within which a reading has not moved
 JITTERS = 400  # after so many, tiny moves are the series' new size
 
@@ -58,7 +59,7 @@ def judge(watch: Record, before: Record, expected: float, reading: float) -> int
         agrees = watch.held and abs(reading - watch.suspect) < 0.5 * abs(watch.suspect - expected)
         watch.held = watch.held + 1 if agrees else 1
         watch.suspect = reading
-        if watch.held < (REPEATS if watch.still else SHIFT):
+        if watch.held < (min(_too_still(watch) + 2, REPEATS) if watch.still else SHIFT):
             return STUCK if sticks else GLITCH
     elif watch.held and _is_dropout(watch, scale, watch.suspect):
         watch.low = watch.suspect  # it may be a closing day, so the next is believed
@@ -89,7 +90,7 @@ def patience(watch: Record) -> float:
 @inline
 def _is_beyond_range(watch: Record, before: Record, reading: float) -> bool:
     margin = (3 + 40 / before.moves) * (watch.high - watch.low)  # a young range says less
-    if watch.longest_still > REPEATS:  # and that of a price or a set point says nothing of its next step
+    if watch.longest_still > STEPWISE:  # and that of a price says nothing of its next step
         margin = max(margin, STEP * abs(before.last))
     return not watch.low - margin < reading < watch.high + margin
 
@@ -115,9 +116,14 @@ def _sticks(watch: Record, before: Record, scale: float, reading: float) -> bool
     was_stuck = watch.stuck
     watch.still += 1
     watch.jitters += reading != watch.rest
-    too_long = watch.still > 3 * watch.longest_still + 6 and before.moves > 4 * YOUNG + watch.still * (not was_stuck)
+    too_long = watch.still > _too_still(watch) and before.moves > 4 * YOUNG + watch.still * (not was_stuck)
     watch.stuck = (was_stuck or too_long) and watch.jitters < JITTERS
     return watch.stuck > was_stuck
+
+
+@inline
+def _too_still(watch: Record) -> float:
+    return 3 * watch.longest_still + 6
 
 
 @inline
