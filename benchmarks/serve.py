@@ -185,15 +185,17 @@ def cost():
                 loaded = waits(gateway, names, lambda _: posted.done())
             posted.result()
             served = (processor_seconds(gateway) - began) / (len(table) - early)
-            sizes, stopping = [peak_gigabytes(gateway), on_disk(gateway) / 1e9], time.monotonic()
+            sizes, deleting = [peak_gigabytes(gateway), on_disk(gateway) / 1e9], time.monotonic()
+            assert gateway.request("DELETE", f"/sites/{names[0]}")[0] == 200
+            stopping = time.monotonic()
             assert gateway.stop() == 0
             starting = time.monotonic()
-            assert gateway.start().metrics()["sites"] == SITES
-            restart = [round(starting - stopping), round(time.monotonic() - starting)]
+            assert gateway.start().metrics()["sites"] == SITES - 1
+            seconds = np.diff([deleting, stopping, starting, time.monotonic()]).round(1).tolist()
         replayed = (replay_seconds(table[:fewer], folder) - replay_seconds(table[:early], folder)) / (fewer - early)
     headings = ["sites", "peak memory, GB", "disk, GB", "processor µs a row", "in run --cutoffs last", "ratio"]
-    figures = [SITES, *sizes, round(1e6 * served), round(1e6 * replayed), served / replayed, *restart]
-    show("A ring at horizon 24", [*headings, "seconds to stop", "to start again"], [figures])
+    figures = [SITES, *sizes, round(1e6 * served), round(1e6 * replayed), served / replayed, *seconds]
+    show("A ring at horizon 24", [*headings, "seconds to delete a site", "to stop", "to start again"], [figures])
     show(
         "A forecast request, ms",
         ["", "requests", "median", "99th percentile", "longest"],

@@ -166,6 +166,20 @@ def test_a_site_past_the_limit_is_rejected_and_leaves_nothing(worker):
     assert list(core.sites) == ["a", "b"]
 
 
+def test_among_many_sites_new_ones_join_together_unless_a_forecast_is_asked(worker, monkeypatch):
+    turning, front, core = worker
+    turning._capacity = 9
+    monkeypatch.setattr("flockcast.gateway.worker.FEW", 0)
+    monkeypatch.setattr("flockcast.gateway.worker.JOINS", 1e-9)
+    for site in "abcd":
+        front.submit([Row(site, tick, 1.0, (), True) for tick in range(3)])
+        turning.turn()
+    assert list(core.models.index) == ["a", "b"]
+    made = front.ask(partial(views.forecast_in_turn, name="c"))
+    turning.turn()
+    assert (made.result(0)["cutoff"], list(core.models.index), core.behind) == (2, list("abcd"), {})
+
+
 def test_a_forecast_that_has_many_rows_to_catch_up_with_holds_up_no_other(worker):
     turning, front, _ = worker
     front.submit(

@@ -1,5 +1,6 @@
 """Starting a gateway, and stopping it."""
 
+import gc
 import logging
 import signal
 import sys
@@ -56,6 +57,7 @@ def run(folder: Path, flags: Mapping[str, Any], state: Path | None) -> None:
             from flockcast.live.courier import Courier
 
             courier = stack.enter_context(closing(Courier(folder, member, core.neighbours, desk.wake)))
+        gc.freeze()  # or each full collection would go through Numba's objects while requests wait
         desk.closed = None
         if bridge:
             worker.listener = bridge.tell

@@ -22,6 +22,8 @@ FLUSH = 2_000  # rows for one flush of the disk, about
 # Rows in the journal and not yet learnt, beyond which new ones wait at the desk. A site that is visited for several
 # rows at once is read from memory once, so a gateway that falls behind becomes quicker.
 BACKLOG, BACKLOG_EACH = 2_000, 8
+JOINS = 0.1  # of the time, the most for laying the graph anew, which takes longer the more sites it has
+FEW = 300  # sites, among which a join is too quick to be worth putting off
 SWEEP = 10.0  # seconds between looks for silent sites
 BESIDE_MODEL = 100_000  # bytes of a site's rows, marks and alerts
 log = logging.getLogger(__name__)
@@ -50,17 +52,19 @@ class Worker:
         self.listener: Listener | None = None
         self._swept = time.monotonic()
         self._disk_is_full = False
+        self._next_join = 0.0  # when new sites may have their models, unless a forecast asks for one sooner
+        self._is_learning = False
 
     def turn(self) -> None:
         service, core, desk = self._service, self._service.core, self._desk
-        desk.wait(0 if core.behind or desk.waiting or desk.is_answering else 0.002 if service.is_saving else 0.1)
+        is_busy = self._is_learning or desk.waiting or desk.is_answering
+        desk.wait(0 if is_busy else 0.002 if service.is_saving or core.behind else 0.1)
         desk.answer(service)
         # A forecast that is catching up with its rows must not be given more of them.
-        if desk.waiting and not desk.is_answering and core.backlog < max(BACKLOG, BACKLOG_EACH * len(core.sites)):
+        if desk.waiting and not desk.is_answering and not self._is_behind():
             self._keep(desk.take(FLUSH))
             desk.answer(service)
-        if core.behind:
-            core.step()
+        self._is_learning = bool(core.behind) and self._learn()
         service.save_some()
         if (now := time.monotonic()) > self._swept + SWEEP:
             for alert in silence.alerts(core, unheard_since=self._swept):
@@ -68,6 +72,19 @@ class Worker:
             self._swept = now
         core.neighbours.keep_time(now)
         self._tell()
+
+    def _is_behind(self) -> bool:
+        core = self._service.core
+        return core.backlog >= max(BACKLOG, BACKLOG_EACH * len(core.sites))
+
+    def _learn(self) -> bool:
+        """One step. Returns whether there was anything to do."""
+        core, began = self._service.core, time.monotonic()
+        models = len(core.models.index)
+        has_run = core.step(joins=began >= self._next_join or self._is_behind())
+        if len(core.models.index) > models > FEW:
+            self._next_join = began + (time.monotonic() - began) / JOINS
+        return has_run
 
     def _keep(self, submissions: list[Submission]) -> None:
         """All with one flush of the disk."""

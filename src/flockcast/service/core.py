@@ -24,7 +24,7 @@ from flockcast.service.rows import Row
 from flockcast.service.site import Site
 from flockcast.service.timeline import REFUSED, Fate, Rules
 
-STEP = 256  # rows that one step runs, about
+STEP = 64  # rows that one step runs, about
 WORTH_AN_ANCHOR = 24  # rows played again, which take as long as an anchor does
 PACE = 8  # neighbours that keep pace with a site that is hurried
 JOINING = 500  # sites that one step makes room for
@@ -100,10 +100,12 @@ class Core:
         if self._joined.pop(name, None) is not None:
             self.neighbours.join(self._joined)
 
-    def step(self) -> None:
-        """Run some of the waiting rows."""
-        self._advance(list(islice(self.behind, STEP)))
+    def step(self, joins: bool = True) -> bool:
+        """Run some of the waiting rows, and return whether there were any. Unless `joins`, new sites go on waiting."""
+        ready = self.behind if joins else (name for name in self.behind if name in self._joined)
+        self._advance(names := list(islice(ready, STEP)))
         self.neighbours.share()
+        return bool(names)
 
     def hurry(self, name: str) -> bool:
         """One step for the sake of one site's forecast. Returns whether nothing is left that it waits for."""

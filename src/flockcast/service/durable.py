@@ -15,13 +15,14 @@ import msgspec
 from flockcast import storage
 from flockcast.errors import InputError
 from flockcast.service.checkpoint import Checkpoint
-from flockcast.service.core import STEP, Core
+from flockcast.service.core import Core
 from flockcast.service.journal import Journal
 from flockcast.service.rows import Row
 from flockcast.service.timeline import Fate
 
 ROWS_EACH, ROWS_IN_ALL = 256, 2_000_000  # in the journal, for each site and at most, before checkpoints are due
 WRITES = 4  # checkpoints on their way to the disk at once
+REPLAYED = 80_000  # rows that are read back from the journal before they are learnt, so that memory stays flat
 TRIM = 256  # entries dropped at once
 RETRY = 30.0  # seconds after a checkpoint has failed
 log = logging.getLogger(__name__)
@@ -106,14 +107,13 @@ class Service:
         return bool(self._writes)
 
     def save_some(self) -> None:
-        """Start the checkpoints that are due, and trim the journal. It waits for no checkpoint."""
+        """Start a checkpoint if one is due, and trim the journal. It waits for no checkpoint."""
         self._collect()
         allowed = min(ROWS_EACH * len(self.core.sites), ROWS_IN_ALL)
-        while self._unsaved and len(self._writes) < WRITES and time.monotonic() >= self._retry_at:
+        if self._unsaved and len(self._writes) < WRITES and time.monotonic() >= self._retry_at:
             site, unsaved = next(iter(self._unsaved.items()))
-            if self._rows - unsaved.rows_before < allowed:
-                break
-            self._save(site)
+            if self._rows - unsaved.rows_before >= allowed:
+                self._save(site)
         self._trim()
 
     def save_all(self) -> bool:
@@ -194,14 +194,16 @@ class Service:
         if self.files.node is not None and not held:
             self.core.add(self.files.node, life)
 
+        caught_up = 0
         for number, entry in self._entries():
             if isinstance(entry, Forget):
                 self._unsaved.setdefault(entry.site, Unsaved(number, self._rows))
                 continue
             rows = [row for row in entry.rows if number > max(held.get(row.site, 0), forgotten.get(row.site, 0))]
             self._admit(number, Batch(rows, entry.window))
-            while len(self.core.behind) > 8 * STEP or (len(rows) > STEP and self.core.behind):
+            while self._rows - caught_up > REPLAYED and self.core.behind:
                 self.core.step()
+            caught_up = caught_up if self.core.behind else self._rows
         self._saved = dict(held)
         self._journal.open(max(held.values(), default=0))
 
