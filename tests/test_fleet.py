@@ -89,13 +89,15 @@ def test_first_rows_are_kept_where_a_node_lacks_a_covariate():
 
 
 def test_a_newcomer_starts_ahead():
+    """The others have learnt that each reading follows the last wind."""
     rng, errors = np.random.default_rng(0), []
     fleet, alone = Fleet(Forecaster(1, (24,)), nx.cycle_graph(4)), Forecaster(1, (24,))
-    y = 3 * np.sin(np.arange(901) * np.pi / 12)[:, None] + 0.3 * rng.normal(size=(901, 4))
+    wind = rng.normal(size=(901, 4))
+    y = 3 * np.sin(np.arange(901) * np.pi / 12)[:, None] + np.roll(wind, 1, axis=0) + 0.3 * rng.normal(size=(901, 4))
     for row in range(900):
-        fleet.learn_one({node: y[row, node] for node in fleet if node or row >= 800})
+        fleet.learn_one({node: (y[row, node], {"wind": wind[row, node]}) for node in fleet if node or row >= 800})
         if row >= 800:
-            alone.learn_one(y[row, 0])
+            alone.learn_one(y[row, 0], {"wind": wind[row, 0]})
             errors.append([model.forecast().mean[0] - y[row + 1, 0] for model in (fleet[0], alone)])
     shared, lonely = np.sqrt(np.mean(np.square(errors), axis=0))
     assert shared < 0.95 * lonely
