@@ -175,7 +175,8 @@ def kill_over_http(gateway, batch, kills):
     """Post `batch(tick)`, and kill the gateway at random moments. Returns how many ticks were acknowledged."""
     rng, ticks = random.Random(0), 0
     for _ in range(kills):
-        timer = threading.Timer(rng.uniform(0.05, 0.5), gateway.process.kill)
+        timer = threading.Timer(rng.uniform(0.0, 0.5), gateway.process.kill)
+        gateway.post([])  # a process's first request is slow, and the kill should find rows on their way
         timer.start()
         with suppress(OSError, http.client.HTTPException):
             while True:

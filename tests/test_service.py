@@ -70,11 +70,17 @@ def test_rows_in_order_give_the_forecasts_of_run(size):
 
 
 def test_sites_share_as_in_run(trainer):
-    table, flags = synthetic(4, 60), {"graph": "ring", "trainer": trainer, "horizon": 2}
+    table, flags = synthetic(12 if trainer == "ekf" else 4, 60), {"graph": "ring", "trainer": trainer, "horizon": 2}
     core = new_core(**flags)
     core.admit(rows_of(table), WINDOW)
-    finish(core)
     assert_allclose(bands(core, "s0001"), latest(run(table, **FLAGS | flags), "s0001"), rtol=1e-6)
+
+
+def test_among_many_sites_a_forecast_waits_only_for_its_neighbours():
+    core = new_core(graph="ring")
+    core.admit(rows_of(synthetic(40, 20)), WINDOW)
+    assert views.forecast(core, "s0005")["cutoff"] == 19
+    assert {name for name, site in core.sites.items() if site.timeline.reached} == {"s0004", "s0005", "s0006"}
 
 
 def test_beliefs_pass_through_silent_sites():
@@ -91,10 +97,10 @@ def test_beliefs_pass_through_silent_sites():
 
 @pytest.mark.parametrize("graph", ["ring", "complete"])
 def test_sites_pass_signals_as_in_run(graph):
-    table, flags = synthetic(4, 80), {"graph": graph, "share": "signals"}
+    table, flags = synthetic(6, 80), {"graph": graph, "share": "signals"}
     core = new_core(**flags)
     core.admit(rows_of(table), WINDOW)
-    made = bands(finish(core), "s0001")
+    made = bands(core, "s0001")
     assert_allclose(made, latest(run(table, **FLAGS | flags), "s0001"), rtol=1e-6)
     assert not np.allclose(made, latest(run(table, **FLAGS | {"graph": graph}), "s0001"), rtol=1e-4)
 
@@ -274,6 +280,19 @@ def test_a_crash_at_any_moment_loses_nothing_and_the_disk_stays_flat(tmp_path):
         for site in unbroken.sites:
             assert_array_equal(bands(service.core, site), bands(unbroken, site))
     assert max(sizes) < 310
+
+
+def test_a_stop_changes_no_forecast_though_a_checkpoint_was_made_halfway(tmp_path):
+    flags = {"graph": "ring", "share": "signals"}
+    with closing(Service(Files(tmp_path), new_core(**flags), WINDOW)) as service:
+        service.submit(rows_of(synthetic(3, 270)))
+        service.core.step()
+        service.save_some()
+        assert service.is_saving
+        before = bands(service.core, "s0000")
+    with closing(Service(Files(tmp_path), new_core(**flags), WINDOW)) as service:
+        assert not service.core.behind
+        assert_array_equal(bands(service.core, "s0000"), before)
 
 
 @pytest.mark.parametrize("damage", ["flip the log", "empty the log", "empty the database", "empty all", "lose a site"])

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from flockcast.flags import Declaration, declared, spelt
+from flockcast.flags import Declaration, Flag, declared, spelt
 from flockcast.layout import OF_ROWS, Layout
 from flockcast.options import Options
 
@@ -24,7 +24,12 @@ def of_table(names: Iterable[str]) -> dict[str, Declaration]:
 
 
 TABLE = declared(Layout)
-ROWS = of_table(OF_ROWS)
+_KEYS = {  # a live row has no header to guess from
+    "target": Flag("KEY", "The value to forecast."),
+    "time": Flag("KEY", "The time of a row.", default="time, at a gateway"),
+    "site": Flag("KEY", "The site of a gateway's row.", default="site, in serve"),
+}
+ROWS = {name: own._replace(flag=_KEYS.get(name, own.flag)) for name, own in of_table([*OF_ROWS, "site"]).items()}
 MODEL = declared(Options)
 
 Out = Annotated[Path, option("DIR", "The folder for the results.")]

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from flockcast.cli.flags import MODEL, ROWS, of_table, option, taking
+from flockcast.cli.flags import MODEL, ROWS, option, taking
 from flockcast.errors import require
 
 
-@taking(ROWS | of_table(["site"]) | MODEL)
+@taking(ROWS | MODEL)
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The flock's folder.")],
     nodes: Annotated[
@@ -24,7 +24,7 @@ def init(
     origin: Annotated[str | None, option("TIME", "One time on the grid.  [default: a midnight]")] = None,
     **flags: object,
 ) -> None:
-    """Write a folder for each live node or gateway, or change a flock's members."""
+    """Write a folder for each live node, or with --site for each gateway, or change a flock's members."""
     require("cryptography", "net", "flockcast init")
     from flockcast.live.members import Changes
     from flockcast.live.setup import initialise

@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from flockcast.cli.flags import MODEL, ROWS, of_table, option, taking
+from flockcast.cli.flags import MODEL, ROWS, option, taking
 from flockcast.errors import require
 from flockcast.flags import declared
 from flockcast.gateway.serving import Serving
 
 
-@taking(ROWS | of_table(["site"]) | declared(Serving) | MODEL)
+@taking(ROWS | declared(Serving) | MODEL)
 def serve(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Holds all its state. A restart needs only this.")],
     state: Annotated[Path | None, option("DIR", "Start the sites from this saved run.")] = None,

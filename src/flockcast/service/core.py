@@ -26,6 +26,7 @@ from flockcast.service.timeline import REFUSED, Fate, Rules
 
 STEP = 64  # rows that one step runs, about
 WORTH_AN_ANCHOR = 24  # rows played again, which take as long as an anchor does
+TOGETHER = 32  # sites with rows to run, up to which all go through each round at once, just as in a replay
 PACE = 8  # neighbours that keep pace with a site that is hurried
 JOINING = 500  # sites that one step makes room for
 log = logging.getLogger(__name__)
@@ -185,6 +186,10 @@ class Core:
         if site.backlog:
             self.behind[saved.name] = site.backlog
 
+    @property
+    def _go_together(self) -> bool:
+        return self.models.log is not None and len(self.behind) <= TOGETHER
+
     def _needed_by(self, name: str) -> list[str]:
         """The sites that must run for this one's forecast: itself, and any neighbour that has yet to signal its time.
 
@@ -192,6 +197,8 @@ class Core:
         """
         shard, key, cutoff = self.neighbours.shard, self._key(name), self.sites[name].timeline.cutoff
         own = [name] if name in self.behind else []
+        if own and self._go_together:
+            return list(self.behind)
         if key not in shard.places or cutoff is None:
             return own
         if shard.signals:
@@ -205,7 +212,7 @@ class Core:
         self.neighbours.share()
         if any(self.sites[name].timeline.reached is None for name in names):
             self._start(names)
-        interval, count = self.neighbours.shard.interval, 0
+        interval, together, count = self.neighbours.shard.interval, self._go_together, 0
         runs: dict[str, Rows] = {}
         for name in names:
             site = self.sites[name]
@@ -216,7 +223,7 @@ class Core:
                 count += len(runs[name].readings)
             else:
                 self._settle(site)
-            if count >= STEP:
+            if count >= STEP and not together:
                 break
         if runs:
             self._run(runs)

@@ -127,6 +127,9 @@ class Service:
 
     def close(self) -> None:
         try:
+            if self._rows or self.core.behind:  # since its checkpoint, any site may have run, or heard a neighbour
+                for site in self.core.sites:
+                    self.touch(site)
             while self.core.behind:
                 self.core.step()
             if self.save_all():
