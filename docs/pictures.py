@@ -5,27 +5,21 @@ A tutorial's picture is the one that its own examples save. The report's is of t
 
 import contextlib
 import os
-import re
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+import blocks
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
 DOCS = Path(__file__).resolve().parent
-EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 def tutorial(page: Path) -> None:
-    names: dict[str, object] = {}
-    for language, code in EXAMPLE.findall(page.read_text()):
-        if language == "python":
-            exec(code, names)
-        else:
-            subprocess.run(["bash", "-euo", "pipefail", "-c", code], check=True)
+    list(blocks.run(page))
     keep(page.with_suffix(".png"))
 
 
@@ -42,9 +36,8 @@ def report() -> None:
 
 def keep(path: Path) -> None:
     """With a palette, it takes a third of the bytes."""
-    Image.open(path.name).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
-        path, optimize=True
-    )
+    picture = Image.open(path.name).convert("RGB")
+    picture.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(path, optimize=True)
 
 
 if __name__ == "__main__":

@@ -4,15 +4,19 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from docs import blocks
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
+DECIMAL = re.compile(r"(?<![\w.])(-?\d+\.\d+)")
+TOLERANCE = 0.05
 
 
 @pytest.fixture
@@ -37,32 +41,42 @@ def files(tmp_path, monkeypatch):
         frame.to_csv(name, index=False)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", filter(blocks.examples, PAGES), ids=lambda page: page.name)
 def test_examples(page, files, capfd):
-    """What an example shows must be in what it prints. In that, `...` stands for any text."""
-    names = {}
-    try:
-        for language, code, shown in EXAMPLE.findall(page.read_text()):
-            if language == "python":
-                exec(compile(code, page.name, "exec"), names)
-            else:
-                subprocess.run(["bash", "-euo", "pipefail", "-c", code], check=True, timeout=300)
+    with closing(blocks.run(page)) as ran:
+        for language, code, shown in ran:
             printed = capfd.readouterr().out
-            assert re.search(".*".join(map(re.escape, shown.split("..."))), printed, re.DOTALL), f"{shown}\n{printed}"
+            assert holds(printed, shown), f"the page shows:\n{shown}\nbut it prints:\n{printed}"
             assert shown or language == "sh" or not printed, f"the page does not show what this prints:\n{code}"
-    finally:
-        for process in (value for value in names.values() if isinstance(value, subprocess.Popen)):
-            process.kill()
-            process.wait()
+
+
+def holds(printed, shown):
+    """Whether what is shown was printed. `...` stands for any text, and a number with a point may be a little off.
+
+    Processors round differently, and a filter's small differences grow.
+    """
+    pattern = ".*?".join(DECIMAL.pattern.join(map(re.escape, DECIMAL.split(part)[::2])) for part in shown.split("..."))
+    expected = [float(number) for number in DECIMAL.findall(shown)]
+    found = re.search(pattern, printed, re.DOTALL)
+    return bool(found) and list(map(float, found.groups())) == pytest.approx(expected, rel=TOLERANCE)
+
+
+def test_a_number_that_is_shown_is_checked():
+    assert holds("first\nq0.5 at 10:00 is -101.3, or so", "q0.5 at 10:00 is -100.0,...")
+    for wrong in ("q0.5 at 10:00 is -110.0,", "q0.5 at 11:00 is -100.0,", "q0.51 at 10:00 is -100.0,", "is -100.0,"):
+        assert not holds(wrong, "q0.5 at 10:00 is -100.0,...")
 
 
 def test_the_demo(flockcast, tmp_path):
     shown = flockcast("demo", "--out", tmp_path)
     assert re.search(r"time +forecast +lower +upper +q0.1 +q0.5 +q0.9", shown)
     assert re.search(r"8 May 2013, 22:00.* JFK +(glitch|outside) +13.1 ", shown)
-    for trainer in ("the default", "the paper's particles"):
-        assert all(0.5 < float(ratio) < 1 for ratio in re.search(rf"{trainer} +(\S+) +(\S+)", shown).groups())
-    assert '"parts":[["level"' in (tmp_path / "report.html").read_text()
+    for shared, most in {"the default": 1.01, "signals": 0.98, "particles": 1}.items():
+        alone, ring = map(float, re.search(rf"{shared}\D+([\d.]+) +([\d.]+)", shown).groups())
+        assert 0.5 < ring < most * alone < 1
+    page = (tmp_path / "report.html").read_text()
+    assert '"parts":[["level"' in page
+    assert '"helpers":[["' in page
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -48,7 +48,7 @@ class _Screen(Watcher):
 
 def watch(job: Job, title: str = "Replaying", quiet: bool = False) -> Flock:
     screen = console()
-    with Progress(console=screen, transient=screen.is_terminal) as bar:
+    with Progress(console=screen, transient=screen.is_terminal, disable=quiet and not screen.is_terminal) as bar:
         return job.run(_Screen(bar, title, quiet))
 
 

@@ -51,7 +51,7 @@ def detail(site: Site, run: Run, alerts: list[Alert]) -> Json:
         "count": int(site.scores.count[0]),
         "weakest": weakest(site.scores.coverage, run),
         "curve": None if site.curve is None else brief(site.curve),
-        "helpers": [(wording.shorten(name), float(share)) for name, share in helpers],
+        "helpers": [(wording.shorten(name), _of_rmse(share)) for name, share in helpers],
     }
 
 
@@ -66,6 +66,11 @@ def weakest(coverage: np.ndarray, run: Run) -> Json | None:
 def brief(values: np.ndarray | list[float]) -> list[float]:
     """To four significant digits, but with every digit before the point."""
     return [float(f"{value:.0f}" if abs(value) >= 1e4 else f"{value:.4g}") for value in np.asarray(values).tolist()]
+
+
+def _of_rmse(share: float) -> float:
+    """A share of the squared error as one of the RMSE, which is what the page means by the error."""
+    return 1 - max(1 - float(share), 0) ** 0.5
 
 
 def _spread(count: int, most: int) -> np.ndarray:

@@ -74,7 +74,7 @@ function showSharing(site) {
   fill(
     "sharing-summary",
     sentences(
-      "Linked sites pass on what they have learnt.",
+      `Linked sites pass on what they have learnt${site.chart.helpers.length ? ", and what they have just seen" : ""}.`,
       overall.alone != null &&
         `Against each site learning alone, the error ${firstAhead} ahead is ${effect(overall.alone)}.`,
       site.alone != null && `At ${site.name} it is ${effect(site.alone)}.`,
@@ -84,7 +84,7 @@ function showSharing(site) {
   reveal("helped", site.chart.helpers.length);
   fill("helped-name", site.name);
   const help = (share) =>
-    share >= SAME / 10 ? `its latest readings remove ${percent(share, 1)} of the error` : "no help";
+    share >= SAME / 10 ? `its latest readings remove ${percent(share, 1)} of the recent error` : "no help";
   fill(
     "helpers",
     ...site.chart.helpers.map(([name, share]) => element("li", {}, siteLink(name), element("span", {}, help(share)))),
