@@ -41,7 +41,7 @@ def files(tmp_path, monkeypatch):
         frame.to_csv(name, index=False)
 
 
-@pytest.mark.parametrize("page", filter(blocks.examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks.examples(page)], ids=lambda page: page.name)
 def test_examples(page, files, capfd):
     with closing(blocks.run(page)) as ran:
         for language, code, shown in ran:

@@ -21,7 +21,7 @@ from flockcast.report.wording import counted, duration, when
 
 SHOWN = 30  # sites in a table; metrics.json has them all
 ALERTS = 3
-GAP = 3  # between columns
+GAP = 2  # between columns
 
 
 def console() -> Console:
@@ -60,7 +60,7 @@ def show_table(title: str, headings: Sequence[str], rows: Iterable[Iterable[str]
     widths = [max(cell_len(line) for cell in column for line in cell.split("\n")) for column in columns[1:]]
     room = screen.width - sum(width + GAP for width in widths)
 
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
     for number, heading in enumerate(headings):
         table.add_column(heading, justify="right" if number else "left")
     for name, *figures in cells:
@@ -137,7 +137,10 @@ def show_paper(results: dict[str, Any], out: Path) -> None:
 
 
 def figure(value: float | None, form: str) -> str:
-    return "" if value is None else format(value, form)
+    """A large amount is written out, as a planner would."""
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if form.endswith("g") and 1e3 <= abs(value) < 1e7 else format(value, form)
 
 
 def _printable(text: str) -> str:

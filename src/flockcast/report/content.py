@@ -69,7 +69,7 @@ class Site:
     curve: np.ndarray | None = None
     helpers: Mapping[str, float] = field(
         default_factory=dict
-    )  # the share of squared error that each one's signals remove
+    )  # the share of squared error that their signals remove
     is_total: bool = False  # the sum of the other sites, which is left out of their averages and rankings
 
 
