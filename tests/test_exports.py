@@ -192,9 +192,9 @@ def test_advice_names_every_word_for_no_value(follow):
     assert_array_equal(table.sites["all"].y, [1, np.nan, np.nan, np.nan, 5, 6])
 
 
-@pytest.mark.parametrize("flags", [{}, {"wide": True}, {"target": "load"}])
+@pytest.mark.parametrize("flags", [{}, {"wide": True}, {"target": "load"}, {"target": "kWh"}])
 def test_no_header(load, flags):
-    days = "".join(f"300,2025010{day},0.25,0.23,0.25,0.2{day},A,,\n" for day in range(1, 8))
+    days = "".join(f"300,2025010{day},{'0.25,0.23,' * 23}0.25,0.2{day},A,,\n" for day in range(1, 8))
     with pytest.raises(InputError, match="has no header"):
         load(f"100,NEM12,202503010000\n200,NMI1,E1,kWh\n{days}900\n", **flags)
 
@@ -275,6 +275,12 @@ def test_hours_that_never_have_a_row(load, fill):
     assert any("13 of a day's 24 steps" in note and f"--fill {fill}" in note for note in gappy.notes)
     assert_array_equal(filled.sites["all"].y, np.nan_to_num(gappy.sites["all"].y))
     assert not any("--fill" in note for note in load(csv(time=HOURS, y=np.where(Y > 60, np.nan, Y))).notes)
+
+
+def test_a_panel_that_is_filled_is_forecast_to_give_nothing_at_midnight():
+    latest = run(panel(days=21), fill="last", horizon=24, cutoffs="last", **HOURLY).latest
+    forecast = latest.set_index(latest["time"].dt.hour)["forecast"]
+    assert forecast[0] < 0.01 * forecast[12]
 
 
 @pytest.mark.parametrize("wide", [False, True])

@@ -90,8 +90,8 @@ def test_beyond_loopback_a_gateway_needs_a_token_and_dials_nothing(tmp_path):
 
 ONE_AFTER_ANOTHER = """
 import os, flockcast
-for trainer, shards in (("ekf", 3), ("pf", 2)):
-    flockcast.run("in.csv", trainer=trainer, horizon=2, out=f"ray-{trainer}", engine="ray", threads=shards)
+for trainer, share, shards in (("ekf", "signals", 3), ("pf", "models", 2)):
+    flockcast.run("in.csv", trainer=trainer, share=share, horizon=2, out=f"ray-{trainer}", engine="ray", threads=shards)
     assert not {"RAY_TMPDIR", "RAY_AUTH_MODE"} & {*os.environ} and os.path.isdir(os.environ["HOME"])
 """
 
@@ -99,8 +99,9 @@ for trainer, shards in (("ekf", 3), ("pf", 2)):
 def test_ray_equals_the_local_engine_and_stays_on_this_machine(tmp_path, flockcast):
     """Twice in one process, under a TMPDIR too long for Ray's sockets."""
     synthetic(5, 60).to_csv(tmp_path / "in.csv", index=False)
-    for trainer in ("ekf", "pf"):
-        flockcast("run", tmp_path / "in.csv", "--trainer", trainer, "--horizon", "2", "--out", tmp_path / trainer)
+    for trainer, share in (("ekf", "signals"), ("pf", "models")):
+        flags = "--trainer", trainer, "--share", share, "--horizon", 2
+        flockcast("run", tmp_path / "in.csv", *flags, "--out", tmp_path / trainer)
     (temporary := tmp_path / ("t" * 48)).mkdir()
     command = [*traced(tmp_path / "trace"), sys.executable, "-c", ONE_AFTER_ANOTHER]
     subprocess.run(command, cwd=tmp_path, env=os.environ | {"TMPDIR": str(temporary)}, check=True, timeout=400)

@@ -69,9 +69,11 @@ def _header(rows: list[list[str]], wanted: set[str]) -> tuple[tuple[int, ...], i
     return (merit(rows[at])[0], len(rows[at]) > 1 and alike > (len(rows) - at) / 2, alike, len(rows[at])), at
 
 
-def _holds_values(names: list[str], layout: Layout) -> bool:
+def _holds_values(names: list[str], first: list[str], layout: Layout) -> bool:
     """Whether the best header is a row of data. A wide table's sites may be numbers, but no two the same."""
     numbers = [name for name in names if re.fullmatch(r"-?\d+([.,]\d+)?", name)]
+    if numbers and sum(map(bool, first)) > 2 * len(names):  # a record of another kind, above the `first` row
+        return True
     mostly = len(numbers) > len(names) / 2
     if layout.target or layout.wide:
         return mostly and len(set(numbers)) < len(numbers)
@@ -149,7 +151,9 @@ def delimited(database: Any, path: Path, separators: str, layout: Layout, notes:
     line, names, _ = head[at]
     if any(any(record.cells) for record in head[:at]):
         notes.append(f"The header is on line {line}; skipped what is above it.")
-    if _holds_values(names, layout):
+    below = (record.cells for record in head[at + 1 :])
+    first = next((cells for cells in below if any(cell[:1].isdigit() for cell in cells)), [])
+    if _holds_values(names, first, layout):
         raise InputError(f"the table has no header, as line {line} holds values; add a line that names the columns")
 
     doubtful = (layout.decimal or layout.usual_decimal) == "," or (separator == ";" and not layout.decimal)
@@ -162,8 +166,6 @@ def delimited(database: Any, path: Path, separators: str, layout: Layout, notes:
     if quotes % 2:  # DuckDB lets an open quote swallow the rest of the file
         body.mend()
 
-    below = (record.cells for record in head[at + 1 :])
-    first = next((cells for cells in below if any(cell[:1].isdigit() for cell in cells)), [])
     padded = first + [""] * len(names)
     return Source(names, padded, body.load, body.places, body.malformed, separator if len(names) > 1 else None)
 
