@@ -13,6 +13,7 @@ import pytest
 from msgspec.structs import replace
 from numpy.testing import assert_array_equal
 
+from flockcast import run
 from flockcast.errors import InputError
 from flockcast.tables import Layout, read
 

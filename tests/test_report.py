@@ -255,6 +255,18 @@ def test_a_runs_report_agrees_with_its_files(browser, tmp_path):
         assert "1 step ahead, repeating the last reading would have done" in page.inner_text("#verdict")
 
 
+def test_with_signals_it_shows_who_helps_whom(browser, tmp_path):
+    walks = np.random.default_rng(0).normal(size=(2, 401)).cumsum(axis=1)
+    table = pd.DataFrame({"upstream": walks[0, 1:], "downstream": walks[0, :-1], "apart": walks[1, 1:]})
+    run(table, wide=True, share="signals", total=True, out=tmp_path)
+    with opened(browser, tmp_path / "report.html", PHONE) as page:
+        strongest = page.locator("#helpers li").first
+        expect(strongest).to_have_text(re.compile(r"upstream helps downstream.*remove [3-9]\d\.\d% of"))
+        strongest.get_by_role("link", name="downstream").click()
+        expect(page.locator("#helped h3")).to_have_text("Who helps downstream")
+        assert page.locator("#helpers a").all_inner_texts() == ["upstream", "apart"]
+
+
 @pytest.mark.parametrize(("y", "horizon"), [([1.0], 1), ([5.0] * 30, 2), ([1, np.nan, 2e-12, 1e9], 2)])
 def test_short_and_flat_series_are_drawn(browser, tmp_path, y, horizon):
     run(pd.DataFrame({"y": y}), horizon=horizon, out=tmp_path)

@@ -1,6 +1,6 @@
 // How far to trust a site's forecast: its past errors, how often its range held, and how it learnt.
 const FIRST_POINT = 6; // of the learning curve; those before hold too few readings to mean anything
-const OWN = run.count > 1 ? "This site" : "The forecast";
+const ownName = (site) => (site.total ? "The total" : run.count > 1 ? "This site" : "The forecast");
 const errorsChart = new Chart("errors", "Chart of the error by how far ahead");
 const coverageChart = new Chart("coverage", "Chart of the readings in range by how far ahead");
 const curveChart = new Chart("curve", "Chart of the error by the number of readings learnt from");
@@ -129,7 +129,7 @@ function showAccuracy(site) {
     xaxis,
     cursor: run.steps.length - 1,
   };
-  const both = (name) => [[OWN, scores[name], BLUE], run.count > 1 && ["All sites", overall[name], INK]];
+  const both = (name) => [[ownName(site), scores[name], BLUE], run.count > 1 && ["All sites", overall[name], INK]];
   const seasonal = scores.seasonal_naive_relative_rmse;
   drawShares(errorsChart, {
     ...shared,
@@ -154,7 +154,8 @@ function showAccuracy(site) {
 const curvePoints = ({ curve }) =>
   (curve ?? []).flatMap((value, point) => (point >= FIRST_POINT && value != null ? [point] : []));
 
-function showLearning({ chart }) {
+function showLearning(site) {
+  const { chart } = site;
   const points = curvePoints(chart);
   if (points.length < 2) return;
   const counts = points.map((point) => Math.ceil(2 ** (point / 2)));
@@ -166,7 +167,7 @@ function showLearning({ chart }) {
   drawShares(curveChart, {
     x: counts,
     labels: counts.map((count) => `After ${counted(count, "reading")}`),
-    series: [[OWN, at(chart.curve), BLUE], run.count > 1 && ["All sites", at(overall.curve), INK]],
+    series: [[ownName(site), at(chart.curve), BLUE], run.count > 1 && ["All sites", at(overall.curve), INK]],
     mark: { name: "Last reading", value: 1 },
     xaxis: {
       type: "log",

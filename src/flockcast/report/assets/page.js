@@ -64,7 +64,7 @@ function show() {
   // A chart takes its width when it is drawn, so first settle which sections share a row.
   reveal("why", site.chart.parts.length);
   reveal("learning", curvePoints(site.chart).length > 1);
-  reveal("sharing", hasSharing(site));
+  reveal("sharing", hasSharing);
   showAttention();
   showForecast(site, made, wanted.get("at"));
   for (const section of [showReasons, showAccuracy, showSites, showAlerts, showLearning, showSharing]) section(site);

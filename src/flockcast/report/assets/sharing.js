@@ -1,6 +1,10 @@
 // What the sites gained from one another, and the links between them.
 const NAMED = 8; // sites whose names fit on the picture
-const hasSharing = ({ chart }) => data.network || overall.alone != null || chart.helpers.length > 0;
+const STRONGEST = 5; // helps that are listed for the total
+const helps = charted
+  .flatMap(({ name, chart }) => chart.helpers.map(([helper, share]) => ({ helper, helped: name, share })))
+  .sort((a, b) => b.share - a.share);
+const hasSharing = data.network || overall.alone != null || helps.length > 0;
 const sharingColour = (ratio) => (ratio == null || Math.abs(ratio - 1) < SAME / 10 ? GREY : ratio < 1 ? GREEN : RED);
 
 // A name for Plotly, which would read tags in it.
@@ -69,24 +73,32 @@ function drawNetwork(chosen) {
 }
 
 function showSharing(site) {
-  if (!hasSharing(site)) return;
+  if (!hasSharing) return;
   const effect = (ratio) => (compared(ratio, 1) === "the same" ? "no different" : compared(ratio, 1));
   fill(
     "sharing-summary",
     sentences(
-      `Linked sites pass on what they have learnt${site.chart.helpers.length ? ", and what they have just seen" : ""}.`,
+      `Linked sites pass on what they have learnt${helps.length ? ", and what they have just seen" : ""}.`,
       overall.alone != null &&
         `Against each site learning alone, the error ${firstAhead} ahead is ${effect(overall.alone)}.`,
       site.alone != null && `At ${site.name} it is ${effect(site.alone)}.`,
     ),
   );
   if (data.network) drawNetwork(site);
-  reveal("helped", site.chart.helpers.length);
-  fill("helped-name", site.name);
-  const help = (share) =>
-    share >= SAME / 10 ? `its latest readings remove ${percent(share, 1)} of the recent error` : "no help";
-  fill(
-    "helpers",
-    ...site.chart.helpers.map(([name, share]) => element("li", {}, siteLink(name), element("span", {}, help(share)))),
-  );
+  showHelpers(site);
+}
+
+// A site's own helpers. The total has none, so it shows the strongest of all.
+function showHelpers(site) {
+  const shown = site.total ? helps.slice(0, STRONGEST) : helps.filter(({ helped }) => helped === site.name);
+  if (!reveal("helped", shown.length)) return;
+  fill("helped-name", site.total ? "whom" : site.name);
+  const item = ({ helper, helped, share }) =>
+    element(
+      "li",
+      {},
+      element("span", {}, siteLink(helper), site.total && " helps ", site.total && siteLink(helped)),
+      element("span", {}, share < SAME / 10 ? "no help" : `its readings remove ${percent(share, 1)} of the recent error`),
+    );
+  fill("helpers", ...shown.map(item));
 }
