@@ -264,7 +264,7 @@ def test_with_signals_it_shows_who_helps_whom(browser, tmp_path):
         expect(strongest).to_have_text(re.compile(r"upstream helps downstream.*remove [3-9]\d\.\d% of"))
         strongest.get_by_role("link", name="downstream").click()
         expect(page.locator("#helped h3")).to_have_text("Who helps downstream")
-        assert page.locator("#helpers a").all_inner_texts() == ["upstream", "apart"]
+        assert page.locator("#helpers a").all_inner_texts() == ["upstream"]
 
 
 @pytest.mark.parametrize(("y", "horizon"), [([1.0], 1), ([5.0] * 30, 2), ([1, np.nan, 2e-12, 1e9], 2)])

@@ -167,13 +167,11 @@ class Forecaster(Estimator):
 
     def quantiles(self, levels: Iterable[float] | None = None, known: Any = None) -> np.ndarray:
         """A row for each of `levels`, by default the settings', and a column for each step. They never cross."""
-        return self._bands(known, self.settings.quantiles if levels is None else checks.checked_quantiles(levels))[
-            QUANTILES:
-        ]
+        return self._bands(known, self._levels(levels))[QUANTILES:]
 
     def forecast_frame(self, known: Any = None, quantiles: Iterable[float] | None = None) -> pd.DataFrame:
         """`forecast` and `quantiles` as the columns of a frame, whose index is the times that they are for."""
-        levels = self.settings.quantiles if quantiles is None else checks.checked_quantiles(quantiles)
+        levels = self._levels(quantiles)
         return pd.DataFrame(self._bands(known, levels).T, self._coming(), frames.band_columns(levels))
 
     def explain(self, known: Any = None) -> pd.DataFrame:
@@ -200,10 +198,6 @@ class Forecaster(Estimator):
 
         return migrations.forecaster(tree)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A copy or a pickle goes through flockcast's own format, since compiled state cannot be pickled."""
-        return type(self).from_bytes, (self.to_bytes(),)
-
     def _first_learner(self) -> Learner | None:
         return self._group.sites.learners.get(self._name) if self._group.sites else None
 
@@ -214,6 +208,9 @@ class Forecaster(Estimator):
             self.learn_one(*columns.row(count))
             count += 1
         return columns.after(count)
+
+    def _levels(self, given: Iterable[float] | None) -> tuple[float, ...]:
+        return self.settings.quantiles if given is None else checks.checked_quantiles(given)
 
     def _coming(self) -> pd.Index:
         if self.tick is None:

@@ -27,6 +27,9 @@ class Row(NamedTuple):
     time: Any = None  # while the grid is not known
     tick: int | None = None  # once it is; None is the next step
 
+    def at(self, tick: int) -> Rows:
+        return Rows(tick, np.array([self.reading]), np.array([self.covariates]))
+
 
 class Group:
     def __init__(self, settings: Settings, names: Iterable[str]) -> None:
@@ -60,12 +63,7 @@ class Group:
         assert self.sites
         ticks = {name: self.tick_for(name, row, round) for name, row in rows.items()}
         if rows:
-            self.sites.observe(
-                {
-                    name: Rows(ticks[name], np.array([row.reading]), np.array([row.covariates]))
-                    for name, row in rows.items()
-                }
-            )
+            self.sites.observe({name: row.at(ticks[name]) for name, row in rows.items()})
         self.keep_alerts()
         return max(ticks.values(), default=None)
 
@@ -122,9 +120,8 @@ class Opening:
         held.append(row)
         if not self._settled and (row.time is None or settings.every or len(held) == HELD):
             self._settled = True
-            self._calendar = (
-                None if row.time is None else infer_calendar(list(times), settings.every, settings.timezone)
-            )
+            if row.time is not None:
+                self._calendar = infer_calendar(list(times), settings.every, settings.timezone)
 
     def commit(self, round: int | None = None) -> int | None:
         """Returns the latest tick, if the grid is now known."""
@@ -137,11 +134,9 @@ class Opening:
         group.covariates, group.sites, group.held = self._covariates, sites, {name: [] for name in queues}
         group.on_opening()
         sites.add(queues)
-        turns = range(max(map(len, queues.values())))
-        ticks = [
-            group.learn({name: rows[turn] for name, rows in queues.items() if turn < len(rows)}, round)
-            for turn in turns
-        ]
+        ticks = []
+        for turn in range(max(map(len, queues.values()))):
+            ticks.append(group.learn({name: rows[turn] for name, rows in queues.items() if turn < len(rows)}, round))
         return max(tick for tick in ticks if tick is not None)
 
 

@@ -244,10 +244,6 @@ class Flock(Storable):
 
         return migrations.replay(tree)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A copy or a pickle goes through flockcast's own format, since compiled state cannot be pickled."""
-        return type(self).from_bytes, (self.to_bytes(),)
-
     def _drop_latest(self) -> None:
         self.outlooks = {name: Outlook(outlook.future) for name, outlook in self.outlooks.items()}
 

@@ -67,9 +67,7 @@ class Site:
     relative_to_alone: float | None = None  # the RMSE at step 1, over that of a twin that shares nothing
     # The learning curve. Entry i is the relative RMSE at step 1 over the rows from number 2^(i/2) to 2^((i+1)/2).
     curve: np.ndarray | None = None
-    helpers: Mapping[str, float] = field(
-        default_factory=dict
-    )  # the share of squared error that their signals remove
+    helpers: Mapping[str, float] = field(default_factory=dict)  # the share of squared error that their signals remove
     is_total: bool = False  # the sum of the other sites, which is left out of their averages and rankings
 
 

@@ -142,9 +142,6 @@ class Fleet(Mapping[Hashable, Any], Storable):
 
         return migrations.fleet(tree)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self).from_bytes, (self.to_bytes(),)
-
     def _join(self, found: dict[Hashable, Place]) -> None:
         self._members.join({place.name: place for place in found.values()})
         self._places = found

@@ -67,6 +67,10 @@ class Storable:
             raise ValueError(f"it holds a {kind:.20}, not a {cls.kind}")
         return cls.from_tree(cls.from_version_1(tree) if version_of(data) == 1 else tree)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle goes through flockcast's own format, since compiled state cannot be pickled."""
+        return type(self).from_bytes, (self.to_bytes(),)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything to one file: versioned, checksummed, and replaced atomically."""
         write(Path(path), self.to_bytes())

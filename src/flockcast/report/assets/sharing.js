@@ -98,7 +98,7 @@ function showHelpers(site) {
       "li",
       {},
       element("span", {}, siteLink(helper), site.total && " helps ", site.total && siteLink(helped)),
-      element("span", {}, share < SAME / 10 ? "no help" : `its readings remove ${percent(share, 1)} of the recent error`),
+      element("span", {}, `its readings remove ${percent(share, 1)} of the recent error`),
     );
   fill("helpers", ...shown.map(item));
 }
