@@ -8,7 +8,7 @@ from flockcast.cli import main
 
 @pytest.fixture
 def data():
-    """The folder of public data sets that docs/accuracy.md lists."""
+    """The folder of public data sets that docs/datasets.md lists."""
     if "FLOCKCAST_DATA" not in os.environ:
         pytest.skip("FLOCKCAST_DATA is not set")
     return Path(os.environ["FLOCKCAST_DATA"])

@@ -303,8 +303,8 @@ def test_a_command_that_needs_an_extra_names_it(monkeypatch, flockcast, module, 
 
 
 def test_particles_on_a_ring_beat_particles_alone_on_real_load(data):
-    task = scoring.tasks()["load"]
-    made = (run(data / task["file"], trainer="pf", graph=graph).forecasts for graph in ("ring", "none"))
+    task, paper = scoring.tasks()["load"], {"trainer": "pf", "pretrained": False}  # the network would hide the gain
+    made = (run(data / task["file"], graph=graph, **paper).forecasts for graph in ("ring", "none"))
     ring, alone = (scoring.score(task, scoring.read(task, data), one, 1)["rmse"] for one in made)
     assert ring < min(0.40, alone)
 
