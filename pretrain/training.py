@@ -11,7 +11,7 @@ from flockcast.forecasting.pretrained.memory import UNITS
 from pretrain import examples
 from pretrain.model import Model, loss
 
-SEED, ROUNDS = 0, 40
+SEED, ROUNDS = 0, 120
 BATCH = 128  # windows
 BATCHES, PASSES = 50, 3  # a round draws so many batches, and learns from each so many times
 RATE = 4e-3
