@@ -1,6 +1,8 @@
 """One site, whole, as a file holds it."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import msgspec
@@ -9,10 +11,37 @@ from flockcast.forecasting.sites import Alert
 from flockcast.forecasting.spec import Spec
 from flockcast.service.rows import Row
 from flockcast.service.timeline import Timeline
-from flockcast.storage import Storable, Tree
+from flockcast.storage import Storable, Tree, unpack
 
 if TYPE_CHECKING:
     from flockcast.replay.flock import Flock
+
+
+class _Unread(msgspec.Struct):
+    """A tree that is skipped."""
+
+
+class Cover(msgspec.Struct, frozen=True):
+    """What a checkpoint says of itself. It is read far more quickly than its arrays are."""
+
+    name: str
+    spec: Spec
+    model: _Unread | None
+    life: int
+    number: int
+
+    @classmethod
+    def read(cls, path: Path) -> "Cover":
+        with suppress(ValueError):
+            cover: Cover = unpack(path.read_bytes(), tuple[str, Cover])[1]
+            return cover
+        saved = Checkpoint.load(path)  # which knows the older formats, and says what is wrong with a file
+        return cls(saved.name, saved.spec, _Unread() if saved.model else None, saved.life, saved.number)
+
+    def fits(self, spec: Spec) -> bool:
+        """Whether it can become a site of this model. Only the horizon may have changed, and only by growing."""
+        saved, wanted = self.spec.design, spec.design
+        return saved.horizon <= wanted.horizon and msgspec.structs.replace(saved, horizon=wanted.horizon) == wanted
 
 
 @dataclass
@@ -38,11 +67,6 @@ class Checkpoint(Storable):
         """A site of a saved run, to go on from."""
         shard = flock.replay.shard
         return cls(name, shard.sites.spec, shard.site_tree(name), scores=flock.replay.scores.site_tree(name))
-
-    def fits(self, spec: Spec) -> bool:
-        """Whether it can become a site of this model. Only the horizon may have changed, and only by growing."""
-        saved, wanted = self.spec.design, spec.design
-        return saved.horizon <= wanted.horizon and msgspec.structs.replace(saved, horizon=wanted.horizon) == wanted
 
     def to_tree(self) -> Tree:
         return dict(vars(self))

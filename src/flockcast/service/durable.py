@@ -14,7 +14,7 @@ import msgspec
 
 from flockcast import storage
 from flockcast.errors import InputError
-from flockcast.service.checkpoint import Checkpoint
+from flockcast.service.checkpoint import Checkpoint, Cover
 from flockcast.service.core import Core
 from flockcast.service.journal import Journal
 from flockcast.service.rows import Row
@@ -214,7 +214,7 @@ class Service:
         """Restore the checkpoints, one in memory at a time. Returns the number that each holds."""
         paths, held, lives = [], {}, dict[str, int]()
         for path in self.files.existing():
-            saved = Checkpoint.load(path)
+            saved = Cover.read(path)
             if not saved.fits(self.core.spec) or self.files.node not in (None, saved.name):
                 settings = "service.toml" if self.files.node is None else "node.toml"
                 raise InputError(f"{path} does not hold the model of {settings}; undo the edit, or move it away")
