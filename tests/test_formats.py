@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from formats import further
+from formats import further, live
 from formats.make import TIMES, Y, apart
 from numpy.testing import assert_allclose
 
 from flockcast import Fleet, Forecaster, Regressor, run, storage
 from flockcast.errors import OtherVersionError
+from flockcast.service.timeline import Fate
 from flockcast.sharing.post import WIRE
 
 FORMATS = Path(__file__).parent / "formats"
@@ -94,3 +95,27 @@ def test_a_node_with_rows_in_its_journal(folder):
         # Today's model learns the journal's rows, and not the release's.
         assert abs(fed["forecast"] - expected["node"]) < 0.01 * (fed["upper"] - fed["lower"])
         assert node.answer(b'{"time": "2024-03-31T17:00+02:00", "y": 1}')["rows"] == 4
+
+
+@pytest.fixture(params=sorted(path.parent.name for path in FORMATS.glob("v*/live.json")))
+def crashed(request, tmp_path):
+    """The versions that have a gateway."""
+    folder = shutil.copytree(FORMATS / request.param, tmp_path / request.param)
+    return folder, json.loads((folder / "live.json").read_text())
+
+
+def test_a_gateways_folder(crashed):
+    folder, expected = crashed
+    with live.service(folder / "service", {}) as service:
+        assert [site.timeline.accepted for _, site in sorted(service.core.sites.items())] == [299, 300]
+        assert_allclose(live.forecasts(service.core), expected["service"], rtol=1e-4)
+        assert service.submit(live.rows([live.LATE])) == [Fate.LATE, Fate.REPEATED]  # so the anchor is read too
+        assert_allclose(live.forecasts(service.core), expected["service"], atol=0.5)
+
+
+def test_a_nodes_folder(crashed):
+    folder, expected = crashed
+    with live.node(folder / "node") as node:
+        assert_allclose(live.forecasts(node.core), expected["node"], rtol=1e-4)
+        answer = node.answer(b'{"time": 300, "y": 1}')
+        assert (answer["rows"], answer["heard"]["b"] > 250) == (301, True)
