@@ -13,7 +13,7 @@ from flockcast.cli import main
 
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
 PLAIN_COMMAND = re.compile(r"^flockcast ([^|<>;\n]*)(>/dev/null)?$", re.MULTILINE)
-NEEDS_ONE_SHELL = re.compile(r"[$&]|^cd ", re.MULTILINE)
+NEEDS_A_SHELL = re.compile(r"[$&]|^cd |--engine ray", re.MULTILINE)  # lines that depend on each other, and Ray
 
 
 class Example(NamedTuple):
@@ -45,7 +45,7 @@ def run(page: Path) -> Iterator[Example]:
 def _shell(script: str) -> None:
     """A plain flockcast command runs in this process, which saves it seconds of imports."""
     start = 0
-    for command in () if NEEDS_ONE_SHELL.search(script) else PLAIN_COMMAND.finditer(script):
+    for command in () if NEEDS_A_SHELL.search(script) else PLAIN_COMMAND.finditer(script):
         _bash(script[start : command.start()])
         arguments, silenced = command.groups()
         with redirect_stdout(StringIO()) if silenced else nullcontext():

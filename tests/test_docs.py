@@ -57,7 +57,7 @@ def holds(printed, shown):
     """
     pattern = ".*?".join(DECIMAL.pattern.join(map(re.escape, DECIMAL.split(part)[::2])) for part in shown.split("..."))
     expected = [float(number) for number in DECIMAL.findall(shown)]
-    found = re.search(pattern, printed, re.DOTALL)
+    found = re.search(pattern, printed + "\n", re.DOTALL)
     return bool(found) and list(map(float, found.groups())) == pytest.approx(expected, rel=TOLERANCE)
 
 

@@ -53,12 +53,13 @@ def test_quantiles_never_cross_and_change_no_other_column(counts):
     table = hours(0, 200)
     table = table.assign(y=np.random.default_rng(0).poisson(0.2, len(table))) if counts else table
     plain = run(table, horizon=3).forecasts
-    made = run(table, horizon=3, quantiles="0.001,0.05,0.5,0.51,0.95,0.999", out="o").forecasts
-    columns = ["q0.001", "q0.05", "q0.5", "q0.51", "q0.95", "q0.999"]
+    made = run(table, horizon=3, quantiles="0.001,0.05,0.5,0.51,0.9,0.95,0.999", out="o").forecasts
+    columns = ["q0.001", "q0.05", "q0.5", "q0.51", "q0.9", "q0.95", "q0.999"]
     assert list(made) == list(pd.read_csv("o/forecasts.csv")) == list(pd.read_csv("o/latest.csv")) == [*plain, *columns]
     assert_frame_equal(made[list(plain)], plain, check_exact=True)
     assert (np.diff(made[columns], axis=1) >= 0).all()
-    assert (made["lower"] <= made["q0.05"] + 1e-9).all() and (made["q0.95"] <= made["upper"] + 1e-9).all()
+    top = made["q0.95"].where(made["q0.5"] > 0, made["q0.9"])  # no reading can fall below a band that starts at 0
+    assert (made["lower"] <= made["q0.05"] + 1e-9).all() and (top <= made["upper"] + 1e-9).all()
     assert made["q0.001"].min() >= 0
 
 

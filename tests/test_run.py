@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-import scoring
 import typer
 from common import synthetic
 from pandas.testing import assert_frame_equal
@@ -303,10 +302,11 @@ def test_a_command_that_needs_an_extra_names_it(monkeypatch, flockcast, module, 
 
 
 def test_particles_on_a_ring_beat_particles_alone_on_real_load(data):
-    task, paper = scoring.tasks()["load"], {"trainer": "pf", "pretrained": False}  # the network would hide the gain
-    made = (run(data / task["file"], graph=graph, **paper).forecasts for graph in ("ring", "none"))
-    ring, alone = (scoring.score(task, scoring.read(task, data), one, 1)["rmse"] for one in made)
-    assert ring < min(0.40, alone)
+    table = pd.read_csv(data / "load.csv.gz")[:12_000]  # the first 1,200 hours
+    paper = {"trainer": "pf", "pretrained": False}  # the network would hide the gain
+    scores = (run(table, graph=graph, cutoffs="last", **paper).metrics["overall"] for graph in ("ring", "none"))
+    ring, alone = (steps["1"]["relative_rmse"] for steps in scores)
+    assert ring < min(0.40, 0.9 * alone)
 
 
 def test_a_terminal_that_lacks_a_letter(table, tmp_path, monkeypatch):
