@@ -1,20 +1,21 @@
 """From a sequence of vectors to a number."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 import numpy as np
 
-from flockcast import limits
+from flockcast import learners, limits
 from flockcast.errors import InputError, whole
 from flockcast.kernels import scaling
-from flockcast.learners import Architecture, Samples
+from flockcast.learners import Architecture, Learner, Samples
 from flockcast.learners.base import POOLINGS
 from flockcast.learners.trainers import Trainer, resolve
-from flockcast.models.base import Model
+from flockcast.models.estimator import Estimator
 from flockcast.models.scaler import Scaler, from_moments
-from flockcast.storage import Tree
+from flockcast.sharing import Place, Protocol, share
+from flockcast.storage import Stateful, Tree
 
 LINEAR_VARIANCE = 0.1
 UNSCALED = 1e15  # the largest input that is taken as it is: more would overflow the particles' float32
@@ -35,7 +36,7 @@ class Settings(msgspec.Struct, frozen=True):
     seed: int
 
 
-class Regressor(Model):
+class Regressor(Stateful, Estimator):
     """An LSTM that learns from one labelled sequence at a time.
 
     `hidden` is its number of units, and `pooling` ("mean", "max" or "last") how its outputs become one. `scale`
@@ -43,7 +44,8 @@ class Regressor(Model):
     this is the paper's model. `carry` starts each sequence from the last one's pooled state, as in (7) and (8).
     """
 
-    kind, types, saved = "Regressor", (Settings, int), ("scaler", "time")
+    kind = "Regressor"
+    saved = "scaler", "time"
 
     def __init__(
         self,
@@ -61,7 +63,10 @@ class Regressor(Model):
             raise InputError(f"there is no pooling {pooling!r}; choose from {', '.join(POOLINGS)}")
         if not hidden and not linear:
             raise InputError("with hidden=0 and linear=False there is nothing to learn; switch one of them on")
-        super().__init__(Settings(resolve(trainer), hidden, pooling, bool(scale), bool(linear), bool(carry), seed))
+        self.settings = Settings(resolve(trainer), hidden, pooling, bool(scale), bool(linear), bool(carry), seed)
+        self.shape: int | None = None  # the number of features, which the first row shows
+        self.lanes: list[Learner] = []  # its one learner, from then on
+        self.place: Place | None = None  # in a fleet's graph
         self.scaler = Scaler(0)
         self.time = -1
 
@@ -95,9 +100,11 @@ class Regressor(Model):
         return self._learn(sequences, labels) if len(labels) else np.empty(0)
 
     def read(self, x: Any, y: float) -> tuple[np.ndarray, float]:
+        """Check the arguments of `learn_one`, and change nothing."""
         return self._sequence(x, self.shape), _label(y)
 
     def absorb(self, row: tuple[np.ndarray, float], round: int | None = None) -> None:
+        """Learn what `read` returned. In a fleet, its time is no earlier than the `round`."""
         self.time = self.time if round is None else max(self.time, round - 1)
         self._learn([row[0]], np.array([row[1]]))
 
@@ -105,15 +112,48 @@ class Regressor(Model):
         settings = self.settings
         width = (shape + settings.scale) * settings.linear
         prior = np.zeros(width), np.full(width, LINEAR_VARIANCE)
-        self._build((settings.trainer, Architecture(shape, settings.hidden, settings.pooling, settings.carry, *prior)))
+        architecture = Architecture(shape, settings.hidden, settings.pooling, settings.carry, *prior)
+        name = self.place.name if self.place else ""
+        self.lanes = [learners.build(settings.trainer, architecture, settings.seed, name)]
         self.shape = shape
         self.scaler = Scaler(shape)
+        if self.place:
+            self.join(self.place)
+
+    def join(self, place: Place) -> None:
+        """Take a place in a graph. What was learnt stays."""
+        self.place = place
+        if place.neighbours or self._is_shared():
+            self.lanes = [share(lane, place) for lane in self.lanes]
+
+    def to_tree(self) -> Tree:
+        tree = {"settings": self.settings, "place": self.place, "shape": self.shape, "shared": self._is_shared()}
+        return tree | {"front": self.state(), "lanes": [lane.state() for lane in self.lanes]}
+
+    @classmethod
+    def from_tree(cls, tree: Tree) -> Self:
+        model = cls.from_settings(msgspec.convert(tree["settings"], Settings))
+        model.place = place = msgspec.convert(tree["place"], Place | None)
+        if tree["shape"] is not None:
+            model.prepare(msgspec.convert(tree["shape"], int))
+        if tree["shared"]:
+            model.lanes = [share(lane, place) for lane in model.lanes]
+        model.restore(tree["front"])
+        for lane, state in zip(model.lanes, tree["lanes"], strict=True):
+            lane.restore(state)
+        return model
 
     def restore(self, state: Tree) -> None:
         if "moments" in state:
             moments = np.zeros((1, 3)) if self.shape is None else state["moments"]
             state = state | {"scaler": from_moments(moments)}
         super().restore(state)
+
+    def _first_learner(self) -> Learner | None:
+        return self.lanes[0] if self.lanes else None
+
+    def _is_shared(self) -> bool:
+        return isinstance(self._first_learner(), Protocol)
 
     def _learn(self, sequences: Sequences, labels: np.ndarray) -> np.ndarray:
         if self.shape is None:
