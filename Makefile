@@ -3,7 +3,7 @@ BIN = .venv/bin
 
 # The newest Python for which every dependency has a wheel, and the tests that need no extra.
 NEWEST = 3.15
-CORE = tests/test_calendar.py tests/test_dates.py tests/test_exports.py tests/test_tables.py
+CORE = tests/test_bad_rows.py tests/test_calendar.py tests/test_dates.py tests/test_exports.py tests/test_tables.py
 
 .PHONY: demo test test-lowest test-newest test-beside lint bench pretrain
 

@@ -1,9 +1,12 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from flockcast.cli import main
+from flockcast.tables import Layout, read
 
 
 @pytest.fixture
@@ -31,3 +34,32 @@ def flockcast(capsys):
         return err if status else out
 
     return call
+
+
+@pytest.fixture
+def load(tmp_path):
+    """Read a table from its text."""
+
+    def load(content, **flags):
+        (tmp_path / "table").write_text(content, encoding="utf-8")
+        return read(tmp_path / "table", Layout(**flags))
+
+    return load
+
+
+@pytest.fixture
+def nights(tmp_path):
+    """Read one file after another, keeping what a run with saved state keeps."""
+    saved = {"layout": None, "calendar": None, "cutoffs": {}}
+
+    def night(content, **flags):
+        (tmp_path / "night").write_text(content, encoding="utf-8")
+        layout = replace(saved["layout"] or Layout(), **flags)
+        table = read(tmp_path / "night", layout, saved["calendar"], saved["cutoffs"])
+        saved.update(layout=table.layout, calendar=table.calendar)
+        for name, series in table.sites.items():
+            last = series.start + int(np.flatnonzero(~np.isnan(series.y))[-1])
+            saved["cutoffs"][name] = max(last, saved["cutoffs"].get(name, last))
+        return table
+
+    return night

@@ -185,6 +185,14 @@ def test_the_horizon_may_grow_on_saved_state(trainer, old, new):
         )
 
 
+def test_signals_may_start_on_saved_state():
+    walk = np.random.default_rng(0).normal(size=401).cumsum()
+    table = pd.DataFrame({"upstream": walk[1:], "downstream": walk[:-1]})
+    night(table[:100], wide=True)
+    made = night(table[100:], share="signals").forecasts.query("site == 'downstream' and cutoff > 300")
+    assert rmse(made) < 0.5  # of a step of the walk, which is all that it could do alone
+
+
 def test_revised_known_values_make_the_latest_forecast_again():
     table = TABLE.assign(price=np.random.default_rng(0).normal(size=len(TABLE)))
     table = hours(0, 203, table.assign(y=(table["y"] + table["price"]).mask(table["time"] >= hour(200))))

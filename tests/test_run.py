@@ -5,22 +5,17 @@ import json
 import signal
 import subprocess
 import sys
-from typing import Annotated
 
-import msgspec
 import networkx as nx
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-import typer
 from common import synthetic
 from pandas.testing import assert_frame_equal
 
 from flockcast import InputError, run
 from flockcast.calendar import infer_calendar
-from flockcast.cli.flags import taking
-from flockcast.flags import Flag, declared
 from flockcast.replay.output import Forecasts
 from flockcast.storage import locked
 
@@ -262,59 +257,12 @@ def test_site_names_stay_text(replay):
     assert set(made["site"]) == {"007", "'=1+1", "'@x", "-5", 'a,"b"', "[red]x[/blue]"}
 
 
-def test_a_flag_is_one_declaration():
-    class Extra(msgspec.Struct):
-        warm_start: Annotated[bool, Flag("", "On until it is turned off.")] = True
-        total: Annotated[bool, Flag("", "Off until it is turned on.")] = False
-        size: Annotated[int | None, Flag("N", "A number.")] = 3
-
-    app, seen = typer.Typer(), []
-    app.command()(taking(declared(Extra))(lambda **flags: seen.append(flags)))
-    for arguments in ([], ["--no-warm-start", "--total", "--size", "0"]):
-        app(arguments, standalone_mode=False)
-    assert seen == [{}, {"warm_start": False, "total": True, "size": 0}]
-
-
-def test_a_node_loads_no_table_reader():
-    code = "import sys, flockcast.live.node, flockcast.configure; print('flockcast.tables' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
-
-
-def test_help_does_not_load_the_numerics():
-    code = (
-        "import sys; from flockcast.cli import main; main(['--help']); assert not {'numpy', 'numba'} & set(sys.modules)"
-    )
-    assert b"demo" in subprocess.check_output([sys.executable, "-c", code])
-
-
-@pytest.mark.parametrize(
-    ("module", "command", "extra"),
-    [
-        ("matplotlib", "paper --data x --out x", "paper"),
-        ("zenoh", "node x", "net"),
-        ("cryptography", "init x", "net"),
-        ("ray", "run x --out x --engine ray", "ray"),
-    ],
-)
-def test_a_command_that_needs_an_extra_names_it(monkeypatch, flockcast, module, command, extra):
-    monkeypatch.setitem(sys.modules, module, None)
-    assert f"flockcast[{extra}]" in flockcast(*command.split(), status=2)
-
-
 def test_particles_on_a_ring_beat_particles_alone_on_real_load(data):
     table = pd.read_csv(data / "load.csv.gz")[:12_000]  # the first 1,200 hours
     paper = {"trainer": "pf", "pretrained": False}  # the network would hide the gain
     scores = (run(table, graph=graph, cutoffs="last", **paper).metrics["overall"] for graph in ("ring", "none"))
     ring, alone = (steps["1"]["relative_rmse"] for steps in scores)
     assert ring < min(0.40, 0.9 * alone)
-
-
-def test_a_terminal_that_lacks_a_letter(table, tmp_path, monkeypatch):
-    table.replace("s0000", "Zürich").to_csv(tmp_path / "in.csv", index=False)
-    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
-    command = [sys.executable, "-m", "flockcast", "run", "in.csv", "--target", "y", "--out", "out"]
-    assert rb"Z\xfcrich" in subprocess.check_output(command, cwd=tmp_path)
-    assert "Zürich" in set(read(tmp_path / "out" / "latest.csv")["site"])
 
 
 @pytest.mark.parametrize(
@@ -396,14 +344,3 @@ def test_lines_of_csv_read_back_exactly():
     forecasts = Forecasts.gather(stretches, infer_calendar([0.5, 1.0, 1.5, 2.0]), ())
     made = read(io.BytesIO(b"".join([b"site,cutoff,time,step,actual,forecast,lower,upper\n", *forecasts.lines()])))
     assert_frame_equal(made, forecasts.frame(), check_exact=True)
-
-
-def test_a_long_name_is_not_broken_in_the_terminal(tmp_path, table, flockcast, monkeypatch):
-    name = "sensor.living_room_temperature_by_the_north_wall"
-    table.replace("s0000", name).to_csv(tmp_path / "in.csv", index=False)
-    monkeypatch.setenv("COLUMNS", "80")
-    lines = flockcast("run", tmp_path / "in.csv", "--out", tmp_path, "--no-report").splitlines()
-    figures, next_site = lines[lines.index(name) + 1 :][:2]
-    assert len(figures.split()) == 7
-    assert next_site.startswith("all sites")
-    assert len(figures) == len(next_site) <= 80

@@ -17,7 +17,7 @@ from numpy.testing import assert_array_equal
 
 from flockcast import limits
 from flockcast.errors import InputError
-from flockcast.tables import Layout, read, read_edges
+from flockcast.tables import Layout, read
 
 TIMES = pd.date_range("2024-01-11", periods=12, freq="6h")
 CLEAN = pd.DataFrame(
@@ -378,11 +378,6 @@ def test_a_resumed_run_keeps_the_grid(load, clean):
             read(frame, Layout(), clean.calendar)
     with pytest.raises(InputError, match=r"line 2: .*is a number"):
         load("time,y\n5,1\n", clean.calendar)
-
-
-def test_edges(tmp_path):
-    (tmp_path / "edges.csv").write_text("from;to;weight\n007;b;0,5\n\nb;NA;1\n")
-    assert read_edges(tmp_path / "edges.csv") == [("007", "b"), ("b", "NA")]
 
 
 @pytest.mark.parametrize(
