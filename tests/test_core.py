@@ -118,7 +118,7 @@ def test_the_blend_and_the_quantiles():
     assert np.isfinite(made.frames[-1]["shared"]).all()
 
     priors, steps, expected = sites.spec.priors, range(1, 8), []
-    calibration = twins.Calibration(quantiles.LEVELS, priors.rates)
+    calibration = twins.Calibration(quantiles.LEVELS, priors.rates, 7)
     trusts = priors.trusts
     own = {step: twins.Blend(trusts.own, blend.RATE, step) for step in steps}
     shared = {step: twins.Blend(trusts.shared_later, blend.RATE, step) for step in steps}

@@ -134,10 +134,10 @@ class Blend:
 
 
 class Calibration:
-    """Of one site's quantiles at `levels`."""
+    """Of one site's quantiles at `levels`, where the first season has at most 24 steps."""
 
-    def __init__(self, levels, rates):
-        self.levels, self.rates = np.array(levels), rates
+    def __init__(self, levels, rates, horizon):
+        self.levels, self.rates, self.horizon = np.array(levels), rates, horizon
         self.sizes, self.hours = defaultdict(lambda: 1.0), defaultdict(lambda: 1.0)
         self.rows, self.nudges = defaultdict(float), defaultdict(lambda: np.zeros(len(levels)))
 
@@ -162,7 +162,12 @@ class Calibration:
         self.rows[step] += slow
         rate = slow * max(rates.size, 1 / (rates.confidence + self.rows[step]))
         self.sizes[step] = np.clip(self.sizes[step] * (1 + rate * surprise), 0.05, 20)
-        self.hours[hour] = np.clip(self.hours[hour] * (1 + rates.hour / step * surprise), 0.05, 20)
+        if step in (1, 5, self.horizon):
+            missed = np.count_nonzero([reading < grid[2], reading > grid[-3]])
+            surprise = min(abs(reading - forecast) / self.unit(step, frame), 6) - 1
+            self.hours[hour] = np.clip(
+                self.hours[hour] * (1 + rates.hour * (surprise / 2 + 2 * missed - 0.2)), 0.05, 20
+            )
         pinball = (self.levels - (reading < grid)) * (reading != grid)
         self.nudges[step] += slow * rates.nudge * pinball / np.sqrt(self.levels * (1 - self.levels))
 

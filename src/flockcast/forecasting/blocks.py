@@ -75,6 +75,7 @@ FRAME = np.dtype(  # one step of one sample, in the reading's unit
         ("label", "f8"),  # the same, as a head's prediction
         ("hour", "i8"),  # which part of the first season it is for
         ("shape", "f4", (len(LEVELS),)),
+        ("sparse", "?"),  # whether many readings are zero
         ("warm", "?"),  # whether the heads' features mean anything
         ("varies", "?"),  # false at a time of day whose value is constant, where no interval can be judged
     ],

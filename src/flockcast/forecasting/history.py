@@ -23,6 +23,7 @@ TARGET = floats(
     "last",  # the last reading, and
     "anchor",  # the level then
     "negative",  # 1 once any reading has been
+    "zeros",  # the recent share of readings that were zero
     "level",
     "change",
     "variance",  # of the changes,
@@ -208,6 +209,7 @@ def _record_change(history: History, tick: int, reading: float) -> float:
     now.gap = 0
     now.last = reading
     now.negative = max(now.negative, reading < 0)
+    now.zeros = towards(now.zeros, 1.0 * (reading == 0), 0.01, now.readings)
     now.still = 0 if moved else now.still + 1
     return moved / np.sqrt(span)
 

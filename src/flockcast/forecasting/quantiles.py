@@ -22,6 +22,7 @@ def normal(levels: Iterable[float]) -> np.ndarray:
 
 LEVELS = np.array(_LEVELS, float)
 MEDIAN = _LEVELS.index(0.5)
+_BAND = _LEVELS.index(0.05)
 NORMAL = normal(LEVELS)
 # Each level stands for the values that are nearer to it than to another, in a sum that gives the mean absolute error.
 MASS = np.diff([0.0, *(LEVELS[1:] + LEVELS[:-1]) / 2, 1.0])
@@ -93,18 +94,43 @@ def learn(
     if not unit > 0:
         return
     slow = 1 / np.sqrt(step)
-    surprise = min(abs(frame.reading - forecast) / unit, 6.0) - 1
+    surprise = _surprise(frame, forecast, unit)
     size = calibration.sizes[site, step - 1]
     size.rows += slow
     size.factor = _bounded(size.factor * (1 + slow * max(rates.size, 1 / (rates.confidence + size.rows)) * surprise))
-    hours = calibration.hours[site, _span(step)]
-    hours[frame.hour] = _bounded(hours[frame.hour] * (1 + rates.hour / step * surprise))
 
     nudges = calibration.nudges[site, step - 1]
     for level, share in enumerate(LEVELS):
         if frame.reading != grid[level]:  # a tie, as at a bound, says nothing
             below = frame.reading < grid[level]
             nudges[level] += slow * rates.nudge * (share - below) / np.sqrt(share * (1 - share))
+
+
+@inline
+def hour_rate(rates: Rates, seasons: np.ndarray, step: int, horizon: int) -> float:
+    """Only the last step of a span teaches its hours, or the rest would meet a factor that knew the reading."""
+    if step < horizon and _span(step) == _span(step + 1):
+        return 0.0
+    ticks_in_hour = max(seasons[0] / HOURS, 1.0) if len(seasons) else np.inf
+    return rates.hour / min(step, ticks_in_hour)  # so many successive labels share their error
+
+
+@helper
+def learn_hour(
+    calibration: Calibration, rate: float, site: int, step: int, frame: Record, forecast: float, grid: np.ndarray
+) -> None:
+    """The size of the error tells soonest, but only the misses of the 90% band tell of an hour with long tails."""
+    unit = _unit(calibration, site, step, frame)
+    if rate and unit > 0:
+        missed = frame.reading < grid[_BAND] or frame.reading > grid[-1 - _BAND]
+        news = _surprise(frame, forecast, unit) / 2 + 2 * (missed - 2 * LEVELS[_BAND])
+        hours = calibration.hours[site, _span(step)]
+        hours[frame.hour] = _bounded(hours[frame.hour] * (1 + rate * news))
+
+
+@inline
+def _surprise(frame: Record, forecast: float, unit: float) -> float:
+    return min(abs(frame.reading - forecast) / unit, 6.0) - 1
 
 
 @inline

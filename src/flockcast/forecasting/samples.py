@@ -17,6 +17,7 @@ from flockcast.kernels.compiler import allocating, helper, inline, kernel
 from flockcast.kernels.records import Record, clip, finite
 
 WARM_UP = 5  # readings before the scales mean anything
+SPARSE = 0.25  # of the readings
 
 
 class Site(NamedTuple):
@@ -252,6 +253,7 @@ def _frame(site: Site, samples: Samples, sample: int, view: View, known: np.ndar
     frame.shared = np.nan
     frame.hint = 0.0
     frame.floor = -np.inf if then.negative else 0.0
+    frame.sparse = then.zeros > SPARSE
     frame.width = issue.width
     frame.reading = np.nan
     frame.label = np.nan

@@ -42,6 +42,8 @@ def settle(task: Task) -> None:
                 for level in range(len(grid)):
                     grid[level] = _bounded(grid[level], frame, wanted)
                 quantiles.learn(calibration, plan.rates, site, step, frame, forecast, grid)
+                rate = quantiles.hour_rate(plan.rates, plan.seasons, step, plan.horizon)
+                quantiles.learn_hour(calibration, rate, site, step, frame, forecast, grid)
 
 
 @inline
@@ -57,7 +59,7 @@ def _interval(forecast: float, grid: np.ndarray, frame: Record, wanted: Wanted) 
     Where most readings lie on the floor, as sales of spare parts do, all that it may miss is above it.
     """
     floor = _bounded(-np.inf, frame, wanted)
-    top = wanted.one_sided if grid[quantiles.MEDIAN] <= floor else wanted.positions[1]
+    top = wanted.one_sided if frame.sparse and grid[quantiles.MEDIAN] <= floor else wanted.positions[1]
     lower = _bounded(quantiles.interpolate(grid, wanted.positions[0]), frame, wanted)
     upper = _bounded(quantiles.interpolate(grid, top), frame, wanted)
     return min(lower, forecast), max(upper, forecast)
