@@ -144,14 +144,10 @@ def test_clean_readings_seldom_raise_an_alert():
     assert len(replayed(range(5000), y, seasons=24).alerts) < 0.005 * 5000
 
 
-@pytest.mark.parametrize("name", ["m3_monthly", "m3_quarterly", "m3_yearly"])
-def test_a_sample_of_m3(name):
-    """Against the seasonal-naive forecast of the same series, by the margin that the best peer has on them all."""
-    job, table = jobs.JOBS[name], jobs.read(name)
-    table = table[table["site"].isin(table["site"].unique()[::6])]
-    made, season = jobs.answers(job, table), (job["seasons"] or [1])[0]
-    history = table[table["time"] <= made["cutoff"].max()].groupby("site")["y"]
-    naive = np.concatenate([np.resize(y.to_numpy()[-season:], job["horizon"]) for _, y in history])
-    margin = jobs.best_peer(name) / jobs.PEERS[name]["seasonal_naive"]["mase"]
-    assert jobs.score(made)["mase"] < 1.03 * margin * jobs.score(made.assign(forecast=naive))["mase"]
-    assert 0.85 < jobs.score(made)["coverage"] < 0.95
+@pytest.mark.parametrize(("name", "theta"), [("m3_monthly", 0.839), ("m3_quarterly", 1.251), ("m3_yearly", 2.799)])
+def test_every_sixth_series_of_m3(name, theta):
+    """`theta` is the MASE of statsforecast's AutoTheta on the same series, by benchmarks/job_peers.py."""
+    table = jobs.read(name)
+    ours = jobs.score(jobs.answers(jobs.JOBS[name], table[table["site"].isin(table["site"].unique()[::6])]))
+    assert ours["mase"] < 0.98 * theta
+    assert 0.85 < ours["coverage"] < 0.95

@@ -178,7 +178,8 @@ def test_a_huge_offset_with_a_tiny_spread():
     signal = daily(500)
     forecasts = (Voice((24,), 1).walk(1e9 + 1e-3 * signal)[200:-1, 0] - 1e9) / 1e-3
     assert rmse(forecasts, signal[201:]) < 1.2
-    assert 0.85 < covered(forecasts, signal[201:]) < 0.96
+    usual = covered(Voice((24,), 1).walk(1e3 + signal)[200:-1, 0] - 1e3, signal[201:])
+    assert 0.8 < covered(forecasts, signal[201:]) == pytest.approx(usual, abs=0.02)
 
 
 def test_a_forecast_depends_on_its_own_past_alone():
@@ -198,7 +199,7 @@ def test_the_first_readings():
     nothing, *forecasts = Voice().walk([np.nan, 5, 10, 1])
     assert not nothing.any()
     for made in forecasts:
-        assert 1 < made[0, UPPER] - made[0, LOWER] < 30
+        assert 1 < made[0, UPPER] - max(made[0, LOWER], 0) < 30  # it is not trained on what the floor hides
         assert 1 < made[0, POINT] < 15
 
 

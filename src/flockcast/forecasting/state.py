@@ -218,7 +218,7 @@ def _no_heads(heads: Heads) -> Heads:
 
 
 def _drift(prior: Kalman) -> np.ndarray:
-    return prior._diffusion.astype(np.float32)
+    return prior.drift.astype(np.float32)
 
 
 def _log(plan: Plan, length: int) -> Log:

@@ -33,14 +33,14 @@ class Kalman(Learner):
         self.noise = np.array([surprise.tracker(trainer.observation_noise, steps) for steps in architecture.overlaps])
         self.carried = np.zeros((2, architecture.hidden))
         # Left to drift for ever, a weight that no input excites would get an ever larger variance.
-        self._diffusion = np.array([drift * prior, 2 * prior])
+        self.drift = np.array([drift * prior, 2 * prior])
         if trainer.state_noise is not None:
-            self._diffusion[0], self._diffusion[1] = trainer.state_noise, np.inf
+            self.drift[0], self.drift[1] = trainer.state_noise, np.inf
         self._form = POOLINGS.index(architecture.pooling), architecture.carry
 
     def learn(self, samples: Samples) -> np.ndarray:
         return descent.kalman_filter(
-            self.weights, self.covariance, self.noise, self.carried, self._diffusion, *self._form, *samples[:4]
+            self.weights, self.covariance, self.noise, self.carried, self.drift, *self._form, *samples[:4]
         )
 
     def unpack(self, covariance: np.ndarray) -> np.ndarray:
