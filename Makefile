@@ -3,7 +3,7 @@ BIN = .venv/bin
 
 # The newest Python for which every dependency has a wheel, and the tests that need no extra.
 NEWEST = 3.15
-CORE = tests/test_bad_rows.py tests/test_calendar.py tests/test_dates.py tests/test_exports.py tests/test_tables.py
+CORE = $(patsubst %,tests/test_%.py,bad_rows calendar core dates exports forecaster tables)
 
 .PHONY: demo test test-lowest test-newest test-beside lint bench pretrain
 
@@ -40,9 +40,12 @@ lint: .venv/dev
 
 bench: .venv/bench
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/jobs.py
 	$(BIN)/python benchmarks/accuracy.py
+	$(BIN)/python benchmarks/sharing.py
 	$(BIN)/python benchmarks/regression.py
 	$(BIN)/python benchmarks/live.py
+	$(BIN)/python benchmarks/serve.py
 
 pretrain: .venv/pretrain
 	$(BIN)/python -m pretrain
