@@ -28,7 +28,7 @@ def report() -> None:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1280, "height": 800})
-        page.goto(Path("demo/report.html").resolve().as_uri() + "#site=JFK")
+        page.goto(Path("demo/report.html").resolve().as_uri())
         page.wait_for_selector(".main-svg")
         page.screenshot(path="report.png")
     keep(DOCS / "report.png")
