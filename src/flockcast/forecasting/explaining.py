@@ -28,9 +28,8 @@ def explain(sites: Sites, name: str, known: np.ndarray | None = None, forecast: 
         forecast = sites.forecast(name, known)[FORECAST]
     site = sites.index[name]
     parts = _from_effects(sites, site, tick, known) if sites.plan.has_effects else _from_profiles(sites, site, tick)
-    parts = {
-        part: np.where(np.isfinite(values), values, 0.0) for part, values in parts.items()
-    }  # none before a reading
+    # A site that has had no reading has no parts.
+    parts = {part: np.where(np.isfinite(values), values, 0.0) for part, values in parts.items()}
     return parts | {"rest": forecast - sum(parts.values())}
 
 

@@ -45,9 +45,8 @@ class Priors(msgspec.Struct, frozen=True):
 @cache
 def priors(with_network: bool) -> Priors:
     """They are data, which kernels read from the plan."""
-    return msgspec.toml.decode(files(__package__).joinpath("priors.toml").read_bytes(), type=dict[str, Priors])[
-        "with_network" if with_network else "without_network"
-    ]
+    tables = msgspec.toml.decode(files(__package__).joinpath("priors.toml").read_bytes(), type=dict[str, Priors])
+    return tables["with_network" if with_network else "without_network"]
 
 
 class Spec(msgspec.Struct, frozen=True):

@@ -3,12 +3,37 @@
 Both take a block of samples, predict each one and then, if its label is finite, learn it.
 """
 
+from typing import TYPE_CHECKING, NamedTuple
+
 import numpy as np
 
 from flockcast.kernels import kalman, lstm
 from flockcast.kernels.compiler import helper, kernel
 from flockcast.kernels.records import finite
 from flockcast.kernels.surprise import observation_variance
+
+if TYPE_CHECKING:
+    from flockcast.learners import Samples
+
+
+class Belief(NamedTuple):
+    weights: np.ndarray  # these three by head
+    covariance: np.ndarray
+    noise: np.ndarray
+    carried: np.ndarray  # the LSTM's state
+
+
+class Settings(NamedTuple):
+    drift: np.ndarray  # as `kalman` takes it
+    pooling: int
+    carry: bool
+
+
+class Steps(NamedTuple):
+    rates: np.ndarray
+    normalise: bool  # whether to shorten a step so that it cannot overshoot its own label
+    pooling: int
+    carry: bool
 
 
 @helper
@@ -19,20 +44,11 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
 
 
 @kernel
-def kalman_filter(
-    weights: np.ndarray,
-    covariance: np.ndarray,
-    noise: np.ndarray,
-    carried: np.ndarray,
-    diffusion: np.ndarray,
-    pooling: int,
-    carry: bool,
-    sequences: np.ndarray,
-    lengths: np.ndarray,
-    linear: np.ndarray,
-    labels: np.ndarray,
-) -> np.ndarray:
-    """One filter for each head. `diffusion` holds each weight's drift, and the variance at which it stops."""
+def kalman_filter(belief: Belief, settings: Settings, samples: "Samples") -> np.ndarray:
+    """One filter for each head."""
+    weights, covariance, noise, carried = belief
+    drift, pooling, carry = settings
+    sequences, lengths, linear, labels, _ = samples
     predictions, pooled = np.empty(labels.shape), np.empty(carried.shape)
     tape = np.empty(lstm.tape_shape(sequences.shape[1], carried.shape[1]))
     work = kalman.workspace(weights)
@@ -45,30 +61,21 @@ def kalman_filter(
             if not finite(error * error):
                 continue
             lstm.backward(mean, sequence, features, pooling, tape, pooled, work.gradient)
-            uncertainty = kalman.project(covariance[head], diffusion, work)
+            uncertainty = kalman.project(covariance[head], drift, work)
             if not 0 <= uncertainty < np.inf:
                 continue
             kalman.correct(mean, work, error, uncertainty + observation_variance(noise[head], error, uncertainty))
             if carry:
                 _copy(pooled, carried)  # (7), (8)
-        kalman.finish(covariance[head], diffusion, work)
+        kalman.finish(covariance[head], drift, work)
     return predictions
 
 
 @kernel
-def gradient_descent(
-    weights: np.ndarray,
-    carried: np.ndarray,
-    rates: np.ndarray,
-    normalise: bool,
-    pooling: int,
-    carry: bool,
-    sequences: np.ndarray,
-    lengths: np.ndarray,
-    linear: np.ndarray,
-    labels: np.ndarray,
-) -> np.ndarray:
-    """Descend half the squared error. `normalise` shortens a step so that it cannot overshoot its own label."""
+def gradient_descent(weights: np.ndarray, carried: np.ndarray, steps: Steps, samples: "Samples") -> np.ndarray:
+    """Descend half the squared error."""
+    rates, normalise, pooling, carry = steps
+    sequences, lengths, linear, labels, _ = samples
     predictions, pooled = np.empty(labels.shape), np.empty(carried.shape)
     tape = np.empty(lstm.tape_shape(sequences.shape[1], carried.shape[1]))
     gradient = np.empty(len(weights))

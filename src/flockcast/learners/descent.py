@@ -36,12 +36,11 @@ class Kalman(Learner):
         self.drift = np.array([drift * prior, 2 * prior])
         if trainer.state_noise is not None:
             self.drift[0], self.drift[1] = trainer.state_noise, np.inf
-        self._form = POOLINGS.index(architecture.pooling), architecture.carry
+        self._settings = descent.Settings(self.drift, POOLINGS.index(architecture.pooling), architecture.carry)
 
     def learn(self, samples: Samples) -> np.ndarray:
-        return descent.kalman_filter(
-            self.weights, self.covariance, self.noise, self.carried, self.drift, *self._form, *samples[:4]
-        )
+        belief = descent.Belief(self.weights, self.covariance, self.noise, self.carried)
+        return descent.kalman_filter(belief, self._settings, samples)
 
     def unpack(self, covariance: np.ndarray) -> np.ndarray:
         """Each head's full matrix, from covariances stored as this filter's are."""
@@ -59,10 +58,12 @@ class GradientDescent(Learner):
         self.architecture = architecture
         self.weights = architecture.first_weights(seed)
         self.carried = np.zeros((2, architecture.hidden))
-        self._rates = RATE * architecture.each(1.0, 1.0, architecture.linear_variance)
+        rates = RATE * architecture.each(1.0, 1.0, architecture.linear_variance)
         if trainer.rate is not None:
-            self._rates[:] = trainer.rate
-        self._form = trainer.rate is None, POOLINGS.index(architecture.pooling), architecture.carry
+            rates[:] = trainer.rate
+        self._steps = descent.Steps(
+            rates, trainer.rate is None, POOLINGS.index(architecture.pooling), architecture.carry
+        )
 
     def learn(self, samples: Samples) -> np.ndarray:
-        return descent.gradient_descent(self.weights, self.carried, self._rates, *self._form, *samples[:4])
+        return descent.gradient_descent(self.weights, self.carried, self._steps, samples)

@@ -4,6 +4,7 @@ import numpy as np
 
 from flockcast.forecasting.pretrained.memory import PLAIN, SEASONAL, Site
 from flockcast.kernels.compiler import helper, inline
+from flockcast.kernels.records import clip, towards
 
 LEVEL_RATES = (0.5, 0.25, 0.1, 0.03, 0.003)
 TREND_RATES = (0.35, 0.08, 0.01)
@@ -11,17 +12,6 @@ TREND_DAMPING = (0.25, 0.03, 0.0)
 LINE_SPANS = (10, 50)
 LINE_DAMPING = (0.04, 0.0)
 FAST_PROFILE, SLOW_PROFILE = 0.3, 0.06
-
-
-@inline
-def clip(value: float, limit: float) -> float:
-    return min(max(value, -limit), limit)
-
-
-@inline
-def toward(mean: float, value: float, rate: float, count: int) -> float:
-    """A moving average after its `count`th value. Until there are 1 / rate, it is their plain mean."""
-    return mean + max(rate, 1 / count) * (value - mean)
 
 
 @inline
@@ -65,9 +55,9 @@ def advance(site: Site, value: float) -> None:
     series["last"] = value
     levels, trends, intercepts, slopes = series["levels"], series["trends"], series["intercepts"], series["slopes"]
     for i in range(len(LEVEL_RATES)):
-        levels[i] = toward(levels[i], value, LEVEL_RATES[i], steps)
+        levels[i] = towards(levels[i], value, LEVEL_RATES[i], steps)
     for i in range(len(TREND_RATES)):
-        trends[i] = toward(trends[i], change, TREND_RATES[i], max(steps - 1, 1))
+        trends[i] = towards(trends[i], change, TREND_RATES[i], max(steps - 1, 1))
     for i in range(len(LINE_SPANS)):
         span = min(steps, LINE_SPANS[i])  # with these gains, Holt's method is least squares until the span is full
         error = value - intercepts[i] - slopes[i]
@@ -101,8 +91,8 @@ def _advance_paths(site: Site, season: int, change: float, unexplained: float) -
     if changes > length:
         surprise = unexplained - slow_change
         cycle["surprise"] = surprise
-        cycle["excess"] = toward(cycle["excess"] + surprise, 0.0, 0.4, changes - length + 1)
-        cycle["slow_excess"] = toward(cycle["slow_excess"] + surprise, 0.0, 0.12, changes - length + 1)
+        cycle["excess"] = towards(cycle["excess"] + surprise, 0.0, 0.4, changes - length + 1)
+        cycle["slow_excess"] = towards(cycle["slow_excess"] + surprise, 0.0, 0.12, changes - length + 1)
 
 
 @inline
@@ -115,18 +105,18 @@ def _advance_profiles(site: Site, season: int, value: float) -> None:
     count, visits = steps - length, (steps - 1) // length + 1
     slowly = min(max(2 / (length + 1), 0.04), 0.15)
     cycle["change"] = value - now["latest"]
-    cycle["drift"] = toward(cycle["drift"], cycle["change"], 0.2, count)
-    cycle["slow_drift"] = toward(cycle["slow_drift"], cycle["change"], slowly, count)
-    cycle["level"] = toward(cycle["level"], value, 0.3, count)
-    cycle["slow_level"] = toward(cycle["slow_level"], value, slowly, count)
-    cycle["over_fast"] = toward(cycle["over_fast"], value - now["fast"], 0.3, count)
-    cycle["over_slow"] = toward(cycle["over_slow"], value - now["slow"], 0.3, count)
-    cycle["slow_over_slow"] = toward(cycle["slow_over_slow"], value - now["slow"], slowly, count)
+    cycle["drift"] = towards(cycle["drift"], cycle["change"], 0.2, count)
+    cycle["slow_drift"] = towards(cycle["slow_drift"], cycle["change"], slowly, count)
+    cycle["level"] = towards(cycle["level"], value, 0.3, count)
+    cycle["slow_level"] = towards(cycle["slow_level"], value, slowly, count)
+    cycle["over_fast"] = towards(cycle["over_fast"], value - now["fast"], 0.3, count)
+    cycle["over_slow"] = towards(cycle["over_slow"], value - now["slow"], 0.3, count)
+    cycle["slow_over_slow"] = towards(cycle["slow_over_slow"], value - now["slow"], slowly, count)
     now["third"] = now["second"]
     now["second"] = now["latest"]
     now["latest"] = value
-    now["fast"] = toward(now["fast"], value, FAST_PROFILE, visits)
-    now["slow"] = toward(now["slow"], value, SLOW_PROFILE, visits)
+    now["fast"] = towards(now["fast"], value, FAST_PROFILE, visits)
+    now["slow"] = towards(now["slow"], value, SLOW_PROFILE, visits)
 
 
 @inline

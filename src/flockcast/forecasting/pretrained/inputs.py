@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import float32
 
-from flockcast.forecasting.pretrained.guesses import clip, deviation, guess, phase_at, stride
+from flockcast.forecasting.pretrained.guesses import deviation, guess, phase_at, stride
 from flockcast.forecasting.pretrained.memory import (
     ANCHORS,
     CONTEXT,
@@ -18,6 +18,7 @@ from flockcast.forecasting.pretrained.memory import (
 )
 from flockcast.forecasting.pretrained.skill import block_span, consensus, observe
 from flockcast.kernels.compiler import helper, inline
+from flockcast.kernels.records import clip
 
 LONGEST_LEAD = 1000  # later steps and longer gaps look like this one
 

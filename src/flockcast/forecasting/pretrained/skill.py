@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flockcast.forecasting.pretrained.guesses import advance, begin, clip, guess, phase_at, stride, toward
+from flockcast.forecasting.pretrained.guesses import advance, begin, guess, phase_at, stride
 from flockcast.forecasting.pretrained.memory import (
     ANCHORS,
     DISSENT,
@@ -15,6 +15,7 @@ from flockcast.forecasting.pretrained.memory import (
     Site,
 )
 from flockcast.kernels.compiler import helper, inline
+from flockcast.kernels.records import clip, towards
 
 
 @inline
@@ -58,7 +59,7 @@ def observe(site: Site, reading: float) -> float:
     if present:
         _describe(site, reading, abs(reading - expected))
     series["gap"] = 0 if present else series["gap"] + 1
-    series["absences"] = toward(series["absences"], 0.0 if present else 1.0, 0.02, series["steps"] + 1)
+    series["absences"] = towards(series["absences"], 0.0 if present else 1.0, 0.02, series["steps"] + 1)
     advance(site, reading if present else _stand_in(series, expected))
     for anchor in range(len(site.skills)):
         row = site.pending[pending_row(site, anchor)]
@@ -89,24 +90,24 @@ def _describe(site: Site, reading: float, miss: float) -> None:
     if move != 0:
         series["moves"] += 1
         square = move * move if series["moves"] < 8 else min(move * move, 100 * series["motion"])
-        series["motion"] = toward(series["motion"], square, 0.01, series["moves"])
+        series["motion"] = towards(series["motion"], square, 0.01, series["moves"])
     series["reading"] = reading
     series["lowest"] = min(series["lowest"], reading)
     series["highest"] = max(series["highest"], reading)
-    series["zeros"] = toward(series["zeros"], 1.0 if reading == 0 else 0.0, 0.02, count + 1)
+    series["zeros"] = towards(series["zeros"], 1.0 if reading == 0 else 0.0, 0.02, count + 1)
     if series["steps"] == 0:
         return
-    series["repeats"] = toward(series["repeats"], 1.0 if move == 0 else 0.0, 0.02, count)
-    series["variance"] = toward(series["variance"], (reading - series["levels"][-1]) ** 2, 0.005, count)
+    series["repeats"] = towards(series["repeats"], 1.0 if move == 0 else 0.0, 0.02, count)
+    series["variance"] = towards(series["variance"], (reading - series["levels"][-1]) ** 2, 0.005, count)
     for season in range(len(site.seasons)):
         length = site.seasons[season]
         if series["steps"] >= length:
             cycle, phase = site.cycles[season], phase_at(site, season, 1)
             spread, visits = abs(reading - phase["fast"]), series["steps"] // length
-            phase["spread"] = toward(phase["spread"], spread, 0.1, visits)
-            phase["miss"] = toward(phase["miss"], miss, 0.1, visits)
-            cycle["spread"] = toward(cycle["spread"], spread, 0.1 / length, series["steps"] - length + 1)
-            cycle["miss"] = toward(cycle["miss"], miss, 0.1 / length, series["steps"] - length + 1)
+            phase["spread"] = towards(phase["spread"], spread, 0.1, visits)
+            phase["miss"] = towards(phase["miss"], miss, 0.1, visits)
+            cycle["spread"] = towards(cycle["spread"], spread, 0.1 / length, series["steps"] - length + 1)
+            cycle["miss"] = towards(cycle["miss"], miss, 0.1 / length, series["steps"] - length + 1)
 
 
 @inline

@@ -46,9 +46,7 @@ def hear(state: State, links: Links, span: Record, cutoff: int, heard: np.ndarra
             features[MEAN * VALUES + value] += heard[number, value] / degree
             if edge.seat != NONE:
                 features[(FIRST_SEAT + edge.seat) * VALUES + value] = heard[number, value]
-    if _is_of(
-        said[cutoff % KEPT], cutoff
-    ):  # its own signal serves to cancel what the neighbours' have in common with it
+    if _is_of(said[cutoff % KEPT], cutoff):  # its own signal cancels what the neighbours' have in common with it
         for value in range(VALUES):
             features[OWN * VALUES + value] = said[cutoff % KEPT].values[value] * punctual / degree
     return any_heard
