@@ -131,7 +131,7 @@ def live_and_replayed(name, sites, wait=0, **options):
     """The RMSE at step 1 over the last value's: of live nodes whose rows arrive together, a replay, and each alone."""
     task = scoring.tasks()[name]
     table = scoring.read(task, data_folder())
-    table = table[table["site"].isin(table["site"].unique()[:sites])].groupby("site").head(2500)
+    table = table[table["site"].isin(table["site"].unique()[:sites])].groupby("site").head(1000)
     options |= {"target": task["target"], "time": "time", "past": ",".join(task["past"])}
     options["seasons"] = ",".join(map(str, task["seasons"]))
     flags, made = [word for flag, value in options.items() for word in (f"--{flag}", value)], []
@@ -151,7 +151,7 @@ def accuracy():
         [name, sites, trainer, *live_and_replayed(name, sites, trainer=trainer)]
         for name, sites, trainer in (("air", 12, "ekf"), ("load", 4, "pf"))
     ]
-    show("RMSE over the last value's, on 2,500 rows", ["task", "nodes", "trainer", "live", "replay", "alone"], rows)
+    show("RMSE over the last value's, on 1,000 rows", ["task", "nodes", "trainer", "live", "replay", "alone"], rows)
 
 
 def signals():
