@@ -27,10 +27,10 @@ FLAGS = "--target", "y", "--time", "time", "--every", "1", "--seasons", "24"
 
 
 @contextmanager
-def running(names, *flags, wait=0):
+def ring(names, *flags, wait=0):
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr), Nodes(folder, names, *flags) as nodes:
         nodes.start(*names, flags=["--wait", wait])
-        nodes.await_links(names, len(names) - 1 if "complete" in flags else 2)
+        nodes.await_links(names, 2)
         yield nodes
 
 
@@ -50,7 +50,7 @@ def unbroken(rows):
 
 
 def crashes():
-    with running("abc", *FLAGS) as nodes:
+    with ring("abc", *FLAGS) as nodes:
         nodes.stop("a")
         rows, _ = crash_repeatedly(nodes, "a", row, 100, lambda tick: tick % 4 or nodes.ask("b", row(tick)))
         nodes.stop("a")
@@ -72,7 +72,7 @@ def stops():
 
 def frozen():
     ticks, rows = itertools.count(), []
-    with running("abcd", *FLAGS) as nodes:
+    with ring("abcd", *FLAGS) as nodes:
 
         def feed(names, done):
             began, waits = time.monotonic(), []
@@ -135,7 +135,7 @@ def live_and_replayed(name, sites, wait=0, **options):
     options |= {"target": task["target"], "time": "time", "past": ",".join(task["past"])}
     options["seasons"] = ",".join(map(str, task["seasons"]))
     flags, made = [word for flag, value in options.items() for word in (f"--{flag}", value)], []
-    with running(list(table["site"].unique()), *flags, "--every", "1h", wait=wait) as nodes:
+    with ring(list(table["site"].unique()), *flags, "--every", "1h", wait=wait) as nodes:
         for _, part in table.groupby("time"):
             lines = part.to_json(orient="records", lines=True, date_format="iso").splitlines()
             for site, line in zip(part["site"], lines, strict=True):
@@ -155,11 +155,8 @@ def accuracy():
 
 
 def signals():
-    rows = [
-        [graph, wait, *live_and_replayed("air", 12, wait, graph=graph, share="signals")]
-        for graph, wait in (("ring", 2), ("complete", 2), ("ring", 0))
-    ]
-    show("The same for twelve nodes on air, with signals", ["graph", "--wait", "live", "replay", "alone"], rows)
+    rows = [[wait, *live_and_replayed("air", 12, wait, share="signals")] for wait in (2, 0)]
+    show("The same for a ring of twelve on air, with signals", ["--wait", "live", "replay", "alone"], rows)
 
 
 if __name__ == "__main__":
