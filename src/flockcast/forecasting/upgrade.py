@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flockcast.forecasting import pretrained
 from flockcast.forecasting.heads import Filters, Heads
 from flockcast.forecasting.history import Rings
 from flockcast.forecasting.spec import Spec
@@ -61,6 +62,7 @@ def carry(tree: Tree, old: Spec, new: Spec, site: State, learner: Learner | None
     calibration = site.learnt.calibration
     calibration = calibration._replace(sizes=calibration.sizes[:, :steps], nudges=calibration.nudges[:, :steps])
     arrays.restore(tallies, saved["learnt"]["tallies"])
+    site.learnt.tallies.effects[:, steps:] = tallies.effects[:, -1:]  # the effects serve a new step at once
     if old.network == new.network:
         arrays.restore(calibration, saved["learnt"].get("calibration", {}), strict=False)
     arrays.restore(site.learnt, {"spikes": saved["learnt"].get("spikes", {})}, strict=False)
@@ -69,9 +71,13 @@ def carry(tree: Tree, old: Spec, new: Spec, site: State, learner: Learner | None
     if old.effects == new.effects and "effects" in saved["learnt"]:
         arrays.restore(site.learnt.effects, saved["learnt"]["effects"])
         _carry_rings(site.past.effects, saved["past"]["effects"], _tick(site.past))
-    if not new.design.pretrained or (old.network == new.network and _carry_networks(site.past, saved["past"])):
-        return np.empty(0)
-    return _readings(site.past)
+    if new.network and old.network != new.network:
+        return _readings(site.past)
+    if new.network:
+        _carry_network(site.past.direct, saved["past"]["direct"], old)
+    if new.network and old.effects and new.effects:
+        _carry_network(site.past.remainder, saved["past"]["remainder"], old)
+    return np.empty(0)
 
 
 def _tick(past: Past) -> int:
@@ -115,17 +121,10 @@ def _carry_rings(ours: object, saved: Tree | np.ndarray, tick: int) -> None:
     ours[0, ticks % ours.shape[1]] = saved[0, ticks % saved.shape[1]]
 
 
-def _carry_networks(past: Past, saved: Tree) -> bool:
-    """Whether their memories had the same shapes. If not, they are left blank."""
-    memories = {"direct": past.direct, "remainder": past.remainder}
-    try:
-        for name, memory in memories.items():
-            arrays.restore(arrays.each(np.copy, memory), saved[name])
-    except ValueError:
-        return False
-    for name, memory in memories.items():
-        arrays.restore(memory, saved[name])
-    return True
+def _carry_network(memory: pretrained.Memory, saved: Tree, old: Spec) -> None:
+    short = pretrained.blank(1, old.design.horizon, old.design.seasons)
+    arrays.restore(short, saved)
+    pretrained.lengthen(short, memory)
 
 
 def _records(past: Past) -> np.ndarray:

@@ -25,6 +25,7 @@ ANCHOR_INPUTS = 2 * SHOWN + CONTEXT
 STEP_INPUTS = SHOWN + CONTEXT
 BATCH = 6  # steps decoded at once
 
+_BORROWED = 10  # scores that borrowed skills count for
 _PER_ANCHOR = (len(ANCHORS),)
 
 SERIES = np.dtype(
@@ -157,6 +158,22 @@ def blank(sites: int, horizon: int, seasons: Sequence[int] | np.ndarray) -> Memo
         skills=np.zeros((sites, len(anchors), 4, guesses)),
         pending=np.zeros((sites, sum(anchors), guesses + 1)),
     )
+
+
+def lengthen(short: Memory, long: Memory) -> None:
+    """Copy a memory into one for a horizon that is no shorter. A new anchor starts from the last one's skills."""
+    anchors = short.skills.shape[1]
+    long.series[:] = short.series
+    long.cycles[:] = short.cycles
+    long.phases[:] = short.phases
+    long.skills[:] = short.skills[:, -1:]
+    long.skills[:, :anchors] = short.skills
+    long.pending[:] = np.nan  # no guess was made
+    long.pending[:, : short.pending.shape[1]] = short.pending
+    new = slice(anchors, long.skills.shape[1])
+    for field in ("scored", "scale", "mass", "power", "size", "recent_size", "bias"):
+        long.series[field][:, new] = short.series[field][:, anchors - 1, None]
+    long.series["scored"][:, new] = long.series["scored"][:, new].clip(max=_BORROWED)
 
 
 @kernel

@@ -63,7 +63,7 @@ def observe(site: Site, reading: float) -> float:
     advance(site, reading if present else _stand_in(series, expected))
     for anchor in range(len(site.skills)):
         row = site.pending[pending_row(site, anchor)]
-        if present and series["steps"] > ANCHORS[anchor]:
+        if present and series["steps"] > ANCHORS[anchor] and np.isfinite(row[-1]):  # see `lengthen`
             _score(site, anchor, row, reading)
         _rank(site, anchor)
         guess(site, ANCHORS[anchor], row)
