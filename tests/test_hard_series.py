@@ -43,6 +43,15 @@ def test_a_glitch_is_named_and_leaves_no_trace(row, wrong):
     assert width(result.latest) < 120
 
 
+def test_a_wild_value_that_stays_is_forecast_for_a_while_and_then_leaves_no_trace():
+    y = house()
+    y[-40:-34] = -9999
+    result = replayed(HOURS, y, horizon=24)
+    made = result.forecasts[result.forecasts["cutoff"] == HOURS[-37]]
+    assert made["forecast"].iloc[0] <= 0 < 400 < made["forecast"].iloc[-1]
+    assert_allclose(result.latest["forecast"], PROFILE, atol=25)
+
+
 def test_a_shift_is_learnt_after_all():
     result = replayed(HOURS, house() + 10_000 * (np.arange(len(HOURS)) > 1200), horizon=24)
     assert_allclose(result.latest["forecast"], PROFILE + 10_000, atol=200)

@@ -229,7 +229,7 @@ def _ask(
         view = _view(site, tick, step, float(dates[step].clock - tick - step), room.effect[step - 1])
         spike = spikes.spike(learnt.spikes, site.number, dates[step], tick)
         _frame(site, samples, sample, view, coming[step - 1][: plan.known], spike)
-        if watch.stuck and step <= watch.still:  # it is as likely to last as long again as not
+        if suspects.will_stay(watch, step):
             samples.frames[sample, step - 1].voice = watch.rest
             samples.frames[sample, step - 1].warm = False
 

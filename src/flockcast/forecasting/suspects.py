@@ -76,6 +76,12 @@ def believes(watch: Record) -> bool:
 
 
 @inline
+def will_stay(watch: Record, step: int) -> bool:
+    """A standstill that is not believed is still forecast: it is as likely to last as long again as not."""
+    return (watch.stuck or watch.held >= SHIFT) and step <= watch.still
+
+
+@inline
 def restart(watch: Record, reading: float) -> None:
     watch.low = reading
     watch.high = reading
