@@ -11,7 +11,7 @@ demo: .venv/core
 	$(BIN)/flockcast demo
 
 test: .venv/dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # The core at the lowest versions that pyproject.toml allows.
 test-lowest: .venv/dev

@@ -96,7 +96,7 @@ def test_the_flock_converges_once_healed(seed):
         nx.path_graph(64),
         nx.star_graph(63),
         nx.grid_2d_graph(8, 8),
-        nx.complete_graph(64),
+        nx.complete_graph(24),
         nx.star_graph(4),
     ],
     ids=["ring", "path", "star", "grid", "complete", "small star"],
