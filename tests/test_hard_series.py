@@ -82,7 +82,7 @@ def test_christmas_keeps_its_dates():
 
 def test_the_first_of_the_month_is_found_after_a_leap_day():
     days = pd.date_range("2021-01-01", "2024-03-04")
-    truth = np.select([days.day == 1, days.dayofweek > 4], [1900, 700], 1000)
+    truth = np.select([days.day == 1, days.day_of_week > 4], [1900, 700], 1000)
     latest = replayed(days[:-8], (truth + noise(len(days), 30))[:-8], horizon=8).latest
     assert_allclose(latest["forecast"], truth[-8:], atol=150)
 
@@ -90,10 +90,10 @@ def test_the_first_of_the_month_is_found_after_a_leap_day():
 @pytest.mark.parametrize("step", [1, 2])
 def test_the_day_after_one_that_never_has_a_row(step):
     days = pd.date_range("2023-01-02", "2024-06-30")
-    days = days[days.dayofweek != 5]
-    truth = np.array([100, 92, 92, 110, 160, np.nan, 39])[days.dayofweek]
+    days = days[days.day_of_week != 5]
+    truth = np.array([100, 92, 92, 110, 160, np.nan, 39])[days.day_of_week]
     made = replayed(days, truth + noise(len(days), 4), horizon=2).forecasts.dropna()
-    sundays = made[(made["time"].dt.dayofweek == 6) & (made["step"] == step)]
+    sundays = made[(made["time"].dt.day_of_week == 6) & (made["step"] == step)]
     assert_allclose(sundays["forecast"][-10:], 39, atol=6)
 
 
