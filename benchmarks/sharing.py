@@ -1,6 +1,6 @@
 """What sharing gives: each site's RMSE over the one that it has alone, as a geometric mean over the sites.
 
-python benchmarks/sharing.py [fleets] [whole_jobs] [newcomers] [noise] [roads]
+python benchmarks/sharing.py [fleets] [whole_jobs] [newcomers] [new_to_a_job] [noise] [roads]
 """
 
 import jobs
@@ -78,6 +78,29 @@ def newcomers():
     show("A newcomer's first 100 rows", ["fleet", "mean", "worst"], rows)
 
 
+def new_to_a_job_task(name):
+    """Each of four sites in turn joins the others, later than the last, and is scored at every step."""
+    job, table, ratios = jobs.JOBS[name], jobs.read(name), []
+    times, sites = table["time"].unique(), table["site"].unique()
+    for turn in range(4):
+        site, start = sites[turn * len(sites) // 4], (turn + 1) * (len(times) - 450) // 4
+        own = table["site"] == site
+        part = table[(table["time"] <= times[start + 400 + job["horizon"]]) & (~own | (table["time"] >= times[start]))]
+        runs = (jobs.forecasts(job, rows).dropna(subset="actual") for rows in (part, part[part["site"] == site]))
+        ring, alone = (
+            ((run["forecast"] - run["actual"]) ** 2).groupby(run["cutoff"] >= times[start + 100]).mean()
+            for run in (run[run["site"] == site] for run in runs)
+        )
+        ratios.append(np.sqrt(ring / alone).tolist())
+    return [figure for span in zip(*ratios, strict=True) for figure in (scoring.geomean(span), max(span))]
+
+
+def new_to_a_job():
+    results = jobs.over_jobs(new_to_a_job_task, ["zones", "windahead", "transit"])
+    headings = ["job", "first 100 rows", "worst", "next 300", "worst"]
+    show("A newcomer, at all steps", headings, [[name, *row] for name, row in results.items()])
+
+
 def noise_task(name):
     task, table = TASKS[name], scoring.read(TASKS[name], data_folder())
     noise = table[table["site"] == table["site"].iloc[0]].assign(site="noise")
@@ -104,4 +127,4 @@ def roads():
 
 
 if __name__ == "__main__":
-    run_sections([fleets, whole_jobs, newcomers, noise, roads])
+    run_sections([fleets, whole_jobs, newcomers, new_to_a_job, noise, roads])

@@ -27,13 +27,14 @@ def effects_kernel(function):
 def _drive(terms, learnt, memory, ring, table, first, dates, y, x, learn, out):
     work, (hindsight, ahead, spiked, remainders) = effects.workspace(terms), out
     for row in range(len(y)):
-        tick, date = first + row, dates[row]
+        tick, date, unused = first + row, dates[row], np.empty(ahead.shape[1])
         covariates.record(ring, tick, x[row])
-        effects.in_hindsight(terms, memory, ring, work, 1, tick, date, hindsight[row])
+        effects.in_hindsight(terms, memory, ring, work, 1, tick, date, effects.ByStep(hindsight[row], unused))
         spiked[row] = spikes.spike(table, 1, date, tick - ahead.shape[1])
         spikes.learn(table, 1, tick, date, y[row] - hindsight[row, 0], learnt.units[1]["noise"])
         remainders[row] = effects.record(terms, learnt, memory, ring, work, 1, tick, date, y[row] - spiked[row], learn)
-        effects.ahead(terms, memory, ring, work, 1, tick, dates[row + 1 :], x[row + 1 :], ahead[row])
+        coming = effects.ByStep(ahead[row], unused)
+        effects.ahead(terms, memory, ring, work, 1, tick, dates[row + 1 :], x[row + 1 :], coming)
 
 
 class Site:

@@ -196,6 +196,17 @@ def test_a_bad_belief_is_refused(change, cause):
         b.unseal(a.seal(replace(letter, message=change(letter.message))), "a")
 
 
+def test_the_flocks_effects_go_in_a_letter_and_are_vetted():
+    a, b = apart(small_fleet("ekf", seasons=[7]))
+    letter = letters(a)[-1]
+    (pool,) = b.unseal(a.seal(letter), "a").message.effects
+    assert pool.any()
+    assert_array_equal(pool, a.sites.shared_effects[0][a.sites.index["a"]])
+    for pools, cause in ([pool * np.nan], "not finite"), ([pool[1:]], "model's shape"), ([], "model's shape"):
+        with pytest.raises(PeerError, match=cause):
+            b.unseal(a.seal(replace(letter, message=replace(letter.message, effects=pools))), "a")
+
+
 def test_a_letter_under_another_name_is_refused():
     a, b = apart(small_fleet("ekf"))
     with pytest.raises(PeerError, match="another node"):
@@ -204,7 +215,7 @@ def test_a_letter_under_another_name_is_refused():
 
 @pytest.mark.parametrize("other", [{"seasons": [168]}, {"known": ["price"]}])
 def test_a_belief_of_another_model_with_the_same_shapes_is_dropped(other):
-    settings = {"seasons": [24], "known": ["wind"]}
+    settings = {"seasons": [25], "known": ["wind"]}
     a, b = apart(small_fleet("ekf", **settings | other))[0], apart(small_fleet("ekf", **settings))[1]
     letter = letters(a)[-1]
     b.beliefs.vet(letter.message)  # its shapes alone would pass

@@ -66,7 +66,8 @@ FRAME = np.dtype(  # one step of one sample, in the reading's unit
         ("voice", "f8"),  # the blend of the pre-trained network and the effects
         ("own", "f8"),  # the heads' forecasts; NaN where they have none
         ("shared", "f8"),
-        ("alone", "f8"),  # the blend without the shared heads,
+        ("borrowed", "f8"),  # what the flock's effects would add to the site's own, or NaN
+        ("alone", "f8"),  # the blend without the shared heads and the flock's effects,
         ("together", "f8"),  # and with them
         ("hint", "f8"),  # what the neighbours' signals add to that
         ("floor", "f8"),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flockcast.forecasting import heads
+from flockcast.forecasting import effects, heads
 from flockcast.forecasting.blocks import Samples, Task
 from flockcast.forecasting.features.view import LARGEST
 from flockcast.forecasting.heads import OLDER, Heads, Room
@@ -37,8 +37,12 @@ def learn(task: Task) -> None:
 
 @kernel
 def absorb(bound: Bound, sites: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Teach each site's shared heads its logged samples later than `after`. Returns how many, and the latest tick."""
-    plan, filters, log = bound.plan, bound.state.shared.filters, bound.state.shared.log
+    """Teach each site's shared heads its logged samples later than `after`, and lend its effects to the pool.
+
+    Returns how many samples there were, and the latest tick.
+    """
+    plan, (_, learnt, shared) = bound.plan, bound.state
+    filters, log = shared.filters, shared.log
     first_room = heads.room(filters.first, WINDOW, plan.hidden)
     later_room = heads.room(filters.later, WINDOW, 0)
     counts, latest, length = np.zeros(len(sites), np.int64), after.copy(), log.ticks.shape[1]
@@ -53,6 +57,7 @@ def absorb(bound: Bound, sites: np.ndarray, after: np.ndarray) -> tuple[np.ndarr
                 latest[number] = max(latest[number], tick)
                 count += 1
         counts[number] = count
+        effects.lend(plan.terms, learnt.effects, site, count, shared.effects[site])
 
         for head in range(filters.first.weights.shape[1]):
             for entry in entries[:count]:

@@ -34,7 +34,7 @@ class Site(NamedTuple):
 @kernel
 def record(task: Task) -> None:
     """Two samples for each row: the one that brings its label, and then its question."""
-    plan, (past, learnt, _), block, samples = task.bound.plan, task.bound.state, task.block, task.samples
+    plan, (past, learnt, shared), block, samples = task.bound.plan, task.bound.state, task.block, task.samples
     room, dates, sample = voices.room(plan), np.empty(1 + plan.horizon, block.dates.dtype), 0
     for run in block.runs:
         site = _site(plan, past, learnt, run.site)
@@ -49,6 +49,9 @@ def record(task: Task) -> None:
             _record_row(plan, past, learnt, room, site, header, dates[0], reading, block.covariates[row])
             _label(plan, learnt, room, site, samples, sample, dates[0], block.covariates[row][: plan.known])
             _listen(plan, past, learnt, room, site, header, dates[0], reading)
+            if shared.effects.size and tick >= shared.since[run.site]:
+                pool = shared.effects[run.site]
+                effects.borrow(plan.terms, learnt.effects, past.effects, room.effects, run.site, tick, pool)
             _issue(plan, past, room, site, tick, dates)
 
             _header(samples, sample + 1, run, number).asks = True
@@ -162,7 +165,10 @@ def _label(
     for step in range(1, plan.horizon + 1):
         cutoff, frame = header.tick - step, samples.frames[sample, step - 1]
         spike = spikes.spike(learnt.spikes, site.number, date, cutoff)
-        view = _frame(site, samples, sample, _view(site, cutoff, step, now.shift, room.effect[step - 1]), known, spike)
+        view = _frame(
+            site, samples, sample, _view(site, cutoff, step, now.shift, room.effect.own[step - 1]), known, spike
+        )
+        frame.borrowed = room.effect.borrowed[step - 1]
         then = target_at(site.history, cutoff)
         if step == 1:
             now.miss = clip(now.last - view.voice, LARGEST * view.scale) if frame.warm and not now.gap else 0.0
@@ -184,7 +190,7 @@ def _listen(
         ring, terms = site.history.covariates, plan.terms
         if header.fresh and not past.watch[number].stuck:
             noise = learnt.effects.units[number].noise
-            spikes.learn(learnt.spikes, number, tick, date, header.actual - room.effect[0], noise)
+            spikes.learn(learnt.spikes, number, tick, date, header.actual - room.effect.own[0], noise)
         remainder = effects.record(
             terms, learnt.effects, past.effects, ring, room.effects, number, tick, date, reading, header.fresh
         )
@@ -226,12 +232,15 @@ def _ask(
     if plan.has_effects:
         effects.ahead(plan.terms, past.effects, ring, room.effects, site.number, tick, dates[1:], coming, room.effect)
     for step in range(1, plan.horizon + 1):
-        view = _view(site, tick, step, float(dates[step].clock - tick - step), room.effect[step - 1])
+        view = _view(site, tick, step, float(dates[step].clock - tick - step), room.effect.own[step - 1])
         spike = spikes.spike(learnt.spikes, site.number, dates[step], tick)
         _frame(site, samples, sample, view, coming[step - 1][: plan.known], spike)
+        frame = samples.frames[sample, step - 1]
+        frame.borrowed = room.effect.borrowed[step - 1]
         if suspects.will_stay(watch, step):
-            samples.frames[sample, step - 1].voice = watch.rest
-            samples.frames[sample, step - 1].warm = False
+            frame.voice = watch.rest
+            frame.borrowed = np.nan
+            frame.warm = False
 
 
 @inline

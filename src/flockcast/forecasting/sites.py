@@ -230,6 +230,10 @@ class Sites:
     def shared_covariances(self) -> list[np.ndarray]:
         return [heads.covariance for heads in self.state.shared.filters if heads.weights.size]
 
+    @property
+    def shared_effects(self) -> list[np.ndarray]:
+        return [self.state.shared.effects] if self.plan.has_effects else []
+
     def adopted(self, places: np.ndarray, rounds: np.ndarray, ages: np.ndarray) -> None:
         """These sites' shared heads have come from elsewhere, and know of rows up to those rounds."""
         since = self.state.shared.since

@@ -28,7 +28,9 @@ class Trusts(NamedTuple):
     own: Trust
     shared_first: Trust
     shared_later: Trust
+    borrowed: Trust
     coming_of_age: float  # the rows after which the first step's head is given half of its share
+    ripening: float  # the rows, times the step, after which half of a loan is offered to the blend
 
 
 class Priors(msgspec.Struct, frozen=True):

@@ -79,6 +79,7 @@ class Tallies(NamedTuple):
     effects: np.ndarray
     own: np.ndarray
     shared: np.ndarray
+    borrowed: np.ndarray
 
 
 class Learnt(NamedTuple):
@@ -103,6 +104,7 @@ class Log(NamedTuple):
 
 class Shared(NamedTuple):
     filters: Filters
+    effects: np.ndarray  # a pool, as `effects.lending` keeps it
     log: Log
     since: np.ndarray  # the round in which they were adopted. Earlier rows must not be forecast from them
     ages: np.ndarray  # the rows that they had then passed, for each site that they knew
@@ -195,7 +197,8 @@ def build(spec: Spec, log: int | None) -> tuple[Plan, State]:
     )
     if log is None:
         shared = Filters(*map(_no_heads, shared))
-    return plan, State(past, learnt, Shared(shared, _log(plan, log or 0), np.full(1, NEVER_ADOPTED), np.zeros(1)))
+    pool = effects.no_pools(1, 0 if log is None else len(spec.effects))
+    return plan, State(past, learnt, Shared(shared, pool, _log(plan, log or 0), np.full(1, NEVER_ADOPTED), np.zeros(1)))
 
 
 def _filters(spec: Spec, seed: int, drift: float, caution: float = 1.0, stride: int = 1) -> tuple[Filters, Drifts]:

@@ -25,7 +25,7 @@ class Room(NamedTuple):
     effects: effects.Work
     direct: np.ndarray  # by step: the network's forecast, and then its quantiles
     remainder: np.ndarray
-    effect: np.ndarray  # by step
+    effect: effects.ByStep
 
 
 @allocating
@@ -35,7 +35,7 @@ def room(plan: Plan) -> Room:
         effects=effects.workspace(plan.terms),
         direct=np.empty((plan.horizon, 1 + len(LEVELS))),
         remainder=np.empty((plan.horizon, 1 + len(LEVELS))),
-        effect=np.full(plan.horizon, np.nan),
+        effect=effects.ByStep(np.full(plan.horizon, np.nan), np.full(plan.horizon, np.nan)),
     )
 
 

@@ -44,7 +44,8 @@ class Anchors:
     def wound_back(self, name: str, key: str, tick: int | None) -> Iterator[None]:
         """Play the site's later rows inside this."""
         site, hints = self._site(key), self._models.stages.hints
-        trust, since, stages = site.learnt.tallies.shared.copy(), site.shared.since.copy(), list(hints)
+        kept = site.learnt.tallies.shared, site.learnt.tallies.borrowed, site.shared.since
+        copies, stages = [array.copy() for array in kept], list(hints)
         self._restore(self._own(name, site), None if tick is None else storage.unpack(self.shelf[name, tick], Tree))
         vetting.check_places(site, self._models.plan.seasons)
         site.shared.since[:] = state.NEVER_ADOPTED
@@ -52,8 +53,8 @@ class Anchors:
         try:
             yield
         finally:
-            site.learnt.tallies.shared[:] = trust
-            site.shared.since[:] = since
+            for array, copy in zip(kept, copies, strict=True):
+                array[:] = copy
             hints += stages
 
     def _restore(self, own: Own, saved: Tree | None) -> None:

@@ -18,6 +18,7 @@ from flockcast.forecasting.sites import Sites
 from flockcast.options import Options
 from flockcast.runtimes.shard import Shard
 from flockcast.sharing import Place
+from flockcast.sharing.beliefs import parts_of
 from flockcast.sharing.graph import uniform
 from flockcast.sharing.messages import Letter, Request
 
@@ -126,7 +127,7 @@ class Neighbours:
         """In bytes. The particles that meet at a hub may be several times those of one node."""
         assert self.member
         sites, name = self.shard.sites, self.member.place.name
-        size = sum(array[0].nbytes for array in (*sites.shared_weights, *sites.shared_covariances))
+        size = sum(array[0].nbytes for array in parts_of(sites))
         size = max(size, len(storage.pack(sites.site_tree(name)["learner"])))
         limits.check("the size of a message in bytes", size, limits.MESSAGE_BYTES)
         return min(8 * size + 262_144, limits.MESSAGE_BYTES + 262_144)

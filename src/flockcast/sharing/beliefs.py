@@ -39,6 +39,9 @@ class Holder(Protocol):
     @property
     def shared_covariances(self) -> Sequence[np.ndarray]: ...
 
+    @property
+    def shared_effects(self) -> Sequence[np.ndarray]: ...
+
     def absorb(self, places: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Teach each its logged samples later than `after`. Returns how many there were, and the latest time."""
 
@@ -46,6 +49,11 @@ class Holder(Protocol):
         """These beliefs know of other sites' rows up to those rounds: so many of each site's, on average."""
 
     def in_threads(self, work: Callable[[int], None], parts: Iterable[int]) -> object: ...
+
+
+def parts_of(holder: Holder) -> list[np.ndarray]:
+    """All the arrays that travel."""
+    return [*holder.shared_weights, *holder.shared_covariances, *holder.shared_effects]
 
 
 class Beliefs:
@@ -154,6 +162,10 @@ class Beliefs:
         weights, covariances = self._holder.shared_weights, self._holder.shared_covariances
         if not len(message.weights) == len(message.covariances) == len(weights):
             raise PeerError("its weights are of another model's shape")
+        if len(message.effects) != len(self._holder.shared_effects):
+            raise PeerError("its effects are of another model's shape")
+        for ours, theirs in zip(self._holder.shared_effects, message.effects, strict=True):
+            vet_array("effects", ours[0], theirs)
         for number, (mean, covariance) in enumerate(zip(message.weights, message.covariances, strict=True)):
             vet_array("weights", weights[number][0], mean)
             vet_array("covariances", covariances[number][0], covariance)
@@ -202,7 +214,7 @@ class Beliefs:
         holder = self._holder
 
         def relay_part(part: int) -> None:
-            for array in (*holder.shared_weights, *holder.shared_covariances):
+            for array in parts_of(holder):
                 relay(array, self._places[takers], self._places[givers], part, holder.threads)
 
         if len(takers):
@@ -218,8 +230,8 @@ class Beliefs:
             return  # a better one has come since it was asked for
         self._catch_up(sites)
         passed = self.own_marks(sites)["passed"]
-        arrays = *self._holder.shared_weights, *self._holder.shared_covariances
-        for array, values in zip(arrays, (*belief.weights, *belief.covariances), strict=True):
+        parts = *belief.weights, *belief.covariances, *belief.effects
+        for array, values in zip(parts_of(self._holder), parts, strict=True):
             array[self._places[site]] = values
         for ours, values in zip(self._marks, theirs, strict=True):
             ours[site] = values[0]
@@ -232,7 +244,8 @@ class Beliefs:
         place = self._places[site]
         weights = [array[place].copy() for array in self._holder.shared_weights]
         covariances = [array[place].copy() for array in self._holder.shared_covariances]
-        return Belief(weights, covariances, *self._export(site))
+        effects = [array[place].copy() for array in self._holder.shared_effects]
+        return Belief(weights, covariances, *self._export(site), effects)
 
     def _export(self, site: int) -> tuple[dict[str, Mark], int]:
         count, _, floor = self._marks.ledgers[site].item()

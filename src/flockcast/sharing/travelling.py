@@ -91,6 +91,10 @@ class Travelling(Protocol):
     def shared_covariances(self) -> list[np.ndarray]:
         return [self.shared.covariance[None]]
 
+    @property
+    def shared_effects(self) -> list[np.ndarray]:
+        return []
+
     def absorb(self, places: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         counts, latest = np.zeros_like(after), after.copy()
         if len(places) and len((missed := self.log.take(self.log.times > after[0])).times):

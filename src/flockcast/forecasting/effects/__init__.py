@@ -3,16 +3,18 @@
     effect = level + added + (shape + rest · (Sunday's shape - shape)) · (1 + gain) + gain · LIFT
 
 Each of `added`, `shape`, `gain` and `rest` is a weighted sum of terms. An extended Kalman filter learns the weights.
-`spikes` keeps what comes back on one date, apart from all that.
+`spikes` keeps what comes back on one date, apart from all that. `lending` passes weights from site to site.
 """
 
 from flockcast.forecasting.effects.basis import Work, workspace
 from flockcast.forecasting.effects.design import Term, describe, is_worthwhile, terms
 from flockcast.forecasting.effects.explain import parts
+from flockcast.forecasting.effects.lending import borrow, lend, no_pools
 from flockcast.forecasting.effects.state import Learnt, Memory, Terms, blank, prior
-from flockcast.forecasting.effects.step import ahead, in_hindsight, record, restart
+from flockcast.forecasting.effects.step import ByStep, ahead, in_hindsight, record, restart
 
 __all__ = [
+    "ByStep",
     "Learnt",
     "Memory",
     "Term",
@@ -20,9 +22,12 @@ __all__ = [
     "Work",
     "ahead",
     "blank",
+    "borrow",
     "describe",
     "in_hindsight",
     "is_worthwhile",
+    "lend",
+    "no_pools",
     "parts",
     "prior",
     "record",

@@ -18,6 +18,7 @@ from flockcast.forecasting.effects.state import (
     LINEAR,
     MONTH_WAVES,
     NUMBER,
+    OFF,
     ONE,
     SEEN,
     TO_SUNDAY,
@@ -144,6 +145,8 @@ def _view(seen: np.void, value: float, factors: np.ndarray, start: int) -> None:
         factors[start + LINEAR] = value
     elif seen["kind"] == BINARY:
         factors[start + LINEAR] = factors[start + FLAG] = min(max((value - seen["origin"]) / seen["unit"], 0.0), 1.0)
+    elif seen["kind"] == OFF:  # so that a site can borrow the effect of its first promotion
+        factors[start + LINEAR] = factors[start + FLAG] = min(max(value, 0.0), 1.0)
     elif seen["kind"] == NUMBER:
         position = min(max((value - seen["origin"]) / seen["unit"], -FARTHEST), FARTHEST)
         factors[start + LINEAR] = position

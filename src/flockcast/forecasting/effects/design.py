@@ -84,17 +84,21 @@ def terms(calendar: Calendar | None, seasons: Sequence[int], known: Mapping[str,
     form["slow"] = 0.08 / plan.pace if plan.hourly else 0.2
 
     plain = {(term.sum, term.right): number for number, term in enumerate(plan.terms) if term.left == ONE}
-    products = [
-        (term.left.place, term.right.place, plain.get((term.sum, term.right), -1), term.mean, term.variance)
-        for term in plan.terms
-    ]
+    columns = np.array(plan.columns, state.COLUMN)
+    products = np.zeros(len(plan.terms), state.TERM)
+    products["left"] = [term.left.place for term in plan.terms]
+    products["right"] = [term.right.place for term in plan.terms]
+    products["partner"] = [plain.get((term.sum, term.right), -1) for term in plan.terms]
+    products["column"] = columns["factor"].searchsorted(products["left"], "right") - 1
+    products["mean"] = [term.mean for term in plan.terms]
+    products["variance"] = [term.variance for term in plan.terms]
     drift = [[term.drift / plan.pace for term in plan.terms], [term.variance for term in plan.terms]]
     return Terms(
         form=form,
-        products=np.array(products, state.TERM),
+        products=products,
         drift=np.array(drift, np.float32),
         seasons=np.array(plan.seasons, state.SEASON),
-        columns=np.array(plan.columns, state.COLUMN),
+        columns=columns,
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from flockcast.forecasting.effects import state
 from flockcast.forecasting.effects.basis import workspace
 from flockcast.forecasting.effects.state import Memory, Terms
-from flockcast.forecasting.effects.step import ahead
+from flockcast.forecasting.effects.step import ByStep, ahead
 from flockcast.kernels.compiler import kernel
 
 
@@ -57,6 +57,6 @@ def parts(
 def _ahead(
     terms: Terms, memory: Memory, ring: np.ndarray, tick: int, dates: np.ndarray, known: np.ndarray
 ) -> np.ndarray:
-    out = np.empty(len(dates))
+    out = ByStep(np.empty(len(dates)), np.empty(len(dates)))
     ahead(terms, memory, ring, workspace(terms), 0, tick, dates, known, out)
-    return out
+    return out.own

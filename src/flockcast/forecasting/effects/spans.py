@@ -7,7 +7,19 @@ outgrow them. Then the belief is carried over to the new units, so that it stand
 import numpy as np
 
 from flockcast.forecasting.effects.basis import REACH, SPACING, bumps
-from flockcast.forecasting.effects.state import BINARY, BUMP, BUMPS, CODE, LEVEL, LINEAR, NUMBER, UNKNOWN, VIEW, Terms
+from flockcast.forecasting.effects.state import (
+    BINARY,
+    BUMP,
+    BUMPS,
+    CODE,
+    LEVEL,
+    LINEAR,
+    NUMBER,
+    OFF,
+    UNKNOWN,
+    VIEW,
+    Terms,
+)
 from flockcast.kernels.compiler import helper, inline
 from flockcast.kernels.vectors import SINGLES
 
@@ -59,7 +71,7 @@ def follow(
 @inline
 def _kind(now: np.void) -> int:
     if now["moves"] == 0 or not now["spread"] > 0:
-        return UNKNOWN
+        return OFF if now["readings"] and now["mean"] == 0 else UNKNOWN
     if not now["between"]:
         return BINARY
     return NUMBER if now["readings"] >= FIRST_VALUES else UNKNOWN
@@ -85,7 +97,7 @@ def _place(row: int, column: int) -> int:
 
 
 @helper
-def _get(covariance: np.ndarray, i: int, j: int) -> float:
+def entry(covariance: np.ndarray, i: int, j: int) -> float:
     return covariance[_place(max(i, j), min(i, j))]
 
 
@@ -150,16 +162,16 @@ def _interpolate(stretch: float, shift: float, matrix: np.ndarray, spare: np.nda
 
     A least-squares fit would be closer, but it grows without bound when a trend stretches the span again and again.
     """
-    for entry in range(BUMPS * BUMPS):
-        matrix[entry] = 0
+    for place in range(BUMPS * BUMPS):
+        matrix[place] = 0
     for new in range(BUMPS):
         position = min(max(stretch * _centre(new) + shift, _centre(0)), _centre(BUMPS - 1))
         for old in range(-1, BUMPS + 1):
             matrix[new * BUMPS + min(max(old, 0), BUMPS - 1)] += _catmull_rom(abs(position - _centre(old)) / SPACING)
 
     before, after = spare[:BUMPS], spare[BUMPS : 2 * BUMPS]
-    for entry in range(2 * BUMPS):
-        spare[entry] = 0
+    for place in range(2 * BUMPS):
+        spare[place] = 0
     bumps(0.0, before, 0)
     bumps(-shift / stretch, after, 0)
     for old in range(BUMPS):
@@ -184,11 +196,11 @@ def _limit(belief: tuple[np.ndarray, np.ndarray], number: int, most: float) -> N
 def mix(belief: tuple[np.ndarray, np.ndarray], i: int, own: float, j: int, other: float) -> None:
     """Weight i becomes `own` times itself, plus `other` times weight j."""
     weights, covariance = belief
-    variance = own * own * _get(covariance, i, i) + other * other * _get(covariance, j, j)
-    variance += 2 * own * other * _get(covariance, i, j)
+    variance = own * own * entry(covariance, i, i) + other * other * entry(covariance, j, j)
+    variance += 2 * own * other * entry(covariance, i, j)
     for k in range(len(weights)):
         if k != i:
-            _set(covariance, i, k, own * _get(covariance, i, k) + other * _get(covariance, j, k))
+            _set(covariance, i, k, own * entry(covariance, i, k) + other * entry(covariance, j, k))
     _set(covariance, i, i, variance)
     weights[i] = own * weights[i] + other * weights[j]
 
@@ -200,18 +212,18 @@ def _transform(belief: tuple[np.ndarray, np.ndarray], first: int, matrix: np.nda
     size = len(weights)
     for new in range(BUMPS):
         for k in range(size):
-            entry = 0.0
+            value = 0.0
             for old in range(BUMPS):
-                entry += matrix[new * BUMPS + old] * _get(covariance, first + old, k)
-            strip[new * size + k] = entry
+                value += matrix[new * BUMPS + old] * entry(covariance, first + old, k)
+            strip[new * size + k] = value
     for new in range(BUMPS):
         for k in range(size):
-            entry = strip[new * size + k]
+            value = strip[new * size + k]
             if first <= k < first + BUMPS:
-                entry = 0.0
+                value = 0.0
                 for old in range(BUMPS):
-                    entry += matrix[(k - first) * BUMPS + old] * strip[new * size + first + old]
-            _set(covariance, first + new, k, entry)
+                    value += matrix[(k - first) * BUMPS + old] * strip[new * size + first + old]
+            _set(covariance, first + new, k, value)
 
     for new in range(BUMPS):
         strip[new] = 0

@@ -24,8 +24,9 @@ FIXED = YEAR_KNOTS + KNOTS  # the seasons' waves follow, and then the covariates
 LINEAR, FLAG, BUMP, BUMPS = 0, 1, 2, 6
 VIEW = BUMP + BUMPS
 
-# What a column of covariates has proved to be.
-UNKNOWN, BINARY, NUMBER, CODE = range(4)
+# What a column of covariates has proved to be. One that has always been zero may be a flag that is OFF.
+UNKNOWN, BINARY, NUMBER, CODE, OFF = range(5)
+NO_COLUMN = -1
 
 FORM = np.dtype(
     [
@@ -47,6 +48,7 @@ TERM = np.dtype(
         ("left", np.uint16),  # factors. A covariate's or a weekday's is on the left
         ("right", np.uint16),
         ("partner", np.int64),  # the term of the same sum with ONE on the left, or -1
+        ("column", np.int64),  # of the covariate on the left, or NO_COLUMN
         ("mean", np.float32),  # the prior
         ("variance", np.float32),
     ],
@@ -97,6 +99,8 @@ class Memory(NamedTuple):
     weights: np.ndarray
     units: np.ndarray  # UNITS
     seen: np.ndarray  # SEEN, for each column
+    has_loan: np.ndarray
+    with_loan: np.ndarray  # the weights, with what `lending` adds
 
 
 def prior(sites: int, terms: Terms) -> Learnt:
@@ -116,4 +120,6 @@ def blank(sites: int, horizon: int, terms: Terms) -> Memory:
         weights=np.zeros((sites, ticks, len(terms.products)), np.float32),
         units=np.zeros((sites, ticks), UNITS),
         seen=np.zeros((sites, ticks, len(terms.columns)), SEEN),
+        has_loan=np.zeros((sites, ticks), bool),
+        with_loan=np.zeros((sites, ticks, len(terms.products)), np.float32),
     )

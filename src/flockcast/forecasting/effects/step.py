@@ -1,8 +1,10 @@
-"""What the core calls. For each tick: `covariates.record`, `in_hindsight`, `record`, and then `ahead`.
+"""For each tick, the core calls `covariates.record`, `in_hindsight`, `record`, perhaps `borrow`, and `ahead`.
 
 `ring` is the site's ring of covariates. All that goes in or out is in the reading's unit. An effect is NaN until the
 site has had a reading.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,21 +23,26 @@ ABSURD = 15.0  # scales from the mean. So many readings in a row beyond that sho
 ABSURD_RUN = 8
 
 
+class ByStep(NamedTuple):
+    own: np.ndarray  # the effect
+    borrowed: np.ndarray  # what the loan would add to it, or NaN
+
+
 @helper
 def in_hindsight(
-    terms: Terms, memory: Memory, ring: np.ndarray, work: Work, site: int, tick: int, date: np.void, out: np.ndarray
+    terms: Terms, memory: Memory, ring: np.ndarray, work: Work, site: int, tick: int, date: np.void, out: ByStep
 ) -> None:
-    """`out[h - 1]` is this tick's effect by its true covariates, and the weights and units of h ticks ago."""
+    """Step h of `out` is this tick's effect by its true covariates, and the weights and units of h ticks ago."""
     _arrive(terms, memory, ring, work, site, tick)
     slot = tick % memory.units.shape[1]
-    for step in range(len(out)):
+    for step in range(len(out.own)):
         slot = slot - 1 if slot else memory.units.shape[1] - 1
         changed = step == 0
         for column in range(len(terms.columns)):
             changed |= _take_units(work.coming[column], memory.seen[site, slot, column])
         if changed:
             expand(terms, date, work)
-        out[step] = _effect(terms, memory.weights[site, slot], memory.units[site, slot], step + 1, work)
+        _write(terms, memory, work, site, slot, step, out)
 
 
 @helper
@@ -74,6 +81,7 @@ def record(
     for number in range(len(weights)):
         remembered[number] = weights[number]
     memory.units[site, slot] = units
+    memory.has_loan[site, slot] = False
     for column in range(len(terms.columns)):
         memory.seen[site, slot, column] = work.coming[column]
     return reading - _effect(terms, weights, units, 0, work) if present else np.nan
@@ -89,18 +97,18 @@ def ahead(
     tick: int,
     dates: np.ndarray,
     known: np.ndarray,
-    out: np.ndarray,
+    out: ByStep,
 ) -> None:
     """The effects of the steps after `tick`, the last one recorded. A missing or wild covariate stays as it was."""
     slot = tick % memory.units.shape[1]
     for column in range(len(terms.columns)):
         work.coming[column] = memory.seen[site, slot, column]
-    for step in range(len(out)):
+    for step in range(len(out.own)):
         for column in range(len(terms.columns)):
             seen, value = work.coming[column], believed(ring[tick & (len(ring) - 1), column], known[step, column])
             _advance(terms.form[0], seen, seen["value"] if np.isnan(value) else value)
         expand(terms, dates[step], work)
-        out[step] = _effect(terms, memory.weights[site, slot], memory.units[site, slot], step + 1, work)
+        _write(terms, memory, work, site, slot, step, out)
 
 
 @helper
@@ -140,6 +148,15 @@ def _take_units(seen: np.void, source: np.void) -> bool:
     seen["origin"] = source["origin"]
     seen["unit"] = source["unit"]
     return changed
+
+
+@inline
+def _write(terms: Terms, memory: Memory, work: Work, site: int, slot: int, step: int, out: ByStep) -> None:
+    units = memory.units[site, slot]
+    out.own[step] = _effect(terms, memory.weights[site, slot], units, step + 1, work)
+    out.borrowed[step] = np.nan
+    if memory.has_loan[site, slot]:
+        out.borrowed[step] = _effect(terms, memory.with_loan[site, slot], units, step + 1, work) - out.own[step]
 
 
 @inline
