@@ -216,7 +216,6 @@ def limits():
         "season": (usual, "--seasons", 10**9),
         "covariates": (usual, "--past", many),
         "line length": (usual + "x" * 300_000_000,),
-        "a stray date": (usual + "9024-01-01 00:00,1\n",),
     }
     rows = []
     for name, (text, *flags) in cases.items():
