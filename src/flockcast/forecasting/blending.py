@@ -19,7 +19,7 @@ def mix(task: Task) -> None:
             with_shared = blend.mix(in_shared, trust, frame.alone, frame.shared)
             heads = _grown(frame.alone, with_shared, shared.ages[header.site], step, trusts.coming_of_age)
             in_borrowed = learnt.tallies.borrowed[header.site, step - 1]
-            rows = learnt.tallies.effects[header.site, 0].rows
+            rows = learnt.tallies.own[header.site, 0].rows  # an earlier stage's counts are already at the block's end
             with_loan = heads + frame.borrowed * _ripeness(rows, step, trusts.ripening)
             frame.together = blend.mix(in_borrowed, trusts.borrowed, heads, with_loan)
             if finite(frame.reading):

@@ -20,7 +20,7 @@ from flockcast.kernels.records import clip
 MEAN, SQUARE, EVIDENCE = range(3)  # of a pool: the moments of each weight less its prior, and the rows behind them
 REACH = 1000.0  # rows, of any site, over which the evidence fades
 HEAVIEST = 5.0  # of a weight that is lent or borrowed
-SLIGHT = 1e-6
+SLIGHT = 1e-6  # a mean below this is none, and its square might be zero
 
 
 def no_pools(sites: int, size: int) -> np.ndarray:
