@@ -7,7 +7,10 @@ from test_effects import DAILY, Site, effects_kernel
 
 import flockcast
 from flockcast.forecasting import effects
+from flockcast.forecasting.design import Design
 from flockcast.forecasting.effects import lending
+from flockcast.forecasting.sites import Outputs, Sites
+from flockcast.forecasting.spec import resolve
 from flockcast.kernels import kalman
 
 DAYS = pd.date_range("2023-01-02", periods=200)
@@ -81,6 +84,15 @@ def test_any_pool_that_a_neighbour_may_send_gives_a_finite_loan(value):
     pool = effects.no_pools(1, len(site.terms.products))[0] + np.float32(value)
     _lend(site.terms, site.learnt, 8, pool)
     assert np.isfinite(loan(site, pool)).all()
+
+
+def test_the_pool_is_carried_over_to_a_longer_horizon():
+    old, new = (Sites(resolve(Design(horizon=horizon, seasons=(7,))), Outputs(), log=8) for horizon in (2, 3))
+    old.add(["a"])
+    old.state.shared.effects[:] = 0.5
+    new.restore("a", old.site_tree("a"), old.spec)
+    assert new.state.shared.effects.size
+    assert (new.state.shared.effects == 0.5).all()
 
 
 def shops(lifts):

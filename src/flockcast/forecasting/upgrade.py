@@ -55,7 +55,7 @@ def carry(tree: Tree, old: Spec, new: Spec, site: State, learner: Learner | None
     if site.shared.log.ticks.size and saved["shared"]["log"]["ticks"].size:
         _carry_filters(site.shared.filters, saved["shared"]["filters"], first, later)
         if old.effects == new.effects and "effects" in saved["shared"]:
-            arrays.restore(site.shared.effects, saved["shared"]["effects"])
+            arrays.restore(site.shared, {"effects": saved["shared"]["effects"]})
         site.shared.ages[:] = saved["shared"]["ages"]
         site.shared.since[:] = saved["shared"]["since"]  # the log's samples are of the old features, and are dropped
 
