@@ -56,16 +56,20 @@ def whole_jobs():
     jobs.show_jobs("All steps", ratios)
 
 
+def joining(table, site, start, rows):
+    """The table until `rows` times after the site joins, and the site's part of that."""
+    times = table["time"].unique()
+    part = table[(table["time"] <= times[start + rows]) & ((table["site"] != site) | (table["time"] >= times[start]))]
+    return part, part[part["site"] == site]
+
+
 def newcomer_task(name):
     """Each of four sites in turn joins the others, a fifth further on than the last."""
     table, ratios = scoring.read(TASKS[name], data_folder()), []
     times, sites = table["time"].unique(), table["site"].unique()
     for turn in range(4):
         site, start = sites[turn * len(sites) // 4], (turn + 1) * len(times) // 5
-        part = table[
-            (table["time"] <= times[start + 100]) & ((table["site"] != site) | (table["time"] >= times[start]))
-        ]
-        runs = (forecasts(name, rows, horizon=1) for rows in (part, part[part["site"] == site]))
+        runs = (forecasts(name, rows, horizon=1) for rows in joining(table, site, start, 100))
         ring, alone = (((run["forecast"] - run["actual"])[run["site"] == site] ** 2).mean() for run in runs)
         ratios.append(float(np.sqrt(ring / alone)))
     return ratios
@@ -84,9 +88,8 @@ def new_to_a_job_task(name):
     times, sites = table["time"].unique(), table["site"].unique()
     for turn in range(4):
         site, start = sites[turn * len(sites) // 4], (turn + 1) * (len(times) - 450) // 4
-        own = table["site"] == site
-        part = table[(table["time"] <= times[start + 400 + job["horizon"]]) & (~own | (table["time"] >= times[start]))]
-        runs = (jobs.forecasts(job, rows).dropna(subset="actual") for rows in (part, part[part["site"] == site]))
+        parts = joining(table, site, start, 400 + job["horizon"])
+        runs = (jobs.forecasts(job, rows).dropna(subset="actual") for rows in parts)
         ring, alone = (
             ((run["forecast"] - run["actual"]) ** 2).groupby(run["cutoff"] >= times[start + 100]).mean()
             for run in (run[run["site"] == site] for run in runs)
