@@ -125,10 +125,10 @@ def _run(request, streams):
 
 def _serve():
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # a fork takes no threads along
-    import flockcast.gateway.main
-    import flockcast.live.serve  # noqa: F401
-    from flockcast.live.model import from_flags
-    from flockcast.service.warm_up import warm_up
+    import flockcast.serve.gateway.main
+    import flockcast.serve.node.main  # noqa: F401
+    from flockcast.serve.engine.warm_up import warm_up
+    from flockcast.serve.flock.model import from_flags
 
     warm_up(*from_flags({"target": "y", "time": "time", "every": "1h", "share": "signals"}))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # nobody waits for the keepers

@@ -19,8 +19,8 @@ from common import data_folder, run_sections, show, synthetic
 from nodes import Nodes, crash_repeatedly, stop_repeatedly
 
 import flockcast
-from flockcast.live import config
-from flockcast.live.node import Node
+from flockcast.serve.flock import config
+from flockcast.serve.node.node import Node
 
 Y = synthetic(1, 2400)["y"].tolist()
 FLAGS = "--target", "y", "--time", "time", "--every", "1", "--seasons", "24"

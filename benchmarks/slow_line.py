@@ -14,8 +14,8 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from flockcast.live import authority
-from flockcast.runtimes.link import Credentials, Link
+from flockcast.serve.flock import authority
+from flockcast.transport.link import Credentials, Link
 
 PATIENCE = 60
 

@@ -22,10 +22,11 @@ import scoring
 from common import FLOCKCAST, data_folder, run_sections, show, synthetic
 
 from flockcast import Forecaster, ParticleFilter, Regressor
-from flockcast.forecasting.blocks import FORECAST
-from flockcast.forecasting.design import Covariate, Design
-from flockcast.forecasting.sites import Outputs, Rows, Sites
-from flockcast.forecasting.spec import resolve
+from flockcast.core.blocks import FORECAST
+from flockcast.core.design import Covariate, Design
+from flockcast.core.outputs import Outputs
+from flockcast.core.sites import Rows, Sites
+from flockcast.core.spec import resolve
 from flockcast.kernels import compiler, descent, kalman, swarm
 from flockcast.paper import experiments
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from flockcast.forecasting.pretrained import inputs, memory
-from flockcast.forecasting.pretrained.skill import anchor_for
+from flockcast.members.pretrained import inputs, memory
+from flockcast.members.pretrained.skill import anchor_for
 from pretrain import series
 
 WINDOW = 48  # the readings that the LSTM is run over

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from flockcast.forecasting.pretrained import memory, network
-from flockcast.forecasting.pretrained.memory import SHOWN, UNITS, WIDE
+from flockcast.members.pretrained import memory, network
+from flockcast.members.pretrained.memory import SHOWN, UNITS, WIDE
 from pretrain.examples import Examples
 
 _LEVELS = torch.tensor(network.LEVELS)

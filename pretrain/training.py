@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from pytorch_optimizer import SOAP
 
-from flockcast.forecasting.pretrained.memory import UNITS
+from flockcast.members.pretrained.memory import UNITS
 from pretrain import examples
 from pretrain.model import Model, loss
 

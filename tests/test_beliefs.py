@@ -9,11 +9,11 @@ import pytest
 from msgspec.structs import replace
 
 from flockcast import ExtendedKalmanFilter, storage
-from flockcast.learners import Architecture, Kalman, Samples
 from flockcast.sharing import Sharing, Travelling
 from flockcast.sharing.beliefs import Beliefs
 from flockcast.sharing.graph import places
 from flockcast.sharing.post import ask, deliver
+from flockcast.trainers import Architecture, Kalman, Samples
 
 TRAINER = ExtendedKalmanFilter(state_noise=0.0, observation_noise=1.0, prior_variance=1.0)
 
@@ -33,16 +33,18 @@ class Network:
         self.nodes[name].learn(Samples(np.zeros((1, 1, 1)), np.ones(1, int), linear, np.ones((1, 1)), np.array([time])))
 
     def exchange(self, round, loss=0.0, cut=()):
-        """With `loss`, letters are also repeated, shuffled and held back."""
-        self.flying += [letter for node in self.nodes.values() for letter in ask([node], lambda lane: lane.open(round))]
+        """With `loss`, envelopes are also repeated, shuffled and held back."""
+        self.flying += [
+            envelope for node in self.nodes.values() for envelope in ask([node], lambda lane: lane.open(round))
+        ]
         for _ in range(3):
-            letters, self.flying, inboxes = self.flying, [], {}
-            for number in self.rng.permutation(len(letters)):
-                letter = letters[number]
+            envelopes, self.flying, inboxes = self.flying, [], {}
+            for number in self.rng.permutation(len(envelopes)):
+                envelope = envelopes[number]
                 if self.rng.random() < loss:
-                    self.flying.append(letter)
-                if self.rng.random() >= loss and (letter.sender in cut) == (letter.receiver in cut):
-                    inboxes.setdefault(letter.receiver, []).append(letter)
+                    self.flying.append(envelope)
+                if self.rng.random() >= loss and (envelope.sender in cut) == (envelope.receiver in cut):
+                    inboxes.setdefault(envelope.receiver, []).append(envelope)
             for name, inbox in inboxes.items():
                 self.flying += deliver([self.nodes[name]], inbox)
 

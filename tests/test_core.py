@@ -5,14 +5,16 @@ import pytest
 import twins
 from numpy.testing import assert_allclose, assert_array_equal
 
-from flockcast.forecasting import quantiles, samples
-from flockcast.forecasting.blocks import Issued, Samples, no_samples, nothing_issued, task
-from flockcast.forecasting.design import Covariate, Design
-from flockcast.forecasting.sites import Outputs, Rows, Sites
-from flockcast.forecasting.spec import resolve
-from flockcast.forecasting.voices import issue_at
+from flockcast.core import calibration as quantiles
+from flockcast.core import samples
+from flockcast.core.blocks import Issued, Samples, no_samples, nothing_issued, task
+from flockcast.core.design import Covariate, Design
+from flockcast.core.outputs import Outputs
+from flockcast.core.scores import TAIL, Scores
+from flockcast.core.sites import Rows, Sites
+from flockcast.core.spec import resolve
+from flockcast.core.voices import issue_at
 from flockcast.kernels import blend
-from flockcast.scores import TAIL, Scores
 
 SEASON, ROWS = 12, 150
 WIND, RAIN = Covariate("wind", known=True), Covariate("rain", known=False)

@@ -3,7 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from flockcast.forecasting.covariates import COVARIATE, record
+from flockcast.core.covariates import COVARIATE, record
 
 
 @numba.njit

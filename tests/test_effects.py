@@ -9,10 +9,11 @@ import pytest
 from flockcast.calendar import Calendar
 from flockcast.calendar.dates import Dates
 from flockcast.calendar.values import DAY, HOUR, SECOND
-from flockcast.forecasting import covariates, effects
-from flockcast.forecasting.effects import basis, design, spikes, state, step
+from flockcast.core import covariates
 from flockcast.kernels import kalman
 from flockcast.kernels.compiler import kernel
+from flockcast.members import effects
+from flockcast.members.effects import basis, design, spikes, state, step
 
 HOURLY, DAILY = Calendar("elapsed", HOUR), Calendar("wall", DAY)
 

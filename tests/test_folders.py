@@ -14,10 +14,10 @@ from common import synthetic
 from pandas.testing import assert_frame_equal
 
 from flockcast import InputError, run, storage
-from flockcast.replay import job
-from flockcast.replay.folders import Folders
-from flockcast.replay.history import History
-from flockcast.replay.store import Store
+from flockcast.batch import job
+from flockcast.batch.folders import Folders
+from flockcast.batch.history import History
+from flockcast.batch.store import Store
 
 START = pd.Timestamp("2024-01-01")
 TABLE = synthetic(2, 700).assign(time=lambda table: START + pd.to_timedelta(table["time"], "h"))

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 from flockcast import Fleet, Forecaster, Regressor, run, storage
 from flockcast.errors import OtherVersionError
-from flockcast.service.timeline import Fate
+from flockcast.serve.engine.timeline import Fate
 from flockcast.sharing.post import WIRE
 
 FORMATS = Path(__file__).parent / "formats"
@@ -52,9 +52,9 @@ def test_a_fleet(folder, trainer):
 
 def test_letters_are_taken_or_known_for_another_versions(folder, trainer):
     _, b = apart(Fleet.load(folder / f"fleet-{trainer}"))
-    letters = [path.read_bytes() for path in folder.glob(f"letter-{trainer}-*")]
-    assert len(letters) == (3 if trainer == "ekf" else 1)
-    for data in letters:
+    envelopes = [path.read_bytes() for path in folder.glob(f"letter-{trainer}-*")]
+    assert len(envelopes) == (3 if trainer == "ekf" else 1)
+    for data in envelopes:
         if storage.version_of(data) == WIRE:
             b.receive([b.unseal(data, "a")])
         else:
@@ -79,8 +79,8 @@ def test_further_learning_is_as_good_as_the_releases(folder):
 
 
 def test_a_node_with_rows_in_its_journal(folder):
-    from flockcast.live import config
-    from flockcast.live.node import Node
+    from flockcast.serve.flock import config
+    from flockcast.serve.node.node import Node
 
     assert list(config.read(folder / "flock/flock.toml", config.FlockConfig).nodes) == ["a", "b"]
     settings = config.read(folder / "flock/a/node.toml", config.NodeConfig)

@@ -21,14 +21,15 @@ from nodes import Nodes, free_addresses
 from slow_line import certify
 
 from flockcast import Forecaster, limits, run
-from flockcast.gateway import desk, mqtt, views
-from flockcast.gateway.metrics import Metrics
-from flockcast.gateway.worker import Worker
-from flockcast.live.model import from_flags
-from flockcast.service.checkpoint import Checkpoint
-from flockcast.service.core import Core
-from flockcast.service.durable import Files, Service
-from flockcast.service.rows import Row
+from flockcast.serve import mqtt
+from flockcast.serve.engine.checkpoint import Checkpoint
+from flockcast.serve.engine.core import Core
+from flockcast.serve.engine.durable import Files, Service
+from flockcast.serve.engine.rows import Row
+from flockcast.serve.flock.model import from_flags
+from flockcast.serve.gateway import desk, views
+from flockcast.serve.gateway.metrics import Metrics
+from flockcast.serve.gateway.worker import Worker
 
 NUMBERED = "--target", "y", "--every", "1", "--seasons", "24", "--graph", "none"
 HOURS = pd.date_range("2024-03-01", periods=200, freq="h", tz="UTC").map(pd.Timestamp.isoformat).tolist()
@@ -169,8 +170,8 @@ def test_a_site_past_the_limit_is_rejected_and_leaves_nothing(worker):
 def test_among_many_sites_new_ones_join_together_unless_a_forecast_is_asked(worker, monkeypatch):
     turning, front, core = worker
     turning._capacity = 9
-    monkeypatch.setattr("flockcast.gateway.worker.FEW", 0)
-    monkeypatch.setattr("flockcast.gateway.worker.JOINS", 1e-9)
+    monkeypatch.setattr("flockcast.serve.gateway.worker.FEW", 0)
+    monkeypatch.setattr("flockcast.serve.gateway.worker.JOINS", 1e-9)
     for site in "abcd":
         front.submit([Row(site, tick, 1.0, (), True) for tick in range(3)])
         turning.turn()

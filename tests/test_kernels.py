@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from flockcast import SGD, ExtendedKalmanFilter, ParticleFilter, RaoBlackwellisedFilter
 from flockcast.kernels import blend, kalman, noise, resampling, surprise, swarm
-from flockcast.learners import Architecture, Samples, build
-from flockcast.learners.base import POOLINGS, key
 from flockcast.sharing.relay import relay
+from flockcast.trainers import Architecture, Samples, build
+from flockcast.trainers.base import POOLINGS, key
 
 INPUTS, LINEAR = 3, 2
 each_pooling = pytest.mark.parametrize("pooling", POOLINGS)

@@ -6,12 +6,13 @@ import pytest
 from test_effects import DAILY, Site, effects_kernel
 
 import flockcast
-from flockcast.forecasting import effects
-from flockcast.forecasting.design import Design
-from flockcast.forecasting.effects import lending
-from flockcast.forecasting.sites import Outputs, Sites
-from flockcast.forecasting.spec import resolve
+from flockcast.core.design import Design
+from flockcast.core.outputs import Outputs
+from flockcast.core.sites import Sites
+from flockcast.core.spec import resolve
 from flockcast.kernels import kalman
+from flockcast.members import effects
+from flockcast.members.effects import lending
 
 DAYS = pd.date_range("2023-01-02", periods=200)
 WEEK = np.array([1, 0.9, 0.95, 1, 1.2, 1.4, 0.7])

@@ -8,8 +8,8 @@ import pytest
 from nodes import free_addresses
 from slow_line import certify, pair, until
 
-from flockcast.live import authority
-from flockcast.runtimes import diagnosis, link
+from flockcast.serve.flock import authority
+from flockcast.transport import diagnosis, link
 
 SECOND = 1 / 86_400  # in days
 

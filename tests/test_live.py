@@ -23,10 +23,10 @@ from nodes import Nodes, crash_repeatedly, stop_repeatedly
 from slow_line import until
 
 from flockcast import Forecaster, run
-from flockcast.live import config
-from flockcast.live.node import Node
-from flockcast.runtimes import link
-from flockcast.sharing.messages import Belief, Letter, Mark
+from flockcast.serve.flock import config
+from flockcast.serve.node.node import Node
+from flockcast.sharing.messages import Belief, Envelope, Mark
+from flockcast.transport import link
 
 FLAGS = "--target", "y", "--time", "time", "--every", "1", "--seasons", "24", "--hidden", "2"
 Y = synthetic(4, 2000).pivot(index="time", columns="site", values="y").set_axis(list("abcd"), axis=1)
@@ -170,7 +170,7 @@ def test_only_a_neighbour_is_heard_and_only_under_its_own_name(tmp_path, flockca
             shard = node.core.neighbours.shard
             ((weights,),), ((covariance,),) = shard.sites.shared_weights, shard.sites.shared_covariances
         good, *broken = [
-            shard.seal(Letter("b", "a", Belief([weights], [sent], {"b": Mark(5, passed)}, 0)))
+            shard.seal(Envelope("b", "a", Belief([weights], [sent], {"b": Mark(5, passed)}, 0)))
             for sent, passed in ((covariance, 777), (-covariance, 999), (covariance * np.nan, 999), (weights, 999))
         ]
         with link.open_session(settings) as session:
@@ -294,9 +294,9 @@ def test_after_wrong_times_a_node_is_in_the_shared_belief_again(tmp_path, cure):
 
 def test_an_older_neighbours_letters_cost_one_line(tmp_path, caplog):
     Nodes(tmp_path, "ab", *FLAGS)
-    letter = (Path(__file__).parent / "formats/v1/letter-ekf-advert").read_bytes()
+    envelope = (Path(__file__).parent / "formats/v1/letter-ekf-advert").read_bytes()
     with opened(tmp_path / "b") as node:
-        node.core.neighbours.receive([("a", letter)] * 5)
+        node.core.neighbours.receive([("a", envelope)] * 5)
         assert node.answer(json.dumps(row("b", 0)).encode())["dropped"] == 5
     assert len(caplog.messages) == 1
     assert "upgraded" in caplog.text

@@ -7,10 +7,10 @@ import twins
 from msgspec.structs import replace
 
 from flockcast import Fleet, InputError, ParticleFilter, RaoBlackwellisedFilter, Regressor
-from flockcast.learners import Swarm
 from flockcast.sharing import Sharing
 from flockcast.sharing.graph import places
 from flockcast.sharing.post import ask, deliver
+from flockcast.trainers import Swarm
 
 XS, YS, HOPS = np.array([[1.0, 0], [0, 1], [0, 1], [1, 0]]), [1, 1, 0.5, -1], 64
 GRAPHS = [nx.cycle_graph(4), nx.Graph([(0, 1), (0, 2), (0, 3), (1, 2)])]

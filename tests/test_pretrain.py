@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from test_pretrained import Voice, gappy
 
-from flockcast.forecasting.pretrained import network
+from flockcast.members.pretrained import network
 from pretrain import examples, series
 
 

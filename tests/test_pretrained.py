@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from flockcast.errors import InputError
-from flockcast.forecasting import pretrained
-from flockcast.forecasting.pretrained import LEVELS, memory, network
-from flockcast.forecasting.pretrained.memory import PLAIN, SEASONAL, SHOWN
 from flockcast.kernels.compiler import kernel
+from flockcast.members import pretrained
+from flockcast.members.pretrained import LEVELS, memory, network
+from flockcast.members.pretrained.memory import PLAIN, SEASONAL, SHOWN
 
 NETWORK = pretrained.load(pretrained.WEIGHTS)
 POINT, LOWER, MEDIAN, UPPER = 0, *(1 + LEVELS.index(level) for level in (0.05, 0.5, 0.95))

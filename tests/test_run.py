@@ -15,8 +15,8 @@ from common import synthetic
 from pandas.testing import assert_frame_equal
 
 from flockcast import InputError, run
+from flockcast.batch.output import Forecasts
 from flockcast.calendar import infer_calendar
-from flockcast.replay.output import Forecasts
 from flockcast.storage import locked
 
 FLAGS = "--target", "y", "--past", "rain", "--known", "wind", "--horizon", 3, "--hidden", 2
@@ -135,7 +135,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, table, replay, trai
 KILLER = """
 import os, signal, sys
 from flockcast.cli import main
-from flockcast.replay import job
+from flockcast.batch import job
 job.CHECKPOINT, calls, fsync = 0, [], os.fsync
 def fatal(file):
     calls.append(file)

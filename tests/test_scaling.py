@@ -7,9 +7,9 @@ import twins
 from numpy.testing import assert_allclose, assert_array_equal
 
 from flockcast import Regressor
+from flockcast.api.scaler import Scaler
 from flockcast.kernels import scaling
-from flockcast.learners.base import POOLINGS
-from flockcast.models.scaler import Scaler
+from flockcast.trainers.base import POOLINGS
 
 
 def standardise(sequences, labels, scaler=None):

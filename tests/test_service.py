@@ -13,14 +13,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from flockcast import run
 from flockcast.errors import InputError
-from flockcast.gateway import silence, views
-from flockcast.live.model import from_flags
-from flockcast.service.checkpoint import Checkpoint
-from flockcast.service.core import Core
-from flockcast.service.durable import Files, Service
-from flockcast.service.rows import Reader, Row
-from flockcast.service.shelf import Shelf
-from flockcast.service.timeline import REFUSED, Fate, Rules, Timeline
+from flockcast.serve.engine.checkpoint import Checkpoint
+from flockcast.serve.engine.core import Core
+from flockcast.serve.engine.durable import Files, Service
+from flockcast.serve.engine.rows import Reader, Row
+from flockcast.serve.engine.shelf import Shelf
+from flockcast.serve.engine.timeline import REFUSED, Fate, Rules, Timeline
+from flockcast.serve.flock.model import from_flags
+from flockcast.serve.gateway import silence, views
 
 FLAGS = {"target": "y", "time": "time", "site": "site", "every": "1", "seasons": "24", "horizon": 3, "graph": "none"}
 WINDOW = 49
@@ -189,7 +189,7 @@ def test_a_shelf_reuses_its_room_and_keeps_in_memory_what_the_disk_refuses(tmp_p
 
 @pytest.mark.parametrize("seed", range(4))
 def test_rows_at_random_times_with_restarts_and_deletions_break_nothing(monkeypatch, seed):
-    monkeypatch.setattr("flockcast.service.site.SPAN", 24)
+    monkeypatch.setattr("flockcast.serve.engine.site.SPAN", 24)
     flags = [{"graph": "ring", "trainer": "pf"}, {"graph": "complete", "share": "signals"}][seed % 2] | {"hidden": 1}
     rng, core, ticks = np.random.default_rng(seed), new_core(**flags), dict.fromkeys("abc", 0)
     for name in rng.choice(list(ticks), 150).tolist():

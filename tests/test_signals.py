@@ -10,18 +10,18 @@ from msgspec.structs import replace
 
 import flockcast
 from flockcast import Fleet, Forecaster, InputError, Regressor, storage
+from flockcast.batch.actors import actors
+from flockcast.batch.flock import Flock as Replayed
+from flockcast.batch.reporting import report_content
+from flockcast.core.blocks import FORECAST
+from flockcast.core.sites import Rows, Sites
 from flockcast.errors import PeerError
-from flockcast.forecasting.blocks import FORECAST
-from flockcast.forecasting.sites import Rows, Sites
 from flockcast.kernels import surprise
 from flockcast.layout import Layout
 from flockcast.options import Options
-from flockcast.replay.actors import actors
-from flockcast.replay.flock import Flock as Replayed
-from flockcast.replay.reporting import report_content
-from flockcast.runtimes.shard import Shard
-from flockcast.sharing.messages import Letter, Signal
+from flockcast.sharing.messages import Envelope, Signal
 from flockcast.sharing.signals import heeding, state
+from flockcast.transport.shard import Shard
 
 PAIR = [("follower", "leader")]
 
@@ -55,7 +55,7 @@ def rmse(forecasts, series, start):
 class Flock:
     """A shard for each group of names, and a `post` that may do anything to the signals between them."""
 
-    def __init__(self, groups, graph, post=lambda letter: [letter], **options):
+    def __init__(self, groups, graph, post=lambda envelope: [envelope], **options):
         self.options = Options(**{"seasons": (), "graph": graph, "share": "signals"} | options)
         self.spec, self.post = self.options.spec(Layout(target="y"), None), post
         places = self.options.places([name for group in groups for name in group])
@@ -72,14 +72,16 @@ class Flock:
             shard.sites.observe(rows)
 
     def exchange(self, tick):
-        letters = [letter for shard in self.shards for letter in shard.open(tick).outgoing]
-        letters = [sent for one in letters for sent in (self.post(one) if isinstance(one.message, Signal) else [one])]
-        while letters:
-            sealed = [(self.home(letter.sender).seal(letter), letter) for letter in letters]
-            opened = [self.home(letter.receiver).unseal(data, letter.sender) for data, letter in sealed]
-            inboxes = [[letter for letter in opened if letter.receiver in shard.places] for shard in self.shards]
+        envelopes = [envelope for shard in self.shards for envelope in shard.open(tick).outgoing]
+        envelopes = [
+            sent for one in envelopes for sent in (self.post(one) if isinstance(one.message, Signal) else [one])
+        ]
+        while envelopes:
+            sealed = [(self.home(envelope.sender).seal(envelope), envelope) for envelope in envelopes]
+            opened = [self.home(envelope.receiver).unseal(data, envelope.sender) for data, envelope in sealed]
+            inboxes = [[envelope for envelope in opened if envelope.receiver in shard.places] for shard in self.shards]
             phases = [shard.phase(inbox) for shard, inbox in zip(self.shards, inboxes, strict=True)]
-            letters = [letter for phase in phases for letter in phase.outgoing]
+            envelopes = [envelope for phase in phases for envelope in phase.outgoing]
         for shard in self.shards:
             shard.close()
 
@@ -175,8 +177,8 @@ def test_actors_give_what_one_process_does(tmp_path, monkeypatch):
             run(frame[rows], horizon=2, graph=nx.Graph(graph), state=tmp_path / engine) for rows in (first, ~first)
         ]
         results.append(made(*nights))
-        monkeypatch.setattr("flockcast.runtimes.cluster.start", start)
-        monkeypatch.setattr("flockcast.replay.job.locally", lambda replay, rows, threads: actors(replay, rows, 3, None))
+        monkeypatch.setattr("flockcast.transport.cluster.start", start)
+        monkeypatch.setattr("flockcast.batch.job.locally", lambda replay, rows, threads: actors(replay, rows, 3, None))
     pd.testing.assert_frame_equal(*results, check_exact=True)
 
 
@@ -213,28 +215,28 @@ def without():
 def test_repeated_and_reordered_signals_change_nothing():
     series, sent = readings(100), []
 
-    def repeating(letter):
-        sent.append(letter)
-        return [letter, letter, *reversed(sent[-30:])]
+    def repeating(envelope):
+        sent.append(envelope)
+        return [envelope, envelope, *reversed(sent[-30:])]
 
     np.testing.assert_array_equal(apart(post=repeating).play(series, range(100)), apart().play(series, range(100)))
 
 
 def test_with_every_signal_lost_the_forecasts_are_those_without(without):
     series, plain = without
-    np.testing.assert_array_equal(apart(post=lambda letter: []).play(series, range(100)), plain[:100])
+    np.testing.assert_array_equal(apart(post=lambda envelope: []).play(series, range(100)), plain[:100])
 
 
 def lossy():
     rng = np.random.default_rng(0)
-    return lambda letter: [letter] * (rng.random() < 0.5)
+    return lambda envelope: [envelope] * (rng.random() < 0.5)
 
 
 def delayed():
     held = {}
 
-    def post(letter):
-        earlier, held[letter.sender] = held.get(letter.sender, []), [letter]
+    def post(envelope):
+        earlier, held[envelope.sender] = held.get(envelope.sender, []), [envelope]
         return earlier
 
     return post
@@ -242,11 +244,14 @@ def delayed():
 
 def garbled(choose):
     rng = np.random.default_rng(0)
-    return lambda letter: [replace(letter, message=Signal(letter.message.tick, *map(float, choose(rng))))]
+    return lambda envelope: [replace(envelope, message=Signal(envelope.message.tick, *map(float, choose(rng))))]
 
 
 def misdated():
-    return lambda letter: [replace(letter, message=replace(letter.message, tick=2**61 + letter.message.tick)), letter]
+    return lambda envelope: [
+        replace(envelope, message=replace(envelope.message, tick=2**61 + envelope.message.tick)),
+        envelope,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -280,7 +285,7 @@ def test_a_late_signal_counts_for_less():
         for sign in (1, -1):
             shard = Shard.from_tree(storage.unpack(saved, dict))
             shard.signals._links.inboxes["tick"] = 0
-            shard.receive([Letter("leader", "follower", Signal(tick, 2.0 * sign, 1.4 * sign, 0.0, 0.0))])
+            shard.receive([Envelope("leader", "follower", Signal(tick, 2.0 * sign, 1.4 * sign, 0.0, 0.0))])
             forecasts.append(shard.sites.forecast("follower")[FORECAST, 0])
         hints.append(forecasts[0] - forecasts[1])
     assert abs(hints[1]) < 0.3 * hints[0]
@@ -348,4 +353,4 @@ def test_what_cannot_share_signals_says_so():
         Fleet(Regressor(), nx.path_graph(2), share="signals")
     shard = apart(share="models").home("follower")
     with pytest.raises(PeerError, match="shares only models"):
-        shard.unseal(shard.seal(Letter("leader", "follower", Signal(0, 0.0, 0.0, 0.0, 0.0))), "leader")
+        shard.unseal(shard.seal(Envelope("leader", "follower", Signal(0, 0.0, 0.0, 0.0, 0.0))), "leader")

@@ -9,7 +9,7 @@ from pathlib import Path
 import networkx as nx
 import numpy as np
 import pytest
-from formats.make import apart, letters
+from formats.make import apart, envelopes
 from msgspec.structs import replace
 from numpy.testing import assert_array_equal
 
@@ -162,7 +162,7 @@ def test_a_file_whose_sizes_are_wrong_is_refused_before_they_are_used(tmp_path, 
 def test_fuzzed_letters_are_delivered_or_dropped(trainer):
     a, b = apart(small_fleet(trainer))
     dropped = 0
-    for data in mutations(a.seal(letters(a)[-1]), 500):
+    for data in mutations(a.seal(envelopes(a)[-1]), 500):
         try:
             b.receive([b.unseal(data, "a")])
         except PeerError:
@@ -190,7 +190,7 @@ def each(change, arrays):
 )
 def test_a_bad_belief_is_refused(change, cause):
     a, b = apart(small_fleet("ekf"))
-    letter = letters(a)[-1]
+    letter = envelopes(a)[-1]
     assert isinstance(b.unseal(a.seal(letter), "a").message, Belief)
     with pytest.raises(PeerError, match=cause):
         b.unseal(a.seal(replace(letter, message=change(letter.message))), "a")
@@ -198,7 +198,7 @@ def test_a_bad_belief_is_refused(change, cause):
 
 def test_the_flocks_effects_go_in_a_letter_and_are_vetted():
     a, b = apart(small_fleet("ekf", seasons=[7]))
-    letter = letters(a)[-1]
+    letter = envelopes(a)[-1]
     (pool,) = b.unseal(a.seal(letter), "a").message.effects
     assert pool.any()
     assert_array_equal(pool, a.sites.shared_effects[0][a.sites.index["a"]])
@@ -210,14 +210,14 @@ def test_the_flocks_effects_go_in_a_letter_and_are_vetted():
 def test_a_letter_under_another_name_is_refused():
     a, b = apart(small_fleet("ekf"))
     with pytest.raises(PeerError, match="another node"):
-        b.unseal(a.seal(replace(letters(a)[-1], sender="c")), "a")
+        b.unseal(a.seal(replace(envelopes(a)[-1], sender="c")), "a")
 
 
 @pytest.mark.parametrize("other", [{"seasons": [168]}, {"known": ["price"]}])
 def test_a_belief_of_another_model_with_the_same_shapes_is_dropped(other):
     settings = {"seasons": [25], "known": ["wind"]}
     a, b = apart(small_fleet("ekf", **settings | other))[0], apart(small_fleet("ekf", **settings))[1]
-    letter = letters(a)[-1]
+    letter = envelopes(a)[-1]
     b.beliefs.vet(letter.message)  # its shapes alone would pass
     with pytest.raises(PeerError, match="for another model"):
         b.unseal(a.seal(letter), "a")

@@ -13,7 +13,7 @@ from numba.core.caching import IndexDataCacheFile
 
 from flockcast import InputError
 from flockcast.kernels import compiler
-from flockcast.runtimes import cluster
+from flockcast.transport import cluster
 
 
 def double(x):

@@ -29,7 +29,7 @@ def test_a_flag_is_one_declaration():
 
 
 def test_a_node_loads_no_table_reader():
-    code = "import sys, flockcast.live.node, flockcast.configure; print('flockcast.tables' in sys.modules)"
+    code = "import sys, flockcast.serve.node.node, flockcast.configure; print('flockcast.tables' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 

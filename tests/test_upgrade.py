@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import flockcast
 from flockcast import Fleet, Forecaster, storage
-from flockcast.forecasting.upgrade import CAUTION, weight_names
+from flockcast.core.upgrade import CAUTION, weight_names
 from flockcast.kernels import kalman
 
 Y = 2 * np.sin(np.arange(200) * np.pi / 6)[:, None] + 0.3 * np.random.default_rng(0).normal(size=(200, 2))

@@ -1,17 +1,19 @@
 """Forecasts that learn as the data arrives, on a network of sites with no server."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from flockcast import moved
 from flockcast.errors import InputError
 
 if TYPE_CHECKING:
-    from flockcast.learners.trainers import SGD, ExtendedKalmanFilter, ParticleFilter, RaoBlackwellisedFilter
-    from flockcast.models.forecaster import Forecast, Forecaster
-    from flockcast.models.regressor import Regressor
-    from flockcast.replay.frames import run
-    from flockcast.replay.saved import load
-    from flockcast.runtimes.fleet import Fleet
+    from flockcast.api.fleet import Fleet
+    from flockcast.api.forecaster import Forecast, Forecaster
+    from flockcast.api.regressor import Regressor
+    from flockcast.api.result import run
+    from flockcast.api.saved import load
+    from flockcast.trainers.settings import SGD, ExtendedKalmanFilter, ParticleFilter, RaoBlackwellisedFilter
 
 __all__ = [
     "SGD",
@@ -28,20 +30,22 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Fleet": "runtimes.fleet",
-    "Forecast": "models.forecaster",
-    "Forecaster": "models.forecaster",
-    "Regressor": "models.regressor",
-    "load": "replay.saved",
-    "run": "replay.frames",
+    "Fleet": "api.fleet",
+    "Forecast": "api.forecaster",
+    "Forecaster": "api.forecaster",
+    "Regressor": "api.regressor",
+    "load": "api.saved",
+    "run": "api.result",
 }
+
+sys.meta_path.insert(0, moved.Finder())
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `flockcast --help` need not wait for Numba."""
     if name not in __all__:
         raise AttributeError(f"module 'flockcast' has no attribute {name!r}")
-    return getattr(import_module(f"flockcast.{_HOMES.get(name, 'learners.trainers')}"), name)
+    return getattr(import_module(f"flockcast.{_HOMES.get(name, 'trainers.settings')}"), name)
 
 
 def __dir__() -> list[str]:

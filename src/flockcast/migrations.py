@@ -8,13 +8,13 @@ import msgspec
 import numpy as np
 
 from flockcast.calendar import Calendar
-from flockcast.forecasting import state
-from flockcast.forecasting.design import Design
-from flockcast.forecasting.spec import Spec, resolve
+from flockcast.core import state
+from flockcast.core.columns import Covariates
+from flockcast.core.design import Design
+from flockcast.core.scores import BAND, SUMS, TAIL
+from flockcast.core.settings import Settings
+from flockcast.core.spec import Spec, resolve
 from flockcast.kernels.blend import TALLY, Trust
-from flockcast.models.covariates import Covariates
-from flockcast.models.settings import Settings
-from flockcast.scores import BAND, SUMS, TAIL
 from flockcast.sharing import Place
 from flockcast.sharing.messages import NEVER, Mark
 from flockcast.storage import Tree

@@ -14,11 +14,11 @@ from flockcast.flags import Flag
 from flockcast.layout import Layout
 
 if TYPE_CHECKING:
+    from flockcast.api.forecaster import Forecaster
     from flockcast.calendar import Calendar
-    from flockcast.forecasting.sites import Outputs
-    from flockcast.forecasting.spec import Spec
-    from flockcast.models.covariates import Covariates
-    from flockcast.models.forecaster import Forecaster
+    from flockcast.core.columns import Covariates
+    from flockcast.core.outputs import Outputs
+    from flockcast.core.spec import Spec
     from flockcast.sharing import Place, Sharing
 
 SHAPES = ("ring", "complete", "none")
@@ -69,7 +69,7 @@ class Options(msgspec.Struct, frozen=True):
         return Sharing(interval=self.interval, log=8 * self.interval, signals=passes_signals(self.share))
 
     def forecaster(self) -> "Forecaster":
-        from flockcast.models.forecaster import Forecaster
+        from flockcast.api.forecaster import Forecaster
 
         return Forecaster(
             horizon=self.horizon,
@@ -90,12 +90,12 @@ class Options(msgspec.Struct, frozen=True):
 
     @staticmethod
     def covariates(layout: Layout) -> "Covariates":
-        from flockcast.models.covariates import Covariates
+        from flockcast.core.columns import Covariates
 
         return Covariates(layout.known, layout.past, layout.categories)
 
     def spec(self, layout: Layout, calendar: "Calendar | None") -> "Spec":
-        from flockcast.forecasting.spec import resolve
+        from flockcast.core.spec import resolve
 
         return resolve(self.forecaster().settings.design(self.covariates(layout), calendar))
 

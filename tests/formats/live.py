@@ -15,13 +15,13 @@ import numpy as np
 
 from flockcast import storage
 from flockcast.cli import main
-from flockcast.gateway import config as gateway
-from flockcast.gateway import views
-from flockcast.live import config
-from flockcast.live.node import Node
-from flockcast.service.core import Core
-from flockcast.service.durable import Files, Service
-from flockcast.service.rows import Row
+from flockcast.serve.engine.core import Core
+from flockcast.serve.engine.durable import Files, Service
+from flockcast.serve.engine.rows import Row
+from flockcast.serve.flock import config
+from flockcast.serve.gateway import config as gateway
+from flockcast.serve.gateway import views
+from flockcast.serve.node.node import Node
 
 FLAGS = {"target": "y", "time": "time", "every": "1", "seasons": "none", "hidden": 0, "interval": 1, "share": "signals"}
 Y = np.random.default_rng(0).normal(size=(300, 2)).cumsum(axis=0).round(2).tolist()

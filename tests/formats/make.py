@@ -16,8 +16,8 @@ import pandas as pd
 
 from flockcast import Fleet, Forecaster, ParticleFilter, RaoBlackwellisedFilter, Regressor, run, storage
 from flockcast.cli import main
-from flockcast.runtimes.shard import Shard
-from flockcast.sharing.messages import Advert, Letter, Request
+from flockcast.sharing.messages import Advert, Envelope, Request
+from flockcast.transport.shard import Shard
 
 TRAINERS = {"ekf": "ekf", "sgd": "sgd", "pf": ParticleFilter(4), "rbpf": RaoBlackwellisedFilter(2)}
 TIMES = pd.date_range("2024-03-30", periods=40, freq="h", tz="Europe/Paris")
@@ -41,8 +41,8 @@ def fleet(folder, name):
         flock.learn_one(dict(zip(flock, row, strict=True)))
     flock.save(folder / f"fleet-{name}")
     a, _ = apart(flock)
-    for letter in letters(a):
-        (folder / f"letter-{name}-{type(letter.message).__name__.lower()}").write_bytes(a.seal(letter))
+    for envelope in envelopes(a):
+        (folder / f"letter-{name}-{type(envelope.message).__name__.lower()}").write_bytes(a.seal(envelope))
     return np.array([flock[node].forecast() for node in flock]).tolist()
 
 
@@ -52,17 +52,17 @@ def apart(flock):
     return [Shard.from_tree(tree | {"sites": {name: site}}) for name, site in tree["sites"].items()]
 
 
-def letters(a):
+def envelopes(a):
     """One of each kind that the node a may send to b. The last holds a model."""
     if a.learners:
         return a.exchange(a.sites.tick("a") + 1)[:1]
-    return [Letter("a", "b", Advert(7)), Letter("a", "b", Request()), *a.receive([Letter("b", "a", Request())])]
+    return [Envelope("a", "b", Advert(7)), Envelope("a", "b", Request()), *a.receive([Envelope("b", "a", Request())])]
 
 
 def replay_and_node(folder, work):
     """The node is copied as a crash would leave it, with rows in its journal, and without its keys."""
-    from flockcast.live import config
-    from flockcast.live.node import Node
+    from flockcast.serve.flock import config
+    from flockcast.serve.node.node import Node
 
     table = pd.DataFrame({"time": TIMES, "a": Y[:, 0], "b": Y[:, 1]})
     latest = run(table[:-3], wide=True, seasons="none", hidden=1, interval=1, state=work / "replay").latest

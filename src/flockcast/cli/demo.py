@@ -22,8 +22,8 @@ def demo(
     particles: Annotated[bool, typer.Option(help="Also run the paper's particle filter, alone and on a ring.")] = True,
 ) -> None:
     """Forecast tomorrow's temperature at New York's three airports, find a faulty reading, and compare sharing."""
+    from flockcast.batch.job import Job
     from flockcast.cli import terminal
-    from flockcast.replay.job import Job
 
     terminal.say("Hourly temperature (°F) at New York's three airports, in the spring of 2013.")
     terminal.say("The first run compiles for a few minutes. Later ones take seconds.")

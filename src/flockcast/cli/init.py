@@ -26,8 +26,8 @@ def init(
 ) -> None:
     """Write a folder for each live node, or with --site for each gateway, or change a flock's members."""
     require("cryptography", "net", "flockcast init")
-    from flockcast.live.members import Changes
-    from flockcast.live.setup import initialise
+    from flockcast.serve.flock.members import Changes
+    from flockcast.serve.flock.setup import initialise
 
     if origin is not None:
         flags["origin"] = origin

@@ -17,6 +17,6 @@ def node(
     """Run one live node: rows in on standard input, forecasts out on standard output, as JSON Lines."""
     for module in ("zenoh", "cryptography"):
         require(module, "net", "flockcast node")
-    from flockcast.live.serve import serve
+    from flockcast.serve.node.main import serve
 
     serve(config, reset, wait)

@@ -28,8 +28,8 @@ def run(
     **flags: object,
 ) -> None:
     """Replay a table in time order, one node for each site: forecast, then learn."""
+    from flockcast.batch.job import Job
     from flockcast.cli.terminal import show_scores, show_written, watch
-    from flockcast.replay.job import Job
 
     job = Job(file, flags, out, state, report, engine, threads, address, cutoffs, total)
     show_scores(watch(job))

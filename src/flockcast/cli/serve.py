@@ -8,7 +8,7 @@ import typer
 from flockcast.cli.flags import MODEL, ROWS, option, taking
 from flockcast.errors import require
 from flockcast.flags import declared
-from flockcast.gateway.serving import Serving
+from flockcast.serve.gateway.serving import Serving
 
 
 @taking(ROWS | declared(Serving) | MODEL)
@@ -21,7 +21,7 @@ def serve(
     """Run a gateway: rows of any number of sites in, over HTTP or MQTT, and forecasts and alerts out."""
     for module in ("fastapi_offline", "uvicorn", "paho", "prometheus_client", "tomli_w"):
         require(module, "serve", "flockcast serve")
-    from flockcast.gateway.main import run
+    from flockcast.serve.gateway.main import run
 
     if origin is not None:
         flags["origin"] = origin

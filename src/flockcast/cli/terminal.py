@@ -13,10 +13,10 @@ from rich.progress import Progress
 from rich.segment import Segments
 from rich.table import Table
 
-from flockcast.models.frames import band_columns
-from flockcast.replay.flock import Flock
-from flockcast.replay.job import Job, Watcher
-from flockcast.replay.total import TOTAL
+from flockcast.api.frames import band_columns
+from flockcast.batch.flock import Flock
+from flockcast.batch.job import Job, Watcher
+from flockcast.batch.total import TOTAL
 from flockcast.report.wording import counted, duration, when
 
 SHOWN = 30  # sites in a table; metrics.json has them all

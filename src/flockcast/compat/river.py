@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from flockcast.api import forecaster, regressor
+from flockcast.core.columns import Covariates
 from flockcast.errors import require, whole
-from flockcast.models import forecaster, regressor
-from flockcast.models.covariates import Covariates
 
 require("river", "river", "flockcast.compat.river")
 from river import base, time_series  # noqa: E402

@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 
 from flockcast import storage
+from flockcast.api import regressor
 from flockcast.errors import require
-from flockcast.models import regressor
 
 require("sklearn", "sklearn", "flockcast.compat.sklearn")
 from sklearn.base import BaseEstimator, RegressorMixin  # noqa: E402

@@ -13,7 +13,7 @@ from flockcast.kernels.records import finite
 from flockcast.kernels.surprise import observation_variance
 
 if TYPE_CHECKING:
-    from flockcast.learners import Samples
+    from flockcast.trainers import Samples
 
 
 class Belief(NamedTuple):

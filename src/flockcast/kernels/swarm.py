@@ -22,7 +22,7 @@ from flockcast.kernels.surprise import observation_variance
 from flockcast.kernels.vectors import DOUBLES, SINGLES, aligned_zeros, load, store
 
 if TYPE_CHECKING:
-    from flockcast.learners import Samples
+    from flockcast.trainers import Samples
 
 BATCH = 4096  # values renewed at once: few enough for the first cache
 GROUP = 4  # vectors of particles gathered at once, so that each visit to a row's page of memory takes several

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import networkx as nx
 import numpy as np
 
-from flockcast.learners.trainers import SGD, ExtendedKalmanFilter, ParticleFilter, Trainer
-from flockcast.models.regressor import Regressor
+from flockcast.api.fleet import Fleet
+from flockcast.api.regressor import Regressor
 from flockcast.paper.data import Stream
-from flockcast.runtimes.fleet import Fleet
+from flockcast.trainers.settings import SGD, ExtendedKalmanFilter, ParticleFilter, Trainer
 
 NODES = 4
 NAMES = {

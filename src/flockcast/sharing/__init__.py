@@ -1,10 +1,10 @@
 """The graph, and the ways to share over it. Each protocol is a learner too, and a state machine with no I/O."""
 
-from flockcast.learners import GradientDescent, Kalman, Learner, Swarm
 from flockcast.sharing.averaging import Averaging
 from flockcast.sharing.protocol import Place, Protocol, Sharing
 from flockcast.sharing.travelling import Travelling
 from flockcast.sharing.walk import Walk
+from flockcast.trainers import GradientDescent, Kalman, Learner, Swarm
 
 __all__ = ["Place", "Protocol", "Sharing", "Travelling", "Walk", "share"]
 

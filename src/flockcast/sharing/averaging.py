@@ -1,10 +1,10 @@
 """Decentralised SGD: after each round, a node averages its weights with its neighbours'."""
 
 from flockcast.errors import PeerError
-from flockcast.learners import GradientDescent
 from flockcast.sharing.merging import Merging
 from flockcast.sharing.messages import Mail, Message, Weights
 from flockcast.sharing.protocol import vet_array
+from flockcast.trainers import GradientDescent
 
 
 class Averaging(Merging):

@@ -4,7 +4,7 @@ Beside its own belief, fed only its rows, a node has a shared one. It adopts a n
 passed more rows, and replays into it the logged samples later than its mark. The marks travel with the weights, so no
 row is counted twice, whatever is lost, repeated or reordered.
 
-One object serves any number of sites. Between those it works on arrays; to a neighbour elsewhere it writes letters.
+One object serves any number of sites. Between those it works on arrays; to a neighbour elsewhere it sends messages.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,13 +16,13 @@ import numpy as np
 
 from flockcast.errors import PeerError
 from flockcast.kernels import kalman
-from flockcast.learners.base import key
 from flockcast.sharing import marks
 from flockcast.sharing.marks import EDGE, MEMBER, NONE, Marks
-from flockcast.sharing.messages import NEVER, Advert, Belief, Letter, Mark, Message, Request, Time
+from flockcast.sharing.messages import NEVER, Advert, Belief, Envelope, Mark, Message, Request, Time
 from flockcast.sharing.protocol import Place, vet_array
 from flockcast.sharing.relay import relay
 from flockcast.storage import Tree
+from flockcast.trainers.base import key
 
 
 class Holder(Protocol):
@@ -57,7 +57,7 @@ def parts_of(holder: Holder) -> list[np.ndarray]:
 
 
 class Beliefs:
-    """A round is `open`, then `receive` while letters come, then `close`, where beliefs change hands."""
+    """A round is `open`, then `receive` while envelopes come, then `close`, where beliefs change hands."""
 
     def __init__(self, holder: Holder, places: Mapping[str, Place]) -> None:
         self._holder = holder
@@ -90,7 +90,7 @@ class Beliefs:
         self._chosen = np.full(len(sites), NONE)
         self._arrived: list[tuple[int, int, Belief]] = []  # each with its site and edge
 
-    def open(self, round: int, names: Iterable[str] | None = None) -> list[Letter]:
+    def open(self, round: int, names: Iterable[str] | None = None) -> list[Envelope]:
         """Exchange at each multiple of the interval or, where a gap has swallowed that, in the first round after.
 
         Live sites are not in step, so a round may be for some of them only.
@@ -107,27 +107,27 @@ class Beliefs:
         advertising = set(due.tolist()) if self._far else set()
         return [self._advert(name, other) for name, other in self._far if self._sites[name] in advertising]
 
-    def receive(self, letters: Sequence[Letter]) -> list[Letter]:
+    def receive(self, envelopes: Sequence[Envelope]) -> list[Envelope]:
         replies = []
         offered: dict[str, dict[int, str]] = {}  # by receiver and edge, the sender
-        for letter in letters:
-            name, site = letter.receiver, self._sites[letter.receiver]
-            match letter.message:
+        for envelope in envelopes:
+            name, site = envelope.receiver, self._sites[envelope.receiver]
+            match envelope.message:
                 case Request():
-                    replies.append(Letter(name, letter.sender, self._belief(site)))
+                    replies.append(Envelope(name, envelope.sender, self._belief(site)))
                 case Belief():
-                    self._arrived.append((site, self._far[name, letter.sender], letter.message))
+                    self._arrived.append((site, self._far[name, envelope.sender], envelope.message))
                 case Advert(others):
-                    edge = self._far[name, letter.sender]
+                    edge = self._far[name, envelope.sender]
                     if others > self._edges["offer"][edge]:  # an advert that comes again is not answered again
                         self._edges["offer"][edge] = others
-                        offered.setdefault(name, {})[edge] = letter.sender
+                        offered.setdefault(name, {})[edge] = envelope.sender
         for name, senders in offered.items():
             site = self._sites[name]
             (edge,) = marks.choose(self._marks, self._members, self._edges, np.array([site]), int(self._rounds[site]))
             if edge in senders:
                 self._chosen[site] = edge
-                replies.append(Letter(name, senders[edge], Request()))
+                replies.append(Envelope(name, senders[edge], Request()))
         return replies
 
     def close(self) -> None:
@@ -147,7 +147,7 @@ class Beliefs:
         for site, edge, belief in arrived:
             self._consider(site, edge, belief)
 
-    def meet(self, name: str, alive: frozenset[str]) -> list[Letter]:
+    def meet(self, name: str, alive: frozenset[str]) -> list[Envelope]:
         """On a live network: tell the neighbours that have come back what they have missed."""
         returned = alive - self._alive.get(name, frozenset())
         self._alive[name] = alive
@@ -237,8 +237,8 @@ class Beliefs:
             ours[site] = values[0]
         self._settle(sites, passed)
 
-    def _advert(self, name: str, other: str) -> Letter:
-        return Letter(name, other, Advert(int(marks.others(self._marks, self._sites[name], self._key(other)))))
+    def _advert(self, name: str, other: str) -> Envelope:
+        return Envelope(name, other, Advert(int(marks.others(self._marks, self._sites[name], self._key(other)))))
 
     def _belief(self, site: int) -> Belief:
         place = self._places[site]

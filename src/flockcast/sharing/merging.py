@@ -5,10 +5,10 @@ from copy import deepcopy
 import msgspec
 import numpy as np
 
-from flockcast.learners import Learner, Samples
 from flockcast.sharing.messages import NEVER, Mail, Time
 from flockcast.sharing.protocol import Place, Protocol
 from flockcast.storage import Tree
+from flockcast.trainers import Learner, Samples
 
 
 class Merging(Protocol):

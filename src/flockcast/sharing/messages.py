@@ -62,7 +62,7 @@ Message = AboutBeliefs | Particles | Weights | Signal
 Mail = list[tuple[str, Message]]  # each with its sender in an inbox, and its receiver in an outbox
 
 
-class Letter(msgspec.Struct, frozen=True):
+class Envelope(msgspec.Struct, frozen=True):
     sender: str
     receiver: str
     message: Message

@@ -4,9 +4,9 @@ import msgspec
 import numpy as np
 
 from flockcast.errors import PeerError, whole
-from flockcast.learners import Learner
 from flockcast.sharing.messages import Mail, Message
 from flockcast.storage import alike
+from flockcast.trainers import Learner
 
 
 class Sharing(msgspec.Struct, frozen=True):

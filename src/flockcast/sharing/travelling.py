@@ -7,11 +7,11 @@ import numpy as np
 
 from flockcast.errors import PeerError
 from flockcast.kernels.blend import TALLY, Trust, blend
-from flockcast.learners import Kalman, Samples
 from flockcast.sharing.beliefs import Beliefs
-from flockcast.sharing.messages import NEVER, AboutBeliefs, Letter, Mail, Message
+from flockcast.sharing.messages import NEVER, AboutBeliefs, Envelope, Mail, Message
 from flockcast.sharing.protocol import Place, Protocol
 from flockcast.storage import Tree
+from flockcast.trainers import Kalman, Samples
 
 DRIFT = 3e-5  # lower than the own belief's: it takes several sites' rows for each step of time
 CAUTION = 0.1  # times the prior variance of a linear weight: sites move together, so their rows say less than they seem
@@ -59,7 +59,7 @@ class Travelling(Protocol):
         return _mail(self.beliefs.meet(self.place.name, alive))
 
     def receive(self, inbox: Mail) -> Mail:
-        replies = self.beliefs.receive([Letter(sender, self.place.name, message) for sender, message in inbox])
+        replies = self.beliefs.receive([Envelope(sender, self.place.name, message) for sender, message in inbox])
         self.beliefs.close()
         return _mail(replies)
 
@@ -110,5 +110,5 @@ class Travelling(Protocol):
             work(part)
 
 
-def _mail(letters: list[Letter]) -> Mail:
-    return [(letter.receiver, letter.message) for letter in letters]
+def _mail(envelopes: list[Envelope]) -> Mail:
+    return [(envelope.receiver, envelope.message) for envelope in envelopes]

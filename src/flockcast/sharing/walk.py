@@ -9,11 +9,11 @@ import numpy as np
 from flockcast.errors import PeerError
 from flockcast.kernels.surprise import observation_variance
 from flockcast.kernels.swarm import LARGEST_ERROR, destinations
-from flockcast.learners import Samples, Swarm
 from flockcast.sharing.merging import Merging
 from flockcast.sharing.messages import NEVER, Mail, Message, Particles
 from flockcast.sharing.protocol import Place, vet_array
 from flockcast.storage import Tree
+from flockcast.trainers import Samples, Swarm
 
 LARGEST_EXPONENT = 1.0  # (17) grows with the fleet, but a few hops reach few nodes, and would overrate them
 BACKLOG = 4  # rounds that a live node may be behind its own rows

@@ -21,6 +21,14 @@ class SiteArrays(Generic[Arrays]):
         self._free = [0]
         self._places = 1
 
+    def beside(self, blank: Any) -> "SiteArrays[Any]":
+        """Other arrays for the same sites, in the same places."""
+        other = SiteArrays(blank)
+        other.reserve(self._places)
+        other.index, other._free = dict(self.index), list(self._free)
+        put(other.arrays, list(self.index.values()), blank)
+        return other
+
     def reserve(self, places: int) -> None:
         """Places cost no memory until they are used."""
         if places <= self._places:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flockcast.forecasting import heads
-from flockcast.forecasting.blocks import Samples
+from flockcast.core import heads
+from flockcast.core.blocks import Samples
 from flockcast.kernels import blend, kalman
 from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.records import Record, clip, finite, towards

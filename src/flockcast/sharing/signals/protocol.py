@@ -1,13 +1,13 @@
-"""The signals of any number of sites. Between those it works on arrays; to a neighbour elsewhere it writes letters."""
+"""The signals of any number of sites. Between those it works on arrays; to a neighbour elsewhere it sends messages."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 import numpy as np
 
-from flockcast.forecasting.blocks import Samples
-from flockcast.forecasting.sites import Sites
-from flockcast.sharing.messages import Letter, Signal
+from flockcast.core.blocks import Samples
+from flockcast.core.sites import Sites
+from flockcast.sharing.messages import Envelope, Signal
 from flockcast.sharing.protocol import Place
 from flockcast.sharing.signals import hearing, heeding, state, telling
 from flockcast.sharing.signals.state import FIRST_SEAT, KEPT, NONE, SEATS, SIGNAL, SPAN, TILE, VALUES, Links, State
@@ -57,7 +57,7 @@ class Signals:
     def heed(self, samples: Samples) -> None:
         heeding.heed(self._state, self._links, self._spans, samples)
 
-    def open(self, names: Iterable[str] | None = None) -> list[Letter]:
+    def open(self, names: Iterable[str] | None = None) -> list[Envelope]:
         """Send the latest signal of each site, or of each of `names`, unless it has gone already."""
         if names is None:
             edges = np.arange(len(self._pairs))
@@ -73,13 +73,13 @@ class Signals:
         )
         far = [self._pairs[edge] for edge in edges[~near]]
         return [
-            Letter(sender, receiver, Signal(int(signal["tick"]), *signal["values"].tolist()))
+            Envelope(sender, receiver, Signal(int(signal["tick"]), *signal["values"].tolist()))
             for (sender, receiver), signal in zip(far, signals[~near], strict=True)
         ]
 
-    def receive(self, letters: Sequence[Letter]) -> None:
-        edges = np.array([self._edges[letter.receiver, letter.sender] for letter in letters], np.int64)
-        fields = [msgspec.structs.astuple(letter.message) for letter in letters]
+    def receive(self, envelopes: Sequence[Envelope]) -> None:
+        edges = np.array([self._edges[envelope.receiver, envelope.sender] for envelope in envelopes], np.int64)
+        fields = [msgspec.structs.astuple(envelope.message) for envelope in envelopes]
         with np.errstate(over="ignore"):  # a value too large for float32 becomes infinite, and so is ignored
             signals = np.array([(tick, values) for tick, *values in fields], SIGNAL)
         telling.deliver(self._state, self._links, self._senders[edges], edges, signals)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flockcast.forecasting.heads import Heads
+from flockcast.core.heads import Heads
 from flockcast.kernels import kalman
 from flockcast.kernels.blend import TALLY
 from flockcast.kernels.surprise import tracker

@@ -1,0 +1,1 @@
+"""What users hold in Python: forecasters, regressors, fleets, and the results of `run` and `load`."""

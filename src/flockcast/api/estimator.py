@@ -1,0 +1,39 @@
+"""What a regressor and a forecaster have in common."""
+
+import warnings
+from typing import Any, Self
+
+import msgspec
+
+from flockcast.errors import InputError
+from flockcast.storage import Storable
+from flockcast.trainers import Learner, Swarm
+
+
+class Estimator(Storable):
+    settings: Any  # its arguments, checked
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}{repr(self.settings).removeprefix('Settings')}"
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name[0] != "_" and name in getattr(self.__dict__.get("settings"), "__struct_fields__", ()):
+            warnings.warn(f"setting {name} changes nothing; make a new model with {name}=...", stacklevel=2)
+        super().__setattr__(name, value)
+
+    @classmethod
+    def from_settings(cls, settings: Any) -> Self:
+        return cls(**msgspec.structs.asdict(settings))
+
+    @property
+    def effective_sample_size(self) -> float:
+        """Of the particles, just before they were last resampled."""
+        learner = self._first_learner()
+        if isinstance(learner := getattr(learner, "own", learner), Swarm):
+            return learner.effective_size
+        if not hasattr(self.settings.trainer, "particles"):
+            raise InputError("only the trainers pf and rbpf have an effective sample size")
+        return float(self.settings.trainer.particles)
+
+    def _first_learner(self) -> Learner | None:
+        raise NotImplementedError

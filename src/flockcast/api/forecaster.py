@@ -1,0 +1,234 @@
+"""From a series, a row at a time, to forecasts with intervals."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, Self
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from flockcast import limits
+from flockcast.api import frames
+from flockcast.api.estimator import Estimator
+from flockcast.api.group import Group, Opening
+from flockcast.calendar import infer_calendar
+from flockcast.calendar.dates import check_holidays
+from flockcast.core import calibration
+from flockcast.core import settings as checks
+from flockcast.core.blocks import FORECAST, LOWER, QUANTILES, UPPER
+from flockcast.core.explaining import explain
+from flockcast.core.settings import Settings
+from flockcast.core.sites import Sites
+from flockcast.errors import InputError, whole
+from flockcast.storage import Tree
+from flockcast.trainers import Learner
+from flockcast.trainers.settings import Trainer, resolve
+
+
+class Forecast(NamedTuple):
+    """Arrays with a value for each step."""
+
+    mean: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+class Alert(NamedTuple):
+    """A suspect row, and the band that was made for it a step before."""
+
+    time: Any  # where rows have no times, the row's number from 0
+    kind: str  # glitch, outside, stuck or silent
+    actual: float
+    forecast: float
+    lower: float
+    upper: float
+
+
+class Forecaster(Estimator):
+    """Forecasts the next `horizon` steps of a series, and learns from each row.
+
+    `seasons` are periods in steps; None takes the usual ones for the step of the times. The step is `every`, such as
+    "1h", or else is found from the first four times. `known` names the covariates whose future values `forecast` will
+    be given, and `categories` those that are categories though their first value is not text. `holidays` is a country
+    or a region, such as "US-CA". Intervals hold `level` of the values. Nothing is forecast outside `minimum` and
+    `maximum`; with no minimum, a series that has never been negative is not forecast to be. Without `pretrained`, it
+    knows only what it learns from the rows.
+    """
+
+    kind = "Forecaster"
+
+    def __init__(
+        self,
+        horizon: int = 1,
+        seasons: Iterable[int] | None = None,
+        *,
+        trainer: str | Trainer = "ekf",
+        hidden: int = 4,
+        known: Iterable[str] = (),
+        categories: Iterable[str] = (),
+        level: float = 0.9,
+        minimum: float | None = None,
+        maximum: float | None = None,
+        every: str | None = None,
+        timezone: str | None = None,
+        seed: int = 0,
+        holidays: str | None = None,
+        pretrained: bool = True,
+        quantiles: Iterable[float] = (),
+    ) -> None:
+        if every is not None or timezone is not None:
+            infer_calendar([], every or "1h", timezone)  # so that a misspelling is found now
+        if holidays is not None:
+            check_holidays(holidays)
+        minimum, maximum = checks.checked_bounds(minimum, maximum)
+        self.settings = Settings(
+            horizon=whole("horizon", horizon, 1, limits.HORIZON),
+            seasons=checks.checked_seasons(seasons),
+            trainer=resolve(trainer),
+            hidden=whole("hidden", hidden, 0, 1_000),
+            known=checks.checked_names(known),
+            categories=checks.checked_names(categories),
+            level=checks.checked_share("level", level),
+            minimum=minimum,
+            maximum=maximum,
+            every=every,
+            timezone=timezone,
+            seed=whole("seed", seed, 0, 2**62),
+            holidays=holidays,
+            pretrained=bool(pretrained),
+            quantiles=checks.checked_quantiles(quantiles),
+        )
+        self._group, self._name = Group(self.settings, [""]), ""
+        self._alone = True  # nothing but its own rows can change its forecast,
+        self._latest: np.ndarray | None = None  # so the one that came with the last row still holds
+
+    @classmethod
+    def member(cls, group: Group, name: str) -> Self:
+        """A view of one site of a group."""
+        model = cls.__new__(cls)
+        model.settings, model._group, model._name = group.settings, group, name
+        model._alone, model._latest = False, None
+        return model
+
+    def leave(self) -> None:
+        """Stop being a view, and go on alone with a copy of the site."""
+        self.__dict__ = self.from_bytes(self.to_bytes()).__dict__
+
+    @property
+    def tick(self) -> int | None:
+        """Where the last row lies on the time grid."""
+        return self._group.sites.tick(self._name) if self._group.sites else None
+
+    @property
+    def alerts(self) -> list[Alert]:
+        """The latest ones since the model was made or loaded, oldest first."""
+        calendar, raised = self._group.calendar, self._group.alerts[self._name]
+        ticks = [alert.tick for alert in raised]
+        times = calendar.times(ticks).tolist() if calendar else ticks
+        return [Alert(time, *alert[2:]) for time, alert in zip(times, raised, strict=True)]
+
+    def learn_one(self, y: float | None, x: Mapping[str, Any] | None = None, time: Any = None) -> None:
+        """Learn one row. `y` may be NaN, and `x` maps covariates to numbers or text. No `time` is the next step."""
+        group, name = self._group, self._name
+        if group.sites is None:
+            opening = Opening(group)
+            opening.add(name, y, x, time)
+            opening.commit()
+            return
+        row = group.read(name, y, x, time)
+        bands = group.sites.observe_one(name, group.tick_for(name, row), row.reading, row.covariates).bands
+        self._latest = bands[:, 0] if self._alone else None
+        group.keep_alerts()
+
+    def learn_many(self, y: Any, x: Any = None, time: Any = None, *, target: str | None = None) -> None:
+        """Learn rows as a loop of `learn_one` would, but far faster. If any row is refused, none is learnt.
+
+        `y` is a pandas or Polars Series or an array, `x` a frame of covariates, and `time` the times, by default any
+        that index `y`. Or `y` is a whole frame, in which `target` and `time` name columns; the rest are covariates.
+        """
+        columns = frames.columns(y, x, time, target, self.settings.known)
+        if self._group.sites is None:  # the first rows fix the covariates and the grid, so try them on a copy
+            trial = self.from_bytes(self.to_bytes())
+            frames.blocks(trial._group, trial._name, trial._learn_opening(columns))
+            columns = self._learn_opening(columns)
+        for rows in frames.blocks(self._group, self._name, columns):
+            assert self._group.sites
+            self._group.sites.observe({self._name: rows})
+            self._group.keep_alerts()
+        self._latest = None
+
+    def forecast(self, known: Any = None) -> Forecast:
+        """The forecast from the last row. It changes nothing.
+
+        `known` gives the future covariates, as a mapping for each step or as a list of values for each name.
+        """
+        bands = self._latest.copy() if known is None and self._latest is not None else self._bands(known, ())
+        return Forecast(bands[FORECAST], bands[LOWER], bands[UPPER])
+
+    def quantiles(self, levels: Iterable[float] | None = None, known: Any = None) -> np.ndarray:
+        """A row for each of `levels`, by default the settings', and a column for each step. They never cross."""
+        return self._bands(known, self._levels(levels))[QUANTILES:]
+
+    def forecast_frame(self, known: Any = None, quantiles: Iterable[float] | None = None) -> pd.DataFrame:
+        """`forecast` and `quantiles` as the columns of a frame, whose index is the times that they are for."""
+        levels = self._levels(quantiles)
+        return pd.DataFrame(self._bands(known, levels).T, self._coming(), frames.band_columns(levels))
+
+    def explain(self, known: Any = None) -> pd.DataFrame:
+        """Columns that add up to `forecast`: level, seasons, holidays if asked for, each known covariate, and rest."""
+        times, sites, covariates = self._coming(), self._group.sites, self._group.covariates
+        assert sites and covariates
+        return pd.DataFrame(explain(sites, self._name, frames.future(covariates, known, len(times))), times)
+
+    def to_tree(self) -> Tree:
+        sites = self._group.sites
+        return {"group": self._group.to_tree([self._name]), "sites": sites.to_tree([self._name]) if sites else None}
+
+    @classmethod
+    def from_tree(cls, tree: Tree) -> Self:
+        model = cls.from_settings(msgspec.convert(tree["group"]["settings"], Settings))
+        sites = None if tree["sites"] is None else Sites.from_tree(tree["sites"])
+        model._group = Group.from_tree(tree["group"], model.settings, sites)
+        (model._name,) = sites.index if sites else model._group.held
+        return model
+
+    @classmethod
+    def from_version_1(cls, tree: Tree) -> Tree:
+        from flockcast import migrations
+
+        return migrations.forecaster(tree)
+
+    def _first_learner(self) -> Learner | None:
+        return self._group.sites.learners.get(self._name) if self._group.sites else None
+
+    def _learn_opening(self, columns: frames.Columns) -> frames.Columns:
+        """Learn rows one at a time until the grid is known. Returns the rest."""
+        count = 0
+        while self._group.sites is None and count < len(columns.readings):
+            self.learn_one(*columns.row(count))
+            count += 1
+        return columns.after(count)
+
+    def _levels(self, given: Iterable[float] | None) -> tuple[float, ...]:
+        return self.settings.quantiles if given is None else checks.checked_quantiles(given)
+
+    def _coming(self) -> pd.Index:
+        if self.tick is None:
+            raise InputError("the coming times are not known yet; learn four rows first, or one with every=")
+        return frames.coming(self._group.calendar, self.tick, self.settings.horizon)
+
+    def _bands(self, known: Any, levels: tuple[float, ...]) -> np.ndarray:
+        sites, covariates = self._group.sites, self._group.covariates
+        if sites is None or covariates is None or self.tick is None:
+            return self._guess(levels)
+        return sites.forecast(self._name, frames.future(covariates, known, self.settings.horizon), levels)
+
+    def _guess(self, levels: tuple[float, ...]) -> np.ndarray:
+        """Before the grid is known: the last reading, give or take the range of them all, or half of itself."""
+        settings = self.settings
+        readings = [row.reading for row in self._group.held[self._name] if abs(row.reading) <= limits.VALUE] or [0.0]
+        deviation = (np.ptp(readings) or abs(readings[-1]) / 2) / 2
+        shares = [0.5, (1 - settings.level) / 2, (1 + settings.level) / 2, *levels]
+        floor = settings.minimum if settings.minimum is not None else 0.0 if min(readings) >= 0 else None
+        values = (readings[-1] + deviation * calibration.normal(shares)).clip(floor, settings.maximum)
+        return np.repeat(values[:, None], settings.horizon, axis=1)

@@ -1,0 +1,144 @@
+"""A forecaster's rows and forecasts as data frames."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from flockcast import limits
+from flockcast.api.group import Group
+from flockcast.calendar import Calendar
+from flockcast.core.columns import Covariates, by_step, number
+from flockcast.core.sites import Rows
+from flockcast.errors import InputError
+
+BLOCK = 100_000  # forecasts made at once, within
+BLOCK_TICKS = 5_000  # which is less than a gap that drops a site's past
+TIMES = "time", "ds"  # the names of a time column that need not be given
+
+
+class Columns(NamedTuple):
+    """Rows as the user gave them, but for the readings, which are numbers."""
+
+    readings: np.ndarray
+    covariates: dict[str, np.ndarray]
+    times: pd.Index | None
+
+    def row(self, place: int) -> tuple[float, dict[str, Any], Any]:
+        """The arguments of `learn_one`."""
+        x = {name: values[place] for name, values in self.covariates.items()}
+        return float(self.readings[place]), x, None if self.times is None else self.times[place]
+
+    def after(self, count: int) -> Self:
+        covariates = {name: values[count:] for name, values in self.covariates.items()}
+        return type(self)(self.readings[count:], covariates, None if self.times is None else self.times[count:])
+
+
+def columns(y: Any, x: Any, time: Any, target: str | None, known: Sequence[str]) -> Columns:
+    """From the arguments of `Forecaster.learn_many`."""
+    index = y.index if isinstance(y, pd.Series | pd.DataFrame) else None
+    if hasattr(y, "columns"):
+        if x is not None:
+            raise InputError("with x, y must be one column, such as table['load'], and not a whole frame")
+        x = _named(y)
+        if time is None:
+            time = next((name for name in TIMES if name in x), None)
+        if isinstance(time, str):
+            time = _pop(x, time, "time")
+        left = [name for name in x if name not in known]
+        y = _pop(x, target if target is not None else left[0] if len(left) == 1 else "y", "target")
+    elif target is not None or isinstance(time, str):
+        raise InputError("target and time can name columns only where y is a whole frame")
+    if time is None and isinstance(index, pd.DatetimeIndex | pd.PeriodIndex):
+        time = index
+
+    readings = _numbers("y", _array("y", y))
+    covariates = {name: _array(name, values) for name, values in ({} if x is None else _named(x)).items()}
+    times = None if time is None else pd.Index(_column("time", time))
+    for name, values in (*covariates.items(), ("time", readings if times is None else times)):
+        if len(values) != len(readings):
+            raise InputError(f"{name} has {len(values):,} rows, and y has {len(readings):,}")
+    return Columns(readings, covariates, times)
+
+
+def blocks(group: Group, name: str, rows: Columns) -> list[Rows]:
+    """The rows, checked as `Group.read` checks one, with NaN in their gaps. It changes nothing."""
+    if not len(rows.readings):
+        return []
+    covariates, first = group.covariates, group.read(name, *rows.row(0))
+    assert covariates
+    ticks = group.tick_for(name, first) + np.arange(len(rows.readings))
+    if rows.times is not None and group.calendar:
+        ticks = _ticks(group.calendar, rows.times)
+    absent = np.full(len(ticks), np.nan)
+    given = {name: rows.covariates.get(name, absent) for name in (*covariates.known, *covariates.past)}
+    checked = {name: own if name in covariates.categories else _numbers(name, own) for name, own in given.items()}
+    values = covariates.table(rows.readings, checked)
+
+    found, length = [], min(BLOCK // group.settings.horizon, BLOCK_TICKS)
+    edges = np.flatnonzero(np.diff((ticks - ticks[0]) // length)) + 1
+    for own_ticks, own in zip(np.split(ticks, edges), np.split(values, edges), strict=True):
+        block = np.full((own_ticks[-1] + 1 - own_ticks[0], own.shape[1]), np.nan)
+        block[own_ticks - own_ticks[0]] = own
+        found.append(Rows(int(own_ticks[0]), block[:, 0], block[:, 1:]))
+    return found
+
+
+def future(covariates: Covariates, known: Any, horizon: int) -> np.ndarray:
+    """The user's future covariates, by step and column. A frame has a row for each step."""
+    steps = by_step(() if known is None else _named(known) if hasattr(known, "columns") else known, horizon)
+    rows = [covariates.row(x, covariates.known) for x in steps]
+    return np.array(rows).reshape(len(rows), covariates.width(covariates.known))
+
+
+def coming(calendar: Calendar | None, tick: int, horizon: int) -> pd.Index:
+    """The times of a forecast from `tick`. Rows that had none are numbered from 0."""
+    ticks = np.arange(tick + 1, tick + 1 + horizon)
+    return pd.Index(calendar.times(ticks) if calendar else ticks, name="time")
+
+
+def band_columns(quantiles: Sequence[float]) -> list[str]:
+    return ["forecast", "lower", "upper", *(f"q{level}" for level in quantiles)]
+
+
+def _ticks(calendar: Calendar, times: pd.Index) -> np.ndarray:
+    ticks = calendar.ticks(times)
+    if len(steps := np.diff(ticks)):
+        if steps.min() < 1:
+            time = times[1 + int(np.argmax(steps < 1))]
+            raise InputError(f"the time {time!s:.40} is not a step later than the last ({calendar.describe()})")
+        time = times[1 + int(steps.argmax())]
+        limits.check(f"the gap in steps before the time {time!s:.40}", int(steps.max()) - 1, limits.GAP)
+    return ticks
+
+
+def _named(table: Any) -> dict[str, Any]:
+    if not (hasattr(table, "columns") or isinstance(table, Mapping)):
+        raise InputError(f"covariates must be a frame, or a mapping from names to columns, not {table!r:.40}")
+    return {str(name): table[name] for name in getattr(table, "columns", table)}
+
+
+def _pop(table: dict[str, Any], name: str, role: str) -> Any:
+    if str(name) not in table:
+        raise InputError(f"there is no column {name!r:.40}; give {role}= as one of {', '.join(table):.200}")
+    return table.pop(str(name))
+
+
+def _column(name: str, values: Any) -> pd.Series | pd.Index:
+    """Polars gives its values as Python's, which keep their zone and their nulls."""
+    if isinstance(values, pd.Series | pd.Index):
+        return values
+    values = values.to_list() if hasattr(values, "to_list") else values
+    if not isinstance(values, Sequence | np.ndarray) or isinstance(values, str) or getattr(values, "ndim", 1) != 1:
+        raise InputError(f"{name} must be one column of values, not {values!r:.40}")
+    return pd.Series(values)
+
+
+def _array(name: str, values: Any) -> np.ndarray:
+    column = _column(name, values)
+    return column.to_numpy(None if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiub" else object)
+
+
+def _numbers(name: str, values: np.ndarray) -> np.ndarray:
+    return np.array([number(name, value) for value in values] if values.dtype == object else values, float)

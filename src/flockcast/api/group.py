@@ -1,0 +1,171 @@
+"""Forecasters with the same settings, fed from Python. The first rows of any of them fix the shape of all."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple, Self
+
+import msgspec
+import numpy as np
+
+from flockcast import limits
+from flockcast.calendar import Calendar, infer_calendar, parse_time
+from flockcast.core.columns import Covariates, number
+from flockcast.core.settings import Settings
+from flockcast.core.sites import Alert, Rows, Sites
+from flockcast.core.spec import resolve
+from flockcast.errors import InputError
+from flockcast.storage import Tree
+
+HELD = 4  # rows whose times show the step; nothing is learnt from so few anyway
+ALERTS = 1000  # kept for each site
+
+
+class Row(NamedTuple):
+    reading: float
+    covariates: list[float]
+    time: Any = None  # while the grid is not known
+    tick: int | None = None  # once it is; None is the next step
+
+    def at(self, tick: int) -> Rows:
+        return Rows(tick, np.array([self.reading]), np.array([self.covariates]))
+
+
+class Group:
+    def __init__(self, settings: Settings, names: Iterable[str]) -> None:
+        self.settings = settings
+        self.covariates: Covariates | None = None
+        self.sites: Sites | None = None  # until the grid is known,
+        self.held: dict[str, list[Row]] = {name: [] for name in names}  # the rows wait here
+        self.alerts: dict[str, deque[Alert]] = defaultdict(lambda: deque(maxlen=ALERTS))
+        self.on_opening: Callable[[], None] = lambda: None  # called once there are sites, before their first rows
+
+    @property
+    def calendar(self) -> Calendar | None:
+        return self.sites.spec.design.calendar if self.sites else None
+
+    def read(self, name: str, y: Any, x: Any = None, time: Any = None) -> Row:
+        """Check a row, once there are sites. It changes nothing."""
+        assert self.sites and self.covariates
+        reading, covariates = _values(self.covariates, y, x)
+        if time is None:
+            return Row(reading, covariates)
+        calendar = _needed(self.calendar)
+        tick, last = calendar.tick(time), self.sites.tick(name)
+        if last is not None:
+            if tick <= last:
+                raise InputError(f"the time {time!s:.40} is not a step later than the last ({calendar.describe()})")
+            limits.check(f"the gap in steps before the time {time!s:.40}", tick - last - 1, limits.GAP)
+        return Row(reading, covariates, tick=tick)
+
+    def learn(self, rows: Mapping[str, Row], round: int | None = None) -> int | None:
+        """Learn what `read` gave. A row with no time takes `round`, if that is later. Returns the latest tick."""
+        assert self.sites
+        ticks = {name: self.tick_for(name, row, round) for name, row in rows.items()}
+        if rows:
+            self.sites.observe({name: row.at(ticks[name]) for name, row in rows.items()})
+        self.keep_alerts()
+        return max(ticks.values(), default=None)
+
+    def tick_for(self, name: str, row: Row, round: int | None = None) -> int:
+        assert self.sites
+        if row.tick is not None:
+            return row.tick
+        last = self.sites.tick(name)
+        return (round or 0) if last is None else last + 1 if round is None else max(last + 1, round)
+
+    def keep_alerts(self) -> None:
+        for alert in self.sites.take_alerts() if self.sites else ():
+            self.alerts[alert.site].append(alert)
+
+    def to_tree(self, names: Iterable[str]) -> Tree:
+        """Without the sites."""
+        held = {name: [(row.reading, row.covariates, str(row.time)) for row in self.held[name]] for name in names}
+        return {"settings": self.settings, "covariates": self.covariates, "held": held}
+
+    @classmethod
+    def from_tree(cls, tree: Tree, settings: Settings, sites: Sites | None) -> Self:
+        group = cls(settings, ())
+        group.covariates, group.sites = msgspec.convert(tree["covariates"], Covariates | None), sites
+        for name, rows in msgspec.convert(tree["held"], dict[str, list[tuple[float, list[float], str]]]).items():
+            group.held[name] = [Row(reading, covariates, parse_time(time)) for reading, covariates, time in rows]
+        if sites and group.held.keys() != sites.index.keys():
+            raise ValueError("it lacks some of its sites")
+        if sites and not (group.covariates and settings.design(group.covariates, group.calendar) == sites.spec.design):
+            raise ValueError("its settings do not fit the model")
+        return group
+
+
+class Opening:
+    """A round of a group's first rows. Nothing changes before `commit`, so any row may still be refused."""
+
+    def __init__(self, group: Group) -> None:
+        self._group, self._settings = group, group.settings
+        self._covariates = group.covariates
+        self._held = {name: list(rows) for name, rows in group.held.items()}
+        self._settled = False
+        self._calendar: Calendar | None = None
+
+    def add(self, name: str, y: Any, x: Any = None, time: Any = None) -> None:
+        settings, held = self._settings, self._held[name]
+        self._covariates = self._covariates or Covariates.of(x, settings.known, settings.categories)
+        row = Row(*_values(self._covariates, y, x), time=None if time is None else parse_time(time))
+        times = (*(earlier.time for earlier in held), row.time)
+        if held and (type(row.time) is not type(times[0]) or not row.time > times[-2]):
+            raise InputError(f"each of the first rows needs a time later than the last, not {row.time}")
+        if self._settled and row.time is not None:
+            _needed(self._calendar).tick(row.time)
+        elif row.time is not None and (settings.every or held):
+            _check_grid(times, tuple(map(str, times)), settings.every, settings.timezone)
+        held.append(row)
+        if not self._settled and (row.time is None or settings.every or len(held) == HELD):
+            self._settled = True
+            if row.time is not None:
+                self._calendar = infer_calendar(list(times), settings.every, settings.timezone)
+
+    def commit(self, round: int | None = None) -> int | None:
+        """Returns the latest tick, if the grid is now known."""
+        group, calendar = self._group, self._calendar
+        if not (self._settled and self._covariates):
+            group.covariates, group.held = self._covariates, self._held
+            return None
+        queues = {name: _on_grid(rows, calendar) for name, rows in self._held.items()}
+        sites = Sites(resolve(self._settings.design(self._covariates, calendar)), self._settings.outputs)
+        group.covariates, group.sites, group.held = self._covariates, sites, {name: [] for name in queues}
+        group.on_opening()
+        sites.add(queues)
+        ticks = []
+        for turn in range(max(map(len, queues.values()))):
+            ticks.append(group.learn({name: rows[turn] for name, rows in queues.items() if turn < len(rows)}, round))
+        return max(tick for tick in ticks if tick is not None)
+
+
+def _values(covariates: Covariates, y: Any, x: Any) -> tuple[float, list[float]]:
+    reading = y if type(y) is float else number("y", y)
+    if x is None and not covariates.known and not covariates.past:
+        return reading, []
+    return reading, covariates.row({} if x is None else x, covariates.known + covariates.past)
+
+
+def _needed(calendar: Calendar | None) -> Calendar:
+    if calendar is None:
+        raise InputError("the first row had no time, so later rows cannot have one")
+    return calendar
+
+
+@lru_cache(maxsize=16)
+def _check_grid(times: tuple[Any, ...], spelt: tuple[str, ...], every: str | None, timezone: str | None) -> None:
+    """A fleet's nodes mostly have the same times. `spelt` tells apart those that differ only in their zone."""
+    if (np.diff(infer_calendar(list(times), every, timezone).ticks(list(times))) < 1).any():
+        raise InputError("the first times lie on no regular grid; give the step with every=")
+
+
+def _on_grid(rows: list[Row], calendar: Calendar | None) -> list[Row]:
+    """The grid may be another node's, and coarser. Then the first row of each step is kept."""
+    if calendar is None:
+        return rows
+    placed: dict[int | None, Row] = {}
+    for row in rows:
+        tick = None if row.time is None else calendar.tick(row.time)
+        placed.setdefault(tick, row._replace(tick=tick))
+    return list(placed.values())

@@ -1,0 +1,82 @@
+"""The folder of `flockcast run --state`, opened from Python."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from msgspec.structs import replace
+
+from flockcast.api import frames
+from flockcast.api.result import Result, run
+from flockcast.api.views import View
+from flockcast.batch import alerts, job
+from flockcast.batch.total import TOTAL
+from flockcast.core.settings import checked_quantiles
+from flockcast.errors import InputError
+
+
+class Saved(View):
+    """The state as it was when it was opened. Only `run` and `forget` change the folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._flock = job.saved_flock(folder)
+
+    def __repr__(self) -> str:
+        return f"<Saved: {self._brief()}; in {self.folder}>"
+
+    @property
+    def sites(self) -> list[str]:
+        return self._flock.names
+
+    @property
+    def latest(self) -> pd.DataFrame:
+        """As latest.csv has it."""
+        return job.latest(self._flock).frame()
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """As metrics.json has them."""
+        return self._flock.metrics()
+
+    @property
+    def alerts(self) -> pd.DataFrame:
+        """The last rows of alerts.csv."""
+        return alerts.frame(self._flock.alerts.recent, self._flock.calendar)
+
+    def forecast(
+        self, site: str | None = None, known: Any = None, quantiles: Iterable[float] | None = None
+    ) -> pd.DataFrame:
+        """From the site's last cutoff, as `Forecaster.forecast_frame` has it.
+
+        `known` takes the place of the saved future covariates, where it has a value. Nothing is saved.
+        """
+        flock, name = self._flock, self._chosen(site)
+        levels = flock.options.quantiles if quantiles is None else checked_quantiles(quantiles)
+        if flock.total and name == TOTAL:
+            if known is not None:
+                raise InputError("known values belong to a site; to revise the total, give run the sites' future rows")
+            tick, bands = flock.total.tick, flock.total.latest(replace(flock.sites.outputs, quantiles=levels))
+            assert bands is not None
+        else:
+            revised = frames.future(flock.options.covariates(flock.layout), known, flock.options.horizon)
+            tick, bands = flock.cutoffs()[name], flock.sites.forecast(name, flock.future(name, revised), levels)
+        times = frames.coming(flock.calendar, tick, flock.options.horizon)
+        return pd.DataFrame(bands.T, times, frames.band_columns(levels))
+
+    def run(self, table: Any, **options: Any) -> Result:
+        """Go on with new rows and save, as `flockcast.run` does with this folder as its `state`."""
+        result = run(table, state=self.folder, **options)
+        self._flock = result._flock
+        return result
+
+    def forget(self, *sites: str) -> None:
+        """Drop these sites and save. One whose rows come again starts afresh."""
+        self._flock = job.forget(self.folder, sites)
+
+
+def load(state: str | os.PathLike[str]) -> Saved:
+    """Open the folder that `run` was given as its `state`, to forecast from it or to go on."""
+    return Saved(Path(state))

@@ -1,0 +1,55 @@
+"""What a notebook can ask of a flock, whether it has just run or was saved."""
+
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from flockcast import report
+from flockcast.api.frames import coming
+from flockcast.batch.flock import Flock
+from flockcast.batch.reporting import parts, report_content
+from flockcast.batch.total import TOTAL
+from flockcast.errors import InputError
+from flockcast.report import wording
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class View:
+    """Where `site` is left out, it is the total, or the only site."""
+
+    _flock: Flock
+
+    def plot(self, site: str | None = None) -> "Figure":
+        """The site's last readings, its alerts and its latest forecast, as a Matplotlib figure."""
+        return report.plot(self._content(), self._chosen(site))
+
+    def explain(self, site: str | None = None) -> pd.DataFrame:
+        """Columns that add up to the site's latest forecast, indexed by its times.
+
+        They are level, seasons, holidays if they were asked for, each known covariate by its name, and rest.
+        """
+        flock, name = self._flock, self._chosen(site)
+        times = coming(flock.calendar, flock.latest()[name].start, flock.options.horizon)
+        return pd.DataFrame(parts(flock, name), times)
+
+    def _repr_html_(self) -> str:
+        return report.summary_html(self._content())
+
+    def _brief(self) -> str:
+        flock = self._flock
+        sites = wording.counted(len(flock.names), "site") + " and their total" * bool(flock.total)
+        target = f"{wording.shorten(flock.layout.target, 40)} at " if flock.layout.target else ""
+        return f"{target}{sites}, {wording.duration(flock.calendar, flock.options.horizon)} ahead"
+
+    def _content(self) -> report.Content:
+        return report_content(self._flock, self._flock.metrics())
+
+    def _chosen(self, site: object) -> str:
+        names = list(self._flock.latest())
+        if site is None and self._flock.total and TOTAL in names:
+            return TOTAL
+        if site is None and len(names) > 1:
+            raise InputError(f"there are {len(names):,} sites, so name one, such as {names[0]!r:.40}")
+        return self._flock.checked(names[0] if site is None and names else site, names)

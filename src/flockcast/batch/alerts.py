@@ -1,0 +1,49 @@
+"""A replay's alerts: those that its sites raise, and those about sites whose rows have stopped while others go on."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from flockcast.batch import output
+from flockcast.batch.sites import Stretch
+from flockcast.calendar import Calendar
+from flockcast.core.blocks import QUANTILES
+from flockcast.core.sites import Alert, Sites
+
+COLUMNS = "site", "time", "kind", "actual", "forecast", "lower", "upper"
+KEPT = 2_000  # for the report
+
+
+class Alerts(msgspec.Struct):
+    recent: list[Alert] = []
+    silent: dict[str, int] = {}  # where each site's present silence was reported
+
+    def raised(self, alerts: Sequence[Alert]) -> list[Alert]:
+        """Those that are news, in order. A site that comes back finds its own silence, which was told already."""
+        news = [alert for alert in alerts if not (alert.kind == "silent" and self.silent.get(alert.site) == alert.tick)]
+        news.sort(key=lambda alert: (alert.tick, alert.site))
+        self.recent = [*self.recent, *news][-KEPT:]
+        return news
+
+    def stopped(self, sites: Sites, latest: Mapping[str, Stretch], clock: int) -> list[Alert]:
+        found = []
+        for name, (cutoff, bands, _) in latest.items():
+            if (wait := sites.patience(name)) <= clock - cutoff:
+                band = bands[:QUANTILES, 0, wait - 1] if wait <= bands.shape[2] else np.full(QUANTILES, np.nan)
+                found.append(Alert(name, cutoff + wait, "silent", np.nan, *band.tolist()))
+        news = self.raised(found)
+        self.silent = {alert.site: alert.tick for alert in found}
+        return news
+
+
+def frame(alerts: Sequence[Alert], calendar: Calendar) -> pd.DataFrame:
+    table = pd.DataFrame(alerts, columns=COLUMNS).astype(dict.fromkeys(COLUMNS[3:], float))
+    return table.assign(time=calendar.times(table["time"].to_numpy(np.int64)))
+
+
+def lines(alerts: Sequence[Alert], calendar: Calendar) -> Iterator[bytes]:
+    for (site, _, kind, *values), time in zip(alerts, calendar.labels([alert.tick for alert in alerts]), strict=True):
+        numbers = b",".join(repr(value).encode() if np.isfinite(value) else b"" for value in values)
+        yield output.line([site, str(time), kind]).removesuffix(b"\n") + b"," + numbers + b"\n"

@@ -1,0 +1,181 @@
+"""The one owner of a run's two folders, `--out` and `--state`. Either may be absent.
+
+Rows are appended before the state that made them is saved. So before it appends, a run marks where each file ends,
+and signs both those marks, in the state, and the ledger, in the output folder. If the next run finds rows past its
+marks, and the same signature on both sides, they were never committed and it cuts them. Any other rows that it
+cannot claim are someone's history, and it keeps them under another name.
+"""
+
+import secrets
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from flockcast import storage
+from flockcast.batch.flock import Flock
+from flockcast.batch.history import History, Mark, draft_of, naming, sync
+from flockcast.batch.store import Claim, Store
+
+SUMMARIES = ("latest.csv", "metrics.json", "report.html")  # written whole by each run
+MARKS = 100  # kept in a state, which may be given a new output folder every night
+
+
+class Ledger(msgspec.Struct, frozen=True):
+    """What an output folder knows of the last run into it."""
+
+    writer: str | None = None  # a run with state that has rows here which it has not committed
+    disposable: tuple[Mark, ...] = ()  # the files of a run without state, which another such run replaces
+
+
+class Folders(ExitStack):
+    """In a `with` block: `load`, `open`, then `append` and `checkpoint` at will, and `finish`."""
+
+    def __init__(self, out: Path | None, state: Path | None, note: Callable[[str], object]) -> None:
+        super().__init__()
+        self._out = out
+        self._store = Store(state) if state else None
+        self._note = note
+        self._histories: dict[str, History] = {}
+        self._claim = Claim()
+        self._elsewhere: tuple[Mark, ...] = ()  # the claim's marks of other output folders
+        self._whole: dict[str, int] = {}  # the sizes to go back to, if the run fails
+
+    def __enter__(self) -> Self:
+        if self._store:
+            self.enter_context(storage.locked(self._store.path.parent))
+        return self
+
+    def load(self) -> Flock | None:
+        return self._store.load() if self._store else None
+
+    def open(self, flock: Flock, headers: Mapping[str, bytes], outdated: Mapping[str, str]) -> None:
+        """`headers` has each file that may be appended to. One that is never given rows is not made.
+
+        `outdated` has those that must start afresh though their header is the same, each with the reason.
+        """
+        if self._store:
+            self._claim = self._store.claim(flock)
+        if not self._out:
+            return
+        self.enter_context(storage.locked(self._ledger.parent))
+        self._histories = {name: History(self._out / name, header) for name, header in headers.items()}
+        self._tidy()
+        self.callback(self._tidy)
+        if self._store:
+            ledger = self._read_ledger()
+            own = [self._resume(history, ledger) for history in self._histories.values()]
+            for name, reason in outdated.items():
+                self._retire(self._histories[name], reason)
+            self._elsewhere = tuple(mark for mark in self._claim.marks if mark not in own)[:MARKS]
+            self._begin(flock, self._store)
+
+    def append(self, name: str, blocks: Iterable[bytes]) -> None:
+        """Without state, the last run's file stays until this one's is whole."""
+        history = self._histories[name]
+        (history if self._store else History(draft_of(history.path), history.header)).append(blocks)
+
+    def checkpoint(self, flock: Flock) -> None:
+        if self._store:
+            self._commit(flock, self._store)
+            if self._out:
+                self._begin(flock, self._store)
+
+    def finish(self, flock: Flock, summaries: Mapping[str, bytes]) -> None:
+        """The summaries take their names only after the commit, so they never tell of rows that the state lacks."""
+        files = {self._out / name: data for name, data in summaries.items()} if self._out else {}
+        for path, data in files.items():
+            with naming(path):
+                draft_of(path).write_bytes(data)
+            sync(draft_of(path))
+        if self._store:
+            self._commit(flock, self._store)
+        elif self._out:
+            self._replace_histories()
+        for path in files:
+            draft_of(path).replace(path)
+        if self._out and "report.html" not in summaries and (self._out / "report.html").exists():
+            (self._out / "report.html").replace(self._out / "report.old.html")
+            self._note("An earlier run's report.html is out of date, and is kept as report.old.html.")
+
+    def _resume(self, history: History, ledger: Ledger | None) -> Mark | None:
+        """Leave in the file only what the state has committed. Returns the mark that showed how much that is."""
+        history.end_line()
+        writer = ledger.writer if ledger else None
+        held = [mark for mark in self._claim.marks if history.holds(mark)]
+        own = max(held, key=lambda mark: (mark.size, mark.writer == writer), default=None)
+        if own and writer and own.writer == writer:
+            history.cut(own.size)
+        elif own and own.size:
+            if history.size > own.size:
+                self._retire(history, "went further than this saved state", own.size)
+        elif own or ledger or not self._claim.unmarked:
+            self._retire(history, "is not this saved state's history")
+        if not history.has_header():
+            self._retire(history, "has other columns")
+        return own
+
+    def _begin(self, flock: Flock, store: Store) -> None:
+        writer = secrets.token_hex(8)
+        self._claim = self._mark(writer)
+        store.stake({flock.saves: self._claim})
+        self._write_ledger(Ledger(writer=writer))
+
+    def _commit(self, flock: Flock, store: Store) -> None:
+        before = self._claim
+        if self._out:
+            self._claim = self._mark(writer=None)
+        store.commit(flock, before, self._claim)
+        if self._out:
+            self._write_ledger(Ledger())
+
+    def _mark(self, writer: str | None) -> Claim:
+        for history in self._histories.values():
+            sync(history.path)
+        marks = [history.mark(writer) for history in self._histories.values()]
+        self._whole = {mark.name: mark.size for mark in marks}
+        return Claim((*marks, *self._elsewhere))
+
+    def _replace_histories(self) -> None:
+        disposable = (self._read_ledger() or Ledger()).disposable
+        for history in self._histories.values():
+            draft = draft_of(history.path)
+            sync(draft)
+            if history.mark() not in disposable:
+                self._retire(history, "may be a history that this run would replace")
+            if draft.exists():
+                draft.replace(history.path)
+            else:
+                history.cut(0)
+        self._write_ledger(Ledger(disposable=tuple(history.mark() for history in self._histories.values())))
+
+    def _retire(self, history: History, reason: str, size: int = 0) -> None:
+        if kept := history.retire(size):
+            self._note(f"The {history.path.name} in {self._out} {reason}, so it is kept as {kept.name}.")
+
+    def _tidy(self) -> None:
+        """Drop what a failed run has half written. Where even that fails, the next run does it."""
+        assert self._out
+        with suppress(OSError):
+            for name in (*self._histories, *SUMMARIES):
+                draft_of(self._out / name).unlink(missing_ok=True)
+            for name, size in self._whole.items():
+                self._histories[name].cut(size)
+
+    @property
+    def _ledger(self) -> Path:
+        assert self._out
+        return self._out / ".flockcast" / "ledger"
+
+    def _read_ledger(self) -> Ledger | None:
+        """A damaged ledger allows nothing to be cut or replaced."""
+        try:
+            return storage.unpack(self._ledger.read_bytes(), Ledger) if self._ledger.exists() else None
+        except ValueError:
+            return Ledger()
+
+    def _write_ledger(self, ledger: Ledger) -> None:
+        with naming(self._ledger):
+            storage.write(self._ledger, storage.pack(ledger))

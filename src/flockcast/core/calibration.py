@@ -1,0 +1,154 @@
+"""From a forecast to its quantiles.
+
+Their shape and width come from the pre-trained network. Three things are then learnt from the site's own errors: how
+much wider or narrower each step must be; the same for each time of day; and a nudge for each level at each step, which
+moves until that level holds.
+"""
+
+from collections.abc import Iterable, Sequence
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from flockcast.kernels.compiler import helper, inline
+from flockcast.kernels.records import Record, floats
+from flockcast.members.pretrained import LEVELS as _LEVELS
+
+
+def normal(levels: Iterable[float]) -> np.ndarray:
+    return np.array([NormalDist().inv_cdf(level) for level in levels])
+
+
+LEVELS = np.array(_LEVELS, float)
+MEDIAN = _LEVELS.index(0.5)
+_BAND = _LEVELS.index(0.05)
+NORMAL = normal(LEVELS)
+# Each level stands for the values that are nearer to it than to another, in a sum that gives the mean absolute error.
+MASS = np.diff([0.0, *(LEVELS[1:] + LEVELS[:-1]) / 2, 1.0])
+
+SIZE = floats("factor", "rows", "step")  # the step that the slot stands for
+HOURS = 24  # the most parts that the first season is cut into
+SPANS = 3  # of steps that share their hours: the first, the next few, and the rest
+
+
+class Calibration(NamedTuple):
+    sizes: np.ndarray  # SIZE, by site and step
+    hours: np.ndarray  # a factor, by site, span of steps and part of the first season
+    nudges: np.ndarray  # by site, step and level
+
+
+class Rates(NamedTuple):
+    """At the first step. The errors of a far step overlap, so each says less."""
+
+    size: float
+    hour: float
+    nudge: float
+    confidence: float  # in the network's width, as a number of rows
+
+
+def blank(steps: Sequence[int]) -> Calibration:
+    """One site's, with a slot for each of these steps ahead."""
+    sizes = np.zeros((1, len(steps)), SIZE)
+    sizes["factor"] = 1.0
+    sizes["step"] = steps
+    return Calibration(sizes, np.ones((1, SPANS, HOURS)), np.zeros((1, len(steps), len(LEVELS))))
+
+
+def positions(levels: list[float]) -> np.ndarray:
+    """Where levels lie among LEVELS, on the scale of a normal distribution. They may lie beyond the ends."""
+    wanted = normal(levels)
+    below = (NORMAL.searchsorted(wanted) - 1).clip(0, len(LEVELS) - 2)
+    return below + (wanted - NORMAL[below]) / (NORMAL[below + 1] - NORMAL[below])
+
+
+@inline
+def hour(clock: int, seasons: np.ndarray) -> int:
+    """The part of the first season that a tick of the site's clock is in."""
+    return clock % seasons[0] * min(seasons[0], HOURS) // seasons[0] if len(seasons) else 0
+
+
+@inline
+def interpolate(grid: np.ndarray, position: float) -> float:
+    below = min(max(int(position), 0), len(grid) - 2)
+    return grid[below] + (position - below) * (grid[below + 1] - grid[below])
+
+
+@helper
+def spread(calibration: Calibration, site: int, slot: int, frame: Record, forecast: float, grid: np.ndarray) -> None:
+    """Write the quantile for each of LEVELS into `grid`. They never cross."""
+    unit = _unit(calibration, site, slot, frame)
+    for level in range(len(LEVELS)):
+        grid[level] = forecast + unit * (frame.shape[level] + calibration.nudges[site, slot, level])
+    for level in range(1, len(LEVELS)):  # an insertion sort, which seldom has anything to move
+        at = level
+        while at and grid[at] < grid[at - 1]:
+            grid[at], grid[at - 1] = grid[at - 1], grid[at]
+            at -= 1
+
+
+@helper
+def learn(
+    calibration: Calibration, rates: Rates, site: int, slot: int, frame: Record, forecast: float, grid: np.ndarray
+) -> None:
+    """Learn from the frame's reading, where `grid` holds the quantiles for it, within the bounds."""
+    unit = _unit(calibration, site, slot, frame)
+    if not unit > 0:
+        return
+    slow = 1 / np.sqrt(calibration.sizes[site, slot].step)
+    surprise = _surprise(frame, forecast, unit)
+    size = calibration.sizes[site, slot]
+    size.rows += slow
+    size.factor = _bounded(size.factor * (1 + slow * max(rates.size, 1 / (rates.confidence + size.rows)) * surprise))
+
+    nudges = calibration.nudges[site, slot]
+    for level, share in enumerate(LEVELS):
+        if frame.reading != grid[level]:  # a tie, as at a bound, says nothing
+            below = frame.reading < grid[level]
+            nudges[level] += slow * rates.nudge * (share - below) / np.sqrt(share * (1 - share))
+
+
+@inline
+def hour_rate(rates: Rates, seasons: np.ndarray, step: int, horizon: int) -> float:
+    """Only the last step of a span teaches its hours, or the rest would meet a factor that knew the reading."""
+    if step < horizon and _span(step) == _span(step + 1):
+        return 0.0
+    ticks_in_hour = max(seasons[0] / HOURS, 1.0) if len(seasons) else np.inf
+    return rates.hour / min(step, ticks_in_hour)  # so many successive labels share their error
+
+
+@helper
+def learn_hour(
+    calibration: Calibration, rate: float, site: int, slot: int, frame: Record, forecast: float, grid: np.ndarray
+) -> None:
+    """The size of the error tells soonest, but only the misses of the 90% band tell of an hour with long tails."""
+    unit = _unit(calibration, site, slot, frame)
+    if rate and unit > 0:
+        missed = frame.reading < grid[_BAND] or frame.reading > grid[-1 - _BAND]
+        news = _surprise(frame, forecast, unit) / 2 + 2 * (missed - 2 * LEVELS[_BAND])
+        hours = calibration.hours[site, _span(calibration.sizes[site, slot].step)]
+        hours[frame.hour] = _bounded(hours[frame.hour] * (1 + rate * news))
+
+
+@inline
+def _surprise(frame: Record, forecast: float, unit: float) -> float:
+    return min(abs(frame.reading - forecast) / unit, 6.0) - 1
+
+
+@inline
+def _unit(calibration: Calibration, site: int, slot: int, frame: Record) -> float:
+    return (
+        frame.width
+        * calibration.sizes[site, slot].factor
+        * calibration.hours[site, _span(calibration.sizes[site, slot].step), frame.hour]
+    )
+
+
+@inline
+def _span(step: int) -> int:
+    return 0 if step == 1 else 1 if step < 6 else 2
+
+
+@inline
+def _bounded(factor: float) -> float:
+    return min(max(factor, 0.05), 20.0)

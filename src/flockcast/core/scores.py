@@ -1,0 +1,241 @@
+"""Each site's errors, gathered as its forecasts stream past, in memory that does not grow with them."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from flockcast.core.blocks import FORECAST, LOWER, RUN, UPPER, Issued
+from flockcast.kernels.compiler import inline, kernel
+from flockcast.kernels.records import Record, finite, floats
+from flockcast.storage import Tree, arrays
+
+TAIL = 360  # last ticks kept to be drawn
+CURVE = 64  # points of the learning curve, two to each doubling of the rows
+RECENT = 200  # rows over which a recent figure fades by a factor of e
+
+SUMS = floats(
+    "count",
+    "squares",
+    "absolutes",
+    "covered",
+    "widths",
+    "last_squares",  # of repeating the last value,
+    "last_absolutes",
+    "seasonal_squares",  # and the value a season ago
+    "recent_count",
+    "recent_squares",
+    "recent_last_squares",
+    "recent_covered",
+)
+BAND = floats("forecast", "lower", "upper")
+DRAWN = np.dtype([("actual", float), ("near", BAND), ("far", BAND)])  # made a step, and a horizon, before
+ALONE = floats(
+    "forecast",  # the latest, of the first step
+    "squares",  # on the rows where both have a forecast: in the flock,
+    "lone_squares",  # and alone
+)
+POINT = floats("squares", "last_squares")
+
+Figures = dict[str, dict[str, float | None]]  # by step, and by name
+
+
+class Sheets(NamedTuple):
+    """By site. The rings go round by the count of rows."""
+
+    rows: np.ndarray
+    sums: np.ndarray  # SUMS, by step
+    alone: np.ndarray  # ALONE
+    curve: np.ndarray  # POINT
+    tail: np.ndarray  # a ring of DRAWN
+    readings: np.ndarray  # a ring of the last ones, carried through gaps
+    issued: np.ndarray  # BAND; for each step h, a ring of the last h
+
+
+class Scores:
+    def __init__(self, horizon: int, seasons: tuple[int, ...]) -> None:
+        self.horizon = horizon
+        season = min(seasons, default=1)  # with none, the seasonal-naive forecast is the last value
+        self._lags = -(-np.arange(1, horizon + 1) // season) * season
+        blank = Sheets(
+            rows=np.zeros(1, np.int64),
+            sums=np.zeros((1, horizon), SUMS),
+            alone=np.array([(np.nan, 0.0, 0.0)], ALONE),
+            curve=np.zeros((1, CURVE), POINT),
+            tail=_unknown((1, TAIL), DRAWN),
+            readings=np.full((1, self._lags[-1]), np.nan),
+            issued=_unknown((1, horizon * (horizon + 1) // 2), BAND),
+        )
+        self.store = arrays.SiteArrays(blank)
+
+    def add(self, name: str, readings: np.ndarray, issued: Issued) -> None:
+        """Score one site's next readings, and keep the forecasts that were made at them."""
+        self.store.add([name])
+        self.add_runs(np.array([(self.store.index[name], 0, len(readings), 0, 0, 0)], RUN), readings, issued)
+
+    def add_runs(self, runs: np.ndarray, readings: np.ndarray, issued: Issued) -> None:
+        """The runs' sites are places in `store`."""
+        bands, alone = np.ascontiguousarray(issued.bands), np.ascontiguousarray(issued.alone)
+        _add(self.store.arrays, self._lags, runs, np.ascontiguousarray(readings, float), bands, alone)
+
+    def rows(self, name: str) -> int:
+        return int(self.store.arrays.rows[self.store.index[name]])
+
+    def tail(self, name: str) -> np.ndarray:
+        """DRAWN, for the site's last ticks, oldest first."""
+        rows = self.rows(name)
+        return self.store.arrays.tail[self.store.index[name], np.arange(max(rows - TAIL, 0), rows) % TAIL]
+
+    def curve(self, name: str) -> np.ndarray:
+        """The first step's RMSE over the last value's, as the rows went by."""
+        points = self.store.arrays.curve[self.store.index[name]]
+        with np.errstate(all="ignore"):
+            return np.sqrt(points["squares"] / points["last_squares"])
+
+    def figures(self, names: Iterable[str]) -> tuple[dict[str, Figures], Figures]:
+        """Of each site, and of all. Sites differ in size, so only ratios and coverage are combined."""
+        names = list(names)
+        places = [self.store.index[name] for name in names]
+        sums, alone = self.store.arrays.sums[places], self.store.arrays.alone[places]
+        with np.errstate(all="ignore"):
+            columns = _columns(sums)
+            shared = np.sqrt(alone["squares"] / alone["lone_squares"])
+            combined = {
+                name: _mean(name, values) for name, values in columns.items() if "relative" in name or "cover" in name
+            }
+            overall = _figures(combined, float(_mean("relative", shared)))
+        columns = {"count": sums["count"].astype(int)} | columns
+        each = {
+            name: _figures({key: values[number] for key, values in columns.items()}, shared[number])
+            for number, name in enumerate(names)
+        }
+        return each, overall
+
+    def first_step(self, names: Iterable[str]) -> dict[str, np.ndarray]:
+        """Each figure of the first step, by site. It is quick even for all the sites of a gateway."""
+        with np.errstate(all="ignore"):
+            return _columns(self.store.arrays.sums[[self.store.index[name] for name in names], 0])
+
+    def overall(self, figure: str) -> float:
+        """One ratio or coverage of the first step, over all the sites."""
+        with np.errstate(all="ignore"):
+            return float(_mean(figure, self.first_step(self.store.index)[figure]))
+
+    def site_tree(self, name: str) -> Tree:
+        return arrays.to_tree(self.store.site(name))
+
+    def restore(self, name: str, tree: Tree) -> None:
+        """It may have been saved with a shorter horizon."""
+        self.store.add([name])
+        sheet, horizon = self.store.site(name), tree["sums"]["count"].shape[1]
+        if horizon == self.horizon:
+            arrays.restore(sheet, tree)
+            return
+        shorter = sheet._replace(sums=sheet.sums[:, :horizon], issued=sheet.issued[:, : horizon * (horizon + 1) // 2])
+        arrays.restore(shorter, {key: value for key, value in tree.items() if key != "readings"})
+        rows = np.arange(-tree["readings"].shape[1], 0) + sheet.rows[0]
+        sheet.readings[0, rows % sheet.readings.shape[1]] = tree["readings"][0, rows % len(rows)]
+        sheet.tail["far"] = _unknown((1, TAIL), BAND)
+
+
+def _unknown(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    return np.full((*shape, dtype.itemsize // 8), np.nan).view(dtype).reshape(shape)
+
+
+def _columns(sums: np.ndarray) -> dict[str, np.ndarray]:
+    count, recent = sums["count"], sums["recent_count"]
+    return {
+        "rmse": np.sqrt(sums["squares"] / count),
+        "mae": sums["absolutes"] / count,
+        "coverage": sums["covered"] / count,
+        "width": sums["widths"] / count,
+        "last_value_rmse": np.sqrt(sums["last_squares"] / count),
+        "last_value_mae": sums["last_absolutes"] / count,
+        "seasonal_naive_rmse": np.sqrt(sums["seasonal_squares"] / count),
+        "relative_rmse": np.sqrt(sums["squares"] / sums["last_squares"]),
+        "seasonal_naive_relative_rmse": np.sqrt(sums["seasonal_squares"] / sums["last_squares"]),
+        "recent_rmse": np.sqrt(sums["recent_squares"] / recent),
+        "recent_relative_rmse": np.sqrt(sums["recent_squares"] / sums["recent_last_squares"]),
+        "recent_coverage": sums["recent_covered"] / recent,
+    }
+
+
+def _mean(name: str, values: np.ndarray) -> np.ndarray:
+    """Over the sites that have the figure. That of a ratio is geometric."""
+    known = np.isfinite(values)
+    if "relative" in name:
+        return np.exp(np.log(np.where(known, values, 1.0)).sum(axis=0) / known.sum(axis=0))
+    return np.where(known, values, 0.0).sum(axis=0) / known.sum(axis=0)
+
+
+def _figures(columns: Mapping[str, np.ndarray], relative_to_alone: float) -> Figures:
+    """A figure that cannot be had, such as a ratio to no error at all, is None."""
+    by_step = zip(*(values.tolist() for values in columns.values()), strict=True)
+    steps = {str(step): dict(zip(columns, map(_plain, row), strict=True)) for step, row in enumerate(by_step, 1)}
+    steps["1"]["relative_to_alone"] = _plain(float(relative_to_alone))
+    return steps
+
+
+def _plain(value: float) -> float | None:
+    return value if abs(value) < np.inf else None
+
+
+@kernel
+def _add(
+    sheets: Sheets, lags: np.ndarray, runs: np.ndarray, readings: np.ndarray, bands: np.ndarray, alone: np.ndarray
+) -> None:
+    for run in runs:
+        site, past = run.site, sheets.readings[run.site]
+        for number in range(run.count):
+            row, actual, out = sheets.rows[site], readings[run.row + number], run.out + number
+            drawn = sheets.tail[site, row % TAIL]
+            drawn.actual = actual
+            for step in range(1, len(lags) + 1):
+                band = sheets.issued[site, step * (step - 1) // 2 + row % step]
+                last, seasonal = past[(row - step) % len(past)], past[(row - lags[step - 1]) % len(past)]
+                if finite(band.forecast - actual) and finite(last):
+                    _tally(sheets.sums[site, step - 1], band, actual, last, last if np.isnan(seasonal) else seasonal)
+                    if step == 1:
+                        point = sheets.curve[site, min(int(2 * np.log2(row + 1)), CURVE - 1)]
+                        _tally_first(point, sheets.alone[site], band.forecast, actual, last)
+                if step == 1:
+                    _keep(drawn.near, band.forecast, band.lower, band.upper)
+                if step == len(lags):
+                    _keep(drawn.far, band.forecast, band.lower, band.upper)
+                _keep(band, bands[FORECAST, out, step - 1], bands[LOWER, out, step - 1], bands[UPPER, out, step - 1])
+            sheets.alone[site].forecast = alone[out]
+            past[row % len(past)] = actual if finite(actual) else past[(row - 1) % len(past)]
+            sheets.rows[site] += 1
+
+
+@inline
+def _keep(band: Record, forecast: float, lower: float, upper: float) -> None:
+    band.forecast = forecast
+    band.lower = lower
+    band.upper = upper
+
+
+@inline
+def _tally(sums: Record, band: Record, actual: float, last: float, seasonal: float) -> None:
+    error, covered = band.forecast - actual, band.lower <= actual <= band.upper
+    sums.count += 1
+    sums.squares += error**2
+    sums.absolutes += abs(error)
+    sums.covered += covered
+    sums.widths += band.upper - band.lower
+    sums.last_squares += (last - actual) ** 2
+    sums.last_absolutes += abs(last - actual)
+    sums.seasonal_squares += (seasonal - actual) ** 2
+    sums.recent_count += 1 - sums.recent_count / RECENT
+    sums.recent_squares += error**2 - sums.recent_squares / RECENT
+    sums.recent_last_squares += (last - actual) ** 2 - sums.recent_last_squares / RECENT
+    sums.recent_covered += covered - sums.recent_covered / RECENT
+
+
+@inline
+def _tally_first(point: Record, alone: Record, forecast: float, actual: float, last: float) -> None:
+    point.squares += (forecast - actual) ** 2
+    point.last_squares += (last - actual) ** 2
+    if finite(alone.forecast):
+        alone.squares += (forecast - actual) ** 2
+        alone.lone_squares += (alone.forecast - actual) ** 2

@@ -1,1 +1,0 @@
-"""Live nodes: `flockcast init` and `flockcast node`."""

@@ -1,1 +1,0 @@
-"""The models that users hold: a front end, and any learner behind it."""

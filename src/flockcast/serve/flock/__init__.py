@@ -1,0 +1,1 @@
+"""A flock of live nodes: `flockcast init`, the members, their certificates and their links."""

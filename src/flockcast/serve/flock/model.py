@@ -1,0 +1,77 @@
+"""What live sites forecast, and with which model: from flags alone, or from a saved run."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from msgspec.structs import replace
+
+from flockcast.calendar import Calendar, infer_calendar, parse_time
+from flockcast.configure import configure
+from flockcast.errors import InputError
+from flockcast.layout import Layout
+from flockcast.options import Options
+
+if TYPE_CHECKING:
+    from flockcast.batch.flock import Flock
+
+
+class Model(NamedTuple):
+    columns: Layout
+    options: Options
+    calendar: Calendar | None  # None where rows have no times
+
+    def on_graph(self, graph: object) -> Self:
+        return self._replace(options=replace(self.options, graph=configure({"graph": graph})[1].graph))
+
+    def check_keys(self, other: str | None) -> None:
+        """`other` is one more key that a row has."""
+        columns = self.columns
+        names = [name for name in (columns.target, columns.time, *columns.past, *columns.known, other) if name]
+        if len(set(names)) < len(names):
+            raise InputError(f"each column needs its own name and one role, and no other may be called {other!r}")
+
+
+def from_flags(flags: Mapping[str, Any]) -> Model:
+    origins = [flags["origin"]] if "origin" in flags else []
+    columns, options = configure({**flags, "origin": None})
+    if not columns.target:
+        raise InputError("name the value to forecast with --target")
+    if bool(columns.time) != bool(columns.every) or ((origins or columns.timezone) and not columns.time):
+        raise InputError("a time grid needs both --time and --every, as in --time time --every 1h")
+    if not columns.every:
+        return Model(columns, options, None)
+    calendar = infer_calendar([parse_time(origin) for origin in origins], columns.every, columns.timezone)
+    seasons = calendar.seasons() if options.seasons is None else options.seasons
+    return Model(columns, replace(options, seasons=seasons), calendar)
+
+
+def saved_run(state: Path) -> "Flock":
+    from flockcast.batch.store import Store  # which loads the table readers
+
+    if not (replay := Store(state).load()):
+        raise InputError(f"there is no saved run in {state}; make one with flockcast run --state")
+    return replay
+
+
+def from_replay(replay: "Flock", flags: Mapping[str, Any]) -> Model:
+    """The model is the replay's. The graph is free, and so are the keys that its table had no one column for."""
+    columns = replace(replay.layout, memory=None)
+    if columns.wide:
+        columns = replace(columns, target=flags.get("target", "y"))
+    if "," in (columns.time or ""):
+        columns = replace(columns, time=flags.get("time", "time"))
+    model = Model(columns, replay.options, replay.calendar)
+    return revised(model.on_graph(flags["graph"]) if "graph" in flags else model, flags)
+
+
+def revised(model: Model, flags: Mapping[str, Any]) -> Model:
+    """Flags that are given again must agree with the saved ones, but for those that may change."""
+    if "origin" in flags:
+        origin = [parse_time(flags["origin"])]
+        if (
+            not model.columns.every
+            or infer_calendar(origin, model.columns.every, model.columns.timezone) != model.calendar
+        ):
+            raise InputError("the time grid is already laid, so leave out --origin")
+    return Model(*configure({**flags, "origin": None}, model), model.calendar)

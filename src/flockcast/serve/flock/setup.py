@@ -1,0 +1,112 @@
+"""`flockcast init`: a new flock's folders, or a change to its members."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from flockcast.errors import InputError, whole
+from flockcast.serve.engine.checkpoint import Checkpoint
+from flockcast.serve.engine.core import Core
+from flockcast.serve.engine.durable import Files
+from flockcast.serve.engine.neighbours import Membership
+from flockcast.serve.flock import authority, config, model
+from flockcast.serve.flock.config import FLOCK, NODE, FlockConfig, NodeConfig
+from flockcast.serve.flock.members import Changes
+from flockcast.sharing import Place
+
+if TYPE_CHECKING:
+    from flockcast.batch.flock import Flock
+
+
+def initialise(folder: Path, flags: dict[str, Any], state: Path | None, changes: Changes, days: int) -> list[str]:
+    """Everything is checked before anything is written. Returns what to tell the user."""
+    whole("--days", days, 1, 10_000)
+    exists = (folder / FLOCK).exists()
+    if exists and (changes.founding or state):
+        raise InputError(f"{folder} already holds a flock; change it with --add, --remove or --renew")
+    if not exists and not changes.founding:
+        raise InputError(f"there is no flock in {folder}; start one with --nodes a=HOST:PORT,b=HOST:PORT")
+    replay = _replay(state, changes) if state else None
+    flock = _existing(folder, flags) if exists else _new(flags, replay)
+    flock = replace(flock, nodes=changes.apply(flock.nodes))
+    places = flock.model.places(list(flock.nodes), strict=not (exists or replay))
+    _check(flock, next(iter(places.values())))
+
+    if not exists:
+        folder.mkdir(parents=True, exist_ok=True)
+        authority.create(folder)
+    told = []
+    for name, place in places.items():
+        path = folder / name / NODE
+        changed = _write_node(path, flock, place, changes)
+        if name in changes.added or name in changes.renewed:
+            authority.issue(folder, name, config.host(flock.nodes[name]), days)
+        if replay and name in replay.names:
+            Files(path.parent, name).write(name, Checkpoint.of_replay(replay, name).to_bytes())
+        if name in changes.added and flock.gateways:
+            told.append(f"flockcast serve {path.parent}")
+        elif name in changes.added:
+            afresh = replay and name not in replay.names
+            told.append(f"flockcast node {path}" + ("  # with no saved site, it starts afresh" if afresh else ""))
+        elif changed or name in changes.renewed:
+            told.append(f"{path.parent} has changed: copy node.toml, node.pem and node.key over, and restart it")
+    config.write(folder / FLOCK, flock)
+    return told or ["Nothing changed; see --add, --remove, --renew and --listen."]
+
+
+def _replay(state: Path, changes: Changes) -> "Flock":
+    replay = model.saved_run(state)
+    if not changes.added.keys() & {*replay.names}:
+        raise InputError(f"no node is named after a site of the saved run, such as {next(iter(replay.names), '')!r}")
+    return replay
+
+
+def _existing(folder: Path, flags: dict[str, Any]) -> FlockConfig:
+    flock = config.read(folder / FLOCK, FlockConfig)
+    return replace(flock, model=model.revised(model.Model(flock.columns, flock.model, flock.calendar), flags).options)
+
+
+def _new(flags: dict[str, Any], replay: "Flock | None") -> FlockConfig:
+    """Rows that name their site are for gateways."""
+    gateways = "site" in flags
+    if gateways and replay:
+        raise InputError("a gateway starts from a saved run with flockcast serve --state, so leave it out here")
+    made = (
+        model.from_replay(replay, flags)
+        if replay
+        else model.from_flags({"time": "time"} | flags if gateways else flags)
+    )
+    made.check_keys(made.columns.site if gateways else "future")
+    return FlockConfig(1, {}, *made, gateways)
+
+
+def _check(flock: FlockConfig, place: Place) -> None:
+    if flock.model.trainer in ("pf", "rbpf") and not flock.columns.time:
+        raise InputError("live particles walk once for each point of a time grid, so they need --time and --every")
+    if flock.gateways and flock.model.trainer != "ekf":
+        raise InputError("gateways pass beliefs to one another, so a flock of them needs --trainer ekf")
+    core = Core(flock.columns, flock.model, flock.calendar, Membership(place, is_gateway=False))
+    core.add(place.name, life=0)
+    core.neighbours.largest_message()
+
+
+def _write_node(path: Path, flock: FlockConfig, place: Place, changes: Changes) -> bool:
+    """Whether node.toml has changed. Its `listen` and `deadline` stay as the user left them."""
+    name = place.name
+    old = config.read(path, NodeConfig) if path.exists() and name not in changes.added else None
+    new = NodeConfig(
+        version=1,
+        name=name,
+        listen=changes.listen.get(name, old.listen if old else flock.nodes[name]),
+        exponent=place.exponent,
+        neighbours={other: flock.nodes[other] for other in place.neighbours},
+        columns=flock.columns,
+        model=replace(flock.model, graph="none"),  # a node knows only its neighbours
+        calendar=flock.calendar,
+    )
+    if old:
+        new = replace(new, deadline=old.deadline)
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    config.write(path, new)
+    return new != old

@@ -1,0 +1,126 @@
+"""service.toml, and how flags, a saved run or a flock's folder make it."""
+
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from flockcast.calendar import Calendar
+from flockcast.errors import InputError
+from flockcast.flags import declared
+from flockcast.layout import Layout
+from flockcast.options import Options
+from flockcast.serve.engine.answers import finite
+from flockcast.serve.engine.checkpoint import Checkpoint
+from flockcast.serve.engine.durable import Files
+from flockcast.serve.engine.rows import Row
+from flockcast.serve.flock import config
+from flockcast.serve.flock.config import NODE, SERVICE, NodeConfig
+from flockcast.serve.flock.model import Model, from_flags, from_replay, revised, saved_run
+from flockcast.serve.gateway.serving import FILES, Serving
+
+if TYPE_CHECKING:
+    from flockcast.batch.flock import Flock
+
+KEYS = {"site": "site", "time": "time"}  # of a row, unless flags name others
+
+
+class ServiceConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    version: Literal[1]
+    identity: str  # at the broker, which keeps a session under it
+    serving: Serving
+    columns: Layout
+    model: Options
+    calendar: Calendar
+
+
+class Plan(msgspec.Struct, frozen=True):
+    """What a start has settled. Nothing is written until `commit`."""
+
+    folder: Path
+    config: ServiceConfig
+    member: NodeConfig | None  # where the gateway is one of a flock
+    replay: "Flock | None"
+
+    def commit(self) -> None:
+        """service.toml comes last, so a first start that was cut short is simply made again."""
+        files = Files(self.folder)
+        if not (self.folder / SERVICE).exists():
+            if self.replay:
+                for name in self.replay.names:
+                    saved = Checkpoint.of_replay(self.replay, name)
+                    saved.planned = _planned(self.replay, name)
+                    files.write(name, saved.to_bytes())
+        elif config.read(self.folder / SERVICE, ServiceConfig) == self.config:
+            return  # so that it starts on a full disk too
+        config.write(self.folder / SERVICE, self.config)
+
+
+def plan(folder: Path, flags: Mapping[str, Any], state: Path | None) -> Plan:
+    given = {name: value for name, value in flags.items() if name in declared(Serving)}
+    flags = {name: value for name, value in flags.items() if name not in given}
+    member = config.read(folder / NODE, NodeConfig) if (folder / NODE).exists() else None
+    if (folder / "node.state").exists():
+        raise InputError(f"{folder} is a node's folder; start it with flockcast node, or move node.state away")
+
+    if (folder / SERVICE).exists():
+        saved = config.read(folder / SERVICE, ServiceConfig)
+        model = revised(Model(saved.columns, saved.model, saved.calendar), flags)
+        identity, serving, replay = saved.identity, saved.serving, None
+    else:
+        replay = saved_run(state) if state else None
+        model = _first_model(flags, member, replay)
+        identity, serving = f"flockcast-{secrets.token_hex(6)}", Serving()
+    if model.calendar is None or not model.columns.time:
+        raise InputError("a gateway needs rows with times; give the step with --every, such as --every 1h")
+    if member:
+        _check_member(model, member)
+    serving = replace(serving, **{name: _setting(name, value) for name, value in given.items()})
+    return Plan(
+        folder, ServiceConfig(1, identity, serving, model.columns, model.options, model.calendar), member, replay
+    )
+
+
+def _first_model(flags: dict[str, Any], member: NodeConfig | None, replay: "Flock | None") -> Model:
+    site, graph = flags.pop("site", None), {"graph": flags.pop("graph")} if "graph" in flags else {}
+    if replay:
+        model = from_replay(replay, flags | graph)
+    elif member:
+        model = revised(Model(member.columns, member.model, member.calendar), flags)
+        model = model.on_graph(graph.get("graph", "ring"))  # node.toml has the flock's, and this is its own sites'
+    elif "every" not in flags:
+        raise InputError("a new gateway needs --target and --every, as in --target load --every 1h")
+    else:
+        model = from_flags({"time": KEYS["time"]} | flags | graph)
+    own = model.columns.site if "," not in (model.columns.site or "") else None
+    model = model._replace(columns=replace(model.columns, site=site or own or KEYS["site"], wide=False))
+    model.check_keys(model.columns.site)
+    return model
+
+
+def _planned(replay: "Flock", name: str) -> list[Row]:
+    """The future covariates that the run was given."""
+    cutoff, design = replay.sites.tick(name), replay.sites.spec.design
+    if cutoff is None or not design.known_columns:
+        return []
+    past = (None,) * (len(design.columns) - len(design.known_columns))
+    return [
+        Row(name, tick, None, (*map(finite, known), *past), happened=False)
+        for tick, known in enumerate(replay.future(name).tolist(), cutoff + 1)
+    ]
+
+
+def _check_member(model: Model, member: NodeConfig) -> None:
+    if model.options.trainer != "ekf":
+        raise InputError("gateways pass beliefs to one another, so a flock of them needs --trainer ekf")
+    if model.options.spec(model.columns, model.calendar) != member.model.spec(member.columns, member.calendar):
+        raise InputError(f"this gateway's model is not that of its flock, in {NODE}; give both the same flags")
+
+
+def _setting(name: str, value: Any) -> Any:
+    if value == "none":
+        return declared(Serving)[name].default
+    return str(Path(value).resolve()) if name in FILES and value != "system" else value

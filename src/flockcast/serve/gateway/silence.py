@@ -1,0 +1,50 @@
+"""Sites that have stopped sending. A model learns of a gap only when it ends, so the gateway looks for itself."""
+
+import math
+import statistics
+import time
+
+import numpy as np
+
+from flockcast.calendar import Calendar
+from flockcast.core.screening import patience
+from flockcast.core.sites import Alert
+from flockcast.serve.engine.core import Core
+
+NEW_SITE = 3  # steps of patience, before a site has a model
+
+
+def silent(core: Core) -> dict[str, int]:
+    """The sites that are overdue, by the other sites' times or by the clock, each with the tick when it became so.
+
+    A site's patience is that of the model's own `silent` alert, so its usual nights and weekends do not count.
+    """
+    latest = {name: site.timeline.latest for name, site in core.sites.items() if site.timeline.latest is not None}
+    if not latest:
+        return {}
+    usual, now = statistics.median_high(latest.values()), time.monotonic()
+    step = _seconds(core.spec.design.calendar)
+    waits = patience.py_func(core.models.state.past.watch.view(np.recarray)).astype(int).tolist()
+    overdue = {}
+    for name, tick in latest.items():
+        place = core.models.index.get(core.neighbours.key(name))
+        allowed = NEW_SITE if place is None else waits[place]
+        if max(usual - tick, (now - core.sites[name].heard_at) / step) >= allowed:
+            overdue[name] = tick + allowed
+    return overdue
+
+
+def alerts(core: Core, unheard_since: float) -> list[Alert]:
+    """A site that is still sending old rows is behind, not silent."""
+    return [
+        Alert(name, tick, "silent", math.nan, math.nan, math.nan, math.nan)
+        for name, tick in silent(core).items()
+        if core.sites[name].heard_at < unheard_since
+    ]
+
+
+def _seconds(calendar: Calendar | None) -> float:
+    """The length of a step, on average. Plain numbers have none."""
+    if calendar is None or calendar.unit == "number":
+        return math.inf
+    return calendar.step * {"business": 1.4 * 86_400, "month": 30.44 * 86_400}.get(calendar.unit, 1e-6)

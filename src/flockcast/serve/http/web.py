@@ -1,0 +1,62 @@
+"""The HTTP server, in a thread of its own."""
+
+import socket
+import ssl
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from flockcast.errors import InputError
+from flockcast.serve.flock.config import host
+from flockcast.serve.gateway.serving import Serving
+from flockcast.serve.http.guard import Guard, is_loopback
+
+FAREWELL = 5  # seconds that open requests get, once stopping
+
+
+@contextmanager
+def listening(app: ASGIApp, serving: Serving) -> Iterator[str]:
+    """Yields its URL."""
+    name, port, token = host(serving.listen), int(serving.listen.rpartition(":")[2]), serving.token()
+    if not token and not is_loopback(name):
+        raise InputError(f"{serving.listen} is not loopback, so it needs a token; set FLOCKCAST_TOKEN or --token-file")
+    config = uvicorn.Config(
+        Guard(app, token),
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,
+        server_header=False,
+        log_config=None,
+        log_level="error",
+        access_log=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=FAREWELL,
+        ssl_certfile=serving.tls_cert,
+        ssl_keyfile=serving.tls_key,
+    )
+    try:
+        config.load()
+    except (ssl.SSLError, OSError) as error:
+        raise InputError(f"cannot use {serving.tls_cert} and its key for TLS: {error}") from None
+    with closing(_bound(name, port)) as listener:
+        server = uvicorn.Server(config)
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            yield f"{'https' if serving.tls_cert else 'http'}://{serving.listen}"
+        finally:
+            server.should_exit = True
+            thread.join(2 * FAREWELL)
+
+
+def _bound(name: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((name, port), family=socket.AF_INET6 if ":" in name else socket.AF_INET)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0].lower()
+        raise InputError(f"cannot listen on {name} port {port}: {cause}; choose another with --listen") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or an answer's body would wait for an ACK
+    return listener

@@ -1,0 +1,1 @@
+"""`flockcast node`: one live site, joined to its neighbours."""

@@ -1,0 +1,86 @@
+"""The particle filters: the paper's, and the Rao-Blackwellised one."""
+
+import numpy as np
+
+from flockcast import limits
+from flockcast.kernels import surprise, swarm
+from flockcast.kernels.noise import normal_table, normals
+from flockcast.kernels.vectors import aligned
+from flockcast.trainers.base import POOLINGS, SPREAD, Architecture, Learner, Samples, key
+from flockcast.trainers.settings import ParticleFilter, RaoBlackwellisedFilter
+
+# The drift at each sample, as a share of the prior variance. Sampled weights can only learn by drifting.
+SAMPLED_DRIFT, GATE_DRIFT, INTEGRATED_DRIFT = 1e-3, 1e-4, 3e-5
+
+
+class Swarm(Learner):
+    """`particles` has a column for each particle; `kernels.swarm` says what its rows are."""
+
+    saved = ("particles", "noise", "step", "effective_size")
+
+    def __init__(
+        self, trainer: ParticleFilter | RaoBlackwellisedFilter, architecture: Architecture, seed: int, name: str
+    ) -> None:
+        self.architecture, self.key = architecture, key(seed, name)
+        self.noise = surprise.tracker(trainer.observation_noise)
+        self.step, self.effective_size = 0, float(trainer.particles)
+        size, integrated = architecture.size, isinstance(trainer, RaoBlackwellisedFilter)
+        sampled = architecture.gates if integrated else size
+        limits.check("particles × their size", trainer.particles * (size + (size - sampled) ** 2 // 2), limits.MATRIX)
+        self.form = swarm.Form(
+            architecture.hidden, POOLINGS.index(architecture.pooling), architecture.carry, integrated, size
+        )
+
+        prior = architecture.each(SPREAD**2, SPREAD**2, architecture.linear_variance)
+        if trainer.prior_variance is not None:
+            prior[:] = trainer.prior_variance
+        drift = prior * (
+            architecture.each(GATE_DRIFT, INTEGRATED_DRIFT, INTEGRATED_DRIFT) if integrated else SAMPLED_DRIFT
+        )
+        ceiling = 2 * prior
+        if trainer.state_noise is not None:
+            drift[:], ceiling[:] = trainer.state_noise, np.inf
+
+        # For each row: its first mean and variance, then the variance of its noise, its drift, and where that stops.
+        carried = 2 * architecture.hidden * architecture.carry
+        weights = np.zeros((size + 2 * carried, 5))
+        weights[:size, 0] = architecture.each(0, 0, architecture.linear_mean)
+        weights[:sampled, 1], weights[:sampled, 2] = prior[:sampled], drift[:sampled]
+        weights[size + carried :, 1:3] = drift[0]
+        covariance = np.zeros((len(_triangle(prior[sampled:])), 5))
+        covariance[:, [0, 3, 4]] = np.transpose([_triangle(part[sampled:]) for part in (prior, drift, ceiling)])
+        mean, variance, noise, drift, ceiling = np.concatenate([weights, covariance], dtype=np.float32).T.copy()
+        draws = normals(self.key, len(mean) * trainer.particles).reshape(len(mean), -1)
+        self.particles = aligned(mean[:, None] + np.sqrt(variance)[:, None] * draws)
+        self._motion = swarm.Motion(np.sqrt(noise), drift, ceiling, normal_table(), self.key)
+
+    def learn(self, samples: Samples) -> np.ndarray:
+        predictions, step, effective = swarm.particle_filter(
+            self.particles, self.form, self._motion, self.step, self.noise, samples
+        )
+        if step > self.step:
+            self.step, self.effective_size = step, effective
+        return predictions
+
+    def weigh(self, held: np.ndarray, sample: Samples, variance: float, exponent: float) -> swarm.Verdict:
+        """The pooled states of any particles after a block of one sample, and their tempered log-likelihoods."""
+        one = swarm.Sample(sample.sequences[0, : sample.lengths[0]], sample.linear[0, 0], sample.labels[0, 0])
+        noise = surprise.tracker(variance / exponent)  # a tempered Gaussian is a wider one
+        return swarm.weigh(held, self.form, noise, one)
+
+    def renew(self, held: np.ndarray, pooled: np.ndarray | None, log_weights: np.ndarray) -> None:
+        """Replace the particles by a resample of `held`. With no `pooled`, they keep the state that they had."""
+        motion = self._motion
+        if pooled is None:
+            hidden, start = self.form.hidden * self.form.carry, self.form.weights
+            pooled = held[start : start + 2 * hidden].reshape(2, hidden, held.shape[1]).copy()
+            if not log_weights.any():  # they met no label, and drifting through a long gap would erase what they know
+                motion = motion._replace(spread=np.zeros_like(motion.spread), drift=np.zeros_like(motion.drift))
+        verdict = swarm.Verdict(pooled, log_weights)
+        self.effective_size = swarm.renew(self.particles, self.form, motion, self.step, held, verdict)
+        self.step += 1
+
+
+def _triangle(variances: np.ndarray) -> np.ndarray:
+    """The lower triangle of a diagonal covariance, row after row."""
+    return np.diag(variances)[np.tril_indices(len(variances))]
