@@ -64,7 +64,7 @@ class Shard(Exchange):
         return post.seal(envelope, self.sites.spec.fingerprint)
 
     def unseal(self, data: bytes, sender: str) -> Envelope:
-        """The envelope in bytes that came from `sender`, if it is fit to `receive`. Otherwise PeerError says why not."""
+        """The envelope in these bytes from `sender`, if it is fit to `receive`. Otherwise PeerError says why not."""
         envelope = post.unseal(data, self.sites.spec.fingerprint)
         place, learner = self.places.get(envelope.receiver), self.learners.get(envelope.receiver)
         if envelope.sender != sender or sender in self.places or not place or sender not in place.neighbours:
