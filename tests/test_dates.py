@@ -1,9 +1,12 @@
+import zlib
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from flockcast.calendar import Calendar
-from flockcast.calendar.dates import Dates, check_holidays
+from flockcast.calendar import Calendar, infer_calendar
+from flockcast.calendar.dates import Dates
+from flockcast.calendar.holidays import check_holidays, regions_note
 from flockcast.calendar.values import DAY, HOUR
 from flockcast.errors import InputError
 
@@ -66,3 +69,59 @@ def test_plain_numbers_have_a_clock_and_no_holidays():
     assert Dates(None).span(-2, 3)["clock"].tolist() == [-2, -1, 0]
     with pytest.raises(InputError, match="dates"):
         Dates(Calendar("number", 1), "US")
+
+
+def dates_of(calendar, place, *days):
+    return np.concatenate([Dates(calendar, place).span(calendar.tick(day), 1) for day in days])
+
+
+@pytest.mark.parametrize("name", ["MON", "DEC", "sun"])
+def test_a_constant_of_the_package_is_no_country(name):
+    with pytest.raises(InputError, match="no known country"):
+        check_holidays(name)
+
+
+def test_days_around_a_moving_holiday_go_by_its_name_in_every_year():
+    made = dates_of(DAILY, "US", "2021-11-22", "2024-11-25", "2024-11-29", "2024-12-23", "2024-08-01")
+    thanksgiving = zlib.crc32(b"Thanksgiving Day") % 32_767 + 1
+    assert made["holiday_offset"].tolist() == [-3, -3, 1, -2, 0]
+    assert (made["holiday_name"] == thanksgiving).tolist() == [True, True, True, False, False]
+    assert made["holiday_name"][-1] == 0
+
+
+def test_a_holiday_of_several_days_counts_from_its_first_even_where_its_date_is_an_estimate():
+    made = dates_of(DAILY, "TR", "2024-06-16", "2024-06-18", "2040-12-15")
+    assert made["holiday_offset"][:2].tolist() == [0, 2] and len(set(made["holiday_name"])) == 1
+
+
+@pytest.mark.parametrize(
+    ("times", "label"),
+    [
+        (pd.date_range("2024-01-01", periods=30, freq="W-MON"), "2024-07-01"),
+        (pd.date_range("2024-01-01", periods=30, freq="W-SUN"), "2024-07-07"),
+        (pd.date_range("2024-01-01", periods=30, freq="W-SAT"), "2024-07-06"),
+        (pd.date_range("2024-01-01", periods=30, freq="W-FRI"), "2024-07-05"),
+    ],
+)
+def test_a_week_counts_the_holiday_that_it_holds(times, label):
+    calendar = infer_calendar(times)
+    assert Dates(calendar, "US").span(calendar.tick(label) - 1, 3)["holiday"].tolist() == [0, 1, 0]
+
+
+@pytest.mark.parametrize("step", ["QS", "QE"])
+def test_a_quarter_counts_the_holidays_that_it_holds(step):
+    times = pd.date_range("2024-01-01", periods=4, freq=step)
+    calendar = infer_calendar(times)
+    assert Dates(calendar, "DE").span(calendar.tick(times[0]), 4)["holiday"].tolist() == [2, 4, 0, 3]
+
+
+def test_the_weekend_is_the_country_s_own():
+    # Saudi Arabia's national day was on Monday 23 September 2024, and its weekend is Friday and Saturday.
+    made = dates_of(DAILY, "SA", *pd.date_range("2024-09-20", periods=5))
+    assert made["weekend"].tolist() == [1, 1, 0, 0, 0]
+    assert made["bridge"].tolist() == [0, 0, 1, 0, 0]
+
+
+def test_a_country_whose_holidays_are_regional_gets_a_note():
+    assert "ZH" in regions_note("CH") and "SCT" in regions_note("gb")
+    assert regions_note("CH-ZH") is regions_note("US") is regions_note("SE") is None

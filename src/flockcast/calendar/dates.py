@@ -1,11 +1,11 @@
 """What the calendar says of each tick: the local clock, the place in the week, month and year, and holidays."""
 
-import warnings
 from functools import lru_cache
 
 import numpy as np
 
 from flockcast.calendar.grid import Calendar
+from flockcast.calendar.holidays import check_holidays, days_off, is_weekend, named
 from flockcast.calendar.values import DAY, WEEK
 from flockcast.errors import InputError
 
@@ -18,17 +18,22 @@ DATE = np.dtype(
         ("day", np.int8),  # of the month, from 0; on a grid of business days, only those count
         ("left", np.int8),  # such days in the month after this one
         ("weekday", np.int8),  # Monday is 0
-        ("holiday", np.int8),  # on a grid of weeks or months, how many the step has from Monday to Friday
+        ("holiday", np.int8),  # on a grid of weeks or months, how many of the step's weekdays are
         ("before", np.int8),  # a working day: before a holiday,
         ("after", np.int8),  # after one,
         ("bridge", np.int8),  # or between one and the weekend
+        ("weekend", np.int8),  # the holidays' country's, or else Saturday and Sunday; 0 on a grid of weeks or months
+        ("holiday_name", np.int16),  # stands for the name of the nearest holiday within REACH; 0 where there is none
+        ("holiday_offset", np.int8),  # days since that holiday began, negative before it; of a week, its middle day's
     ],
     align=True,
 )
 
+REACH = 7  # days on either side of a holiday that go by its name
+
 _CHUNK = 1024  # ticks
 _CACHED = 64  # chunks
-_YEARS = range(1900, 2200)  # in which holidays are looked for
+_ONE_DAY = np.timedelta64(1, "D")
 
 
 class Dates:
@@ -52,10 +57,6 @@ class Dates:
 
 def is_dated(calendar: Calendar | None) -> bool:
     return calendar is not None and calendar.unit != "number"
-
-
-def check_holidays(name: str) -> None:
-    _place(name)
 
 
 @lru_cache(maxsize=_CACHED)
@@ -84,16 +85,27 @@ def _dates(calendar: Calendar | None, holidays: str | None, ticks: np.ndarray) -
     dates["day"] = np.busday_count(first, days, working)
     dates["left"] = np.busday_count(days, following, working) - 1
     dates["weekday"] = (days.astype(int) + 3) % 7
+    by_period = calendar.unit == "month" or (calendar.unit != "business" and calendar.step >= WEEK)
+    if not by_period:
+        dates["weekend"] = is_weekend(holidays, days) if holidays else dates["weekday"] >= 5
     if holidays is None:
         return dates
 
-    if calendar.unit == "month":
-        _count_holidays(dates, holidays, first, (months + np.timedelta64(calendar.step, "M")).astype("M8[D]"))
-    elif calendar.unit != "business" and calendar.step >= WEEK:
-        _count_holidays(dates, holidays, days, days + np.timedelta64(calendar.step // DAY, "D"))
+    if by_period:
+        starts, ends = _periods(calendar, holidays, days)
+        _count_holidays(dates, holidays, starts, ends)
+        if calendar.unit != "month":
+            _name_holidays(dates, holidays, starts + (ends - starts) // 2)
     else:
         _mark_holidays(dates, holidays, days)
+        _name_holidays(dates, holidays, days)
     return dates
+
+
+def labels_weeks_by_end(calendar: Calendar, place: str) -> bool:
+    """Weeks that go by a Friday, or by a day of the weekend, are taken to end on it."""
+    day = _local_days(calendar, np.array([50 * 365 * DAY // calendar.step]))  # any recent one
+    return calendar.closing or day.item().weekday() == 4 or bool(is_weekend(place, day)[0])
 
 
 def _local_days(calendar: Calendar, ticks: np.ndarray) -> np.ndarray:
@@ -103,47 +115,45 @@ def _local_days(calendar: Calendar, ticks: np.ndarray) -> np.ndarray:
     return calendar.moments(ticks).tz_localize(None).to_numpy().astype("M8[D]")
 
 
-def _mark_holidays(dates: np.ndarray, name: str, days: np.ndarray) -> None:
-    one = np.timedelta64(1, "D")
-    holidays = _holidays_between(name, days.min() - one, days.max() + one)
-    weekday = dates["weekday"]
+def _periods(calendar: Calendar, place: str, days: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first day of each step of weeks or months, and of the step after it."""
+    if calendar.unit == "month":
+        length = np.timedelta64(calendar.step, "M")
+        starts = days.astype("M8[M]")
+        if calendar.day == 31:
+            starts += np.timedelta64(1, "M") - length
+        return starts.astype("M8[D]"), (starts + length).astype("M8[D]")
+    weeks = np.timedelta64(calendar.step // DAY, "D")
+    starts = days + _ONE_DAY - weeks if labels_weeks_by_end(calendar, place) else days
+    return starts, starts + weeks
+
+
+def _mark_holidays(dates: np.ndarray, place: str, days: np.ndarray) -> None:
+    yesterday, tomorrow = days - _ONE_DAY, days + _ONE_DAY
+    holidays = days_off(place, yesterday.min(), tomorrow.max())
     dates["holiday"] = np.isin(days, holidays)
-    working = (dates["holiday"] == 0) & (weekday < 5)
-    dates["before"] = working & np.isin(days + one, holidays)
-    dates["after"] = working & np.isin(days - one, holidays)
-    dates["bridge"] = (dates["before"] & (weekday == 0)) | (dates["after"] & (weekday == 4))
+    working = (dates["holiday"] == 0) & (dates["weekend"] == 0)
+    before = working & np.isin(tomorrow, holidays)
+    after = working & np.isin(yesterday, holidays)
+    dates["before"], dates["after"] = before, after
+    dates["bridge"] = (before & is_weekend(place, yesterday)) | (after & is_weekend(place, tomorrow))
 
 
-def _count_holidays(dates: np.ndarray, name: str, starts: np.ndarray, ends: np.ndarray) -> None:
-    holidays = _holidays_between(name, starts.min(), ends.max())
-    holidays = holidays[np.is_busday(holidays)]
+def _count_holidays(dates: np.ndarray, place: str, starts: np.ndarray, ends: np.ndarray) -> None:
+    holidays = days_off(place, starts.min(), ends.max())
+    holidays = holidays[~is_weekend(place, holidays)]
     dates["holiday"] = (np.searchsorted(holidays, ends) - np.searchsorted(holidays, starts)).clip(max=127)
 
 
-def _holidays_between(name: str, first: np.datetime64, last: np.datetime64) -> np.ndarray:
-    start, end = (1970 + int(day.astype("M8[Y]").astype(int)) for day in (first, last))
-    years = range(max(start, _YEARS.start), min(end + 1, _YEARS.stop))
-    return np.array(sorted({day for year in years for day in _holidays(name, year)}), "M8[D]")
-
-
-@lru_cache(maxsize=1024)
-def _holidays(name: str, year: int) -> tuple[str, ...]:
-    import holidays
-
-    with warnings.catch_warnings(action="ignore"):  # about years that a country lacks, which a chunk may reach
-        return tuple(day.isoformat() for day in holidays.country_holidays(*_place(name), years=year))
-
-
-@lru_cache(maxsize=16)
-def _place(name: str) -> tuple[str, str | None]:
-    """The country and the region, as the package spells them."""
-    import holidays
-
-    country, _, region = str(name).upper().partition("-")
-    if not (country.isascii() and country.isalpha() and len(country) in (2, 3) and hasattr(holidays, country)):
-        raise InputError(f"--holidays {name!r:.40} names no known country; write an ISO code, such as US, DE or US-CA")
-    regions = {code.upper(): code for code in holidays.country_holidays(country).subdivisions}
-    if region and region not in regions:
-        known = f"its regions are {', '.join(regions.values())}" if regions else "it has none"
-        raise InputError(f"--holidays {name!r:.40} names no region of {country}; {known}")
-    return country, regions.get(region)
+def _name_holidays(dates: np.ndarray, place: str, days: np.ndarray) -> None:
+    """A day halfway between two holidays goes by the coming one."""
+    begins, names = named(place, days.min() - REACH * _ONE_DAY, days.max() + REACH * _ONE_DAY)
+    if not len(begins):
+        return
+    coming = np.searchsorted(begins, days).clip(max=len(begins) - 1)
+    past = (coming - 1).clip(min=0)
+    nearest = np.where(abs(days - begins[past]) < abs(days - begins[coming]), past, coming)
+    offsets = (days - begins[nearest]).astype(int)
+    near = abs(offsets) <= REACH
+    dates["holiday_name"] = np.where(near, names[nearest], 0)
+    dates["holiday_offset"] = np.where(near, offsets, 0)

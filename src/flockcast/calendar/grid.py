@@ -7,6 +7,7 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from flockcast import limits
 from flockcast.calendar.values import (
@@ -70,7 +71,7 @@ class Calendar(msgspec.Struct, frozen=True):
         """Of a step on a grid of times, in microseconds. A month counts as 30 days."""
         return self.step * {"business": DAY, "month": 30 * DAY}.get(self.unit, 1)
 
-    def ticks(self, times: Any) -> np.ndarray:
+    def ticks(self, times: ArrayLike) -> np.ndarray:
         """The nearest tick to each time."""
         index = as_index(times)
         if not len(index):
@@ -99,7 +100,7 @@ class Calendar(msgspec.Struct, frozen=True):
             value = value.astimezone(time_zone(self.zone))
         return int(self._nearest((value.replace(tzinfo=None) - datetime(1970, 1, 1)) // timedelta(microseconds=1)))
 
-    def times(self, ticks: Any) -> Any:
+    def times(self, ticks: ArrayLike) -> Any:
         """A DatetimeIndex in the calendar's zone, or an array where the input's times were numbers."""
         if self.unit == "number":
             counts = np.asarray(ticks, np.int64) * self.step + self.offset
@@ -111,7 +112,7 @@ class Calendar(msgspec.Struct, frozen=True):
             return moments.asi8 / (SECOND / EPOCHS[self.epoch])
         return moments.as_unit(self.epoch).asi8
 
-    def labels(self, ticks: Any) -> np.ndarray:
+    def labels(self, ticks: ArrayLike) -> np.ndarray:
         """ISO 8601 text, or numbers where the input's times were numbers."""
         if self.unit == "number" or self.epoch:
             return self.times(ticks)
@@ -127,7 +128,7 @@ class Calendar(msgspec.Struct, frozen=True):
             text += np.array([offset_name(shift) for shift in shifts], object)[which]
         return text[back]
 
-    def clock(self, ticks: Any) -> np.ndarray:
+    def clock(self, ticks: ArrayLike) -> np.ndarray:
         """Ticks as the local clock counts them, so that a daily season keeps its phase across a clock change."""
         if self.unit != "elapsed" or self.zone in (None, "UTC"):
             return np.asarray(ticks, np.int64)
@@ -200,7 +201,7 @@ class Calendar(msgspec.Struct, frozen=True):
     def _nearest(self, count: Any) -> Any:
         return (self.units(count) - self.offset + self.step // 2) // self.step
 
-    def moments(self, ticks: Any) -> pd.DatetimeIndex:
+    def moments(self, ticks: ArrayLike) -> pd.DatetimeIndex:
         count = np.asarray(ticks, np.int64) * self.step + self.offset
         if self.unit == "month":
             first, following = ((count + n).astype("M8[M]").astype("M8[D]").astype(np.int64) for n in (0, 1))
@@ -239,7 +240,7 @@ def _simple_step(text: str) -> Calendar | None:
     match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?)?\s*([a-zA-Z ]*)(?:-([a-zA-Z]{3}))?", text)
     if not match or not (match[1] or match[2]):
         return None
-    count, word, anchor = float(match[1] or 1), match[2], (match[3] or "").lower()
+    count, word, suffix = float(match[1] or 1), match[2], (match[3] or "").lower()
     if not word:
         scale = SECOND if count % 1 else 1
         return Calendar("number", round(count * scale), scale=scale) if count >= 1e-6 else None
@@ -247,17 +248,17 @@ def _simple_step(text: str) -> Calendar | None:
         if re.fullmatch(pattern, word, re.IGNORECASE) and count * size % 1 == 0 and 0 < count < 1e16 / size:
             step, closing = int(count * size), bool(_CLOSING.fullmatch(word))
             if unit == "month":
-                return _of_months(step, word, closing, anchor)
+                return _of_months(step, word, closing, suffix)
             if size == WEEK:
-                day = anchor or ("sun" if closing else "mon")
+                day = suffix or ("sun" if closing else "mon")
                 return Calendar(unit, step, _WEEKDAYS.index(day) * DAY, closing=closing) if day in _WEEKDAYS else None
-            return None if anchor else Calendar(unit, step)
+            return None if suffix else Calendar(unit, step)
     return None
 
 
-def _of_months(step: int, word: str, closing: bool, anchor: str) -> Calendar | None:
-    if step > 1200 or anchor not in ("", *_MONTHS):
+def _of_months(step: int, word: str, closing: bool, suffix: str) -> Calendar | None:
+    if step > 1200 or suffix not in ("", *_MONTHS):
         return None
-    month = _MONTHS.index(anchor) if anchor else -1 if closing else 0
+    month = _MONTHS.index(suffix) if suffix else -1 if closing else 0
     weekday = word[0] in "bB"
     return Calendar("month", step, month % step, day=31 if closing else 1, weekday=weekday, closing=closing)

@@ -1,11 +1,11 @@
 """Finding the grid that a series' times lie on."""
 
 from datetime import datetime, timedelta
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from msgspec.structs import replace
+from numpy.typing import ArrayLike
 
 from flockcast.calendar.grid import Calendar, parse_every
 from flockcast.calendar.values import (
@@ -30,7 +30,9 @@ _USUAL_STEPS = np.array(
 )
 
 
-def infer_calendar(times: Any, every: str | None = None, timezone: str | None = None, sites: Any = 0) -> Calendar:
+def infer_calendar(
+    times: ArrayLike, every: str | None = None, timezone: str | None = None, sites: ArrayLike = 0
+) -> Calendar:
     """The grid that fits `times`. `sites` numbers the series of each time, where there are several."""
     index = as_index(times)
     given = None if every is None else parse_every(every)
@@ -58,7 +60,7 @@ def epoch_of(number: float) -> str | None:
     return next((name for name, count in EPOCHS.items() if 10**8 * count <= number < 4e9 * count), None)
 
 
-def _fit(index: pd.DatetimeIndex, given: Calendar | None, zone: str | None, sites: Any) -> Calendar:
+def _fit(index: pd.DatetimeIndex, given: Calendar | None, zone: str | None, sites: ArrayLike) -> Calendar:
     """Find the step of dated times, unless it is given, and then where the grid lies."""
     if zone:
         time_zone(zone)
@@ -98,7 +100,7 @@ def _from_midnight(calendar: Calendar) -> Calendar:
     return replace(calendar, offset=-shift // timedelta(microseconds=1) % step)
 
 
-def _guess(wall: np.ndarray, elapsed: np.ndarray, sites: Any) -> Calendar:
+def _guess(wall: np.ndarray, elapsed: np.ndarray, sites: ArrayLike) -> Calendar:
     gaps = intervals(elapsed, sites)
     if np.median(gaps) > 1.5 * HOUR:
         gaps = min(intervals(wall, sites), gaps, key=lambda gaps: len(np.unique(gaps)))
@@ -116,7 +118,7 @@ def _guess(wall: np.ndarray, elapsed: np.ndarray, sites: Any) -> Calendar:
     return Calendar("elapsed", step)
 
 
-def intervals(counts: np.ndarray, sites: Any) -> np.ndarray:
+def intervals(counts: np.ndarray, sites: ArrayLike) -> np.ndarray:
     """The intervals between one site's successive times; between all times, if no site has two."""
     sites = np.broadcast_to(sites, counts.shape)
     order = np.lexsort((counts, sites))
@@ -160,6 +162,6 @@ def _offset(counts: np.ndarray, step: int) -> int:
     return round(centre) % step
 
 
-def _mode(values: Any) -> int:
+def _mode(values: ArrayLike) -> int:
     distinct, counts = np.unique(values, return_counts=True)
     return int(distinct[counts.argmax()])
