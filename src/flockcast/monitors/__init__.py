@@ -2,8 +2,6 @@
 
 from typing import Any, Protocol
 
-import numpy as np
-
 from flockcast.core.blocks import Block, Issued
 from flockcast.core.design import Design
 from flockcast.core.outputs import Outputs
