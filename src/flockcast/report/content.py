@@ -6,11 +6,15 @@ A field with a default may be left out: the report then leaves out what it would
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Literal, NamedTuple, Self
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 
 from flockcast.calendar import Calendar
+
+if TYPE_CHECKING:
+    from flockcast.monitors.episodes import Episode
 
 AlertKind = Literal["glitch", "outside", "stuck", "silent"]
 
@@ -53,6 +57,30 @@ class Scores:
         return cls(**{name: np.array([figures[name] for figures in steps.values()], float) for name in names})
 
 
+class Sums(NamedTuple):
+    """Of the coming steps 1 to each of `steps`."""
+
+    steps: Sequence[int]
+    bands: np.ndarray  # by forecast, lower, upper and each of the site's quantiles, in their order; and by sum
+
+
+class Comparison(NamedTuple):
+    """This run's errors and those of the forecast in use, on the same readings. The names are those of `backtest`."""
+
+    count: int
+    mae: float
+    rmse: float
+    compare_mae: float
+    compare_rmse: float
+
+    @classmethod
+    def from_metrics(cls, figures: Mapping[str, Any] | None) -> Self | None:
+        """From `overall` or one site's entry in `backtest`. None if nothing was compared."""
+        if not figures or any(figures.get(name) is None for name in cls._fields):
+            return None
+        return cls(*(figures[name] for name in cls._fields))
+
+
 @dataclass(frozen=True)
 class Site:
     name: str
@@ -68,7 +96,12 @@ class Site:
     # The learning curve. Entry i is the relative RMSE at step 1 over the rows from number 2^(i/2) to 2^((i+1)/2).
     curve: np.ndarray | None = None
     helpers: Mapping[str, float] = field(default_factory=dict)  # the share of squared error that their signals remove
-    is_total: bool = False  # the sum of the other sites, which is left out of their averages and rankings
+    is_total: bool = False  # the sum of other sites, which is left out of their averages and rankings
+    members: Sequence[str] | None = None  # the sites of a group's total; None for the total of all
+    left_out: Sequence[str] = ()  # the sites that a total's `coming` lacks, because they have gone silent
+    sums: Sums | None = None
+    comparison: Comparison | None = None
+    suspect: int = 0  # readings that were left out of the scores
 
 
 @dataclass(frozen=True)
@@ -95,6 +128,9 @@ class Run:
     graph: str = "none"  # the shape's name, or "edges" where the user listed them
     edges: Sequence[tuple[str, str]] = ()  # between sites, by name, each once
     live: bool = False
+    made: datetime | None = None  # when a live page's figures were taken
+    compare: str | None = None  # the column of the forecast in use
+    foundation: str | None = None
 
 
 @dataclass(frozen=True)
@@ -102,3 +138,6 @@ class Content:
     run: Run
     sites: Sequence[Site]  # each with a reading. There may be none yet
     alerts: Sequence[Alert] | None = None  # in any order. None where nothing looked for them
+    episodes: "Sequence[Episode] | None" = None  # likewise
+    comparison: Comparison | None = None  # over all sites but the totals
+    waiting: Sequence[str] = ()  # live sites that have sent a row, and have no forecast yet
