@@ -99,7 +99,7 @@ class Pending(NamedTuple):
 
     def mixed(self) -> np.ndarray:
         bands = self.bands.copy()
-        _mix([(self.question, bands)], self.outputs)
+        mix([(self.question, bands)], self.outputs)
         return bands
 
 
@@ -123,31 +123,36 @@ def forecast(
     return ask(sites, name, known, levels).mixed() if sites.outputs.foundation else sites.forecast(name, known, levels)
 
 
-class Mixer:
-    """Mixes the forecasts of a replay. Make it before the sites learn their rows, and show it every run, in order."""
+class Asker:
+    """Makes a replay's questions. Make it before the sites learn their rows, and show it every run, in order."""
 
     def __init__(self, sites: Sites, names: Iterable[str]) -> None:
         self._design, self._outputs, self._context = sites.spec.design, sites.outputs, _context(sites)
         kept, places = sites.monitored("context"), {name: sites.index[name] for name in names}
         self._kept = {name: (kept.rows[place].copy(), int(kept.tick[place])) for name, place in places.items()}
 
-    def mix(self, names: Sequence[str], block: Block, runs: np.ndarray, issued: Issued, wanted: np.ndarray) -> None:
-        """Change `issued.bands` where `wanted`, which has a flag for each of its rows. `names` has one for each run."""
-        _mix(self._questions(names, block, runs, issued, wanted), self._outputs)
-
-    def _questions(
+    def questions(
         self, names: Sequence[str], block: Block, runs: np.ndarray, issued: Issued, wanted: np.ndarray
-    ) -> Iterator[tuple[Question, np.ndarray]]:
+    ) -> list[tuple[str, int, Question]]:
+        """Each with its site and cutoff. `names` has one for each run, and `wanted` a flag for each issued row."""
         steps, known = np.arange(self._design.horizon), len(self._design.known_columns)
+        found = []
         for name, run in zip(names, runs, strict=True):
             rows = self._context.extended(*self._kept[name], block, run, issued)
             self._kept[name] = rows[-LENGTH:].copy(), int(run["tick"] + run["count"] - 1)
             for offset in np.flatnonzero(wanted[run["out"] : run["out"] + run["count"]]):
-                coming = run["row"] + offset + 1 + steps
+                coming, cutoff = run["row"] + offset + 1 + steps, int(run["tick"] + offset)
                 future = block.expected[coming, steps] if len(block.expected) else block.covariates[coming, :known]
                 history = rows[offset + 1 : offset + 1 + LENGTH]
-                question = _question(self._design, self._context, history, run["tick"] + offset, future)
-                yield question, issued.bands[:, run["out"] + offset]
+                found.append((name, cutoff, _question(self._design, self._context, history, cutoff, future)))
+        return found
+
+
+class Mixer(Asker):
+    def mix(self, names: Sequence[str], block: Block, runs: np.ndarray, issued: Issued, wanted: np.ndarray) -> None:
+        asked = self.questions(names, block, runs, issued, wanted)
+        rows = np.flatnonzero(wanted)
+        mix([(one[2], issued.bands[:, row]) for one, row in zip(asked, rows, strict=True)], self._outputs)
 
 
 def _context(sites: Sites) -> Context:
@@ -165,7 +170,7 @@ def _question(design: Design, context: Context, rows: np.ndarray, cutoff: int, f
     future = np.where(np.isfinite(future), future, np.nan)[:, context.columns[:known]]
     held = pd.DataFrame(np.concatenate([rows[:, COVARIATES : COVARIATES + known], future])).ffill().to_numpy()
     categories = np.array([covariate.width > 1 for covariate in design.covariates], bool)
-    return Question(readings[first:], rows[first:, COVARIATES:].copy(), held[len(rows) :].copy(), categories)
+    return Question(readings[first:].copy(), rows[first:, COVARIATES:].copy(), held[len(rows) :].copy(), categories)
 
 
 def _without_wild(readings: np.ndarray, suspect: np.ndarray) -> np.ndarray:
@@ -198,7 +203,7 @@ def _standardised(values: np.ndarray, rows: int) -> np.ndarray:
     return ((values - seen[0]) / seen.std()).clip(-1e6, 1e6)
 
 
-def _mix(asked: Iterable[tuple[Question, np.ndarray]], outputs: Outputs) -> None:
+def mix(asked: Iterable[tuple[Question, np.ndarray]], outputs: Outputs) -> None:
     """Change each question's bands in place, to the weighted mean of theirs and the model's, level by level."""
     assert outputs.foundation
     model = load(outputs.foundation)

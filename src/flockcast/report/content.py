@@ -7,7 +7,7 @@ A field with a default may be left out: the report then leaves out what it would
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from flockcast.monitors.episodes import Episode
 
 AlertKind = Literal["glitch", "outside", "stuck", "silent"]
+Backtest = Mapping[str, object]  # an entry of `backtest` in metrics.json
 
 
 class Band(NamedTuple):
@@ -64,23 +65,6 @@ class Sums(NamedTuple):
     bands: np.ndarray  # by forecast, lower, upper and each of the site's quantiles, in their order; and by sum
 
 
-class Comparison(NamedTuple):
-    """This run's errors and those of the forecast in use, on the same readings. The names are those of `backtest`."""
-
-    count: int
-    mae: float
-    rmse: float
-    compare_mae: float
-    compare_rmse: float
-
-    @classmethod
-    def from_metrics(cls, figures: Mapping[str, Any] | None) -> Self | None:
-        """From `overall` or one site's entry in `backtest`. None if nothing was compared."""
-        if not figures or any(figures.get(name) is None for name in cls._fields):
-            return None
-        return cls(*(figures[name] for name in cls._fields))
-
-
 @dataclass(frozen=True)
 class Site:
     name: str
@@ -97,10 +81,11 @@ class Site:
     curve: np.ndarray | None = None
     helpers: Mapping[str, float] = field(default_factory=dict)  # the share of squared error that their signals remove
     is_total: bool = False  # the sum of other sites, which is left out of their averages and rankings
-    members: Sequence[str] | None = None  # the sites of a group's total; None for the total of all
-    left_out: Sequence[str] = ()  # the sites that a total's `coming` lacks, because they have gone silent
+    groups: Mapping[str, str] = field(default_factory=dict)  # by column. The total of all sites has none
+    left_out: Mapping[str, int] = field(default_factory=dict)  # a total's silent sites, with the last tick of each
+    is_new: bool = False  # with no reading yet, so that its past is empty and its forecast is its group's
     sums: Sums | None = None
-    comparison: Comparison | None = None
+    backtest: Backtest | None = None
     suspect: int = 0  # readings that were left out of the scores
 
 
@@ -139,5 +124,5 @@ class Content:
     sites: Sequence[Site]  # each with a reading. There may be none yet
     alerts: Sequence[Alert] | None = None  # in any order. None where nothing looked for them
     episodes: "Sequence[Episode] | None" = None  # likewise
-    comparison: Comparison | None = None  # over all sites but the totals
+    backtest: Backtest | None = None  # over all sites but the totals
     waiting: Sequence[str] = ()  # live sites that have sent a row, and have no forecast yet
