@@ -60,7 +60,7 @@ def _tidy(name: str, value: Any, encoding: str | None) -> Any:
         return _graph(value, encoding)
     if name == "seasons":
         periods = _items(name, value, int) if isinstance(value, str) else value
-        return Options(seasons=periods).forecaster().settings.seasons
+        return Options(seasons=periods).settings().seasons
     if get_origin(kind) is tuple:
         return _items(name, value, get_args(kind)[0])
     if name in ("time", "site") and isinstance(value, list | tuple):

@@ -14,10 +14,10 @@ from flockcast.flags import Flag
 from flockcast.layout import Layout
 
 if TYPE_CHECKING:
-    from flockcast.api.forecaster import Forecaster
     from flockcast.calendar import Calendar
     from flockcast.core.columns import Covariates
     from flockcast.core.outputs import Outputs
+    from flockcast.core.settings import Settings
     from flockcast.core.spec import Spec
     from flockcast.sharing import Place, Sharing
 
@@ -55,38 +55,48 @@ class Options(msgspec.Struct, frozen=True):
     share: Annotated[
         str, Flag("models|signals", "Signals add each site's latest errors, which reveal its readings.", revisable=True)
     ] = "models"
+    sum_over: Annotated[
+        tuple[int, ...], Flag("7,28", "Also forecast the sum of that many steps, with its band.", revisable=True)
+    ] = ()
+    sensitivity: Annotated[str, Flag("low|normal|high", "How readily an episode is raised.", revisable=True)] = "normal"
+    alert_above: Annotated[
+        float | str | None, Flag("X|COL", "Warn while a coming step is likely to be above this.", revisable=True)
+    ] = None
+    alert_below: Annotated[
+        float | str | None, Flag("X|COL", "Warn while a coming step is likely to be below this.", revisable=True)
+    ] = None
+    alert_chance: Annotated[float, Flag("SHARE", "How likely that must be.", revisable=True)] = 0.5
+    foundation: Annotated[
+        str | None, Flag("amazon/chronos-2", "Mix in a foundation model, by name or folder.", revisable=True)
+    ] = None
 
     def __post_init__(self) -> None:
-        self.forecaster()  # so that a bad option is refused before any table is read
+        settings = self.settings()  # so that a bad option is refused before any table is read
+        for name in ("sum_over", "alert_above", "alert_below", "foundation"):  # these have several spellings
+            msgspec.structs.force_setattr(self, name, getattr(settings, name))
         if len(set(self.quantiles)) < len(self.quantiles):
             raise InputError("--quantiles names a level twice; give each once")
         whole("--interval", self.interval, 1, 10_000)
         passes_signals(self.share)
+
+    @property
+    def limit_columns(self) -> tuple[str | None, str | None]:
+        return self.outputs().limit_columns
 
     def sharing(self) -> "Sharing":
         from flockcast.sharing import Sharing
 
         return Sharing(interval=self.interval, log=8 * self.interval, signals=passes_signals(self.share))
 
-    def forecaster(self) -> "Forecaster":
-        from flockcast.api.forecaster import Forecaster
+    def settings(self) -> "Settings":
+        """As a `Forecaster` with these options has them. The covariates and the time grid come from the layout."""
+        from flockcast.core.settings import Settings
 
-        return Forecaster(
-            horizon=self.horizon,
-            seasons=self.seasons,
-            trainer=self.trainer,
-            hidden=self.hidden,
-            level=self.level,
-            minimum=self.min,
-            maximum=self.max,
-            seed=self.seed,
-            holidays=self.holidays,
-            pretrained=self.pretrained,
-            quantiles=self.quantiles,
-        )
+        of_rows = {"known": (), "categories": (), "every": None, "timezone": None}
+        return Settings.checked(msgspec.structs.asdict(self) | of_rows | {"minimum": self.min, "maximum": self.max})
 
     def outputs(self) -> "Outputs":
-        return self.forecaster().settings.outputs
+        return self.settings().outputs
 
     @staticmethod
     def covariates(layout: Layout) -> "Covariates":
@@ -97,7 +107,7 @@ class Options(msgspec.Struct, frozen=True):
     def spec(self, layout: Layout, calendar: "Calendar | None") -> "Spec":
         from flockcast.core.spec import resolve
 
-        return resolve(self.forecaster().settings.design(self.covariates(layout), calendar))
+        return resolve(self.settings().design(self.covariates(layout), calendar))
 
     def absent(self, names: Sequence[str]) -> set[str]:
         """The ends of edges that are not among `names`."""

@@ -11,18 +11,15 @@ from flockcast import limits
 from flockcast.api import frames
 from flockcast.api.estimator import Estimator
 from flockcast.api.group import Group, Opening
-from flockcast.calendar import infer_calendar
-from flockcast.calendar.dates import check_holidays
 from flockcast.core import calibration
-from flockcast.core import settings as checks
 from flockcast.core.blocks import FORECAST, LOWER, QUANTILES, UPPER
 from flockcast.core.explaining import explain
-from flockcast.core.settings import Settings
+from flockcast.core.settings import Settings, checked_quantiles
 from flockcast.core.sites import Sites
-from flockcast.errors import InputError, whole
+from flockcast.errors import InputError
 from flockcast.storage import Tree
 from flockcast.trainers import Learner
-from flockcast.trainers.settings import Trainer, resolve
+from flockcast.trainers.settings import Trainer
 
 
 class Forecast(NamedTuple):
@@ -75,29 +72,14 @@ class Forecaster(Estimator):
         holidays: str | None = None,
         pretrained: bool = True,
         quantiles: Iterable[float] = (),
+        sum_over: Iterable[int] = (),
+        sensitivity: str = "normal",
+        alert_above: float | str | None = None,
+        alert_below: float | str | None = None,
+        alert_chance: float = 0.5,
+        foundation: str | None = None,
     ) -> None:
-        if every is not None or timezone is not None:
-            infer_calendar([], every or "1h", timezone)  # so that a misspelling is found now
-        if holidays is not None:
-            check_holidays(holidays)
-        minimum, maximum = checks.checked_bounds(minimum, maximum)
-        self.settings = Settings(
-            horizon=whole("horizon", horizon, 1, limits.HORIZON),
-            seasons=checks.checked_seasons(seasons),
-            trainer=resolve(trainer),
-            hidden=whole("hidden", hidden, 0, 1_000),
-            known=checks.checked_names(known),
-            categories=checks.checked_names(categories),
-            level=checks.checked_share("level", level),
-            minimum=minimum,
-            maximum=maximum,
-            every=every,
-            timezone=timezone,
-            seed=whole("seed", seed, 0, 2**62),
-            holidays=holidays,
-            pretrained=bool(pretrained),
-            quantiles=checks.checked_quantiles(quantiles),
-        )
+        self.settings = Settings.checked(locals())
         self._group, self._name = Group(self.settings, [""]), ""
         self._alone = True  # nothing but its own rows can change its forecast,
         self._latest: np.ndarray | None = None  # so the one that came with the last row still holds
@@ -210,7 +192,7 @@ class Forecaster(Estimator):
         return columns.after(count)
 
     def _levels(self, given: Iterable[float] | None) -> tuple[float, ...]:
-        return self.settings.quantiles if given is None else checks.checked_quantiles(given)
+        return self.settings.quantiles if given is None else checked_quantiles(given)
 
     def _coming(self) -> pd.Index:
         if self.tick is None:

@@ -33,6 +33,10 @@ ROWS = {name: own._replace(flag=_KEYS.get(name, own.flag)) for name, own in of_t
 MODEL = declared(Options)
 
 Out = Annotated[Path, option("DIR", "The folder for the results.")]
+Webhook = Annotated[  # no part of `Options`, which is saved and shown, since its URL may hold a secret
+    str | None,
+    typer.Option(metavar="URL", envvar="FLOCKCAST_WEBHOOK", help="Post each episode here, as it is raised and ends."),
+]
 
 
 def taking(declarations: Mapping[str, Declaration]) -> Callable[[Command], Command]:

@@ -5,6 +5,8 @@ from typing import Any, Protocol
 from flockcast.core.blocks import Block, Issued
 from flockcast.core.design import Design
 from flockcast.core.outputs import Outputs
+from flockcast.monitors.sums import Sums
+from flockcast.monitors.tracker import Tracker
 from flockcast.storage import Tree
 
 
@@ -23,4 +25,7 @@ class Monitor(Protocol):
 
 def build(design: Design, outputs: Outputs) -> dict[str, Monitor]:
     """Those that the outputs ask for, by name."""
-    return {}
+    monitors: dict[str, Monitor] = {"episodes": Tracker(design, outputs)}
+    if outputs.sum_over:
+        monitors["sums"] = Sums(outputs)
+    return monitors
