@@ -47,6 +47,7 @@ class Block(NamedTuple):
     censored: np.ndarray  # whether the reading is only a lower bound
     expected: np.ndarray  # see `Rows.expected`; it has no rows where the known covariates are known exactly
     dates: np.ndarray
+    limits: np.ndarray  # see `Rows.limits`; it has no rows where none is given
 
 
 HEADER = np.dtype(

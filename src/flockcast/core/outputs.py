@@ -23,6 +23,7 @@ class Outputs(msgspec.Struct, frozen=True):
     alert_above: Limit = None
     alert_below: Limit = None
     alert_chance: float = 0.5
+    foundation: str | None = None
 
     @property
     def limit_columns(self) -> tuple[str | None, str | None]:

@@ -49,8 +49,10 @@ class Settings(msgspec.Struct, frozen=True):
     @classmethod
     def checked(cls, arguments: Mapping[str, Any]) -> Self:
         """From a user's value for each field. Other names are passed over."""
-        given = {name: arguments[name] for name in cls.__struct_fields__}
-        settings = cls(**given | {name: check(given[name]) for name, check in _CHECKS.items()})
+        fields = {name: arguments[name] for name in cls.__struct_fields__}
+        for name, check in _CHECKS.items():
+            fields[name] = check(fields[name])
+        settings = cls(**fields)
         settings._check_together()
         return settings
 

@@ -35,6 +35,7 @@ class Rows(NamedTuple):
     # By row, step and known column: the row's known covariates as they were forecast that many steps before it. It goes
     # on past the readings, as `covariates` does. NaN holds the last value. By default they were known exactly.
     expected: np.ndarray | None = None
+    limits: np.ndarray | None = None  # by row: the upper and the lower limit to warn of. NaN holds the last
 
 
 class Alert(NamedTuple):
@@ -182,7 +183,13 @@ class Sites:
         return issued
 
     def observe_one(
-        self, name: str, tick: int, reading: float, covariates: Sequence[float], censored: bool = False
+        self,
+        name: str,
+        tick: int,
+        reading: float,
+        covariates: Sequence[float],
+        censored: bool = False,
+        limits: Sequence[float] = (),
     ) -> Issued:
         """`observe` for a single row, in arrays that are laid out once. The next call writes over what it returns."""
         if self.tick(name) != tick - 1:
@@ -196,6 +203,8 @@ class Sites:
         block.runs[0] = self.index[name], tick, 1, 0, 0, 0
         block.readings[0] = reading
         block.censored[0] = censored
+        if limits:
+            block.limits[0] = limits
         if covariates:
             block.covariates[0] = covariates
         dates = self._dates.span(tick, len(block.dates))
@@ -235,6 +244,8 @@ class Sites:
         asked, censored = np.ones(lengths.sum(), bool), np.zeros(lengths.sum(), bool)
         forecast = any(own.expected is not None for own in rows.values())
         expected = np.full((lengths.sum() * forecast, self.plan.horizon, self.plan.known), np.nan)
+        limited = any(own.limits is not None for own in rows.values())
+        limits = np.full((lengths.sum() * limited, 2), np.nan)
         for own, row, length in zip(rows.values(), runs["row"].tolist(), lengths.tolist(), strict=True):
             readings[row : row + len(own.readings)] = own.readings
             covariates[row : row + min(len(own.covariates), length)] = own.covariates[:length]
@@ -243,10 +254,11 @@ class Sites:
                 (asked, own.asked),
                 (censored, own.censored),
                 (expected, own.expected),
+                (limits, own.limits),
             ):
                 if given is not None:
                     into[row : row + min(len(given), length)] = given[:length]
-        return Block(runs, readings, covariates, fresh, asked, censored, expected, self._dates.span(0, 0))
+        return Block(runs, readings, covariates, fresh, asked, censored, expected, self._dates.span(0, 0), limits)
 
     def past(self, name: str) -> Past:
         """A copy of all that the site remembers of its rows, without what it has learnt from them."""
@@ -364,6 +376,7 @@ class Sites:
             censored=np.zeros(1, bool),
             expected=np.empty((0, self.plan.horizon, self.plan.known)),
             dates=self._dates.span(tick, length).copy(),
+            limits=np.full((1, 2), np.nan),
         )
 
     def _question(self, name: str, known: np.ndarray | None) -> Block:

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 from flockcast.core.blocks import Block, Issued
 from flockcast.core.design import Design
 from flockcast.core.outputs import Outputs
+from flockcast.monitors.context import Context
 from flockcast.monitors.sums import Sums
 from flockcast.monitors.tracker import Tracker
 from flockcast.storage import Tree
@@ -28,4 +29,6 @@ def build(design: Design, outputs: Outputs) -> dict[str, Monitor]:
     monitors: dict[str, Monitor] = {"episodes": Tracker(design, outputs)}
     if outputs.sum_over:
         monitors["sums"] = Sums(outputs)
+    if outputs.foundation:
+        monitors["context"] = Context(design, outputs.level)
     return monitors

@@ -215,7 +215,7 @@ def _learn_and_answer(
     """All the sites go through each tick together, so that none leans on what another has yet to see."""
     error, grid, runs = np.zeros(1, ERROR)[0], np.empty(len(LEVELS)), cutoffs.runs
     pool, nobody, total = _new_pool(rules), _new_pool(rules), np.zeros(1, ISSUED)[0]
-    for tick in range(runs.tick.min(), (runs.tick + runs.count).max()):
+    for tick in range(runs["tick"].min(), (runs["tick"] + runs["count"]).max()):
         for run in runs:
             if 0 <= tick - run.tick < run.count:
                 _observe(state, rules, cutoffs, run.site, tick, run.out + tick - run.tick, error, grid)
