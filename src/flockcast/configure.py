@@ -111,7 +111,7 @@ def _shown(saved: object) -> str:
 def _same(name: str, given: Any, saved: Any) -> bool:
     if name == "every" and saved:
         return bool(saved.has_step(given))
-    if name in ("target", "time", "site"):
+    if name in ("target", "time", "site", "censored", "issued"):
         return saved is not None and fold(given) == fold(saved)
     if name == "categories":
         return set(given) <= set(saved)

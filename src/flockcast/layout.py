@@ -6,9 +6,9 @@ from typing import Annotated
 
 import msgspec
 
-from flockcast import limits
 from flockcast.errors import InputError
 from flockcast.flags import Flag
+from flockcast.limits import COVARIATES, VALUE, check
 
 # The flags that also describe rows that come one at a time.
 OF_ROWS = ("target", "time", "every", "timezone", "past", "known", "categories")
@@ -16,7 +16,7 @@ OF_ROWS = ("target", "time", "every", "timezone", "past", "known", "categories")
 _CHOICES = {
     "dates": ("dmy", "mdy", "ymd", "serial", "number"),
     "decimal": (".", ","),
-    "duplicates": ("mean", "min", "max"),
+    "duplicates": ("mean", "min", "max", "sum"),
 }
 
 Text = str | None
@@ -52,7 +52,8 @@ class Layout(msgspec.Struct, frozen=True):
     dates: Annotated[Text, Flag("dmy|mdy|ymd|serial|number", "How to read ambiguous dates.", revisable=True)] = None
     decimal: Annotated[Text, Flag(".|,", "The decimal mark, where it is ambiguous.", revisable=True)] = None
     duplicates: Annotated[
-        Text, Flag("mean|min|max", "How to merge different values for one site and time.", revisable=True)
+        Text,
+        Flag("mean|min|max|sum", "How to merge values for one site and time. Sum counts every row.", revisable=True),
     ] = None
     missing: Annotated[Names, Flag("A,B", "Further words or numbers that mean a missing value.", revisable=True)] = ()
     categories: Annotated[Names, Flag("A,C", "Covariates that are categories. In a table, text ones are.")] = ()
@@ -62,18 +63,36 @@ class Layout(msgspec.Struct, frozen=True):
     fill: Annotated[Text, Flag("last|NUMBER", "What a step with no reading holds.", revisable=True)] = None
     skip_bad_rows: Annotated[bool, Flag("", "Set unreadable rows aside, and go on.", revisable=True)] = False
     memory: Memory | None = None
+    censored: Annotated[Text, Flag("COL", "1 where the reading is only a lower bound, as when stock ran out.")] = None
+    group: Annotated[Names, Flag("A,B", "Each site's brand, region or kind. The first sets who shares.")] = ()
+    issued: Annotated[Text, Flag("COL", "When each forecast of the --known columns was issued.")] = None
+    compare: Annotated[
+        Text, Flag("COL", "The forecast in use today. It is scored, and is never an input.", revisable=True)
+    ] = None
+    limits: Names = ()  # the columns of --alert-above and --alert-below
 
     def __post_init__(self) -> None:
-        limits.check("the number of covariates", len(self.past) + len(self.known), limits.COVARIATES)
+        check("the number of covariates", len(self.past) + len(self.known), COVARIATES)
         for flag, choices in _CHOICES.items():
             if getattr(self, flag) not in (None, *choices):
                 raise InputError(f"--{flag} must be {' or '.join(map(repr, choices))}, not {getattr(self, flag)!r}")
-        if not abs(self.fill_value or 0) <= limits.VALUE:
+        if not abs(self.fill_value or 0) <= VALUE:
             raise InputError(f"--fill must be last or a number, such as 0, not {self.fill!r:.40}")
         if self.wide and self.site:
             raise InputError("--wide takes the sites from the column names, so leave out --site")
         if others := {*self.categories} - {*self.past, *self.known}:
             raise InputError(f"--categories names {min(others)!r}, which must also be in --past or --known")
+        for flag in ("censored", "group", "compare") if self.wide else ():
+            if getattr(self, flag):
+                raise InputError(f"--{flag} needs a row for each site and time, so it cannot go with --wide")
+        if self.issued and not self.known:
+            raise InputError("--issued dates the forecasts of the --known columns, so name those too")
+
+    @property
+    def companions(self) -> Names:
+        """The columns that are read beside the target, row by row."""
+        names = *self.past, *self.known, self.censored, self.compare, *self.limits
+        return tuple(dict.fromkeys(name for name in names if name))
 
     @property
     def fill_value(self) -> float | None:

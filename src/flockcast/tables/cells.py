@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from unicodedata import normalize
 
 import numpy as np
@@ -20,6 +21,9 @@ _GROUPED = r"[-+]?((\d+|[1-9]\d?\d?([{0}]\d\d)*([{0}]\d\d\d)+)([{1}]\d*)?|[{1}]\
 _CURRENCY = re.compile(r"^([-+])[$€£¥] ?")  # after a sign
 _NUMBERS = {".": re.compile(_GROUPED.format(", '", ".")), ",": re.compile(_GROUPED.format(". '", ","))}
 _MEASURE = re.compile(r"([-+−]?[\d.,' ]*\d(?:[eE][-+]?\d+)?)\s*((?:[^\W\d_]|[°℃℉‰]).{0,11})?")  # and its unit
+_BOUND = re.compile(r"(<=?|≤) ?(?=[\d.,])")  # before a number, as in <1 or a laboratory's <0.05
+_ODD_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u205f]")
+_NO_WIDTH = re.compile("[\u200b\u2060\ufeff]")
 _SAMPLE = 1000  # cells that show a column's unit
 _CODES = 0.05  # more words than this for each number, and the likes of 2WD and 4WD are codes, not measures
 _FEW_WORDS = 3  # more than these, among numbers, are not ways to say "no value"
@@ -60,6 +64,18 @@ def factorize(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     return again[codes], pd.Index(texts, dtype=object)
 
 
+def plain_spaces(name: str) -> str:
+    """A name as it looks: a no-break space is a space, and a space of no width is nothing."""
+    return _ODD_SPACE.sub(" ", _NO_WIDTH.sub("", name)).strip()
+
+
+def factorize_names(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """`factorize`, with names that differ only in the kind of their spaces taken as one."""
+    codes, texts = factorize(column)
+    again, names = pd.factorize(np.array([*map(plain_spaces, texts)], object))
+    return again[codes], pd.Index(names, dtype=object)
+
+
 def unit_of(column: pd.Series) -> str:
     """What follows most of a column's numbers, such as °C, or else ""."""
     if column.dtype.kind in "biuf":
@@ -90,21 +106,27 @@ def read_values(
         if column.dtype.kind in "biuf" and name not in layout.categories:
             values[name] = column.to_numpy(float, na_value=np.nan)
             continue
+        if column.dtype == object and layout.decimal == "," and name not in layout.categories:
+            column = column.map(lambda cell: spell(cell).replace(".", ",") if _is_fraction(cell) else cell)
         codes, texts = factorize(column)
         unit = units[name] if units[name] and unit_of(column) else ""  # a later file may have bare numbers
         readings = _readings(texts, MISSING | absent, unit)
         best = np.minimum(*map(np.abs, readings.values()))[codes]
-        words, numbers = np.isinf(best).sum(), np.isfinite(best).sum()
+        bounds = np.isfinite(best) & np.array([bool(_BOUND.match(text)) for text in texts.tolist()])[codes]
+        words, numbers = np.isinf(best).sum(), np.isfinite(best).sum() - bounds.sum()  # <5 may be a class, as 5-9 is
         # A saved model's covariates keep their kinds, whatever a short file holds.
         may_be_category = name in (*layout.past, *layout.known) and layout.memory is None
         if name in layout.categories or (may_be_category and words > numbers * (_CODES if unit else 1)):
             # Fewer words mean missing here: "None" is a kind of rain.
             blank = texts.str.casefold().isin({"", "na", "n/a", "nan", "null", "#n/a", *absent})
             values[name] = np.where(blank, None, texts)[codes]
-        elif layout.wide and not numbers and not units[name]:
+        elif layout.wide and not np.isfinite(best).any() and not units[name]:
             values[name] = np.full(len(codes), np.nan)
         else:
             spelt[name] = _Spelt(codes, texts, readings)
+            if bounds.any():
+                example = texts[codes[bounds.argmax()]]
+                notes.append(f"In {name!r}, read cells such as {example!r:.20} as half their bound: {bounds.sum():,}.")
 
     proofs = {name: _proofs(column.readings) for name, column in spelt.items()}
     all_proofs = set().union(*proofs.values())
@@ -129,7 +151,7 @@ def read_values(
         if (unread := np.isinf(values[name])).any():
             flaws.append(_unreadable(name, column, unread, units[name], layout))
 
-    sentinels = [np.inf, -np.inf, *(_number(word, layout.decimal or ".") for word in absent)]
+    sentinels = [np.inf, -np.inf, *(_number(word, layout.decimal or ".") for word in absent if not _BOUND.match(word))]
     for name in columns:
         if values[name].dtype != object:
             values[name] = np.where(np.isin(values[name], sentinels), np.nan, values[name])
@@ -183,7 +205,14 @@ def _readings(texts: pd.Index, missing: set[str], unit: str) -> dict[str, np.nda
     return {mark: np.array([known[cell] if cell in known else _number(cell, mark) for cell in cells]) for mark in ".,"}
 
 
+def _is_fraction(cell: object) -> bool:
+    """A true number among text, which --decimal does not apply to."""
+    return isinstance(cell, float | Decimal) and cell == cell
+
+
 def _number(text: str, mark: str) -> float:
+    if bound := _BOUND.match(text):
+        return _number(text[bound.end() :], mark) / 2
     text = _CURRENCY.sub(r"\1", text).strip("$€£¥% ")
     if not _NUMBERS[mark].fullmatch(text):
         return np.inf

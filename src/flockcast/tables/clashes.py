@@ -8,17 +8,23 @@ import pandas as pd
 from flockcast.calendar import Calendar
 from flockcast.layout import Layout
 from flockcast.tables.cells import factorize
-from flockcast.tables.layout import TIME_OF_DAY, Roles
+from flockcast.tables.layout import TIME_OF_DAY, Roles, is_date
 from flockcast.tables.rows import Rows
 from flockcast.tables.times import COMMON_ZONES
 
 CANDIDATES = 40  # unused columns that are looked at
 WIDESPREAD = 0.2  # the share of rows that repeat a time, above which a column must be missing from the key
 LEFT_OVER = 0.02  # and the share that may still do so with it, such as those of the night when the clocks go back
+_ISSUE = re.compile(r"issue|vintage|as.?of|run|init|publish", re.IGNORECASE)
 
 
 def cure(rows: Rows, roles: Roles, ticks: np.ndarray, row: int, layout: Layout, calendar: Calendar) -> str:
     """The end of the message about a clash in `row`."""
+    if issued := _column_of_issues(rows, roles, ticks, layout):
+        return (
+            f"if {issued!r} is when each forecast of the --known columns was issued, "
+            f"give --known-file with this table, and --issued {issued!r}"
+        )
     if telling := _telling_columns(rows, roles, ticks, layout):
         return telling
     time, merge = rows.times[row], "--duplicates mean"
@@ -32,13 +38,32 @@ def cure(rows: Rows, roles: Roles, ticks: np.ndarray, row: int, layout: Layout, 
         merge += ", or a shorter step with --every"
     if not layout.site and not layout.wide:
         merge += ", or --site if there are several sites"
-    return f"remove one, or give {merge}"
+    return f"remove one, or give {merge}; for transactions, give --duplicates sum"
+
+
+def _column_of_issues(rows: Rows, roles: Roles, ticks: np.ndarray, layout: Layout) -> str | None:
+    """An unused column of times that tells apart rows which have one reading, and differ in a known covariate."""
+    key = _combined(rows.site, pd.factorize(ticks)[0])
+    differing = {name for name, values in rows.values.items() if pd.Series(values).groupby(key).nunique().max() > 1}
+    if not differing <= set(layout.known):
+        return None
+    names, first = rows.source.names, rows.source.first_row
+    for at in _unused(rows, roles):
+        if is_date(first[at]) or _ISSUE.search(names[at]):
+            codes, _ = factorize(rows.source.load({at: "label"})[at].iloc[rows.origin])
+            if _repeats(_combined(key, codes)) <= min(LEFT_OVER, _repeats(key) / 2):
+                return names[at]
+    return None
+
+
+def _unused(rows: Rows, roles: Roles) -> list[int]:
+    used = {*roles.time, *roles.site, *roles.targets, *roles.covariates.values()}
+    return [at for at, name in enumerate(rows.source.names) if name and at not in used][:CANDIDATES]
 
 
 def _telling_columns(rows: Rows, roles: Roles, ticks: np.ndarray, layout: Layout) -> str | None:
     """Advice that names the unused columns which tell the rows apart: a time of day, or further parts of the site."""
-    names, used = rows.source.names, {*roles.time, *roles.site, *roles.targets, *roles.covariates.values()}
-    unused = [at for at, name in enumerate(names) if name and at not in used][:CANDIDATES]
+    names, unused = rows.source.names, _unused(rows, roles)
     if not unused:
         return None
     # Several readings to a step have times of their own, and no column could part their ticks.

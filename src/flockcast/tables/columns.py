@@ -1,12 +1,13 @@
 """Columns of cells, and getting them out of DuckDB without a Python object for each."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import duckdb
 import numpy as np
 import pandas as pd
+from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 from flockcast import limits
 
@@ -49,12 +50,39 @@ class Source:
         return self.places(np.array([row]))[0]
 
 
+def stacked(source: Source, columns: list[int], labels: list[str], names: tuple[str, str]) -> Source:
+    """A row for each cell of these columns. Two columns come in their place, last: the label, and the cell."""
+    others = [at for at in range(len(source.names)) if at not in columns]
+    width, label, value = len(columns), len(others), len(others) + 1
+
+    def load(kinds: dict[int, Kind]) -> dict[int, pd.Series]:
+        wanted = {others[at]: kind for at, kind in kinds.items() if at < label}
+        cells = source.load(wanted | dict.fromkeys(columns, "value"))
+        count = len(cells[columns[0]])
+        long = {at: cells[others[at]].repeat(width) for at in kinds if at < label}
+        long[label] = pd.Series(pd.Categorical(labels)[np.tile(np.arange(width), count)])
+        long[value] = pd.Series(np.column_stack([cells[at].to_numpy(na_value=np.nan) for at in columns]).ravel())
+        return {at: long[at] for at in kinds}
+
+    def of_cells(fault: Fault) -> Fault:
+        return replace(fault, rows=(fault.rows[:, None] * width + np.arange(width)).ravel())
+
+    return replace(
+        source,
+        names=[*(source.names[at] for at in others), *names],
+        first_row=[*(source.first_row[at] for at in others), labels[0], source.first_row[columns[0]]],
+        load=load,
+        places=lambda rows: source.places(rows // width),
+        malformed=lambda: [of_cells(fault) for fault in source.malformed()],
+    )
+
+
 def spell(cell: object) -> str:
     """A cell as text. Workbooks and frames hold the site 7 as 7.0."""
     return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell).strip()
 
 
-def connect(folder: str) -> duckdb.DuckDBPyConnection:
+def connect(folder: str) -> DuckDBPyConnection:
     """One thread and a small heap fit under a tight memory cap; a longer table spills into `folder`."""
     settings: dict[str, Any] = {"threads": 1, "memory_limit": "384MB", "temp_directory": f"{folder}/spill"}
     settings |= {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
@@ -63,7 +91,9 @@ def connect(folder: str) -> duckdb.DuckDBPyConnection:
     return database
 
 
-def fetch(database: Any, relation: Any, kinds: dict[int, Kind], cast: bool) -> dict[int, pd.Series]:
+def fetch(
+    database: DuckDBPyConnection, relation: DuckDBPyRelation, kinds: dict[int, Kind], cast: bool
+) -> dict[int, pd.Series]:
     """From text columns named c0, c1, ...: no name of the user's enters a query. Values stay text unless `cast`."""
     labels = [at for at in kinds if kinds[at] != "value"]
     values = [at for at in kinds if kinds[at] == "value"]
@@ -78,8 +108,8 @@ def fetch(database: Any, relation: Any, kinds: dict[int, Kind], cast: bool) -> d
     return columns
 
 
-def _labels(database: Any, column: str, kind: Kind) -> pd.Series:
-    def ask(expression: str) -> Any:
+def _labels(database: DuckDBPyConnection, column: str, kind: Kind) -> pd.Series:
+    def ask(expression: str) -> pd.Series:
         return database.sql(f"select {expression} from cells").df().iloc[:, 0]
 
     if kind == "site":
@@ -94,7 +124,7 @@ def _labels(database: Any, column: str, kind: Kind) -> pd.Series:
     return labels
 
 
-def _values(database: Any, positions: list[int], cast: bool) -> dict[int, pd.Series]:
+def _values(database: DuckDBPyConnection, positions: list[int], cast: bool) -> dict[int, pd.Series]:
     """Queries see the values as one list a row, since their cost grows quickly with the columns that they name."""
     plain = {place for (place,) in database.sql(_PLAIN_VALUES).fetchall()} if cast else set()
     columns: dict[int, pd.Series] = {}

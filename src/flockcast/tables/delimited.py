@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import duckdb
 import numpy as np
@@ -65,8 +65,25 @@ def _header(rows: list[list[str]], wanted: set[str]) -> tuple[tuple[int, ...], i
         return len(wanted & {fold(cell) for cell in row}), full and not row[0].startswith("# ")
 
     at = max(range(len(rows)), key=lambda at: merit(rows[at]))
+    if not merit(rows[at])[0]:
+        at = _main_table(rows, at, width)
     alike = sum(len(row) >= len(rows[at]) for row in rows[at:])
     return (merit(rows[at])[0], len(rows[at]) > 1 and alike > (len(rows) - at) / 2, alike, len(rows[at])), at
+
+
+def _main_table(rows: list[list[str]], at: int, width: int) -> int:
+    """The header's place, where the one `at` heads only a small table, and a longer one follows an empty line."""
+
+    def has_number(row: list[str]) -> bool:
+        return any(re.match(r"-?\d", cell) for cell in row)
+
+    for start in range(at + 3, len(rows) - 1):
+        names = {cell for cell in rows[start] if cell}
+        is_header = not any(rows[start - 1]) and len(names) == width and not has_number(rows[start])
+        longer = len(rows) - start > start - at
+        if is_header and longer and has_number(rows[at + 1]) and names != {cell for cell in rows[at] if cell}:
+            return _main_table(rows, start, width)
+    return at
 
 
 def _holds_values(names: list[str], first: list[str], layout: Layout) -> bool:
@@ -87,7 +104,7 @@ def _holds_values(names: list[str], first: list[str], layout: Layout) -> bool:
 class _Body:
     """The lines below the header."""
 
-    database: Any
+    database: duckdb.DuckDBPyConnection
     path: Path
     separator: str
     width: int  # of the header
@@ -146,7 +163,9 @@ class _Body:
         return loaded
 
 
-def delimited(database: Any, path: Path, separators: str, layout: Layout, notes: list[str]) -> Source:
+def delimited(
+    database: duckdb.DuckDBPyConnection, path: Path, separators: str, layout: Layout, notes: list[str]
+) -> Source:
     separator, head, at = _find_header(path, separators, layout)
     line, names, _ = head[at]
     if any(any(record.cells) for record in head[:at]):

@@ -1,7 +1,6 @@
 """Steps with no reading, in tables that are logged only on change."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -42,7 +41,7 @@ def fill(
         first = int(steps[0]) if cutoff is None else cutoff + 1
         if layout.fill == "last":
             first = max(first, int(steps[0]))
-        series = _from(first, sites[name])
+        series = _spanning(first, int(steps[-1]), sites[name])
         gaps = first + np.flatnonzero(np.isnan(series.y[first - series.start : steps[-1] - series.start]))
         constant = layout.fill_value
         series.y[gaps - series.start] = values[np.searchsorted(steps, gaps) - 1] if constant is None else constant
@@ -50,11 +49,29 @@ def fill(
     return filled, [*saved.values(), *newest]
 
 
+def run_on(sites: dict[str, Series], layout: Layout, cutoffs: Mapping[str, int]) -> dict[str, Series]:
+    """Fill each site up to the last reading of any: an item that has not sold since has no rows. Saved sites too."""
+    lasts = dict(cutoffs)
+    for name, series in sites.items():
+        if len(present := np.flatnonzero(~np.isnan(series.y))):
+            lasts[name] = max(series.start + int(present[-1]), lasts.get(name, series.start))
+    end, filled = max(lasts.values(), default=0), dict(sites)
+    limits.check(
+        "the number of values on the time grid", sum(end - last for last in lasts.values()), limits.GRID_VALUES
+    )
+    no_rows = {name: np.empty(0, object if name in layout.categories else float) for name in layout.companions}
+    for name, last in lasts.items():
+        if last < end:
+            series = filled[name] = _spanning(last + 1, end, sites.get(name, Series(last + 1, np.empty(0), no_rows)))
+            series.y[last + 1 - series.start : end + 1 - series.start] = layout.fill_value
+    return dict(sorted(filled.items()))
+
+
 def _readings(rows: Rows, ticks: np.ndarray, layout: Layout) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """Each site's name, and the tick and value of each of its readings, in the order of their times."""
     times = rows.times.asi8 if isinstance(rows.times, pd.DatetimeIndex) else rows.times.to_numpy()
     for target, values in rows.values.items():
-        if target in (*layout.past, *layout.known):
+        if target in layout.companions:
             continue
         order = np.lexsort((values, times, ticks, rows.site))
         order = order[~np.isnan(values[order])]
@@ -63,16 +80,19 @@ def _readings(rows: Rows, ticks: np.ndarray, layout: Layout) -> Iterator[tuple[s
             yield target if layout.wide else site, ticks[own], values[own]
 
 
-def _from(first: int, series: Series) -> Series:
-    """A copy that starts no later than the tick `first`."""
-    count = max(series.start - first, 0)
-    limits.check("the gap in steps since the saved state", count, limits.GAP)
+def _spanning(first: int, last: int, series: Series) -> Series:
+    """A copy that has a place for each tick from `first` to `last`."""
+    before, after = max(series.start - first, 0), max(last + 1 - series.start - len(series.y), 0)
+    limits.check("the gap in steps since the saved state", before, limits.GAP)
 
     def padded(column: np.ndarray) -> np.ndarray:
-        return np.concatenate([np.full(count, None if column.dtype == object else np.nan, column.dtype), column])
+        wider = np.full(before + len(column) + after, None if column.dtype == object else np.nan, column.dtype)
+        wider[before : before + len(column)] = column
+        return wider
 
-    covariates = {name: padded(column) for name, column in series.covariates.items()}
-    return replace(series, start=series.start - count, y=padded(series.y), covariates=covariates)
+    return Series(
+        series.start - before, padded(series.y), {name: padded(own) for name, own in series.covariates.items()}
+    )
 
 
 def empty_hours(sites: dict[str, Series], calendar: Calendar) -> list[str]:

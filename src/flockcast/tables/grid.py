@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+import msgspec
 import numpy as np
 import pandas as pd
 
@@ -30,10 +31,33 @@ def find_calendar(rows: Rows, layout: Layout) -> Calendar:
     times, every = rows.times, layout.every
     if layout.dates == "number" and not every and times.dtype.kind in "iu":
         every = str(infer_calendar(times - times.min(), sites=rows.site).step)  # so as not to be taken for epoch times
-    calendar = infer_calendar(times, every, layout.timezone, rows.site)
+    if layout.duplicates == "sum":
+        calendar = _of_transactions(times, every, layout.timezone)
+    else:
+        calendar = infer_calendar(times, every, layout.timezone, rows.site)
     if layout.timezone and calendar.unit == "number":
         raise InputError("the times are plain numbers, so leave out --timezone, or check --time and --dates")
     return calendar
+
+
+def _of_transactions(times: pd.Index, every: str | None, zone: str | None) -> Calendar:
+    """An item may sell too rarely to show the step, and the time of a sale says nothing of where a step starts."""
+    distinct = times.unique()
+    calendar = infer_calendar(distinct, every, zone)
+    if calendar.unit == "number":
+        return calendar
+    if isinstance(distinct, pd.DatetimeIndex):
+        distinct = distinct[~calendar.weekends(distinct)] if calendar.unit == "business" else distinct
+        steps = calendar.moments(calendar.ticks(distinct))
+        on_grid = (steps if distinct.tz else steps.tz_localize(None)) == distinct
+    else:
+        on_grid = calendar.times(calendar.ticks(distinct)) == distinct
+    if np.mean(on_grid) > 0.5:
+        return calendar
+    if not every:
+        raise InputError("the rows come at no regular step, so say what --duplicates sum adds up, as in --every 1d")
+    by_the_clock = infer_calendar([], every, calendar.zone)
+    return msgspec.structs.replace(by_the_clock, zone=calendar.zone, epoch=calendar.epoch)
 
 
 def on_the_clock(rows: Rows, calendar: Calendar, layout: Layout, sieve: Sieve, notes: list[str]) -> Rows:
@@ -56,7 +80,7 @@ def place(rows: Rows, calendar: Calendar, saved: bool, layout: Layout, notes: li
         ticks = calendar.ticks(times)
     except InputError as error:
         raise InputError(f"{rows.where(_first_refused(calendar, times))}: {error}") from None
-    _check_span(rows, ticks, times, calendar)
+    _check_span(rows, ticks, calendar, sparse=layout.duplicates == "sum")
 
     # Lateness is measured on the clock that the times were written by.
     grid = pd.Index(calendar.times(ticks))
@@ -72,7 +96,7 @@ def place(rows: Rows, calendar: Calendar, saved: bool, layout: Layout, notes: li
     strides = np.diff(ticks[order])[within & (np.diff((times.asi8 if dated else times.to_numpy())[order]) != 0)]
     finer = len(strides) > 2 and np.mean(strides == 0) > 0.3
     coarser = len(strides) > 2 and 1 < strides.min() > 0.8 * strides.max()
-    if layout.fill:  # a log of changes comes at any pace, and each night's must be read alike
+    if layout.fill or layout.duplicates == "sum":  # changes and sales come at any pace, and all nights are read alike
         finer, coarser = finer or bool(layout.duplicates and moved.any()), False
     if saved and (coarser or (finer and not layout.duplicates)):
         found = infer_calendar(times, sites=rows.site).describe()
@@ -104,7 +128,11 @@ def spread(
         column = columns[name] = np.full(ends[-1], None if values.dtype == object else np.nan, values.dtype)
         present = ~pd.isna(values)
         column[places[present]] = values[present]
-        if not shared.any() or not (clashes := present & (column[places] != values)).any():
+        if not shared.any():
+            continue
+        # Two equal sales are two sales, where two equal readings are one.
+        clashes = present & (shared if layout.duplicates == "sum" else column[places] != values)
+        if not clashes.any():
             continue
         merged |= clashes
         if not layout.duplicates:
@@ -118,7 +146,7 @@ def spread(
         # Sorted, so that not even a mean's rounding depends on the order of the rows.
         among = np.flatnonzero(present & np.isin(places, places[clashes]))
         rivalry = pd.DataFrame({"place": places[among], "value": values[among]}).sort_values("value")
-        settled = rivalry.groupby("place")["value"].agg("first" if values.dtype == object else layout.duplicates)
+        settled = rivalry.groupby("place")["value"].agg(_merge(name, values, layout))
         column[settled.index] = settled.to_numpy()
     settled_rows = np.isin(places, places[merged])
     if settled_rows.any():
@@ -131,15 +159,26 @@ def spread(
     ]
 
 
+def _merge(name: str, values: np.ndarray, layout: Layout) -> str | None:
+    """How a column's values for one step become one."""
+    if values.dtype == object:
+        return "first"
+    if name == layout.censored:
+        return "max"
+    return "mean" if layout.duplicates == "sum" and name in layout.companions else layout.duplicates
+
+
 def _extents(rows: Rows, ticks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     by_site = pd.Series(ticks).groupby(rows.site)
     starts = by_site.min().to_numpy()
     return starts, by_site.max().to_numpy() - starts + 1
 
 
-def _check_span(rows: Rows, ticks: np.ndarray, times: pd.Index, calendar: Calendar) -> None:
-    """Refuse a grid that is nearly all gaps, before anything of its size is made."""
-    steps = max(int(ticks.max()) - int(ticks.min()) + 1, int(_extents(rows, ticks)[1].sum(dtype=float)))
+def _check_span(rows: Rows, ticks: np.ndarray, calendar: Calendar, sparse: bool) -> None:
+    """Refuse a grid that is nearly all gaps, before anything of its size is made. A `sparse` table's sites may be."""
+    times, steps = rows.times, int(ticks.max()) - int(ticks.min()) + 1
+    if not sparse:
+        steps = max(steps, int(_extents(rows, ticks)[1].sum(dtype=float)))
     limit = max(limits.GRID_STEPS, limits.GRID_STEPS_PER_ROW * len(ticks))
     if steps > limit:
         row = int(np.abs(ticks - np.median(ticks)).argmax())

@@ -1,7 +1,6 @@
 """Which columns of a table a layout means."""
 
 import re
-from collections import defaultdict
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
@@ -35,33 +34,56 @@ class Roles(msgspec.Struct, frozen=True):
     time: list[int]
     site: list[int]
     targets: list[int]  # several, in a wide table
-    covariates: dict[str, int]
+    covariates: dict[str, int]  # and the other companions of the target
+    groups: dict[str, int] = {}
+
+
+class Columns:
+    """A header, in which names match whatever their case and spacing."""
+
+    def __init__(self, names: list[str]) -> None:
+        self.names = names
+        self.positions: dict[str, list[int]] = {}
+        for position, name in enumerate(names):
+            self.positions.setdefault(fold(name), []).append(position)
+        self.listing = ", ".join(f"{name!r:.40}" for name in names[:20]) + (", ..." if len(names) > 20 else "")
+
+    def __contains__(self, name: str) -> bool:
+        return fold(name) in self.positions
+
+    def has_all(self, listed: str) -> bool:
+        return all(name in self for name in self._split(listed))
+
+    def find(self, flag: str, name: str) -> int:
+        found = self.positions.get(fold(name), [])
+        found = [position for position in found if self.names[position] == name] or found
+        if not found:
+            raise InputError(f"--{flag} {name!r} is not a column; there are {self.listing}")
+        if len(found) > 1:
+            raise InputError(f"--{flag} {name!r} is the name of several columns; rename one")
+        return found[0]
+
+    def find_all(self, flag: str, listed: str) -> list[int]:
+        return [self.find(flag, name) for name in self._split(listed)]
+
+    def _split(self, listed: str) -> list[str]:
+        return [listed] if listed in self else listed.split(",")
 
 
 def assign(source: "Source", layout: Layout, untimed: bool) -> tuple[Layout, Roles]:
     """Find the columns that `layout` names, and choose those that it leaves open; but no time, if `untimed`."""
-    names = source.names
-    positions = defaultdict(list)
-    for position, name in enumerate(names):
-        positions[fold(name)].append(position)
-    listing = ", ".join(f"{name!r:.40}" for name in names[:20]) + (", ..." if len(names) > 20 else "")
-
-    def find(flag: str, name: str) -> int:
-        found = positions.get(fold(name), [])
-        found = [position for position in found if names[position] == name] or found
-        if len(found) != 1:
-            problem = "is the name of several columns; rename one" if found else f"is not a column; there are {listing}"
-            raise InputError(f"--{flag} {name!r} {problem}")
-        return found[0]
-
-    def find_all(flag: str, listed: str) -> list[int]:
-        return [find(flag, name) for name in ([listed] if fold(listed) in positions else listed.split(","))]
-
-    covariates = {name: find(flag, name) for flag in ("past", "known") for name in getattr(layout, flag)}
+    names, columns = source.names, Columns(source.names)
+    find, find_all, listing = columns.find, columns.find_all, columns.listing
+    named = [(flag, name) for flag in ("past", "known") for name in getattr(layout, flag)]
+    named += [(flag, name) for flag in ("censored", "compare") if (name := getattr(layout, flag))]
+    covariates = {name: find(flag, name) for flag, name in named}
+    covariates |= {name: find("alert-above or --alert-below", name) for name in layout.limits}
+    # A later file need not repeat the groups of saved sites.
+    groups = {name: find("group", name) for name in layout.group if name in columns or not layout.memory}
     targets = [find("target", layout.target)] if layout.target and not layout.wide else []
     site = find_all("site", layout.site) if layout.site else []
     taken = {*covariates.values(), *targets, *site}
-    free = {key: found[0] for key, found in positions.items() if found[0] not in taken}
+    free = {key: found[0] for key, found in columns.positions.items() if found[0] not in taken}
     if layout.time is not None:
         time = find_all("time", layout.time)
     else:
@@ -73,7 +95,7 @@ def assign(source: "Source", layout: Layout, untimed: bool) -> tuple[Layout, Rol
     if not site and not layout.wide:
         site = [free[key] for key in _SITES if key in free and free[key] not in time][:1]
     if not targets:
-        taken |= {*time, *site}
+        taken |= {*time, *site, *groups.values()}
         targets = [at for at, name in enumerate(names) if at not in taken and not _is_index(name)]
         if not layout.wide and "y" in free:
             targets = [find("target", "y")]
@@ -82,7 +104,7 @@ def assign(source: "Source", layout: Layout, untimed: bool) -> tuple[Layout, Rol
         if not targets or (len(targets) > 1 and not layout.wide):
             raise InputError(f"name the column to forecast with --target, or give --wide; there are {listing}")
     limits.check("the number of sites", len(targets), limits.SITES)
-    used = [*time, *site, *targets, *(covariates[name] for name in (*layout.past, *layout.known))]
+    used = [*time, *site, *targets, *(covariates[name] for _, name in named)]
     if len(set(used)) < len(used) or len({names[at] for at in targets}) < len(targets):
         twice = next(names[at] for at in used if [names[other] for other in used].count(names[at]) > 1)
         raise InputError(f"the column {twice!r} is used twice; give each column its own name and one role")
@@ -92,13 +114,21 @@ def assign(source: "Source", layout: Layout, untimed: bool) -> tuple[Layout, Rol
         time=layout.time or ",".join(names[at] for at in time if at != source.clock) or None,
         site=layout.site or (names[site[0]] if site else None),
     )
-    return filled, Roles(time, site, targets, covariates)
+    return filled, Roles(time, site, targets, covariates, groups)
+
+
+def is_date(cell: str) -> bool:
+    return bool(_DATE.match(cell))
+
+
+def names_a_time(name: str) -> bool:
+    return fold(name) in (*_TIMES, "year")
 
 
 def _time_columns(free: dict[str, int], first_row: list[str], pattern: str | None) -> list[int]:
     if pattern and (fitting := [at for at in free.values() if by_pattern(first_row[at], pattern)]):
         return fitting[:1]
-    dated = [at for at in free.values() if _DATE.match(first_row[at])]
+    dated = [at for at in free.values() if is_date(first_row[at])]
     named = [free[key] for key in _TIMES if key in free]
     for at in [at for at in named if at in dated] or (dated if len(dated) == 1 else []) or named:
         clocks = [free[key] for key in ("time", "hour") if key in free and free[key] not in (at, *dated)]

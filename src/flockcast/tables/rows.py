@@ -1,5 +1,6 @@
 """From a source's cells to rows that each have a site, a time and values."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,7 +12,7 @@ from flockcast import limits
 from flockcast.errors import InputError
 from flockcast.layout import Layout, Memory, fold
 from flockcast.tables.aside import Sieve
-from flockcast.tables.cells import factorize, is_number, read_values, unit_of
+from flockcast.tables.cells import factorize, is_number, plain_spaces, read_values, unit_of
 from flockcast.tables.columns import Fault, Kind, Source, spell
 from flockcast.tables.layout import SITE_JOINER, Roles
 from flockcast.tables.times import read_times
@@ -49,12 +50,13 @@ def load(source: Source, roles: Roles, layout: Layout) -> Sieve:
     kinds: dict[int, Kind] = dict.fromkeys(roles.targets, "value")
     kinds |= {at: "label" if name in layout.categories else "value" for name, at in roles.covariates.items()}
     kinds |= dict.fromkeys(roles.time, "time" if len(roles.time) == 1 and not layout.time_format else "label")
+    kinds |= dict.fromkeys(roles.groups.values(), "label")
     kinds |= dict.fromkeys(roles.site, "site")
     return Sieve(source, roles, source.load(kinds), layout.wide, layout.skip_bad_rows)
 
 
-def read_rows(sieve: Sieve, layout: Layout, notes: list[str]) -> tuple[Layout, Rows]:
-    """The usable rows, and the layout with what they showed of how the file is spelt."""
+def read_rows(sieve: Sieve, layout: Layout, notes: list[str], saved: Collection[str] = ()) -> tuple[Layout, Rows]:
+    """The usable rows, and the layout with what they showed of how the file is spelt. `saved` names earlier sites."""
     source, roles, cells = sieve.source, sieve.roles, sieve.cells
     named = {source.names[at]: at for at in roles.targets} | roles.covariates
     memory = layout.memory or Memory()
@@ -71,7 +73,7 @@ def read_rows(sieve: Sieve, layout: Layout, notes: list[str]) -> tuple[Layout, R
     kept = _data_rows(sieve, times, units, notes)
     if times is not None:  # otherwise a bad row is emptied, and keeps its step
         kept = kept[~np.isin(kept, malformed)]
-    kept, names, site = _sites(sieve, kept, notes)
+    kept, names, site = _sites(sieve, kept, saved, notes)
 
     columns = {name: cells[at] if len(kept) == len(cells[at]) else cells[at].iloc[kept] for name, at in named.items()}
     read = read_values(columns, units, layout, source.separator, lambda row: source.where(int(kept[row])), notes)
@@ -135,11 +137,14 @@ def _refuse_times(sieve: Sieve, rows: np.ndarray) -> None:
     sieve.refuse(Fault(rows[texts == ""], "it has no time", " has a value but no time; fill it in, or check --time"))
 
 
-def _sites(sieve: Sieve, kept: np.ndarray, notes: list[str]) -> tuple[np.ndarray, list[str], np.ndarray]:
+def _sites(
+    sieve: Sieve, kept: np.ndarray, saved: Collection[str], notes: list[str]
+) -> tuple[np.ndarray, list[str], np.ndarray]:
     """The rows that name a site, the sites in order, and each row's place among them."""
     if not sieve.roles.site:
         return kept, ["all"] if len(kept) else [], np.zeros(len(kept), np.int64)
     codes, texts = _joined([sieve.cells[at].iloc[kept] for at in sieve.roles.site])
+    codes, texts = _respaced(codes, texts, saved)
     unnamed = (texts == "")[codes]
     column = ",".join(sieve.source.names[at] for at in sieve.roles.site)
     sieve.refuse(Fault(kept[unnamed], "it has no site", f": {column!r} is empty; give every row its site"))
@@ -154,6 +159,16 @@ def _sites(sieve: Sieve, kept: np.ndarray, notes: list[str]) -> tuple[np.ndarray
         a, b, *_ = names[alike == alike[alike.duplicated()][0]]
         notes.append(f"The sites {a!a:.40} and {b!a:.40} are spelt nearly alike, and are kept apart.")
     return kept[~unnamed], list(names), names.get_indexer(texts)[codes]
+
+
+def _respaced(codes: np.ndarray, texts: pd.Index, saved: Collection[str]) -> tuple[np.ndarray, pd.Index]:
+    """Names that differ only in the kind of their spaces are one site. A saved site keeps its name."""
+    earlier = {plain_spaces(name): name for name in sorted(saved, reverse=True)}
+    names = [text if text in saved else earlier.get(plain := plain_spaces(text), plain) for text in texts.tolist()]
+    if names == texts.tolist():
+        return codes, texts
+    again, distinct = pd.factorize(np.array(names, object))
+    return again[codes], pd.Index(distinct, dtype=object)
 
 
 def _joined(columns: list[pd.Series]) -> tuple[np.ndarray, pd.Index]:

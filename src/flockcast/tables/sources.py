@@ -17,12 +17,15 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from datetime import date, time, timedelta
+from itertools import starmap
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 import duckdb
 import numpy as np
 import pandas as pd
+from duckdb import DuckDBPyConnection, DuckDBPyRelation
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from flockcast import limits
@@ -32,18 +35,24 @@ from flockcast.layout import Layout, fold
 from flockcast.tables.columns import Kind, Source, connect, fetch, spell
 from flockcast.tables.delimited import HEAD_ROWS, delimited
 
+if TYPE_CHECKING:
+    import polars as pl
+
+Input: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | pl.DataFrame | pl.LazyFrame"
+
+_JSON_ARRAY = re.compile(r'\s*\[\s*\{\s*"')
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _ENCRYPTED = 1  # among the flags of a zip's member
 _DAMAGE = (OSError, EOFError, csv.Error, zlib.error, lzma.LZMAError, zipfile.BadZipFile, CalamineError, duckdb.Error)
 
 
 @contextmanager
-def opened(source: Any, layout: Layout, notes: list[str]) -> Iterator[Source]:
-    if hasattr(source, "columns"):
+def opened(source: Input, layout: Layout, notes: list[str]) -> Iterator[Source]:
+    if not isinstance(source, str | os.PathLike):
+        if not hasattr(source, "columns"):
+            raise InputError(f"a table must be a path, or a pandas or Polars data frame, not a {type(source).__name__}")
         yield _frame(source)
         return
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(f"a table must be a path, or a pandas or Polars data frame, not a {type(source).__name__}")
     name = "standard input" if source == "-" else str(source)
     with tempfile.TemporaryDirectory(prefix="flockcast-") as folder, ExitStack() as stack:
         # DuckDB is given only a copy: it would take the user's file name for a pattern or an address.
@@ -70,13 +79,13 @@ def opened(source: Any, layout: Layout, notes: list[str]) -> Iterator[Source]:
                 yield delimited(database, copy, ",;\t|", layout, notes)
         except _DAMAGE as error:
             if os.strerror(errno.ENOSPC) in str(error):  # DuckDB gives the words, and no number
-                room = f"no room in {tempfile.gettempdir()} for a working copy of {name}"
-                raise InputError(f"{room}; free some, or set TMPDIR") from None
+                cause = f"no room in {tempfile.gettempdir()} for a working copy of {name}"
+                raise InputError(f"{cause}; free some, or set TMPDIR") from None
             cause = getattr(error, "strerror", None) or str(error).partition("\n")[0].replace(str(copy), name)
             raise InputError(f"cannot read {name}: {cause:.300}") from None
 
 
-def _unpacked(source: Any, spool: Path, stack: ExitStack) -> IO[bytes]:
+def _unpacked(source: str | os.PathLike[str], spool: Path, stack: ExitStack) -> IO[bytes]:
     """The source's bytes, seekable and decompressed."""
     stream: IO[bytes] = sys.stdin.buffer if source == "-" else stack.enter_context(Path(source).open("rb"))  # noqa: SIM115
     if source == "-" or not stream.seekable():
@@ -112,10 +121,12 @@ def _copy_text(stream: IO[bytes], copy: Path, encoding: str | None) -> str:
         ):
             # Blocks are shorter than the limit, so only a line that crosses the end of one can pass it.
             while block := text.read(limits.LINE_BYTES // 4):
-                block = block.replace("\ufeff", "") + text.readline(limits.LINE_BYTES + 1)
-                lines += block.count("\n", 0, -1) + 1
-                if len(block.removesuffix("\n").rpartition("\n")[2].encode()) > limits.LINE_BYTES:
-                    raise InputError(f"line {lines:,} is longer than the limit of {limits.LINE_BYTES:,} bytes")
+                block = block.replace("\ufeff", "")
+                if not _JSON_ARRAY.match(start or block):  # which is often one line; DuckDB limits each of its objects
+                    block += text.readline(limits.LINE_BYTES + 1)
+                    lines += block.count("\n", 0, -1) + 1
+                    if len(block.removesuffix("\n").rpartition("\n")[2].encode()) > limits.LINE_BYTES:
+                        raise InputError(f"line {lines:,} is longer than the limit of {limits.LINE_BYTES:,} bytes")
                 if "\0" in block:
                     raise UnicodeError
                 start = start or block
@@ -146,22 +157,30 @@ def _copy_sheet(stream: IO[bytes], copy: Path, layout: Layout, notes: list[str])
         notes.append(f"Read the sheet {chosen!r}, one of {len(names)}; --sheet chooses another.")
     rows = book.get_sheet_by_name(chosen).to_python(skip_empty_area=False)
 
-    def text(cell: object) -> str:
+    clocks = {at for row in rows[:HEAD_ROWS] for at, cell in enumerate(row) if isinstance(cell, time)}
+
+    def text(at: int, cell: object) -> str:
+        if isinstance(cell, timedelta):
+            minutes, seconds = divmod(round(cell.total_seconds()), 60)
+            return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
+        if at in clocks and cell == date(1900, 1, 1):  # a time of day that has reached a whole day
+            return "24:00:00"
         return spell(cell).replace(".", layout.decimal or ".") if isinstance(cell, float) else spell(cell)
 
     with copy.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, delimiter="\t", lineterminator="\n").writerows(map(text, row) for row in rows)
+        csv.writer(file, delimiter="\t", lineterminator="\n").writerows(starmap(text, enumerate(row)) for row in rows)
 
 
-def _json(database: Any, path: Path, layout: Layout) -> Source:
+def _json(database: DuckDBPyConnection, path: Path, layout: Layout) -> Source:
     # Left to itself, DuckDB takes an object with many keys, or with rare ones, for one value.
-    every_key = {"map_inference_threshold": -1, "field_appearance_threshold": 0.0}
+    every_key: dict[str, Any] = {"map_inference_threshold": -1, "field_appearance_threshold": 0.0}
     keys = database.read_json(str(path), sample_size=-1, maximum_depth=1, records="true", **every_key).columns
-    # As text, since DuckDB's own dates would lose their offsets.
-    return _typed(database, database.read_json(str(path), columns=dict.fromkeys(keys, "VARCHAR")), layout)
+    # As text, since DuckDB's own dates would lose their offsets. JSON is slower, but tells a number from text.
+    kind = "JSON" if _has_decimal_comma(layout) else "VARCHAR"
+    return _typed(database, database.read_json(str(path), columns=dict.fromkeys(keys, kind)), layout)
 
 
-def _parquet(database: Any, path: Path, layout: Layout) -> Source:
+def _parquet(database: DuckDBPyConnection, path: Path, layout: Layout) -> Source:
     """pandas writes a Period as a count, and its frequency in the file's metadata."""
     source = _typed(database, database.read_parquet(str(path)), layout)
     query = "select value from parquet_kv_metadata(?) where key = 'pandas'"
@@ -189,15 +208,31 @@ def _parquet(database: Any, path: Path, layout: Layout) -> Source:
     return replace(source, first_row=first, load=load)
 
 
-def _typed(database: Any, relation: Any, layout: Layout) -> Source:
-    names = relation.columns
+def _typed(database: DuckDBPyConnection, relation: DuckDBPyRelation, layout: Layout) -> Source:
+    names, types = relation.columns, [str(kind) for kind in relation.types]
     limits.check("the number of columns", len(names), limits.COLUMNS)
-    relation = relation.project(", ".join(f"#{at + 1}::varchar as c{at}" for at in range(len(names))))
-    first = [cell or "" for cell in [*relation.limit(1).fetchall(), [""] * len(names)][0]]
-    return Source(names, first, lambda kinds: fetch(database, relation, kinds, cast=layout.decimal != ","))
+    comma = _has_decimal_comma(layout)
+
+    def text(at: int, is_value: bool) -> str:
+        """A true number is given the decimal mark that the text beside it has."""
+        cell = f"(#{at + 1} ->> '$')" if types[at] == "JSON" else f"#{at + 1}::varchar"
+        if not (comma and is_value) or types[at] == "VARCHAR":
+            return cell
+        is_number = f"json_type(#{at + 1}) = 'DOUBLE'" if types[at] == "JSON" else "true"
+        return f"case when {is_number} then replace({cell}, '.', ',') else {cell} end"
+
+    def as_text(kinds: dict[int, Kind]) -> DuckDBPyRelation:
+        return relation.project(", ".join(f"{text(at, kinds.get(at) == 'value')} as c{at}" for at in range(len(names))))
+
+    first = [cell or "" for cell in [*as_text({}).limit(1).fetchall(), ("",) * len(names)][0]]
+    return Source(names, first, lambda kinds: fetch(database, as_text(kinds), kinds, cast=not comma))
 
 
-def _frame(frame: Any) -> Source:
+def _has_decimal_comma(layout: Layout) -> bool:
+    return (layout.decimal or layout.usual_decimal) == ","
+
+
+def _frame(frame: "pd.DataFrame | pl.DataFrame | pl.LazyFrame") -> Source:
     if not isinstance(frame, pd.DataFrame):
         frame = pd.DataFrame({column.name: _from_polars(column) for column in frame.lazy().collect()})
     elif (frame.index.dtype.kind == "M" or isinstance(frame.index, pd.PeriodIndex)) and frame.index.name is None:
@@ -209,7 +244,7 @@ def _frame(frame: Any) -> Source:
     return Source(names, first, lambda kinds: {at: pd.Series(without_arrow(frame.iloc[:, at].array)) for at in kinds})
 
 
-def _from_polars(column: Any) -> pd.Series:
+def _from_polars(column: "pl.Series") -> pd.Series:
     """Through NumPy, since Polars' own conversion needs pyarrow."""
     series = pd.Series(column.to_numpy())
     zone = getattr(column.dtype, "time_zone", None)

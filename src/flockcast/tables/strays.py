@@ -34,26 +34,26 @@ def find_strays(
     if not len(rows) or (calendar and not calendar.epoch and dated == (calendar.unit == "number")):
         return none, doubted
     times, timed = _in_seconds(rows.times, layout, calendar)
-    anchors = _saved_times(rows.times, calendar, cutoffs) if calendar else np.empty(0)
+    saved = _saved_times(rows.times, calendar, cutoffs) if calendar else np.empty(0)
     distinct = np.unique(times)
-    if len(distinct) < 3 and not len(anchors):
+    if len(distinct) < 3 and not len(saved):
         return none, doubted
 
     reach = _reach(times, rows.site, timed, calendar or (parse_every(layout.every) if layout.every else None))
-    if doubted is not None and len(anchors) and (times > doubted).any():
+    if doubted is not None and len(saved) and (times > doubted).any():
         # A second row past a first shows the pace at which this site now reports.
-        reach = max(reach, 2 * (doubted - anchors.max()))
-    lone = _lone(distinct, times, rows.site, anchors, reach)
+        reach = max(reach, 2 * (doubted - saved.max()))
+    lone = _lone(distinct, times, rows.site, saved, reach)
     if lone.any() and (~lone).sum() > GAPS:
         gaps = np.diff(distinct[(distinct >= distinct[~lone][0]) & (distinct <= distinct[~lone][-1])])
-        lone = _lone(distinct, times, rows.site, anchors, max(reach, GAPS * np.sort(gaps)[-GAPS]))
-    trusted = np.concatenate([distinct[~lone], anchors])
+        lone = _lone(distinct, times, rows.site, saved, max(reach, GAPS * np.sort(gaps)[-GAPS]))
+    trusted = np.concatenate([distinct[~lone], saved])
     # A sparse table has no bulk to be far from. A file of a row or two has the saved series for one.
-    if lone.mean() >= 0.5 and (lone.sum() > 2 or not len(anchors)):
+    if lone.mean() >= 0.5 and (lone.sum() > 2 or not len(saved)):
         return none, None
     strays = (times < trusted.min()) | (times > trusted.max())
 
-    clock = anchors.max(initial=-np.inf)
+    clock = saved.max(initial=-np.inf)
     if trusted.max() > clock:  # true rows have gone on
         return strays, None
     return strays, float(times[times > clock].min()) if (times > clock).any() else doubted
@@ -87,12 +87,12 @@ def _reach(times: np.ndarray, sites: np.ndarray, timed: bool, grid: Calendar | N
     return step * (float(np.clip(WEEK / SECOND / step, FEWEST_STEPS, MOST_STEPS)) if timed else PLAIN_STEPS)
 
 
-def _lone(distinct: np.ndarray, times: np.ndarray, sites: np.ndarray, anchors: np.ndarray, reach: float) -> np.ndarray:
+def _lone(distinct: np.ndarray, times: np.ndarray, sites: np.ndarray, saved: np.ndarray, reach: float) -> np.ndarray:
     """Which distinct times have no other time, no cutoff and no second site within reach."""
     apart = np.diff(distinct, prepend=-np.inf, append=np.inf) > reach
     lone = apart[:-1] & apart[1:]
-    anchors = np.sort(anchors)
-    lone &= np.searchsorted(anchors, distinct - reach) == np.searchsorted(anchors, distinct + reach, "right")
+    saved = np.sort(saved)
+    lone &= np.searchsorted(saved, distinct - reach) == np.searchsorted(saved, distinct + reach, "right")
     among = np.isin(times, distinct[lone])
     lone[lone] = pd.Series(sites[among]).groupby(times[among]).nunique().to_numpy() == 1
     return lone
