@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import duckdb
 import numpy as np
@@ -21,7 +21,13 @@ from flockcast.tables.columns import Fault, Kind, Source, fetch
 from flockcast.tables.layout import TIME_OF_DAY
 
 HEAD_ROWS = 100  # in which the header is looked for
-_OPTIONS = {"header": False, "auto_detect": False, "quotechar": '"', "escapechar": '"', "null_padding": True}
+_OPTIONS: dict[str, Any] = {
+    "header": False,
+    "auto_detect": False,
+    "quotechar": '"',
+    "escapechar": '"',
+    "null_padding": True,
+}
 _OPTIONS |= {"parallel": False, "max_line_size": 2 * limits.LINE_BYTES, "buffer_size": 8 * limits.LINE_BYTES}
 
 
