@@ -1,32 +1,179 @@
-"""Whether a site has ever done such a thing."""
+"""Whether a site has ever done such a thing.
+
+Four signals are each averaged over 1, 4, 16 and 64 rows. A mean is unusual once it is both several standard deviations
+from its usual value and beyond its own record. The first test keeps ordinary noise quiet, and the second a site whose
+spikes are its habit.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from flockcast.kernels.compiler import helper
-from flockcast.kernels.records import Record, floats, towards
+from flockcast.kernels.compiler import helper, inline
+from flockcast.kernels.records import Record, clip, finite, floats, towards
 
-SPANS = (1, 4, 16, 64)  # rows that a mean is taken over
-MEAN = floats("value", "low", "high")
-WARM_UP = 100  # readings before any is unusual
-MARGINS = {"low": 0.1, "normal": 0.02, "high": 0.0}
+ERROR = 0  # the reading less its forecast: spikes, and the start of a shift
+LEVEL = 1  # the reading itself
+DEPARTURE = 2  # the reading less the baseline: a missing peak, a shift or a drift
+NOISE = 3  # the square root of the error's size
+
+SPANS = np.array([1, 4, 16, 64])
+DEVIATIONS = np.array(  # by signal and span
+    [
+        [5.0, 5.0, 5.0, 5.0],
+        [4.5, 3.5, 3.0, 3.0],
+        [5.0, 5.0, 5.0, 5.0],
+        [np.inf, np.inf, 4.5, 4.5],
+    ]
+)
+MARGINS = np.array([0.1, 0.05, 0.2, 0.1])  # by signal: how far past its record, as a share of the range between records
+# With known covariates, the forecast must also have erred that way by so many standard deviations. Else they explain it.
+SURPRISES = np.array([-np.inf, 3.5, 2.0, -np.inf])
+
+MEMORY = 1000  # rows, of a mean's usual value and spread
+CLIP = 4.0  # spreads, the most that one row counts for in those
+FADING = 15_000  # rows in which a record falls most of the way back
+GROWTH = 0.7  # of the range, the most that one incident adds to a record, so that the next like it is found too
+YOUNG = 30  # rows. Until well past them a margin is wider, as records still fall often
+HOLD = 0.75  # the score down to which a slow mean keeps open the episode that it raised
+SLOW = 16  # the least span of such a mean
+RESOLUTION = 1e-6  # of the reading, under which a change is rounding
+_SPREAD_TO_DEVIATION = 1.25  # for a normal distribution
+
+MEAN = floats(
+    "rows",
+    "value",
+    "usual",
+    "spread",  # the mean distance of the value from the usual
+    "high",  # the records,
+    "low",
+    "peak",  # and the extremes since they were reviewed
+    "trough",
+)
+
+
+class Sensitivity(NamedTuple):
+    """Factors on DEVIATIONS and MARGINS."""
+
+    deviations: float
+    margins: float
+
+
+SENSITIVITIES = {"low": Sensitivity(1.5, 4.0), "normal": Sensitivity(1.0, 1.0), "high": Sensitivity(0.75, 0.25)}
+
+
+def blank() -> np.ndarray:
+    """One site's means, by signal and span."""
+    means = np.zeros((1, *DEVIATIONS.shape), MEAN)
+    means["high"] = means["peak"] = -np.inf
+    means["low"] = means["trough"] = np.inf
+    return means
 
 
 @helper
-def judge(means: np.ndarray, readings: float, reading: float, margin: float, found: Record) -> bool:
-    """Whether a mean passes its record by `margin` of its range. If so, `found` says which."""
+def average(means: np.ndarray, signals: np.ndarray, suspect: bool) -> None:
+    """Bring the means up to this row. A signal that is NaN is passed over. A suspect one enters no longer mean."""
+    for signal in range(len(means)):
+        for slot in range(1 if suspect else len(SPANS)):
+            if finite(signals[signal]):
+                mean, rate = means[signal, slot], 2 / (SPANS[slot] + 1)
+                mean.rows += not suspect
+                plain = slot == 0 or mean.rows <= 1
+                mean.value = signals[signal] if plain else towards(mean.value, signals[signal], rate, mean.rows)
+
+
+@helper
+def judge(means: np.ndarray, signals: np.ndarray, sensitivity: Sensitivity, excusable: bool, found: Record) -> None:
+    """Describe in `found` the mean that is furthest past its threshold. Its score is over 1 only if it is past it."""
+    rise, fall = _surprises(means)
     found.score = 0.0
-    for number, span in enumerate(SPANS):
-        mean = means[number]
-        mean.value = towards(mean.value, reading, 2 / (span + 1), readings)
-        if readings == 1:
-            mean.low = mean.high = mean.value
-        record = min(max(mean.value, mean.low), mean.high)
-        excess = abs(mean.value - record) / max(mean.high - mean.low, 1e-9 * abs(record), 1e-300)
-        if readings > WARM_UP and excess > max(margin, found.score):
-            found.score = excess
-            found.span = span
-            found.value = mean.value
-            found.bound = record
-        mean.low = np.minimum(mean.low, mean.value)
-        mean.high = np.maximum(mean.high, mean.value)
-    return bool(found.score > 0)
+    for signal in range(len(means)):
+        for slot in range(len(SPANS)):
+            mean = means[signal, slot]
+            rising = mean.value > mean.usual
+            surprise = rise if rising else fall
+            excused = excusable and surprise <= SURPRISES[signal]
+            score = score_of(means, signal, slot, sensitivity)
+            if score > found.score and finite(signals[signal]) and not excused:
+                found.score = score
+                found.signal = signal
+                found.span = SPANS[slot]
+                found.value = mean.value
+                found.usual = mean.usual
+                found.bound = mean.high if rising else mean.low
+
+
+@helper
+def holds(means: np.ndarray, sensitivity: Sensitivity, incident: Record) -> bool:
+    """Whether the slow mean that raised an incident is still near its threshold, as it is all through a drift."""
+    for signal in range(len(means)):
+        for slot in range(len(SPANS)):
+            if signal == incident.signal != LEVEL and SPANS[slot] == incident.span >= SLOW:
+                return score_of(means, signal, slot, sensitivity) > HOLD
+    return False
+
+
+@helper
+def score_of(means: np.ndarray, signal: int, slot: int, sensitivity: Sensitivity) -> float:
+    """The mean's distance from its usual value, over that of its threshold."""
+    mean, size = means[signal, slot], max(abs(means[LEVEL, 0].value), abs(means[LEVEL, 0].usual))
+    if not (mean.high >= mean.low and finite(DEVIATIONS[signal, slot]) and size > 0):
+        return 0.0
+    record = mean.high - mean.usual if mean.value > mean.usual else mean.usual - mean.low
+    margin = sensitivity.margins * MARGINS[signal] + (YOUNG / mean.rows) ** 2
+    deviations = sensitivity.deviations * DEVIATIONS[signal, slot] * (1 + SPANS[slot] / mean.rows)
+    rounding = np.sqrt(RESOLUTION * size) if signal == NOISE else RESOLUTION * size
+    threshold = max(record + margin * (mean.high - mean.low), deviations * _SPREAD_TO_DEVIATION * mean.spread)
+    return abs(mean.value - mean.usual) / (threshold + rounding)
+
+
+@helper
+def remember(means: np.ndarray, signals: np.ndarray, warm: bool) -> None:
+    """Count the means' present values towards what is usual, and towards the next review of the records."""
+    for signal in range(len(means)):
+        for slot in range(len(SPANS)):
+            if not finite(signals[signal]):
+                continue
+            mean = means[signal, slot]
+            if mean.rows > SPANS[slot] / 2:
+                mean.peak, mean.trough = max(mean.peak, mean.value), min(mean.trough, mean.value)
+            gap = clip(mean.value - mean.usual, limit(mean, warm))
+            mean.usual = towards(mean.usual, mean.usual + gap, 1 / MEMORY, mean.rows)
+            if mean.rows > 1:
+                mean.spread = towards(mean.spread, abs(gap), 1 / MEMORY, mean.rows)
+
+
+@helper
+def review(means: np.ndarray, rows: float, whole: bool) -> None:
+    """Move the records towards the extremes of the last `rows` rows. Unless `whole`, they grow by at most GROWTH."""
+    for signal in range(len(means)):
+        for mean in means[signal]:
+            if mean.peak < mean.trough:
+                continue
+            most = np.inf if whole or not mean.high > mean.low else GROWTH * (mean.high - mean.low)
+            mean.high = _reviewed(mean.high, mean.peak, most, rows)
+            mean.low = -_reviewed(-mean.low, -mean.trough, most, rows)
+            mean.peak, mean.trough = -np.inf, np.inf
+
+
+@inline
+def limit(mean: Record, warm: bool) -> float:
+    """The most that one row may count for."""
+    return CLIP * mean.spread if warm and mean.spread > 0 and mean.rows > YOUNG else np.inf
+
+
+@inline
+def _reviewed(record: float, peak: float, most: float, rows: float) -> float:
+    if peak <= record:
+        return record + rows / FADING * (peak - record)
+    return peak if most == np.inf else min(peak, record + most)
+
+
+@inline
+def _surprises(means: np.ndarray) -> tuple[float, float]:
+    """How far the errors' means have risen and fallen at most, in standard deviations."""
+    rise, fall = 0.0, 0.0
+    for mean in means[ERROR]:
+        deviations = (mean.value - mean.usual) / (_SPREAD_TO_DEVIATION * mean.spread + 1e-300)
+        rise, fall = max(rise, deviations), max(fall, -deviations)
+    return rise, fall

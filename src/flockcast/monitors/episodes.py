@@ -98,6 +98,7 @@ def _episode(site: str, finding: Record, calendar: Calendar | None) -> Episode:
     ended = None if finding["is_open"] else int(finding["ended"])
     if kind == "silent":
         return msgspec.structs.replace(of_silence(Alert(site, raised, kind, *[math.nan] * 4)), ended=ended)
+    side = [int(finding["signal"])] if kind == "expected" else []  # both limits may be passed from one row
     return Episode(
         site=site,
         kind=kind,
@@ -107,6 +108,6 @@ def _episode(site: str, finding: Record, calendar: Calendar | None) -> Episode:
         score=float(finding["score"]),
         actual=float(finding["actual"]),
         forecast=float(finding["forecast"]),
-        id=identifier(site, kind, raised),
+        id=identifier(site, kind, raised, *side),
         text=sentences.describe(finding, calendar),
     )

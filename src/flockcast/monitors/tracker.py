@@ -3,61 +3,114 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba import types
+from numba.experimental import structref
 
 from flockcast.core import screening
-from flockcast.core.blocks import Block, Issued
+from flockcast.core.blocks import FORECAST, Block, Issued
 from flockcast.core.design import Design
 from flockcast.core.outputs import Outputs
+from flockcast.core.screening import GLITCH, OUTSIDE, SILENT, STUCK
 from flockcast.kernels.compiler import helper, kernel
 from flockcast.kernels.records import Record, finite, floats
-from flockcast.monitors import detector
+from flockcast.monitors import ahead, baseline, detector
+from flockcast.monitors.detector import DEPARTURE, ERROR, LEVEL, NOISE
 from flockcast.storage import Tree, arrays
 
 KINDS = (*screening.KINDS, "unusual", "expected")
 UNUSUAL, EXPECTED = KINDS.index("unusual"), KINDS.index("expected")
-NONE = -1
-QUIET = 50
+NOTHING = -1  # in place of a kind, and
+CONTINUES = -2  # of one that may keep an episode open but raises none
+
+WARM_UP = 40  # readings before any is unusual. The site must also have gone through a season
+SETTLING = 20  # readings before a forecast's errors are followed
+QUIET = 7, 24  # an episode ends after a season of ordinary readings, within these bounds
+REVIEW = 32  # rows between reviews of the records. An episode puts them off,
+ADOPTION = 200  # but after so many rows, what it brought is the site's new habit
+AFTERMATH = 3  # rows after a rare covariate or a silence, which are excused with it
+RARE_SPELLS = 3  # of rare covariates, before a site's errors in them are known
+RARE_MARGIN = 2.0  # times the worst such error, for one to be unusual
+LARGEST_SCORE = 1000.0
 
 FINDING = np.dtype(  # an episode, as numbers
     [
-        ("site", "i8"),
-        ("kind", "i8"),
-        ("raised", "i8"),
-        ("ended", "i8"),
-        ("is_open", "?"),
-        ("time", "i8"),
-        ("score", "f8"),
-        ("actual", "f8"),
-        ("forecast", "f8"),
+        *[(name, "i8") for name in ("site", "kind", "raised", "ended", "time")],
+        *[(name, "f8") for name in ("score", "actual", "forecast")],
+        ("signal", "i8"),  # of the detector, or for a warning, its side
         ("span", "i8"),
-        ("value", "f8"),
-        ("bound", "f8"),
+        ("value", "f8"),  # of the signal's mean over that span,
+        ("usual", "f8"),
+        ("bound", "f8"),  # and the record or the limit that it passed
+        ("is_open", "?"),
     ],
     align=True,
 )
-PROGRESS = floats("readings", "quiet")
+INCIDENT, WARNINGS = range(2)  # where a site's findings lie: the warnings go by side
+PROGRESS = floats(
+    "readings",
+    "ticks",  # since the first reading
+    "quiet",  # readings since the last unusual one,
+    "unreviewed",  # and since the records were reviewed
+    "excused",  # rows that are left of an aftermath
+    "rare_spells",
+    "rare_error",  # the worst in them
+)
 
 
 class State(NamedTuple):
-    open: np.ndarray  # FINDING, by site
-    progress: np.ndarray
+    """By site."""
+
+    open: np.ndarray  # FINDING
+    progress: np.ndarray  # PROGRESS
     means: np.ndarray
+    baseline: baseline.Baseline
+    limits: np.ndarray  # the last that the rows brought, by side
+
+
+class Rules(NamedTuple):
+    sensitivity: detector.Sensitivity
+    outside_counts: bool  # whether an `outside` alert opens an episode by itself
+    excusable: bool  # whether there are known covariates
+    warm_ticks: int
+    quiet: int
+    shape: baseline.Shape
+    limits: ahead.Limits
 
 
 class Tracker:
-    every_step = False
+    """The monitor of episodes."""
 
     def __init__(self, design: Design, outputs: Outputs) -> None:
-        self.blank = State(
-            np.zeros((1, 3), FINDING), np.zeros(1, PROGRESS), np.zeros((1, len(detector.SPANS)), detector.MEAN)
+        shape, quiet = baseline.shape(design), int(np.clip(min(design.seasons, default=np.inf), *QUIET))
+        self._rules = Rules(
+            sensitivity=detector.SENSITIVITIES[outputs.sensitivity],
+            outside_counts=outputs.sensitivity == "high",
+            excusable=bool(design.known_columns),
+            warm_ticks=min(shape.period, baseline.PHASES) + quiet,
+            quiet=quiet,
+            shape=shape,
+            limits=ahead.limits(outputs),
         )
-        self._margin = detector.MARGINS[outputs.sensitivity]
+        self.every_step = self._rules.limits.any
+        self.blank = State(
+            open=np.zeros((1, WARNINGS + 2), FINDING),
+            progress=np.zeros(1, PROGRESS),
+            means=detector.blank(),
+            baseline=baseline.blank(design),
+            limits=np.full((1, 2), np.nan),
+        )
         self._news: list[np.ndarray] = []
+        self._bound_to: tuple[State | None, Block | None, Issued | None] = None, None, None
 
     def observe(self, state: State, block: Block, issued: Issued) -> None:
-        news = np.empty(2 * len(issued.verdicts) + 1, FINDING)
-        if count := _track(state, self._margin, block.runs, block.readings, issued.verdicts, news):
-            self._news.append(news[:count].copy())
+        # Rows that come one at a time come in the same arrays, and passing those to Numba costs more than the work.
+        was_state, was_block, was_issued = self._bound_to
+        if state is not was_state or block is not was_block or issued is not was_issued:
+            self._room = np.empty(_MOST_NEWS * len(issued.verdicts), FINDING)
+            rows = Rows(*(getattr(block, name) for name in Rows._fields[:-2]), issued.verdicts, issued.bands)
+            self._job, self._bound_to = _job(state, self._rules, rows, self._room), (state, block, issued)
+        if count := _track(self._job):
+            self._news.append(self._room[:count].copy())
 
     def restore(self, site: State, tree: Tree) -> None:
         arrays.restore(site, tree, strict=False)
@@ -68,49 +121,191 @@ class Tracker:
         return news
 
 
+_MOST_NEWS = 4  # of one row: an incident ends and another begins, and each warning changes
+
+
+class Rows(NamedTuple):
+    """What is read of a block, and of what was issued from it."""
+
+    runs: np.ndarray
+    readings: np.ndarray
+    censored: np.ndarray
+    covariates: np.ndarray
+    limits: np.ndarray
+    dates: np.ndarray
+    verdicts: np.ndarray
+    bands: np.ndarray
+
+
+@structref.register
+class _JobType(types.StructRef):
+    pass
+
+
+class _Job(structref.StructRefProxy):
+    state: State
+    rules: Rules
+    rows: Rows
+    news: np.ndarray
+    signals: np.ndarray  # room for one row's
+    found: np.ndarray  # likewise
+
+
+structref.define_proxy(_Job, _JobType, ["state", "rules", "rows", "news", "signals", "found"])
+
+
 @kernel
-def _track(
-    state: State, margin: float, runs: np.ndarray, readings: np.ndarray, verdicts: np.ndarray, news: np.ndarray
-) -> int:
+def _job(state: State, rules: Rules, rows: Rows, news: np.ndarray) -> _Job:
+    return _Job(state, rules, rows, news, np.empty(len(detector.MARGINS)), np.zeros(1, FINDING))
+
+
+@kernel
+def _track(job: _Job) -> int:
+    """Returns how many findings it has written into the job's news."""
+    state, rules, rows, news, signals, found = job.state, job.rules, job.rows, job.news, job.signals, job.found
     count = 0
-    for run in runs:
-        incident, progress = state.open[run.site, 0], state.progress[run.site]
-        for row in range(run.count):
-            reading, verdict, tick = readings[run.row + row], verdicts[run.out + row], run.tick + row
-            found, kind = news[-1], NONE
-            if verdict.alert != screening.SOUND and verdict.alert != screening.OUTSIDE:
-                kind = verdict.alert
-                found.score = np.nan
-            elif finite(reading):
-                progress.readings += 1
-                if detector.judge(state.means[run.site], progress.readings, reading, margin, found):
-                    kind = UNUSUAL
-            progress.quiet = progress.quiet + finite(reading) if kind == NONE else 0
-            silence_begins = kind == screening.SILENT and incident.kind != kind
-            silence_ends = incident.kind == screening.SILENT and finite(reading)
-            if incident.is_open and (progress.quiet >= QUIET or silence_begins or silence_ends):
-                incident.is_open = False
-                incident.ended = tick
-                count = _tell(state.open[run.site], run.site, news, count)
-            if kind != NONE and not incident.is_open:
-                state.open[run.site, 0] = found
-                _open(incident, kind, tick, reading, verdict.forecast)
-                count = _tell(state.open[run.site], run.site, news, count)
+    for run in rows.runs:
+        site = run.site
+        for offset in range(run.count):
+            row, out, tick = run.row + offset, run.out + offset, run.tick + offset
+            reading, verdict, date = rows.readings[row], rows.verdicts[out], rows.dates[run.date + offset]
+            covariates = baseline.follow_covariates(state.baseline, site, rows.covariates[row], date.holiday)
+            kind = _screened(state.progress[site], verdict, covariates)
+            if finite(reading) and rows.censored[row]:
+                kind = NOTHING
+            elif finite(reading) and kind == NOTHING:
+                kind = _judged(state, rules, site, date.clock, reading, verdict, covariates, signals, found[0])
+            found[0].actual, found[0].forecast = reading, verdict.forecast
+            count = _follow_incident(state, rules, site, tick, kind, found, news, count)
+
+            for side in range(2):
+                if len(rows.limits) and finite(rows.limits[row, side]):
+                    state.limits[site, side] = rows.limits[row, side]
+                if finite(reading):
+                    count = _follow_warning(state, rules.limits, site, side, tick, rows.bands[:, out], news, count)
     return count
 
 
 @helper
-def _open(finding: Record, kind: int, tick: int, actual: float, forecast: float) -> None:
-    finding.kind = kind
-    finding.is_open = True
-    finding.raised = tick
-    finding.time = tick
-    finding.actual = actual
-    finding.forecast = forecast
+def _screened(progress: Record, verdict: Record, covariates: int) -> int:
+    """The kind of a row that the screening has settled."""
+    progress.ticks += progress.readings > 0
+    if covariates != baseline.USUAL or verdict.alert == SILENT:
+        progress.rare_spells += covariates != baseline.USUAL and not progress.excused
+        progress.excused = AFTERMATH + 1
+    return verdict.alert if verdict.alert in (STUCK, SILENT) else NOTHING
 
 
 @helper
-def _tell(findings: np.ndarray, site: int, news: np.ndarray, count: int) -> int:
-    news[count] = findings[0]
+def _judged(
+    state: State,
+    rules: Rules,
+    site: int,
+    clock: int,
+    reading: float,
+    verdict: Record,
+    covariates: int,
+    signals: np.ndarray,
+    found: Record,
+) -> int:
+    """The kind of a row that has a reading. The detector learns from it, unless it is suspect or excused."""
+    progress, means, error = state.progress[site], state.means[site], reading - verdict.forecast
+    glitch, found.score = verdict.alert == GLITCH, np.nan
+    if verdict.suspect and not glitch:
+        return CONTINUES
+    warm = progress.readings >= WARM_UP and progress.ticks >= rules.warm_ticks
+    progress.readings += not glitch
+    if progress.excused:
+        progress.excused -= 1
+        if glitch:
+            return GLITCH
+        return UNUSUAL if _is_beyond_excuse(progress, means[ERROR, 0], error, covariates, found) and warm else NOTHING
+
+    signals[LEVEL] = reading
+    signals[ERROR] = error if progress.readings > SETTLING else np.nan
+    signals[NOISE] = np.sqrt(abs(signals[ERROR]))
+    signals[DEPARTURE] = reading - baseline.expect(state.baseline, rules.shape, site, clock)
+    detector.average(means, signals, glitch)
+    detector.judge(means, signals, rules.sensitivity, rules.excusable, found)
+    if glitch:
+        return GLITCH if found.score > 1 or not warm else NOTHING
+
+    incident = state.open[site, INCIDENT]
+    holds = incident.is_open and incident.kind == UNUSUAL and detector.holds(means, rules.sensitivity, incident)
+    baseline.learn(state.baseline, rules.shape, site, clock, reading, detector.limit(means[DEPARTURE, 0], warm))
+    detector.remember(means, signals, warm)
+    unusual = warm and found.score > 1
+    progress.unreviewed += 1
+    if progress.unreviewed >= (ADOPTION if warm and (unusual or incident.is_open) else REVIEW if warm else 1):
+        detector.review(means, progress.unreviewed, progress.unreviewed >= ADOPTION or not warm)
+        progress.unreviewed = 0
+    if unusual:
+        return UNUSUAL
+    if warm and rules.outside_counts and verdict.alert == OUTSIDE:
+        return OUTSIDE
+    return CONTINUES if holds else NOTHING
+
+
+@helper
+def _is_beyond_excuse(progress: Record, usual: Record, error: float, covariates: int, found: Record) -> bool:
+    """Whether an error on a holiday, or the like, is far worse than any on earlier ones."""
+    worst = max(progress.rare_error, usual.high, -usual.low)
+    found.score = abs(error) / (RARE_MARGIN * worst)
+    found.signal, found.span = ERROR, 1
+    found.value, found.usual, found.bound = error, 0.0, np.sign(error) * worst
+    if abs(error) > progress.rare_error:
+        progress.rare_error = abs(error)
+    else:
+        progress.rare_error -= progress.rare_error / detector.MEMORY
+    if covariates == baseline.NEW_VALUE:  # the model has yet to learn its effect
+        progress.rare_spells = 0
+    return found.score > 1 and progress.rare_spells >= RARE_SPELLS
+
+
+@helper
+def _follow_incident(
+    state: State, rules: Rules, site: int, tick: int, kind: int, found: np.ndarray, news: np.ndarray, count: int
+) -> int:
+    findings, progress, present = state.open[site], state.progress[site], finite(found[0].actual)
+    incident = findings[INCIDENT]
+    progress.quiet = progress.quiet + present if kind == NOTHING else 0
+    ends = present if incident.kind == SILENT else kind == SILENT or progress.quiet >= rules.quiet
+    if incident.is_open and ends:
+        incident.is_open, incident.ended = False, tick
+        count = _tell(findings, INCIDENT, site, news, count)
+    if kind >= 0 and not incident.is_open:
+        findings[INCIDENT] = found[0]
+        incident.score = min(incident.score, LARGEST_SCORE) if kind != STUCK and incident.score > 1 else 1.0
+        incident.kind, incident.is_open = kind, True
+        incident.raised = incident.time = tick
+        count = _tell(findings, INCIDENT, site, news, count)
+    return count
+
+
+@helper
+def _follow_warning(
+    state: State, limits: ahead.Limits, site: int, side: int, tick: int, bands: np.ndarray, news: np.ndarray, count: int
+) -> int:
+    warning = state.open[site, WARNINGS + side]
+    limit = state.limits[site, side] if limits.in_column[side] else limits.fixed[side]
+    if not warning.is_open and not (finite(limit) and state.progress[site].readings >= ahead.WARM_UP):
+        return count
+    least = limits.ending if warning.is_open else limits.raising
+    step, chance = ahead.first_to_pass(bands, side, limit, least, limits.deviations)
+    if warning.is_open == (step > 0):
+        return count
+    warning.is_open = step > 0
+    if warning.is_open:
+        warning.kind, warning.signal, warning.bound = EXPECTED, side, limit
+        warning.raised, warning.time = tick, tick + step
+        warning.score, warning.actual, warning.forecast = chance, np.nan, bands[FORECAST, step - 1]
+    else:
+        warning.ended = tick
+    return _tell(state.open[site], WARNINGS + side, site, news, count)
+
+
+@helper
+def _tell(findings: np.ndarray, which: int, site: int, news: np.ndarray, count: int) -> int:
+    news[count] = findings[which]
     news[count].site = site
     return count + 1
