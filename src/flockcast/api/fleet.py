@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import msgspec
 import networkx as nx
+import pandas as pd
 
 from flockcast.api.forecaster import Forecaster
 from flockcast.api.group import Group
@@ -12,6 +13,7 @@ from flockcast.api.nodes import Forecasters, NodeError, Regressors
 from flockcast.api.regressor import Regressor
 from flockcast.core.settings import Settings
 from flockcast.errors import InputError
+from flockcast.monitors import episodes
 from flockcast.options import passes_signals
 from flockcast.sharing import Place, Sharing
 from flockcast.sharing.graph import places, uniform
@@ -25,7 +27,7 @@ class Fleet(Mapping[Hashable, Any], Storable):
     Particles make `hops` hops for each sample, drawn from the rows of `transition` (by default, to any neighbour
     alike); `exact` keeps to Algorithm 1 to the letter. Beliefs are exchanged every `interval` rounds, and brought up
     to date from a node's last `log` samples. With `share="signals"`, forecasters also pass on their latest errors and
-    level in every round, which reveal much of their readings.
+    level in every round, which reveal much of their readings. `webhook` is a URL to post their episodes to.
     """
 
     kind = "Fleet"
@@ -41,6 +43,7 @@ class Fleet(Mapping[Hashable, Any], Storable):
         interval: int = 8,
         log: int = 64,
         share: str = "models",
+        webhook: str | None = None,
     ) -> None:
         if not isinstance(model, Regressor | Forecaster):
             raise InputError(f"a fleet is made of a Regressor or a Forecaster, not {model!r:.40}")
@@ -51,6 +54,10 @@ class Fleet(Mapping[Hashable, Any], Storable):
         )
         self._round = 0
         self._join(places(graph, Sharing(hops, bool(exact), interval, log, signals), transition))
+        if webhook is not None:
+            self.post_to(webhook)
+        elif isinstance(model, Forecaster):
+            self._group.webhook = model._group.webhook
 
     def __getitem__(self, node: Hashable) -> Any:
         return self._members.models[self._places[node].name]
@@ -60,6 +67,17 @@ class Fleet(Mapping[Hashable, Any], Storable):
 
     def __len__(self) -> int:
         return len(self._places)
+
+    @property
+    def episodes(self) -> pd.DataFrame:
+        """The latest incidents and warnings of all the nodes, oldest first, with the columns of episodes.csv."""
+        table = episodes.frame(self._group.episodes.all(), self._group.calendar)
+        nodes = {place.name: node for node, place in self._places.items()}
+        return table.assign(site=[nodes[name] for name in table["site"]])
+
+    def post_to(self, webhook: str | None) -> None:
+        """Post each episode to this URL from now on, as after `load`. None stops it."""
+        self._group.post_to(webhook)
 
     def learn_one(self, rows: Mapping[Hashable, Any]) -> None:
         """One round. Each value is the arguments of that node's `learn_one`; a node may have none this round.
@@ -141,6 +159,12 @@ class Fleet(Mapping[Hashable, Any], Storable):
         from flockcast import migrations
 
         return migrations.fleet(tree)
+
+    @property
+    def _group(self) -> Group:
+        if isinstance(self._members, Regressors):
+            raise InputError("only a fleet of forecasters has episodes")
+        return self._members.group
 
     def _join(self, found: dict[Hashable, Place]) -> None:
         self._members.join({place.name: place for place in found.values()})

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from flockcast import limits
+from flockcast import foundation, limits
 from flockcast.api import frames
 from flockcast.api.estimator import Estimator
 from flockcast.api.group import Group, Opening
@@ -17,6 +17,8 @@ from flockcast.core.explaining import explain
 from flockcast.core.settings import Settings, checked_quantiles
 from flockcast.core.sites import Sites
 from flockcast.errors import InputError
+from flockcast.monitors import episodes
+from flockcast.monitors.sums import sum_bands
 from flockcast.storage import Tree
 from flockcast.trainers import Learner
 from flockcast.trainers.settings import Trainer
@@ -49,7 +51,12 @@ class Forecaster(Estimator):
     be given, and `categories` those that are categories though their first value is not text. `holidays` is a country
     or a region, such as "US-CA". Intervals hold `level` of the values. Nothing is forecast outside `minimum` and
     `maximum`; with no minimum, a series that has never been negative is not forecast to be. Without `pretrained`, it
-    knows only what it learns from the rows.
+    knows only what it learns from the rows; with `foundation`, such as "amazon/chronos-2", that model is mixed in.
+
+    `sum_over` has the lengths of the sums that `sums` forecasts. `sensitivity` is how readily an episode is raised:
+    "low", "normal" or "high". One is also open while some coming step is above `alert_above` or below `alert_below`
+    with a chance of `alert_chance`; a limit is a number, or the name of a value in `x`. `webhook` is a URL to post
+    episodes to. It is not saved with the model.
     """
 
     kind = "Forecaster"
@@ -78,11 +85,28 @@ class Forecaster(Estimator):
         alert_below: float | str | None = None,
         alert_chance: float = 0.5,
         foundation: str | None = None,
+        webhook: str | None = None,
     ) -> None:
-        self.settings = Settings.checked(locals())
+        self._begin(Settings.checked(locals()))
+        self._load_foundation()
+        self.post_to(webhook)
+
+    @classmethod
+    def from_settings(cls, settings: Settings) -> Self:
+        model = cls.__new__(cls)
+        model._begin(Settings.checked(msgspec.structs.asdict(settings)))
+        return model
+
+    def _begin(self, settings: Settings) -> None:
+        self.settings = settings
         self._group, self._name = Group(self.settings, [""]), ""
-        self._alone = True  # nothing but its own rows can change its forecast,
-        self._latest: np.ndarray | None = None  # so the one that came with the last row still holds
+        self._alone = not settings.foundation  # whether nothing but its own rows can change its forecast,
+        self._latest: np.ndarray | None = None  # so that the one that came with the last row still holds
+
+    def _load_foundation(self) -> None:
+        """So that a wrong name is found now."""
+        if self.settings.foundation:
+            foundation.load(self.settings.foundation)
 
     @classmethod
     def member(cls, group: Group, name: str) -> Self:
@@ -109,34 +133,55 @@ class Forecaster(Estimator):
         times = calendar.times(ticks).tolist() if calendar else ticks
         return [Alert(time, *alert[2:]) for time, alert in zip(times, raised, strict=True)]
 
-    def learn_one(self, y: float | None, x: Mapping[str, Any] | None = None, time: Any = None) -> None:
-        """Learn one row. `y` may be NaN, and `x` maps covariates to numbers or text. No `time` is the next step."""
+    @property
+    def episodes(self) -> pd.DataFrame:
+        """The latest incidents and warnings, oldest first, with the columns of episodes.csv but `site`."""
+        return episodes.frame(self._group.episodes.of(self._name), self._group.calendar).drop(columns="site")
+
+    def post_to(self, webhook: str | None) -> None:
+        """Post each episode to this URL from now on, as after `load`. None stops it."""
+        self._group.post_to(webhook)
+
+    def learn_one(
+        self, y: float | None, x: Mapping[str, Any] | None = None, time: Any = None, censored: bool = False
+    ) -> None:
+        """Learn one row. `y` may be NaN, and `x` maps covariates to numbers or text. No `time` is the next step.
+
+        A `censored` reading is only a lower bound, as sales are of demand when the stock ran out.
+        """
         group, name = self._group, self._name
         if group.sites is None:
             opening = Opening(group)
-            opening.add(name, y, x, time)
+            opening.add(name, y, x, time, censored)
             opening.commit()
             return
-        row = group.read(name, y, x, time)
-        bands = group.sites.observe_one(name, group.tick_for(name, row), row.reading, row.covariates).bands
+        row = group.read(name, y, x, time, censored)
+        tick = group.tick_for(name, row)
+        bands = group.sites.observe_one(name, tick, row.reading, row.covariates, row.censored, row.limits).bands
         self._latest = bands[:, 0] if self._alone else None
         group.keep_alerts()
 
-    def learn_many(self, y: Any, x: Any = None, time: Any = None, *, target: str | None = None) -> None:
+    def learn_many(
+        self, y: Any, x: Any = None, time: Any = None, *, target: str | None = None, censored: Any = None
+    ) -> None:
         """Learn rows as a loop of `learn_one` would, but far faster. If any row is refused, none is learnt.
 
         `y` is a pandas or Polars Series or an array, `x` a frame of covariates, and `time` the times, by default any
-        that index `y`. Or `y` is a whole frame, in which `target` and `time` name columns; the rest are covariates.
+        that index `y`. Or `y` is a whole frame, in which `target`, `time` and `censored` name columns; the rest are
+        covariates. Of a model's first rows, only the episodes that are open at their end are posted.
         """
-        columns = frames.columns(y, x, time, target, self.settings.known)
-        if self._group.sites is None:  # the first rows fix the covariates and the grid, so try them on a copy
+        group, is_history = self._group, self._group.sites is None
+        columns = frames.columns(y, x, time, target, censored, (*self.settings.known, *group.limit_columns))
+        if is_history:  # the first rows fix the covariates and the grid, so try them on a copy
             trial = self.from_bytes(self.to_bytes())
             frames.blocks(trial._group, trial._name, trial._learn_opening(columns))
             columns = self._learn_opening(columns)
-        for rows in frames.blocks(self._group, self._name, columns):
-            assert self._group.sites
-            self._group.sites.observe({self._name: rows})
-            self._group.keep_alerts()
+        for rows in frames.blocks(group, self._name, columns):
+            assert group.sites
+            group.sites.observe({self._name: rows})
+            group.keep_alerts(post=not is_history)
+        if group.webhook and is_history:
+            group.webhook.post(group.episodes.open(), group.calendar)
         self._latest = None
 
     def forecast(self, known: Any = None) -> Forecast:
@@ -156,11 +201,26 @@ class Forecaster(Estimator):
         levels = self._levels(quantiles)
         return pd.DataFrame(self._bands(known, levels).T, self._coming(), frames.band_columns(levels))
 
+    def sums(self, known: Any = None, quantiles: Iterable[float] | None = None) -> pd.DataFrame:
+        """The forecast, interval and quantiles of the sum of the next steps, with a row for each of `sum_over`."""
+        if not self.settings.sum_over:
+            raise InputError("a sum's band is learnt from the rows, so make the model with sum_over=, as in (7, 28)")
+        sites, levels, lengths = self._group.sites, self._levels(quantiles), self.settings.sum_over
+        bands = self._bands(known, levels)
+        if sites and self.tick is not None:
+            sums = sum_bands(sites, self._name, bands, levels)
+        else:  # a guess is off by as much at every step
+            sums = bands[:, :1] * lengths
+        return pd.DataFrame(sums.T, pd.Index(lengths, name="steps"), frames.band_columns(levels))
+
     def explain(self, known: Any = None) -> pd.DataFrame:
         """Columns that add up to `forecast`: level, seasons, holidays if asked for, each known covariate, and rest."""
         times, sites, covariates = self._coming(), self._group.sites, self._group.covariates
         assert sites and covariates
-        return pd.DataFrame(explain(sites, self._name, frames.future(covariates, known, len(times))), times)
+        parts = pd.DataFrame(explain(sites, self._name, frames.future(covariates, known, len(times))), times)
+        if self.settings.foundation:
+            parts["rest"] += self.forecast(known).mean - parts.sum(axis=1)
+        return parts
 
     def to_tree(self) -> Tree:
         sites = self._group.sites
@@ -203,7 +263,7 @@ class Forecaster(Estimator):
         sites, covariates = self._group.sites, self._group.covariates
         if sites is None or covariates is None or self.tick is None:
             return self._guess(levels)
-        return sites.forecast(self._name, frames.future(covariates, known, self.settings.horizon), levels)
+        return foundation.forecast(sites, self._name, frames.future(covariates, known, self.settings.horizon), levels)
 
     def _guess(self, levels: tuple[float, ...]) -> np.ndarray:
         """Before the grid is known: the last reading, give or take the range of them all, or half of itself."""

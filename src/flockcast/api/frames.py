@@ -1,13 +1,13 @@
 """A forecaster's rows and forecasts as data frames."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from flockcast import limits
-from flockcast.api.group import Group
+from flockcast.api.group import Group, is_censored
 from flockcast.calendar import Calendar
 from flockcast.core.columns import Covariates, by_step, number
 from flockcast.core.sites import Rows
@@ -24,19 +24,22 @@ class Columns(NamedTuple):
     readings: np.ndarray
     covariates: dict[str, np.ndarray]
     times: pd.Index | None
+    censored: np.ndarray
 
-    def row(self, place: int) -> tuple[float, dict[str, Any], Any]:
+    def row(self, place: int) -> tuple[float, dict[str, Any], Any, bool]:
         """The arguments of `learn_one`."""
         x = {name: values[place] for name, values in self.covariates.items()}
-        return float(self.readings[place]), x, None if self.times is None else self.times[place]
+        time = None if self.times is None else self.times[place]
+        return float(self.readings[place]), x, time, bool(self.censored[place])
 
     def after(self, count: int) -> Self:
         covariates = {name: values[count:] for name, values in self.covariates.items()}
-        return type(self)(self.readings[count:], covariates, None if self.times is None else self.times[count:])
+        times = None if self.times is None else self.times[count:]
+        return type(self)(self.readings[count:], covariates, times, self.censored[count:])
 
 
-def columns(y: Any, x: Any, time: Any, target: str | None, known: Sequence[str]) -> Columns:
-    """From the arguments of `Forecaster.learn_many`."""
+def columns(y: Any, x: Any, time: Any, target: str | None, censored: Any, declared: Collection[str | None]) -> Columns:
+    """From the arguments of `Forecaster.learn_many`. The `declared` columns cannot be the target."""
     index = y.index if isinstance(y, pd.Series | pd.DataFrame) else None
     if hasattr(y, "columns"):
         if x is not None:
@@ -46,20 +49,25 @@ def columns(y: Any, x: Any, time: Any, target: str | None, known: Sequence[str])
             time = next((name for name in TIMES if name in x), None)
         if isinstance(time, str):
             time = _pop(x, time, "time")
-        left = [name for name in x if name not in known]
+        if isinstance(censored, str):
+            censored = _pop(x, censored, "censored")
+        left = [name for name in x if name not in declared]
         y = _pop(x, target if target is not None else left[0] if len(left) == 1 else "y", "target")
-    elif target is not None or isinstance(time, str):
-        raise InputError("target and time can name columns only where y is a whole frame")
+    elif target is not None or isinstance(time, str) or isinstance(censored, str):
+        raise InputError("target, time and censored can name columns only where y is a whole frame")
     if time is None and isinstance(index, pd.DatetimeIndex | pd.PeriodIndex):
         time = index
 
     readings = _numbers("y", _array("y", y))
     covariates = {name: _array(name, values) for name, values in ({} if x is None else _named(x)).items()}
     times = None if time is None else pd.Index(_column("time", time))
-    for name, values in (*covariates.items(), ("time", readings if times is None else times)):
+    flags = np.zeros(len(readings), bool)
+    if censored is not None:
+        flags = np.array([is_censored(flag) for flag in _array("censored", censored).tolist()], bool)
+    for name, values in (*covariates.items(), ("time", readings if times is None else times), ("censored", flags)):
         if len(values) != len(readings):
             raise InputError(f"{name} has {len(values):,} rows, and y has {len(readings):,}")
-    return Columns(readings, covariates, times)
+    return Columns(readings, covariates, times, flags)
 
 
 def blocks(group: Group, name: str, rows: Columns) -> list[Rows]:
@@ -74,14 +82,23 @@ def blocks(group: Group, name: str, rows: Columns) -> list[Rows]:
     absent = np.full(len(ticks), np.nan)
     given = {name: rows.covariates.get(name, absent) for name in (*covariates.known, *covariates.past)}
     checked = {name: own if name in covariates.categories else _numbers(name, own) for name, own in given.items()}
-    values = covariates.table(rows.readings, checked)
+    limited = [_numbers(name, rows.covariates.get(name, absent)) if name else absent for name in group.limit_columns]
+    values = np.column_stack([covariates.table(rows.readings, checked), *limited, rows.censored])
 
     found, length = [], min(BLOCK // group.settings.horizon, BLOCK_TICKS)
     edges = np.flatnonzero(np.diff((ticks - ticks[0]) // length)) + 1
     for own_ticks, own in zip(np.split(ticks, edges), np.split(values, edges), strict=True):
         block = np.full((own_ticks[-1] + 1 - own_ticks[0], own.shape[1]), np.nan)
         block[own_ticks - own_ticks[0]] = own
-        found.append(Rows(int(own_ticks[0]), block[:, 0], block[:, 1:]))
+        found.append(
+            Rows(
+                start=int(own_ticks[0]),
+                readings=block[:, 0],
+                covariates=block[:, 1:-3],
+                limits=block[:, -3:-1] if any(group.limit_columns) else None,
+                censored=block[:, -1] == 1,
+            )
+        )
     return found
 
 

@@ -1,5 +1,6 @@
 """Forecasters with the same settings, fed from Python. The first rows of any of them fix the shape of all."""
 
+import atexit
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
@@ -15,20 +16,32 @@ from flockcast.core.settings import Settings
 from flockcast.core.sites import Alert, Rows, Sites
 from flockcast.core.spec import resolve
 from flockcast.errors import InputError
+from flockcast.monitors.episodes import Episode, take_episodes
+from flockcast.monitors.log import EpisodeLog
+from flockcast.monitors.webhook import Webhook
 from flockcast.storage import Tree
 
 HELD = 4  # rows whose times show the step; nothing is learnt from so few anyway
 ALERTS = 1000  # kept for each site
+LAST_WAIT = 5.0  # seconds that the webhook is given when the program ends
 
 
 class Row(NamedTuple):
     reading: float
     covariates: list[float]
+    censored: bool = False
+    limits: tuple[float, ...] = ()  # the upper and the lower, where either is a column
     time: Any = None  # while the grid is not known
     tick: int | None = None  # once it is; None is the next step
 
     def at(self, tick: int) -> Rows:
-        return Rows(tick, np.array([self.reading]), np.array([self.covariates]))
+        return Rows(
+            tick,
+            np.array([self.reading]),
+            np.array([self.covariates]),
+            censored=np.array([True]) if self.censored else None,
+            limits=np.array([self.limits]) if self.limits else None,
+        )
 
 
 class Group:
@@ -38,25 +51,55 @@ class Group:
         self.sites: Sites | None = None  # until the grid is known,
         self.held: dict[str, list[Row]] = {name: [] for name in names}  # the rows wait here
         self.alerts: dict[str, deque[Alert]] = defaultdict(lambda: deque(maxlen=ALERTS))
+        self.episodes = EpisodeLog()
+        self.webhook: Webhook | None = None
+        self.limit_columns = settings.outputs.limit_columns
+        # A limit is no covariate, unless it is declared as one.
+        self.only_limits = {name for name in self.limit_columns if name} - {*settings.known, *settings.categories}
         self.on_opening: Callable[[], None] = lambda: None  # called once there are sites, before their first rows
 
     @property
     def calendar(self) -> Calendar | None:
         return self.sites.spec.design.calendar if self.sites else None
 
-    def read(self, name: str, y: Any, x: Any = None, time: Any = None) -> Row:
+    def post_to(self, url: str | None) -> None:
+        """Post episodes from now on, from a queue in memory. None stops it."""
+        old, self.webhook = self.webhook, Webhook.open(url, None)
+        if self.webhook:
+            atexit.register(self.webhook.close, LAST_WAIT)
+        if old:
+            atexit.unregister(old.close)
+            old.close(LAST_WAIT)
+
+    def values(self, covariates: Covariates, y: Any, x: Any, censored: Any) -> Row:
+        """A row, but for its time."""
+        reading = y if type(y) is float else number("y", y)
+        censored = censored is not False and is_censored(censored)
+        if x is None and not covariates.known and not covariates.past:
+            return Row(reading, [], censored)
+        row = Row(reading, covariates.row(self.covariates_in(x), covariates.known + covariates.past), censored)
+        if x is None or not any(self.limit_columns):
+            return row
+        return row._replace(limits=tuple(number(name, x.get(name)) if name else np.nan for name in self.limit_columns))
+
+    def covariates_in(self, x: Any) -> Any:
+        if self.only_limits and isinstance(x, Mapping):
+            return {name: value for name, value in x.items() if name not in self.only_limits}
+        return {} if x is None else x
+
+    def read(self, name: str, y: Any, x: Any = None, time: Any = None, censored: Any = False) -> Row:
         """Check a row, once there are sites. It changes nothing."""
         assert self.sites and self.covariates
-        reading, covariates = _values(self.covariates, y, x)
+        row = self.values(self.covariates, y, x, censored)
         if time is None:
-            return Row(reading, covariates)
+            return row
         calendar = _needed(self.calendar)
         tick, last = calendar.tick(time), self.sites.tick(name)
         if last is not None:
             if tick <= last:
                 raise InputError(f"the time {time!s:.40} is not a step later than the last ({calendar.describe()})")
             limits.check(f"the gap in steps before the time {time!s:.40}", tick - last - 1, limits.GAP)
-        return Row(reading, covariates, tick=tick)
+        return row._replace(tick=tick)
 
     def learn(self, rows: Mapping[str, Row], round: int | None = None) -> int | None:
         """Learn what `read` gave. A row with no time takes `round`, if that is later. Returns the latest tick."""
@@ -74,21 +117,39 @@ class Group:
         last = self.sites.tick(name)
         return (round or 0) if last is None else last + 1 if round is None else max(last + 1, round)
 
-    def keep_alerts(self) -> None:
-        for alert in self.sites.take_alerts() if self.sites else ():
+    def keep_alerts(self, post: bool = True) -> None:
+        """Take the alerts and episodes that the latest rows have raised."""
+        assert self.sites
+        for alert in self.sites.take_alerts():
             self.alerts[alert.site].append(alert)
+        if episodes := take_episodes(self.sites):
+            news = self.episodes.note(episodes, len(self.sites.index))
+            self.episodes.take_changed()  # no file follows them
+            if self.webhook and post:
+                self.webhook.post(news, self.calendar)
 
     def to_tree(self, names: Iterable[str]) -> Tree:
         """Without the sites."""
         held = {name: [(row.reading, row.covariates, str(row.time)) for row in self.held[name]] for name in names}
-        return {"settings": self.settings, "covariates": self.covariates, "held": held}
+        return {
+            "settings": self.settings,
+            "covariates": self.covariates,
+            "held": held,
+            "held_besides": {name: [(row.censored, row.limits) for row in self.held[name]] for name in held},
+            "episodes": [episode for name in held for episode in self.episodes.of(name)],
+        }
 
     @classmethod
     def from_tree(cls, tree: Tree, settings: Settings, sites: Sites | None) -> Self:
         group = cls(settings, ())
         group.covariates, group.sites = msgspec.convert(tree["covariates"], Covariates | None), sites
         for name, rows in msgspec.convert(tree["held"], dict[str, list[tuple[float, list[float], str]]]).items():
-            group.held[name] = [Row(reading, covariates, parse_time(time)) for reading, covariates, time in rows]
+            group.held[name] = [Row(reading, covariates, time=parse_time(time)) for reading, covariates, time in rows]
+        besides = msgspec.convert(tree.get("held_besides", {}), dict[str, list[tuple[bool, tuple[float, ...]]]])
+        for name, parts in besides.items():
+            held = zip(group.held[name], parts, strict=True)
+            group.held[name] = [row._replace(censored=censored, limits=limits) for row, (censored, limits) in held]
+        group.episodes.restore(msgspec.convert(tree.get("episodes", []), list[Episode]))
         if sites and group.held.keys() != sites.index.keys():
             raise ValueError("it lacks some of its sites")
         if sites and not (group.covariates and settings.design(group.covariates, group.calendar) == sites.spec.design):
@@ -106,10 +167,12 @@ class Opening:
         self._settled = False
         self._calendar: Calendar | None = None
 
-    def add(self, name: str, y: Any, x: Any = None, time: Any = None) -> None:
-        settings, held = self._settings, self._held[name]
-        self._covariates = self._covariates or Covariates.of(x, settings.known, settings.categories)
-        row = Row(*_values(self._covariates, y, x), time=None if time is None else parse_time(time))
+    def add(self, name: str, y: Any, x: Any = None, time: Any = None, censored: Any = False) -> None:
+        group, settings, held = self._group, self._settings, self._held[name]
+        if self._covariates is None:
+            _check_limit_columns(group, x)
+            self._covariates = Covariates.of(group.covariates_in(x), settings.known, settings.categories)
+        row = group.values(self._covariates, y, x, censored)._replace(time=None if time is None else parse_time(time))
         times = (*(earlier.time for earlier in held), row.time)
         if held and (type(row.time) is not type(times[0]) or not row.time > times[-2]):
             raise InputError(f"each of the first rows needs a time later than the last, not {row.time}")
@@ -140,11 +203,19 @@ class Opening:
         return max(tick for tick in ticks if tick is not None)
 
 
-def _values(covariates: Covariates, y: Any, x: Any) -> tuple[float, list[float]]:
-    reading = y if type(y) is float else number("y", y)
-    if x is None and not covariates.known and not covariates.past:
-        return reading, []
-    return reading, covariates.row({} if x is None else x, covariates.known + covariates.past)
+def is_censored(flag: Any) -> bool:
+    """A missing flag says that it is not."""
+    value = number("censored", flag)
+    if value not in (0, 1) and not np.isnan(value):
+        raise InputError(f"censored must be true or false, or 1 or 0, not {flag!r:.40}")
+    return value == 1
+
+
+def _check_limit_columns(group: Group, x: Any) -> None:
+    """So that a misspelt one does not keep every warning back in silence."""
+    for name in group.limit_columns:
+        if name and not (isinstance(x, Mapping) and name in x):
+            raise InputError(f"the limit to alert at is the column {name!r:.40}, which the first row's x does not have")
 
 
 def _needed(calendar: Calendar | None) -> Calendar:

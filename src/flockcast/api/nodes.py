@@ -66,6 +66,7 @@ class Forecasters:
         for name in self.models.keys() - places.keys():
             self.models[name].leave()
             self.group.alerts.pop(name, None)
+            self.group.episodes.forget(name)
         self.models = {name: self.models.get(name) or Forecaster.member(self.group, name) for name in places}
         self.group.held = {name: self.group.held.get(name, []) for name in places}
         if self.shard:

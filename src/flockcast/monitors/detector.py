@@ -27,7 +27,7 @@ DEVIATIONS = np.array(  # by signal and span
     ]
 )
 MARGINS = np.array([0.1, 0.05, 0.2, 0.1])  # by signal: how far past its record, as a share of the range between records
-# With known covariates, the forecast must also have erred that way by so many standard deviations. Else they explain it.
+# Known covariates explain a signal, unless the forecast has also erred that way, by so many standard deviations.
 SURPRISES = np.array([-np.inf, 3.5, 2.0, -np.inf])
 
 MEMORY = 1000  # rows, of a mean's usual value and spread
@@ -84,11 +84,13 @@ def average(means: np.ndarray, signals: np.ndarray, suspect: bool) -> None:
 
 @helper
 def judge(means: np.ndarray, signals: np.ndarray, sensitivity: Sensitivity, excusable: bool, found: Record) -> None:
-    """Describe in `found` the mean that is furthest past its threshold. Its score is over 1 only if it is past it."""
+    """Describe in `found` the shortest mean that is past its threshold. If none is, its score is at most 1."""
     rise, fall = _surprises(means)
     found.score = 0.0
-    for signal in range(len(means)):
-        for slot in range(len(SPANS)):
+    for slot in range(len(SPANS)):
+        if found.score > 1:
+            break
+        for signal in range(len(means)):
             mean = means[signal, slot]
             rising = mean.value > mean.usual
             surprise = rise if rising else fall

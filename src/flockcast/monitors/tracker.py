@@ -107,7 +107,8 @@ class Tracker:
         was_state, was_block, was_issued = self._bound_to
         if state is not was_state or block is not was_block or issued is not was_issued:
             self._room = np.empty(_MOST_NEWS * len(issued.verdicts), FINDING)
-            rows = Rows(*(getattr(block, name) for name in Rows._fields[:-2]), issued.verdicts, issued.bands)
+            given = block.runs, block.readings, block.censored, block.covariates, block.limits, block.dates
+            rows = Rows(*given, issued.verdicts, issued.bands)
             self._job, self._bound_to = _job(state, self._rules, rows, self._room), (state, block, issued)
         if count := _track(self._job):
             self._news.append(self._room[:count].copy())

@@ -114,7 +114,7 @@ class Webhook:
     def close(self, wait: float = 0.0) -> int:
         """Go on sending for at most `wait` seconds. Returns how many messages are left."""
         with self._changed:
-            self._changed.wait_for(lambda: not self.waiting, wait)
+            self._changed.wait_for(lambda: self._closed.is_set() or not self.waiting, wait)
             self._closed.set()
             self._queue.close()
         return self.waiting
