@@ -7,32 +7,37 @@ from typing import Any, NamedTuple, Self
 import pandas as pd
 
 from flockcast.api.views import View
-from flockcast.batch import alerts
-from flockcast.batch.flock import Flock
-from flockcast.batch.job import Job, Watcher, latest
-from flockcast.batch.output import Forecasts
-from flockcast.core.sites import Alert
+from flockcast.batch.alerts import AlertRows
+from flockcast.batch.episodes import EpisodeRows
+from flockcast.batch.flock import Flock, Metrics
+from flockcast.batch.job import Job
+from flockcast.batch.results import Sheet, Watcher, latest_forecasts, latest_sums
+from flockcast.batch.selection import Cutoffs, Steps, Time
 from flockcast.report.wording import counted
+from flockcast.tables.sources import Input
 
 
 class _Tables(NamedTuple):
     forecasts: pd.DataFrame
     latest: pd.DataFrame
-    metrics: dict[str, Any]
+    metrics: Metrics
     notes: list[str]
 
 
 class Result(_Tables, View):
-    """What `run` made. It unpacks as those four, and also has the run's `alerts`, `plot` and `explain`."""
+    """What `run` made. It unpacks as those four, and also has `sums`, `alerts`, `episodes`, `plot` and `explain`."""
 
+    sums: pd.DataFrame
     alerts: pd.DataFrame
+    episodes: pd.DataFrame
 
     @classmethod
     def of(cls, flock: Flock, collector: "_Collector") -> Self:
-        last = latest(flock).frame()
-        forecasts = pd.concat(collector.frames or [last[:0]], ignore_index=True)
-        result = cls(forecasts, last, flock.metrics(), collector.notes)
-        result.alerts = alerts.frame(collector.raised, flock.calendar)
+        last = latest_forecasts(flock).frame()
+        result = cls(collector.joined("forecasts", last), last, flock.metrics(), collector.notes)
+        result.sums = collector.joined("sums", latest_sums(flock).frame())
+        result.alerts = collector.joined("alerts", AlertRows([], flock.calendar).frame())
+        result.episodes = EpisodeRows.of(flock).frame()
         result._flock = flock
         return result
 
@@ -48,7 +53,7 @@ class Result(_Tables, View):
 
 
 def run(
-    table: Any,
+    table: Input,
     *,
     out: str | os.PathLike[str] | None = None,
     state: str | os.PathLike[str] | None = None,
@@ -56,13 +61,20 @@ def run(
     engine: str = "local",
     threads: int | None = None,
     address: str | None = None,
-    cutoffs: str | int = "all",
+    cutoffs: Cutoffs = "all",
     total: bool | None = None,
-    **options: Any,
+    steps: Steps | None = None,
+    score_from: Time | None = None,
+    known_file: "Input | None" = None,
+    query: str | None = None,
+    write_to: str | None = None,
+    webhook: str | None = None,
+    **options: object,
 ) -> Result:
-    """Replay a pandas or Polars frame, or a file. Each option is the flag of `flockcast run` with that name.
+    """Replay a pandas or Polars frame, a file or a database's `query`.
 
-    Lists may be lists, and `graph` may be a NetworkX graph. Files are written only where `out` is given.
+    Each option is the flag of `flockcast run` with that name. Lists may be lists, `known_file` may be a frame,
+    and `graph` may be a NetworkX graph. Files are written only where `out` is given.
     """
     job = Job(
         table,
@@ -75,6 +87,12 @@ def run(
         address=address,
         cutoffs=cutoffs,
         total=total,
+        steps=steps,
+        score_from=score_from,
+        known_file=known_file,
+        query=query,
+        write_to=write_to,
+        webhook=webhook,
     )
     collector = _Collector()
     return Result.of(job.run(collector), collector)
@@ -83,14 +101,14 @@ def run(
 class _Collector(Watcher):
     def __init__(self) -> None:
         self.notes: list[str] = []
-        self.frames: list[pd.DataFrame] = []
-        self.raised: list[Alert] = []
+        self._frames: dict[str, list[pd.DataFrame]] = {}
 
     def note(self, text: str) -> None:
         self.notes.append(text)
 
-    def forecasts(self, forecasts: Forecasts) -> None:
-        self.frames.append(forecasts.frame())
+    def rows(self, name: str, sheet: Sheet) -> None:
+        self._frames.setdefault(name, []).append(sheet.frame())
 
-    def alerts(self, alerts: list[Alert]) -> None:
-        self.raised += alerts
+    def joined(self, name: str, like: pd.DataFrame) -> pd.DataFrame:
+        """All the rows of one result. With none, it has the columns of `like`."""
+        return pd.concat(self._frames.get(name, [like[:0]]), ignore_index=True)

@@ -6,15 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from msgspec.structs import replace
 
+from flockcast import foundation
 from flockcast.api import frames
 from flockcast.api.result import Result, run
 from flockcast.api.views import View
-from flockcast.batch import alerts, job
-from flockcast.batch.total import TOTAL
+from flockcast.batch import job
+from flockcast.batch.alerts import AlertRows
+from flockcast.batch.episodes import EpisodeRows
+from flockcast.batch.flock import Metrics
+from flockcast.batch.latest import latest
+from flockcast.batch.results import latest_forecasts, latest_sums
 from flockcast.core.settings import checked_quantiles
 from flockcast.errors import InputError
+from flockcast.tables.sources import Input
 
 
 class Saved(View):
@@ -34,17 +39,27 @@ class Saved(View):
     @property
     def latest(self) -> pd.DataFrame:
         """As latest.csv has it."""
-        return job.latest(self._flock).frame()
+        return latest_forecasts(self._flock).frame()
 
     @property
-    def metrics(self) -> dict[str, Any]:
+    def sums(self) -> pd.DataFrame:
+        """Those from each site's last cutoff, with the columns of sums.csv."""
+        return latest_sums(self._flock).frame()
+
+    @property
+    def episodes(self) -> pd.DataFrame:
+        """As episodes.csv has them."""
+        return EpisodeRows.of(self._flock).frame()
+
+    @property
+    def metrics(self) -> Metrics:
         """As metrics.json has them."""
         return self._flock.metrics()
 
     @property
     def alerts(self) -> pd.DataFrame:
         """The last rows of alerts.csv."""
-        return alerts.frame(self._flock.alerts.recent, self._flock.calendar)
+        return AlertRows(self._flock.alerts.recent, self._flock.calendar).frame()
 
     def forecast(
         self, site: str | None = None, known: Any = None, quantiles: Iterable[float] | None = None
@@ -55,18 +70,21 @@ class Saved(View):
         """
         flock, name = self._flock, self._chosen(site)
         levels = flock.options.quantiles if quantiles is None else checked_quantiles(quantiles)
-        if flock.total and name == TOTAL:
+        if name in flock.members or name in flock.newcomers:
             if known is not None:
-                raise InputError("known values belong to a site; to revise the total, give run the sites' future rows")
-            tick, bands = flock.total.tick, flock.total.latest(replace(flock.sites.outputs, quantiles=levels))
-            assert bands is not None
+                raise InputError(
+                    "known values belong to a site with readings; to revise a total or a new item, give run future rows"
+                )
+            last = latest(flock, None if quantiles is None else levels)[name]
+            tick, bands = last.start, last.bands[:, 0]
         else:
             revised = frames.future(flock.options.covariates(flock.layout), known, flock.options.horizon)
-            tick, bands = flock.cutoffs()[name], flock.sites.forecast(name, flock.future(name, revised), levels)
+            tick = flock.cutoffs()[name]
+            bands = foundation.forecast(flock.sites, name, flock.future(name, revised), levels)
         times = frames.coming(flock.calendar, tick, flock.options.horizon)
         return pd.DataFrame(bands.T, times, frames.band_columns(levels))
 
-    def run(self, table: Any, **options: Any) -> Result:
+    def run(self, table: Input, **options: Any) -> Result:
         """Go on with new rows and save, as `flockcast.run` does with this folder as its `state`."""
         result = run(table, state=self.folder, **options)
         self._flock = result._flock

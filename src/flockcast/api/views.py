@@ -7,8 +7,10 @@ import pandas as pd
 from flockcast import report
 from flockcast.api.frames import coming
 from flockcast.batch.flock import Flock
+from flockcast.batch.latest import latest
 from flockcast.batch.reporting import parts, report_content
 from flockcast.batch.total import TOTAL
+from flockcast.core.blocks import FORECAST
 from flockcast.errors import InputError
 from flockcast.report import wording
 
@@ -31,15 +33,16 @@ class View:
         They are level, seasons, holidays if they were asked for, each known covariate by its name, and rest.
         """
         flock, name = self._flock, self._chosen(site)
-        times = coming(flock.calendar, flock.latest()[name].start, flock.options.horizon)
-        return pd.DataFrame(parts(flock, name), times)
+        last = latest(flock)[name]
+        times = coming(flock.calendar, last.start, flock.options.horizon)
+        return pd.DataFrame(parts(flock, name, last.bands[FORECAST, 0]), times)
 
     def _repr_html_(self) -> str:
         return report.summary_html(self._content())
 
     def _brief(self) -> str:
         flock = self._flock
-        sites = wording.counted(len(flock.names), "site") + " and their total" * bool(flock.total)
+        sites = wording.counted(len(flock.names), "site") + " and their total" * bool(flock.totals)
         target = f"{wording.shorten(flock.layout.target, 40)} at " if flock.layout.target else ""
         return f"{target}{sites}, {wording.duration(flock.calendar, flock.options.horizon)} ahead"
 
@@ -47,8 +50,8 @@ class View:
         return report_content(self._flock, self._flock.metrics())
 
     def _chosen(self, site: object) -> str:
-        names = list(self._flock.latest())
-        if site is None and self._flock.total and TOTAL in names:
+        names = list(latest(self._flock))
+        if site is None and self._flock.totals and TOTAL in names:
             return TOTAL
         if site is None and len(names) > 1:
             raise InputError(f"there are {len(names):,} sites, so name one, such as {names[0]!r:.40}")

@@ -4,8 +4,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from flockcast import storage
-from flockcast.batch.sites import Drained, Replay
+from flockcast.batch.sites import Drained, Replay, Task
+from flockcast.core.blocks import VERDICT
 from flockcast.core.sites import Rows
 from flockcast.sharing.exchange import Phase
 from flockcast.sharing.messages import Envelope
@@ -16,9 +19,9 @@ Call = Callable[[str, list[bytes]], list[bytes]]  # a method of every actor, eac
 
 class Actor:
     def __init__(self, data: bytes) -> None:
-        tree, rows = storage.unpack(data, tuple[dict, dict])
+        tree, tasks = storage.unpack(data, tuple[dict, dict])
         self._replay = Replay.from_tree(tree)
-        self._replay.feed({name: Rows(*own) for name, own in rows.items()})
+        self._replay.feed({name: Task(Rows(*rows), mixed) for name, (rows, mixed) in tasks.items()})
 
     def call(self, method: str, data: bytes) -> bytes:
         replay = self._replay
@@ -31,12 +34,16 @@ class Actor:
             replay.shard.close()
             replay.revise(tick)
             return storage.pack(None)
-        of_a_tick: dict[str, Callable[[int], object]] = {
-            "learn": replay.learn,
-            "open": replay.shard.open,
-            "drain": replay.drain,
-        }
+        if method == "drain":
+            return storage.pack(_with_verdicts_as(np.dtype(np.int8), replay.drain(tick)))
+        of_a_tick: dict[str, Callable[[int], object]] = {"learn": replay.learn, "open": replay.shard.open}
         return storage.pack(of_a_tick[method](tick))
+
+
+def _with_verdicts_as(dtype: np.dtype, drained: Drained) -> Drained:
+    """The format has no arrays of records, so these travel as their bytes."""
+    stretches = {name: own._replace(verdicts=own.verdicts.view(dtype)) for name, own in drained.stretches.items()}
+    return drained._replace(stretches=stretches)
 
 
 class Actors:
@@ -59,15 +66,18 @@ class Actors:
         self._each("close", round, None)
 
     def drain(self, through: int) -> Drained:
-        parts = self._each("drain", through, Drained)
-        stretches = {name: stretch for part in parts for name, stretch in part.stretches.items()}
-        return Drained(stretches, [alert for part in parts for alert in part.alerts])
+        parts = [_with_verdicts_as(VERDICT, part) for part in self._each("drain", through, Drained)]
+        return Drained(
+            stretches={name: stretch for part in parts for name, stretch in part.stretches.items()},
+            alerts=[alert for part in parts for alert in part.alerts],
+            episodes=[episode for part in parts for episode in part.episodes],
+            questions=[question for part in parts for question in part.questions],
+        )
 
     def gather(self) -> Replay:
         whole, *others = self._each("to_tree", None, dict)
         for part in others:
             whole["shard"]["sites"] |= part["shard"]["sites"]
-            whole["scores"] |= part["scores"]
             if part["twins"]:
                 whole["twins"]["sites"] |= part["twins"]["sites"]
         return Replay.from_tree(whole)
@@ -77,11 +87,13 @@ class Actors:
 
 
 @contextmanager
-def actors(replay: Replay, rows: Mapping[str, Rows], count: int, address: str | None) -> Iterator[Actors]:
+def actors(replay: Replay, tasks: Mapping[str, Task], count: int, address: str | None) -> Iterator[Actors]:
     names = list(replay.shard.places)
     count = min(count, len(names))
     homes = {name: number * count // len(names) for number, name in enumerate(names)}  # a ring's neighbours together
     shards = [[name for name in names if homes[name] == actor] for actor in range(count)]
-    packed = [storage.pack((replay.to_tree(own), {name: rows[name] for name in own if name in rows})) for own in shards]
+    packed = [
+        storage.pack((replay.to_tree(own), {name: tasks[name] for name in own if name in tasks})) for own in shards
+    ]
     with cluster.start(Actor, packed, address) as call:
         yield Actors(call, homes)

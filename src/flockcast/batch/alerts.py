@@ -1,13 +1,14 @@
 """A replay's alerts: those that its sites raise, and those about sites whose rows have stopped while others go on."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import msgspec
 import numpy as np
 import pandas as pd
 
 from flockcast.batch import output
-from flockcast.batch.sites import Stretch
+from flockcast.batch.stretch import Stretch
 from flockcast.calendar import Calendar
 from flockcast.core.blocks import QUANTILES
 from flockcast.core.sites import Alert, Sites
@@ -29,7 +30,7 @@ class Alerts(msgspec.Struct):
 
     def stopped(self, sites: Sites, latest: Mapping[str, Stretch], clock: int) -> list[Alert]:
         found = []
-        for name, (cutoff, bands, _) in latest.items():
+        for name, (cutoff, bands, *_) in latest.items():
             if (wait := sites.patience(name)) <= clock - cutoff:
                 band = bands[:QUANTILES, 0, wait - 1] if wait <= bands.shape[2] else np.full(QUANTILES, np.nan)
                 found.append(Alert(name, cutoff + wait, "silent", np.nan, *band.tolist()))
@@ -38,12 +39,19 @@ class Alerts(msgspec.Struct):
         return news
 
 
-def frame(alerts: Sequence[Alert], calendar: Calendar) -> pd.DataFrame:
-    table = pd.DataFrame(alerts, columns=COLUMNS).astype(dict.fromkeys(COLUMNS[3:], float))
-    return table.assign(time=calendar.times(table["time"].to_numpy(np.int64)))
+@dataclass(frozen=True)
+class AlertRows:
+    alerts: Sequence[Alert]
+    calendar: Calendar
 
+    def __len__(self) -> int:
+        return len(self.alerts)
 
-def lines(alerts: Sequence[Alert], calendar: Calendar) -> Iterator[bytes]:
-    for (site, _, kind, *values), time in zip(alerts, calendar.labels([alert.tick for alert in alerts]), strict=True):
-        numbers = b",".join(repr(value).encode() if np.isfinite(value) else b"" for value in values)
-        yield output.line([site, str(time), kind]).removesuffix(b"\n") + b"," + numbers + b"\n"
+    def frame(self) -> pd.DataFrame:
+        table = pd.DataFrame(self.alerts, columns=COLUMNS).astype(dict.fromkeys(COLUMNS[3:], float))
+        return table.assign(time=self.calendar.times(table["time"].to_numpy(np.int64)))
+
+    def lines(self) -> Iterator[bytes]:
+        times = self.calendar.labels([alert.tick for alert in self.alerts]).tolist()
+        for (site, _, kind, *values), time in zip(self.alerts, times, strict=True):
+            yield output.line([site, time, kind, *values])

@@ -5,33 +5,42 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flockcast import limits
+from flockcast import limits, memory
+from flockcast.batch import issued
 from flockcast.batch.flock import Flock, Outlook
+from flockcast.batch.newcomers import Newcomer
 from flockcast.batch.total import TOTAL
 from flockcast.batch.windows import window
 from flockcast.core.sites import Rows
+from flockcast.errors import InputError
 from flockcast.sharing.messages import NEVER
 from flockcast.tables import Series, Table
+from flockcast.tables.issues import EVERY_SITE
 
 
 class Fed(NamedTuple):
     rows: dict[str, Rows]  # each site's start at its next tick
+    compared: dict[str, np.ndarray]  # the forecast in use, for each of those rows
     notes: list[str]  # for the user
 
 
 def feed(flock: Flock, table: Table, saved: bool) -> Fed:
     """Let new sites join, and find each site's new rows. Where a site has none, its future may still be revised."""
-    notes = _admit(flock, table, saved)
-    rows, skipped, gaps, revised = {}, 0, {}, 0
+    notes = _admit(flock, table, saved) + _take_issues(flock, table)
+    rows, compared, skipped, gaps, revised = {}, {}, 0, {}, 0
     for name in sorted(table.sites.keys() & set(flock.names)):
         series, last = _placed(flock, name, table.sites[name]), flock.sites.tick(name)
-        own = _new_rows(flock, series, last)
+        own = _new_rows(flock, table, name, series)
         if last is not None:
             skipped += int(np.isfinite(series.y[: max(last + 1 - series.start, 0)]).sum())
         if not len(own.readings):
             revised += _revise_future(flock, name, own.covariates)
             continue
         rows[name] = own
+        if table.layout.compare:
+            compared[name] = window(
+                series.covariates[table.layout.compare], own.start - series.start, len(own.readings)
+            )
         if last is not None and series.start > last + 1:
             gaps[name] = series.start - last - 1
 
@@ -42,23 +51,73 @@ def feed(flock: Flock, table: Table, saved: bool) -> Fed:
         notes.append(f"Skipped {skipped:,} rows at or before their site's last cutoff.")
     if revised:
         notes.append(f"Sites whose latest forecast is made again, from new --known values: {revised:,}.")
-    return Fed(rows, notes + _unknown_futures(flock, rows))
+    return Fed(rows, compared, notes + _unknown_futures(flock, rows, table.issued))
 
 
 def _admit(flock: Flock, table: Table, saved: bool) -> list[str]:
     old = set(flock.names)
     fresh = [name for name in table.sites if name not in old]
     empty = {name for name in fresh if np.isnan(table.sites[name].y).all()}
-    notes = [f"Skipped the site {name!r}, which has no readings." for name in sorted(empty)]
-    notes += [f"The site {name!r} joins." for name in fresh if old and name not in empty]
     names = sorted({*old, *fresh} - empty)
+    notes = _take_groups(flock, table, names, empty) if flock.layout.group else []
+    notes += [f"Skipped the site {name!r}, which has no readings." for name in sorted(empty - flock.newcomers.keys())]
+    notes += [f"The site {name!r} joins." for name in fresh if old and name not in empty]
     flock.join(names, saved)
     if absent := flock.options.absent(names):
         notes.append(f"Sites in --graph that have not joined: {len(absent):,}, such as {min(absent)!r}.")
-    if flock.total:
+    if flock.totals:
         alike = [name for name in names if name.strip().casefold() == TOTAL]
         notes += [f"--total counts the site {name!r} too. If that is a sum already, remove it." for name in alike]
     return notes
+
+
+def _take_groups(flock: Flock, table: Table, names: list[str], empty: set[str]) -> list[str]:
+    """A site with no readings is a new item, for as long as it has rows after the last reading of any."""
+    ends = [
+        own.start + int(np.flatnonzero(~np.isnan(own.y)).max())
+        for own in table.sites.values()
+        if np.isfinite(own.y).any()
+    ]
+    clock, known = max([flock.clock, *ends]), flock.sites.plan.known
+    items = flock.newcomers | {
+        name: Newcomer(table.sites[name].start, _columns(flock, table.sites[name])[:, 1 : 1 + known]) for name in empty
+    }
+    flock.newcomers = {
+        name: items[name]
+        for name in sorted(items.keys() - set(names))
+        if names and flock.layout.time and items[name].start + len(items[name].known) > clock + 1
+    }
+    groups = {name: dict(flock.groups.get(name, {})) for name in (*names, *flock.newcomers)}
+    for name, own in groups.items():
+        for column in flock.layout.group:
+            value = table.groups.get(name, {}).get(column, own.get(column))
+            if value is None:
+                raise InputError(f"the site {name!r:.40} has no {column!r}; give it one in at least one of its rows")
+            if own.setdefault(column, value) != value:
+                raise InputError(
+                    f"the site {name!r:.40} would be in two groups of {column!r}, {value!r:.40} and the saved "
+                    f"{own[column]!r:.40}; correct it, or move it with flockcast forget"
+                )
+    flock.groups = groups
+    column = flock.layout.group[0]
+    notes = [f"Groups by {column!r}: {len({own[column] for own in groups.values()}):,}."]
+    if flock.newcomers:
+        notes.append(
+            f"New items, forecast from their group: {len(flock.newcomers):,}, such as {min(flock.newcomers)!r}."
+        )
+    return notes
+
+
+def _take_issues(flock: Flock, table: Table) -> list[str]:
+    if not table.issued:
+        return []
+    horizon = flock.options.horizon
+    values = sum(len(own.y) + horizon for own in table.sites.values()) * horizon * flock.sites.plan.known
+    cure = "give the rows a part at a time with --state, or use a shorter --horizon"
+    memory.check(2 * 8 * values, "the forecasts of --known-file", cure)  # with the sites' own copy
+    flock.issues = issued.merged(flock.issues, table)
+    lacking = set() if EVERY_SITE in flock.issues else set(flock.names) - flock.issues.keys()
+    return [f"Sites with no forecasts in --known-file: {len(lacking):,}, such as {min(lacking)!r}."] if lacking else []
 
 
 def _placed(flock: Flock, name: str, series: Series) -> Series:
@@ -70,16 +129,34 @@ def _placed(flock: Flock, name: str, series: Series) -> Series:
     return Series(last + 1 + series.start, series.y, series.covariates)
 
 
-def _new_rows(flock: Flock, series: Series, last: int | None) -> Rows:
+def _columns(flock: Flock, series: Series) -> np.ndarray:
+    """The readings, and then the model's covariates. Those that come as forecasts are left empty."""
+    absent = dict.fromkeys(flock.layout.known, np.full(len(series.y), np.nan))
+    return flock.options.covariates(flock.layout).table(series.y, absent | series.covariates)
+
+
+def _new_rows(flock: Flock, table: Table, name: str, series: Series) -> Rows:
     """From after the last cutoff to the last reading, if there is one, with covariates for a horizon more."""
-    readings = series.start + np.flatnonzero(~np.isnan(series.y))
+    readings, last = series.start + np.flatnonzero(~np.isnan(series.y)), flock.sites.tick(name)
     start = int(readings[0]) if last is None else last + 1
     count = max(int(readings[-1]) + 1 - start, 0) if len(readings) else 0
     if count:
         limits.check("the gap in steps since the saved state", series.start - start, limits.GAP)
-    table = flock.options.covariates(flock.layout).table(series.y, series.covariates)
-    values = window(table, start - series.start, count + flock.options.horizon)
-    return Rows(start, values[:count, 0], values[:, 1:])
+
+    def column(name: str | None) -> np.ndarray:
+        return window(series.covariates[name] if name else np.empty(0), start - series.start, count)
+
+    values = window(_columns(flock, series), start - series.start, count + flock.options.horizon)
+    rows = Rows(start, values[:count, 0], values[:, 1:])
+    if table.layout.censored:
+        rows = rows._replace(censored=(column(table.layout.censored) > 0) & ~np.isnan(rows.readings))
+    if table.layout.limits:
+        rows = rows._replace(limits=np.column_stack([column(name) for name in flock.sites.outputs.limit_columns]))
+    if table.issued:
+        known = [covariate for covariate in flock.sites.spec.design.covariates if covariate.known]
+        exact = np.repeat([own.name not in table.issued for own in known], [own.width for own in known])
+        rows = issued.as_forecast(rows, name, flock.issues, exact)
+    return rows
 
 
 def _revise_future(flock: Flock, name: str, covariates: np.ndarray) -> bool:
@@ -91,11 +168,16 @@ def _revise_future(flock: Flock, name: str, covariates: np.ndarray) -> bool:
     return True
 
 
-def _unknown_futures(flock: Flock, rows: Mapping[str, Rows]) -> list[str]:
+def _unknown_futures(flock: Flock, rows: Mapping[str, Rows], forecast: tuple[str, ...]) -> list[str]:
     notes, column = [], 0
     for covariate in flock.sites.spec.design.covariates:
         lacking = sum(bool(np.isnan(own.covariates[len(own.readings) :, column]).all()) for own in rows.values())
-        if covariate.known and lacking:
+        if lacking and covariate.name in forecast:
+            notes.append(
+                f"--known {covariate.name!r} has no forecast that was issued by the last cutoff at {lacking:,} of the "
+                "sites, so the latest forecast takes it to stay as it was."
+            )
+        elif lacking and covariate.known:
             notes.append(
                 f"--known {covariate.name!r} has no future rows at {lacking:,} of the sites, "
                 "so the latest forecast takes it to stay as it was. Add rows with an empty target to give them."

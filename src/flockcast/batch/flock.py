@@ -1,25 +1,29 @@
-"""The sites of a replay, and the loop that takes them through time together."""
+"""All that a run knows of its sites, and saves for the next."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
 from flockcast import memory
+from flockcast.batch import issued
 from flockcast.batch.alerts import Alerts
-from flockcast.batch.sites import Drained, Replay, Stretch
-from flockcast.batch.total import TOTAL, Total
+from flockcast.batch.newcomers import Newcomer
+from flockcast.batch.sites import Replay
+from flockcast.batch.total import TOTAL, Totals, memberships
 from flockcast.batch.windows import window
 from flockcast.calendar import Calendar
-from flockcast.core.scores import Figures
-from flockcast.core.sites import Alert, Rows, Sites
+from flockcast.core.scores import Figures, Scores
+from flockcast.core.sites import Sites
 from flockcast.errors import InputError
 from flockcast.layout import Layout
+from flockcast.monitors.episodes import Episode
+from flockcast.monitors.sums import SumTable
 from flockcast.options import Options
+from flockcast.sharing import Place
 from flockcast.sharing.messages import NEVER
 from flockcast.sharing.signals import protocol as signals
 from flockcast.storage import Storable, Tree, arrays
@@ -28,33 +32,16 @@ CHUNK = 250_000  # forecasts held before they are written out
 FORECAST_BYTES = 200  # of each, while it is
 FIGURES_BYTES = 1_200  # of one site's metrics at one step
 
-
-class Engine(Protocol):
-    """Where the sites run: a `Replay` in this process, or actors on Ray."""
-
-    def learn(self, through: int) -> None: ...
-
-    def exchange(self, round: int) -> None: ...
-
-    def drain(self, through: int) -> Drained: ...
-
-    def gather(self) -> Replay: ...
-
-
-Launcher = Callable[[Replay, Mapping[str, Rows]], AbstractContextManager[Engine]]
-
-
-def locally(replay: Replay, rows: Mapping[str, Rows], threads: int) -> AbstractContextManager[Engine]:
-    replay.shard.sites.threads = threads
-    replay.feed(rows)
-    return nullcontext(replay)
+Metrics = dict[str, Any]  # as metrics.json has them
 
 
 class Outlook(NamedTuple):
-    """A site's latest forecast, and the future covariates that it was made with, by step."""
+    """A site's latest forecast. Each part is None until it has been made."""
 
-    future: np.ndarray
-    bands: np.ndarray | None = None  # None until it has been made
+    future: np.ndarray  # the known covariates that it is made with, by step
+    bands: np.ndarray | None = None
+    sums: np.ndarray | None = None
+    mixed: np.ndarray | None = None  # the bands, with a foundation model's mixed in
 
 
 @dataclass
@@ -67,14 +54,25 @@ class Flock(Storable):
     compare: bool  # whether to show what sharing gives, even where that takes a twin for each site
     clock: int = NEVER  # the last tick replayed
     saves: int = 0
+    caught_up: bool = False  # whether a run has ended, so that further episodes are news and not history
+    scored_from: int = NEVER  # the first cutoff that was scored
     outlooks: dict[str, Outlook] = field(default_factory=dict)
     alerts: Alerts = field(default_factory=Alerts)
-    total: Total | None = None
+    episodes: dict[str, Episode] = field(default_factory=dict)  # all that there have been, by id
+    groups: dict[str, dict[str, str]] = field(default_factory=dict)  # by site and column
+    newcomers: dict[str, Newcomer] = field(default_factory=dict)
+    issues: dict[str, issued.Issues] = field(default_factory=dict)
+    backtest: Metrics | None = None  # of the last run
+    totals: Totals | None = None
+    sums: SumTable | None = field(init=False)
+    scores: Scores = field(init=False)  # of the sites and the totals
     replay: Replay = field(init=False)
 
     def __post_init__(self) -> None:
-        spec = self.options.spec(self.layout, self.calendar)
-        self.replay = Replay.new(spec, self.options.outputs(), self.compare)
+        spec, outputs = self.options.spec(self.layout, self.calendar), self.options.outputs()
+        self.replay = Replay.new(spec, outputs, self.compare)
+        self.scores = Scores(spec.design.horizon, spec.design.seasons)
+        self.sums = SumTable(outputs) if outputs.sum_over else None
 
     @property
     def sites(self) -> Sites:
@@ -84,14 +82,19 @@ class Flock(Storable):
     def names(self) -> list[str]:
         return list(self.replay.shard.places)
 
+    @property
+    def members(self) -> dict[str, list[str]]:
+        """The sites of each total, new items among them."""
+        return self.totals.members if self.totals else {}
+
+    @property
+    def sharing(self) -> list[str]:
+        """The sites that have a neighbour."""
+        return [name for name, place in self.replay.shard.places.items() if place.neighbours]
+
     def cutoffs(self) -> dict[str, int]:
         """Each site's last one."""
         return {name: tick for name in self.names if (tick := self.sites.tick(name)) is not None}
-
-    def final_cutoffs(self, rows: Mapping[str, Rows]) -> dict[str, int]:
-        """The same, and the total's, once `rows` have been replayed."""
-        cutoffs = self.cutoffs() | {name: own.start + len(own.readings) - 1 for name, own in rows.items()}
-        return cutoffs | {TOTAL: max([self.clock, *cutoffs.values()])} if self.total else cutoffs
 
     def revise(self, options: Options) -> None:
         """Take on options that differ only in what may change: the outputs, the edges, and a longer horizon."""
@@ -99,45 +102,54 @@ class Flock(Storable):
         if options.horizon != before.horizon:
             old, spec = self.replay, options.spec(self.layout, self.calendar)
             self.replay = Replay.new(spec, options.outputs(), self.compare)
-            self._check_memory(
-                len(old.shard.places),
-                max((len(place.neighbours) for place in old.shard.places.values()), default=0),
-                saved=True,
-            )
+            scores, self.scores = self._scores_tree(), Scores(spec.design.horizon, spec.design.seasons)
+            self._check_memory(old.shard.places, saved=True)
             self.replay = Replay.from_tree(old.to_tree(), spec)
-            self.total = self.total and Total.from_tree(self.total.to_tree(), spec.design)
+            self._restore_scores(scores)
+            self.totals = self.totals and Totals.from_tree(self.totals.to_tree(), spec.design)
         if options.horizon != before.horizon or options.outputs() != before.outputs():
-            for sites in filter(None, (self.sites, self.replay.twins)):
-                sites.outputs = options.outputs()
+            self.replay.report(options.outputs())
+            sums = self.sums.to_tree() if self.sums else None
+            self.sums = SumTable(options.outputs(), sums) if options.sum_over else None
             self._drop_latest()
 
     def keep_total(self, wanted: bool) -> None:
         """A total that is new starts from the last tick replayed."""
-        if not wanted:
-            self.total = None
-        elif not self.total:
-            self.total = Total(self.sites.spec.design)
-            self.total.tick = self.clock
+        if self.totals and not wanted:
+            for total in self.totals.members:
+                self._drop_figures(total)
+            self.totals = None
+        elif wanted and not self.totals:
+            self.totals = Totals(self.sites.spec.design)
+            self.totals.tick = self.clock
             self._drop_latest()
 
     def join(self, names: Sequence[str], saved: bool) -> None:
         """Make these the sites. Where the flock is `saved`, an edge may wait for a site of a later night."""
-        if self.total and TOTAL in names:
-            raise InputError(f"--total adds the site {TOTAL!r}, and there is one already; rename it, or use --no-total")
-        places = self.options.places(names, strict=not saved)
-        self._check_memory(len(names), max((len(place.neighbours) for place in places.values()), default=0), saved)
+        places = self._places(names, strict=not saved)
+        self._check_memory(places, saved)
         self.replay.join(places)
+        self.scores.store.add(names)
+        self._count_members()
+        if clashes := self.members.keys() & {*names, *self.newcomers}:
+            raise InputError(
+                f"--total adds the site {min(clashes)!r}, and there is one already; rename it, or use --no-total"
+            )
 
     def forget(self, names: Iterable[str]) -> None:
         """Drop all that these sites have learnt. One whose rows come again joins as a new site."""
-        gone = {self.checked(name, self.names) for name in names}
-        self.replay.join(self.options.places(sorted(set(self.names) - gone), strict=False))
+        gone = {self.checked(name, [*self.names, *self.newcomers]) for name in names}
+        self.replay.join(self._places(sorted(set(self.names) - gone), strict=False))
         self.alerts.recent = [alert for alert in self.alerts.recent if alert.site not in gone]
+        self.episodes = {id: episode for id, episode in self.episodes.items() if episode.site not in gone}
+        held = self.totals.held if self.totals else {}
         for name in gone:
-            self.outlooks.pop(name, None)
-            self.alerts.silent.pop(name, None)
-            if self.total:
-                self.total.held.pop(name, None)
+            self._drop_figures(name)
+            for by_site in (self.outlooks, self.alerts.silent, self.groups, self.newcomers, self.issues, held):
+                by_site.pop(name, None)
+        if not self.names:
+            self.newcomers = {}
+        self._count_members()
         if left := self.layout.memory:
             kept = [reading for reading in left.readings if reading.site not in gone]
             self.layout = replace(self.layout, memory=replace(left, readings=kept))
@@ -149,41 +161,6 @@ class Flock(Storable):
             raise InputError(f"there is no site {name!r:.40}; the sites are {some or 'none yet'}")
         return str(name)
 
-    def span(self, rows: Mapping[str, Rows]) -> range:
-        """The ticks to replay. The total has a row for each since its last."""
-        if not rows:
-            return range(0)
-        first = min(own.start for own in rows.values())
-        if self.total and self.clock != NEVER:
-            first = min(first, self.clock + 1)
-        return range(first, max(own.start + len(own.readings) for own in rows.values()))
-
-    def run(self, rows: Mapping[str, Rows], launch: Launcher) -> Iterator[tuple[int, Drained, Callable[[], None]]]:
-        """Yields, now and then, the tick reached, what was made, and a function that brings `replay` up to date."""
-        if not (span := self.span(rows)):
-            return
-        if self.total:
-            self.latest()  # so that it holds each site's
-        interval = self.replay.shard.interval
-        chunk = min(self._chunk(len(self.names)), 1 + len(span) // 20 + 100)
-        with launch(self.replay, rows) as engine:
-
-            def gather() -> None:
-                self.replay = engine.gather()
-
-            for first in span[::chunk]:
-                through = min(first + chunk, span.stop) - 1
-                for round in exchange_ticks(first if self.clock == NEVER else self.clock + 1, through, interval):
-                    engine.learn(round)
-                    engine.exchange(round)
-                stretches, alerts = engine.drain(through)
-                self.clock = max(self.clock, through)
-                for name, stretch in stretches.items():
-                    self._keep_outlook(name, rows[name], stretch)
-                if self.total and (total := self.total.add(through, stretches, rows, self.sites.outputs)):
-                    stretches[TOTAL] = total
-                yield through, Drained(stretches, self.alerts.raised(alerts)), gather
-
     def future(self, name: str, revised: np.ndarray | None = None) -> np.ndarray:
         """The site's known covariates after its last cutoff, by step, with any values that are `revised`."""
         horizon, known = self.options.horizon, self.sites.plan.known
@@ -193,49 +170,65 @@ class Flock(Storable):
         revised = window(revised[:, :known], 0, horizon)
         return np.where(np.isnan(revised), future, revised)
 
-    def latest(self) -> dict[str, Stretch]:
-        """Each site's last forecast, and then the total's."""
-        unknown, latest = np.full(self.options.horizon + 1, np.nan), {}
-        for name, tick in self.cutoffs().items():
-            bands = self.outlooks[name].bands if name in self.outlooks else None
-            if bands is None:
-                bands = self.sites.forecast(name, self.future(name))
-                self.outlooks[name] = Outlook(self.future(name), bands)
-                if self.total:
-                    self.total.hold(name, tick, bands)
-            latest[name] = Stretch(tick, bands[:, None], unknown)
-        if self.total and (bands := self.total.latest(self.sites.outputs)) is not None:
-            latest[TOTAL] = Stretch(self.total.tick, bands[:, None], unknown)
-        return latest
+    def sums_of(self, name: str, bands: np.ndarray, levels: Sequence[float] | None = None) -> np.ndarray | None:
+        """The bands of the sums of one forecast, if sums are wanted."""
+        return self.sums.ask(name, bands, self.sharing, levels) if self.sums else None
 
-    def stopped(self) -> list[Alert]:
-        """Alerts about the sites that the others have left behind."""
-        behind = {name: latest for name, latest in self.latest().items() if latest.start < self.clock}
-        return self.alerts.stopped(self.sites, behind, self.clock)
+    def chunk(self, sites: int) -> int:
+        """Ticks between two writes."""
+        return max(CHUNK // (max(sites, 1) * self.options.horizon), 8 if self.options.horizon < 100 else 1)
 
-    def metrics(self) -> dict[str, Any]:
-        sites, overall = self.replay.scores.figures(self.names)
-        if self.total:
-            sites |= self.total.scores.figures([TOTAL])[0]
+    def metrics(self) -> Metrics:
+        sites, overall = self.scores.figures(self.names)
+        if self.totals:
+            self.scores.store.add(self.members)
+            sites |= self.scores.figures(self.members)[0]
         graph = self.options.graph if isinstance(self.options.graph, str) else "edges"
-        options = msgspec.to_builtins(replace(self.options, graph=graph))
-        metrics = {"target": self.layout.target, "options": options, "overall": overall, "sites": sites}
-        return metrics | {"worst_step": _worst_step(overall)}
+        return {
+            "target": self.layout.target,
+            "options": msgspec.to_builtins(replace(self.options, graph=graph)),
+            "overall": overall,
+            "sites": sites,
+            "worst_step": _worst_step(overall),
+            "backtest": self.backtest,
+        }
 
     def to_tree(self) -> Tree:
-        head = self.layout, self.options, self.calendar, self.compare, self.clock, self.saves
-        tree = {"head": head, "replay": self.replay.to_tree(), "outlooks": self.outlooks, "alerts": self.alerts}
-        return tree | {"total": self.total and self.total.to_tree()}
+        return {
+            "head": (self.layout, self.options, self.calendar, self.compare, self.clock, self.saves),
+            "progress": (self.caught_up, self.scored_from),
+            "replay": self.replay.to_tree() | {"scores": self._scores_tree()},
+            "outlooks": self.outlooks,
+            "alerts": self.alerts,
+            "episodes": list(self.episodes.values()),
+            "groups": self.groups,
+            "newcomers": self.newcomers,
+            "issues": issued.pending(self.issues, self.cutoffs()),
+            "backtest": self.backtest,
+            "total": self.totals and self.totals.to_tree(),
+            "sums": self.sums and self.sums.to_tree(),
+        }
 
     @classmethod
     def from_tree(cls, tree: Tree) -> Self:
         flock = cls(*msgspec.convert(tree["head"], tuple[Layout, Options, Calendar, bool, int, int]))
+        flock.caught_up, flock.scored_from = msgspec.convert(tree.get("progress", (True, NEVER)), tuple[bool, int])
         if tree["replay"]:
             flock.replay = Replay.from_tree(tree["replay"], flock.sites.spec)
+            flock._restore_scores(tree["replay"]["scores"])
         flock.outlooks = {name: Outlook(*outlook) for name, outlook in tree["outlooks"].items()}
         flock.alerts = msgspec.convert(tree["alerts"], Alerts)
-        if tree.get("total"):
-            flock.total = Total.from_tree(tree["total"], flock.sites.spec.design)
+        flock.episodes = {episode.id: episode for episode in msgspec.convert(tree.get("episodes", []), list[Episode])}
+        flock.groups = msgspec.convert(tree.get("groups", {}), dict[str, dict[str, str]])
+        flock.newcomers = {name: Newcomer(*own) for name, own in tree.get("newcomers", {}).items()}
+        flock.issues = {name: issued.Issues(*own) for name, own in tree.get("issues", {}).items()}
+        flock.backtest = tree.get("backtest")
+        if total := tree.get("total"):
+            flock.totals = Totals.from_tree(total, flock.sites.spec.design)
+            flock._restore_scores({TOTAL: total["scores"]} if "scores" in total else {})  # as format 2 has them
+            flock._count_members()
+        if flock.sums:
+            flock.sums = SumTable(flock.sites.outputs, tree.get("sums"))
         return flock
 
     @classmethod
@@ -244,32 +237,52 @@ class Flock(Storable):
 
         return migrations.replay(tree)
 
+    def _places(self, names: Sequence[str], strict: bool) -> dict[str, Place]:
+        """With groups, a ring or a complete graph is laid within each."""
+        if not (self.layout.group and isinstance(self.options.graph, str)):
+            return self.options.places(names, strict)
+        by_group: dict[str, list[str]] = {}
+        for name in names:
+            by_group.setdefault(self.groups[name][self.layout.group[0]], []).append(name)
+        places = {name: place for own in by_group.values() for name, place in self.options.places(own).items()}
+        return {name: places[name] for name in names}
+
+    def _count_members(self) -> None:
+        if self.totals:
+            self.totals.members = memberships(sorted([*self.names, *self.newcomers]), self.groups)
+            for total in self.totals.spreaders.keys() - self.totals.members.keys():
+                del self.totals.spreaders[total]
+                self._drop_figures(total)
+
+    def _scores_tree(self) -> Tree:
+        return {name: self.scores.site_tree(name) for name in self.scores.store.index}
+
+    def _restore_scores(self, tree: Tree) -> None:
+        self.scores.store.add(tree)
+        for name, saved in tree.items():
+            self.scores.restore(name, saved)
+
+    def _drop_figures(self, name: str) -> None:
+        if name in self.scores.store.index:
+            self.scores.store.remove(name)
+        if self.sums:
+            self.sums.forget(name)
+
     def _drop_latest(self) -> None:
         self.outlooks = {name: Outlook(outlook.future) for name, outlook in self.outlooks.items()}
 
-    def _keep_outlook(self, name: str, rows: Rows, stretch: Stretch) -> None:
-        following = stretch.start + stretch.bands.shape[1] - rows.start
-        future = rows.covariates[following : following + self.options.horizon, : self.sites.plan.known]
-        self.outlooks[name] = Outlook(future.copy(), stretch.bands[:, -1].copy())
-
-    def _chunk(self, sites: int) -> int:
-        """Ticks between two writes."""
-        return max(CHUNK // (sites * self.options.horizon), 8 if self.options.horizon < 100 else 1)
-
-    def _check_memory(self, sites: int, degree: int, saved: bool) -> None:
-        horizon, shares = self.options.horizon, degree > 0
-        state = self.sites.bytes_each(self.options.sharing().log if shares else None)
-        state += sum(array.nbytes for array in arrays.leaves(self.replay.scores.store.blank))
-        state += signals.bytes_each(horizon, degree) if shares and self.options.sharing().signals else 0
+    def _check_memory(self, places: dict[str, Place], saved: bool) -> None:
+        horizon, sites = self.options.horizon, len(places)
+        degree = max((len(place.neighbours) for place in places.values()), default=0)
+        state = self.sites.bytes_each(self.options.sharing().log if degree else None)
+        state += sum(array.nbytes for array in arrays.leaves(self.scores.store.blank))
+        state += signals.bytes_each(horizon, degree) if degree and self.options.sharing().signals else 0
         copies = 3 if saved else 1  # in the arrays, as bytes, and as the tree between them
-        each = copies * state + horizon * (FIGURES_BYTES + self._chunk(max(sites, 1)) * FORECAST_BYTES)
-        cure = "use fewer sites at a time, a shorter --horizon or shorter --seasons" + ", or --graph none" * shares
+        each = copies * state + horizon * (FIGURES_BYTES + self.chunk(sites) * FORECAST_BYTES)
+        cure = "use fewer sites at a time, a shorter --horizon or shorter --seasons" + ", or --graph none" * (
+            degree > 0
+        )
         memory.check(sites * each, f"{sites:,} sites of {each / 1e6:,.1f} MB each", cure)
-
-
-def exchange_ticks(first: int, last: int, interval: int | None) -> range:
-    """The multiples of `interval` from `first` to `last`."""
-    return range(first + -first % interval, last + 1, interval) if interval else range(0)
 
 
 def _worst_step(overall: Figures) -> dict[str, float | None] | None:

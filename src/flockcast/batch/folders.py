@@ -19,7 +19,7 @@ from flockcast.batch.flock import Flock
 from flockcast.batch.history import History, Mark, draft_of, naming, sync
 from flockcast.batch.store import Claim, Store
 
-SUMMARIES = ("latest.csv", "metrics.json", "report.html")  # written whole by each run
+SUMMARIES = ("latest.csv", "episodes.csv", "metrics.json", "report.html")  # written whole by each run
 MARKS = 100  # kept in a state, which may be given a new output folder every night
 
 

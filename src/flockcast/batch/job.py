@@ -2,120 +2,111 @@
 
 import os
 import time
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
-from flockcast import report, tables
-from flockcast.batch import alerts, aside, output
+from flockcast import foundation, tables
 from flockcast.batch.actors import actors
 from flockcast.batch.feeding import feed
-from flockcast.batch.flock import Flock, Launcher, locally
-from flockcast.batch.folders import SUMMARIES, Folders
-from flockcast.batch.output import Cutoffs, Forecasts
-from flockcast.batch.reporting import report_content
+from flockcast.batch.flock import Flock
+from flockcast.batch.folders import Folders
+from flockcast.batch.loop import Launcher, Loop, locally
+from flockcast.batch.results import FILES, Results, Watcher
+from flockcast.batch.selection import Choice, Cutoffs, Steps, Time
 from flockcast.batch.store import Store
+from flockcast.batch.total import TOTAL
+from flockcast.calendar.dates import labels_weeks_by_end
+from flockcast.calendar.holidays import regions_note
+from flockcast.calendar.values import WEEK
 from flockcast.configure import configure
-from flockcast.core.sites import Alert, Rows
 from flockcast.errors import InputError, require, whole
-from flockcast.options import Options
+from flockcast.monitors.webhook import Webhook, check_url
+from flockcast.tables import databases
+from flockcast.tables.sources import Input
 
 CHECKPOINT = 60.0  # seconds of work that a crash may cost a run with saved state
-
-FORECASTS = "forecasts.csv"
-ALERTS = "alerts.csv"
-SET_ASIDE = "set-aside.csv"
-
-
-class Watcher:
-    """Hears how a job goes."""
-
-    def note(self, text: str) -> None:
-        pass
-
-    def progress(self, share: float) -> None:
-        pass
-
-    def forecasts(self, forecasts: Forecasts) -> None:
-        pass
-
-    def alerts(self, alerts: list[Alert]) -> None:
-        pass
+WEBHOOK_WAIT = 10.0  # seconds that a run which is over waits for its messages to be taken
 
 
 @dataclass
 class Job:
-    source: Any
-    flags: dict[str, Any]  # of the table and the model, None where not given
+    source: Input = field(repr=False)  # a URL may hold a password
+    flags: dict[str, object]  # of the table and the model, None where not given
     out: Path | None = None
     state: Path | None = None
     report: bool = True
     engine: str = "local"
     threads: int | None = None
     address: str | None = None  # of a Ray cluster
-    cutoffs: str | int = "all"
+    cutoffs: Cutoffs = "all"
     total: bool | None = None  # None leaves it as the saved state has it
+    steps: Steps | None = None
+    score_from: Time | None = None
+    known_file: "Input | None" = None
+    query: str | None = None
+    write_to: str | None = field(default=None, repr=False)
+    webhook: str | None = field(default=None, repr=False)
 
     def run(self, watcher: Watcher) -> Flock:
-        launch = self._launcher()
-        output.stride(self.cutoffs)  # so that a bad one is refused before the table is read
-        self._check_out()
+        launch, choice = self._launcher(), Choice.parse(self.cutoffs, self.steps, self.score_from)
+        self._check()
         with Folders(self.out, self.state, watcher.note) as folders:
             saved = folders.load()
             horizon = saved and saved.options.horizon
             flock, table = self._read(saved)
             if self.total is not None:
                 flock.keep_total(self.total)
-            rows, notes = feed(flock, table, saved=self.state is not None)
-            for text in (*table.notes, _describe(flock.options), *notes):
+            fed = feed(flock, table, saved=self.state is not None)
+            loop = Loop(flock, fed, choice)
+            for text in (*table.notes, *_describe(flock, is_new=not saved), *fed.notes, *loop.selection.notes()):
                 watcher.note(text)
             set_aside = table.set_aside
             del table  # the sites have their rows
-            headers = {
-                FORECASTS: _header(flock),
-                ALERTS: output.line(alerts.COLUMNS),
-                SET_ASIDE: output.line(list(set_aside)),
-            }
-            grown = horizon and horizon != flock.options.horizon
-            folders.open(flock, headers, outdated={FORECASTS: "has a shorter horizon"} if grown else {})
-            self._replay(flock, rows, launch, folders, watcher)
-            if self.out and len(set_aside):  # last, so that a run that is resumed lists them once
-                folders.append(SET_ASIDE, aside.lines(set_aside, listed=self.out / SET_ASIDE if self.state else None))
-                watcher.note(f"The rows that were set aside are in {self.out / SET_ASIDE}.")
-            folders.finish(flock, self._summaries(flock) if self.out else {})
+            with Results(flock, folders, self.out, watcher) as results:
+                grew = bool(horizon) and horizon != flock.options.horizon
+                results.open(self.write_to, any_aside=len(set_aside) > 0, horizon_grew=grew)
+                with self._webhook(watcher) as webhook:
+                    self._replay(flock, loop, launch, results, folders, webhook)
+                    if len(set_aside):
+                        results.add_aside(set_aside, resumed=self.state is not None)
+                    results.finish(self.report)
+        for text in _left_out(flock):
+            watcher.note(text)
         return flock
 
     def _replay(
-        self, flock: Flock, rows: Mapping[str, Rows], launch: Launcher, folders: Folders, watcher: Watcher
+        self, flock: Flock, loop: Loop, launch: Launcher, results: Results, folders: Folders, webhook: Webhook | None
     ) -> None:
-        def tell(raised: list[Alert]) -> None:
-            watcher.alerts(raised)
-            if self.out:
-                folders.append(ALERTS, alerts.lines(raised, flock.calendar))
-
-        if self.out:
-            folders.append(FORECASTS, [])
-        cutoffs = Cutoffs(output.stride(self.cutoffs), flock.final_cutoffs(rows))
-        span, saved = flock.span(rows), time.monotonic()
-        for tick, (stretches, raised), gather in flock.run(rows, launch):
-            if forecasts := Forecasts.gather(stretches, flock.calendar, flock.options.quantiles, cutoffs):
-                watcher.forecasts(forecasts)
-                if self.out:
-                    folders.append(FORECASTS, forecasts.lines())
-            tell(raised)
-            watcher.progress((tick + 1 - span.start) / len(span))
-            if tick == span[-1]:
-                gather()
-            elif self.state and flock.layout.time and time.monotonic() > saved + CHECKPOINT:
-                gather()
+        is_first, saved = not flock.caught_up, time.monotonic()
+        # A database's one transaction would be lost with rows that a checkpoint counts as written.
+        checkpoints = self.state and flock.layout.time and not self.write_to
+        for chunk in loop.chunks(launch):
+            results.add(chunk)
+            if webhook and not is_first:
+                webhook.post(chunk.episodes, flock.calendar)
+            if checkpoints and chunk.done < 1 and time.monotonic() > saved + CHECKPOINT:
+                loop.gather()
                 folders.checkpoint(flock)
                 saved = time.monotonic()
-        tell(flock.stopped())
+        if webhook and is_first:
+            webhook.post([episode for episode in flock.episodes.values() if episode.ended is None], flock.calendar)
+
+    @contextmanager
+    def _webhook(self, watcher: Watcher) -> Iterator[Webhook | None]:
+        webhook, wait = Webhook.open(self.webhook, self.state), 0.0
+        try:
+            yield webhook
+            wait = WEBHOOK_WAIT
+        finally:
+            if webhook and (unsent := webhook.close(wait)):
+                outcome = "The next run tries again." if self.state else "With --state, they would be kept."
+                cause = webhook.failure or "it is slow to answer"
+                watcher.note(f"Messages that the webhook has not taken: {unsent:,}, as {cause}. {outcome}")
 
     def _launcher(self) -> Launcher:
         if self.engine not in ("local", "ray"):
@@ -128,37 +119,51 @@ class Job:
         require("ray", "ray", "--engine ray")
         return partial(actors, count=shards or os.cpu_count() or 1, address=self.address)
 
-    def _check_out(self) -> None:
-        if self.out and isinstance(self.source, str | os.PathLike) and Path(self.source).exists():
-            for path in (self.out / name for name in (FORECASTS, ALERTS, SET_ASIDE, *SUMMARIES)):
-                if path.exists() and path.samefile(self.source):
-                    raise InputError(f"the run would overwrite its own input, {path}; give another --out")
+    def _check(self) -> None:
+        """What can be refused before the table is read."""
+        if databases.is_url(self.source) and not self.query:
+            raise InputError("a database's URL needs --query, as in --query 'select * from sales'")
+        if self.query and not databases.is_url(self.source):
+            raise InputError("--query needs a database's URL in place of the file, such as sqlite:///sales.db")
+        if databases.is_url(self.known_file) and not (isinstance(self.source, str) and self.known_file == self.source):
+            raise InputError("--known-file must be a file; to use a database's forecasts, join them in --query")
+        if self.write_to:
+            databases.parsed(self.write_to, "--write-to")
+        if self.webhook not in (None, "none"):
+            check_url(str(self.webhook))
+        for source in (self.source, self.known_file):
+            if self.out and isinstance(source, str | os.PathLike) and not databases.is_url(source):
+                for path in (self.out / name for name in FILES):
+                    if path.exists() and Path(source).exists() and path.samefile(source):
+                        raise InputError(f"the run would overwrite its own input, {path}; give another --out")
 
     def _read(self, flock: Flock | None) -> tuple[Flock, tables.Table]:
         """The table, and the flock for it: the saved one, or else a new one."""
+        layout, options = configure(self.flags, (flock.layout, flock.options, flock.calendar) if flock else None)
+        layout = replace(layout, limits=tuple(name for name in options.limit_columns if name))
+        if options.foundation:
+            foundation.load(options.foundation)
+        source, known_file = self.source, self.known_file
+        if self.query:
+            source = databases.query(str(self.source), self.query)
+            known_file = source if databases.is_url(known_file) else known_file
         if flock is None:
-            layout, options = configure(self.flags)
-            table = tables.read(self.source, layout)
+            table = tables.read(source, layout, known_file=known_file)
             if options.seasons is None:
                 options = replace(options, seasons=table.calendar.seasons())
             return Flock(table.layout, options, table.calendar, compare=self.report and self.out is not None), table
-        layout, options = configure(self.flags, (flock.layout, flock.options, flock.calendar))
         flock.revise(options)
-        table = tables.read(self.source, layout, flock.calendar, flock.cutoffs())
+        table = tables.read(source, replace(layout, compare=self._compare), flock.calendar, flock.cutoffs(), known_file)
         # A short file tomorrow may not show how its dates and numbers are spelt.
         seen = table.layout
-        flock.layout = replace(flock.layout, dates=seen.dates, usual_decimal=seen.usual_decimal, memory=seen.memory)
+        spelling = {"dates": seen.dates, "usual_decimal": seen.usual_decimal, "memory": seen.memory}
+        flock.layout = replace(flock.layout, compare=seen.compare, **spelling)
         return flock, table
 
-    def _summaries(self, flock: Flock) -> dict[str, bytes]:
-        metrics = flock.metrics()
-        files = {
-            "latest.csv": b"".join([_header(flock), *latest(flock).lines()]),
-            "metrics.json": msgspec.json.format(msgspec.json.encode(metrics), indent=1) + b"\n",
-        }
-        if self.report:
-            files["report.html"] = report.render(report_content(flock, metrics)).encode()
-        return files
+    @property
+    def _compare(self) -> str | None:
+        """The backtest is one run's, so a saved --compare does not carry over."""
+        return None if (column := self.flags.get("compare")) is None else str(column)
 
 
 def saved_flock(state: Path) -> Flock:
@@ -177,21 +182,29 @@ def forget(state: Path, names: Iterable[str]) -> Flock:
     return flock
 
 
-def latest(flock: Flock) -> Forecasts:
-    return Forecasts.gather(flock.latest(), flock.calendar, flock.options.quantiles)
-
-
 def _state_file(state: Path) -> Path:
     if not (path := Store(state).path).is_file():
         raise InputError(f"there is no saved state in {state}; give the folder that flockcast run --state wrote")
     return path
 
 
-def _describe(options: Options) -> str:
+def _describe(flock: Flock, is_new: bool) -> Iterator[str]:
+    options = flock.options
     seasons = ", ".join(map(str, options.seasons or ["none"]))
-    graph = options.graph if isinstance(options.graph, str) else f"{len(options.graph):,} edges"
-    return f"Seasons: {seasons}. Horizon: {options.horizon}. Trainer: {options.trainer}. Graph: {graph}."
+    if isinstance(options.graph, str):
+        graph = options.graph + " within each group" * (bool(flock.layout.group) and options.graph != "none")
+    else:
+        graph = f"{len(options.graph):,} edges"
+    yield f"Seasons: {seasons}. Horizon: {options.horizon}. Trainer: {options.trainer}. Graph: {graph}."
+    if options.holidays and is_new:
+        if note := regions_note(options.holidays):
+            yield note
+        if flock.calendar.unit in ("wall", "elapsed") and flock.calendar.step >= WEEK:
+            end = "end" if labels_weeks_by_end(flock.calendar, options.holidays) else "start"
+            yield f"For --holidays, each week is taken to {end} on its date."
 
 
-def _header(flock: Flock) -> bytes:
-    return output.line([*output.KEYS, *output.value_columns(flock.options.quantiles)])
+def _left_out(flock: Flock) -> Iterator[str]:
+    if flock.totals and (silent := sorted(flock.totals.left_out(TOTAL))):
+        some = ", ".join(f"{name!r:.40}" for name in silent[:5]) + ", …" * (len(silent) > 5)
+        yield f"Sites that the total leaves out, as they have gone silent: {len(silent):,} ({some})."

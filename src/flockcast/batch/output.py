@@ -1,9 +1,9 @@
 """Forecasts as the user gets them: those of the chosen cutoffs, as a frame or as lines of CSV."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Self
 
 import msgspec
@@ -11,37 +11,20 @@ import numpy as np
 import pandas as pd
 
 from flockcast.api.frames import band_columns
-from flockcast.batch.sites import Stretch
+from flockcast.batch.stretch import Stretch
 from flockcast.calendar import Calendar
-from flockcast.errors import InputError
+from flockcast.core.blocks import FORECAST
+from flockcast.monitors.sums import actuals
 
 KEYS = ("site", "cutoff", "time", "step")
+SUM_KEYS = ("site", "cutoff", "steps")
 BLOCK = 8192  # lines made at once, so that their cells stay in the processor's cache
 
 _BREAK = b"\xff"  # ends a line until the commas are in; UTF-8 has no such byte
-_NEVER = 2**62  # a stride that no series spans
-
-
-@dataclass(frozen=True)
-class Cutoffs:
-    """Every `stride`-th cutoff of each site, counted back from its last."""
-
-    stride: int
-    last: Mapping[str, int]
 
 
 def value_columns(quantiles: Sequence[float]) -> list[str]:
     return ["actual", *band_columns(quantiles)]
-
-
-def stride(cutoffs: object) -> int:
-    """What `--cutoffs` means."""
-    number = int(cutoffs) if isinstance(cutoffs, str) and re.fullmatch(r"[0-9]{1,18}", cutoffs) else cutoffs
-    if isinstance(number, Integral) and not isinstance(number, bool) and int(number) > 0:
-        return min(int(number), _NEVER)
-    if isinstance(cutoffs, str) and cutoffs in ("all", "last"):
-        return 1 if cutoffs == "all" else _NEVER
-    raise InputError(f"--cutoffs must be all, last or a whole number from 1 up, not {cutoffs!r:.40}")
 
 
 @dataclass(frozen=True)
@@ -52,7 +35,9 @@ class Forecasts:
     names: list[str]
     site: np.ndarray  # indices into `names`
     cutoff: np.ndarray  # ticks
-    values: dict[str, np.ndarray]  # by column, each with a row for an entry and a column for a step
+    steps: np.ndarray
+    values: dict[str, np.ndarray]  # by column, each with a row for an entry and a column for each of `steps`
+    summed: bool = False  # whether a value is of the sum of that many steps
 
     @classmethod
     def gather(
@@ -60,35 +45,49 @@ class Forecasts:
         stretches: Mapping[str, Stretch],
         calendar: Calendar,
         quantiles: Sequence[float],
-        cutoffs: Cutoffs | None = None,
+        written: np.ndarray | None = None,
+        steps: np.ndarray | None = None,
     ) -> Self:
-        if not stretches:
-            return cls.none(calendar, quantiles)
-        starts, bands, readings = zip(*stretches.values(), strict=True)
-        counts = np.array([band.shape[1] for band in bands])
-        horizon = bands[0].shape[2]
-        site = np.repeat(np.arange(len(counts)), counts)
-        cutoff = (np.array(starts) - counts.cumsum() + counts)[site] + np.arange(len(site))
-        order = np.argsort(cutoff, kind="stable")
-        if cutoffs:
-            last = np.array([cutoffs.last[name] for name in stretches])
-            order = order[(last[site[order]] - cutoff[order]) % cutoffs.stride == 0]
-        place = order + horizon * site[order]  # each site's readings go on for a horizon past its cutoffs
-        actual = np.concatenate(readings)[place[:, None] + np.arange(1, horizon + 1)]
-        values = dict(zip(value_columns(quantiles), (actual, *np.concatenate(bands, axis=1)[:, order]), strict=True))
-        return cls(calendar, list(stretches), site[order], cutoff[order], values)
+        """`written` has a flag for each cutoff of each stretch in turn. By default all are, and all steps."""
+        if not stretches or not (written is None or written.any()):
+            return cls._none(calendar, quantiles, summed=False)
+        bands = np.concatenate([own.bands for own in stretches.values()], axis=1)
+        horizon = bands.shape[2]
+        order, site, cutoff = _entries(stretches, bands, written)
+        bands = bands.take(order, axis=1)
+        if steps is None or len(steps) == horizon:
+            steps = np.arange(1, horizon + 1)
+        else:
+            bands = bands.take(steps - 1, axis=2)
+        place = order + horizon * site  # each site's readings go on for a horizon past its cutoffs
+        actual = np.concatenate([own.readings for own in stretches.values()])[place[:, None] + steps]
+        values = dict(zip(value_columns(quantiles), (actual, *bands), strict=True))
+        return cls(calendar, list(stretches), site, cutoff, steps, values)
 
     @classmethod
-    def none(cls, calendar: Calendar, quantiles: Sequence[float]) -> Self:
-        nothing = np.empty(0, np.int64)
-        return cls(calendar, [], nothing, nothing, dict.fromkeys(value_columns(quantiles), np.empty((0, 1))))
+    def of_sums(
+        cls,
+        stretches: Mapping[str, Stretch],
+        calendar: Calendar,
+        quantiles: Sequence[float],
+        written: np.ndarray | None,
+        lengths: Sequence[int],
+    ) -> Self:
+        if not stretches:
+            return cls._none(calendar, quantiles, summed=True)
+        bands = np.concatenate([own.sums for own in stretches.values() if own.sums is not None], axis=1)
+        actual = np.concatenate([actuals(own.readings, own.cutoffs, lengths) for own in stretches.values()])
+        order, site, cutoff = _entries(stretches, bands, written)
+        values = dict(zip(value_columns(quantiles), (actual[order], *bands[:, order]), strict=True))
+        return cls(calendar, list(stretches), site, cutoff, np.array(lengths), values, summed=True)
+
+    @classmethod
+    def _none(cls, calendar: Calendar, quantiles: Sequence[float], summed: bool) -> Self:
+        nothing, values = np.empty(0, np.int64), dict.fromkeys(value_columns(quantiles), np.empty((0, 1)))
+        return cls(calendar, [], nothing, nothing, np.ones(1, np.int64), values, summed)
 
     def __len__(self) -> int:
         return len(self.site)
-
-    @property
-    def steps(self) -> np.ndarray:
-        return np.arange(1, self.values["forecast"].shape[1] + 1)
 
     def frame(self) -> pd.DataFrame:
         steps = self.steps
@@ -100,6 +99,8 @@ class Forecasts:
             "time": times[(at[:, None] + steps).ravel()],
             "step": np.tile(steps, len(self)),
         }
+        if self.summed:
+            keys = {"site": keys["site"], "cutoff": keys["cutoff"], "steps": keys["step"]}
         return pd.DataFrame(keys | {name: column.ravel() for name, column in self.values.items()}, copy=False)
 
     def lines(self) -> Iterator[bytes]:
@@ -109,15 +110,16 @@ class Forecasts:
         ticks, at = self._ticks()
         sites = _verbatim(_BREAK + _cell(name) for name in self.names)
         times = _verbatim(str(label).encode() for label in self.calendar.labels(ticks).tolist())
+        keys = len(SUM_KEYS if self.summed else KEYS)
         entries = max(BLOCK // len(steps), 1)
         for first in range(0, len(self), entries):
             part = slice(first, first + entries)
-            cells = np.empty((len(at[part]), len(steps), len(KEYS) + len(self.values)), object)
+            cells = np.empty((len(at[part]), len(steps), keys + len(self.values)), object)
             cells[..., 0] = sites[self.site[part], None]
             cells[..., 1] = times[at[part], None]
             cells[..., 2] = times[at[part, None] + steps]
-            cells[..., 3] = steps.astype(object)
-            for position, column in enumerate(self.values.values(), len(KEYS)):
+            cells[..., keys - 1] = steps.astype(object)  # a sum has no time
+            for position, column in enumerate(self.values.values(), keys):
                 cells[..., position] = column[part]
                 cells[..., position][~np.isfinite(column[part])] = _verbatim([b""])
             text = msgspec.json.encode(cells.ravel().tolist())
@@ -125,12 +127,30 @@ class Forecasts:
 
     def _ticks(self) -> tuple[np.ndarray, np.ndarray]:
         """Each tick that is mentioned, once, and where among them each entry's cutoff is. Its steps follow it."""
-        ticks = np.unique(np.unique(self.cutoff)[:, None] + np.arange(len(self.steps) + 1))
+        ticks = np.unique(np.unique(self.cutoff)[:, None] + np.arange(self.steps[-1] + 1))
         return ticks, ticks.searchsorted(self.cutoff)
 
 
-def line(texts: Sequence[str]) -> bytes:
-    return b",".join(map(_cell, texts)) + b"\n"
+def _entries(
+    stretches: Mapping[str, Stretch], bands: np.ndarray, written: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each entry's place in `bands`, its site and its cutoff. A total has none while all its sites are silent."""
+    starts = np.array([own.start for own in stretches.values()])
+    counts = np.array([own.cutoffs for own in stretches.values()])
+    site = np.repeat(np.arange(len(counts)), counts)
+    cutoff = (starts - counts.cumsum() + counts)[site] + np.arange(len(site))
+    made = ~np.isnan(bands[FORECAST, :, 0])
+    order = np.flatnonzero(made if written is None else made & written)
+    order = order[np.argsort(cutoff[order], kind="stable")]
+    return order, site[order], cutoff[order]
+
+
+def line(cells: Sequence[str | float]) -> bytes:
+    return b",".join(_cell(cell) if isinstance(cell, str) else _number(cell) for cell in cells) + b"\n"
+
+
+def _number(value: float) -> bytes:
+    return str(value).encode() if math.isfinite(value) else b""
 
 
 def _verbatim(texts: Iterable[bytes]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Some sites of a replay: their models, the rows that they have yet to learn, and their scores."""
+"""Some sites of a replay: their models, and the rows that they have yet to learn."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Self
@@ -6,27 +6,30 @@ from typing import NamedTuple, Self
 import numpy as np
 from msgspec.structs import replace
 
-from flockcast.core.blocks import FORECAST, RUN, Issued
+from flockcast.batch.stretch import Stretch
+from flockcast.core.blocks import FORECAST, RUN, VERDICT, Issued
 from flockcast.core.outputs import Outputs
-from flockcast.core.scores import Scores
 from flockcast.core.sites import Alert, Rows, Sites
 from flockcast.core.spec import Spec, resolve
+from flockcast.foundation import Asker, Question
+from flockcast.monitors.episodes import Episode, take_episodes
 from flockcast.sharing import Place
 from flockcast.storage import Tree
 from flockcast.transport.shard import Shard
 
 
-class Stretch(NamedTuple):
-    """Some of a site's forecasts."""
+class Task(NamedTuple):
+    """One site's part in a run."""
 
-    start: int  # the first cutoff
-    bands: np.ndarray
-    readings: np.ndarray  # from that cutoff to a horizon past the last
+    rows: Rows  # from its next tick
+    mixed: np.ndarray | None = None  # whether a foundation model is to be asked at each
 
 
 class Drained(NamedTuple):
     stretches: dict[str, Stretch]
     alerts: list[Alert]
+    episodes: list[Episode]
+    questions: list[tuple[str, int, Question]]  # for a foundation model, each with its site and cutoff
 
 
 class _Piece(NamedTuple):
@@ -40,37 +43,42 @@ class Replay:
 
     def __init__(self, shard: Shard, twins: Sites | None) -> None:
         self.shard, self.twins = shard, twins
-        design = shard.sites.spec.design
-        self.scores = Scores(design.horizon, design.seasons)
-        self.scores.store.add(shard.places)
         self.feed({})
 
     @classmethod
     def new(cls, spec: Spec, outputs: Outputs, compare: bool) -> Self:
-        twins = (
-            Sites(resolve(replace(spec.design, horizon=1)), outputs) if compare and not spec.design.compiled else None
-        )
+        twins = None
+        if compare and not spec.design.compiled:
+            twins = Sites(resolve(replace(spec.design, horizon=1)), _bands_only(outputs))
         return cls(Shard(Sites(spec, outputs), {}), twins)
+
+    def report(self, outputs: Outputs) -> None:
+        """Change what is reported of the forecasts."""
+        self.shard.sites.outputs = outputs
+        if self.twins:
+            self.twins.outputs = _bands_only(outputs)
 
     def join(self, places: Mapping[str, Place]) -> None:
         for name in self.shard.places.keys() - places.keys():
             self.forget(name)
         new = [name for name in places if name not in self.shard.places]
         self.shard.join(places)
-        self.scores.store.add(places)
         if self.twins:
             self.twins.add(name for name in new if places[name].neighbours)
 
     def forget(self, name: str) -> None:
         self.shard.join({other: place for other, place in self.shard.places.items() if other != name})
-        self.scores.store.remove(name)
         if self.twins and name in self.twins.index:
             self.twins.remove(name)
 
-    def feed(self, rows: Mapping[str, Rows]) -> None:
-        """Each site's rows start at its next tick."""
-        self._names, self._pieces = list(rows), list[_Piece]()
-        self._block = self.shard.sites.lay_out(rows)
+    def feed(self, tasks: Mapping[str, Task]) -> None:
+        self._names, self._pieces = list(tasks), list[_Piece]()
+        self._block = self.shard.sites.lay_out({name: task.rows for name, task in tasks.items()})
+        self._mixed = np.zeros(len(self._block.readings), bool)
+        for task, row in zip(tasks.values(), self._block.runs["row"], strict=True):
+            if task.mixed is not None:
+                self._mixed[row : row + len(task.mixed)] = task.mixed
+        self._asker = Asker(self.shard.sites, tasks) if self._mixed.any() else None
         self._left = self._block.runs.copy()  # what each site has yet to learn
 
     def learn(self, through: int) -> None:
@@ -97,27 +105,35 @@ class Replay:
         for field in ("tick", "row", "out"):
             runs[field] += runs["count"] - 1
         runs["count"] = 1
+        runs = runs[self._block.asked[runs["row"]]]
         if len(rows := runs["out"].copy()):
             issued.bands[:, rows] = self.shard.sites.forecast_block(self._block, runs).bands
 
     def drain(self, through: int) -> Drained:
-        """Score the forecasts made so far, and hand them over."""
+        """Hand over the forecasts made so far."""
         self.learn(through)
         pieces, self._pieces = self._pieces, []
         if not pieces:
-            return Drained({}, [])
+            return Drained({}, [], [], [])
         numbers, runs, issued = _joined(pieces)
         names = [self._names[number] for number in numbers]
         self._compare(names, runs, issued)
-        scored = runs.copy()
-        scored["site"] = [self.scores.store.index[name] for name in names]
-        self.scores.add_runs(scored, self._block.readings, issued)
-        horizon, readings = self.scores.horizon, self._block.readings
-        stretches = {
-            name: Stretch(tick, issued.bands[:, out : out + count], readings[row : row + count + horizon])
-            for name, (_, tick, count, row, _, out) in zip(names, runs.tolist(), strict=True)
-        }
-        return Drained(stretches, self.shard.sites.take_alerts())
+        sites, block, stretches = self.shard.sites, self._block, {}
+        for name, (tick, count, row, out) in zip(names, runs[["tick", "count", "row", "out"]].tolist(), strict=True):
+            made = slice(out, out + count)
+            stretches[name] = Stretch(
+                start=tick,
+                bands=issued.bands[:, made],
+                readings=block.readings[row : row + count + sites.plan.horizon],
+                censored=block.censored[row : row + count],
+                verdicts=issued.verdicts[made],
+                alone=issued.alone[made],
+            )
+        questions = []
+        if self._asker:
+            rows = np.arange(len(issued.alone)) + (runs["row"] - runs["out"]).repeat(runs["count"])
+            questions = self._asker.questions(names, block, runs, issued, self._mixed[rows])
+        return Drained(stretches, sites.take_alerts(), take_episodes(sites), questions)
 
     def gather(self) -> Self:
         """All the sites, up to date."""
@@ -127,15 +143,11 @@ class Replay:
         """Without the rows, which are the user's to keep."""
         names = list(self.shard.places if names is None else names)
         twins = self.twins and self.twins.to_tree(name for name in names if name in self.twins.index)
-        scores = {name: self.scores.site_tree(name) for name in names}
-        return {"shard": self.shard.to_tree(names), "twins": twins, "scores": scores}
+        return {"shard": self.shard.to_tree(names), "twins": twins}
 
     @classmethod
     def from_tree(cls, tree: Tree, spec: Spec | None = None) -> Self:
-        replay = cls(Shard.from_tree(tree["shard"], spec), tree["twins"] and Sites.from_tree(tree["twins"]))
-        for name in replay.shard.places:
-            replay.scores.restore(name, tree["scores"][name])
-        return replay
+        return cls(Shard.from_tree(tree["shard"], spec), tree["twins"] and Sites.from_tree(tree["twins"]))
 
     def _compare(self, names: list[str], runs: np.ndarray, issued: Issued) -> None:
         """Leave in `issued.alone` what each site would have forecast with no neighbours, or NaN."""
@@ -151,6 +163,11 @@ class Replay:
                 FORECAST, :, 0
             ]
             self.twins.take_alerts()
+            take_episodes(self.twins)
+
+
+def _bands_only(outputs: Outputs) -> Outputs:
+    return Outputs(outputs.level, outputs.quantiles, outputs.minimum, outputs.maximum)
 
 
 def _joined(pieces: list[_Piece]) -> _Piece:
@@ -160,7 +177,9 @@ def _joined(pieces: list[_Piece]) -> _Piece:
     order = np.argsort(numbers.repeat(runs["count"]), kind="stable")
     bands, alone, verdicts = zip(*(piece.issued for piece in pieces), strict=True)
     issued = Issued(
-        np.concatenate(bands, axis=1).take(order, axis=1), np.concatenate(alone)[order], np.concatenate(verdicts)[order]
+        np.concatenate(bands, axis=1).take(order, axis=1),
+        np.concatenate(alone)[order],
+        np.concatenate(verdicts, dtype=VERDICT)[order],
     )
     distinct, first, which = np.unique(numbers, return_index=True, return_inverse=True)
     whole = runs[first]

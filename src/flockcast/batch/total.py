@@ -1,31 +1,42 @@
-"""The site `total`: the sum of the other sites' forecasts.
+"""The site `total`, which is the sum of the other sites' forecasts, and a total for each group.
 
 A site counts from its first reading until the others have gone on without it for a horizon or a season, whichever is
-longer. While it has no reading, it counts with the forecast from its last one. So the total never depends on whether a
-site will come back, and a night's file may end anywhere.
+longer. While it has no reading, it counts with the forecast from its last one. So a total never depends on whether a
+site will come back, and a night's file may end anywhere. A site counts in all of its totals or in none, so they add up.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
 
-from flockcast.batch.sites import Stretch
+from flockcast.batch.stretch import Stretch
 from flockcast.batch.windows import window
-from flockcast.core import calibration
-from flockcast.core.blocks import FORECAST, LOWER, UPPER, VERDICT, Issued
+from flockcast.core.blocks import FORECAST, LOWER, UPPER, VERDICT
 from flockcast.core.design import Design
 from flockcast.core.outputs import Outputs
-from flockcast.core.scores import Scores
 from flockcast.core.sites import Rows
 from flockcast.core.sum_calibration import SUM, Spreader
 from flockcast.sharing.messages import NEVER
 from flockcast.storage import Tree
 
 TOTAL = "total"
-QUORUM = 0.8  # of the sites that count, which must have a reading for the total's error to be learnt from
+QUORUM = 0.8  # of the sites that count, which must have a reading for a total's error to be learnt from
 TOGETHER = 0.5  # the correlation of the sites' errors that the band starts from
+
+
+def total_of(column: str, value: str) -> str:
+    return f"{TOTAL}/{column}={value}"
+
+
+def memberships(names: Sequence[str], groups: Mapping[str, Mapping[str, str]]) -> dict[str, list[str]]:
+    """The sites of each total."""
+    members: dict[str, list[str]] = {}
+    for name in names:
+        for column, value in groups.get(name, {}).items():
+            members.setdefault(total_of(column, value), []).append(name)
+    return {TOTAL: list(names), **dict(sorted(members.items()))}
 
 
 class Held(NamedTuple):
@@ -36,14 +47,31 @@ class Held(NamedTuple):
     bands: np.ndarray  # by FORECAST, LOWER and UPPER, and by step
 
 
-class Total:
+class _Terms(NamedTuple):
+    """What the sites add to a total's forecast, by cutoff, site and step."""
+
+    forecast: np.ndarray
+    deviation: np.ndarray
+    negative: np.ndarray  # whether the band goes below zero
+
+
+class _Came(NamedTuple):
+    """By tick and site."""
+
+    readings: np.ndarray  # these go on for a horizon past the last cutoff
+    completed: np.ndarray  # with a suspect or a censored reading replaced by what was likely
+    suspect: np.ndarray
+    censored: np.ndarray
+    compared: np.ndarray
+
+
+class Totals:
     def __init__(self, design: Design) -> None:
-        self.horizon, self._season = design.horizon, min(design.seasons, default=1)
+        self.horizon, self._seasons = design.horizon, design.seasons
         self.tick = NEVER  # the last cutoff
+        self.members: dict[str, list[str]] = {}  # the sites of each total
         self.held: dict[str, Held] = {}
-        self.spreader = Spreader(design.horizon, design.seasons)
-        self.scores = Scores(design.horizon, design.seasons)
-        self.scores.store.add([TOTAL])
+        self.spreaders: dict[str, Spreader] = {}  # of the totals that have begun
 
     def hold(self, name: str, tick: int, bands: np.ndarray) -> None:
         """Take a site's latest forecast, which came late or was made again."""
@@ -51,104 +79,185 @@ class Total:
         missed = held.missed if held and held.tick == tick else self.tick - tick
         self.held[name] = Held(tick, missed, bands[: UPPER + 1].copy())
 
-    def counted(self) -> dict[str, np.ndarray]:
-        """The sites in the latest forecast, and which of a site's steps stands for each of the total's."""
-        held = {name: self.held[name] for name in sorted(self.held) if self.held[name].missed <= self._patience}
-        return {name: self._within(self.tick - own.tick + np.arange(self.horizon)) for name, own in held.items()}
+    def counted(self, total: str) -> dict[str, np.ndarray]:
+        """The sites in a total's latest forecast, and which of a site's steps stands for each of the total's."""
+        held = {name: self.held[name] for name in self.members[total] if name in self.held}
+        steps = np.arange(self.horizon)
+        return {
+            name: self._within(self.tick - own.tick + steps)
+            for name, own in held.items()
+            if own.missed <= self._patience
+        }
 
-    def latest(self, outputs: Outputs) -> np.ndarray | None:
+    def left_out(self, total: str) -> dict[str, int]:
+        """The sites that have been silent too long to count, with the tick of each one's last reading."""
+        held = {name: self.held[name] for name in self.members[total] if name in self.held}
+        return {name: own.tick for name, own in held.items() if own.missed > self._patience}
+
+    def latest(self, total: str, outputs: Outputs) -> np.ndarray | None:
         """Bands from the last cutoff, if any site counts."""
-        if not (held := [self.held[name] for name in self.counted()]):
+        if not (held := [self.held[name] for name in self.counted(total)]):
             return None
         ages = self.tick - np.array([[own.tick for own in held]])
-        sums = self._sums(np.array([[own.bands for own in held]]), ages, np.ones(ages.shape, bool), outputs)
-        return self.spreader.ask(self.tick, sums, outputs)
+        terms = self._terms(np.array([[own.bands for own in held]]), ages, outputs)
+        return self._spreader(total).ask(self.tick, _sums(terms, np.ones(ages.shape, bool), outputs), outputs)
 
     def add(
         self, through: int, stretches: Mapping[str, Stretch], rows: Mapping[str, Rows], outputs: Outputs
-    ) -> Stretch | None:
-        """Go on to the cutoff `through`, with what the sites forecast since the last call. It returns the sum."""
+    ) -> dict[str, Stretch]:
+        """Go on to the cutoff `through`, with what the sites forecast since the last call. It returns the totals."""
         self._hold_late(stretches)
         first = min(own.start for own in rows.values()) if self.tick == NEVER else self.tick + 1
         if (count := through + 1 - first) <= 0:
-            return None
+            return {}
         names = sorted(self.held.keys() | rows.keys())
-        nothing = Held(first, self._patience + 1, np.zeros((UPPER + 1, self.horizon)))
+        nothing = Held(first - 1, self._patience + 1, np.zeros((UPPER + 1, self.horizon)))
         held = [self.held.get(name, nothing) for name in names]
-        readings = np.full((count + self.horizon, len(names)), np.nan)
+        came = self._came(names, range(first, through + 1), stretches, rows, outputs)
         bands = np.zeros((1 + count, len(names), UPPER + 1, self.horizon))  # the held ones, and then by cutoff
         for site, name in enumerate(names):
             bands[0, site] = held[site].bands
-            if own := rows.get(name):
-                readings[:, site] = window(own.readings, first - own.start, len(readings))
             if stretch := stretches.get(name):
                 bands[1:, site] = window(stretch.bands[: UPPER + 1].swapaxes(0, 1), first - stretch.start, count)
 
-        present = ~np.isnan(readings)
+        present = ~np.isnan(came.readings)
         rounds = present.any(axis=1).cumsum()[:, None]
         missed = rounds - _carried(rounds, present, [-own.missed for own in held])
         counts = missed <= self._patience
-        actual = _sum(readings, counts)
-
-        present, counts, ticks = present[:count], counts[:count], np.arange(first, through + 1)[:, None]
-        heard = _carried(ticks, present, [own.tick if own is not nothing else first - 1 for own in held])
+        present, ticks = present[:count], np.arange(first, through + 1)[:, None]
+        heard = _carried(ticks, present, [own.tick for own in held])
         bands, ages = bands[np.maximum(heard + 1 - first, 0), np.arange(len(names))], ticks - heard
         expected = np.take_along_axis(bands[:, :, FORECAST], self._within(ages - 1)[..., None], axis=2)[..., 0]
-        completed = _sum(np.where(present, readings[:count], expected), counts)
-        completed[present.sum(axis=1) < QUORUM * counts.sum(axis=1)] = np.nan
-        issued = self.spreader.observe(first, completed, self._sums(bands, ages, counts, outputs), outputs)
-        self.scores.add(TOTAL, actual[:count], Issued(issued, np.full(count, np.nan), np.empty(0, VERDICT)))
+        came.completed[~present] = expected[~present]
+
+        terms, totals, places = self._terms(bands, ages, outputs), {}, {name: at for at, name in enumerate(names)}
+        for total, members in self.members.items():
+            own = np.array([places[name] for name in members if name in places], int)
+            begun = counts[:count, own].any(axis=1) | (total in self.spreaders)
+            if begun.any():
+                part = np.s_[int(begun.argmax()) :, own]
+                own_terms, own_came = _Terms(*(each[part] for each in terms)), _Came(*(each[part] for each in came))
+                totals[total] = self._total(total, through, own_terms, own_came, counts[part], outputs)
 
         self.tick = through
         for site, name in enumerate(names):
             if name in self.held or present[:, site].any():
                 self.held[name] = Held(int(heard[-1, site]), int(missed[count - 1, site]), bands[-1, site].copy())
-        return Stretch(first, issued, actual)
+        return totals
 
     def to_tree(self) -> Tree:
-        scores = self.scores.site_tree(TOTAL)
-        return {"tick": self.tick, "held": self.held, "spreader": self.spreader.to_tree(), "scores": scores}
+        spreaders = {total: spreader.to_tree() for total, spreader in self.spreaders.items()}
+        return {"tick": self.tick, "held": self.held, "spreaders": spreaders}
 
     @classmethod
     def from_tree(cls, tree: Tree, design: Design) -> Self:
         """It may have been saved with a shorter horizon. Then each site's forecast must be held anew."""
-        total = cls(design)
-        total.tick = msgspec.convert(tree["tick"], int)
-        total.held = {name: Held(*held) for name, held in tree["held"].items()}
-        total.spreader.restore(tree["spreader"])
-        total.scores.restore(TOTAL, tree["scores"])
-        return total
+        totals = cls(design)
+        totals.tick = msgspec.convert(tree["tick"], int)
+        totals.held = {name: Held(*held) for name, held in tree["held"].items()}
+        for total, saved in ({TOTAL: tree["spreader"]} if "spreader" in tree else tree["spreaders"]).items():
+            totals._spreader(total).restore(saved)
+        return totals
 
     @property
     def _patience(self) -> int:
-        return max(self.horizon, self._season, 3)
+        return max(self.horizon, min(self._seasons, default=1), 3)
+
+    def _spreader(self, total: str) -> Spreader:
+        if total not in self.spreaders:
+            self.spreaders[total] = Spreader(self.horizon, self._seasons)
+        return self.spreaders[total]
 
     def _within(self, steps: np.ndarray) -> np.ndarray:
         """Steps from 0. Past the horizon, a forecast repeats its last season, or else its last step."""
-        period = self._season if self._season <= self.horizon else 1
+        season = min(self._seasons, default=1)
+        period = season if season <= self.horizon else 1
         return np.where(steps < self.horizon, steps, self.horizon - period + (steps - self.horizon) % period)
 
     def _hold_late(self, stretches: Mapping[str, Stretch]) -> None:
-        for name, (start, bands, readings) in stretches.items():
-            late = np.flatnonzero(~np.isnan(readings[: min(max(self.tick + 1 - start, 0), bands.shape[1])]))
+        for name, stretch in stretches.items():
+            late = np.flatnonzero(
+                ~np.isnan(stretch.readings[: np.clip(self.tick + 1 - stretch.start, 0, stretch.cutoffs)])
+            )
             if len(late):
-                self.hold(name, start + int(late[-1]), bands[:, late[-1]])
+                self.hold(name, stretch.start + int(late[-1]), stretch.bands[:, late[-1]])
 
-    def _sums(self, bands: np.ndarray, ages: np.ndarray, counts: np.ndarray, outputs: Outputs) -> np.ndarray:
-        """SUM, by cutoff and step. The arguments are by cutoff and site, and `ages` are those of `bands`."""
+    def _came(
+        self,
+        names: list[str],
+        ticks: range,
+        stretches: Mapping[str, Stretch],
+        rows: Mapping[str, Rows],
+        outputs: Outputs,
+    ) -> _Came:
+        readings = np.full((len(ticks) + self.horizon, len(names)), np.nan)
+        shape = len(ticks), len(names)
+        verdicts, censored, compared = np.zeros(shape, VERDICT), np.zeros(shape, bool), np.full(shape, np.nan)
+        for site, name in enumerate(names):
+            if own := rows.get(name):
+                readings[:, site] = window(own.readings, ticks.start - own.start, len(readings))
+            if (stretch := stretches.get(name)) and stretch.end >= ticks.start:
+                late = max(ticks.start - stretch.start, 0)
+                span = slice(stretch.start + late - ticks.start, stretch.end + 1 - ticks.start)
+                verdicts[span, site], censored[span, site] = stretch.verdicts[late:], stretch.censored[late:]
+                if stretch.compared is not None:
+                    compared[span, site] = stretch.compared[late:]
+        suspect = verdicts["suspect"] != 0
+        completed = np.where(suspect, verdicts["forecast"], readings[: len(ticks)])
+        completed[censored] = _mean_above(completed[censored], verdicts[censored], outputs)
+        return _Came(readings, completed, suspect, censored, compared)
+
+    def _terms(self, bands: np.ndarray, ages: np.ndarray, outputs: Outputs) -> _Terms:
+        """The arguments are by cutoff and site, and `ages` are those of `bands`."""
         steps = ages[..., None] + np.arange(self.horizon)
-        bands, counts = np.take_along_axis(bands, self._within(steps)[:, :, None], axis=3), counts[..., None]
-        deviations = (bands[:, :, UPPER] - bands[:, :, LOWER]) / (2 * calibration.normal([(1 + outputs.level) / 2]))
-        deviations *= np.sqrt(np.maximum((steps + 1) / self.horizon, 1))
+        bands = np.take_along_axis(bands, self._within(steps)[:, :, None], axis=3) if ages.any() else bands
+        deviation = (bands[:, :, UPPER] - bands[:, :, LOWER]) / (2 * outputs.deviations)
+        deviation *= np.sqrt(np.maximum((steps + 1) / self.horizon, 1))
+        return _Terms(bands[:, :, FORECAST], deviation, bands[:, :, LOWER] < 0)
 
-        sums, sites = np.empty((len(bands), self.horizon), SUM), counts.sum(axis=1)
-        sums["forecast"] = _sum(bands[:, :, FORECAST], counts)
-        variance = TOGETHER * _sum(deviations, counts) ** 2 + (1 - TOGETHER) * _sum(deviations**2, counts)
-        sums["deviation"] = np.sqrt(variance)
-        floor = np.where(_sum(bands[:, :, LOWER] < 0, counts), -np.inf, 0.0)
-        sums["minimum"] = floor if outputs.minimum is None else sites * outputs.minimum
-        sums["maximum"] = np.inf if outputs.maximum is None else sites * outputs.maximum
-        return sums
+    def _total(
+        self, total: str, through: int, terms: _Terms, came: _Came, counts: np.ndarray, outputs: Outputs
+    ) -> Stretch:
+        """The arguments have only this total's sites, and the cutoffs up to `through` at which it has begun."""
+        count = len(terms.forecast)
+        actual = np.where(counts.any(axis=1), _sum(came.readings, counts), np.nan)
+        counts = counts[:count]
+        sites, trusted = counts.sum(axis=1), (~np.isnan(came.readings[:count]) & ~came.suspect).sum(axis=1)
+        completed = np.where((trusted >= QUORUM * sites) & (sites > 0), _sum(came.completed, counts), np.nan)
+        bands = self._spreader(total).observe(through + 1 - count, completed, _sums(terms, counts, outputs), outputs)
+        bands[:, sites == 0] = np.nan
+        verdicts = np.zeros(count, VERDICT)
+        verdicts["suspect"] = came.suspect.any(axis=1)
+        compared = _sum(came.compared, counts)
+        return Stretch(
+            start=through + 1 - count,
+            bands=bands,
+            readings=actual,
+            censored=np.asarray(came.censored.any(axis=1)),
+            verdicts=verdicts,
+            alone=np.full(count, np.nan),
+            compared=compared if np.isfinite(compared).any() else None,
+        )
+
+
+def _sums(terms: _Terms, counts: np.ndarray, outputs: Outputs) -> np.ndarray:
+    """SUM, by cutoff and step."""
+    counts = counts[..., None]
+    sums, sites = np.empty(terms.forecast.shape[::2], SUM), counts.sum(axis=1)
+    sums["forecast"] = _sum(terms.forecast, counts)
+    variance = TOGETHER * _sum(terms.deviation, counts) ** 2 + (1 - TOGETHER) * _sum(terms.deviation**2, counts)
+    sums["deviation"] = np.sqrt(variance)
+    floor = np.where((terms.negative & counts).any(axis=1), -np.inf, 0.0)
+    sums["minimum"] = floor if outputs.minimum is None else sites * outputs.minimum
+    sums["maximum"] = np.inf if outputs.maximum is None else sites * outputs.maximum
+    return sums
+
+
+def _mean_above(bounds: np.ndarray, verdicts: np.ndarray, outputs: Outputs) -> np.ndarray:
+    """The mean above each bound of its forecast, taken as normal, by an approximate inverse Mills ratio."""
+    gap = bounds - verdicts["forecast"]
+    deviation = (verdicts["upper"] - verdicts["lower"]) / (2 * outputs.deviations)
+    return np.fmax(bounds, verdicts["forecast"] + (gap + np.sqrt(gap**2 + 8 / np.pi * deviation**2)) / 2)
 
 
 def _carried(values: np.ndarray, present: np.ndarray, before: list[int]) -> np.ndarray:

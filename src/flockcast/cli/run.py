@@ -5,32 +5,72 @@ from typing import Annotated
 
 import typer
 
-from flockcast.cli.flags import MODEL, TABLE, Out, option, taking
+from flockcast.cli.flags import MODEL, TABLE, Webhook, option, taking
+from flockcast.errors import InputError
 
 
 @taking(TABLE | MODEL)
 def run(
     file: Annotated[
-        str, typer.Argument(metavar="FILE", help="CSV, TSV, Parquet, JSON Lines or Excel; - is standard input.")
+        str,
+        typer.Argument(
+            metavar="FILE", help="CSV, TSV, Parquet, JSON Lines, Excel or a database's URL; - is standard input."
+        ),
     ],
-    out: Out,
+    out: Annotated[
+        Path | None, option("DIR", "The folder for the results. Required, unless --write-to is given.")
+    ] = None,
     state: Annotated[Path | None, option("DIR", "Go on from the state saved here, and save it again.")] = None,
+    query: Annotated[str | None, option("SQL", "The rows to read, where FILE is a database's URL.")] = None,
+    write_to: Annotated[
+        str | None, option("URL", "Also write the results into this database, in one transaction.")
+    ] = None,
+    known_file: Annotated[
+        str | None, option("FILE", "Forecasts of the --known columns, each with its --issued time.")
+    ] = None,
     cutoffs: Annotated[
-        str, option("all|last|N", "Which cutoffs go into forecasts.csv: N is every Nth, counted back from the last.")
+        str,
+        option(
+            "all|last|N|HH:MM", "Which cutoffs are written: every Nth back from the last, or one a day at a local time."
+        ),
     ] = "all",
+    steps: Annotated[str | None, option("12-35", "Only these steps go into forecasts.csv.")] = None,
+    score_from: Annotated[str | None, option("TIME|last", "Only learn from earlier cutoffs, which is quicker.")] = None,
     total: Annotated[
-        bool | None, typer.Option(help="Add the site total: the sum of the forecasts, with an interval of its own.")
+        bool | None, typer.Option(help="Add the sum of the sites, and of each --group, with intervals of their own.")
     ] = None,
     report: Annotated[bool, typer.Option(help="Write report.html.")] = True,
     engine: Annotated[str, option("local|ray", "Where the sites run.")] = "local",
     threads: Annotated[int | None, option("N", "Threads, or Ray actors. Results do not depend on it.")] = None,
     address: Annotated[str | None, option("HOST:PORT", "A Ray cluster to use, not a private one.")] = None,
+    webhook: Webhook = None,
     **flags: object,
 ) -> None:
     """Replay a table in time order, one node for each site: forecast, then learn."""
+    if not (out or write_to):
+        raise InputError("Missing option '--out'. Give a folder for the results, or a database with --write-to")
     from flockcast.batch.job import Job
-    from flockcast.cli.terminal import show_scores, show_written, watch
+    from flockcast.cli import terminal
 
-    job = Job(file, flags, out, state, report, engine, threads, address, cutoffs, total)
-    show_scores(watch(job))
-    show_written(out, report)
+    job = Job(
+        source=file,
+        flags=flags,
+        out=out,
+        state=state,
+        report=report,
+        engine=engine,
+        threads=threads,
+        address=address,
+        cutoffs=cutoffs,
+        total=total,
+        steps=steps,
+        score_from=score_from,
+        known_file=known_file,
+        query=query,
+        write_to=write_to,
+        webhook=webhook,
+    )
+    flock = terminal.watch(job)
+    terminal.show_scores(flock)
+    terminal.show_comparison(flock)
+    terminal.show_written(out, report, sums=bool(flock.sums), database=bool(write_to))

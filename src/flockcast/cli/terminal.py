@@ -1,7 +1,7 @@
 """What the commands show."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,9 @@ from rich.table import Table
 
 from flockcast.api.frames import band_columns
 from flockcast.batch.flock import Flock
-from flockcast.batch.job import Job, Watcher
-from flockcast.batch.total import TOTAL
+from flockcast.batch.job import Job
+from flockcast.batch.latest import latest
+from flockcast.batch.results import Watcher
 from flockcast.report.wording import counted, duration, when
 
 SHOWN = 30  # sites in a table; metrics.json has them all
@@ -58,19 +59,19 @@ def show_table(title: str, headings: Sequence[str], rows: Iterable[Iterable[str]
     cells = [[_printable(cell).replace("\n", r"\n") for cell in row] for row in rows]
     columns = list(zip_longest(headings, *cells, fillvalue=""))
     widths = [max(cell_len(line) for cell in column for line in cell.split("\n")) for column in columns[1:]]
-    room = screen.width - sum(width + GAP for width in widths)
+    spare = screen.width - sum(width + GAP for width in widths)
 
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
     for number, heading in enumerate(headings):
         table.add_column(heading, justify="right" if number else "left")
     for name, *figures in cells:
-        table.add_row(name if cell_len(name) <= room else "", *figures)
+        table.add_row(name if cell_len(name) <= spare else "", *figures)
     lines = screen.render_lines(table, screen.options.update_width(sys.maxsize), pad=False, new_lines=True)
 
     screen.print("", title, sep="\n", soft_wrap=True)
     names = [""] * (len(lines) - len(cells)) + [name for name, *_ in cells]
     for name, line in zip(names, lines, strict=True):
-        if name and cell_len(name) > room:
+        if name and cell_len(name) > spare:
             screen.print(name, soft_wrap=True)
         screen.print(Segments(line), crop=False)
 
@@ -78,13 +79,14 @@ def show_table(title: str, headings: Sequence[str], rows: Iterable[Iterable[str]
 def show_scores(flock: Flock) -> None:
     metrics, level = flock.metrics(), flock.options.level
     sites, overall, names = metrics["sites"], metrics["overall"], flock.names
+    if overall["1"]["coverage"] is None and flock.scored_from >= flock.clock - 1:
+        return  # only the last cutoff was asked for
     shown = [(name, sites[name]) for name in names[:SHOWN]]
     if len(names) > SHOWN:
         shown.append((f"and {len(names) - SHOWN:,} more", {step: {} for step in overall}))
     if len(names) > 1:
         shown.append(("all sites", overall))
-    if flock.total:
-        shown.append((TOTAL, sites[TOTAL]))
+    shown += [(total, sites[total]) for total in list(flock.members)[:SHOWN]]
     for step in dict.fromkeys((1, flock.options.horizon)):
         rows = [
             [name, *(figure(steps[str(step)].get(key), form) for key, form in _COLUMNS.values())]
@@ -97,9 +99,46 @@ def show_scores(flock: Flock) -> None:
         say("\nOne step ahead, repeating the last value would have done as well.")
 
 
+def show_comparison(flock: Flock) -> None:
+    """Which forecast won on the rows of forecasts.csv, by how much, and where."""
+    column = flock.layout.compare
+    if not (column and flock.backtest):
+        return
+    overall, sites = flock.backtest["overall"], flock.backtest["sites"]
+    if not overall.get("compare_count"):
+        say(f"\nNo forecast that was written has both a reading and a value of {column!r}, so nothing was compared.")
+        return
+    paired = {name: own for name, own in sites.items() if own["compare_count"]}
+    lost = [name for name in flock.names if name in paired and sites[name]["compare_mae"] < sites[name]["compared_mae"]]
+    won = [name for name in flock.names if name in paired and sites[name]["compare_mae"] > sites[name]["compared_mae"]]
+    shown = {name: sites[name] for name in sorted([*lost, *won][:SHOWN])}
+    if len(flock.names) > 1:
+        shown |= {"all sites": overall} | {name: paired[name] for name in list(flock.members)[:SHOWN] if name in paired}
+    rows = [
+        [name, *(figure(own[key], ".4g") for key in _COMPARED), figure(_change(own), "+.1%")]
+        for name, own in shown.items()
+    ]
+    headings = ["site", "MAE,\nflockcast", "MAE,\ncompared", "RMSE,\nflockcast", "RMSE,\ncompared", "MAE,\nchange"]
+    show_table(f"Against {column!r}, on {counted(overall['compare_count'], 'forecast')}", headings, rows)
+
+    ours, theirs = overall["compared_mae"], overall["compare_mae"]
+    if ours == theirs:
+        say(f"\nflockcast and {column!r} have the same MAE.")
+    else:
+        winner, loser = ("flockcast", repr(column)) if ours < theirs else (repr(column), "flockcast")
+        say(f"\n{winner} won: its MAE is {1 - min(ours, theirs) / max(ours, theirs):.1%} lower than that of {loser}.")
+    if len(flock.names) > 1:
+        some = f"{len(lost):,}: {', '.join(lost[:10])}{', …' * (len(lost) > 10)}" if lost else "none"
+        say(f"flockcast was better at {counted(len(won), 'site')}, and {column!r} at {some}.")
+
+
+def _change(figures: Mapping[str, float]) -> float | None:
+    return figures["compared_mae"] / figures["compare_mae"] - 1 if figures["compare_mae"] else None
+
+
 def show_coming(flock: Flock, name: str, every: int) -> None:
     """One site's latest forecast, at every so many steps."""
-    cutoff, bands, _ = flock.latest()[name]
+    cutoff, bands, *_ = latest(flock)[name]
     steps = range(every, flock.options.horizon + 1, every)
     times = when(flock.calendar, [cutoff + step for step in steps])
     rows = [
@@ -121,8 +160,13 @@ def show_alerts(flock: Flock, title: str) -> None:
     show_table(title, ["time", "site", "alert", "reading", "forecast", "lower", "upper"], rows)
 
 
-def show_written(out: Path, report: bool) -> None:
-    say(f"\nWrote latest.csv, forecasts.csv, alerts.csv{', report.html' * report} and metrics.json in {out}")
+def show_written(out: Path | None, report: bool, sums: bool = False, database: bool = False) -> None:
+    names = ["latest", "forecasts", *["sums"] * sums, "episodes", "alerts"]
+    say("")
+    if database:
+        say(f"Wrote the tables {', '.join(names[:-1])} and {names[-1]} in the database")
+    if out:
+        say(f"Wrote {', '.join(f'{name}.csv' for name in names)}{', report.html' * report} and metrics.json in {out}")
 
 
 def show_paper(results: dict[str, Any], out: Path) -> None:
@@ -144,9 +188,10 @@ def figure(value: float | None, form: str) -> str:
 
 
 def _printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text)
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
 
 
+_COMPARED = "compared_mae", "compare_mae", "compared_rmse", "compare_rmse"
 _COLUMNS = {
     "flockcast": ("rmse", ".4g"),
     "last\nvalue": ("last_value_rmse", ".4g"),

@@ -75,7 +75,7 @@ class Checkpoint(Storable):
     def of_replay(cls, flock: "Flock", name: str) -> Self:
         """A site of a saved run, to go on from."""
         shard = flock.replay.shard
-        return cls(name, shard.sites.spec, shard.site_tree(name), scores=flock.replay.scores.site_tree(name))
+        return cls(name, shard.sites.spec, shard.site_tree(name), scores=flock.scores.site_tree(name))
 
     def to_tree(self) -> Tree:
         return dict(vars(self))

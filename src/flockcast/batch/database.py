@@ -1,0 +1,116 @@
+"""--write-to: a run's results as tables of a database, all in one transaction."""
+
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+import pandas as pd
+import sqlalchemy as sa
+
+from flockcast.calendar import Calendar
+from flockcast.errors import InputError
+from flockcast.tables import databases
+
+# A new row takes the place of the old ones that agree with it in these columns. With none, of all the old ones.
+REPLACED_BY = {
+    "forecasts": ("site", "cutoff"),
+    "sums": ("site", "cutoff"),
+    "alerts": ("site", "time", "kind"),
+    "set_aside": ("site", "time", "value"),
+    "latest": (),
+    "episodes": (),
+}
+UNIQUE = {"forecasts": ("site", "cutoff", "step"), "sums": ("site", "cutoff", "steps"), "alerts": REPLACED_BY["alerts"]}
+TIMES = ("cutoff", "time", "raised", "ended")
+WORDS = ("site", "kind", "id", "text", "event")
+BATCH = 10_000  # rows sent at once
+
+
+class Database:
+    def __init__(self, url: sa.URL, connection: sa.Connection, calendar: Calendar) -> None:
+        self._url, self._connection, self._calendar = url, connection, calendar
+        self._tables: dict[str, sa.Table] = {}
+        self._new: set[str] = set()  # the tables that this transaction has made
+        # SQLite has no type for times, and its usual text for them would lose the offset.
+        self._as_text = connection.dialect.name == "sqlite" and not (calendar.unit == "number" or calendar.epoch)
+
+    def prepare(self, name: str, columns: list[str]) -> None:
+        """Make the table, or give one that an earlier run made the columns that it lacks.
+
+        An index with a name of flockcast's marks a table as its own, and goes wherever the table goes.
+        """
+        connection, mark = self._connection, f"flockcast_{name}_"
+        types = {column: self._type(name, column) for column in columns}
+        table = self._tables[name] = sa.Table(name, sa.MetaData(), *map(sa.Column, types, types.values()))
+        inspector = sa.inspect(connection)
+        if not inspector.has_table(name):
+            keys = UNIQUE.get(name, ("site",))
+            sa.Index(mark + secrets.token_hex(4), *(table.c[key] for key in keys), unique=name in UNIQUE)
+            table.create(connection)
+            self._new.add(name)
+            return
+        if not any((index["name"] or "").startswith(mark) for index in inspector.get_indexes(name)):
+            raise InputError(
+                f"--write-to: the database has a table {name!r} that flockcast did not make; "
+                "rename it, or write to another database or schema"
+            )
+        had = {column["name"] for column in inspector.get_columns(name)}
+        for column in (column for column in table.columns if column.name not in had):
+            definition = sa.schema.CreateColumn(column).compile(connection)
+            connection.exec_driver_sql(f"ALTER TABLE {name} ADD {definition}")
+
+    def write(self, name: str, frame: pd.DataFrame) -> None:
+        table, keys = self._tables[name], REPLACED_BY[name]
+        with databases.explaining(self._url, f"--write-to: cannot write the table {name!r}"):
+            if name not in self._new and not keys:
+                self._connection.execute(table.delete())
+            elif name not in self._new:
+                matching = table.delete().where(*(table.c[key] == sa.bindparam(key) for key in keys))
+                for rows in self._batches(name, frame[list(keys)].drop_duplicates()):
+                    self._connection.execute(matching, rows)
+            for rows in self._batches(name, frame):
+                self._connection.execute(table.insert(), rows)
+
+    def commit(self) -> None:
+        with databases.explaining(self._url, "--write-to: cannot commit"):
+            self._connection.commit()
+
+    def _type(self, table: str, column: str) -> sa.types.TypeEngine:
+        calendar = self._calendar
+        if column in WORDS or table == "set_aside" or (column in TIMES and self._as_text):
+            return sa.Text()
+        if column in TIMES and calendar.unit != "number" and not calendar.epoch:
+            return sa.DateTime(timezone=bool(calendar.zone))
+        whole = column in ("step", "steps") or (column in TIMES and calendar.times([0]).dtype.kind == "i")
+        return sa.BigInteger() if whole else sa.Double()
+
+    def _batches(self, name: str, frame: pd.DataFrame) -> Iterator[list[dict[str, object]]]:
+        for first in range(0, len(frame), BATCH):
+            part = frame.iloc[first : first + BATCH]
+            columns = [self._values(part[column], is_time=column in TIMES and name != "set_aside") for column in part]
+            yield [dict(zip(frame.columns, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    def _values(self, column: pd.Series, is_time: bool) -> list[object]:
+        if not (is_time and column.dtype.kind == "M"):
+            return column.to_numpy(object, na_value=None).tolist()
+        codes, times = pd.factorize(column)
+        if self._as_text:
+            values = self._calendar.labels(self._calendar.ticks(times))
+        else:
+            values = (times.tz_convert("UTC") if times.tz else times).to_pydatetime()
+        return np.append(values, [None])[codes].tolist()
+
+
+@contextmanager
+def opened(text: str, calendar: Calendar, tables: Mapping[str, list[str]]) -> Iterator[Database]:
+    """With these tables and columns ready. Nothing is kept unless it is committed."""
+    url = databases.parsed(text, "--write-to")
+    with databases.connected(url) as connection:
+        database = Database(url, connection, calendar)
+        with databases.explaining(url, "--write-to: cannot prepare the tables"):
+            if connection.dialect.name == "sqlite":  # whose driver would begin only at the first row
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            for name, columns in tables.items():
+                database.prepare(name, columns)
+        yield database

@@ -1,0 +1,91 @@
+"""The forecasts from a flock's last cutoffs: its sites', its new items' and its totals'."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from msgspec.structs import replace
+
+from flockcast import foundation
+from flockcast.batch import newcomers
+from flockcast.batch.flock import Flock, Outlook
+from flockcast.batch.mixing import with_mixed
+from flockcast.batch.stretch import Stretch
+from flockcast.batch.windows import window
+
+
+def latest(flock: Flock, levels: tuple[float, ...] | None = None) -> dict[str, Stretch]:
+    """With `levels`, those are the quantiles, and each forecast is made again."""
+    outputs = flock.sites.outputs if levels is None else replace(flock.sites.outputs, quantiles=levels)
+    cutoffs = flock.cutoffs()
+    if levels is None:
+        outlooks = complete_outlooks(flock)
+    else:
+        outlooks = {name: _completed(flock, name, Outlook(flock.future(name)), levels) for name in cutoffs}
+    found = {name: Stretch.latest(tick, outlooks[name].bands, outlooks[name].sums) for name, tick in cutoffs.items()}  # type: ignore[arg-type]
+    members = flock.totals.members if flock.totals else {}
+    for total in members:
+        if flock.totals and (bands := flock.totals.latest(total, outputs)) is not None:
+            found[total] = Stretch.latest(flock.totals.tick, bands, flock.sums_of(total, bands, levels))
+    if mixed := {name: own.mixed[:, None] for name, own in outlooks.items() if own.mixed is not None}:
+        found = with_mixed(found, mixed, members, outputs.sum_over)
+
+    for name in flock.newcomers:
+        peers = _peers(flock, name, found, levels)
+        sums = [peer.sums[:, 0] for peer in peers if peer.sums is not None]
+        found[name] = Stretch.latest(
+            flock.clock,
+            newcomers.pooled([peer.bands[:, 0] for peer in peers], outputs),
+            newcomers.pooled(sums, outputs, np.array(outputs.sum_over)) if sums else None,
+        )
+        for total in (total for total, sites in members.items() if name in sites):
+            found[total] = _added(found[total], found[name]) if total in found else found[name]
+    return {name: found[name] for name in (*cutoffs, *flock.newcomers, *members) if name in found}
+
+
+def complete_outlooks(flock: Flock) -> dict[str, Outlook]:
+    """Make what is lacking of each site's latest forecast, and let the totals hold it."""
+    for name, tick in flock.cutoffs().items():
+        before = flock.outlooks.get(name) or Outlook(flock.future(name))
+        after = flock.outlooks[name] = _completed(flock, name, before)
+        if flock.totals and before.bands is None:
+            assert after.bands is not None
+            flock.totals.hold(name, tick, after.bands)
+    return flock.outlooks
+
+
+def _completed(flock: Flock, name: str, outlook: Outlook, levels: tuple[float, ...] | None = None) -> Outlook:
+    future, bands, sums, mixed = outlook
+    if bands is None:
+        future = window(future, 0, flock.options.horizon)
+        bands = flock.sites.forecast(name, future, levels)
+    if sums is None:
+        sums = flock.sums_of(name, bands, levels)
+    if mixed is None and flock.options.foundation:
+        mixed = foundation.forecast(flock.sites, name, future, levels)
+    return Outlook(future, bands, sums, mixed)
+
+
+def _peers(flock: Flock, name: str, found: Mapping[str, Stretch], levels: tuple[float, ...] | None) -> list[Stretch]:
+    """The forecasts of the sites in a new item's group, or else of all, as if they had its promotions and closures."""
+    column, newcomer = flock.layout.group[0], flock.newcomers[name]
+    current = [site for site, tick in flock.cutoffs().items() if tick == flock.clock]
+    alike = [site for site in flock.cutoffs() if flock.groups[site][column] == flock.groups[name][column]]
+    chosen = [site for site in alike if found[site].start == flock.clock] or alike or current or flock.names
+    chosen = chosen[:: len(chosen) // (newcomers.PEERS + 1) + 1]
+
+    known = window(newcomer.known, flock.clock + 1 - newcomer.start, flock.options.horizon)
+    known[:, ~(np.isnan(known) | (known == 0) | (known == 1)).all(axis=0)] = np.nan  # a price is not a peer's to take
+    peers = []
+    for site in chosen:
+        future = flock.future(site, known)
+        if np.array_equal(future, flock.future(site), equal_nan=True):
+            peers.append(found[site])
+        else:
+            bands = flock.sites.forecast(site, future, levels)
+            peers.append(Stretch.latest(flock.clock, bands, flock.sums_of(site, bands, levels)))
+    return peers
+
+
+def _added(total: Stretch, item: Stretch) -> Stretch:
+    sums = None if total.sums is None or item.sums is None else newcomers.added(total.sums, item.sums)
+    return total._replace(bands=newcomers.added(total.bands, item.bands), sums=sums)

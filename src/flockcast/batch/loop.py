@@ -1,0 +1,215 @@
+"""The loop that takes a flock's sites through time together, a chunk of ticks at a time."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from flockcast import foundation
+from flockcast.batch.backtest import Backtest
+from flockcast.batch.feeding import Fed
+from flockcast.batch.flock import Flock, Outlook
+from flockcast.batch.latest import complete_outlooks, latest
+from flockcast.batch.mixing import with_mixed
+from flockcast.batch.output import Forecasts
+from flockcast.batch.selection import Choice, Selection
+from flockcast.batch.sites import Drained, Replay, Task
+from flockcast.batch.stretch import Stretch, score
+from flockcast.core.blocks import FORECAST
+from flockcast.core.sites import Alert, Rows
+from flockcast.monitors.episodes import Episode
+from flockcast.monitors.log import EpisodeLog
+from flockcast.monitors.sums import Series
+from flockcast.sharing.messages import NEVER
+
+QUESTIONS = 64  # for a foundation model in one chunk. Each is large, and takes a second or so
+
+
+class Engine(Protocol):
+    """Where the sites run: a `Replay` in this process, or actors on Ray."""
+
+    def learn(self, through: int) -> None: ...
+
+    def exchange(self, round: int) -> None: ...
+
+    def drain(self, through: int) -> Drained: ...
+
+    def gather(self) -> Replay: ...
+
+
+Launcher = Callable[[Replay, Mapping[str, Task]], AbstractContextManager[Engine]]
+
+
+def locally(replay: Replay, tasks: Mapping[str, Task], threads: int) -> AbstractContextManager[Engine]:
+    replay.shard.sites.threads = threads
+    replay.feed(tasks)
+    return nullcontext(replay)
+
+
+class Chunk(NamedTuple):
+    done: float  # the share of the run
+    forecasts: Forecasts
+    sums: Forecasts
+    alerts: list[Alert]
+    episodes: list[Episode]  # those that were raised or have ended
+
+
+class Loop:
+    """Making one checks the choice, and changes nothing."""
+
+    def __init__(self, flock: Flock, fed: Fed, choice: Choice) -> None:
+        self._flock, self._rows, self._compared = flock, fed.rows, fed.compared
+        ends = {name: own.start + len(own.readings) - 1 for name, own in fed.rows.items()}
+        self._span = _span(flock, fed.rows, ends)
+        self.selection = Selection(choice, flock.calendar, flock.options.horizon, self._span, ends)
+        self._log = EpisodeLog(flock.calendar, flock.episodes.values())
+        self._backtest = Backtest(flock.names, flock.members, flock.options.horizon, flock.options.quantiles)
+        self._engine: Engine = flock.replay
+        self._newest: dict[str, Outlook] = {}
+
+    def chunks(self, launch: Launcher) -> Iterator[Chunk]:
+        """The last has no forecasts. It tells of the sites that the others have left behind."""
+        flock = self._flock
+        if self._span:
+            if flock.totals:
+                complete_outlooks(flock)
+            if flock.clock == NEVER:
+                flock.scored_from = min(map(self.selection.first_scored, self._rows))
+            tasks = {name: self._task(name, own) for name, own in self._rows.items()}
+            with launch(flock.replay, tasks) as self._engine:
+                for ticks in self._parts(tasks):
+                    yield self._chunk(ticks)
+        flock.backtest = self._backtest.figures(compared=bool(self._compared))
+        flock.caught_up = True
+        behind = {
+            name: own for name, own in latest(flock).items() if name in flock.outlooks and own.start < flock.clock
+        }
+        alerts = flock.alerts.stopped(flock.sites, behind, flock.clock)
+        nothing = Forecasts.gather({}, flock.calendar, flock.options.quantiles)
+        yield Chunk(
+            1.0, nothing, nothing, alerts, self._note([one for alert in alerts for one in self._log.silence(alert)])
+        )
+
+    def gather(self) -> None:
+        """Bring the flock up to date with the last chunk, so that it may be saved."""
+        self._flock.replay = self._engine.gather()
+        self._flock.outlooks |= self._newest
+
+    def _task(self, name: str, rows: Rows) -> Task:
+        """A cutoff that is neither written nor scored is only learnt from, unless a total or a sum needs its steps."""
+        flock, count = self._flock, len(rows.readings)
+        asked = self._scored(name, rows.start, count)
+        mixed = asked.copy() if flock.options.foundation else None
+        asked[-1] = True  # for the latest forecast
+        return Task(rows if flock.totals or flock.sums else rows._replace(asked=asked), mixed)
+
+    def _scored(self, name: str, start: int, count: int) -> np.ndarray:
+        chosen = self.selection.written if self._flock.options.foundation else self.selection.scored
+        return chosen(name, start, count)
+
+    def _parts(self, tasks: Mapping[str, Task]) -> list[range]:
+        span = self._span
+        size = min(self._flock.chunk(len(self._flock.names)), len(span) // 20 + 101)
+        stops = {*span[size::size], span.stop}
+        mixed = [rows.start + np.flatnonzero(flags) for rows, flags in tasks.values() if flags is not None]
+        if mixed:
+            stops.update((np.sort(np.concatenate(mixed))[QUESTIONS::QUESTIONS] + 1).tolist())
+        return list(map(range, [span.start, *sorted(stops)], sorted(stops)))
+
+    def _chunk(self, ticks: range) -> Chunk:
+        flock, engine, options = self._flock, self._engine, self._flock.options
+        after = ticks.start - 1 if flock.clock == NEVER else flock.clock
+        for round in exchange_ticks(after + 1, ticks[-1], flock.replay.shard.interval):
+            engine.learn(round)
+            engine.exchange(round)
+        drained = engine.drain(ticks[-1])
+        flock.clock = max(flock.clock, ticks[-1])
+        stretches = self._derived(drained.stretches, ticks[-1])
+        for name in drained.stretches:
+            self._newest[name] = _outlook(self._rows[name], stretches[name], flock.sites.plan.known)
+        if drained.questions:
+            stretches = self._mixed(stretches, drained)
+        newcomers = {}
+        if ticks.stop == self._span.stop:
+            self.gather()
+            newcomers = self._with_newcomers(stretches) if flock.newcomers and ticks[-1] > after else {}
+
+        scored = {name: self._scored(name, own.start, own.cutoffs) for name, own in stretches.items()}
+        totals = {name: own._replace(readings=own.trusted) for name, own in stretches.items() if name in flock.members}
+        score(flock.scores, stretches | totals, scored)
+        shown = {name: own for name, own in stretches.items() if name not in totals} | newcomers | stretches
+        written = np.concatenate(
+            [self.selection.written(name, own.start, own.cutoffs) for name, own in shown.items()] or [np.zeros(0, bool)]
+        )
+        forecasts = Forecasts.gather(shown, flock.calendar, options.quantiles, written, self.selection.steps)
+        sums = Forecasts.of_sums(
+            shown if flock.sums else {}, flock.calendar, options.quantiles, written, options.sum_over
+        )
+        self._backtest.add(ticks, stretches, forecasts)
+        done = (ticks.stop - self._span.start) / len(self._span)
+        return Chunk(done, forecasts, sums, flock.alerts.raised(drained.alerts), self._note(drained.episodes))
+
+    def _derived(self, stretches: dict[str, Stretch], through: int) -> dict[str, Stretch]:
+        """The sites' stretches, with the compared forecast, the totals and the sums."""
+        flock, stretches = self._flock, dict(stretches)
+        for name in self._compared.keys() & stretches.keys():
+            first = stretches[name].start - self._rows[name].start
+            compared = self._compared[name][first : first + stretches[name].cutoffs]
+            stretches[name] = stretches[name]._replace(compared=compared)
+        if flock.totals:
+            stretches |= flock.totals.add(through, stretches, self._rows, flock.sites.outputs)
+        if flock.sums:
+            series = {name: Series(own.start, own.bands, own.trusted, own.censored) for name, own in stretches.items()}
+            for name, sums in flock.sums.add(series, flock.sharing).items():
+                stretches[name] = stretches[name]._replace(sums=sums)
+        return stretches
+
+    def _mixed(self, stretches: dict[str, Stretch], drained: Drained) -> dict[str, Stretch]:
+        mixed = {name: stretches[name].bands.copy() for name in {name for name, _, _ in drained.questions}}
+        asked = [(question, mixed[name][:, tick - stretches[name].start]) for name, tick, question in drained.questions]
+        foundation.mix(asked, self._flock.sites.outputs)
+        for name, tick, _ in drained.questions:
+            if tick == stretches[name].end:
+                self._newest[name] = self._newest[name]._replace(mixed=mixed[name][:, -1].copy())
+        return with_mixed(stretches, mixed, self._flock.members, self._flock.options.sum_over)
+
+    def _with_newcomers(self, stretches: Mapping[str, Stretch]) -> dict[str, Stretch]:
+        """New items are forecast from the last cutoff alone. Add them to the totals there, and return their own."""
+        flock, last = self._flock, latest(self._flock)
+        totals = [total for total, sites in flock.members.items() if flock.newcomers.keys() & sites]
+        for total in filter(stretches.__contains__, totals):
+            stretches[total].bands[:, -1] = last[total].bands[:, 0]
+            if (sums := stretches[total].sums) is not None and (added := last[total].sums) is not None:
+                sums[:, -1] = added[:, 0]
+        return {name: last[name] for name in (*flock.newcomers, *totals) if name not in stretches}
+
+    def _note(self, episodes: list[Episode]) -> list[Episode]:
+        news = self._log.note(episodes, len(self._flock.names))
+        self._flock.episodes |= {episode.id: episode for episode in self._log.take_changed()}
+        return news
+
+
+def exchange_ticks(first: int, last: int, interval: int | None) -> range:
+    """The multiples of `interval` from `first` to `last`."""
+    return range(first + -first % interval, last + 1, interval) if interval else range(0)
+
+
+def _span(flock: Flock, rows: Mapping[str, Rows], ends: Mapping[str, int]) -> range:
+    """The ticks to replay. The totals have a row for each since their last."""
+    if not rows:
+        return range(0)
+    first = min(own.start for own in rows.values())
+    if flock.totals and flock.clock != NEVER:
+        first = min(first, flock.clock + 1)
+    return range(first, max(ends.values()) + 1)
+
+
+def _outlook(rows: Rows, stretch: Stretch, known: int) -> Outlook:
+    """From the stretch's last cutoff, which may not have been asked for."""
+    steps = np.arange(stretch.bands.shape[2])
+    coming = stretch.end + 1 - rows.start + steps
+    future = rows.covariates[coming, :known] if rows.expected is None else rows.expected[coming, steps]
+    if np.isnan(stretch.bands[FORECAST, -1, -1]):
+        return Outlook(future)
+    return Outlook(future, stretch.bands[:, -1].copy(), None if stretch.sums is None else stretch.sums[:, -1].copy())

@@ -1,0 +1,45 @@
+"""A new item has no readings yet, so it is forecast as one more member of its group."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from flockcast.core import calibration
+from flockcast.core.blocks import FORECAST, LOWER, UPPER
+from flockcast.core.outputs import Outputs
+
+DRAWS = 41  # from each peer's forecast
+PEERS = 200  # the most that are drawn from
+
+
+class Newcomer(NamedTuple):
+    start: int  # the tick of its first row
+    known: np.ndarray  # its known covariates, by row and column
+
+
+def pooled(peers: Sequence[np.ndarray], outputs: Outputs, steps: np.ndarray | int = 1) -> np.ndarray:
+    """Bands of the mixture of the peers' forecasts, which are each by band, and by step or by sum of so many `steps`.
+
+    So the band holds the spread between the peers, and each one's own uncertainty.
+    """
+    bands = np.array(peers)
+    forecasts, count = bands[:, FORECAST], len(bands)
+    mean = forecasts.mean(axis=0)
+    # One more member lies further from the mean of a few than they do themselves.
+    centres = mean + (forecasts - mean) * np.sqrt((count + 1) / max(count - 1, 1))
+    normal = calibration.normal((np.arange(DRAWS) + 0.5) / DRAWS)[:, None, None] / outputs.deviations
+    draws = centres + normal * np.where(normal < 0, forecasts - bands[:, LOWER], bands[:, UPPER] - forecasts)
+    levels = [(1 - outputs.level) / 2, (1 + outputs.level) / 2, *outputs.quantiles]
+    mixture = np.vstack([mean, np.quantile(draws, levels, axis=(0, 1))])
+    mixture[LOWER], mixture[UPPER] = np.minimum(mixture[LOWER], mean), np.maximum(mixture[UPPER], mean)
+    floor = 0.0 if (bands[:, LOWER] >= 0).all() else -np.inf
+    minimum = floor if outputs.minimum is None else steps * outputs.minimum
+    return mixture.clip(minimum, np.inf if outputs.maximum is None else steps * outputs.maximum)
+
+
+def added(bands: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """The bands of the sum of two forecasts whose errors are independent."""
+    ours, theirs = bands - bands[FORECAST], other - other[FORECAST]
+    squares = ours * np.abs(ours) + theirs * np.abs(theirs)
+    return bands[FORECAST] + other[FORECAST] + np.sign(squares) * np.sqrt(np.abs(squares))

@@ -1,0 +1,136 @@
+"""Where a run's results go: files, a database, and whoever watches."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+import msgspec
+import pandas as pd
+
+from flockcast import report
+from flockcast.batch import aside, output
+from flockcast.batch.alerts import COLUMNS as ALERT_COLUMNS
+from flockcast.batch.alerts import AlertRows
+from flockcast.batch.episodes import EpisodeRows
+from flockcast.batch.flock import Flock
+from flockcast.batch.folders import SUMMARIES, Folders
+from flockcast.batch.latest import latest
+from flockcast.batch.loop import Chunk
+from flockcast.batch.output import Forecasts
+from flockcast.batch.reporting import report_content
+from flockcast.monitors.episodes import COLUMNS as EPISODE_COLUMNS
+from flockcast.tables.aside import COLUMNS as ASIDE_COLUMNS
+
+if TYPE_CHECKING:
+    from flockcast.batch.database import Database
+
+HISTORIES = ("forecasts", "sums", "alerts", "set-aside")  # the files that each run with state appends to
+FILES = (*(f"{name}.csv" for name in HISTORIES), *SUMMARIES)
+
+
+class Sheet(Protocol):
+    """Rows of one of the results."""
+
+    def __len__(self) -> int: ...
+
+    def frame(self) -> pd.DataFrame: ...
+
+    def lines(self) -> Iterable[bytes]: ...
+
+
+class Watcher:
+    """Hears how a job goes."""
+
+    def note(self, text: str) -> None:
+        pass
+
+    def progress(self, share: float) -> None:
+        pass
+
+    def rows(self, name: str, sheet: Sheet) -> None:
+        """Some more forecasts, sums or alerts."""
+
+
+class Results(ExitStack):
+    """In a `with` block: `open`, `add` each chunk, and `finish`."""
+
+    def __init__(self, flock: Flock, folders: Folders, out: Path | None, watcher: Watcher) -> None:
+        super().__init__()
+        self._flock, self._folders, self._out, self._watcher = flock, folders, out, watcher
+        self._database: Database | None = None
+        values = output.value_columns(flock.options.quantiles)
+        self._columns = {
+            "forecasts": [*output.KEYS, *values],
+            "sums": [*output.SUM_KEYS, *values],
+            "alerts": list(ALERT_COLUMNS),
+            "set-aside": ASIDE_COLUMNS,
+            "latest": [*output.KEYS, *values],
+            "episodes": list(EPISODE_COLUMNS),
+        }
+
+    def open(self, url: str | None, any_aside: bool, horizon_grew: bool) -> None:
+        if url:
+            from flockcast.batch import database
+
+            unused = {"sums": not self._flock.sums, "set-aside": not any_aside}
+            tables = {name.replace("-", "_"): own for name, own in self._columns.items() if not unused.get(name)}
+            self._database = self.enter_context(database.opened(url, self._flock.calendar, tables))
+        headers = {f"{name}.csv": self._header(name) for name in HISTORIES}
+        outdated = {"forecasts.csv": "has a shorter horizon"} if horizon_grew else {}
+        self._folders.open(self._flock, headers, outdated)
+
+    def add(self, chunk: Chunk) -> None:
+        sheets: dict[str, Sheet] = {
+            "forecasts": chunk.forecasts,
+            "alerts": AlertRows(chunk.alerts, self._flock.calendar),
+        }
+        if self._flock.sums:
+            sheets["sums"] = chunk.sums
+        for name, sheet in sheets.items():
+            if self._out:
+                self._folders.append(f"{name}.csv", sheet.lines())
+            if len(sheet):
+                self._watcher.rows(name, sheet)
+                if self._database:
+                    self._database.write(name, sheet.frame())
+        self._watcher.progress(chunk.done)
+
+    def add_aside(self, rows: pd.DataFrame, resumed: bool) -> None:
+        """Call it last, so that a run that is resumed lists them once."""
+        if self._database:
+            self._database.write("set_aside", rows.fillna("").astype(str))
+        if self._out:
+            path = self._out / "set-aside.csv"
+            self._folders.append(path.name, aside.lines(rows, listed=path if resumed else None))
+            self._watcher.note(f"The rows that were set aside are in {path}.")
+
+    def finish(self, with_report: bool) -> None:
+        """The database commits first. If the state is then not saved, the next run writes the same rows over these."""
+        flock, files = self._flock, {}
+        sheets: dict[str, Sheet] = {"latest": latest_forecasts(flock), "episodes": EpisodeRows.of(flock)}
+        if self._out:
+            metrics = flock.metrics()
+            files = {f"{name}.csv": b"".join([self._header(name), *sheet.lines()]) for name, sheet in sheets.items()}
+            files["metrics.json"] = msgspec.json.format(msgspec.json.encode(metrics), indent=1) + b"\n"
+            if with_report:
+                files["report.html"] = report.render(report_content(flock, metrics)).encode()
+        if self._database:
+            for name, sheet in sheets.items():
+                self._database.write(name, sheet.frame())
+            self._database.commit()
+        self._folders.finish(flock, files)
+
+    def _header(self, name: str) -> bytes:
+        return output.line(self._columns[name])
+
+
+def latest_forecasts(flock: Flock) -> Forecasts:
+    return Forecasts.gather(latest(flock), flock.calendar, flock.options.quantiles)
+
+
+def latest_sums(flock: Flock) -> Forecasts:
+    options = flock.options
+    return Forecasts.of_sums(
+        latest(flock) if flock.sums else {}, flock.calendar, options.quantiles, None, options.sum_over
+    )

@@ -1,0 +1,63 @@
+"""Successive forecasts of one site, with what came."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from flockcast.core.blocks import RUN, VERDICT, Issued
+from flockcast.core.scores import Scores
+
+
+class Stretch(NamedTuple):
+    start: int  # the first cutoff
+    bands: np.ndarray  # by FORECAST, LOWER, UPPER and each quantile; then by cutoff and step
+    readings: np.ndarray  # from the first cutoff to a horizon past the last
+    # The rest are by cutoff.
+    censored: np.ndarray
+    verdicts: np.ndarray  # VERDICT
+    alone: np.ndarray  # the forecast of the first step, had the site shared nothing
+    compared: np.ndarray | None = None  # the forecast in use, for the cutoff's own time
+    sums: np.ndarray | None = None  # as `bands`, with a sum in place of a step
+
+    @classmethod
+    def latest(cls, tick: int, bands: np.ndarray, sums: np.ndarray | None = None) -> Self:
+        """One forecast, whose readings have yet to come."""
+        unknown = np.full(1 + bands.shape[1], np.nan)
+        by_cutoff = np.zeros(1, bool), np.zeros(1, VERDICT), unknown[:1]
+        return cls(tick, bands[:, None], unknown, *by_cutoff, sums=None if sums is None else sums[:, None])
+
+    @property
+    def cutoffs(self) -> int:
+        return self.bands.shape[1]
+
+    @property
+    def end(self) -> int:
+        """The last cutoff."""
+        return self.start + self.cutoffs - 1
+
+    @property
+    def trusted(self) -> np.ndarray:
+        """The readings at the cutoffs, with NaN for those that are suspect."""
+        return np.where(self.verdicts["suspect"], np.nan, self.readings[: self.cutoffs])
+
+
+def score(scores: Scores, stretches: Mapping[str, Stretch], scored: Mapping[str, np.ndarray]) -> None:
+    """Score the readings, and keep the forecasts of the cutoffs that are `scored` for when theirs come."""
+    if not stretches:
+        return
+    scores.store.add(stretches)
+    parts, runs = stretches.values(), np.zeros(len(stretches), RUN)
+    runs["site"] = [scores.store.index[name] for name in stretches]
+    runs["tick"] = [own.start for own in parts]
+    runs["count"] = [own.cutoffs for own in parts]
+    runs["row"] = runs["out"] = runs["count"].cumsum() - runs["count"]
+    issued = Issued(
+        bands=np.concatenate([own.bands for own in parts], axis=1),
+        alone=np.concatenate([own.alone for own in parts]),
+        verdicts=np.concatenate([own.verdicts for own in parts], dtype=VERDICT),
+    )
+    issued.bands[:, ~np.concatenate([scored[name] for name in stretches])] = np.nan
+    readings = np.concatenate([own.readings[: own.cutoffs] for own in parts])
+    censored = np.concatenate([own.censored for own in parts])
+    scores.add_runs(runs, np.where(censored, np.nan, readings), issued)
