@@ -102,7 +102,7 @@ def _stride(cutoffs: object) -> int:
     if isinstance(cutoffs, str) and cutoffs in ("all", "last"):
         return 1 if cutoffs == "all" else _ONLY_LAST
     raise InputError(
-        f"--cutoffs must be all, last, a whole number from 1 up or a time such as 12:00, not {cutoffs!r:.40}"
+        f"--cutoffs must be all, last or a whole number from 1 up, or a time such as 12:00, not {cutoffs!r:.40}"
     )
 
 

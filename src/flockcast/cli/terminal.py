@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from rich import box
 from rich.cells import cell_len
@@ -15,7 +15,6 @@ from rich.table import Table
 
 from flockcast.api.frames import band_columns
 from flockcast.batch.flock import Flock
-from flockcast.batch.job import Job
 from flockcast.batch.latest import latest
 from flockcast.batch.results import Watcher
 from flockcast.report.wording import counted, duration, when
@@ -23,6 +22,8 @@ from flockcast.report.wording import counted, duration, when
 SHOWN = 30  # sites in a table; metrics.json has them all
 ALERTS = 3
 GAP = 2  # between columns
+
+Outcome = TypeVar("Outcome", covariant=True)
 
 
 def console() -> Console:
@@ -47,7 +48,11 @@ class _Screen(Watcher):
         self._bar.update(self._task, completed=share, visible=True)
 
 
-def watch(job: Job, title: str = "Replaying", quiet: bool = False) -> Flock:
+class Watched(Protocol[Outcome]):
+    def run(self, watcher: Watcher) -> Outcome: ...
+
+
+def watch(job: Watched[Outcome], title: str = "Replaying", quiet: bool = False) -> Outcome:
     screen = console()
     with Progress(console=screen, transient=screen.is_terminal, disable=quiet and not screen.is_terminal) as bar:
         return job.run(_Screen(bar, title, quiet))

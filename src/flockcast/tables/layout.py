@@ -96,7 +96,7 @@ def assign(source: "Source", layout: Layout, untimed: bool) -> tuple[Layout, Rol
         site = [free[key] for key in _SITES if key in free and free[key] not in time][:1]
     if not targets:
         taken |= {*time, *site, *groups.values()}
-        targets = [at for at, name in enumerate(names) if at not in taken and not _is_index(name)]
+        targets = [at for at, name in enumerate(names) if at not in taken and not is_index(name)]
         if not layout.wide and "y" in free:
             targets = [find("target", "y")]
         elif not layout.wide:
@@ -160,6 +160,6 @@ def _is_word(cell: str, layout: Layout) -> bool:
     return cell[:1].isalpha() and cell.casefold() not in no_text
 
 
-def _is_index(name: str) -> bool:
+def is_index(name: str) -> bool:
     """Whether this is what pandas, R or a spreadsheet calls the row numbers that it left behind."""
     return bool(re.fullmatch(r"|index|level_0|unnamed:_\d+|_index_level_0_|\.\.\.1|#", fold(name)))
