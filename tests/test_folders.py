@@ -126,6 +126,7 @@ def test_a_fault_at_any_step_loses_and_doubles_nothing(kind):
             "forecasts.csv",
             "alerts.csv",
             "latest.csv",
+            "episodes.csv",
             "metrics.json",
             "ledger",
         }

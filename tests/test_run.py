@@ -16,6 +16,7 @@ from pandas.testing import assert_frame_equal
 
 from flockcast import InputError, run
 from flockcast.batch.output import Forecasts
+from flockcast.batch.stretch import Stretch
 from flockcast.calendar import infer_calendar
 from flockcast.storage import locked
 
@@ -321,7 +322,7 @@ def test_cutoffs_choose_what_is_written_and_change_nothing(tmp_path, table, cuto
     assert_frame_equal(some.forecasts, made[back % stride == 0].reset_index(drop=True), check_exact=True)
     assert_frame_equal(read(tmp_path / "forecasts.csv").iloc[:, 3:], some.forecasts.iloc[:, 3:], check_exact=True)
     assert_frame_equal(some.latest, whole.latest, check_exact=True)
-    assert some.metrics == whole.metrics
+    assert some.metrics | {"backtest": None} == whole.metrics | {"backtest": None}  # which is of the written rows
 
 
 @pytest.mark.parametrize("wide", [False, True])
@@ -340,7 +341,7 @@ def test_lines_of_csv_read_back_exactly():
     names = ["a,\nb", "Zürich", '"', "x\ry", "[1]"]
     numbers = rng.normal(size=(5, 3, 1000, 3)) * 10.0 ** rng.integers(-300, 300, (5, 3, 1000, 3))
     readings = np.where(rng.random(1003) < 0.3, np.nan, rng.normal(size=1003))
-    stretches = {name: (start, numbers[start], readings) for start, name in enumerate(names)}
+    stretches = {name: Stretch(start, numbers[start], readings, *[None] * 3) for start, name in enumerate(names)}
     forecasts = Forecasts.gather(stretches, infer_calendar([0.5, 1.0, 1.5, 2.0]), ())
     made = read(io.BytesIO(b"".join([b"site,cutoff,time,step,actual,forecast,lower,upper\n", *forecasts.lines()])))
     assert_frame_equal(made, forecasts.frame(), check_exact=True)
