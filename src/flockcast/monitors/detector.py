@@ -28,7 +28,14 @@ DEVIATIONS = np.array(  # by signal and span
 )
 MARGINS = np.array([0.1, 0.05, 0.2, 0.1])  # by signal: how far past its record, as a share of the range between records
 # Known covariates explain a signal, unless the forecast has also erred that way, by so many standard deviations.
-SURPRISES = np.array([-np.inf, 3.5, 2.0, -np.inf])
+SURPRISES = np.array(
+    [
+        [0.0, 0.0, 0.0, 0.0],
+        [3.5, 3.5, 3.5, 3.5],
+        [4.0, 4.0, 2.5, 2.0],
+        [0.0, 0.0, 0.0, 0.0],
+    ]
+)
 
 MEMORY = 1000  # rows, of a mean's usual value and spread
 CLIP = 4.0  # spreads, the most that one row counts for in those
@@ -59,7 +66,7 @@ class Sensitivity(NamedTuple):
     margins: float
 
 
-SENSITIVITIES = {"low": Sensitivity(1.5, 4.0), "normal": Sensitivity(1.0, 1.0), "high": Sensitivity(0.75, 0.25)}
+SENSITIVITIES = {"low": Sensitivity(1.3, 4.0), "normal": Sensitivity(1.0, 1.0), "high": Sensitivity(0.85, 0.4)}
 
 
 def blank() -> np.ndarray:
@@ -94,7 +101,7 @@ def judge(means: np.ndarray, signals: np.ndarray, sensitivity: Sensitivity, excu
             mean = means[signal, slot]
             rising = mean.value > mean.usual
             surprise = rise if rising else fall
-            excused = excusable and surprise <= SURPRISES[signal]
+            excused = excusable and surprise < SURPRISES[signal, slot]
             score = score_of(means, signal, slot, sensitivity)
             if score > found.score and finite(signals[signal]) and not excused:
                 found.score = score

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 CORRELATION = 0.3  # of the steps' errors, until a site's own sums say otherwise
 FLOCK_WEIGHT = 10.0  # the most that the flock counts for, in sums that do not overlap
-RATES = Rates(size=0.02, hour=0.0, nudge=0.005, confidence=5.0)
+RATES = Rates(size=0.01, hour=0.0, nudge=0.01, confidence=5.0)
 
 _MEAN_ERROR = float(MASS @ np.abs(NORMAL))  # of a standard normal distribution
 _LOGISTIC_SCALE = 3**0.5 / np.pi  # of a logistic distribution whose standard deviation is 1

@@ -19,8 +19,10 @@ from flockcast.storage import Tree, arrays
 
 KINDS = (*screening.KINDS, "unusual", "expected")
 UNUSUAL, EXPECTED = KINDS.index("unusual"), KINDS.index("expected")
-NOTHING = -1  # in place of a kind, and
-CONTINUES = -2  # of one that may keep an episode open but raises none
+# In place of a kind, for a row that raises no episode:
+NOTHING = -1  # an ordinary one
+CONTINUES = -2  # one that keeps an episode open
+EXCUSED = -3  # one that says nothing either way
 
 WARM_UP = 40  # readings before any is unusual. The site must also have gone through a season
 SETTLING = 20  # readings before a forecast's errors are followed
@@ -220,18 +222,18 @@ def _judged(
         progress.excused -= 1
         if glitch:
             return GLITCH
-        return UNUSUAL if _is_beyond_excuse(progress, means[ERROR, 0], error, covariates, found) and warm else NOTHING
+        return UNUSUAL if _is_beyond_excuse(progress, means[ERROR, 0], error, covariates, found) and warm else EXCUSED
 
     signals[LEVEL] = reading
     signals[ERROR] = error if progress.readings > SETTLING else np.nan
     signals[NOISE] = np.sqrt(abs(signals[ERROR]))
     signals[DEPARTURE] = reading - baseline.expect(state.baseline, rules.shape, site, clock)
     detector.average(means, signals, glitch)
-    detector.judge(means, signals, rules.sensitivity, rules.excusable, found)
+    incident = state.open[site, INCIDENT]
+    detector.judge(means, signals, rules.sensitivity, rules.excusable and not incident.is_open, found)
     if glitch:
         return GLITCH if found.score > 1 or not warm else NOTHING
 
-    incident = state.open[site, INCIDENT]
     holds = incident.is_open and incident.kind == UNUSUAL and detector.holds(means, rules.sensitivity, incident)
     baseline.learn(state.baseline, rules.shape, site, clock, reading, detector.limit(means[DEPARTURE, 0], warm))
     detector.remember(means, signals, warm)
@@ -269,7 +271,8 @@ def _follow_incident(
 ) -> int:
     findings, progress, present = state.open[site], state.progress[site], finite(found[0].actual)
     incident = findings[INCIDENT]
-    progress.quiet = progress.quiet + present if kind == NOTHING else 0
+    if kind != EXCUSED:
+        progress.quiet = progress.quiet + present if kind == NOTHING else 0
     ends = present if incident.kind == SILENT else kind == SILENT or progress.quiet >= rules.quiet
     if incident.is_open and ends:
         incident.is_open, incident.ended = False, tick
