@@ -85,7 +85,9 @@ class Gateway:
         finally:
             if not connection:
                 used.close()
-        return response.status, json.loads(data) if "json" in response.getheader("content-type") else data.decode()
+        return response.status, json.loads(data) if data and "json" in response.getheader(
+            "content-type"
+        ) else data.decode()
 
     def get(self, path, connection=None):
         status, answer = self.request("GET", path, connection=connection)

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 from flockcast import Fleet, Forecaster, Regressor, run, storage
 from flockcast.errors import OtherVersionError
-from flockcast.serve.engine.timeline import Fate
+from flockcast.serve.engine.timeline import Outcome
 from flockcast.sharing.post import WIRE
 
 FORMATS = Path(__file__).parent / "formats"
@@ -109,7 +109,7 @@ def test_a_gateways_folder(crashed):
     with live.service(folder / "service", {}) as service:
         assert [site.timeline.accepted for _, site in sorted(service.core.sites.items())] == [299, 300]
         assert_allclose(live.forecasts(service.core), expected["service"], rtol=1e-4)
-        assert service.submit(live.rows([live.LATE])) == [Fate.LATE, Fate.REPEATED]  # so the anchor is read too
+        assert service.submit(live.rows([live.LATE])) == [Outcome.LATE, Outcome.REPEATED]  # so the anchor is read too
         assert_allclose(live.forecasts(service.core), expected["service"], atol=0.5)
 
 

@@ -9,7 +9,6 @@ import ssl
 import subprocess
 import sys
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -27,7 +26,7 @@ from flockcast.serve.engine.core import Core
 from flockcast.serve.engine.durable import Files, Service
 from flockcast.serve.engine.rows import Row
 from flockcast.serve.flock.model import from_flags
-from flockcast.serve.gateway import desk, views
+from flockcast.serve.gateway import queue, views
 from flockcast.serve.gateway.metrics import Metrics
 from flockcast.serve.gateway.worker import Worker
 
@@ -143,17 +142,18 @@ def test_the_openapi_page_needs_nothing_from_elsewhere(gateway):
 
 
 def test_a_gateway_that_is_behind_says_so():
-    waiting = desk.Desk()
+    waiting = queue.RequestQueue()
     waiting.closed = None
-    waiting.submit([None] * desk.WAITING)
-    with pytest.raises(desk.Unavailable, match="behind"):
-        waiting.submit([None])
+    waiting.submit([Row("a", 0, 1.0, (), True)] * queue.WAITING)
+    with pytest.raises(queue.Unavailable, match="behind"):
+        waiting.submit([Row("a", 0, 1.0, (), True)] * 1000)
+    waiting.submit([Row("b", 0, 1.0, (), True)])
 
 
 @pytest.fixture
 def worker(tmp_path):
     """With room for two sites, and turned by hand."""
-    model, front = from_flags({"target": "y", "time": "time", "every": "1", "graph": "none"}), desk.Desk()
+    model, front = from_flags({"target": "y", "time": "time", "every": "1", "graph": "none"}), queue.RequestQueue()
     front.closed = None
     with closing(Service(Files(tmp_path), Core(*model), window=49)) as service:
         yield Worker(service, front, Metrics(), capacity=2), front, service.core
@@ -176,13 +176,15 @@ def test_among_many_sites_new_ones_join_together_unless_a_forecast_is_asked(work
         front.submit([Row(site, tick, 1.0, (), True) for tick in range(3)])
         turning.turn()
     assert list(core.models.index) == ["a", "b"]
-    made = front.ask(partial(views.forecast_in_turn, name="c"))
-    turning.turn()
+    made = front.ask(lambda service: views.forecast_in_steps(service.core, "c"))
+    while not made.done():
+        turning.turn()
     assert (made.result(0)["cutoff"], list(core.models.index), core.behind) == (2, list("abcd"), {})
 
 
-def test_a_forecast_that_has_many_rows_to_catch_up_with_holds_up_no_other(worker):
+def test_a_forecast_that_has_many_rows_to_catch_up_with_holds_up_no_other(worker, monkeypatch):
     turning, front, _ = worker
+    monkeypatch.setattr(queue, "SLICE", 0)
     front.submit(
         [
             Row(site, tick, tick % 7.0, (), True)
@@ -191,8 +193,9 @@ def test_a_forecast_that_has_many_rows_to_catch_up_with_holds_up_no_other(worker
         ]
     )
     turning.turn()
-    slow, quick = (front.ask(partial(views.forecast_in_turn, name=site)) for site in "ab")
-    turning.turn()
+    slow, quick = (front.ask(lambda service, site=site: views.forecast_in_steps(service.core, site)) for site in "ab")
+    while not quick.done():
+        turning.turn()
     assert (slow.done(), quick.result(0)["cutoff"]) == (False, 8)
     while not slow.done():
         turning.turn()
@@ -248,11 +251,11 @@ def test_mqtt_with_a_password_and_tls_across_a_kill_and_a_restart_of_the_broker(
             assert until(lambda: client.heard.get("flockcast/rejected"))[0]["index"] == 51
             until(lambda: {"flockcast/forecasts/%23%2F%2B", "flockcast/alerts/%23%2F%2B"} <= client.heard.keys())
             late = broker.client("flockcast/+/%23%2F%2B")
-            until(lambda: len(late.heard) == 2)
+            until(lambda: len(late.heard) == 3)
             assert late.heard["flockcast/forecasts/%23%2F%2B"] == [gateway.forecast("#/+")]
             assert late.heard["flockcast/alerts/%23%2F%2B"][0]["kind"] == "glitch"
             gateway.request("DELETE", "/sites/%23%2F%2B")
-            until(lambda: [payloads[-1] for payloads in late.heard.values()] == [None, None])
+            until(lambda: [payloads[-1] for payloads in late.heard.values()] == [None] * 3)
 
 
 @needs_broker

@@ -17,10 +17,10 @@ from flockcast.serve.engine.checkpoint import Checkpoint
 from flockcast.serve.engine.core import Core
 from flockcast.serve.engine.durable import Files, Service
 from flockcast.serve.engine.rows import Reader, Row
-from flockcast.serve.engine.shelf import Shelf
-from flockcast.serve.engine.timeline import REFUSED, Fate, Rules, Timeline
+from flockcast.serve.engine.spill import SpillFile
+from flockcast.serve.engine.timeline import REFUSED, Outcome, Rules, Timeline
 from flockcast.serve.flock.model import from_flags
-from flockcast.serve.gateway import silence, views
+from flockcast.serve.gateway import page, silence, views
 
 FLAGS = {"target": "y", "time": "time", "site": "site", "every": "1", "seasons": "24", "horizon": 3, "graph": "none"}
 WINDOW = 49
@@ -115,7 +115,7 @@ def test_a_forecast_uses_the_signals_that_have_come_when_it_is_asked():
     core.admit([Row("a", 300, 13.0, (), True)], WINDOW)  # accepted, and not yet learnt
     assert abs(bands(core, "b")[0, 0] - 13) < 0.5 * abs(before - 13)
     assert core.updated == {"a", "b"}
-    assert list(views.reported(core, ["b"])[0].helpers) == ["a"]
+    assert list(page.reported(core, "b").helpers) == ["a"]
 
 
 def disordered(rows, rng):
@@ -171,19 +171,19 @@ def test_a_corrected_reading_is_as_if_it_had_never_been_wrong(error, alerts):
     rows, core, clean = rows_of(table, known="x"), new_core(known="x"), new_core(known="x")
     core.admit([*rows[:290], replace(rows[290], reading=rows[290].reading + error), *rows[291:]], WINDOW)
     assert [(alert.tick, alert.kind) for alert in finish(core).raised][:1] == alerts
-    assert core.admit([rows[290], rows[290], rows[250]], WINDOW) == [Fate.LATE, Fate.REPEATED, Fate.TOO_OLD]
+    assert core.admit([rows[290], rows[290], rows[250]], WINDOW) == [Outcome.LATE, Outcome.REPEATED, Outcome.TOO_OLD]
     clean.admit(rows, WINDOW)
     assert_array_equal(bands(core, "s0000"), bands(clean, "s0000"))
 
 
-def test_a_shelf_reuses_its_room_and_keeps_in_memory_what_the_disk_refuses(tmp_path):
-    with closing(Shelf(tmp_path)) as shelf, closing(Shelf(tmp_path / "absent")) as diskless:
-        for one in (shelf, diskless):
+def test_a_spill_file_reuses_its_slots_and_keeps_in_memory_what_the_disk_refuses(tmp_path):
+    with closing(SpillFile(tmp_path)) as spill, closing(SpillFile(tmp_path / "absent")) as diskless:
+        for one in (spill, diskless):
             for number in range(50):
                 one[number % 3] = bytes([number]) * 1000
             del one[0]
             assert dict(one) == {1: bytes([49]) * 1000, 2: bytes([47]) * 1000}
-        assert os.fstat(shelf._file.fileno()).st_size == 3000
+        assert os.fstat(spill._file.fileno()).st_size == 3000
         assert not list(tmp_path.iterdir())
 
 
@@ -203,9 +203,9 @@ def test_rows_at_random_times_with_restarts_and_deletions_break_nothing(monkeypa
         elif action < 0.56:
             saved = [Checkpoint.from_bytes(core.checkpoint(name, 1).to_bytes()) for name in core.sites]
             core = new_core(**flags)
-            core.expect({one.name: one.life for one in saved if one.model})
+            core.restore((one.summary(), lambda one=one: one) for one in saved)
             for one in saved:
-                core.restore(one)
+                core.load(one.name)
 
 
 def test_revised_future_values_give_a_new_forecast_and_a_stale_plan_erases_nothing():
@@ -218,7 +218,7 @@ def test_revised_future_values_give_a_new_forecast_and_a_stale_plan_erases_nothi
     before = bands(core, "a")
     core.admit([Row("a", 200, None, (x[200] + 1,), False)], WINDOW)
     assert bands(core, "a")[0, 0] - before[0, 0] == pytest.approx(3, abs=0.5)
-    assert core.admit([Row("a", 199, None, (9.0,), False)], WINDOW) == [Fate.REPEATED]
+    assert core.admit([Row("a", 199, None, (9.0,), False)], WINDOW) == [Outcome.REPEATED]
     assert views.forecast(core, "a")["cutoff"] == 199
 
 
@@ -233,7 +233,11 @@ def test_revised_future_values_give_a_new_forecast_and_a_stale_plan_erases_nothi
         (0, [1, 2, 500_000, 3], [500_000], [1, 2, 3]),
         (5, [1, 2, 6, 3, 1, 2], [1], [1, 2, 3, 6]),
         (5, [1, 2, 9, 3, 4, 8, 10], [], [1, 2, 3, 4, 8, 9, 10]),  # the newest first, and then what was buffered
-        (5, [1, 2, 50, 48, 3], [3], [1, 2, 48, 50]),
+        (5, [1, 2, 50, 48, 3], [], [1, 2, 3, 48, 50]),
+        (5, [1, 2, 50, 3, 51, 4, 52, 53], [], [1, 2, 3, 4, 50, 51, 52, 53]),  # live and buffered rows by turns
+        (5, [1, 2, 19, 3, 20, *range(4, 19)], [], list(range(1, 21))),
+        (5, [1, 2, 20, 21, 24, 3, 28, 4, 31, 34, 5], [5], [1, 2, 3, 4, 20, 21, 24, 28, 31, 34]),  # until it pauses
+        (1, [1, 2, 50, 51, 3], [3], [1, 2, 50, 51]),
     ],
 )
 def test_which_times_are_kept(window, ticks, refused, kept):
@@ -295,7 +299,7 @@ def test_a_stop_changes_no_forecast_though_a_checkpoint_was_made_halfway(tmp_pat
         assert_array_equal(bands(service.core, "s0000"), before)
 
 
-@pytest.mark.parametrize("damage", ["flip the log", "empty the log", "empty the database", "empty all", "lose a site"])
+@pytest.mark.parametrize("damage", ["flip the log", "empty the log", "empty the database", "empty all"])
 def test_damage_is_named_and_left(tmp_path, damage):
     (folder := tmp_path / "live").mkdir()
     with closing(Service(Files(folder), new_core(), WINDOW)) as service:
@@ -313,8 +317,6 @@ def test_damage_is_named_and_left(tmp_path, damage):
     emptied = {"empty the log": "*-wal", "empty the database": "*.sqlite", "empty all": "journal*"}
     for path in crashed.glob(emptied.get(damage, "nothing")):
         path.write_bytes(b"")
-    if damage == "lose a site":
-        Files(crashed).of("s0000").unlink()
     before = {path: path.read_bytes() for path in crashed.rglob("*") if path.is_file()}
     with pytest.raises(InputError, match=r"cannot load .*journal\.sqlite"):
         Service(Files(crashed), new_core(), WINDOW)
@@ -323,4 +325,4 @@ def test_damage_is_named_and_left(tmp_path, damage):
     for path in crashed.glob("journal.sqlite*"):  # as the message advises
         path.unlink()
     with closing(Service(Files(crashed), new_core(), WINDOW)) as service:
-        assert [site.timeline.latest for site in service.core.sites.values()] == [35] * (damage != "lose a site")
+        assert [site.timeline.latest for site in service.core.sites.values()] == [35]

@@ -25,6 +25,8 @@ BATCH_ROWS = 100_000
 NAME = 200  # characters in the name of a gateway's site
 LATENESS = 10_000
 FUTURE = 2_000  # rows of future covariates that a gateway keeps for a site
+BUFFERED = 50_000  # rows that it holds for a site until their time, and that it keeps while an outage is filled
+STEP_READINGS = 100_000  # that it combines into one step
 
 
 def check(what: str, count: int, limit: int) -> None:

@@ -15,9 +15,10 @@ MOVED = {
     "forecasting.quantiles": "core.calibration",
     "forecasting.suspects": "core.screening",
     "gateway": "serve.gateway",
+    "gateway.desk": "serve.gateway.queue",
     "gateway.guard": "serve.http.guard",
     "gateway.mqtt": "serve.mqtt",
-    "gateway.routes": "serve.http.routes",
+    "gateway.routes": "serve.http.application",
     "gateway.web": "serve.http.web",
     "learners": "trainers",
     "learners.trainers": "trainers.settings",
@@ -38,6 +39,7 @@ MOVED = {
     "runtimes.fleet": "api.fleet",
     "scores": "core.scores",
     "service": "serve.engine",
+    "service.shelf": "serve.engine.spill",
 }
 
 

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from flockcast.cli import demo, forget, init, node, paper, run, serve
+from flockcast.cli import backup, demo, forget, init, node, paper, run, serve
 from flockcast.errors import InputError, RunError
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, run.run, forget.forget, serve.serve, init.init, node.node, paper.paper):
+for command in (demo.demo, run.run, forget.forget, serve.serve, backup.backup, init.init, node.node, paper.paper):
     app.command()(command)
 
 

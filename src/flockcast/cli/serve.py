@@ -5,24 +5,25 @@ from typing import Annotated
 
 import typer
 
-from flockcast.cli.flags import MODEL, ROWS, option, taking
+from flockcast.cli.flags import MODEL, ROWS, Webhook, of_table, option, taking
 from flockcast.errors import require
 from flockcast.flags import declared
 from flockcast.serve.gateway.serving import Serving
 
 
-@taking(ROWS | declared(Serving) | MODEL)
+@taking(ROWS | of_table(["censored"]) | declared(Serving) | MODEL)
 def serve(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Holds all its state. A restart needs only this.")],
     state: Annotated[Path | None, option("DIR", "Start the sites from this saved run.")] = None,
     origin: Annotated[str | None, option("TIME", "One time on the grid.  [default: a midnight]")] = None,
+    webhook: Webhook = None,
     **flags: object,
 ) -> None:
     """Run a gateway: rows of any number of sites in, over HTTP or MQTT, and forecasts and alerts out."""
-    for module in ("fastapi_offline", "uvicorn", "paho", "prometheus_client", "tomli_w"):
+    for module in ("fastapi_offline", "uvicorn", "paho", "line_protocol_parser", "prometheus_client", "tomli_w"):
         require(module, "serve", "flockcast serve")
     from flockcast.serve.gateway.main import run
 
     if origin is not None:
         flags["origin"] = origin
-    run(folder, flags, state)
+    run(folder, flags, state, webhook)

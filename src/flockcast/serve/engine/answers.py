@@ -11,7 +11,7 @@ from flockcast import limits
 from flockcast.calendar import Calendar
 from flockcast.core.sites import Alert
 from flockcast.serve.engine.rows import Row
-from flockcast.serve.engine.timeline import Fate, Timeline
+from flockcast.serve.engine.timeline import Outcome, Timeline
 
 Json = dict[str, Any]
 Label = str | float
@@ -28,12 +28,19 @@ def label(calendar: Calendar | None, tick: int) -> Label:
 
 
 def steps(calendar: Calendar | None, cutoff: int, bands: np.ndarray, levels: Sequence[float]) -> list[Json]:
-    keys = "forecast", "lower", "upper", *(f"q{level}" for level in levels)
     times = labels(calendar, cutoff + 1, bands.shape[1])
-    return [
-        {"time": time, "step": step, **dict(zip(keys, values, strict=True))}
-        for step, (time, values) in enumerate(zip(times, bands.T.tolist(), strict=True), 1)
-    ]
+    named = zip(times, _named(bands, levels), strict=True)
+    return [{"time": time, "step": step, **values} for step, (time, values) in enumerate(named, 1)]
+
+
+def sums(lengths: Sequence[int], bands: np.ndarray, levels: Sequence[float]) -> list[Json]:
+    """Of steps 1 to each of `lengths`."""
+    return [{"steps": length, **values} for length, values in zip(lengths, _named(bands, levels), strict=True)]
+
+
+def _named(bands: np.ndarray, levels: Sequence[float]) -> list[dict[str, float]]:
+    keys = "forecast", "lower", "upper", *(f"q{level}" for level in levels)
+    return [dict(zip(keys, values, strict=True)) for values in bands.T.tolist()]
 
 
 def alert(calendar: Calendar | None, raised: Alert) -> Json:
@@ -42,19 +49,23 @@ def alert(calendar: Calendar | None, raised: Alert) -> Json:
     return {"site": raised.site, "time": label(calendar, raised.tick), "kind": raised.kind, **figures}
 
 
-def refusal(calendar: Calendar | None, row: Row, fate: Fate, line: Timeline, window: int) -> str | None:
+def refusal(calendar: Calendar | None, row: Row, outcome: Outcome, line: Timeline, window: int) -> str | None:
     """Why the row was refused, if it was."""
-    if fate is Fate.TOO_MUCH_FUTURE:
+    if outcome is Outcome.TOO_MUCH_FUTURE:
         return f"the site already has {limits.FUTURE:,} rows of future covariates, which is the limit"
-    if fate not in (Fate.TOO_FAR, Fate.TOO_OLD):
+    if outcome is Outcome.TOO_MANY_HELD:
+        return f"the site already has {limits.BUFFERED:,} rows that are held until their times, which is the limit"
+    if outcome is Outcome.TOO_MANY_READINGS:
+        return f"the step already has {limits.STEP_READINGS:,} readings, which is the limit"
+    if outcome not in (Outcome.TOO_FAR, Outcome.TOO_OLD):
         return None
-    assert line.latest is not None
-    time, last = label(calendar, row.tick), label(calendar, line.latest)
-    if fate is Fate.TOO_FAR:
-        return f"the jump in steps is {row.tick - line.latest:,}, and the limit is {limits.JUMP:,}"
+    assert line.newest is not None
+    time, last = label(calendar, row.tick), label(calendar, line.newest)
+    if outcome is Outcome.TOO_FAR:
+        return f"the jump in steps is {row.tick - line.newest:,}, and the limit is {limits.JUMP:,}"
     if not window:
         return f"the time {time} is not later than the last, {last}, and was not learnt"
-    if line.latest - row.tick < window:
+    if line.newest - row.tick < window:
         return f"the time {time} is too late: the site's history up to {label(calendar, line.closed)} is closed"
     return f"the time {time} is too late: it is more than --lateness {window - 1} steps before the site's last, {last}"
 

@@ -2,55 +2,85 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import msgspec
 
-from flockcast.core.design import Design
 from flockcast.core.sites import Alert
 from flockcast.core.spec import Spec
+from flockcast.monitors.episodes import Episode
 from flockcast.serve.engine.rows import Row
 from flockcast.serve.engine.timeline import Timeline
-from flockcast.storage import Storable, Tree, unpack
+from flockcast.storage import Storable, Tree, unpack, version_of
 
 if TYPE_CHECKING:
     from flockcast.batch.flock import Flock
+
+
+class Damaged(ValueError):
+    """A checkpoint's bytes are not those that were written."""
 
 
 class _Unread(msgspec.Struct):
     """A tree that is skipped."""
 
 
-class _Designed(msgspec.Struct):
-    """A spec of any release, less all but its design."""
-
-    design: Design
-
-
-class Cover(msgspec.Struct, frozen=True):
-    """What a checkpoint says of itself. It is read far more quickly than its arrays are."""
-
+class _Stored(msgspec.Struct):
     name: str
-    spec: _Designed
+    spec: msgspec.Raw
     model: _Unread | None
     life: int
     number: int
+    timeline: Timeline | None
+    alerts: list[Alert]
+    episodes: list[Episode] = []
+
+
+class Summary(NamedTuple):
+    """All of a checkpoint that is needed to take rows. It is read far more quickly than the arrays are."""
+
+    name: str
+    spec: Spec
+    has_model: bool
+    life: int
+    number: int
+    timeline: Timeline | None
+    alerts: list[Alert]
+    episodes: list[Episode]
 
     @classmethod
-    def read(cls, path: Path) -> "Cover":
-        with suppress(ValueError):
-            cover: Cover = unpack(path.read_bytes(), tuple[str, Cover])[1]
-            return cover
-        saved = Checkpoint.load(path)  # which knows the older formats, and says what is wrong with a file
-        return cls(
-            saved.name, _Designed(saved.spec.design), _Unread() if saved.model else None, saved.life, saved.number
-        )
+    def read(cls, path: Path) -> Self:
+        data = path.read_bytes()
+        with suppress(ValueError, LookupError, TypeError):
+            stored: _Stored = unpack(data, tuple[str, _Stored])[1]
+            return cls._of(stored, _spec(bytes(stored.spec)))
+        check_bytes(data)
+        return Checkpoint.load(path).summary()  # which knows the older formats, and says what is wrong with a file
+
+    @classmethod
+    def _of(cls, saved: "_Stored | Checkpoint", spec: Spec) -> Self:
+        news = saved.alerts, saved.episodes
+        return cls(saved.name, spec, saved.model is not None, saved.life, saved.number, saved.timeline, *news)
 
     def fits(self, spec: Spec) -> bool:
         """Whether it can become a site of this model. Only the horizon may have changed, and only by growing."""
         saved, wanted = self.spec.design, spec.design
         return saved.horizon <= wanted.horizon and msgspec.structs.replace(saved, horizon=wanted.horizon) == wanted
+
+
+def check_bytes(data: bytes) -> None:
+    """Raise Damaged unless the checksum holds. A file of a later release is not damaged."""
+    try:
+        unpack(data, msgspec.Raw, newest=max(version_of(data), 1))
+    except ValueError as error:
+        raise Damaged(str(error)) from None
+
+
+@lru_cache(maxsize=8)
+def _spec(packed: bytes) -> Spec:
+    return Spec.saved(msgspec.msgpack.decode(packed))
 
 
 @dataclass
@@ -65,8 +95,10 @@ class Checkpoint(Storable):
     life: int = 0
     scores: Tree | None = None
     timeline: Timeline | None = None  # None for a model that learnt its rows elsewhere
-    anchor: tuple[int, bytes] | None = None  # its tick, and what `Anchors` keeps of it
+    snapshot: tuple[int, bytes] | None = None  # its tick, and what `Snapshots` keeps of it
     alerts: list[Alert] = field(default_factory=list)
+    episodes: list[Episode] = field(default_factory=list)
+    aliases: dict[str, str] = field(default_factory=dict)
     number: int = 0  # of the last entry of the journal that it holds
     accepted: int = 0  # rows so far, where there is no timeline to say,
     planned: list[Row] = field(default_factory=list)  # and likewise the future covariates
@@ -77,12 +109,16 @@ class Checkpoint(Storable):
         shard = flock.replay.shard
         return cls(name, shard.sites.spec, shard.site_tree(name), scores=flock.scores.site_tree(name))
 
+    def summary(self) -> Summary:
+        return Summary._of(self, self.spec)
+
     def to_tree(self) -> Tree:
         return dict(vars(self))
 
     @classmethod
     def from_tree(cls, tree: Tree) -> Self:
-        return msgspec.convert(tree | {"spec": Spec.saved(tree["spec"])}, cls)
+        renamed = {"snapshot": tree["anchor"]} if "anchor" in tree else {}  # as format 2 has it
+        return msgspec.convert(tree | renamed | {"spec": Spec.saved(tree["spec"])}, cls)
 
     @classmethod
     def from_version_1(cls, tree: Tree) -> Tree:

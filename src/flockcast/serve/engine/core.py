@@ -1,13 +1,14 @@
 """Live sites, with no I/O: rows of any site come in, in any order, and forecasts and alerts go out.
 
 Admitting a row is quick. The model catches up in short steps, so that a question never waits behind many rows.
-A row that fills or corrects the past winds the site back to its anchor, and the rows since are played again.
+A row that fills or corrects the past winds the site back to its snapshot, and the rows since are played again.
 """
 
 import logging
 import time
-from collections.abc import Hashable, Iterable, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, MutableMapping, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,19 +18,32 @@ from flockcast.core.scores import Scores
 from flockcast.core.sites import Alert, Rows, Sites
 from flockcast.layout import Layout
 from flockcast.options import Options
-from flockcast.serve.engine.checkpoint import Checkpoint
+from flockcast.serve.engine.checkpoint import Checkpoint, Summary
+from flockcast.serve.engine.episodes import Episodes
 from flockcast.serve.engine.neighbours import Membership, Neighbours
+from flockcast.serve.engine.previews import Previews
+from flockcast.serve.engine.rewinding import Rewinder
 from flockcast.serve.engine.rows import Row
 from flockcast.serve.engine.site import Site
 from flockcast.serve.engine.snapshots import Snapshots
-from flockcast.serve.engine.timeline import REFUSED, Fate, Rules
+from flockcast.serve.engine.timeline import REFUSED, Outcome, Rules
 
 STEP = 64  # rows that one step runs, about
-WORTH_AN_ANCHOR = 24  # rows played again, which take as long as an anchor does
+CHUNK = 24_000  # rows times the horizon that a replay or a preview runs between pauses, each of which copies the site
 TOGETHER = 32  # sites with rows to run, up to which all go through each round at once, just as in a replay
-PACE = 8  # neighbours that keep pace with a site that is hurried
-JOINING = 500  # sites that one step makes room for
+PACE = 8  # neighbours that keep pace with a site whose forecast is awaited
+AWAITED = 1_000  # ticks that a neighbour may have to run beyond the site's own, for its signal to be waited for
+JOINING = 500  # sites that one step gives their models
 log = logging.getLogger(__name__)
+
+
+class Inputs(NamedTuple):
+    """What a site's forecast is made from. It holds until the core's next call."""
+
+    models: Sites
+    key: str
+    cutoff: int
+    known: np.ndarray  # the future covariates
 
 
 class Core:
@@ -39,28 +53,28 @@ class Core:
         options: Options,
         calendar: Calendar | None,
         member: Membership | None = None,
-        shelf: MutableMapping[Hashable, bytes] | None = None,
+        store: MutableMapping[Hashable, bytes] | None = None,
     ) -> None:
-        """`shelf` is where to keep the anchors, if not in memory."""
-        spec, outputs = options.spec(columns, calendar), options.outputs()
-        design = spec.design
+        """`store` is where to keep the snapshots, if not in memory."""
+        spec, store = options.spec(columns, calendar), {} if store is None else store
         shares = options.graph != "none" or bool(member and member.place.neighbours)
         self.spec, self.options = spec, options
-        self.models = Sites(spec, outputs, options.sharing().log if shares else None)
+        self.models = Sites(spec, options.outputs(), options.sharing().log if shares else None)
         self.neighbours = Neighbours(self.models, options, member)
-        self.scores = Scores(design.horizon, design.seasons)
+        self.scores = Scores(spec.design.horizon, spec.design.seasons)
         self.sites: dict[str, Site] = {}
         self.behind: dict[str, int] = {}  # the sites with rows to run, and how many; the longest waiting first
+        self.unloaded: dict[str, Callable[[], Checkpoint]] = {}  # whose models are still in their checkpoints
         self.updated: set[str] = set()  # whose forecasts have changed, until someone takes them
         self.raised: list[Alert] = []  # likewise
+        self.episodes = Episodes(self.models, self.neighbours, self.sites)
         self._key = self.neighbours.key
         self._joined: dict[str, int] = {}  # the sites that have a model, with their lives
-        self._snapshots = Snapshots(self.models, self.scores, {} if shelf is None else shelf)
-        self._scratch = Sites(spec, outputs, self.models.log)
-        self._columns = len(design.columns)
-        self._ahead = design.horizon if design.known_columns else 0
-        self._longest_gap = self.models.longest_gap
-        self._farthest = limits.JUMP if design.calendar and design.calendar.unit == "number" else None
+        self._snapshots = Snapshots(self.models, self.scores, store)
+        chunk = min(max(CHUNK // spec.design.horizon, STEP), 8 * STEP)
+        self._rewinder = Rewinder(self.models, self._snapshots, chunk)
+        self._previews = Previews(self.models, store, chunk)
+        self._farthest = limits.JUMP if calendar and calendar.unit == "number" else None
 
     @property
     def backlog(self) -> int:
@@ -71,31 +85,42 @@ class Core:
         self.sites[name] = Site(name, life)
         self._join([name])
 
-    def admit(self, rows: Sequence[Row], window: int) -> list[Fate]:
-        """Each row's fate. A site's rows are taken in the order of their times, whatever their order here."""
-        rules, now = Rules(window, self._farthest, self._longest_gap), time.monotonic()
-        fates = [Fate.NEW] * len(rows)
-        for number in sorted(range(len(rows)), key=lambda number: rows[number].tick):
+    def admit(
+        self, rows: Sequence[Row], window: int, now: int | None = None, duplicates: str | None = None
+    ) -> list[Outcome]:
+        """Each row's outcome. A site's rows are taken in the order of their times, whatever their order here."""
+        rules, heard_at = Rules(window, self._farthest, self.models.longest_gap, now, duplicates), time.monotonic()
+        outcomes = [Outcome.NEW] * len(rows)
+        order = [(row.tick, row.happened, row.moment or 0) for row in rows]
+        for number in sorted(range(len(rows)), key=order.__getitem__):
             row = rows[number]
             site = self.sites.get(row.site) or self.sites.setdefault(row.site, Site(row.site))
-            fate = fates[number] = site.timeline.admit(row, rules)
-            if fate in REFUSED or fate is Fate.REPEATED:
+            line = site.timeline
+            latest = line.latest
+            outcome = outcomes[number] = line.admit(row, rules)
+            if outcome in REFUSED or outcome is Outcome.REPEATED:
                 continue
-            if fate is Fate.WENT_BACK:
-                log.warning("the site %.60r had a row at a wrong time, which is taken back", row.site)
+            if outcome in (Outcome.WENT_BACK, Outcome.EARLY) and len(line.held) == 1 and not duplicates:
+                log.warning("the site %.60r has a row ahead of its others, which is held until its time", row.site)
             if row.happened:
-                site.heard_at = now
+                site.heard_at = heard_at
+            if site.replayed_to is not None and row.tick <= site.replayed_to:
+                self._rewinder.restart(site)
+            is_in_open_step = bool(duplicates) and row.happened and row.tick == line.newest and line.latest == latest
+            if not is_in_open_step:
+                self._previews.drop(row.site)
             if backlog := site.backlog:
                 self.behind[row.site] = backlog
-            elif site.timeline.latest is not None:
+            elif line.latest is not None and not is_in_open_step:
                 self.updated.add(row.site)
-        return fates
+        return outcomes
 
     def forget(self, name: str) -> None:
-        site = self.sites.pop(name)
-        for tick in (site.anchor, site.next_anchor):
-            self._snapshots.drop(name, tick)
+        self._rewinder.forget(self.sites.pop(name))
+        self._previews.drop(name)
+        self.episodes.forget(name)
         self.behind.pop(name, None)
+        self.unloaded.pop(name, None)
         self.updated.discard(name)
         self._forget_scores(name)
         if self._joined.pop(name, None) is not None:
@@ -108,42 +133,54 @@ class Core:
         self.neighbours.share()
         return bool(names)
 
-    def hurry(self, name: str) -> bool:
+    def step_for(self, name: str) -> bool:
         """One step for the sake of one site's forecast. Returns whether nothing is left that it waits for."""
+        self.load(name)
         count = 0
         while (names := self._needed_by(name)) and count < STEP:
             count += self._advance(names)
-        return not names
+        return not names and self._previews.advance(self.sites[name], self._key(name))
+
+    def is_ready(self, name: str) -> bool:
+        """Whether the site itself has nothing long to do for its forecast."""
+        return name not in self.behind and self._previews.is_ready(self.sites[name])
 
     def catch_up(self, name: str) -> None:
-        while not self.hurry(name):
+        while not self.step_for(name):
             pass
 
-    def forecast(
-        self, name: str, levels: Sequence[float] | None = None, known: np.ndarray | None = None
-    ) -> tuple[int, np.ndarray]:
-        """The cutoff, and the bands from it. `known` stands in for the future covariates that rows have given."""
+    def inputs(self, name: str, known: np.ndarray | None = None) -> Inputs:
+        """With every accepted row in it. `known` stands in for the future covariates that rows have given."""
         self.catch_up(name)
         site, key = self.sites[name], self._key(name)
         cutoff = site.timeline.latest
         assert cutoff is not None
-        if known is None:
-            known = site.covariates(cutoff + 1, cutoff + self._ahead, self._columns)
-        models = self._with_doubtful(site, site.timeline.doubtful) if site.timeline.doubtful else self.models
+        models = self._previews.finish(site, key) if site.timeline.tentative else self.models
+        return Inputs(models, key, cutoff, site.known_after(cutoff, self.spec.design) if known is None else known)
+
+    def as_learnt(self, name: str) -> Inputs | None:
+        """As far as the model has come, if it has learnt a row."""
+        self.load(name)
+        key = self._key(name)
+        if name not in self._joined or (tick := self.models.tick(key)) is None:
+            return None
+        return Inputs(self.models, key, tick, self.sites[name].known_after(tick, self.spec.design))
+
+    def forecast(
+        self, name: str, levels: Sequence[float] | None = None, known: np.ndarray | None = None
+    ) -> tuple[int, np.ndarray]:
+        """The cutoff, and the bands from it."""
+        models, key, cutoff, known = self.inputs(name, known)
         return cutoff, models.forecast(key, known, levels)
 
-    def as_learnt(self, name: str) -> tuple[int, np.ndarray]:
-        """The tick that the model has come to, and the future covariates from there."""
-        site = self.sites[name]
-        tick = site.timeline.reached
-        assert tick is not None
-        return tick, site.covariates(tick + 1, tick + self._ahead, self._columns)
-
-    def note(self, alert: Alert) -> None:
-        if self.sites[alert.site].note(alert):
+    def note(self, alert: Alert) -> bool:
+        """Whether it is new."""
+        if is_new := self.sites[alert.site].note(alert):
             self.raised.append(alert)
+        return is_new
 
     def checkpoint(self, name: str, number: int) -> Checkpoint:
+        self.load(name)
         site = self.sites[name]
         return Checkpoint(
             name=name,
@@ -152,64 +189,74 @@ class Core:
             life=site.life,
             scores=self.scores.site_tree(name) if name in self.scores.store.index else None,
             timeline=site.timeline,
-            anchor=None if site.anchor is None else (site.anchor, self._snapshots.store[name, site.anchor]),
+            snapshot=None if site.snapshot is None else (site.snapshot, self._snapshots.store[name, site.snapshot]),
             alerts=list(site.alerts),
+            episodes=self.episodes.log.of(name),
+            aliases=site.aliases,
             number=number,
         )
 
-    def expect(self, lives: dict[str, int]) -> None:
-        """Make room, at one go, for the models that `restore` will bring."""
-        self._joined |= lives
+    def restore(self, saved: Iterable[tuple[Summary, Callable[[], Checkpoint]]]) -> None:
+        """Sites that take rows at once. Each one's checkpoint is read when its model is first needed."""
+        for summary, read in saved:
+            site = self.sites[summary.name] = Site(summary.name, summary.life)
+            site.alerts += summary.alerts
+            self.episodes.restore(site.name, summary.episodes)
+            site.timeline = summary.timeline or site.timeline
+            if summary.has_model:
+                self._joined[site.name] = site.life
+                self.unloaded[site.name] = read
+            if site.backlog:
+                self.behind[site.name] = site.backlog
         self.neighbours.join(self._joined)
 
-    def restore(self, saved: Checkpoint) -> None:
-        site = self.sites[saved.name] = Site(saved.name, saved.life)
-        site.alerts += saved.alerts
-        line = site.timeline = saved.timeline or site.timeline
+    def load(self, name: str) -> None:
+        """Read the site's model, unless that has been done."""
+        if name not in self.unloaded:
+            return
+        saved, site, key = self.unloaded[name](), self.sites[name], self._key(name)
+        assert saved.model
+        self.neighbours.shard.restore(key, saved.model, saved.spec)
         if saved.scores:
-            self.scores.restore(saved.name, saved.scores)
-        if saved.model:
-            key = self._key(saved.name)
-            self.neighbours.shard.restore(key, saved.model, saved.spec)
-            tick = self.models.tick(key)
-            if not saved.timeline:
-                line.cutoff = line.reached = tick
-                line.begun = tick is not None
-                line.accepted = saved.accepted
-                line.future = {row.tick: row for row in saved.planned}
-            snapshot = saved.anchor and saved.anchor[1]
-            if snapshot and saved.spec != self.spec:
-                snapshot = self._snapshots.carried_over(snapshot, saved.spec)
-            if tick is not None and (not saved.timeline or (saved.anchor and not snapshot)):  # there is no way back
-                line.closed = max(line.closed, tick)
-                line.revised = False
-                self._anchor(site, tick)
-            elif saved.anchor and snapshot:
-                site.anchor = saved.anchor[0]
-                self._snapshots.store[saved.name, site.anchor] = snapshot
-        if site.backlog:
-            self.behind[saved.name] = site.backlog
+            self.scores.restore(name, saved.scores)
+        line, tick, site.aliases = site.timeline, self.models.tick(key), saved.aliases
+        if not saved.timeline:
+            line.cutoff, line.begun, line.accepted = tick, tick is not None, saved.accepted
+            line.future = {row.tick: row for row in saved.planned}
+        snapshot = saved.snapshot[1] if saved.snapshot else None
+        if snapshot and saved.spec != self.spec:
+            snapshot = self._snapshots.carried_over(snapshot, saved.spec)
+        if saved.snapshot and snapshot:
+            site.snapshot = saved.snapshot[0]
+            self._snapshots.store[name, site.snapshot] = snapshot
+        elif tick is not None and (saved.snapshot or not saved.timeline):  # there is no way back
+            line.closed, line.reached, line.revised = max(line.closed, tick), tick, False
+            self._rewinder.close_at(site, key, tick)
+        del self.unloaded[name]
 
     @property
     def _go_together(self) -> bool:
         return self.models.log is not None and len(self.behind) <= TOGETHER
+
+    def _neighbours_of(self, name: str) -> list[str]:
+        place = self.neighbours.shard.places.get(self._key(name))
+        return [self.neighbours.name(other) for other in place.neighbours] if place else []
 
     def _needed_by(self, name: str) -> list[str]:
         """The sites that must run for this one's forecast: itself, and any neighbour that has yet to signal its time.
 
         Without signals a few neighbours keep pace, so that it shares as if it had waited its turn.
         """
-        shard, key, cutoff = self.neighbours.shard, self._key(name), self.sites[name].timeline.cutoff
-        own = [name] if name in self.behind else []
+        site, own = self.sites[name], [name] if name in self.behind else []
         if own and self._go_together:
             return list(self.behind)
-        if key not in shard.places or cutoff is None:
+        if (tick := site.timeline.complete) is None:
             return own
-        if shard.signals:
-            others = (self.neighbours.name(other) for other in shard.places[key].neighbours)
-            return own + [other for other in others if other in self.behind and self.sites[other].is_short_of(cutoff)]
-        others = (self.neighbours.name(other) for other in shard.places[key].neighbours[:PACE])
-        return own and own + [other for other in others if other in self.behind]
+        others = [self.sites[other] for other in self._neighbours_of(name) if other in self.behind]
+        if self.neighbours.shard.signals:
+            near = site.steps_to_go + AWAITED
+            return own + [other.name for other in others if other.is_short_of(tick) and other.steps_to_go <= near]
+        return own and own + [other.name for other in others[:PACE]]
 
     def _advance(self, names: list[str]) -> int:
         """Take each of the sites to its next round, as far as one step goes. Returns how many rows were run."""
@@ -218,28 +265,33 @@ class Core:
             self._start(names)
         interval, together, count = self.neighbours.shard.interval, self._go_together, 0
         runs: dict[str, Rows] = {}
+        replayed = 0
         for name in names:
             site = self.sites[name]
-            if site.timeline.revised:
-                count += self._replay(site)
-            if site.backlog:
+            for needed in [name, *self._neighbours_of(name)] if self.unloaded else ():
+                count += 8 * (needed in self.unloaded)
+                self.load(needed)
+            if site.timeline.revised and replayed < STEP:
+                replayed += self._replay(site)
+            if site.backlog and not site.timeline.revised:
                 runs[name] = self._next_rows(site, interval)
                 count += len(runs[name].readings)
-            else:
-                self._settle(site)
-            if count >= STEP and not together:
+            elif not site.timeline.revised:
+                self._after_rows(site)
+            if count + replayed >= STEP and not together:
                 break
         if runs:
             self._run(runs)
+            self.episodes.collect()
         for name, rows in runs.items():
             site, end = self.sites[name], rows.start + len(rows.readings) - 1
             site.timeline.reached = end
             if interval and end // interval != (rows.start - 1) // interval:
                 self.neighbours.reached(name, end)
-            self._settle(site)
+            self._after_rows(site)
         for alert in self.models.take_alerts():
             self.note(alert._replace(site=self.neighbours.name(alert.site)))
-        return count
+        return count + replayed
 
     def _run(self, runs: dict[str, Rows]) -> None:
         """Learn and score each site's rows, which start at its next tick."""
@@ -258,109 +310,58 @@ class Core:
             if site.timeline.reached is None and not site.timeline.begun and len(starting) < JOINING:
                 starting[name] = site
         for site in starting.values():
-            site.life = (site.life + site.resume_at(None, self._longest_gap)) % 2**60
+            site.life = (site.life + site.resume_at(None, self.models.longest_gap)) % 2**60
             site.timeline.begun = True
         if starting:
             self._join(starting)
 
     def _join(self, names: Iterable[str]) -> None:
-        self.expect({name: self.sites[name].life for name in names})
+        self._joined |= {name: self.sites[name].life for name in names}
+        self.neighbours.join(self._joined)
 
     def _next_rows(self, site: Site, interval: int | None) -> Rows:
         line = site.timeline
-        assert line.cutoff is not None
-        start = site.resume_at(line.reached, self._longest_gap)
-        if line.reached is not None and start != line.reached + 1:
-            self._start_afresh(site.name)
-        end = min(line.cutoff, start + STEP - 1)
+        assert line.complete is not None
+        start = site.resume_at(line.reached, self.models.longest_gap)
+        self._skip_gap(site, start)
+        end = min(line.complete, start + STEP - 1)
         if interval and end > start:  # a gap needs no rounds
             first = next((tick for tick in range(start, end) if tick in line.rows), end)
             end = min(end, -(-first // interval) * interval)
-        return site.rows(start, end, self._columns, self._ahead)
+        return site.rows(start, end, self.spec.design)
 
     def _replay(self, site: Site) -> int:
-        """Wind the site back and play its rows again, taking a new anchor on the way. Returns how many were run."""
-        line, count = site.timeline, 0
-        assert line.reached is not None
-        self._snapshots.drop(site.name, site.next_anchor)
-        site.next_anchor = None
-        tick, closed = site.anchor, min(line.closed, line.reached)
-        with self._snapshots.wound_back(site.name, self._key(site.name), tick):
-            while tick != line.reached:
-                start = min(site.resume_at(tick, self._longest_gap), line.reached)
-                if tick is not None and start != tick + 1:
-                    self._start_afresh(site.name)
-                tick = min(closed if start <= closed else line.reached, start + STEP - 1)
-                self._run_again(site, site.rows(start, tick, self._columns, self._ahead))
-                count += tick + 1 - start
-                if tick == closed and count >= WORTH_AN_ANCHOR:
-                    self._anchor(site, tick)
-        line.revised = False
-        line.unlearnt.clear()
+        count = self._rewinder.replay(site, self._key(site.name), self._run_again)
+        self.episodes.collect_replayed(site)
+        self.behind[site.name] = self.behind.pop(site.name)  # the others go first
         return count
 
     def _run_again(self, site: Site, rows: Rows) -> None:
+        self._skip_gap(site, rows.start)
         if self._snapshots.unlearns:
             self._run({site.name: rows})
         else:
             fresh = [tick in site.timeline.unlearnt for tick in range(rows.start, rows.start + len(rows.readings))]
             self.models.observe({self._key(site.name): rows._replace(fresh=np.array(fresh))})
 
-    def _settle(self, site: Site) -> None:
-        """After a site has run some rows."""
-        line = site.timeline
-        assert line.reached is not None
-        if line.closed == line.cutoff:  # its rows must come in order, so it is never wound back
-            line.prune(line.reached)
-        elif site.wants_anchor:
-            self._snapshots.take(site.name, self._key(site.name), line.reached)
-            site.next_anchor = line.reached
-        if site.next_anchor is not None and site.next_anchor <= line.closed:
-            self._move_anchor(site, site.next_anchor)
+    def _skip_gap(self, site: Site, start: int) -> None:
+        """After a very long gap the history starts again. The weights stay."""
+        key = self._key(site.name)
+        if self.models.tick(key) not in (None, start - 1):
+            self.models.rewind(key)
+            self._forget_scores(site.name)
+
+    def _after_rows(self, site: Site) -> None:
+        self._rewinder.renew(site, self._key(site.name))
         del self.behind[site.name]
         if backlog := site.backlog:
             self.behind[site.name] = backlog
         else:
             self.updated.add(site.name)
-        if self.neighbours.shard.signals:  # their forecasts heed this site's
-            others = map(self.neighbours.name, self.neighbours.shard.places[self._key(site.name)].neighbours)
-            self.updated |= {
-                other for other in others if other in self.sites and self.sites[other].timeline.latest == line.reached
-            }
-
-    def _anchor(self, site: Site, tick: int) -> None:
-        """At the tick that its model has reached, which is closed."""
-        self._snapshots.take(site.name, self._key(site.name), tick)
-        self._move_anchor(site, tick)
-
-    def _move_anchor(self, site: Site, tick: int) -> None:
-        self._snapshots.drop(site.name, site.anchor)
-        site.anchor = tick
-        site.next_anchor = None
-        site.timeline.prune(tick)
-
-    def _start_afresh(self, name: str) -> None:
-        """After a very long gap. The weights stay."""
-        self.models.rewind(self._key(name))
-        self._forget_scores(name)
-
-    def _with_doubtful(self, site: Site, row: Row) -> Sites:
-        """A copy of the site that has learnt the row. The site and its neighbours never see a wrong time."""
-        scratch, key, last = self._scratch, self._key(site.name), site.timeline.reached
-        for other in list(scratch.index):
-            scratch.remove(other)
-        scratch.add([key])
-        if site.name in self._joined:
-            scratch.restore(key, self.models.site_tree(key), self.spec)
-        if last is None or row.tick - last > self._longest_gap:
-            scratch.rewind(key)
-            last = row.tick - 1
-        rows = site.rows(last + 1, row.tick, self._columns, 0)
-        rows.readings[-1] = np.nan if row.reading is None else row.reading
-        rows.covariates[-1:] = np.array(row.over(site.timeline.at(row.tick)).covariates, float)
-        scratch.observe({key: rows})
-        scratch.take_alerts()
-        return scratch
+            self.episodes.review(site)
+        if self.neighbours.shard.signals:  # their forecasts are corrected by this site's
+            others = (self.sites.get(other) for other in self._neighbours_of(site.name))
+            self.updated |= {other.name for other in others if other and other.timeline.latest == site.timeline.reached}
 
     def _forget_scores(self, name: str) -> None:
         if name in self.scores.store.index:

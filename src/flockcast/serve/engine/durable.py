@@ -1,12 +1,12 @@
 """A core on a disk. Rows go into the journal before the core sees them, and each site has a checkpoint of its own."""
 
-import hashlib
 import logging
 import sqlite3
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,14 +14,18 @@ import msgspec
 
 from flockcast import storage
 from flockcast.errors import InputError
-from flockcast.serve.engine.checkpoint import Checkpoint, Cover
+from flockcast.serve.engine.checkpoint import Checkpoint, Damaged, Summary
 from flockcast.serve.engine.core import Core
+from flockcast.serve.engine.files import Files
 from flockcast.serve.engine.journal import Journal
 from flockcast.serve.engine.rows import Row
-from flockcast.serve.engine.timeline import Fate
+from flockcast.serve.engine.timeline import Outcome
+from flockcast.serve.engine.times import clock_tick
 
 ROWS_EACH, ROWS_IN_ALL = 256, 2_000_000  # in the journal, for each site and at most, before checkpoints are due
-WRITES = 4  # checkpoints on their way to the disk at once
+WRITES = 8  # checkpoints on their way to the disk at once. Flushes that wait together cost as one
+LOADED = 64  # sites whose models are read before the first row; a larger gateway's others follow
+LEARNT_AT_STOP = 3.0  # seconds, after which the rows that are left wait in the checkpoints
 REPLAYED = 80_000  # rows that are read back from the journal before they are learnt, so that memory stays flat
 TRIM = 256  # entries dropped at once
 RETRY = 30.0  # seconds after a checkpoint has failed
@@ -29,35 +33,16 @@ log = logging.getLogger(__name__)
 
 
 class Batch(msgspec.Struct, frozen=True, tag=True):
+    """With the rules of its day, since the same rows must have the same outcomes when they are read back."""
+
     rows: Sequence[Row]
-    window: int  # kept, since the same rows must meet the same fates when they are read back
+    window: int
+    now: int | None = None
+    duplicates: str | None = None
 
 
 class Forget(msgspec.Struct, frozen=True, tag=True):
     site: str
-
-
-class Files(NamedTuple):
-    """Where the checkpoints lie: a node's one file, or else a file for each site, named by a hash of any name."""
-
-    folder: Path
-    node: str | None = None
-
-    def of(self, site: str) -> Path:
-        if self.node is not None:
-            return self.folder / "node.state"
-        return self.folder / "sites" / f"{hashlib.sha256(site.encode()).hexdigest()[:32]}.state"
-
-    def existing(self) -> list[Path]:
-        return sorted(self.folder.glob("sites/*.state" if self.node is None else "node.state"))
-
-    def write(self, site: str, data: bytes | None) -> None:
-        """None removes the file."""
-        if data is None:
-            self.of(site).unlink(missing_ok=True)
-        else:
-            self.of(site).parent.mkdir(exist_ok=True)
-            storage.write(self.of(site), data)
 
 
 class Unsaved(NamedTuple):
@@ -75,21 +60,23 @@ class Write(NamedTuple):
 
 
 class Service:
-    def __init__(self, files: Files, core: Core, window: int, life: int = 0) -> None:
+    def __init__(self, files: Files, core: Core, window: int, life: int = 0, duplicates: str | None = None) -> None:
         """`life` is that of a node's site, if it has no checkpoint."""
-        self.core, self.files, self.window = core, files, window
+        self.core, self.files, self.window, self.duplicates = core, files, window, duplicates
+        self.damaged = 0  # sites whose checkpoints could not be used
         self._journal = Journal(files.folder)
         self._rows = 0
         self._unsaved: dict[str, Unsaved] = {}  # the oldest first
         self._saved: dict[str, int | None] = {}  # since the journal was last trimmed
         self._writes: deque[Write] = deque()
-        self._writer = ThreadPoolExecutor(1)
+        self._writers = [ThreadPoolExecutor(1) for _ in range(WRITES // 2)]  # a site always has the same one
         self._retry_at = 0.0
         self._recover(life)
 
-    def submit(self, rows: Sequence[Row]) -> list[Fate]:
+    def submit(self, rows: Sequence[Row]) -> list[Outcome]:
         """With one flush of the disk. If that fails, NotKept is raised and nothing has changed."""
-        batch = Batch(rows, self.window)
+        now = clock_tick(self.core.spec.design.calendar) if self.window else None
+        batch = Batch(rows, self.window, now, self.duplicates)
         return self._admit(self._journal.append(storage.pack(batch)), batch)
 
     def forget(self, site: str) -> None:
@@ -105,6 +92,12 @@ class Service:
     @property
     def is_saving(self) -> bool:
         return bool(self._writes)
+
+    def load_some(self, seconds: float) -> None:
+        """Read models that nobody has needed yet, for about that long."""
+        deadline = time.monotonic() + seconds
+        while self.core.unloaded and time.monotonic() < deadline:
+            self._load(next(iter(self.core.unloaded)))
 
     def save_some(self) -> None:
         """Start a checkpoint if one is due, and trim the journal. It waits for no checkpoint."""
@@ -128,31 +121,34 @@ class Service:
     def close(self) -> None:
         try:
             if self._rows or self.core.behind:  # since its checkpoint, any site may have run, or heard a neighbour
-                for site in self.core.sites:
+                deadline = time.monotonic() + LEARNT_AT_STOP
+                while self.core.behind and time.monotonic() < deadline:
+                    self.core.step()
+                for site in self.core.sites.keys() - self.core.unloaded.keys():
                     self.touch(site)
-            while self.core.behind:
-                self.core.step()
-            if self.save_all():
+            if self.save_all() and not self._journal.is_being_copied:
                 self._journal.clear()
         except (OSError, sqlite3.Error) as error:
             log.error("the journal keeps its rows: %s", error)
         finally:
-            self._writer.shutdown()
+            for writer in self._writers:
+                writer.shutdown()
             self._journal.close()
 
-    def _admit(self, number: int, batch: Batch) -> list[Fate]:
+    def _admit(self, number: int, batch: Batch) -> list[Outcome]:
         unsaved = Unsaved(number, self._rows)
         for row in batch.rows:
             self._unsaved.setdefault(row.site, unsaved)
         self._rows += len(batch.rows)
-        return self.core.admit(batch.rows, batch.window)
+        return self.core.admit(batch.rows, batch.window, batch.now, batch.duplicates)
 
     def _save(self, site: str) -> None:
         saved = self.core.checkpoint(site, self._journal.last) if site in self.core.sites else None
         self._write(site, self._unsaved.pop(site), saved)
 
     def _write(self, site: str, unsaved: Unsaved, saved: Checkpoint | None) -> None:
-        done = self._writer.submit(self.files.write, site, saved.to_bytes() if saved else None)
+        writer = self._writers[hash(site) % len(self._writers)]
+        done = writer.submit(self.files.write, site, saved.to_bytes() if saved else None)
         self._writes.append(Write(site, unsaved, saved.number if saved else None, done))
 
     def _collect(self, down_to: int | None = None) -> None:
@@ -174,7 +170,7 @@ class Service:
         needed = [write.unsaved.number for write in self._writes]
         needed += [next(iter(self._unsaved.values())).number] if self._unsaved else []
         through = min(min(needed, default=journal.last) - 1, journal.last - 1, journal.first + TRIM)
-        if through >= journal.first and time.monotonic() >= self._retry_at:
+        if through >= journal.first and time.monotonic() >= self._retry_at and not journal.is_being_copied:
             try:
                 journal.trim(through, self._saved)
                 self._saved = {}
@@ -183,17 +179,15 @@ class Service:
                 self._retry_at = time.monotonic() + RETRY
 
     def _recover(self, life: int) -> None:
-        """Nothing is written until every file has been found sound."""
+        """Nothing is written until every file has been read."""
         forgotten = {entry.site: number for number, entry in self._entries() if isinstance(entry, Forget)}
-        held = self._load(forgotten)
-        required = self._journal.saved()
+        required, (held, damaged) = self._journal.saved(), self._restore(forgotten)
         if self.files.node is not None and self._journal.last:
             required[self.files.node] = self._journal.first - 1
-        for site, number in required.items():
-            if max(held.get(site, 0), forgotten.get(site, 0)) < number:
-                raise self._journal.unusable(
-                    f"it does not follow on from {self.files.of(site)}, which is missing or old"
-                )
+        short = [site for site, number in required.items() if max(held.get(site, 0), forgotten.get(site, 0)) < number]
+        if self.files.node is not None and short:
+            path = self.files.of(self.files.node)
+            raise self._journal.unusable(f"it does not follow on from {path}, which is missing or old")
         if self.files.node is not None and not held:
             self.core.add(self.files.node, life)
 
@@ -203,32 +197,59 @@ class Service:
                 self._unsaved.setdefault(entry.site, Unsaved(number, self._rows))
                 continue
             rows = [row for row in entry.rows if number > max(held.get(row.site, 0), forgotten.get(row.site, 0))]
-            self._admit(number, Batch(rows, entry.window))
+            self._admit(number, msgspec.structs.replace(entry, rows=rows))
             while self._rows - caught_up > REPLAYED and self.core.behind:
                 self.core.step()
             caught_up = caught_up if self.core.behind else self._rows
-        self._saved = dict(held)
-        self._journal.open(max(held.values(), default=0))
 
-    def _load(self, forgotten: dict[str, int]) -> dict[str, int]:
-        """Restore the checkpoints, one in memory at a time. Returns the number that each holds."""
-        paths, held, lives = [], {}, dict[str, int]()
+        self._set_aside(damaged, short)
+        self._saved = dict.fromkeys(short) | held
+        last_saved = max(held.values(), default=0)
+        if last_saved > self._journal.last and not self.save_all():  # files of a careless copy: the journal is cleared
+            raise InputError(f"cannot write the checkpoints in {self.files.folder}; make room, and start again")
+        self._journal.open(last_saved)
+
+    def _restore(self, forgotten: dict[str, int]) -> tuple[dict[str, int], dict[Path, str]]:
+        """Returns the number that each site's checkpoint holds, and what is wrong with each damaged file."""
+        core, summaries, damaged = self.core, {}, {}
         for path in self.files.existing():
-            saved = Cover.read(path)
-            if not saved.fits(self.core.spec) or self.files.node not in (None, saved.name):
+            try:
+                saved = Summary.read(path)
+            except Damaged as error:
+                if self.files.node is not None:
+                    raise InputError(f"cannot load {path}: {error}. The file was left as it is") from None
+                damaged[path] = str(error)
+                continue
+            if not saved.fits(core.spec) or self.files.node not in (None, saved.name):
                 settings = "service.toml" if self.files.node is None else "node.toml"
                 raise InputError(f"{path} does not hold the model of {settings}; undo the edit, or move it away")
             if saved.number >= forgotten.get(saved.name, 0):
-                paths.append(path)
-                held[saved.name] = saved.number
-                lives |= {saved.name: saved.life} if saved.model else {}
-        self.core.expect(lives)
-        for path in paths:
-            try:
-                self.core.restore(Checkpoint.load(path))
-            except (ValueError, LookupError, TypeError) as error:
-                raise InputError(f"cannot load {path}: {error}. The file was left as it is") from None
-        return held
+                summaries[path] = saved
+        core.restore((saved, partial(Checkpoint.load, path)) for path, saved in summaries.items())
+        for count, saved in enumerate(summaries.values()):
+            # Particles visit any site. Another spec, or a saved run, settles which late rows can be taken.
+            if count < LOADED or not core.spec.design.compiled or saved.spec != core.spec or not saved.timeline:
+                self._load(saved.name)
+        return {saved.name: saved.number for saved in summaries.values()}, damaged
+
+    def _load(self, site: str) -> None:
+        try:
+            self.core.load(site)
+        except InputError:
+            raise
+        except (ValueError, LookupError, TypeError) as error:
+            raise InputError(f"cannot load {self.files.of(site)}: {error}. The file was left as it is") from None
+
+    def _set_aside(self, damaged: dict[Path, str], short: list[str]) -> None:
+        """Such a site goes on from the rows that the journal still has, and no other site is touched."""
+        names = {self.files.of(site): site for site in (*short, *self.core.sites)} if damaged or short else {}
+        for path, cause in damaged.items():
+            kept = path.replace(path.with_suffix(".damaged"))
+            whose = f"the site {names[path]!r}" if path in names else "its site"
+            log.error("%s is damaged: %s. It is kept as %s, and %s starts again", path, cause, kept.name, whose)
+        for path in {self.files.of(site) for site in short} - damaged.keys():
+            log.error("%s is missing or old, so the site %r lacks some of its rows", path, names[path])
+        self.damaged = len({*damaged, *map(self.files.of, short)})
 
     def _entries(self) -> Iterator[tuple[int, Batch | Forget]]:
         for number, data in self._journal.entries():

@@ -2,9 +2,12 @@
 
 SQLite takes a damaged log for one that a crash cut short, and drops its end in silence. So a small file beside it
 counts the entries that were acknowledged, and the journal is read without being touched until the two agree.
+
+While a backup holds its lock, the journal only grows: nothing is trimmed, and the log is not folded into the database.
 """
 
 import os
+import shutil
 import sqlite3
 import struct
 import zlib
@@ -12,17 +15,23 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 
+import filelock
+
 from flockcast import storage
 from flockcast.errors import InputError, RunError
 
 JOURNAL = "journal.sqlite"
+BACKUP_LOCK = "backup.lock"
+LOG_PAGES = 512  # after which the log is folded into the database
+FULL = 1_000_000  # free bytes, below which a disk counts as full
 _COUNT = struct.Struct("<QI")  # with its checksum
 _SETUP = """
     PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
-    PRAGMA wal_autocheckpoint = 512; PRAGMA journal_size_limit = 4000000;
+    PRAGMA journal_size_limit = 4000000;
     CREATE TABLE IF NOT EXISTS journal (number INTEGER PRIMARY KEY, row BLOB NOT NULL);
 """
 _SAVED = "CREATE TABLE IF NOT EXISTS saved (site TEXT PRIMARY KEY, number INTEGER NOT NULL)"
+_OF_THE_DISK = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY
 
 
 class NotKept(RunError):
@@ -37,6 +46,17 @@ class Journal:
         self.first, self.last = 1, 0  # the numbers of the entries that it holds
         self._count_path = folder / f"{JOURNAL}-count"
         self._count_file: int | None = None
+        self._backup = filelock.FileLock(folder / BACKUP_LOCK, blocking=False, mode=0o666)
+
+    @property
+    def is_being_copied(self) -> bool:
+        if not Path(self._backup.lock_file).exists():
+            return False
+        try:
+            with self._backup:
+                return False
+        except filelock.Timeout:
+            return True
 
     def entries(self) -> Iterator[tuple[int, bytes]]:
         """Each entry, in order. At their end it raises InputError if an acknowledged one was not among them."""
@@ -63,7 +83,7 @@ class Journal:
                 self.clear()
                 self.first, self.last = last_saved + 1, last_saved
         except sqlite3.Error as error:
-            raise self.unusable(error) from None
+            raise self._failure(error) from None
 
     def append(self, entry: bytes) -> int:
         """Returns its number, once it is on the disk."""
@@ -72,6 +92,7 @@ class Journal:
             if self._count_file is None:
                 storage.write(self._count_path, _counted(self.last if self.last >= self.first else 0))
                 self._count_file = os.open(self._count_path, os.O_WRONLY)
+            self._database.execute(f"PRAGMA wal_autocheckpoint = {0 if self.is_being_copied else LOG_PAGES}")
             with self._database:
                 self._database.execute("INSERT OR REPLACE INTO journal VALUES (?, ?)", [number, entry])
             os.lseek(self._count_file, 0, os.SEEK_SET)
@@ -102,8 +123,16 @@ class Journal:
             os.close(self._count_file)
 
     def unusable(self, cause: object) -> InputError:
-        advice = f"restore it, or move {JOURNAL}* away to go on from the checkpoint"
+        advice = f"restore a backup, or move {JOURNAL}* away to go on from the checkpoints, less their later rows"
         return InputError(f"cannot load {self.path}: {cause}. The file was left as it is; {advice}")
+
+    def _failure(self, error: sqlite3.Error) -> InputError:
+        """Only damage is a reason to move the journal away."""
+        if error.sqlite_errorcode & 0xFF not in _OF_THE_DISK:
+            return self.unusable(error)
+        is_full = error.sqlite_errorcode == sqlite3.SQLITE_FULL or shutil.disk_usage(self.path.parent).free < FULL
+        cause = "the disk is full" if is_full else f"the disk is full, read-only or failing ({error})"
+        return InputError(f"cannot write to {self.path}: {cause}. No row is lost; make room, and start again")
 
     def _read(self, table: str, query: str) -> Iterator[tuple]:
         """A connection that could write would fold the log into the database as it closed, and delete it."""
@@ -117,7 +146,7 @@ class Journal:
                 if database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [table]).fetchone():
                     yield from database.execute(query)
         except sqlite3.Error as error:
-            raise self.unusable(error) from None
+            raise self._failure(error) from None
         finally:
             self.path.with_name(f"{JOURNAL}-shm").unlink(missing_ok=True)  # the reader's own index of the log
 

@@ -1,8 +1,9 @@
 """Sharing among a service's sites, and with neighbours elsewhere. Envelopes come and go as bytes, with no I/O here.
 
-A node's one site is itself a member of the flock. A gateway has two more sites, with no rows, for the purpose. Its
-*port* bears its name, and offers the other gateways the best belief of a few of its sites, the *doors*. Its *inbox*
-offers the doors the best belief of the other gateways. One site for both would always prefer the fresher local one.
+A node's one site is itself a member of the flock. A gateway has two more sites, with no rows, for the purpose. The
+*outbound* one bears its name, and offers the other gateways the best belief of a few of its sites, the *border* sites.
+The *inbound* one offers those the best belief of the other gateways. One site for both would always prefer the fresher
+local belief.
 """
 
 import logging
@@ -23,8 +24,9 @@ from flockcast.sharing.messages import Envelope, Request
 from flockcast.transport.shard import Shard
 
 DEADLINE = 2.0  # seconds that a round of particles may take
-DOORS = 4
+BORDER = 4  # sites
 RELAYS = 8  # silent sites that pass beliefs on in one round, at the least
+SMALL = 16  # sites, among which a whole graph is laid quickly
 log = logging.getLogger(__name__)
 
 
@@ -39,10 +41,10 @@ class Membership(NamedTuple):
 class Neighbours:
     def __init__(self, sites: Sites, options: Options, member: Membership | None) -> None:
         self._options, self.member = options, member
-        self._port = member.place.name if member and member.is_gateway else None
+        self._outbound = member.place.name if member and member.is_gateway else None
         # Another gateway may have a site of the same name, and a belief's marks go by name.
-        self._prefix = f"{self._port}/" if self._port else ""
-        self._inbox = self._prefix  # no site has an empty name
+        self._prefix = f"{self._outbound}/" if self._outbound else ""
+        self._inbound = self._prefix  # no site has an empty name
         self.shard = Shard(sites, {})
         self.alive: frozenset[str] = frozenset()
         self.dropped = 0
@@ -51,7 +53,7 @@ class Neighbours:
         self._opened: set[int] = set()  # rounds that have no deadline yet
         self._deadlines: deque[tuple[float, int]] = deque(maxlen=64)
         self._outdated: set[str] = set()  # neighbours whose other version has been logged
-        if self._port:
+        if self._outbound:
             self.join({})
 
     def key(self, name: str) -> str:
@@ -64,21 +66,15 @@ class Neighbours:
     def join(self, lives: Mapping[str, int]) -> None:
         """Make these the sites."""
         self.share()
-        if self.member and not self._port:
+        if self.member and not self._outbound:
             self.shard.join({name: replace(self.member.place, life=life) for name, life in lives.items()})
             return
-        names = sorted(lives)
-        places = {
-            self.key(name): replace(
-                place, name=self.key(name), neighbours=tuple(map(self.key, place.neighbours)), life=lives[name]
-            )
-            for name, place in self._options.places(names, strict=False).items()
-        }
-        if self.member and self._port:
-            doors = list(places)[:: max(-(-len(places) // DOORS), 1)]
-            places |= {door: _linked(places[door], [self._inbox]) for door in doors}
-            places[self._port] = _linked(self.member.place, doors)
-            places[self._inbox] = replace(self.member.place, name=self._inbox)
+        places = self._places(lives)
+        if self.member and self._outbound:
+            border = list(places)[:: max(-(-len(places) // BORDER), 1)]
+            places |= {key: _linked(places[key], [self._inbound]) for key in border}
+            places[self._outbound] = _linked(self.member.place, border)
+            places[self._inbound] = replace(self.member.place, name=self._inbound)
         self.shard.join(places)
 
     def reached(self, name: str, tick: int) -> None:
@@ -115,8 +111,8 @@ class Neighbours:
                 if data is None:
                     raise PeerError("it is too large for this model")
                 envelope = self.shard.unseal(data, sender)
-                for_inbox = self._port and not isinstance(envelope.message, Request)
-                envelopes.append(replace(envelope, receiver=self._inbox) if for_inbox else envelope)
+                is_inbound = self._outbound and not isinstance(envelope.message, Request)
+                envelopes.append(replace(envelope, receiver=self._inbound) if is_inbound else envelope)
                 self._outdated.discard(sender)
             except PeerError as error:
                 self._drop(sender, error)
@@ -132,20 +128,39 @@ class Neighbours:
         limits.check("the size of a message in bytes", size, limits.MESSAGE_BYTES)
         return min(8 * size + 262_144, limits.MESSAGE_BYTES + 262_144)
 
+    def _places(self, lives: Mapping[str, int]) -> dict[str, Place]:
+        """By key. In a large ring, or with no graph, each site's place is like any other's, and is made from one."""
+        names, graph = sorted(lives), self._options.graph
+        if len(names) <= SMALL or graph not in ("ring", "none"):
+            return {
+                self.key(name): replace(
+                    place, name=self.key(name), neighbours=tuple(map(self.key, place.neighbours)), life=lives[name]
+                )
+                for name, place in self._options.places(names, strict=False).items()
+            }
+        keys, like = [self._prefix + name for name in names], self._options.places(names[:SMALL])[names[0]]
+        sides = zip(keys[-1:] + keys[:-1], keys[1:] + keys[:1], strict=True)
+        ends = [(a, b) if a < b else (b, a) for a, b in sides] if graph == "ring" else [()] * len(keys)
+        exponent = like.exponent * (len(names) / SMALL if graph == "ring" else 1)
+        return {
+            key: Place(key, neighbours, like.chances, exponent, like.sharing, lives[name])
+            for name, key, neighbours in zip(names, keys, ends, strict=True)
+        }
+
     def _relays(self, round: int, keys: list[str]) -> list[str]:
-        """The port, and sites that have missed a whole round: with no rows they open none, and would cut the graph."""
+        """The outbound site, and those that have missed a round: with no rows they open none, and cut the graph."""
         places, sites, interval = self.shard.places, self.shard.sites, self._options.interval
         found: dict[str, None] = {}
         frontier, opening = deque(keys), set(keys)
         while frontier and len(found) < RELAYS + len(keys) // 8:
             for other in places[frontier.popleft()].neighbours:
-                if other in opening or other in found or other not in places or other == self._inbox:
+                if other in opening or other in found or other not in places or other == self._inbound:
                     continue
                 if (tick := sites.tick(other)) is None or tick < round - interval:
                     found[other] = None
                     frontier.append(other)
-        if self._port and not opening.isdisjoint(places[self._port].neighbours):
-            found[self._port] = None
+        if self._outbound and not opening.isdisjoint(places[self._outbound].neighbours):
+            found[self._outbound] = None
         return list(found)
 
     def _drop(self, sender: str, error: PeerError) -> None:
@@ -159,9 +174,9 @@ class Neighbours:
 
     def _post(self, envelopes: list[Envelope]) -> None:
         for envelope in envelopes:
-            if envelope.receiver == self._inbox:  # a door's signal, which stays within the gateway
+            if envelope.receiver == self._inbound:  # a border site's signal, which stays within the gateway
                 continue
-            signed = replace(envelope, sender=self._port) if self._port else envelope
+            signed = replace(envelope, sender=self._outbound) if self._outbound else envelope
             self.outbox.append((envelope.receiver, self.shard.seal(signed)))
 
 

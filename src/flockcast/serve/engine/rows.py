@@ -4,32 +4,36 @@ import json
 import logging
 import math
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
-from functools import lru_cache
 from typing import Any
 
 import msgspec
 
 from flockcast import limits
-from flockcast.calendar import Calendar, parse_time
+from flockcast.calendar import Calendar
 from flockcast.core.columns import Covariates, number
 from flockcast.errors import InputError
 from flockcast.layout import Layout
+from flockcast.serve.engine.times import Arrivals, Times
 
-LEEWAY = timedelta(days=1)  # for a wrong clock, or times with no zone
+ARRIVAL = "arrival"  # as the name of the time's key
+ABSENT = object()
 _UNFIT = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # control characters, and halves of a character
 log = logging.getLogger(__name__)
 
 Values = tuple[float | None, ...]  # None is missing, so that equal rows compare equal
 
 
-class Row(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class Row(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     site: str
     tick: int
     reading: float | None
     covariates: Values  # as columns of numbers, the known ones first
     happened: bool  # otherwise it only gives covariates, and does not move the site's cutoff
+    moment: int | None = None  # tells apart the times of one step
+    censored: bool = False
+    limits: Values = ()  # for warnings above and below, where either is a column
 
     def over(self, older: "Row | None") -> "Row":
         """This row, with any covariate that it lacks taken from an older one of the same time."""
@@ -37,6 +41,9 @@ class Row(msgspec.Struct, frozen=True, array_like=True, gc=False):
             return self
         pairs = zip(self.covariates, older.covariates, strict=True)
         return msgspec.structs.replace(self, covariates=tuple(old if new is None else new for new, old in pairs))
+
+    def repeats(self, older: "Row | None") -> bool:
+        return older is not None and msgspec.structs.replace(self, moment=older.moment) == older
 
 
 class TooMany(InputError):
@@ -50,79 +57,131 @@ def decode(text: bytes) -> Any:
         raise InputError(f"the line is not JSON: {error}") from None
 
 
-def split(body: bytes) -> Sequence[Any]:
+def split(body: bytes) -> Sequence[object]:
     """The items of a JSON array, one object, or JSON Lines. A line that is not JSON stands as its InputError."""
     try:
         whole = decode(body)
+        if isinstance(whole, dict) and whole.keys() == {"metrics"}:  # Telegraf's batch
+            whole = whole["metrics"]
         items = whole if isinstance(whole, list) else [whole]
     except InputError as error:
-        lines = [line for line in body.splitlines() if line.strip()]
-        _check_count(len(lines))
-        items = [_decoded_or_error(line) for line in lines]
+        items = [_decoded_or_error(line) for line in _lines(body)]
         if body.lstrip().startswith(b"[") and isinstance(items[0], InputError):
             raise InputError(str(error).replace("the line", "the array")) from None
-    _check_count(len(items))
+    check_count(len(items))
     return items
+
+
+def find(item: object, path: str) -> object:
+    """The value at a path such as ENERGY.Power or phases.0.power, or ABSENT. A key that has a dot is tried first."""
+    if isinstance(item, list):
+        item = {str(index): value for index, value in enumerate(item[:100])}
+    if not isinstance(item, dict):
+        return ABSENT
+    if path in item:
+        return item[path]
+    end = len(path)
+    while (end := path.rfind(".", 0, end)) > 0:
+        if path[:end] in item and (value := find(item[path[:end]], path[end + 1 :])) is not ABSENT:
+            return value
+    return ABSENT
 
 
 class Reader:
     """Knows the columns and the grid, but nothing of any site's rows."""
 
-    def __init__(self, columns: Layout, calendar: Calendar | None, also: Iterable[str] = ()) -> None:
-        """`also` are further keys that a row may have."""
+    def __init__(
+        self,
+        columns: Layout,
+        calendar: Calendar | None,
+        also: Iterable[str] = (),
+        limits: Sequence[str | None] = (),
+        containing: bool = False,
+    ) -> None:
+        """`also` are further keys that a row may have, and `limits` the columns of those above and below.
+
+        A time goes to the nearest tick, or if `containing` to the step that it falls in.
+        """
         self.columns, self.calendar = columns, calendar
+        self.arrivals = Arrivals()
         self._covariates = Covariates(columns.known, columns.past, columns.categories)
         self._names = columns.known + columns.past
-        self._seen = {columns.target, columns.time, columns.site, *self._names, *also}
-        self._tick = lru_cache(maxsize=4096, typed=True)(self._find_tick)  # most rows of a batch share their times
-        self._is_first = True
-        self._vouched: float = -math.inf  # the latest tick that the clock has allowed
+        self._limits = tuple(limits) if any(limits) else ()
+        self._times = Times(calendar, containing) if calendar else None
+        paths = [columns.target, columns.time, columns.site, columns.censored, *self._names, *limits, *also]
+        self._seen = {key for path in paths if path for key in (path, path.partition(".")[0])}
 
-    def batch(self, items: Sequence[Any], site: str | None = None) -> list[Row | InputError]:
-        """A gateway's rows. `site` is for those that name none."""
+    def batch(
+        self, items: Sequence[object], site: str | None = None, at: float | None = None
+    ) -> list[Row | InputError]:
+        """A gateway's rows. `site` is for those that name none, and `at` is when they came, if that was not now."""
         rows: list[Row | InputError] = []
         for item in items:
             try:
-                rows.append(item if isinstance(item, InputError) else self._of_gateway(item, site))
+                rows.append(item if isinstance(item, InputError) else self._of_gateway(item, site, at))
             except (ValueError, OverflowError, RecursionError) as error:
                 rows.append(InputError(str(error)))
         return rows
 
-    def of_node(self, item: Any, site: str, next_tick: int) -> Row:
+    def of_node(self, item: object, site: str, next_tick: int) -> Row:
         """A node's row has happened even if its reading is missing. With no time column, it is at `next_tick`."""
         reading = self._reading(item)
+        tick = self._times.of_reading(self._time(item)).tick if self._times and self.columns.time else next_tick
         covariates = self.values(item, self._names)
-        tick = self._happened_at(item[self.columns.time]) if self.columns.time else next_tick
-        return Row(site, tick, reading if math.isfinite(reading) else None, covariates, True)
+        return Row(site, tick, _given(reading), covariates, True, None, self._is_censored(item), self._limits_of(item))
 
-    def values(self, item: Mapping[str, Any], names: tuple[str, ...]) -> Values:
+    def values(self, item: object, names: tuple[str, ...]) -> Values:
         if not names:
             return ()
-        columns = self._covariates.row({name: item.get(name) for name in names}, names)
-        return tuple([value if math.isfinite(_bounded("a covariate", value)) else None for value in columns])
+        columns = self._covariates.row({name: _optional(item, name) for name in names}, names)
+        return tuple([_given(_bounded("a covariate", value)) for value in columns])
 
-    def _of_gateway(self, item: Any, site: str | None) -> Row:
+    def _of_gateway(self, item: object, site: str | None, at: float | None) -> Row:
+        assert self._times
         reading = self._reading(item)
         if math.isinf(reading):
             raise InputError(f"{self.columns.target} is not finite; a missing reading is null")
-        name, time = self._site(item.get(self.columns.site, site)), item[self.columns.time]
-        covariates = self.values(item, self._names)
+        time, named = self._time(item, at), find(item, str(self.columns.site))
+        name, covariates = self._site(site if named is ABSENT else named), self.values(item, self._names)
         if math.isnan(reading):
-            return Row(name, self._at(time), None, covariates, False)
-        return Row(name, self._happened_at(time), reading, covariates, True)
+            return Row(name, self._times.place(time).tick, None, covariates, False)
+        tick, moment = self._times.of_reading(time)
+        return Row(name, tick, reading, covariates, True, moment, self._is_censored(item), self._limits_of(item))
 
-    def _reading(self, item: Any) -> float:
+    def _reading(self, item: object) -> float:
         target = str(self.columns.target)
-        for name in (target, self.columns.time):
-            if name and not (isinstance(item, dict) and name in item):
-                raise InputError(f"a row must be an object with the key {name!r}; a missing reading is null")
+        if not isinstance(item, dict) or (value := find(item, target)) is ABSENT:
+            raise InputError(f"a row must be an object with the key {target!r}; a missing reading is null")
+        self._mention_others(item)
+        return _bounded(target, number(target, value))
+
+    def _time(self, item: object, at: float | None = None) -> object:
+        key = str(self.columns.time)
+        if (time := find(item, key)) is not ABSENT:
+            return time
+        if key != ARRIVAL:
+            raise InputError(f"a row must be an object with the key {key!r}; for rows with no time, use --time arrival")
+        return self.arrivals.next(at)
+
+    def _is_censored(self, item: object) -> bool:
+        if not (key := self.columns.censored):
+            return False
+        if (value := _optional(item, key)) not in (None, 0, 1):
+            raise InputError(f"{key} must be 1 where the reading is only a lower bound, or else 0, not {value!r:.40}")
+        return bool(value)
+
+    def _limits_of(self, item: object) -> Values:
+        if not self._limits:
+            return ()
+        return tuple(_given(_bounded(key, number(key, _optional(item, key)))) if key else None for key in self._limits)
+
+    def _mention_others(self, item: Mapping[str, object]) -> None:
         if not self._seen.issuperset(item) and len(self._seen) < 1000:
             for name in list(item.keys() - self._seen)[:100]:
                 log.warning("the key %.40r is not one of the columns, and is ignored", name)
                 self._seen.add(name)
-        return _bounded(target, number(target, item[target]))
 
-    def _site(self, name: Any) -> str:
+    def _site(self, name: object) -> str:
         if type(name) is int:
             name = str(name)
         if not isinstance(name, str) or not name:
@@ -130,28 +189,26 @@ class Reader:
         limits.check("the length of a site's name", len(name), limits.NAME)
         if _UNFIT.search(name):
             raise InputError(f"the site's name {name!a:.40} has a control character")
-        return str(name)
+        return sys.intern(name)  # a site keeps hundreds of rows
 
-    def _at(self, time: Any) -> int:
-        short = isinstance(time, int | float) or (isinstance(time, str) and len(time) < 64)
-        return self._tick(time) if short else self._find_tick(time)
 
-    def _happened_at(self, time: Any) -> int:
-        assert self.calendar
-        tick = self._at(time)
-        if tick > self._vouched and self.calendar.unit != "number":
-            if self.calendar.moments([tick - 1])[0].timestamp() > (datetime.now(UTC) + LEEWAY).timestamp():
-                raise InputError(f"the time {time!s:.40} is ahead of this machine's clock; correct one or the other")
-            self._vouched = tick
-        return tick
+def check_count(rows: int) -> None:
+    if rows > limits.BATCH_ROWS:
+        raise TooMany(f"the batch has {rows:,} rows, and the limit is {limits.BATCH_ROWS:,}; send smaller ones")
 
-    def _find_tick(self, time: Any) -> int:
-        assert self.calendar
-        tick = self.calendar.tick(time)
-        if self._is_first:
-            self._is_first = False
-            _warn_if_off_grid(self.calendar, parse_time(time), tick)
-        return tick
+
+def _lines(body: bytes) -> list[bytes]:
+    lines = [line for line in body.splitlines() if line.strip()]
+    check_count(len(lines))
+    return lines
+
+
+def _optional(item: object, path: str) -> object:
+    return None if (value := find(item, path)) is ABSENT else value
+
+
+def _given(value: float) -> float | None:
+    return value if math.isfinite(value) else None
 
 
 def _bounded(name: str, value: float) -> float:
@@ -160,24 +217,8 @@ def _bounded(name: str, value: float) -> float:
     return value
 
 
-def _check_count(rows: int) -> None:
-    if rows > limits.BATCH_ROWS:
-        raise TooMany(f"the batch has {rows:,} rows, and the limit is {limits.BATCH_ROWS:,}; send smaller ones")
-
-
-def _decoded_or_error(line: bytes) -> Any:
+def _decoded_or_error(line: bytes) -> object:
     try:
         return decode(line)
     except InputError as error:
         return InputError(str(error))
-
-
-def _warn_if_off_grid(calendar: Calendar, time: Any, tick: int) -> None:
-    """The grid was laid without seeing a row. Jitter is harmless, but a grid in the wrong place is not."""
-    if isinstance(time, datetime):
-        snapped = calendar.moments([tick])[0]
-        snapped = snapped if time.tzinfo else snapped.tz_localize(None)
-    else:
-        snapped = calendar.times([tick])[0]
-    if snapped != time:
-        log.warning("the time %s is taken as %s; if the grid lies elsewhere, see --origin", time, snapped)

@@ -4,14 +4,22 @@ import math
 import time
 import zlib
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 
+from flockcast.core.design import Design
 from flockcast.core.sites import Alert, Rows
+from flockcast.serve.engine.rows import Row
 from flockcast.serve.engine.timeline import Timeline
 
 ALERTS = 100  # the latest, which are kept
-SPAN = 192  # ticks between anchors, on average. A longer span saves work, and makes a late row cost more
+SPAN = 192  # ticks between snapshots, on average. A longer span saves work, and makes a late row cost more
+SAMPLED = 4  # rows in each horizon's worth from which every step is forecast, even if nobody waits for it
+_GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples fall evenly on the phases of any season
+_NO_COVARIATES = np.empty((0, 0))
+
+Lookup = Callable[[int], Row | None]  # by tick
 
 
 class Site:
@@ -19,29 +27,43 @@ class Site:
         self.name = name
         self.life = life  # tells the site's marks from those of an earlier site of the same name
         self.timeline = Timeline()
-        self.anchor: int | None = None  # the tick that it can be wound back to; None is before its first row
-        self.next_anchor: int | None = None  # takes over once no row before it can change
+        self.snapshot: int | None = None  # the tick that it can be wound back to; None is before its first row
+        self.next_snapshot: int | None = None  # takes over once no row before it can change
+        self.replayed_to: int | None = None  # where a replay has paused
         self.alerts: deque[Alert] = deque(maxlen=ALERTS)
+        self.aliases: dict[str, str] = {}  # the first ids of episodes that a replay has given others
         self.heard_at = time.monotonic()
-        # Sites that are in step must not all take an anchor at once.
+        # Sites that are in step must not all take a snapshot at once.
         self._span = SPAN // 2 + zlib.crc32(name.encode()) % SPAN
 
     @property
     def backlog(self) -> int:
         """About how many rows the model has yet to run."""
-        line = self.timeline
-        if line.cutoff is None:
-            return 0
-        if line.reached is None or line.revised:
-            return len(line.rows)
-        return min(line.cutoff - line.reached, len(line.rows))
+        return len(self.timeline.rows) if self.timeline.revised else self.new_rows
 
     @property
-    def wants_anchor(self) -> bool:
+    def new_rows(self) -> int:
+        """Those of them that it has never run."""
         line = self.timeline
-        if self.next_anchor is not None or line.reached is None:
+        if line.complete is None:
+            return 0
+        return len(line.rows) if line.reached is None else min(line.complete - line.reached, len(line.rows))
+
+    @property
+    def steps_to_go(self) -> int:
+        """About how many ticks the model has yet to run for a forecast, those of gaps included."""
+        line = self.timeline
+        if line.latest is None:
+            return 0
+        start = self.snapshot if line.revised else line.reached
+        return line.latest - (next(iter(line.rows), line.latest) if start is None else start)
+
+    @property
+    def wants_snapshot(self) -> bool:
+        line = self.timeline
+        if self.next_snapshot is not None or line.reached is None:
             return False
-        return (len(line.rows) if self.anchor is None else line.reached - self.anchor) >= self._span
+        return (len(line.rows) if self.snapshot is None else line.reached - self.snapshot) >= self._span
 
     def is_short_of(self, tick: int) -> bool:
         """Whether its model has yet to reach that tick."""
@@ -50,26 +72,43 @@ class Site:
     def resume_at(self, tick: int | None, longest_gap: int) -> int:
         """The tick to run after `tick`: the next, unless the history must start again from a later row."""
         line = self.timeline
-        assert line.cutoff is not None
-        if tick is not None and (
-            line.cutoff - tick <= longest_gap
-            or any(near in line.rows for near in range(tick + 1, tick + longest_gap + 1))
-        ):
+        assert line.complete is not None
+        if tick is not None and line.complete - tick <= longest_gap:
             return tick + 1
-        return min(row.tick for row in line.rows.values() if row.happened and (tick is None or row.tick > tick))
+        if tick is not None and (row := line.rows.get(tick + 1)) and row.happened:
+            return tick + 1
+        following = min(row.tick for row in line.rows.values() if row.happened and (tick is None or row.tick > tick))
+        return tick + 1 if tick is not None and following - tick <= longest_gap else following
 
-    def rows(self, start: int, end: int, columns: int, ahead: int) -> Rows:
-        """The ticks from `start` to `end`, inclusive, with covariates for `ahead` more."""
-        line, ticks = self.timeline, range(start, end + 1)
-        readings = np.array([row.reading if (row := line.rows.get(tick)) else math.nan for tick in ticks], float)
-        return Rows(start, readings, self.covariates(start, end + ahead, columns))
+    def rows(self, start: int, end: int, design: Design, at: Lookup | None = None) -> Rows:
+        """The ticks from `start` to `end`, inclusive, with the known covariates of a horizon more.
 
-    def covariates(self, start: int, end: int, columns: int) -> np.ndarray:
-        if not columns:
+        Every step is forecast from the newest row. From the others a sample is enough to score the later steps.
+        """
+        at = at or self.timeline.at
+        found, newest = [at(tick) for tick in range(start, end + 1)], self.timeline.complete
+        readings = np.array([row.reading if row else None for row in found], float)
+        share = SAMPLED / design.horizon
+        asked = [row is not None and (row.tick == newest or (row.tick % 2**32 * _GOLDEN) % 1 < share) for row in found]
+        ahead = design.horizon if design.covariates and design.covariates[0].known else 0
+        rows = Rows(start, readings, self.covariates(start, end + ahead, design, at), asked=np.array(asked))
+        if any(row.censored for row in found if row):
+            rows = rows._replace(censored=np.array([row is not None and row.censored for row in found]))
+        if any(row.limits for row in found if row):
+            given = [row.limits if row and row.limits else (None, None) for row in found]
+            rows = rows._replace(limits=np.array(given, float))
+        return rows
+
+    def covariates(self, start: int, end: int, design: Design, at: Lookup | None = None) -> np.ndarray:
+        if not (columns := sum(covariate.width for covariate in design.covariates)):
             return _NO_COVARIATES
         missing = (math.nan,) * columns
-        found = map(self.timeline.at, range(start, end + 1))
+        found = map(at or self.timeline.at, range(start, end + 1))
         return np.array([row.covariates if row else missing for row in found], float).reshape(-1, columns)
+
+    def known_after(self, tick: int, design: Design) -> np.ndarray:
+        """The future covariates of a forecast from that tick."""
+        return self.covariates(tick + 1, tick + (design.horizon if design.known_columns else 0), design)
 
     def note(self, alert: Alert) -> bool:
         """Whether it is new."""
@@ -77,6 +116,3 @@ class Site:
             return False
         self.alerts.append(alert)
         return True
-
-
-_NO_COVARIATES = np.empty((0, 0))

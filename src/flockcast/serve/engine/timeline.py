@@ -1,138 +1,294 @@
 """One site's recent rows, and every rule about their times. It knows nothing of models.
 
-A first row, or one that jumps so far ahead that true rows would be too old, is *doubtful*: it gets its forecast, but
-the site learns it only when the next row agrees. If that goes on from the old times instead, the jump is taken back.
+A row that is accepted is in effect, or is waiting for one of two things:
+
+- A first row, or one that jumps so far that true rows would be too old, is *doubtful*. It gets its forecast, but the
+  site learns it only when the next row agrees.
+- A row is *held* if it is ahead of the clock, or if it was doubtful and the next row went on from the old times. It
+  takes effect when the site reaches its time.
 """
 
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from flockcast import limits
+from flockcast.serve.engine.combining import Readings
 from flockcast.serve.engine.rows import Row
 
 NEVER = -(2**62)
+NEAR = 2  # steps from one row to the next that are no jump
+CLOCK_CHANGE = 8  # steps of the clock with only early rows, after which the site's own clock is believed
+Value = TypeVar("Value")
 
 
 class Rules(NamedTuple):
     window: int  # the latest steps that a row may still fill or correct; with none, rows must come in order
     farthest: int | None  # the longest jump, where no clock can vouch for a time
     longest_gap: int  # after a longer one the history starts again
+    now: int | None = None  # the tick of the clock
+    duplicates: str | None = None  # how the readings of one step are combined; otherwise the last one stands
 
 
-class Fate(Enum):
+class Outcome(Enum):
     NEW = auto()
     LATE = auto()  # or a correction
     REPEATED = auto()
-    WENT_BACK = auto()  # it is new, and the doubtful row before it was taken back
+    REPLACED = auto()  # it took the place of a reading from another time in the same step
+    EARLY = auto()  # it is ahead of the clock, and is held
+    WENT_BACK = auto()  # it is new, and the doubtful row before it is now held
     TOO_OLD = auto()
     TOO_FAR = auto()
     TOO_MUCH_FUTURE = auto()
+    TOO_MANY_HELD = auto()
+    TOO_MANY_READINGS = auto()
 
 
-REFUSED = (Fate.TOO_OLD, Fate.TOO_FAR, Fate.TOO_MUCH_FUTURE)
+REFUSED = (Outcome.TOO_OLD, Outcome.TOO_FAR, Outcome.TOO_MUCH_FUTURE, Outcome.TOO_MANY_HELD, Outcome.TOO_MANY_READINGS)
 
 
 class Timeline(msgspec.Struct):
     rows: dict[int, Row] = {}  # by tick, up to the cutoff
-    future: dict[int, Row] = {}  # covariates after it
+    future: dict[int, Row] = {}  # covariates of the steps that have yet to end
     cutoff: int | None = None  # of the last row that is not in doubt
     closed: int = NEVER  # no row up to here can change
+    gap_until: int = NEVER  # `closed` waits before an outage until the cutoff passes this, so that a buffer can fill it
+    accepted: int = 0  # rows, ever
+
+    doubtful: Row | None = None
+    held: dict[int, Row] = {}
+    parked: Row | None = None  # the one held row of format 2
+    lead: int = 0  # steps by which the site's clock is ahead, as when its times lack their zone
+    early_since: int | None = None  # the tick of the clock since which all its rows have been early
+
+    readings: dict[int, Readings] = {}  # of each step that can still change, where they are combined
+    combining: bool = False  # whether the cutoff's step is still taking readings
+    previous: int | None = None  # the last tick with a reading before the cutoff
+
     begun: bool = False  # whether the site has been given its model and its life
     reached: int | None = None  # how far the model has come
     revised: bool = False  # whether a row up to there has changed since
     unlearnt: set[int] = set()  # the ticks among those whose readings are new, for weights that cannot go back
-    doubtful: Row | None = None
-    parked: Row | None = None  # taken back, but used after all if the site passes its time with no other row
-    accepted: int = 0  # rows, ever
+
+    def __post_init__(self) -> None:
+        if self.parked:
+            self.held[self.parked.tick], self.parked = self.parked, None
+
+    @property
+    def newest(self) -> int | None:
+        """The tick of the last row that is not held."""
+        return self.doubtful.tick if self.doubtful else self.cutoff
+
+    @property
+    def complete(self) -> int | None:
+        """How far the model may learn."""
+        return self.previous if self.combining else self.cutoff
+
+    @property
+    def tentative(self) -> Row | None:
+        """A row that forecasts use, and that the model may not learn yet."""
+        if self.doubtful and self.combining:
+            return None if self.cutoff is None else self.rows[self.cutoff]
+        return self.doubtful
 
     @property
     def latest(self) -> int | None:
         """Where forecasts start from."""
-        return self.doubtful.tick if self.doubtful else self.cutoff
+        return row.tick if (row := self.tentative) else self.complete
 
     def at(self, tick: int) -> Row | None:
+        if self.combining and tick == self.cutoff:
+            return self.future.get(tick)
         return self.rows.get(tick) or self.future.get(tick)
 
-    def admit(self, row: Row, rules: Rules) -> Fate:
+    def admit(self, row: Row, rules: Rules) -> Outcome:
         """A row that is refused changes nothing."""
-        fate = self._record(row, rules) if row.happened else self._foresee(row)
-        self.accepted += fate not in REFUSED
-        return fate
+        if not row.happened:
+            outcome = self._plan(row)
+        elif rules.duplicates:
+            outcome = self._combine(row, rules)
+        else:
+            outcome = self._replace(row, rules)
+        self.accepted += outcome not in REFUSED
+        return outcome
 
     def prune(self, through: int) -> None:
         self.rows = {tick: row for tick, row in self.rows.items() if tick > through}
 
-    def _record(self, row: Row, rules: Rules) -> Fate:
+    def _reading_at(self, tick: int) -> Row | None:
+        if self.doubtful and self.doubtful.tick == tick:
+            return self.doubtful
+        row = self.rows.get(tick) or self.held.get(tick)
+        return row if row and row.happened else None
+
+    def _replace(self, row: Row, rules: Rules) -> Outcome:
+        older, outcome = self._reading_at(row.tick), self._record(row, rules)
+        if older is None or outcome in REFUSED:
+            return outcome
+        self.readings.pop(row.tick, None)
+        is_another_time = None not in (older.moment, row.moment) and older.moment != row.moment
+        return Outcome.REPLACED if is_another_time and outcome in (Outcome.LATE, Outcome.REPEATED) else outcome
+
+    def _combine(self, row: Row, rules: Rules) -> Outcome:
+        assert rules.duplicates
+        if row.tick <= self.closed:
+            return Outcome.TOO_OLD
+        if (before := self.readings.get(row.tick)) is None:
+            older = self._reading_at(row.tick)  # from before the flag was given
+            before = Readings().plus(older) if older else Readings()
+        if (readings := before.plus(row)) == before:
+            return Outcome.REPEATED
+        if readings.count > limits.STEP_READINGS:
+            return Outcome.TOO_MANY_READINGS
+        self.combining |= self.cutoff is None
+        is_current = self.cutoff is None or row.tick >= self.cutoff
+        if (outcome := self._record(readings.combined(row, rules.duplicates), rules)) in REFUSED:
+            return outcome
+        self.readings[row.tick] = readings
+        if outcome in (Outcome.LATE, Outcome.REPEATED):
+            return Outcome.NEW if is_current else Outcome.LATE
+        return outcome
+
+    def _record(self, row: Row, rules: Rules) -> Outcome:
         if self.cutoff is not None and row.tick <= self.cutoff:
-            return Fate.TOO_OLD if row.tick <= self.closed else self._revise(row)
-        if self.cutoff is not None and rules.farthest is not None:
-            last = self.doubtful.tick if self.doubtful else self.cutoff
-            if row.tick - last > rules.farthest:
-                return Fate.TOO_FAR
+            return Outcome.TOO_OLD if row.tick <= self.closed else self._fill(row, rules)
+        if self.newest is not None and row.tick - self.newest > NEAR:
+            if self.cutoff is not None and rules.farthest is not None and row.tick - self.newest > rules.farthest:
+                return Outcome.TOO_FAR
+            if rules.window and row.repeats(self.held.get(row.tick)):
+                return Outcome.REPEATED
+            if self._is_early(row, rules):
+                return self._hold(row) or Outcome.EARLY
+        self.early_since = None
         if self.doubtful:
             return self._resolve(self.doubtful, row, rules)
-        if self.cutoff is None or row.tick - self.cutoff > max(rules.window, 2):
-            self.doubtful = row
+        if self.cutoff is None or row.tick - self.cutoff > max(rules.window, NEAR):
+            self.doubtful = row.over(self.held.pop(row.tick, None))
         else:
-            self._settle(row, rules)
-        return Fate.NEW
+            self._move_cutoff(row, rules)
+            self._release_run(rules)
+        return Outcome.NEW
 
-    def _resolve(self, doubtful: Row, row: Row, rules: Rules) -> Fate:
+    def _is_ahead(self, tick: int, rules: Rules) -> bool:
+        return rules.now is not None and tick > rules.now + self.lead + 1
+
+    def _is_early(self, row: Row, rules: Rules) -> bool:
+        """Whether a row that jumps is ahead of the clock, at a site whose rows are not usually so."""
+        if rules.now is None or not self._is_ahead(row.tick, rules):
+            return False
+        if self.early_since is None:
+            self.early_since = rules.now
+        began_ahead = self.doubtful and self._is_ahead(self.doubtful.tick, rules)
+        if not began_ahead and rules.now - self.early_since < CLOCK_CHANGE:
+            return True
+        self.lead = row.tick - rules.now
+        return False
+
+    def _hold(self, row: Row) -> Outcome | None:
+        """Returns why not, if it cannot."""
+        if len(self.held) >= limits.BUFFERED and row.tick not in self.held:
+            return Outcome.TOO_MANY_HELD
+        self.held[row.tick] = row.over(self.held.get(row.tick))
+        return None
+
+    def _resolve(self, doubtful: Row, row: Row, rules: Rules) -> Outcome:
+        """The row after a doubtful one says whether that one's time was right."""
         behind = doubtful.tick - row.tick
         if behind == 0 and rules.window:
             self.doubtful = row.over(doubtful)
-            return Fate.REPEATED if self.doubtful == doubtful else Fate.LATE
-        if behind >= rules.window:
-            if behind <= (1 if self.cutoff is None else row.tick - self.cutoff):  # nearer the jump than the old times
-                return Fate.TOO_OLD
-            self.parked = doubtful
+            return Outcome.REPEATED if self.doubtful.repeats(doubtful) else Outcome.LATE
+        was_early = behind > NEAR and self._is_ahead(doubtful.tick, rules) and not self._is_ahead(row.tick, rules)
+        if behind >= rules.window or was_early:
+            is_nearer_the_jump = behind <= (1 if self.cutoff is None else row.tick - self.cutoff)
+            if is_nearer_the_jump and rules.window <= 1:
+                return Outcome.TOO_OLD
+            if refusal := self._hold(doubtful):
+                return refusal
         elif self.cutoff is not None or -behind <= rules.longest_gap:
             self.doubtful = None
-            self._settle(doubtful, rules)
+            self._move_cutoff(doubtful, rules)
             return self._record(row, rules)
         self.doubtful = None
         self._record(row, rules)
-        return Fate.WENT_BACK
+        return Outcome.WENT_BACK
 
-    def _settle(self, row: Row, rules: Rules) -> None:
-        """Move the cutoff to `row`."""
+    def _release_run(self, rules: Rules) -> None:
+        """Held rows that follow on from the cutoff, and from one another, are the live rows of a buffer now ended."""
+        assert self.cutoff is not None
+        end = self.cutoff
+        while end + 1 in self.held and not self._is_ahead(end + 1, rules):
+            end += 1
+        if rules.window and end - self.cutoff > 1:
+            self._move_cutoff(self.held[end], rules)
+
+    def _move_cutoff(self, row: Row, rules: Rules) -> None:
+        before = self.cutoff
+        passed = _take(self.held, before, row.tick) if self.held else {}
+        self.rows |= passed
+        self.rows[row.tick] = row.over(passed.pop(row.tick, None))
+        self.cutoff, self.previous, self.combining = row.tick, max(passed, default=before), bool(rules.duplicates)
         if self.future:
-            following = self.cutoff is not None and row.tick == self.cutoff + 1
-            for tick in [row.tick] if following else list(self.future):
-                if tick <= row.tick and tick in self.future:
-                    self.rows[tick] = self.future.pop(tick)
-        if self.parked and self.parked.tick <= row.tick:
-            if self.cutoff is not None and self.parked.tick < row.tick:
-                self.rows[self.parked.tick] = self.parked
-            self.parked = None
-        self.rows[row.tick] = row.over(self.rows.get(row.tick))
-        self.cutoff = row.tick
-        self.closed = max(self.closed, row.tick - rules.window)
+            for tick, plan in _take(self.future, before, row.tick - self.combining).items():
+                self.rows[tick] = self.rows[tick].over(plan) if tick in self.rows else plan
+        if rules.now is not None:
+            self.lead = max(self.lead, row.tick - rules.now)
 
-    def _revise(self, row: Row) -> Fate:
+        if before is not None and row.tick - before > rules.window > 1:
+            self._close(before - rules.window)
+            self.gap_until = row.tick + rules.window
+        if row.tick > self.gap_until or len(self.rows) > limits.BUFFERED:
+            self._close(row.tick - rules.window)
+
+    def _close(self, through: int) -> None:
+        if through > self.closed:
+            if self.readings:
+                _take(self.readings, self.closed, through)
+            self.closed = through
+
+    def _fill(self, row: Row, rules: Rules) -> Outcome:
+        """A reading at or before the cutoff."""
+        assert self.cutoff is not None
+        if row.tick <= self.cutoff - rules.window and not self._reading_at(row.tick):
+            self.gap_until = self.cutoff + rules.window
+        if row.tick < self.cutoff:
+            self.previous = row.tick if self.previous is None else max(self.previous, row.tick)
+        elif self.combining:  # the site goes on from the old times
+            self.early_since = None
+            if self.doubtful and not self._hold(self.doubtful):
+                self.doubtful = None
+        return self._revise(row)
+
+    def _revise(self, row: Row) -> Outcome:
         older = self.rows.get(row.tick)
         had_reading = older is not None and older.happened
         row = row.over(older)
-        if row == older or (had_reading and not row.happened):  # an old plan, sent again, must not erase a reading
-            return Fate.REPEATED
+        if row.repeats(older) or (had_reading and not row.happened):  # an old plan must not erase a reading
+            return Outcome.REPEATED
         self.rows[row.tick] = row
         if self.reached is not None and row.tick <= self.reached:
             self.revised = True
             if row.happened and not had_reading:
                 self.unlearnt.add(row.tick)
-        return Fate.LATE
+        return Outcome.LATE
 
-    def _foresee(self, row: Row) -> Fate:
+    def _plan(self, row: Row) -> Outcome:
+        """A row with covariates and no reading."""
         if row.tick <= self.closed:
-            return Fate.TOO_OLD
+            return Outcome.TOO_OLD
         if all(value is None for value in row.covariates):
-            return Fate.REPEATED
-        if self.cutoff is not None and row.tick <= self.cutoff:
+            return Outcome.REPEATED
+        if self.cutoff is not None and row.tick <= self.cutoff - self.combining:
             return self._revise(row)
         older = self.future.get(row.tick)
         if older is None and len(self.future) >= limits.FUTURE:
-            return Fate.TOO_MUCH_FUTURE
+            return Outcome.TOO_MUCH_FUTURE
         self.future[row.tick] = row.over(older)
-        return Fate.REPEATED if self.future[row.tick] == older else Fate.NEW
+        return Outcome.REPEATED if self.future[row.tick].repeats(older) else Outcome.NEW
+
+
+def _take(by_tick: dict[int, Value], first: int | None, last: int) -> dict[int, Value]:
+    """Remove the entries up to `last`, and return them. There are none before `first`."""
+    is_short = first is not None and last - first < len(by_tick)
+    ticks = range(first or 0, last + 1) if is_short else [tick for tick in by_tick if tick <= last]
+    return {tick: by_tick.pop(tick) for tick in ticks if tick in by_tick}

@@ -15,7 +15,7 @@ from flockcast.layout import Layout
 from flockcast.options import Options
 from flockcast.serve.engine.answers import finite
 from flockcast.serve.engine.checkpoint import Checkpoint
-from flockcast.serve.engine.durable import Files
+from flockcast.serve.engine.files import Files
 from flockcast.serve.engine.rows import Row
 from flockcast.serve.flock import config
 from flockcast.serve.flock.config import NODE, SERVICE, NodeConfig
@@ -35,6 +35,7 @@ class ServiceConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     columns: Layout
     model: Options
     calendar: Calendar
+    has_token: bool = False  # so that a start which has lost its environment does not serve everyone
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -69,19 +70,24 @@ def plan(folder: Path, flags: Mapping[str, Any], state: Path | None) -> Plan:
     if (folder / SERVICE).exists():
         saved = config.read(folder / SERVICE, ServiceConfig)
         model = revised(Model(saved.columns, saved.model, saved.calendar), flags)
-        identity, serving, replay = saved.identity, saved.serving, None
+        identity, serving, replay, had_token = saved.identity, saved.serving, None, saved.has_token
     else:
         replay = saved_run(state) if state else None
         model = _first_model(flags, member, replay)
-        identity, serving = f"flockcast-{secrets.token_hex(6)}", Serving()
+        identity, serving, had_token = f"flockcast-{secrets.token_hex(6)}", Serving(), False
     if model.calendar is None or not model.columns.time:
         raise InputError("a gateway needs rows with times; give the step with --every, such as --every 1h")
     if member:
         _check_member(model, member)
     serving = replace(serving, **{name: _setting(name, value) for name, value in given.items()})
-    return Plan(
-        folder, ServiceConfig(1, identity, serving, model.columns, model.options, model.calendar), member, replay
-    )
+    has_token = serving.token() is not None
+    if had_token and not has_token and given.get("token_file") != "none":
+        raise InputError(
+            "this gateway had a token, and now has none; set FLOCKCAST_TOKEN or --token-file, "
+            "or drop the token on purpose with --token-file none"
+        )
+    settled = ServiceConfig(1, identity, serving, model.columns, model.options, model.calendar, has_token)
+    return Plan(folder, settled, member, replay)
 
 
 def _first_model(flags: dict[str, Any], member: NodeConfig | None, replay: "Flock | None") -> Model:

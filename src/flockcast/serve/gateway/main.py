@@ -7,20 +7,25 @@ import sys
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
 
+from flockcast import foundation
+from flockcast.calendar.holidays import regions_note
 from flockcast.errors import require
+from flockcast.monitors.episodes import Episode
+from flockcast.monitors.webhook import Webhook, check_url
 from flockcast.serve.engine.core import Core
-from flockcast.serve.engine.durable import Files, Service
+from flockcast.serve.engine.durable import Service
+from flockcast.serve.engine.files import Files, make_folder
 from flockcast.serve.engine.neighbours import Membership
-from flockcast.serve.engine.shelf import Shelf
+from flockcast.serve.engine.spill import SpillFile
 from flockcast.serve.engine.warm_up import warm_up
+from flockcast.serve.gateway import capacity, page
 from flockcast.serve.gateway import config as configuration
-from flockcast.serve.gateway import views
-from flockcast.serve.gateway.desk import Desk
+from flockcast.serve.gateway.intake import Intake
 from flockcast.serve.gateway.metrics import Metrics
-from flockcast.serve.gateway.worker import Worker, make_room
-from flockcast.serve.http.routes import Routes, application
+from flockcast.serve.gateway.queue import RequestQueue
+from flockcast.serve.gateway.worker import Worker
+from flockcast.serve.http.application import application
 from flockcast.serve.http.web import listening
 from flockcast.serve.mqtt import Bridge
 from flockcast.storage import locked
@@ -28,46 +33,66 @@ from flockcast.storage import locked
 log = logging.getLogger(__name__)
 
 
-def run(folder: Path, flags: Mapping[str, Any], state: Path | None) -> None:
+def run(folder: Path, flags: Mapping[str, object], state: Path | None, webhook: str | None = None) -> None:
     """Until SIGTERM or SIGINT. A mistake in the flags is found before anything is written."""
     plan = configuration.plan(folder, flags, state)
-    config, member = plan.config, plan.member
-    membership = None
+    config, member, serving = plan.config, plan.member, plan.config.serving
+    membership = Membership(member.place(), is_gateway=True) if member else None
     if member:
         require("zenoh", "net", "a gateway in a flock")
-        membership = Membership(member.place(), is_gateway=True)
-    shelf = Shelf(folder)
-    core = Core(config.columns, config.model, config.calendar, membership, shelf)
-    capacity = make_room(core)
-    desk, metrics = Desk(), Metrics()
-    bridge = Bridge(config, desk, metrics) if config.serving.mqtt else None
-    routes = Routes(config, desk, metrics, forgotten=lambda site: bridge.tell([site]) if bridge else None)
+    if webhook:
+        check_url(webhook)
+    if config.model.foundation:
+        foundation.load(config.model.foundation)
+    snapshots = SpillFile(folder)
+    core = Core(config.columns, config.model, config.calendar, membership, snapshots)
+    bytes_each = capacity.bytes_each(core, serving)
+    queue, metrics = RequestQueue(), Metrics()
+    intake = Intake(config, queue, metrics)
+    bridge = Bridge(folder, config, queue, intake, metrics) if serving.mqtt else None
+    app = application(config, queue, intake, metrics, lambda site: bridge.publisher.tell([site]) if bridge else None)
+
+    def announce(episodes: list[Episode]) -> None:
+        metrics.count_episodes(episodes)
+        if metrics.webhook:
+            metrics.webhook.post(episodes, config.calendar)
+        if bridge:
+            bridge.publisher.announce(episodes)
 
     with ExitStack() as stack:
-        url = stack.enter_context(listening(application(routes, config), config.serving))
+        url = stack.enter_context(listening(app, serving))
+        make_folder(folder)
         stack.enter_context(locked(folder))
         stopping = _take_over_process()
-        stack.enter_context(closing(shelf))
+        stack.enter_context(closing(snapshots))
         plan.commit()
         del plan  # and the saved run in it
-        service = stack.enter_context(closing(Service(Files(folder), core, window=config.serving.lateness + 1)))
-        views.reported(warm_up(config.columns, config.model, config.calendar), ["a"])
-        worker, courier = Worker(service, desk, metrics, capacity), None
+        if hook := Webhook.open(webhook, folder):
+            metrics.webhook = stack.enter_context(closing(hook))
+        page.reported(warm_up(config.columns, config.model, config.calendar), "a")
+        most = capacity.reserve(core, bytes_each)
+        core.episodes.listener = announce
+        gc.freeze()  # or each full collection would go through Numba's objects while requests wait
+        service = Service(Files(folder), core, window=serving.lateness + 1, duplicates=serving.duplicates)
+        stack.enter_context(closing(service))
+        worker, sender = Worker(service, queue, metrics, most), None
         if member:
             from flockcast.serve.flock.sender import Courier
 
-            courier = stack.enter_context(closing(Courier(folder, member, core.neighbours, desk.wake)))
-        gc.freeze()  # or each full collection would go through Numba's objects while requests wait
-        desk.closed = None
+            sender = stack.enter_context(closing(Courier(folder, member, core.neighbours, queue.wake)))
+        gc.freeze()
+        queue.closed = None
         if bridge:
-            worker.listener = bridge.tell
+            worker.listener = bridge.publisher.tell
             stack.enter_context(closing(bridge)).start()
-        stack.callback(desk.close)
-        log.info("serving %s, with %d sites and room for %d", url, len(core.sites), capacity)
+        stack.callback(queue.close)
+        log.info("serving %s, with %d sites and room for %d", url, len(core.sites), most)
+        if config.model.holidays and (note := regions_note(config.model.holidays)):
+            log.warning("%s", note)
         while not stopping:
             worker.turn()
-            if courier:
-                courier.carry()
+            if sender:
+                sender.carry()
 
 
 def _take_over_process() -> list[int]:

@@ -6,14 +6,22 @@ from collections.abc import Iterable
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
 from flockcast.core.screening import KINDS
+from flockcast.monitors.episodes import Episode
+from flockcast.monitors.webhook import Webhook
 from flockcast.serve.engine.durable import Service
-from flockcast.serve.engine.timeline import REFUSED, Fate
+from flockcast.serve.engine.timeline import REFUSED, Outcome
 from flockcast.serve.gateway import silence
 
 GAUGES = {
     "sites": "Sites.",
     "silent_sites": "Sites whose rows are overdue.",
     "lag_rows": "Rows that wait for the journal, or to be learnt.",
+    "held_rows": "Rows that are held until their sites reach their times.",
+    "damaged_sites": "Sites whose checkpoints were damaged, missing or old at the start.",
+    "open_episodes": "Episodes that have not ended.",
+    "webhook_waiting": "Messages that the webhook has yet to take.",
+    "webhook_failures": "Tries at the webhook that have failed, since the start.",
+    "webhook_dropped": "Messages for the webhook that were given up, since the start.",
     "neighbours": "Other gateways that can be reached.",
     "dropped_messages": "Messages from other gateways that were refused.",
     "recent_relative_rmse": "Recent RMSE one step ahead, over that of the last value; the sites' geometric mean.",
@@ -32,33 +40,53 @@ class Metrics:
         self.accepted = counter("rows_accepted", "Rows that are on the disk.")
         self.late = counter("rows_late", "Accepted rows that filled or corrected the past.")
         self.repeated = counter("rows_repeated", "Accepted rows that told nothing new.")
+        self.replaced = counter("rows_replaced", "Readings that gave way to one from another time in their step.")
+        self.early = counter("rows_early", "Accepted rows that were ahead of the clock.")
         self.taken_back = counter("rows_taken_back", "Rows whose time the next row showed to be wrong.")
         self.rejected = counter("rows_rejected", "Rows that were refused.")
         self.deferred = counter("requests_deferred", "Requests that were told to come again.")
         self.alerts = counter("alerts", "Alerts.", "kind")
+        self.episodes = counter("episodes", "Episodes that were raised.", "kind")
         for kind in KINDS:
             self.alerts.labels(kind)
+        for kind in (*KINDS, "unusual", "expected"):
+            self.episodes.labels(kind)
+        self.webhook: Webhook | None = None
+        self.sessions_lost = counter("mqtt_sessions_lost", "Times that the broker had lost the gateway's session.")
+        self.unpublished = counter("mqtt_publishes_refused", "Messages of the gateway's that the broker refused.")
         self.mqtt = Gauge("flockcast_mqtt_connected", "1 while subscribed at the broker.", registry=registry)
         self.waits = Histogram("flockcast_lag_seconds", "From a batch's arrival to its flush.", registry=registry)
         self._gauges = {name: Gauge(f"flockcast_{name}", text, registry=registry) for name, text in GAUGES.items()}
 
-    def count(self, fates: Iterable[Fate | None]) -> None:
+    def count(self, outcomes: Iterable[Outcome | None]) -> None:
         """None is a row that the service never saw."""
-        counts = collections.Counter(fates)
-        refused = sum(counts[fate] for fate in (None, *REFUSED))
+        counts = collections.Counter(outcomes)
+        refused = sum(counts[outcome] for outcome in (None, *REFUSED))
         self.rejected.inc(refused)
         self.accepted.inc(counts.total() - refused)
-        self.late.inc(counts[Fate.LATE])
-        self.repeated.inc(counts[Fate.REPEATED])
-        self.taken_back.inc(counts[Fate.WENT_BACK])
+        self.late.inc(counts[Outcome.LATE])
+        self.repeated.inc(counts[Outcome.REPEATED])
+        self.replaced.inc(counts[Outcome.REPLACED])
+        self.early.inc(counts[Outcome.EARLY])
+        self.taken_back.inc(counts[Outcome.WENT_BACK])
+
+    def count_episodes(self, news: Iterable[Episode]) -> None:
+        for episode in news:
+            self.episodes.labels(episode.kind).inc(episode.ended is None)
 
     def observe(self, service: Service, waiting: int) -> None:
         """In the service's thread."""
-        core = service.core
+        core, hook = service.core, self.webhook
         values = {
             "sites": len(core.sites),
             "silent_sites": len(silence.silent(core)),
             "lag_rows": waiting + core.backlog,
+            "held_rows": sum(len(site.timeline.held) for site in core.sites.values()),
+            "damaged_sites": service.damaged,
+            "open_episodes": len(core.episodes.log.open()),
+            "webhook_waiting": hook.waiting if hook else 0,
+            "webhook_failures": hook.failures if hook else 0,
+            "webhook_dropped": hook.dropped if hook else 0,
             "neighbours": len(core.neighbours.alive),
             "dropped_messages": core.neighbours.dropped,
             "recent_relative_rmse": core.scores.overall("recent_relative_rmse"),

@@ -21,6 +21,9 @@ class Serving(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         "127.0.0.1:8750"
     )
     lateness: Annotated[int, Flag("STEPS", "How late a row may come, or be corrected.")] = 48
+    duplicates: Annotated[
+        Text, Flag("mean|sum|min|max", "Combine the readings that fall in one step.", default="the last stands")
+    ] = None
     token_file: Annotated[Text, Flag("FILE", "Holds the token of requests.", default="$FLOCKCAST_TOKEN")] = None
     tls_cert: Annotated[Text, Flag("FILE", "Serve HTTPS with this certificate.")] = None
     tls_key: Annotated[Text, Flag("FILE", "Its key, if that is in another file.")] = None
@@ -37,6 +40,8 @@ class Serving(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         whole("--lateness", self.lateness, 0, limits.LATENESS)
+        if self.duplicates not in (None, "mean", "sum", "min", "max"):
+            raise InputError(f"--duplicates must be mean, sum, min or max, not {self.duplicates!r:.40}")
         if self.tls_key and not self.tls_cert:
             raise InputError("--tls-key needs --tls-cert")
         if (self.mqtt_key and not self.mqtt_cert) or (self.mqtt_cert and not self.mqtt_ca):

@@ -19,7 +19,7 @@ def silent(core: Core) -> dict[str, int]:
 
     A site's patience is that of the model's own `silent` alert, so its usual nights and weekends do not count.
     """
-    latest = {name: site.timeline.latest for name, site in core.sites.items() if site.timeline.latest is not None}
+    latest = {name: site.timeline.newest for name, site in core.sites.items() if site.timeline.newest is not None}
     if not latest:
         return {}
     usual, now = statistics.median_high(latest.values()), time.monotonic()
@@ -27,6 +27,8 @@ def silent(core: Core) -> dict[str, int]:
     waits = patience.py_func(core.models.state.past.watch.view(np.recarray)).astype(int).tolist()
     overdue = {}
     for name, tick in latest.items():
+        if name in core.unloaded:  # its patience is in its model
+            continue
         place = core.models.index.get(core.neighbours.key(name))
         allowed = NEW_SITE if place is None else waits[place]
         if max(usual - tick, (now - core.sites[name].heard_at) / step) >= allowed:

@@ -1,24 +1,55 @@
-"""What a gateway tells of its sites. Each function is one short question for the service's thread."""
+"""What a gateway tells of its sites. Each function runs in the service's thread, and a long one runs in steps."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
+from typing import NamedTuple, TypeVar
 
-from flockcast.core.blocks import FORECAST
-from flockcast.core.explaining import explain
-from flockcast.core.scores import Figures
+import numpy as np
+
 from flockcast.core.sites import Alert
-from flockcast.report import content
-from flockcast.report.scored import reported_site
+from flockcast.monitors.episodes import Episode
+from flockcast.monitors.sums import sum_bands
 from flockcast.serve.engine import answers
 from flockcast.serve.engine.answers import Json
-from flockcast.serve.engine.core import Core
-from flockcast.serve.engine.durable import Service
+from flockcast.serve.engine.core import Core, Inputs
 from flockcast.serve.gateway import silence
-from flockcast.serve.gateway.desk import NotYet
+from flockcast.serve.gateway.queue import Steps
 
 RECENT = ("recent_rmse", "recent_relative_rmse", "recent_coverage")
-EXPLAINED = 300  # sites, up to which the report splits each forecast into its parts
+FAR_BEHIND = 5_000  # ticks to go, beyond which a view of many sites shows this one as far as it has learnt
+View = TypeVar("View")
+
+
+class Standing(NamedTuple):
+    """One site, for Prometheus."""
+
+    name: str
+    cutoff: int
+    reading: float | None  # the newest
+    bands: np.ndarray
+    open_kinds: list[str]  # of its episodes
+
+
+def caught_up(core: Core, name: str) -> Steps[bool]:
+    """Whether the site has a forecast, which is then quick to make."""
+    while name in core.sites and not core.step_for(name):
+        yield name
+    core.neighbours.share()
+    return name in core.sites and core.sites[name].timeline.latest is not None
+
+
+def each(core: Core, names: Iterable[str], view: Callable[[str, Inputs], View]) -> Steps[list[View]]:
+    """The view of each site that has a forecast. One that is far behind does not hold up the others."""
+    found = []
+    for name in names:
+        yield None
+        if name in core.sites and core.sites[name].steps_to_go > FAR_BEHIND and not core.is_ready(name):
+            inputs = core.as_learnt(name)
+        else:
+            inputs = core.inputs(name) if (yield from caught_up(core, name)) else None
+        if inputs:
+            found.append(view(name, inputs))
+    return found
 
 
 def forecast(core: Core, name: str, levels: Sequence[float] | None = None) -> Json | None:
@@ -27,72 +58,103 @@ def forecast(core: Core, name: str, levels: Sequence[float] | None = None) -> Js
         return None
     core.catch_up(name)
     core.neighbours.share()
-    levels = core.options.quantiles if levels is None else levels
-    calendar, (cutoff, bands) = core.spec.design.calendar, core.forecast(name, levels)
-    return {
+    return answer(core, name, core.inputs(name), levels)
+
+
+def forecast_in_steps(core: Core, name: str, levels: Sequence[float] | None = None) -> Steps[Json | None]:
+    return forecast(core, name, levels) if (yield from caught_up(core, name)) else None
+
+
+def forecasts(core: Core, offset: int, limit: int, levels: Sequence[float] | None) -> Steps[tuple[list[Json], int]]:
+    """One page of the sites that have a forecast, and how many there are."""
+    names = sorted(name for name, site in core.sites.items() if site.timeline.latest is not None)
+    page = yield from each(core, names[offset : offset + limit], lambda name, its: answer(core, name, its, levels))
+    return page, len(names)
+
+
+def answer(
+    core: Core, name: str, inputs: Inputs, levels: Sequence[float] | None, bands: np.ndarray | None = None
+) -> Json:
+    """`bands` stand in for the site's own."""
+    calendar, levels = core.spec.design.calendar, core.options.quantiles if levels is None else levels
+    if bands is None:
+        bands = inputs.models.forecast(inputs.key, inputs.known, levels)
+    made = {
         "site": name,
-        "cutoff": answers.label(calendar, cutoff),
-        "forecasts": answers.steps(calendar, cutoff, bands, levels),
+        "cutoff": answers.label(calendar, inputs.cutoff),
+        "forecasts": answers.steps(calendar, inputs.cutoff, bands, levels),
     }
+    if lengths := core.options.sum_over:
+        made["sums"] = answers.sums(lengths, sum_bands(inputs.models, inputs.key, bands, levels), levels)
+    return made
 
 
-def forecast_in_turn(service: Service, name: str, levels: Sequence[float] | None = None) -> Json | None:
-    """The same, but a site with many rows to learn lets other questions go between."""
-    if name in service.core.sites and not service.core.hurry(name):
-        raise NotYet
-    return forecast(service.core, name, levels)
+def history(core: Core, name: str) -> Steps[list[tuple[int, Json]] | None]:
+    """The latest steps, oldest first, each with its tick. The forecast is the one from a step before."""
+    if not (yield from caught_up(core, name)):
+        return None
+    steps: dict[int, tuple[float, ...]] = {}
+    if (learnt := core.as_learnt(name)) and name in core.scores.store.index:
+        tail = core.scores.tail(name)
+        for tick, drawn in enumerate(tail, learnt.cutoff + 1 - len(tail)):
+            steps[tick] = drawn["actual"].item(), *drawn["near"].item()
+    if (row := core.sites[name].timeline.tentative) and row.reading is not None:
+        is_next = learnt and row.tick == learnt.cutoff + 1
+        band = learnt.models.forecast(learnt.key, learnt.known)[:3, 0].tolist() if learnt and is_next else [np.nan] * 3
+        steps[row.tick] = row.reading, *band
+    keys = "actual", "forecast", "lower", "upper"
+    return [(tick, dict(zip(keys, map(answers.finite, values), strict=True))) for tick, values in steps.items()]
 
 
-def sites(core: Core, offset: int, limit: int) -> tuple[list[Json], int]:
+def sites(core: Core, offset: int, limit: int) -> Steps[tuple[list[Json], int]]:
     """One page of them, in the order of their names, and how many there are."""
-    names, silent = list(islice(sorted(core.sites), offset, offset + limit)), silence.silent(core)
-    scored = [name for name in names if name in core.scores.store.index]
+    names = list(islice(sorted(core.sites), offset, offset + limit))
+    for name in names:
+        if name in core.unloaded:
+            core.load(name)
+            yield None
+    return summaries(core, [name for name in names if name in core.sites]), len(core.sites)
+
+
+def summaries(core: Core, names: list[str]) -> list[Json]:
+    scored, silent = [name for name in names if name in core.scores.store.index], silence.silent(core)
     columns = core.scores.first_step(scored)
     figures = {
         name: {key: answers.finite(float(columns[key][number])) for key in RECENT} for number, name in enumerate(scored)
     }
-    page = []
+    found = []
     for name in names:
         line = core.sites[name].timeline
-        last = None if line.latest is None else answers.label(core.spec.design.calendar, line.latest)
-        recent = figures.get(name) or dict.fromkeys(RECENT)
-        page.append({"site": name, "last_time": last, "rows": line.accepted, "silent": name in silent, **recent})
-    return page, len(core.sites)
+        last = None if line.newest is None else answers.label(core.spec.design.calendar, line.newest)
+        counts = {"rows": line.accepted, "held": len(line.held), "silent": name in silent}
+        found.append({"site": name, "last_time": last, **counts, **(figures.get(name) or dict.fromkeys(RECENT))})
+    return found
+
+
+def standings(core: Core, only: Sequence[str] | None) -> Steps[tuple[list[Standing], list[Json]]]:
+    """Of every site, or of those that are named. The summaries are also of sites that have no forecast yet."""
+
+    def standing(name: str, inputs: Inputs) -> Standing:
+        line, bands = core.sites[name].timeline, inputs.models.forecast(inputs.key, inputs.known)
+        row = line.tentative or line.rows.get(inputs.cutoff)
+        kinds = {episode.kind for episode in core.episodes.log.of(name) if episode.ended is None}
+        return Standing(name, inputs.cutoff, row.reading if row else None, bands, sorted(kinds))
+
+    names = sorted(core.sites if only is None else set(only))
+    found = yield from each(core, names, standing)
+    return found, summaries(core, [name for name in names if name in core.sites])
 
 
 def alerts(core: Core, site: str | None = None) -> list[Alert]:
     return [alert for name, kept in core.sites.items() if site in (None, name) for alert in kept.alerts]
 
 
-def run(core: Core, target: str | None) -> content.Run:
-    options, places, name = core.options, core.neighbours.shard.places, core.neighbours.name
-    assert core.spec.design.calendar
-    pairs = ((name(key), name(other)) for key, place in places.items() for other in place.neighbours if key < other)
-    return content.Run(
-        target=target,
-        calendar=core.spec.design.calendar,
-        level=options.level,
-        horizon=options.horizon,
-        seasons=core.spec.design.seasons,
-        trainer=options.trainer,
-        graph=options.graph if isinstance(options.graph, str) else "edges",
-        edges=[pair for pair in pairs if pair[0] in core.sites and pair[1] in core.sites],
-        live=True,
-    )
-
-
-def reported(core: Core, names: Sequence[str]) -> list[content.Site]:
-    """Those of the sites that have learnt a row, as far as they have learnt."""
-    names = [name for name in names if name in core.scores.store.index]
-    figures, _ = core.scores.figures(names)
-    return [_reported(core, name, figures[name]) for name in names]
-
-
-def _reported(core: Core, name: str, figures: Figures) -> content.Site:
-    key, (tick, known) = core.neighbours.key(name), core.as_learnt(name)
-    bands, helpers = core.models.forecast(key, known), core.neighbours.shard.helpers(key)
-    return replace(
-        reported_site(name, tick, bands, core.options.quantiles, core.scores, figures),
-        parts=explain(core.models, key, known, bands[FORECAST]) if len(core.sites) <= EXPLAINED else {},
-        helpers={core.neighbours.name(other): share for other, share in helpers.items()},
-    )
+def episodes(core: Core, site: str | None = None) -> Steps[list[Episode]]:
+    """From every accepted row, but for those of a site that is far behind."""
+    found = []
+    for name in list(core.sites) if site is None else [site]:
+        yield None
+        while name in core.behind and core.sites[name].steps_to_go <= FAR_BEHIND and not core.step_for(name):
+            yield name
+        found += core.episodes.log.of(name)
+    return found

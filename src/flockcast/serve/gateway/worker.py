@@ -1,81 +1,77 @@
 """The loop that owns a gateway's service. Each turn is short: questions, a batch, and a step of learning."""
 
+import heapq
 import logging
 import time
 from collections.abc import Callable, Iterable
 
-from flockcast import limits, memory
 from flockcast.core.sites import Alert
 from flockcast.serve.engine import answers
-from flockcast.serve.engine.core import Core
 from flockcast.serve.engine.durable import Service
 from flockcast.serve.engine.journal import NotKept
 from flockcast.serve.engine.rows import Row
-from flockcast.serve.engine.timeline import Fate
+from flockcast.serve.engine.timeline import REFUSED, Outcome
 from flockcast.serve.gateway import silence
-from flockcast.serve.gateway.desk import Desk, Submission, Unavailable
 from flockcast.serve.gateway.metrics import Metrics
-from flockcast.sharing.signals import protocol as signals
-from flockcast.storage import arrays
+from flockcast.serve.gateway.queue import RequestQueue, Submission, Unavailable
 
 FLUSH = 2_000  # rows for one flush of the disk, about
-# Rows in the journal and not yet learnt, beyond which new ones wait at the desk. A site that is visited for several
+# Rows in the journal and not yet learnt, beyond which new ones wait in the queue. A site that is visited for several
 # rows at once is read from memory once, so a gateway that falls behind becomes quicker.
 BACKLOG, BACKLOG_EACH = 2_000, 8
+APART = 4  # sites whose long backlogs hold up no rows but their own
+TRICKLE = 8  # rows in a batch that such a site may still be given, or one whose forecast is being waited for
+PATIENCE = 5.0  # seconds of waiting for a forecast, after which its site is given no rows at all
 JOINS = 0.1  # of the time, the most for laying the graph anew, which takes longer the more sites it has
 FEW = 300  # sites, among which a join is too quick to be worth putting off
+LOADING = 0.02  # seconds of a turn for reading models, after a start
 SWEEP = 10.0  # seconds between looks for silent sites
-BESIDE_MODEL = 100_000  # bytes of a site's rows, marks and alerts
 log = logging.getLogger(__name__)
 
 Listener = Callable[[Iterable[str], Iterable[Alert]], None]  # told of the sites with new forecasts, and new alerts
 
 
-def make_room(core: Core) -> int:
-    """Returns how many sites the gateway may have. The room costs no memory until it is used."""
-    options, horizon = core.options, core.options.horizon
-    most = limits.COMPLETE if options.graph == "complete" else limits.SITES
-    each = core.models.bytes_each(core.models.log) + BESIDE_MODEL
-    each += sum(array.nbytes for array in arrays.leaves(core.scores.store.blank))
-    if options.sharing().signals:
-        each += signals.bytes_each(horizon, degree=2 if options.graph == "ring" else most)
-    memory.check(each, "one site", "use a shorter horizon or shorter seasons")
-    capacity = int(min(most, max((0.9 * memory.available() - memory.BASE) / each, 1)))
-    core.models.reserve(capacity + 2)  # with the port and the inbox
-    core.scores.store.reserve(capacity)
-    return capacity
-
-
 class Worker:
-    def __init__(self, service: Service, desk: Desk, metrics: Metrics, capacity: int) -> None:
-        self._service, self._desk, self._metrics, self._capacity = service, desk, metrics, capacity
+    def __init__(self, service: Service, queue: RequestQueue, metrics: Metrics, capacity: int) -> None:
+        self._service, self._queue, self._metrics, self._capacity = service, queue, metrics, capacity
         self.listener: Listener | None = None
         self._swept = time.monotonic()
-        self._disk_is_full = False
+        self._disk_is_full = self._has_advised = False
         self._next_join = 0.0  # when new sites may have their models, unless a forecast asks for one sooner
         self._is_learning = False
 
     def turn(self) -> None:
-        service, core, desk = self._service, self._service.core, self._desk
-        is_busy = self._is_learning or desk.waiting or desk.is_answering
-        desk.wait(0 if is_busy else 0.002 if service.is_saving or core.behind else 0.1)
-        desk.answer(service)
-        # A forecast that is catching up with its rows must not be given more of them.
-        if desk.waiting and not desk.is_answering and not self._is_behind():
-            self._keep(desk.take(FLUSH))
-            desk.answer(service)
+        service, core, queue = self._service, self._service.core, self._queue
+        is_busy = self._is_learning or queue.waiting or queue.is_answering or core.unloaded
+        queue.wait(0 if is_busy else 0.002 if service.is_saving or core.behind else 0.1)
+        queue.answer(service)
+        if queue.waiting and not self._is_behind() and (taken := queue.take(FLUSH, self._waiting_rule())):
+            self._keep(taken)
+            queue.answer(service)
         self._is_learning = bool(core.behind) and self._learn()
+        service.load_some(LOADING)
         service.save_some()
         if (now := time.monotonic()) > self._swept + SWEEP:
             for alert in silence.alerts(core, unheard_since=self._swept):
-                core.note(alert)
+                if core.note(alert):
+                    core.episodes.note_silence(alert)
             self._swept = now
         core.neighbours.keep_time(now)
         self._tell()
 
     def _is_behind(self) -> bool:
         core = self._service.core
-        return core.backlog >= max(BACKLOG, BACKLOG_EACH * len(core.sites))
+        excess = core.backlog - max(BACKLOG, BACKLOG_EACH * len(core.sites))
+        return excess >= 0 and excess >= sum(heapq.nlargest(APART, core.behind.values()))
+
+    def _waiting_rule(self) -> Callable[[Submission], bool]:
+        """A site is given no more rows than it can catch up with. The other sites' rows go past."""
+        core = self._service.core
+        busy = self._queue.awaited()
+        for name in core.behind if core.backlog > BACKLOG else ():
+            if core.behind[name] > BACKLOG and core.sites[name].new_rows > BACKLOG:
+                busy.setdefault(name, 0.0)
+        return lambda batch: any(batch.sites[name] > (wait < PATIENCE) * TRICKLE for name, wait in busy.items())
 
     def _learn(self) -> bool:
         """One step. Returns whether there was anything to do."""
@@ -88,11 +84,10 @@ class Worker:
 
     def _keep(self, submissions: list[Submission]) -> None:
         """All with one flush of the disk."""
-        rows = [row for submission in submissions for row in submission.rows]
-        no_room = self._without_room(rows)
+        surplus = self._surplus_sites(submissions)
         try:
-            kept = [row for row in rows if row.site not in no_room]
-            fates = iter(self._service.submit(kept) if kept else ())
+            kept = [row for submission in submissions for row in submission.rows if row.site not in surplus]
+            outcomes = iter(self._service.submit(kept) if kept else ())
         except NotKept as error:
             if not self._disk_is_full:
                 log.error("rows are being refused, since %s", error)
@@ -101,25 +96,33 @@ class Worker:
                 submission.refusals.set_exception(Unavailable(f"the batch was refused, since {error}"))
             return
         self._disk_is_full = False
-        crowded = f"the gateway has {self._capacity:,} sites, which is its limit"
         for submission in submissions:
-            own = [None if row.site in no_room else next(fates) for row in submission.rows]
+            own = [None if row.site in surplus else next(outcomes) for row in submission.rows]
             self._metrics.count(own)
-            submission.refusals.set_result(
-                [self._refusal(row, fate) if fate else crowded for row, fate in zip(submission.rows, own, strict=True)]
-            )
+            if not self._has_advised and Outcome.REPLACED in own:
+                self._advise(submission.rows[own.index(Outcome.REPLACED)])
+            submission.refusals.set_result(list(map(self._refusal, submission.rows, own)))
 
-    def _without_room(self, rows: list[Row]) -> set[str]:
+    def _surplus_sites(self, submissions: list[Submission]) -> set[str]:
         sites = self._service.core.sites
-        new = list(dict.fromkeys(row.site for row in rows if row.site not in sites))
+        new = list(dict.fromkeys(name for submission in submissions for name in submission.sites if name not in sites))
         return set(new[max(self._capacity - len(sites), 0) :])
 
-    def _refusal(self, row: Row, fate: Fate) -> str | None:
-        if fate is Fate.NEW:
+    def _refusal(self, row: Row, outcome: Outcome | None) -> str | None:
+        if outcome is None:
+            return f"the gateway has {self._capacity:,} sites, which is its limit"
+        if outcome not in REFUSED:
             return None
         core = self._service.core
-        return answers.refusal(
-            core.spec.design.calendar, row, fate, core.sites[row.site].timeline, self._service.window
+        line = core.sites[row.site].timeline
+        return answers.refusal(core.spec.design.calendar, row, outcome, line, self._service.window)
+
+    def _advise(self, row: Row) -> None:
+        self._has_advised = True
+        log.warning(
+            "the site %.60r has readings from several times in one step, and only the last is kept; "
+            "to combine them, start with --duplicates mean or --duplicates sum",
+            row.site,
         )
 
     def _tell(self) -> None:

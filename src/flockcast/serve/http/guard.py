@@ -11,7 +11,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 OPEN = ("/health",)  # for probes, which have no token
-_CHALLENGE = {"WWW-Authenticate": 'Basic realm="flockcast", Bearer'}  # a browser asks for it as a password
+_CHALLENGES = 'Basic realm="flockcast"', 'Bearer realm="flockcast"'  # a browser asks for it as a password
 
 
 def is_loopback(host: str) -> bool:
@@ -33,7 +33,10 @@ class Guard:
     def _refusal(self, headers: Headers) -> JSONResponse | None:
         host = headers.get("host", "localhost")
         if self._token and not hmac.compare_digest(_offered(headers.get("authorization", "")), self._token):
-            return JSONResponse({"error": "send the token, as in Authorization: Bearer TOKEN"}, 401, _CHALLENGE)
+            refusal = JSONResponse({"error": "send the token, as in Authorization: Bearer TOKEN"}, 401)
+            for challenge in _CHALLENGES:  # Chromium reads only one from each header
+                refusal.headers.append("WWW-Authenticate", challenge)
+            return refusal
         if not self._token and not is_loopback(_host_name(host)):
             return JSONResponse({"error": "with no token, the gateway answers only to localhost; set one"}, 403)
         if "origin" in headers and headers["origin"].partition("://")[2] != host:
@@ -43,7 +46,7 @@ class Guard:
 
 def _offered(authorization: str) -> bytes:
     scheme, _, value = authorization.partition(" ")
-    if scheme.lower() == "bearer":
+    if scheme.lower() in ("bearer", "token"):  # the second is InfluxDB's
         return value.strip().encode("latin-1")
     if scheme.lower() == "basic":
         with suppress(ValueError):

@@ -1,9 +1,11 @@
 """The HTTP server, in a thread of its own."""
 
+import asyncio
 import socket
 import ssl
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 import uvicorn
@@ -12,9 +14,11 @@ from starlette.types import ASGIApp
 from flockcast.errors import InputError
 from flockcast.serve.flock.config import host
 from flockcast.serve.gateway.serving import Serving
+from flockcast.serve.http.connections import KEEP_ALIVE, Connections, Listener
 from flockcast.serve.http.guard import Guard, is_loopback
 
 FAREWELL = 5  # seconds that open requests get, once stopping
+THREADS = 4  # that read bodies and write long answers
 
 
 @contextmanager
@@ -23,8 +27,9 @@ def listening(app: ASGIApp, serving: Serving) -> Iterator[str]:
     name, port, token = host(serving.listen), int(serving.listen.rpartition(":")[2]), serving.token()
     if not token and not is_loopback(name):
         raise InputError(f"{serving.listen} is not loopback, so it needs a token; set FLOCKCAST_TOKEN or --token-file")
+    connections = Connections()
     config = uvicorn.Config(
-        Guard(app, token),
+        connections.watching(Guard(app, token)),
         lifespan="off",
         ws="none",
         proxy_headers=False,
@@ -32,7 +37,7 @@ def listening(app: ASGIApp, serving: Serving) -> Iterator[str]:
         log_config=None,
         log_level="error",
         access_log=False,
-        timeout_keep_alive=75,
+        timeout_keep_alive=KEEP_ALIVE,
         timeout_graceful_shutdown=FAREWELL,
         ssl_certfile=serving.tls_cert,
         ssl_keyfile=serving.tls_key,
@@ -41,15 +46,23 @@ def listening(app: ASGIApp, serving: Serving) -> Iterator[str]:
         config.load()
     except (ssl.SSLError, OSError) as error:
         raise InputError(f"cannot use {serving.tls_cert} and its key for TLS: {error}") from None
-    with closing(_bound(name, port)) as listener:
+    with closing(Listener(_bound(name, port), connections)) as listener:
         server = uvicorn.Server(config)
-        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread = threading.Thread(target=lambda: asyncio.run(_serve(server, listener, connections)), daemon=True)
         thread.start()
         try:
             yield f"{'https' if serving.tls_cert else 'http'}://{serving.listen}"
         finally:
             server.should_exit = True
             thread.join(2 * FAREWELL)
+
+
+async def _serve(server: uvicorn.Server, listener: Listener, connections: Connections) -> None:
+    """The loop is asyncio's own, which accepts through the listener's method."""
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))
+    deadlines = asyncio.create_task(connections.keep_deadlines(lambda: server.should_exit))
+    await server.serve([listener])
+    deadlines.cancel()
 
 
 def _bound(name: str, port: int) -> socket.socket:

@@ -12,8 +12,8 @@ class Slot(NamedTuple):
     size: int
 
 
-class Shelf(MutableMapping[Hashable, bytes]):
-    """In one file with no name, which is gone when the process is. What the disk will not take stays in memory.
+class SpillFile(MutableMapping[Hashable, bytes]):
+    """One file with no name, which is gone when the process is. What the disk will not take stays in memory.
 
     A slot is used again for a value of the same size, so it suits values of few sizes.
     """

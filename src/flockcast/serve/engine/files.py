@@ -1,0 +1,49 @@
+"""Where a service's checkpoints lie: a node's one file, or else a file for each site, named by a hash of any name."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from flockcast import storage
+
+
+class Files(NamedTuple):
+    folder: Path
+    node: str | None = None
+
+    def of(self, site: str) -> Path:
+        if self.node is not None:
+            return self.folder / "node.state"
+        return self.folder / "sites" / f"{hashlib.sha256(site.encode()).hexdigest()[:32]}.state"
+
+    def existing(self) -> list[Path]:
+        return sorted(self.folder.glob("sites/*.state" if self.node is None else "node.state"))
+
+    def write(self, site: str, data: bytes | None) -> None:
+        """None removes the file."""
+        path = self.of(site)
+        make_folder(path.parent)
+        if data is None:
+            path.unlink(missing_ok=True)
+            flush_folder(path.parent)
+        else:
+            storage.write(path, data)
+
+
+def make_folder(folder: Path) -> None:
+    """With its parents, so that each survives a power cut."""
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        flush_folder(folder.parent)
+
+
+def flush_folder(folder: Path) -> None:
+    """A name is durable only once its folder is."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,35 @@
+"""A gateway at an MQTT broker. Rows come in and results go out on two connections, so that neither stops the other."""
+
+import threading
+from pathlib import Path
+
+from flockcast.serve.gateway.config import ServiceConfig
+from flockcast.serve.gateway.intake import Intake
+from flockcast.serve.gateway.metrics import Metrics
+from flockcast.serve.gateway.queue import RequestQueue
+from flockcast.serve.mqtt.publisher import Publisher
+from flockcast.serve.mqtt.subscriber import Subscriber, site_in
+
+__all__ = ["Bridge", "site_in"]
+
+
+class Bridge:
+    def __init__(
+        self, folder: Path, config: ServiceConfig, queue: RequestQueue, intake: Intake, metrics: Metrics
+    ) -> None:
+        self._stopping = threading.Event()
+        self.publisher = Publisher(config, queue, metrics)
+        self._subscriber = Subscriber(folder, config, queue, intake, self.publisher)
+        self._threads = [
+            threading.Thread(target=side.run, args=(self._stopping,), daemon=True)
+            for side in (self._subscriber, self.publisher)
+        ]
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def close(self) -> None:
+        self._stopping.set()
+        for thread in self._threads:
+            thread.join()
