@@ -67,6 +67,7 @@ class Flock(Storable):
     sums: SumTable | None = field(init=False)
     scores: Scores = field(init=False)  # of the sites and the totals
     replay: Replay = field(init=False)
+    _metrics: Metrics | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         spec, outputs = self.options.spec(self.layout, self.calendar), self.options.outputs()
@@ -179,19 +180,9 @@ class Flock(Storable):
         return max(CHUNK // (max(sites, 1) * self.options.horizon), 8 if self.options.horizon < 100 else 1)
 
     def metrics(self) -> Metrics:
-        sites, overall = self.scores.figures(self.names)
-        if self.totals:
-            self.scores.store.add(self.members)
-            sites |= self.scores.figures(self.members)[0]
-        graph = self.options.graph if isinstance(self.options.graph, str) else "edges"
-        return {
-            "target": self.layout.target,
-            "options": msgspec.to_builtins(replace(self.options, graph=graph)),
-            "overall": overall,
-            "sites": sites,
-            "worst_step": _worst_step(overall),
-            "backtest": self.backtest,
-        }
+        """They are worked out once, so ask only when the rows have been replayed."""
+        self._metrics = self._metrics or self._find_metrics()
+        return self._metrics
 
     def to_tree(self) -> Tree:
         return {
@@ -236,6 +227,21 @@ class Flock(Storable):
         from flockcast import migrations
 
         return migrations.replay(tree)
+
+    def _find_metrics(self) -> Metrics:
+        sites, overall = self.scores.figures(self.names)
+        if self.totals:
+            self.scores.store.add(self.members)
+            sites |= self.scores.figures(self.members)[0]
+        graph = self.options.graph if isinstance(self.options.graph, str) else "edges"
+        return {
+            "target": self.layout.target,
+            "options": msgspec.to_builtins(replace(self.options, graph=graph)),
+            "overall": overall,
+            "sites": sites,
+            "worst_step": _worst_step(overall),
+            "backtest": self.backtest,
+        }
 
     def _places(self, names: Sequence[str], strict: bool) -> dict[str, Place]:
         """With groups, a ring or a complete graph is laid within each."""

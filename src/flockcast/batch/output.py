@@ -20,7 +20,7 @@ KEYS = ("site", "cutoff", "time", "step")
 SUM_KEYS = ("site", "cutoff", "steps")
 BLOCK = 8192  # lines made at once, so that their cells stay in the processor's cache
 
-_BREAK = b"\xff"  # ends a line until the commas are in; UTF-8 has no such byte
+_START = b"\xff"  # stands for a line's first byte until the commas are in; UTF-8 has no such byte
 
 
 def value_columns(quantiles: Sequence[float]) -> list[str]:
@@ -108,10 +108,14 @@ class Forecasts:
         number in the shortest form that reads back exactly."""
         steps = self.steps
         ticks, at = self._ticks()
-        sites = _verbatim(_BREAK + _cell(name) for name in self.names)
+        names = [_cell(name) or b'""' for name in self.names]
+        sites, initials = (
+            _verbatim(_START + name[1:] for name in names),
+            np.array([name[0] for name in names], np.uint8),
+        )
         times = _verbatim(str(label).encode() for label in self.calendar.labels(ticks).tolist())
         keys = len(SUM_KEYS if self.summed else KEYS)
-        entries = max(BLOCK // len(steps), 1)
+        entries, empty = max(BLOCK // len(steps), 1), _verbatim([b""])
         for first in range(0, len(self), entries):
             part = slice(first, first + entries)
             cells = np.empty((len(at[part]), len(steps), keys + len(self.values)), object)
@@ -121,9 +125,12 @@ class Forecasts:
             cells[..., keys - 1] = steps.astype(object)  # a sum has no time
             for position, column in enumerate(self.values.values(), keys):
                 cells[..., position] = column[part]
-                cells[..., position][~np.isfinite(column[part])] = _verbatim([b""])
-            text = msgspec.json.encode(cells.ravel().tolist())
-            yield text[len(b"[" + _BREAK) : -len(b"]")].replace(b"," + _BREAK, b"\n") + b"\n"
+                cells[..., position][~np.isfinite(column[part])] = empty
+            text = np.frombuffer(msgspec.json.encode(cells.ravel().tolist()), np.uint8)[len(b"[") :].copy()
+            starts = np.flatnonzero(text == _START[0])
+            text[starts] = initials[self.site[part]].repeat(len(steps))
+            text[starts - 1] = ord("\n")  # the comma before each line, and the bracket after the last
+            yield text.tobytes()
 
     def _ticks(self) -> tuple[np.ndarray, np.ndarray]:
         """Each tick that is mentioned, once, and where among them each entry's cutoff is. Its steps follow it."""

@@ -1,5 +1,7 @@
 """The command line. Each command has a module, and imports what it needs, so that `--help` is quick."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -22,6 +24,9 @@ for command in (demo.demo, run.run, forget.forget, serve.serve, backup.backup, i
 def main(arguments: list[str] | None = None) -> int:
     """A user's mistake is one line on standard error, and status 2."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin, and flockcast has no use for them
+    # The libraries' own objects last as long as the process, and searching them for garbage took a third of the start.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a letter of a site's name
     arguments = sys.argv[1:] if arguments is None else arguments
