@@ -2,8 +2,8 @@
 
 The forecast follows a shift or a drift within a few rows. The baseline takes weeks, so they stand out against it.
 
-It is a profile of the readings by phase. Each covariate and its square have such a profile too, and the reading's
-departure from its profile is regressed on their departures from theirs.
+It is a profile of the readings by phase. Each covariate, its square and the time have such a profile too, and the
+reading's departure from its profile is regressed on their departures from theirs. So a steady trend is usual.
 """
 
 from typing import NamedTuple
@@ -52,7 +52,7 @@ def shape(design: Design) -> Shape:
 
 def blank(design: Design) -> Baseline:
     period, _, regressors = shape(design)
-    features = 2 * len(regressors)
+    features = 2 * len(regressors) + 1
     return Baseline(
         covariates=np.zeros((1, len(design.known_columns) + 1), COVARIATE),
         profile=np.zeros((1, min(period, PHASES), FEATURES + features)),
@@ -92,6 +92,7 @@ def expect(baseline: Baseline, shape: Shape, site: int, clock: int) -> float:
         value = covariate.last - covariate.first
         departures[2 * number] = value - profile[FEATURES + 2 * number]
         departures[2 * number + 1] = value**2 - profile[FEATURES + 2 * number + 1]
+    departures[-1] = clock - profile[-1]
     return profile[READING] + _effect(baseline, site) if profile[VISITS] else np.nan
 
 
