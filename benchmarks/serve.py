@@ -1,14 +1,18 @@
 """A gateway on loopback: late rows, kills, cost, latency, memory and disk, and a flock of gateways.
 
-python benchmarks/serve.py [late] [kills] [cost] [flat] [flock]
+python benchmarks/serve.py [late] [kills] [gap] [idle] [fleet] [cost] [full] [flat] [flock]
 
 The environment may give smaller sizes: KILLS (100), SITES (10000) and ROWS (248).
 """
 
+import io
 import os
 import resource
+import shutil
+import socket
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -27,6 +31,7 @@ from flockcast import Forecaster
 KILLS = int(os.environ.get("KILLS", 100))
 SITES = int(os.environ.get("SITES", 10_000))
 ROWS = int(os.environ.get("ROWS", 248))  # of each site
+RELEASE = "97e146f"
 HOURLY = "--target", "y", "--every", "1h", "--horizon", "24"
 
 
@@ -170,8 +175,95 @@ def replay_seconds(table, folder):
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
 
+def versions(folder):
+    """What each version's command starts with. The release comes from this repository's history."""
+    archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=scoring.HERE.parent)
+    with tarfile.open(fileobj=io.BytesIO(archive)) as source:
+        source.extractall(folder, filter="data")
+    return {RELEASE: ("env", f"PYTHONPATH={folder}/src"), "now": ()}
+
+
+def timed(call, *arguments):
+    began = time.monotonic()
+    call(*arguments)
+    return time.monotonic() - began
+
+
+def gap():
+    """One site returns with a row, then a second, then one from within the gap, and its forecast is asked for."""
+    y, results = synthetic(1, 400)["y"].tolist(), []
+    flags = "--target", "y", "--every", "1", "--seasons", "96", "--horizon", "96"
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as pool:
+        for version, prefix in versions(folder).items():
+            with Gateway(f"{folder}/{version}", *flags, prefix=prefix) as gateway:
+                gateway.post([{"site": site, "time": tick, "y": y[tick]} for site in "ab" for tick in range(300)])
+                gateway.forecast("b")
+                forecasts, rows, own = [], [], []
+                for tick in (19_300, 19_301, 19_290):
+                    gateway.post([{"site": "a", "time": tick, "y": y[0]}])
+                    asked = pool.submit(timed, gateway.forecast, "a")
+                    while time.sleep(0.05) or not forecasts or not asked.done():
+                        forecasts.append(timed(gateway.forecast, "b"))
+                        rows.append(timed(gateway.post, [{"site": "b", "time": 300 + len(rows), "y": y[0]}]))
+                    own.append(asked.result())
+                results.append([version, max(forecasts), max(rows), max(own)])
+    headings = ["", "another site's forecast", "its row", "the site's own forecast"]
+    show("The longest wait while a site returns from 19,000 steps at horizon 96, seconds", headings, results)
+
+
+def idle():
+    """With 1,024 files allowed, 1,100 connections that each send this much and no more."""
+    upload, results = b"POST /rows HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n[", []
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    for name, sent in {"nothing": b"", "part of a body": upload}.items():
+        with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+            gateway = stack.enter_context(Gateway(f"{folder}/state", *HOURLY))
+            resource.prlimit(gateway.process.pid, resource.RLIMIT_NOFILE, (1024, 1024))
+            for _ in range(1_100):
+                last = stack.enter_context(socket.create_connection(gateway.address.split(":")))
+                last.sendall(sent)
+            results.append([name, timed(gateway.post, hourly(1, 1).to_dict("records")), timed(last.recv, 1)])
+    show("Stalled connections, seconds", ["they send", "a sound client's row", "until they are closed"], results)
+
+
+def fleet():
+    """Both versions are given the same rows, and then a new site, and are stopped and started."""
+    table, results = hourly(SITES - 1, ROWS + 1), []
+    last = table[-1:].to_dict("records")
+    new = [row | {"site": "new"} for row in table[table["site"] == last[0]["site"]][-2:].to_dict("records")]
+    with tempfile.TemporaryDirectory() as folder:
+        for version, prefix in versions(folder).items():
+            with Gateway(f"{folder}/{version}", *HOURLY, prefix=prefix) as gateway:
+                post_all(gateway, table[: (SITES - 1) * ROWS])
+                joining = timed(gateway.post, new) + timed(gateway.forecast, "new")
+                memory, stopping = peak_gigabytes(gateway), timed(gateway.stop)
+                starting = timed(gateway.start) + timed(gateway.post, last)
+                results.append([version, memory, joining, stopping, starting, timed(gateway.forecast, last[0]["site"])])
+            shutil.rmtree(gateway.folder)
+    headings = ["peak memory, GB", "seconds for a new site", "to stop", "to the first row", "then to a forecast"]
+    show(f"{SITES:,} sites of {ROWS} rows on a ring, at horizon 24", ["", *headings], results)
+
+
+def full():
+    """New sites until they are refused, then a late row and every view, with 3 GB of address space."""
+    flags = "--target", "y", "--every", "1", "--seasons", "96,672", "--horizon", "672"
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Gateway(f"{folder}/state", *flags, prefix=("prlimit", "--as=3000000000")) as gateway,
+    ):
+        rows, count = synthetic(1, 12).to_dict("records"), 0
+        while not gateway.post([row | {"site": f"s{count}"} for row in rows])["rejected"]:
+            count += 1
+        gateway.post([rows[5] | {"site": f"s{number}", "y": 0} for number in range(count)])
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(gateway.get, ["/", "/forecasts?limit=1000", "/metrics/sites", "/sites"]))
+        peak = Path(f"/proc/{gateway.process.pid}/status").read_text().partition("VmPeak:")[2].split()[0]
+        figures = [count, int(peak) * 1024 / 1e9, gateway.stop()]
+    show("Horizon 672 in 3 GB", ["sites", "peak address space, GB", "exit status"], [figures])
+
+
 def cost():
-    """Long enough for each site to have a checkpoint, and most an anchor. Both timings leave out the first rows.
+    """Long enough for each site to have a checkpoint, and most a snapshot. Both timings leave out the first rows.
 
     A row's cost in `run` does not depend on how many came before, so that is timed on fewer."""
     table, early, fewer = hourly(SITES, ROWS), 8 * SITES, 56 * SITES
@@ -179,27 +271,21 @@ def cost():
     with tempfile.TemporaryDirectory() as folder:
         with Gateway(f"{folder}/state", *HOURLY, prefix=()) as gateway:
             post_all(gateway, table[:early])
-            idle, began = waits(gateway, names, lambda found: len(found) == 300), processor_seconds(gateway)
+            quiet, began = waits(gateway, names, lambda found: len(found) == 300), processor_seconds(gateway)
             with ThreadPoolExecutor(1) as pool:
                 posted = pool.submit(post_all, gateway, table[early:])
                 loaded = waits(gateway, names, lambda _: posted.done())
             posted.result()
             served = (processor_seconds(gateway) - began) / (len(table) - early)
-            sizes, deleting = [peak_gigabytes(gateway), on_disk(gateway) / 1e9], time.monotonic()
-            assert gateway.request("DELETE", f"/sites/{names[0]}")[0] == 200
-            stopping = time.monotonic()
-            assert gateway.stop() == 0
-            starting = time.monotonic()
-            assert gateway.start().metrics()["sites"] == SITES - 1
-            seconds = np.diff([deleting, stopping, starting, time.monotonic()]).round(1).tolist()
+            sizes = [peak_gigabytes(gateway), on_disk(gateway) / 1e9]
         replayed = (replay_seconds(table[:fewer], folder) - replay_seconds(table[:early], folder)) / (fewer - early)
     headings = ["sites", "peak memory, GB", "disk, GB", "processor µs a row", "in run --cutoffs last", "ratio"]
-    figures = [SITES, *sizes, round(1e6 * served), round(1e6 * replayed), served / replayed, *seconds]
-    show("A ring at horizon 24", [*headings, "seconds to delete a site", "to stop", "to start again"], [figures])
+    figures = [SITES, *sizes, round(1e6 * served), round(1e6 * replayed), served / replayed]
+    show("A ring at horizon 24", headings, [figures])
     show(
         "A forecast request, ms",
         ["", "requests", "median", "99th percentile", "longest"],
-        [["idle", *idle], ["under that load", *loaded]],
+        [["idle", *quiet], ["under that load", *loaded]],
     )
 
 
@@ -253,4 +339,4 @@ def flock():
 
 
 if __name__ == "__main__":
-    run_sections([late, kills, cost, flat, flock])
+    run_sections([late, kills, gap, idle, fleet, cost, full, flat, flock])

@@ -70,6 +70,7 @@ class Core:
         self.episodes = Episodes(self.models, self.neighbours, self.sites)
         self._key = self.neighbours.key
         self._joined: dict[str, int] = {}  # the sites that have a model, with their lives
+        self._unplaced: list[str] = []  # those of them that were restored, and have no arrays yet
         self._snapshots = Snapshots(self.models, self.scores, store)
         chunk = min(max(CHUNK // spec.design.horizon, STEP), 8 * STEP)
         self._rewinder = Rewinder(self.models, self._snapshots, chunk)
@@ -123,11 +124,13 @@ class Core:
         self.unloaded.pop(name, None)
         self.updated.discard(name)
         self._forget_scores(name)
-        if self._joined.pop(name, None) is not None:
+        if self._joined.pop(name, None) is not None and not self._unplaced:
             self.neighbours.join(self._joined)
 
     def step(self, joins: bool = True) -> bool:
         """Run some of the waiting rows, and return whether there were any. Unless `joins`, new sites go on waiting."""
+        if not self.place_some():
+            return True
         ready = self.behind if joins else (name for name in self.behind if name in self._joined)
         self._advance(names := list(islice(ready, STEP)))
         self.neighbours.share()
@@ -135,6 +138,8 @@ class Core:
 
     def step_for(self, name: str) -> bool:
         """One step for the sake of one site's forecast. Returns whether nothing is left that it waits for."""
+        if not self.place_some():
+            return False
         self.load(name)
         count = 0
         while (names := self._needed_by(name)) and count < STEP:
@@ -208,12 +213,24 @@ class Core:
                 self.unloaded[site.name] = read
             if site.backlog:
                 self.behind[site.name] = site.backlog
-        self.neighbours.join(self._joined)
+        self._unplaced = list(self.unloaded)
+
+    def place_some(self) -> bool:
+        """Give some restored sites their memory, and then lay the graph. Returns whether that had all been done."""
+        if not self._unplaced:
+            return True
+        self.models.add(map(self._key, self._unplaced[-STEP:]))
+        del self._unplaced[-STEP:]
+        if not self._unplaced:
+            self.neighbours.join(self._joined)
+        return False
 
     def load(self, name: str) -> None:
         """Read the site's model, unless that has been done."""
         if name not in self.unloaded:
             return
+        while not self.place_some():
+            pass
         saved, site, key = self.unloaded[name](), self.sites[name], self._key(name)
         assert saved.model
         self.neighbours.shard.restore(key, saved.model, saved.spec)

@@ -24,9 +24,9 @@ from flockcast.serve.engine.times import clock_tick
 
 ROWS_EACH, ROWS_IN_ALL = 256, 2_000_000  # in the journal, for each site and at most, before checkpoints are due
 WRITES = 8  # checkpoints on their way to the disk at once. Flushes that wait together cost as one
-LOADED = 64  # sites whose models are read before the first row; a larger gateway's others follow
+LOADED = 64  # sites, up to which a gateway reads its models before it takes a row
 LEARNT_AT_STOP = 3.0  # seconds, after which the rows that are left wait in the checkpoints
-REPLAYED = 80_000  # rows that are read back from the journal before they are learnt, so that memory stays flat
+REPLAYED = 2 * ROWS_IN_ALL  # rows that are read back from the journal before they are learnt, so that memory is bounded
 TRIM = 256  # entries dropped at once
 RETRY = 30.0  # seconds after a checkpoint has failed
 log = logging.getLogger(__name__)
@@ -97,7 +97,8 @@ class Service:
         """Read models that nobody has needed yet, for about that long."""
         deadline = time.monotonic() + seconds
         while self.core.unloaded and time.monotonic() < deadline:
-            self._load(next(iter(self.core.unloaded)))
+            if self.core.place_some():
+                self._load(next(iter(self.core.unloaded)))
 
     def save_some(self) -> None:
         """Start a checkpoint if one is due, and trim the journal. It waits for no checkpoint."""
@@ -226,9 +227,10 @@ class Service:
             if saved.number >= forgotten.get(saved.name, 0):
                 summaries[path] = saved
         core.restore((saved, partial(Checkpoint.load, path)) for path, saved in summaries.items())
-        for count, saved in enumerate(summaries.values()):
-            # Particles visit any site. Another spec, or a saved run, settles which late rows can be taken.
-            if count < LOADED or not core.spec.design.compiled or saved.spec != core.spec or not saved.timeline:
+        is_eager = len(summaries) <= LOADED or not core.spec.design.compiled  # particles visit any site
+        for saved in summaries.values():
+            # The model of another spec, or of a saved run, settles which late rows can be taken.
+            if is_eager or saved.spec != core.spec or not saved.timeline:
                 self._load(saved.name)
         return {saved.name: saved.number for saved in summaries.values()}, damaged
 

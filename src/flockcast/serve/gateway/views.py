@@ -109,6 +109,8 @@ def history(core: Core, name: str) -> Steps[list[tuple[int, Json]] | None]:
 def sites(core: Core, offset: int, limit: int) -> Steps[tuple[list[Json], int]]:
     """One page of them, in the order of their names, and how many there are."""
     names = list(islice(sorted(core.sites), offset, offset + limit))
+    while not core.place_some():
+        yield None
     for name in names:
         if name in core.unloaded:
             core.load(name)

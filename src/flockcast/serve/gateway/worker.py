@@ -39,6 +39,7 @@ class Worker:
         self._disk_is_full = self._has_advised = False
         self._next_join = 0.0  # when new sites may have their models, unless a forecast asks for one sooner
         self._is_learning = False
+        self._recovering = service.core.backlog  # rows from before the start, which keep no new ones waiting
 
     def turn(self) -> None:
         service, core, queue = self._service, self._service.core, self._queue
@@ -61,7 +62,8 @@ class Worker:
 
     def _is_behind(self) -> bool:
         core = self._service.core
-        excess = core.backlog - max(BACKLOG, BACKLOG_EACH * len(core.sites))
+        self._recovering = min(self._recovering, backlog := core.backlog)
+        excess = backlog - self._recovering - max(BACKLOG, BACKLOG_EACH * len(core.sites))
         return excess >= 0 and excess >= sum(heapq.nlargest(APART, core.behind.values()))
 
     def _waiting_rule(self) -> Callable[[Submission], bool]:
