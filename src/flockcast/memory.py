@@ -1,14 +1,17 @@
 """What this process may use, so that a job which would not fit is refused before it starts."""
 
+import ctypes
 import math
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 from flockcast.errors import InputError
 
 BASE = 400_000_000  # Python, the libraries and the kernels
-THREAD = 75_000_000  # of address space: a stack, and an arena of the allocator
+STACK = 9_000_000  # of a thread's address space
+_ARENA_MAX = -8  # glibc's M_ARENA_MAX
 _GROUPS = Path("/sys/fs/cgroup")
 
 
@@ -25,9 +28,16 @@ def spare(threads: int) -> float:
         used |= {field[0][:-1]: 1024 * int(field[1]) for field in fields if field[-1] == "kB"}
     return min(
         0.9 * _physical() - used["VmRSS"],
-        _limit("RLIMIT_AS") - used["VmSize"] - threads * THREAD,
-        _limit("RLIMIT_DATA") - used["VmData"] - threads * THREAD / 4,
+        _limit("RLIMIT_AS") - used["VmSize"] - threads * STACK,
+        _limit("RLIMIT_DATA") - used["VmData"] - threads * STACK,
     )
+
+
+def share_one_heap() -> None:
+    """Otherwise glibc gives each thread 64 MB of address space, and memory that one has freed is no use to another."""
+    if sys.platform == "linux":
+        with suppress(AttributeError):  # another C library
+            ctypes.CDLL(None).mallopt(_ARENA_MAX, 1)
 
 
 def open_files() -> float:

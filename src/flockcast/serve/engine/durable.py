@@ -23,7 +23,7 @@ from flockcast.serve.engine.timeline import Outcome
 from flockcast.serve.engine.times import clock_tick
 
 ROWS_EACH, ROWS_IN_ALL = 256, 2_000_000  # in the journal, for each site and at most, before checkpoints are due
-WRITES = 8  # checkpoints on their way to the disk at once. Flushes that wait together cost as one
+WRITES, WRITE_BYTES = 8, 20_000_000  # of checkpoints on their way to the disk. Flushes that wait together cost as one
 LOADED = 64  # sites, up to which a gateway reads its models before it takes a row
 LEARNT_AT_STOP = 3.0  # seconds, after which the rows that are left wait in the checkpoints
 REPLAYED = 2 * ROWS_IN_ALL  # rows that are read back from the journal before they are learnt, so that memory is bounded
@@ -56,6 +56,7 @@ class Write(NamedTuple):
     site: str
     unsaved: Unsaved
     number: int | None  # that the checkpoint holds; None where the file is being removed
+    size: int
     done: Future[None]
 
 
@@ -104,7 +105,7 @@ class Service:
         """Start a checkpoint if one is due, and trim the journal. It waits for no checkpoint."""
         self._collect()
         allowed = min(ROWS_EACH * len(self.core.sites), ROWS_IN_ALL)
-        if self._unsaved and len(self._writes) < WRITES and time.monotonic() >= self._retry_at:
+        if self._unsaved and not self._is_writing_enough() and time.monotonic() >= self._retry_at:
             site, unsaved = next(iter(self._unsaved.items()))
             if self._rows - unsaved.rows_before >= allowed:
                 self._save(site)
@@ -115,7 +116,8 @@ class Service:
         self._collect(down_to=0)
         for site in list(self._unsaved):
             self._save(site)
-            self._collect(down_to=WRITES)
+            while self._is_writing_enough():
+                self._collect(down_to=len(self._writes) - 1)
         self._collect(down_to=0)
         return not self._unsaved
 
@@ -149,13 +151,16 @@ class Service:
 
     def _write(self, site: str, unsaved: Unsaved, saved: Checkpoint | None) -> None:
         writer = self._writers[hash(site) % len(self._writers)]
-        done = writer.submit(self.files.write, site, saved.to_bytes() if saved else None)
-        self._writes.append(Write(site, unsaved, saved.number if saved else None, done))
+        number, data = (saved.number, saved.to_bytes()) if saved else (None, None)
+        self._writes.append(Write(site, unsaved, number, len(data or b""), writer.submit(self.files.write, site, data)))
+
+    def _is_writing_enough(self) -> bool:
+        return len(self._writes) >= WRITES or sum(write.size for write in self._writes) >= WRITE_BYTES
 
     def _collect(self, down_to: int | None = None) -> None:
         """Take note of the writes that have ended, after waiting until only `down_to` are left."""
         while self._writes and (self._writes[0].done.done() or (down_to is not None and len(self._writes) > down_to)):
-            site, unsaved, number, done = self._writes.popleft()
+            site, unsaved, number, _, done = self._writes.popleft()
             try:
                 done.result()
                 self._saved[site] = number

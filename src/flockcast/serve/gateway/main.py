@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from flockcast import foundation
+from flockcast import foundation, memory
 from flockcast.calendar.holidays import regions_note
 from flockcast.errors import require
 from flockcast.monitors.episodes import Episode
@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 
 def run(folder: Path, flags: Mapping[str, object], state: Path | None, webhook: str | None = None) -> None:
     """Until SIGTERM or SIGINT. A mistake in the flags is found before anything is written."""
+    memory.share_one_heap()
     plan = configuration.plan(folder, flags, state)
     config, member, serving = plan.config, plan.member, plan.config.serving
     membership = Membership(member.place(), is_gateway=True) if member else None
