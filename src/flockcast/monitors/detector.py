@@ -109,7 +109,7 @@ def judge(means: np.ndarray, signals: np.ndarray, sensitivity: Sensitivity, excu
                 found.span = SPANS[slot]
                 found.value = mean.value
                 found.usual = mean.usual
-                found.bound = mean.high if rising else mean.low
+                found.bound = (mean.high if rising else mean.low) if signal == LEVEL else usual_size(mean)
 
 
 @helper
@@ -163,6 +163,12 @@ def review(means: np.ndarray, rows: float, whole: bool) -> None:
             mean.high = _reviewed(mean.high, mean.peak, most, rows)
             mean.low = -_reviewed(-mean.low, -mean.trough, most, rows)
             mean.peak, mean.trough = -np.inf, np.inf
+
+
+@inline
+def usual_size(mean: Record) -> float:
+    """What the mean stays within on about 19 rows in 20."""
+    return abs(mean.usual) + 2 * _SPREAD_TO_DEVIATION * mean.spread
 
 
 @inline

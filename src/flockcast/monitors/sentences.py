@@ -51,13 +51,13 @@ def _unusual(finding: Record) -> str:
         value, record = _numbers(finding["value"], finding["bound"])
         subject = f"The reading, {value}," if span == 1 else f"The mean of the last {span} readings, {value},"
         return f"{subject} is {side} this site's usual {'high' if rising else 'low'} of {record}."
-    gap, record = _numbers(abs(finding["value"]), abs(finding["bound"]), digits=3)
+    gap, usual = _numbers(abs(finding["value"]), finding["bound"], digits=3)
     side = "above" if finding["value"] > 0 else "below"
     if span == 1:
         against = f"its forecast of {forecast}" if signal == ERROR else "what is usual at this time"
-        return f"The reading, {actual}, is {gap} {side} {against}. This site is seldom more than {record} off."
+        return f"The reading, {actual}, is {gap} {side} {against}. That gap is usually under {usual}."
     against = "their forecasts" if signal == ERROR else "what is usual at this time"
-    return f"The last {span} readings average {gap} {side} {against}. This site is seldom more than {record} off."
+    return f"The last {span} readings average {gap} {side} {against}. That gap is usually under {usual}."
 
 
 def _numbers(one: float, other: float, digits: int = 4) -> tuple[str, str]:

@@ -42,7 +42,7 @@ FINDING = np.dtype(  # an episode, as numbers
         ("span", "i8"),
         ("value", "f8"),  # of the signal's mean over that span,
         ("usual", "f8"),
-        ("bound", "f8"),  # and the record or the limit that it passed
+        ("bound", "f8"),  # and what it is held against: its record, its usual size, or a limit
         ("is_open", "?"),
     ],
     align=True,
@@ -255,7 +255,7 @@ def _is_beyond_excuse(progress: Record, usual: Record, error: float, covariates:
     worst = max(progress.rare_error, usual.high, -usual.low)
     found.score = abs(error) / (RARE_MARGIN * worst)
     found.signal, found.span = ERROR, 1
-    found.value, found.usual, found.bound = error, 0.0, np.sign(error) * worst
+    found.value, found.usual, found.bound = error, 0.0, worst
     if abs(error) > progress.rare_error:
         progress.rare_error = abs(error)
     else:
