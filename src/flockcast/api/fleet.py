@@ -6,6 +6,7 @@ from typing import Any, Self
 import msgspec
 import networkx as nx
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from flockcast.api.forecaster import Forecaster
 from flockcast.api.group import Group
@@ -37,7 +38,7 @@ class Fleet(Mapping[Hashable, Any], Storable):
         model: Regressor | Forecaster,
         graph: nx.Graph,
         *,
-        transition: Any = None,
+        transition: ArrayLike | None = None,
         hops: int = 3,
         exact: bool = False,
         interval: int = 8,
@@ -185,5 +186,5 @@ class Fleet(Mapping[Hashable, Any], Storable):
         return nx.Graph({node: [nodes[name] for name in place.neighbours] for node, place in self._places.items()})
 
 
-def _hashable(node: Any) -> Hashable:
+def _hashable(node: Hashable | list[Hashable]) -> Hashable:
     return tuple(map(_hashable, node)) if isinstance(node, list) else node

@@ -1,7 +1,7 @@
 """From a series, a row at a time, to forecasts with intervals."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable
+from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -10,9 +10,11 @@ import pandas as pd
 from flockcast import foundation, limits
 from flockcast.api import frames
 from flockcast.api.estimator import Estimator
+from flockcast.api.frames import Column, Future, Table, Time
 from flockcast.api.group import Group, Opening
 from flockcast.core import calibration
 from flockcast.core.blocks import FORECAST, LOWER, QUANTILES, UPPER
+from flockcast.core.columns import Values
 from flockcast.core.explaining import explain
 from flockcast.core.settings import Settings, checked_quantiles
 from flockcast.core.sites import Sites
@@ -35,7 +37,7 @@ class Forecast(NamedTuple):
 class Alert(NamedTuple):
     """A suspect row, and the band that was made for it a step before."""
 
-    time: Any  # where rows have no times, the row's number from 0
+    time: "pd.Timestamp | float"  # where rows have no times, the row's number from 0
     kind: str  # glitch, outside, stuck or silent
     actual: float
     forecast: float
@@ -143,7 +145,7 @@ class Forecaster(Estimator):
         self._group.post_to(webhook)
 
     def learn_one(
-        self, y: float | None, x: Mapping[str, Any] | None = None, time: Any = None, censored: bool = False
+        self, y: float | None, x: Values | None = None, time: "Time | None" = None, censored: bool = False
     ) -> None:
         """Learn one row. `y` may be NaN, and `x` maps covariates to numbers or text. No `time` is the next step.
 
@@ -162,7 +164,13 @@ class Forecaster(Estimator):
         group.keep_alerts()
 
     def learn_many(
-        self, y: Any, x: Any = None, time: Any = None, *, target: str | None = None, censored: Any = None
+        self,
+        y: "Column | Table",
+        x: "Table | None" = None,
+        time: "Column | str | None" = None,
+        *,
+        target: str | None = None,
+        censored: "Column | str | None" = None,
     ) -> None:
         """Learn rows as a loop of `learn_one` would, but far faster. If any row is refused, none is learnt.
 
@@ -184,7 +192,7 @@ class Forecaster(Estimator):
             group.webhook.post(group.episodes.open(), group.calendar)
         self._latest = None
 
-    def forecast(self, known: Any = None) -> Forecast:
+    def forecast(self, known: Future = None) -> Forecast:
         """The forecast from the last row. It changes nothing.
 
         `known` gives the future covariates, as a mapping for each step or as a list of values for each name.
@@ -192,16 +200,16 @@ class Forecaster(Estimator):
         bands = self._latest.copy() if known is None and self._latest is not None else self._bands(known, ())
         return Forecast(bands[FORECAST], bands[LOWER], bands[UPPER])
 
-    def quantiles(self, levels: Iterable[float] | None = None, known: Any = None) -> np.ndarray:
+    def quantiles(self, levels: Iterable[float] | None = None, known: Future = None) -> np.ndarray:
         """A row for each of `levels`, by default the settings', and a column for each step. They never cross."""
         return self._bands(known, self._levels(levels))[QUANTILES:]
 
-    def forecast_frame(self, known: Any = None, quantiles: Iterable[float] | None = None) -> pd.DataFrame:
+    def forecast_frame(self, known: Future = None, quantiles: Iterable[float] | None = None) -> pd.DataFrame:
         """`forecast` and `quantiles` as the columns of a frame, whose index is the times that they are for."""
         levels = self._levels(quantiles)
         return pd.DataFrame(self._bands(known, levels).T, self._coming(), frames.band_columns(levels))
 
-    def sums(self, known: Any = None, quantiles: Iterable[float] | None = None) -> pd.DataFrame:
+    def sums(self, known: Future = None, quantiles: Iterable[float] | None = None) -> pd.DataFrame:
         """The forecast, interval and quantiles of the sum of the next steps, with a row for each of `sum_over`."""
         if not self.settings.sum_over:
             raise InputError("a sum's band is learnt from the rows, so make the model with sum_over=, as in (7, 28)")
@@ -213,7 +221,7 @@ class Forecaster(Estimator):
             sums = bands[:, :1] * lengths
         return pd.DataFrame(sums.T, pd.Index(lengths, name="steps"), frames.band_columns(levels))
 
-    def explain(self, known: Any = None) -> pd.DataFrame:
+    def explain(self, known: Future = None) -> pd.DataFrame:
         """Columns that add up to `forecast`: level, seasons, holidays if asked for, each known covariate, and rest."""
         times, sites, covariates = self._coming(), self._group.sites, self._group.covariates
         assert sites and covariates
@@ -259,7 +267,7 @@ class Forecaster(Estimator):
             raise InputError("the coming times are not known yet; learn four rows first, or one with every=")
         return frames.coming(self._group.calendar, self.tick, self.settings.horizon)
 
-    def _bands(self, known: Any, levels: tuple[float, ...]) -> np.ndarray:
+    def _bands(self, known: Future, levels: tuple[float, ...]) -> np.ndarray:
         sites, covariates = self._group.sites, self._group.covariates
         if sites is None or covariates is None or self.tick is None:
             return self._guess(levels)

@@ -1,7 +1,8 @@
 """A forecaster's rows and forecasts as data frames."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from datetime import date
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -9,9 +10,17 @@ import pandas as pd
 from flockcast import limits
 from flockcast.api.group import Group, is_censored
 from flockcast.calendar import Calendar
-from flockcast.core.columns import Covariates, by_step, number
+from flockcast.core.columns import Covariates, Values, by_step, number
 from flockcast.core.sites import Rows
 from flockcast.errors import InputError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Time: TypeAlias = "str | float | date | np.datetime64 | pd.Period"
+Column: TypeAlias = "pd.Series | pd.Index | pl.Series | np.ndarray | Sequence[object]"
+Table: TypeAlias = "pd.DataFrame | pl.DataFrame | Mapping[str, Column]"
+Future: TypeAlias = "Table | Sequence[Values] | None"  # the known covariates, by name and step or by step and name
 
 BLOCK = 100_000  # forecasts made at once, within
 BLOCK_TICKS = 5_000  # which is less than a gap that drops a site's past
@@ -26,7 +35,7 @@ class Columns(NamedTuple):
     times: pd.Index | None
     censored: np.ndarray
 
-    def row(self, place: int) -> tuple[float, dict[str, Any], Any, bool]:
+    def row(self, place: int) -> tuple[float, Values, "Time | None", bool]:
         """The arguments of `learn_one`."""
         x = {name: values[place] for name, values in self.covariates.items()}
         time = None if self.times is None else self.times[place]
@@ -102,7 +111,7 @@ def blocks(group: Group, name: str, rows: Columns) -> list[Rows]:
     return found
 
 
-def future(covariates: Covariates, known: Any, horizon: int) -> np.ndarray:
+def future(covariates: Covariates, known: Future, horizon: int) -> np.ndarray:
     """The user's future covariates, by step and column. A frame has a row for each step."""
     steps = by_step(() if known is None else _named(known) if hasattr(known, "columns") else known, horizon)
     rows = [covariates.row(x, covariates.known) for x in steps]
@@ -130,19 +139,19 @@ def _ticks(calendar: Calendar, times: pd.Index) -> np.ndarray:
     return ticks
 
 
-def _named(table: Any) -> dict[str, Any]:
+def _named(table: Any) -> dict[str, Column]:
     if not (hasattr(table, "columns") or isinstance(table, Mapping)):
         raise InputError(f"covariates must be a frame, or a mapping from names to columns, not {table!r:.40}")
     return {str(name): table[name] for name in getattr(table, "columns", table)}
 
 
-def _pop(table: dict[str, Any], name: str, role: str) -> Any:
+def _pop(table: dict[str, Column], name: str, role: str) -> Column:
     if str(name) not in table:
         raise InputError(f"there is no column {name!r:.40}; give {role}= as one of {', '.join(table):.200}")
     return table.pop(str(name))
 
 
-def _column(name: str, values: Any) -> pd.Series | pd.Index:
+def _column(name: str, values: Column) -> pd.Series | pd.Index:
     """Polars gives its values as Python's, which keep their zone and their nulls."""
     if isinstance(values, pd.Series | pd.Index):
         return values
@@ -152,7 +161,7 @@ def _column(name: str, values: Any) -> pd.Series | pd.Index:
     return pd.Series(values)
 
 
-def _array(name: str, values: Any) -> np.ndarray:
+def _array(name: str, values: Column) -> np.ndarray:
     column = _column(name, values)
     return column.to_numpy(None if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiub" else object)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from flockcast import limits
 from flockcast.calendar import Calendar, infer_calendar, parse_time
-from flockcast.core.columns import Covariates, number
+from flockcast.core.columns import Covariates, Values, number
 from flockcast.core.settings import Settings
 from flockcast.core.sites import Alert, Rows, Sites
 from flockcast.core.spec import resolve
@@ -31,7 +31,7 @@ class Row(NamedTuple):
     covariates: list[float]
     censored: bool = False
     limits: tuple[float, ...] = ()  # the upper and the lower, where either is a column
-    time: Any = None  # while the grid is not known
+    time: Any = None  # a timestamp or a number, while the grid is not known
     tick: int | None = None  # once it is; None is the next step
 
     def at(self, tick: int) -> Rows:
@@ -71,7 +71,7 @@ class Group:
             atexit.unregister(old.close)
             old.close(LAST_WAIT)
 
-    def values(self, covariates: Covariates, y: Any, x: Any, censored: Any) -> Row:
+    def values(self, covariates: Covariates, y: object, x: Values | None, censored: object) -> Row:
         """A row, but for its time."""
         reading = y if type(y) is float else number("y", y)
         censored = censored is not False and is_censored(censored)
@@ -82,12 +82,12 @@ class Group:
             return row
         return row._replace(limits=tuple(number(name, x.get(name)) if name else np.nan for name in self.limit_columns))
 
-    def covariates_in(self, x: Any) -> Any:
+    def covariates_in(self, x: Values | None) -> Values:
         if self.only_limits and isinstance(x, Mapping):
             return {name: value for name, value in x.items() if name not in self.only_limits}
         return {} if x is None else x
 
-    def read(self, name: str, y: Any, x: Any = None, time: Any = None, censored: Any = False) -> Row:
+    def read(self, name: str, y: object, x: Values | None = None, time: object = None, censored: object = False) -> Row:
         """Check a row, once there are sites. It changes nothing."""
         assert self.sites and self.covariates
         row = self.values(self.covariates, y, x, censored)
@@ -167,7 +167,7 @@ class Opening:
         self._settled = False
         self._calendar: Calendar | None = None
 
-    def add(self, name: str, y: Any, x: Any = None, time: Any = None, censored: Any = False) -> None:
+    def add(self, name: str, y: object, x: Values | None = None, time: object = None, censored: object = False) -> None:
         group, settings, held = self._group, self._settings, self._held[name]
         if self._covariates is None:
             _check_limit_columns(group, x)
@@ -203,7 +203,7 @@ class Opening:
         return max(tick for tick in ticks if tick is not None)
 
 
-def is_censored(flag: Any) -> bool:
+def is_censored(flag: object) -> bool:
     """A missing flag says that it is not."""
     value = number("censored", flag)
     if value not in (0, 1) and not np.isnan(value):
@@ -211,7 +211,7 @@ def is_censored(flag: Any) -> bool:
     return value == 1
 
 
-def _check_limit_columns(group: Group, x: Any) -> None:
+def _check_limit_columns(group: Group, x: Values | None) -> None:
     """So that a misspelt one does not keep every warning back in silence."""
     for name in group.limit_columns:
         if name and not (isinstance(x, Mapping) and name in x):

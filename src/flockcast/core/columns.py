@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -15,6 +15,8 @@ from flockcast.trainers.base import key
 
 CODE = 8  # columns for a category
 
+Values: TypeAlias = Mapping[Any, object]  # of one row's covariates, by name: numbers, text or None
+
 
 class Covariates(msgspec.Struct, frozen=True):
     known: tuple[str, ...]
@@ -22,7 +24,7 @@ class Covariates(msgspec.Struct, frozen=True):
     categories: tuple[str, ...]
 
     @classmethod
-    def of(cls, x: Any, known: tuple[str, ...] = (), categories: tuple[str, ...] = ()) -> "Covariates":
+    def of(cls, x: object, known: tuple[str, ...] = (), categories: tuple[str, ...] = ()) -> "Covariates":
         """Those of a first row. Text is a category."""
         x = {str(name): value for name, value in x.items()} if isinstance(x, Mapping) else {}
         texts = {name for name in x if isinstance(x[name], str)}
@@ -31,7 +33,7 @@ class Covariates(msgspec.Struct, frozen=True):
     def width(self, names: tuple[str, ...]) -> int:
         return sum(CODE if name in self.categories else 1 for name in names)
 
-    def row(self, x: Mapping[Any, Any], names: tuple[str, ...]) -> list[float]:
+    def row(self, x: Values, names: tuple[str, ...]) -> list[float]:
         """The columns for `names`. An absent one is missing, and any other in `x` is ignored with a warning."""
         if not isinstance(x, Mapping):
             raise InputError(f"covariates must be a mapping from names to values, not {x!r:.40}")
@@ -64,7 +66,7 @@ def number(name: str, value: Any) -> float:
         raise InputError(f"{name} must be a number, not {value!r:.40}") from None
 
 
-def by_step(known: Any, horizon: int) -> Sequence[Mapping[Any, Any]]:
+def by_step(known: Any, horizon: int) -> Sequence[Values]:
     """Future covariates as a mapping for each step. They may also come as a sequence of values for each name."""
     if hasattr(known, "items"):
         columns = {name: np.atleast_1d(np.asarray(values, object)) for name, values in known.items()}
@@ -76,7 +78,7 @@ def by_step(known: Any, horizon: int) -> Sequence[Mapping[Any, Any]]:
     return known[:horizon]
 
 
-def _text(value: Any) -> str | None:
+def _text(value: object) -> str | None:
     """A column of codes with a gap in it is saved as 1.0, 2.0, and those are still the codes 1 and 2."""
     return None if value is None or str(value) in ("nan", "<NA>") else re.sub(r"^(-?\d+)\.0+$", r"\1", str(value))
 

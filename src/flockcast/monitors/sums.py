@@ -6,6 +6,7 @@ few of those, its quantiles are averaged with the flock's.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 CORRELATION = 0.3  # of the steps' errors, until a site's own sums say otherwise
 FLOCK_WEIGHT = 10.0  # the most that the flock counts for, in sums that do not overlap
+FLOCK_SITES = 100  # the oldest, which stand for a live flock, so that one question does not visit every site
 RATES = Rates(size=0.01, hour=0.0, nudge=0.01, confidence=5.0)
 
 _MEAN_ERROR = float(MASS @ np.abs(NORMAL))  # of a standard normal distribution
@@ -114,7 +116,7 @@ def sum_bands(sites: "Sites", name: str, bands: np.ndarray, levels: Sequence[flo
     """The bands of the site's sums, by sum, where `bands` is its latest forecast and `levels` are its quantiles'."""
     sums = sites.monitors["sums"]
     assert isinstance(sums, Sums)
-    flock = np.fromiter(() if sites.log is None else sites.index.values(), np.int64)
+    flock = np.fromiter(() if sites.log is None else islice(sites.index.values(), FLOCK_SITES), np.int64)
     return sums.ask(sites.monitored("sums"), sites.index[name], bands, flock, levels)
 
 
