@@ -63,28 +63,28 @@ class Beliefs:
         self._holder = holder
         self._sites: dict[str, int] = {}
         self._names: dict[int, str] = {}  # of every node heard of, by key
-        self._marks, self._rounds = marks.blank(0), np.empty(0, np.int64)  # the last round opened at each site
+        self._stores = [*marks.blank(0), np.empty(0, np.int64)]  # the marks and the rounds, with places to spare
         self._alive: dict[str, frozenset[str]] = {}
         self.join(places)
 
     def join(self, places: Mapping[str, Place]) -> None:
         """Take these places, between rounds. A site that stays keeps its marks."""
-        sites = {name: number for number, name in enumerate(places)}
-        stay = [name for name in places if name in self._sites]
-        new, old = [sites[name] for name in stay], [self._sites[name] for name in stay]
-        kept, rounds = marks.blank(len(sites)), np.full(len(sites), NEVER)
-        for ours, theirs in zip((*kept, rounds), (*self._marks, self._rounds), strict=True):
-            ours[new] = theirs[old]
-        self._sites, self._marks, self._rounds = sites, kept, rounds
-        self._places = np.array([self._holder.index[name] for name in places], np.int64)
+        self._renumber(places)
+        sites, ordered = self._sites, [places[name] for name in self._sites]
+        self._places = np.array([self._holder.index[name] for name in sites], np.int64)
 
-        pairs = [(name, other) for name, place in places.items() for other in place.neighbours]
-        self._far = {pair: edge for edge, pair in enumerate(pairs) if pair[1] not in sites}
-        self._edges = np.array([(self._key(other), sites.get(other, NONE), 0) for _, other in pairs], EDGE)
-        self._members = np.array(
-            [(self._key(name), place.life, place.sharing.interval, 0, 0) for name, place in places.items()], MEMBER
-        )
-        degrees = np.array([len(place.neighbours) for place in places.values()], np.int64)
+        others = [other for place in ordered for other in place.neighbours]
+        self._edges = np.zeros(len(others), EDGE)
+        self._edges["node"] = list(map(self._key, others))
+        self._edges["site"] = [sites.get(other, NONE) for other in others]
+        self._members = np.zeros(len(sites), MEMBER)
+        self._members["node"] = list(map(self._key, sites))
+        self._members["life"] = [place.life for place in ordered]
+        self._members["interval"] = [place.sharing.interval for place in ordered]
+        degrees = np.array([len(place.neighbours) for place in ordered], np.int64)
+        names, owners = list(sites), np.arange(len(sites)).repeat(degrees)
+        far = np.flatnonzero(self._edges["site"] == NONE).tolist()
+        self._far = {(names[owners[edge]], others[edge]): edge for edge in far}
         self._members["end"] = degrees.cumsum()
         self._members["first"] = self._members["end"] - degrees
         self._chosen = np.full(len(sites), NONE)
@@ -198,6 +198,26 @@ class Beliefs:
         site = self._sites[name]
         self._rounds[site] = msgspec.convert(tree["round"], Time)
         self._import(self._marks, site, *msgspec.convert(tree["marks"], tuple[dict[str, Mark], Time]))
+
+    def _renumber(self, places: Mapping[str, Place]) -> None:
+        """The last site takes the number of one that leaves, and new ones come last, so few marks are copied."""
+        sites, names = self._sites, list(self._sites)
+        for gone in [name for name in names if name not in places]:
+            number, last = sites.pop(gone), names.pop()
+            if last != gone:
+                names[number], sites[last] = last, number
+                for store in self._stores:
+                    store[number] = store[len(names)]
+        staying = len(names)
+        names += [name for name in places if name not in sites]
+        if len(names) > len(self._stores[0]):
+            larger = [*marks.blank(len(names) + staying), np.empty(len(names) + staying, np.int64)]
+            for store, old in zip(larger, self._stores, strict=True):
+                store[:staying] = old[:staying]
+            self._stores = larger
+        entries, ledgers, self._rounds = (store[: len(names)] for store in self._stores)  # the last round at each site
+        ledgers[staying:], self._rounds[staying:] = marks.blank(1).ledgers, NEVER
+        self._sites, self._marks = {name: number for number, name in enumerate(names)}, Marks(entries, ledgers)
 
     def _catch_up(self, sites: np.ndarray) -> None:
         counts, latest = self._holder.absorb(self._places[sites], self.own_marks(sites)["time"].copy())
