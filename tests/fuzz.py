@@ -30,6 +30,7 @@ def fuzz(count):
         b"\n" * 4_000_000,
         b"m " + b"a=1," * 240_000 + b"a.y=1",
         b"=" * 10**6,
+        b'" b="\n' * 90_000,
     ]
     for _ in range(count):
         body = bytearray(rng.choice(seeds))

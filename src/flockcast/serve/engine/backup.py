@@ -6,8 +6,10 @@ oldest of them to the end of the backup.
 
 import os
 import shutil
+import sqlite3
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import filelock
@@ -17,7 +19,7 @@ from flockcast.serve.engine.files import flush_folder, make_folder
 from flockcast.serve.engine.journal import BACKUP_LOCK, JOURNAL
 
 SETTINGS = ("service.toml", "node.toml")
-ATTEMPTS = 20  # at a database whose log starts again while it is being copied
+ATTEMPTS = 20  # at a journal whose log starts again while it is being copied
 _LOG_HEADER = 32  # bytes, which change whenever a log starts again
 _NOT_COPIED = ("lock", BACKUP_LOCK, "*.partial", "*.damaged", "*.sqlite-wal", "*.sqlite-shm", "*.sqlite-journal")
 
@@ -31,9 +33,9 @@ def back_up(folder: Path, copy: Path) -> int:
     if copy.resolve().is_relative_to(folder.resolve()):
         raise InputError(f"{copy} is inside {folder}; name a folder elsewhere")
     copy = copy.resolve()
-    draft = copy.with_name(f"{copy.name}.partial")
+    make_folder(copy.parent)
     with _holding_the_journal(folder):
-        shutil.rmtree(draft, ignore_errors=True)
+        draft = Path(tempfile.mkdtemp(".partial", f"{copy.name}.", copy.parent))
         try:
             size = _copy_all(folder, draft)
             draft.replace(copy)
@@ -57,13 +59,14 @@ def _holding_the_journal(folder: Path) -> Iterator[None]:
 
 
 def _copy_all(folder: Path, draft: Path) -> int:
-    make_folder(draft)
     shutil.copymode(folder, draft)
-    paths = [path for path in [*folder.glob("*"), *folder.glob("sites/*")] if not any(map(path.match, _NOT_COPIED))]
+    paths = [path for path in [*folder.glob("sites/*"), *folder.glob("*")] if not any(map(path.match, _NOT_COPIED))]
     # The count of acknowledged entries may lag the journal, but never lead it.
     for path in sorted(paths, key=lambda path: (path.name == JOURNAL, path.name.startswith(JOURNAL))):
         target = draft / path.relative_to(folder)
-        if path.suffix == ".sqlite":
+        if path.name == JOURNAL:
+            _copy_journal(path, target)
+        elif path.suffix == ".sqlite":
             _copy_database(path, target)
         elif path.is_file():
             make_folder(target.parent)
@@ -74,6 +77,14 @@ def _copy_all(folder: Path, draft: Path) -> int:
 
 
 def _copy_database(database: Path, target: Path) -> None:
+    try:
+        with closing(sqlite3.connect(database)) as source, closing(sqlite3.connect(target)) as copied:
+            source.backup(copied)
+    except sqlite3.Error as error:
+        raise RunError(f"cannot copy {database}: {error}") from None
+
+
+def _copy_journal(database: Path, target: Path) -> None:
     """Its owner has it locked. Whatever changes in it comes from its log, so long as that has not started again."""
     log, log_target = (path.with_name(f"{path.name}-wal") for path in (database, target))
     for _ in range(ATTEMPTS):

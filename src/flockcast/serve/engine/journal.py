@@ -55,8 +55,8 @@ class Journal:
         try:
             with self._backup:
                 return False
-        except filelock.Timeout:
-            return True
+        except OSError as error:
+            return isinstance(error, filelock.Timeout)
 
     def entries(self) -> Iterator[tuple[int, bytes]]:
         """Each entry, in order. At their end it raises InputError if an acknowledged one was not among them."""

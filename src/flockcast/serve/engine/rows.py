@@ -6,6 +6,7 @@ import math
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -19,6 +20,8 @@ from flockcast.serve.engine.times import Arrivals, Times
 
 ARRIVAL = "arrival"  # as the name of the time's key
 ABSENT = object()
+CONTAINERS = 1_000_000  # in one batch of JSON, since each takes far more memory than its text
+_LINE = re.compile(rb"\S[^\r\n]*")
 _UNFIT = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # control characters, and halves of a character
 log = logging.getLogger(__name__)
 
@@ -59,6 +62,8 @@ def decode(text: bytes) -> Any:
 
 def split(body: bytes) -> Sequence[object]:
     """The items of a JSON array, one object, or JSON Lines. A line that is not JSON stands as its InputError."""
+    if body.count(b"{") + body.count(b"[") > CONTAINERS:
+        raise TooMany(f"the batch has over {CONTAINERS:,} objects and arrays, which is the limit; send smaller ones")
     try:
         whole = decode(body)
         if isinstance(whole, dict) and whole.keys() == {"metrics"}:  # Telegraf's batch
@@ -194,11 +199,11 @@ class Reader:
 
 def check_count(rows: int) -> None:
     if rows > limits.BATCH_ROWS:
-        raise TooMany(f"the batch has {rows:,} rows, and the limit is {limits.BATCH_ROWS:,}; send smaller ones")
+        raise TooMany(f"the batch has over {limits.BATCH_ROWS:,} rows, which is the limit; send smaller ones")
 
 
 def _lines(body: bytes) -> list[bytes]:
-    lines = [line for line in body.splitlines() if line.strip()]
+    lines = [found[0] for found in islice(_LINE.finditer(body), limits.BATCH_ROWS + 1)]
     check_count(len(lines))
     return lines
 

@@ -1,5 +1,6 @@
 """InfluxDB's line protocol, as Telegraf sends it. A point's tags and fields are the keys of a row."""
 
+import io
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -30,6 +31,8 @@ def read(body: bytes, precision: str, reader: Reader) -> Points:
     lines, ignored = [], 0
     for count, (line, point) in enumerate(_points(body), 1):
         check_count(count)
+        if point is None:
+            continue
         if isinstance(point, InputError):
             items.append(point)
         elif point["fields"].keys().isdisjoint((columns.target, *columns.known, *columns.past)):
@@ -46,18 +49,15 @@ def read(body: bytes, precision: str, reader: Reader) -> Points:
     return Points(items, lines, ignored)
 
 
-def _points(body: bytes) -> Iterator[tuple[int, dict | InputError]]:
+def _points(body: bytes) -> Iterator[tuple[int, dict | InputError | None]]:
+    """Each with the number of its line."""
     position, line = 0, 1
-    while found := _POINT.search(body, position):
-        line += body.count(b"\n", position, found.start())
-        text, position = found[0], found.end()
-        point = _parsed(text)
-        if not isinstance(point, dict) and b"\n" in text:  # a stray quote must not cost the lines after it
-            text = text.partition(b"\n")[0]
-            point, position = _parsed(text), found.start() + len(text)
-        if point is not None:
+    for found in _POINT.finditer(body):
+        line, position = line + body.count(b"\n", position, found.start()), found.start()
+        if isinstance(point := _parsed(found[0]), dict) or b"\n" not in found[0]:
             yield line, point
-        line += text.count(b"\n")
+        else:  # a stray quote must not cost the lines after it
+            yield from enumerate(map(_parsed, io.BytesIO(found[0])), line)
 
 
 def _parsed(text: bytes) -> dict | InputError | None:

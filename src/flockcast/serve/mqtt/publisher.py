@@ -6,6 +6,7 @@ tried once more and then dropped. MQTT 5 is used where the broker has it, since 
 
 import json
 import logging
+import struct
 import threading
 from collections import deque
 from collections.abc import Iterable
@@ -19,6 +20,7 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from flockcast.core.sites import Alert
+from flockcast.errors import InputError
 from flockcast.monitors.episodes import Episode, record
 from flockcast.serve.engine import answers
 from flockcast.serve.engine.core import Core
@@ -53,7 +55,8 @@ class Publisher:
         self._changed = threading.Condition()  # it guards those three
         self._outgoing: deque[Message] = deque()
         self._in_flight: dict[int, Message] = {}  # by their numbers, the oldest first
-        self._protocol = MQTTProtocolVersion.MQTTv5
+        self._protocols = [MQTTProtocolVersion.MQTTv5, MQTTProtocolVersion.MQTTv311]  # the first is tried next
+        self._is_understood = False  # whether the broker has answered in it
         self._can_retain = True
         self._cause = ""  # of the last connection's end
         self._logged: set[str] = set()
@@ -80,7 +83,7 @@ class Publisher:
                 self._publish_on(self._connected(), stopping)
             except Unavailable:
                 return  # it is stopping, and publishes every forecast again at its next start
-            except OSError:
+            except (OSError, InputError):
                 pass  # the subscriber logs why the broker cannot be reached
             self._take_back()
             stopping.wait(RETRY)
@@ -93,14 +96,15 @@ class Publisher:
 
     def _connected(self) -> paho.Client:
         identity = f"{self._config.identity}o"  # a broker need only take 23 characters
-        client = paho.Client(CallbackAPIVersion.VERSION2, identity, protocol=self._protocol, reconnect_on_failure=False)
+        protocol = self._protocols[0]
+        client = paho.Client(CallbackAPIVersion.VERSION2, identity, protocol=protocol, reconnect_on_failure=False)
         client.on_connect, client.on_publish, client.on_disconnect = self._on_connect, self._on_publish, self._on_end
         with_credentials(client, self._serving).connect(*address(self._serving), keepalive=KEEPALIVE)
         return client
 
     def _publish_on(self, client: paho.Client, stopping: threading.Event) -> None:
         """Until the connection ends."""
-        wait = 0.2
+        wait, self._is_understood = 0.2, False
         try:
             while client.loop(wait) == paho.MQTT_ERR_SUCCESS and not stopping.is_set():
                 if not client.is_connected():
@@ -112,7 +116,11 @@ class Publisher:
                     text = "" if payload is None else json.dumps(payload)
                     self._in_flight[client.publish(topic, text, 1, retained and self._can_retain).mid] = message
                 wait = 0.2 if self._in_flight else 0
+        except (IndexError, struct.error):  # Paho, reading an older broker's answer as MQTT 5
+            self._is_understood = False
         finally:
+            if not self._is_understood:
+                self._protocols.reverse()
             client.on_disconnect = None
             client.disconnect()
 
@@ -168,10 +176,8 @@ class Publisher:
     def _on_connect(
         self, _: paho.Client, __: object, ___: object, reason: ReasonCode, given: Properties | None
     ) -> None:
-        self._cause = ""
-        if reason == "Unsupported protocol version":
-            self._protocol = MQTTProtocolVersion.MQTTv311
-        elif reason.is_failure:
+        self._cause, self._is_understood = "", reason != "Unsupported protocol version"
+        if reason.is_failure and self._is_understood:
             self._log_once(f"the broker refuses the connection for forecasts: {str(reason).lower()}", str(reason))
         self._can_retain = bool(getattr(given, "RetainAvailable", True))
         if not self._can_retain:
