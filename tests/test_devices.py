@@ -1,5 +1,6 @@
 """Devices that lag, buffer, repeat, correct, jump and return, against a service in this process."""
 
+import random
 import shutil
 from contextlib import closing
 
@@ -313,3 +314,21 @@ def test_a_buffer_ends_the_silence_that_the_clock_found():
     assert [(one.site, one.kind) for one in core.episodes.log.open()] == [("a", "silent")]
     assert core.admit([row("a", tick) for tick in range(50, 70)], WINDOW) == [Outcome.NEW] * 20
     assert finish(core).episodes.log.open() == []
+
+
+@pytest.mark.parametrize("duplicates", [None, "sum"])
+def test_no_order_of_times_loses_an_accepted_row(duplicates):
+    for seed in range(50):
+        rng, line, sent, now = random.Random(seed), Timeline(), {}, 1_000
+        window = rng.choice([1, 2, 5, 20])
+        for _ in range(100):
+            now += rng.choice([0, 1, 1, 1, 30])
+            tick = now + rng.choice([0, 0, 0, 0, -1, -3, -10, -40, 4, 25, rng.randint(-60, 60)])
+            one = Row("a", tick, float(rng.randint(1, 3)), (), True, rng.randint(0, 2) if duplicates else None)
+            if line.admit(one, Rules(window, None, 20_000, now if seed % 2 else None, duplicates)) not in REFUSED:
+                sent.setdefault(tick, {})[one.moment] = one.reading
+            kept = line.rows | line.held | ({line.doubtful.tick: line.doubtful} if line.doubtful else {})
+            assert {tick: one.reading for tick, one in kept.items()} == {t: sum(r.values()) for t, r in sent.items()}
+            assert all(tick > line.newest for tick in line.held) or line.doubtful, seed
+            if duplicates and line.cutoff is not None:
+                assert line.complete == max((tick for tick in line.rows if tick < line.cutoff), default=None)
