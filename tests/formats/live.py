@@ -2,7 +2,7 @@
 
     python tests/formats/live.py
 
-Each has a checkpoint, signals from a neighbour, and rows in its journal. The gateway's sites have anchors too.
+Each has a checkpoint, signals from a neighbour, and rows in its journal. The gateway's sites have snapshots too.
 """
 
 import json

@@ -29,7 +29,7 @@ from flockcast.serve.engine.snapshots import Snapshots
 from flockcast.serve.engine.timeline import REFUSED, Outcome, Rules
 
 STEP = 64  # rows that one step runs, about
-CHUNK = 24_000  # rows times the horizon that a replay or a preview runs between pauses, each of which copies the site
+CHUNK = 12_000  # rows times the horizon that a replay or a preview runs between pauses, each of which copies the site
 TOGETHER = 32  # sites with rows to run, up to which all go through each round at once, just as in a replay
 PACE = 8  # neighbours that keep pace with a site whose forecast is awaited
 AWAITED = 1_000  # ticks that a neighbour may have to run beyond the site's own, for its signal to be waited for

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -60,7 +60,7 @@ class Plan(msgspec.Struct, frozen=True):
         config.write(self.folder / SERVICE, self.config)
 
 
-def plan(folder: Path, flags: Mapping[str, Any], state: Path | None) -> Plan:
+def plan(folder: Path, flags: Mapping[str, object], state: Path | None) -> Plan:
     given = {name: value for name, value in flags.items() if name in declared(Serving)}
     flags = {name: value for name, value in flags.items() if name not in given}
     member = config.read(folder / NODE, NodeConfig) if (folder / NODE).exists() else None
@@ -90,7 +90,7 @@ def plan(folder: Path, flags: Mapping[str, Any], state: Path | None) -> Plan:
     return Plan(folder, settled, member, replay)
 
 
-def _first_model(flags: dict[str, Any], member: NodeConfig | None, replay: "Flock | None") -> Model:
+def _first_model(flags: dict[str, object], member: NodeConfig | None, replay: "Flock | None") -> Model:
     site, graph = flags.pop("site", None), {"graph": flags.pop("graph")} if "graph" in flags else {}
     if replay:
         model = from_replay(replay, flags | graph)
@@ -126,7 +126,7 @@ def _check_member(model: Model, member: NodeConfig) -> None:
         raise InputError(f"this gateway's model is not that of its flock, in {NODE}; give both the same flags")
 
 
-def _setting(name: str, value: Any) -> Any:
+def _setting(name: str, value: object) -> object:
     if value == "none":
         return declared(Serving)[name].default
-    return str(Path(value).resolve()) if name in FILES and value != "system" else value
+    return str(Path(str(value)).resolve()) if name in FILES and value != "system" else value

@@ -73,7 +73,8 @@ class Worker:
         for name in core.behind if core.backlog > BACKLOG else ():
             if core.behind[name] > BACKLOG and core.sites[name].new_rows > BACKLOG:
                 busy.setdefault(name, 0.0)
-        return lambda batch: any(batch.sites[name] > (wait < PATIENCE) * TRICKLE for name, wait in busy.items())
+        allowed = {name: TRICKLE if wait < PATIENCE else 0 for name, wait in busy.items()}
+        return lambda batch: any(batch.sites[name] > rows for name, rows in allowed.items())
 
     def _learn(self) -> bool:
         """One step. Returns whether there was anything to do."""
