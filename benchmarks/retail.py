@@ -1,6 +1,6 @@
 """From forecasts to orders: daily sales of 118 kinds of pasta beside LightGBM, and the bands of sums and totals.
 
-python benchmarks/retail.py [pasta] [zones] [stock_outs]
+python benchmarks/retail.py [pasta] [stock_outs]
 
 `python benchmarks/retail.py peer` fits LightGBM again, which takes minutes, and rewrites retail.json.
 """
@@ -75,15 +75,6 @@ def pasta():
     show("Pasta: the share of totals in their 90% band", ["", "days", *(f"sum{days}" for days in SUMS)], rows)
 
 
-def zones():
-    """After the first two weeks."""
-    levels, known = (0.1, 0.5, 0.9), "temp_f,dewp_f,holiday"
-    options = {"target": "load_mw", "known": known, "horizon": 24, "quantiles": levels, "sum_over": [24]}
-    sums = flockcast.run(data_folder() / "zones.csv.gz", score_from="2017-01-15", **options).sums.dropna()
-    shares = [float((sums["actual"] <= sums[f"q{level}"]).mean()) for level in levels]
-    show("zones: the share of 24-hour sums under each quantile", [f"q{level}" for level in levels], [shares])
-
-
 def stock_outs():
     rng, days, items = np.random.default_rng(0), 1000, 10
     demand, stock = rng.normal(20, 4, days * items), rng.uniform(14, 30, days * items)
@@ -147,4 +138,4 @@ def lightgbm_samples(table, cuts):
 
 
 if __name__ == "__main__":
-    peer() if sys.argv[1:] == ["peer"] else run_sections([pasta, zones, stock_outs])
+    peer() if sys.argv[1:] == ["peer"] else run_sections([pasta, stock_outs])

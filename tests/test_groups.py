@@ -142,6 +142,13 @@ def test_nights_equal_one_run(busy, tmp_path):
     assert written.query("kind == 'silent'")["ended"].tolist() == [START + 101 * DAY]
 
 
+def test_a_silence_ends_when_its_rows_come_late(tmp_path):
+    table = sales(40)
+    first = run(table.query("site != 'a1' or time < '2023-01-25'"), target="y", state=tmp_path).episodes
+    later = run(table, state=tmp_path).episodes
+    assert [own.query("kind == 'silent'")["ended"].isna().tolist() for own in (first, later)] == [[True], [False]]
+
+
 def test_actors_equal_one_process(busy, monkeypatch):
     """They are Ray's actors, with all that passes between them packed, but in this process."""
 

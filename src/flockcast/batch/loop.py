@@ -18,7 +18,7 @@ from flockcast.batch.sites import Drained, Replay, Task
 from flockcast.batch.stretch import Stretch, score
 from flockcast.core.blocks import FORECAST
 from flockcast.core.sites import Alert, Rows
-from flockcast.monitors.episodes import Episode
+from flockcast.monitors.episodes import Episode, open_episodes
 from flockcast.monitors.log import EpisodeLog
 from flockcast.monitors.sums import Series
 from flockcast.sharing.messages import NEVER
@@ -82,14 +82,8 @@ class Loop:
                     yield self._chunk(ticks)
         flock.backtest = self._backtest.figures(compared=bool(self._compared))
         flock.caught_up = True
-        behind = {
-            name: own for name, own in latest(flock).items() if name in flock.outlooks and own.start < flock.clock
-        }
-        alerts = flock.alerts.stopped(flock.sites, behind, flock.clock)
         nothing = Forecasts.gather({}, flock.calendar, flock.options.quantiles)
-        yield Chunk(
-            1.0, nothing, nothing, alerts, self._note([one for alert in alerts for one in self._log.silence(alert)])
-        )
+        yield Chunk(1.0, nothing, nothing, *self._silences())
 
     def gather(self) -> None:
         """Bring the flock up to date with the last chunk, so that it may be saved."""
@@ -183,6 +177,19 @@ class Loop:
             if (sums := stretches[total].sums) is not None and (added := last[total].sums) is not None:
                 sums[:, -1] = added[:, 0]
         return {name: last[name] for name in (*flock.newcomers, *totals) if name not in stretches}
+
+    def _silences(self) -> tuple[list[Alert], list[Episode]]:
+        """End the silences whose rows have now come late, and raise those of the sites that are behind."""
+        flock, cutoffs = self._flock, self._flock.cutoffs()
+        returned = {own.site for own in self._log.open() if own.kind == "silent"} & self._rows.keys()
+        changes = [
+            episode
+            for name in sorted(returned)
+            for episode in self._log.withdrawn(name, open_episodes(flock.sites, name, name), cutoffs[name])
+        ]
+        behind = {name: own for name, own in latest(flock).items() if cutoffs.get(name, flock.clock) < flock.clock}
+        alerts = flock.alerts.stopped(flock.sites, behind, flock.clock)
+        return alerts, self._note(changes + [episode for alert in alerts for episode in self._log.silence(alert)])
 
     def _note(self, episodes: list[Episode]) -> list[Episode]:
         news = self._log.note(episodes, len(self._flock.names))
