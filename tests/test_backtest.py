@@ -216,6 +216,7 @@ def test_a_night_remembers_the_issues_of_earlier_nights(tmp_path):
     resumed = run(table[table["time"] > end], known_file=forecasts.query("made > @end"), state=tmp_path)
     assert_frame_equal(resumed.forecasts, since(whole.forecasts, end + HOUR), check_exact=True)
     assert load(tmp_path).metrics == resumed.metrics
+    assert run(table, known_file=forecasts[:0], state=tmp_path).latest.equals(whole.latest)
 
 
 def test_an_issue_counts_from_the_first_cutoff_that_is_not_before_it(load):

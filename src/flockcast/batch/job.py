@@ -201,7 +201,7 @@ def _describe(flock: Flock, is_new: bool) -> Iterator[str]:
             yield note
         if flock.calendar.unit in ("wall", "elapsed") and flock.calendar.step >= WEEK:
             end = "end" if labels_weeks_by_end(flock.calendar, options.holidays) else "start"
-            yield f"For --holidays, each week is taken to {end} on its date."
+            yield f"For --holidays, each week is taken to {end} on its date. If not, label it by its other end."
 
 
 def _left_out(flock: Flock) -> Iterator[str]:

@@ -44,6 +44,8 @@ def read_issues(
     if not layout.time:
         raise InputError("--issued needs a table with times; name their column with --time")
     columns, known = Columns(source.names), issued_columns(source, layout)
+    if layout.memory and not any(source.first_row):  # a night may bring no new issue
+        return {}, ()
     covariates = {name: columns.find("known", name) for name in known}
     site = layout.site or next((name for name in ("unique_id", "site") if layout.wide and name in columns), None)
     roles = Roles(
