@@ -118,6 +118,30 @@ def test_sums_are_those_of_the_steps(tmp_path):
     assert not (tmp_path / "sums.csv").exists()
 
 
+class Optimist:
+    """Stands in for a foundation model. It forecasts twice the last reading."""
+
+    levels = np.array([0.1, 0.5, 0.9])
+
+    def quantiles(self, questions):
+        return [np.outer([1.9, 2, 2.1], np.full(len(own.future), own.readings[-1])) for own in questions]
+
+
+def test_totals_and_sums_move_with_a_foundation_model_and_nothing_learns_from_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("flockcast.foundation.load", lambda name: Optimist())
+    table, options = sales(50), OPTIONS | {"sum_over": [4], "cutoffs": 2}
+    plain = run(table, **options)
+    mixed = run(table, foundation="optimist", state=tmp_path, **options)
+    wide, last = by_site(mixed.forecasts), table.pivot(index="time", columns="site", values="y")["b1"]
+    np.testing.assert_allclose(wide["b1"], by_site(plain.forecasts)["b1"] / 2 + last[1::2].repeat(4).to_numpy())
+    check_they_add_up(wide)
+    np.testing.assert_allclose(by_site(mixed.sums, ["cutoff"]), wide.groupby("cutoff").sum())
+    assert_frame_equal(mixed.latest, mixed.forecasts[-len(mixed.latest) :].reset_index(drop=True))
+    assert mixed.metrics["sites"]["b1"]["1"]["count"] == 24
+    assert_frame_equal(load(tmp_path).latest, mixed.latest)
+    assert_frame_equal(run(table, state=tmp_path, foundation="none").latest, plain.latest)
+
+
 @pytest.fixture
 def busy():
     """With a stock-out, a glitch, and a site that is silent for a while."""

@@ -74,7 +74,7 @@ def _tidy(name: str, value: Any, encoding: str | None) -> Any:
     return value
 
 
-def _items(name: str, value: Any, kind: type) -> tuple[Any, ...]:
+def _items(name: str, value: object, kind: type) -> tuple[object, ...]:
     """A list that may be typed with commas. For numbers, `none` is the empty one."""
     if isinstance(value, str):
         items = [] if value == "none" and kind is not str else [word.strip() for word in value.split(",")]
@@ -88,7 +88,7 @@ def _items(name: str, value: Any, kind: type) -> tuple[Any, ...]:
         raise InputError(f"{spelt(name)} must be numbers, such as {example}, or none, not {value!r:.40}") from None
 
 
-def _graph(value: Any, encoding: str | None) -> str | Edges:
+def _graph(value: object, encoding: str | None) -> str | Edges:
     if isinstance(value, nx.Graph):
         return [(str(a), str(b)) for a, b in value.edges()]
     if not isinstance(value, str | PathLike):

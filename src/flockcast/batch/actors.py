@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from types import NoneType
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from flockcast.sharing.exchange import Phase
 from flockcast.sharing.messages import Envelope
 from flockcast.transport import cluster
 
+Reply = TypeVar("Reply")
 Call = Callable[[str, list[bytes]], list[bytes]]  # a method of every actor, each with its own argument
 
 
@@ -54,7 +56,7 @@ class Actors:
         self._count = max(homes.values()) + 1
 
     def learn(self, through: int) -> None:
-        self._each("learn", through, None)
+        self._each("learn", through, NoneType)
 
     def exchange(self, round: int) -> None:
         phases = self._each("open", round, Phase)
@@ -63,7 +65,7 @@ class Actors:
             for envelope in (envelope for phase in phases for envelope in phase.outgoing):
                 incoming[self._homes[envelope.receiver]].append(envelope)
             phases = [storage.unpack(reply, Phase) for reply in self._call("phase", list(map(storage.pack, incoming)))]
-        self._each("close", round, None)
+        self._each("close", round, NoneType)
 
     def drain(self, through: int) -> Drained:
         parts = [_with_verdicts_as(VERDICT, part) for part in self._each("drain", through, Drained)]
@@ -82,7 +84,7 @@ class Actors:
                 whole["twins"]["sites"] |= part["twins"]["sites"]
         return Replay.from_tree(whole)
 
-    def _each(self, method: str, argument: int | None, kind: Any) -> list[Any]:
+    def _each(self, method: str, argument: int | None, kind: type[Reply]) -> list[Reply]:
         return [storage.unpack(reply, kind) for reply in self._call(method, [storage.pack(argument)] * self._count)]
 
 
