@@ -88,6 +88,14 @@ class Site:
     backtest: Backtest | None = None
     suspect: int = 0  # readings that were left out of the scores
 
+    def __post_init__(self) -> None:
+        if not len(self.past.actual):  # a chart starts from the cutoff
+            unknown = np.full(1, np.nan)
+            object.__setattr__(self, "past", Past(unknown, *[Band(unknown, unknown, unknown)] * 2))
+
+    def belongs_to(self, total: "Site") -> bool:
+        return not self.is_total and total.groups.items() <= self.groups.items()
+
 
 @dataclass(frozen=True)
 class Alert:

@@ -2,19 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import fields
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from flockcast.report import wording
 from flockcast.report.content import Alert, Band, Run, Site
+from flockcast.report.incidents import Json, episodes_drawn
+
+if TYPE_CHECKING:
+    from flockcast.monitors.episodes import Episode
 
 STEPS = 48  # the most whose scores are shown, of a long horizon
 COVARIATES = 5  # named in an explanation; weaker ones are summed
 HELPERS = 5
+LEFT_OUT = 5  # of a total, that are named
 QUANTILES = 25
 OWN_PARTS = ("level", "seasons", "holidays", "rest")
-
-Json = dict[str, object]
 
 
 def scored_steps(horizon: int) -> np.ndarray:
@@ -26,7 +30,7 @@ def drawn_ticks(site: Site, horizon: int) -> range:
     return range(site.tick + 1 - min(len(site.past.actual), wording.DRAWN), site.tick + horizon + 2)
 
 
-def detail(site: Site, run: Run, alerts: list[Alert]) -> Json:
+def detail(site: Site, run: Run, alerts: list[Alert], episodes: "list[Episode]") -> Json:
     places = wording.decimals(site)
     ticks = drawn_ticks(site, run.horizon)
     steps = scored_steps(run.horizon) - 1
@@ -46,6 +50,11 @@ def detail(site: Site, run: Run, alerts: list[Alert]) -> Json:
         "quantiles": [(level, _rounded(site.quantiles[level], places)) for level in levels],
         "parts": [(name, _rounded(values, places)) for name, values in _main_parts(site.parts)],
         "marks": sorted({(int(alert.tick) - ticks.start, alert.kind) for alert in alerts if int(alert.tick) in ticks}),
+        "episodes": episodes_drawn(episodes, site, ticks),
+        "sums": _sums(site, run, levels, places),
+        "left_out": _left_out(site, run),
+        "new": site.is_new,
+        "suspect": site.suspect,
         "scored": wording.when(run.calendar, site.scored) if site.scored else None,
         "scores": {name: brief(values[steps]) for name, values in scores.items() if values is not None},
         "count": int(site.scores.count[0]),
@@ -66,6 +75,26 @@ def weakest(coverage: np.ndarray, run: Run) -> Json | None:
 def brief(values: np.ndarray | list[float]) -> list[float]:
     """To four significant digits, but with every digit before the point."""
     return [float(f"{value:.0f}" if abs(value) >= 1e4 else f"{value:.4g}") for value in np.asarray(values).tolist()]
+
+
+def _sums(site: Site, run: Run, levels: list[float], places: int) -> list[Json]:
+    """The values of each are its band, and then its quantile for each of `levels`."""
+    if site.sums is None:
+        return []
+    band = len(Band._fields)
+    rows = [*range(band), *(band + list(site.quantiles).index(level) for level in levels)]
+    return [
+        {"steps": steps, "span": wording.duration(run.calendar, steps), "values": _rounded(values, places)}
+        for steps, values in zip(site.sums.steps, site.sums.bands[rows].T, strict=True)
+    ]
+
+
+def _left_out(site: Site, run: Run) -> Json | None:
+    if not site.left_out:
+        return None
+    names = sorted(site.left_out, key=lambda name: -site.left_out[name])[:LEFT_OUT]
+    times = wording.when(run.calendar, [site.left_out[name] for name in names])
+    return {"count": len(site.left_out), "sites": list(zip(map(wording.shorten, names), times, strict=True))}
 
 
 def _of_rmse(share: float) -> float:

@@ -31,7 +31,12 @@ def plot(content: Content, site: str | None = None) -> "Figure":
     axes = figure.subplots()
     times = _time_axis(axes, run, ticks)
 
-    alerts = [alert for alert in content.alerts or () if alert.site == chosen.name and alert.kind != "silent"]
+    members = {site.name for site in content.sites if chosen.is_total and site.belongs_to(chosen)}
+    alerts = [
+        alert
+        for alert in content.alerts or ()
+        if (alert.site == chosen.name and alert.kind != "silent") or (alert.site in members and alert.kind == "glitch")
+    ]
     alerted = np.isin(ticks[:count], [alert.tick for alert in alerts])
     glitches = np.isin(ticks[:count], [alert.tick for alert in alerts if alert.kind == "glitch"])
     trusted = np.where(glitches, np.nan, actual)
@@ -57,7 +62,7 @@ def plot(content: Content, site: str | None = None) -> "Figure":
 
 def _find(content: Content, name: str | None) -> Site:
     for site in content.sites:
-        if (site.is_total or len(content.sites) == 1) if name is None else site.name == str(name):
+        if ((site.is_total and not site.groups) or len(content.sites) == 1) if name is None else site.name == str(name):
             return site
     known = ", ".join(f"{site.name!r:.40}" for site in content.sites[:3]) + ", …" * (len(content.sites) > 3)
     cause = "name the site to plot" if name is None else f"there is no site {name!r:.40}"

@@ -10,28 +10,29 @@ from flockcast.report.content import Content
 from flockcast.report.payload import payload
 
 LIMIT = 9_500_000  # bytes in the whole page
-SCRIPTS = ("text", "chart", "table", "forecast", "reasons", "accuracy", "sharing", "lists", "page")
+COMMON = ("elements", "chart", "table")
+SCRIPTS = ("text", "forecast", "reasons", "accuracy", "sharing", "lists", "episodes", "decisions", "page")
 
 
 def render(content: Content) -> str:
-    head, tail = _shell()
+    head, tail = shell("page.html", SCRIPTS)
     room = LIMIT - len(head.encode()) - len(tail.encode())
     return head + payload(content, room) + tail
 
 
 @cache
-def _shell() -> tuple[str, str]:
-    """The page before and after its data. Its policy lets no script run but these two, and nothing be fetched."""
+def shell(template: str, scripts: tuple[str, ...]) -> tuple[str, str]:
+    """A page before and after its data. Its policy lets no script run but these two, and nothing be fetched."""
     # Not plotly.offline.get_plotlyjs, whose module imports Matplotlib and IPython.
     library = files("plotly").joinpath("package_data", "plotly.min.js").read_text("utf-8")
-    script = '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in SCRIPTS)
+    script = '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in (*COMMON, *scripts))
     parts = {
         "style": _asset("page.css"),
         "library": library,
         "script": script,
         "hashes": f"{_hash(library)} {_hash(script)}",
     }
-    head, tail = _asset("page.html").split("$data")
+    head, tail = _asset(template).split("$data")
     return Template(head).substitute(parts), Template(tail).substitute(parts)
 
 

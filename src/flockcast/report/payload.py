@@ -1,18 +1,19 @@
 """The page's data, as JSON that fits in the room it is given. Sites that need attention get that room first."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import msgspec
 import networkx as nx
 import numpy as np
 
 from flockcast.calendar import Calendar
-from flockcast.report import standing, wording
-from flockcast.report.content import Alert, Content, Run, Site
-from flockcast.report.detail import Json, brief, detail, drawn_ticks, scored_steps, weakest
+from flockcast.report import incidents, standing, wording
+from flockcast.report.comparison import compared, comparison
+from flockcast.report.content import Content, Run, Site
+from flockcast.report.detail import brief, detail, drawn_ticks, scored_steps, weakest
+from flockcast.report.incidents import Json
 
 CHARTS = 300  # sites that can be drawn
-ALERTS = 500  # the latest, which are listed
 WORST = 5
 EDGES = 4_000
 TABLE_SHARE = 0.55  # of the room, the most that the table of sites may take
@@ -26,24 +27,31 @@ def payload(content: Content, room: int) -> str:
     figures = {name: standing.figure(content, name) for name in COLUMNS}
     alerts = standing.newest_first(content)
     worst = standing.worst_first(content, figures["relative_rmse"], figures["recent_relative_rmse"])
-    alerts_of = defaultdict(list)
+    episodes, sites = incidents.open_first(content.episodes), {site.name: site for site in content.sites}
+    alerts_of, episodes_of = defaultdict(list), defaultdict(list)
     for alert in alerts:
         alerts_of[alert.site].append(alert)
+    for episode in episodes:
+        episodes_of[episode.site].append(episode)
+    glitches = [alert for alert in alerts if alert.kind == "glitch" and alert.site in sites]
+    of_groups = _of_groups(content)
 
     page: Json = {
         "run": _run(content),
         "overall": _overall(content, figures),
-        "alerts": None if content.alerts is None else _alerts(alerts, run.calendar),
+        "alerts": None if content.alerts is None else incidents.alerts_listed(alerts, sites, run.calendar),
+        "episodes": None if content.episodes is None else incidents.episodes_listed(episodes, run.calendar),
+        "comparison": comparison(content),
         "worst": [wording.shorten(content.sites[index].name) for index in worst[:WORST]],
     }
-    room -= len(_encode(page)) + NETWORK_BYTES
+    room -= len(encode(page)) + NETWORK_BYTES
 
     rows: dict[int, Json] = {}
     table_room = int(room * TABLE_SHARE)
     for index in standing.by_attention(content, worst, alerts):
         site = content.sites[index]
-        row = _row(site, index, figures) | {"alerts": len(alerts_of[site.name])}
-        size = len(_encode(row)) + 1
+        row = _row(site, index, figures) | {"alerts": len(alerts_of[site.name])} | of_groups.get(site.name, {})
+        size = len(encode(row)) + 1
         if size > table_room:
             break
         rows[index] = row
@@ -54,7 +62,9 @@ def payload(content: Content, room: int) -> str:
     ticks: set[int] = set()
     for index in list(rows)[:CHARTS]:
         site = content.sites[index]
-        chart = _encode(detail(site, run, alerts_of[site.name]))
+        # A site's glitch is in its totals' readings too, and must not flatten their charts.
+        inherited = [alert for alert in glitches if sites[alert.site].belongs_to(site)] if site.is_total else []
+        chart = encode(detail(site, run, alerts_of[site.name] + inherited, episodes_of[site.name]))
         fresh = set(drawn_ticks(site, run.horizon)) - ticks
         room -= len(chart) + TIME_BYTES * (len(fresh) + 1)
         if room < 0:
@@ -69,10 +79,10 @@ def payload(content: Content, room: int) -> str:
     page["times"] = {"x": _axis(run.calendar, timeline), "labels": wording.when(run.calendar, timeline)}
     page["sites"] = [rows[index] for index in sorted(rows)]
     page["network"] = _network(run, [content.sites[index].name for index in sorted(rows)])
-    return _encode(page).decode()
+    return encode(page).decode()
 
 
-def _encode(value: object) -> bytes:
+def encode(value: object) -> bytes:
     """NaN becomes null, NumPy's scalars become Python's, and no name can end the script that holds it."""
     return msgspec.json.encode(value, enc_hook=np.generic.item).replace(b"<", b"\\u003c")
 
@@ -96,6 +106,12 @@ def _run(content: Content) -> Json:
         "trainer": run.trainer,
         "graph": run.graph,
         "live": run.live,
+        "made": run.made and f"{run.made:%H:%M:%S %Z}".strip(),
+        "waiting": len(content.waiting),
+        "compare": run.compare and wording.shorten(run.compare, 40),
+        "foundation": run.foundation and wording.shorten(run.foundation),
+        "groupings": list(dict.fromkeys(wording.shorten(name) for site in content.sites for name in site.groups)),
+        "sum": next((wording.duration(calendar, site.sums.steps[-1]) for site in content.sites if site.sums), None),
     }
 
 
@@ -119,29 +135,32 @@ def _row(site: Site, index: int, figures: dict[str, standing.Figure]) -> Json:
     """Each score is a triple: over all steps, at the first, and at the last."""
     places = wording.decimals(site)
     scores = {name: brief([of.average[index], of.first[index], of.last[index]]) for name, of in figures.items()}
+    optional = {
+        "total": site.is_total or None,
+        "groups": [list(map(wording.shorten, pair)) for pair in site.groups.items()] or None,
+        "sum": site.sums and round(float(site.sums.bands[0, -1]), places),
+        "compared": compared(site.backtest),
+    }
     return {
         "name": wording.shorten(site.name),
         "places": places,
         "next": round(float(site.coming.forecast[0]), places),
         "scores": [scores[name] for name in COLUMNS],
         "alone": brief(np.array([site.relative_to_alone], float))[0],
-        **({"total": True} if site.is_total else {}),
+        **{name: value for name, value in optional.items() if value is not None},
     }
 
 
-def _alerts(alerts: list[Alert], calendar: Calendar) -> Json:
-    listed = alerts[:ALERTS]
-    ticks = np.array([alert.tick for alert in listed], np.int64)
-    rows = [
-        {
-            "site": wording.shorten(alert.site),
-            "kind": alert.kind,
-            "time": time,
-            **{name: float(getattr(alert, name)) for name in ("actual", "forecast", "lower", "upper")},
-        }
-        for alert, time in zip(listed, wording.when(calendar, ticks), strict=True)
-    ]
-    return {"count": len(alerts), "kinds": wording.ALERTS, "rows": rows}
+def _of_groups(content: Content) -> dict[str, Json]:
+    """For each group's total: how many sites it has, and its share of all that is forecast."""
+    members = Counter(pair for site in content.sites if not site.is_total for pair in site.groups.items())
+    whole = next((site.coming.forecast.sum() for site in content.sites if site.is_total and not site.groups), np.nan)
+    return {
+        site.name: {"members": members[pair], "share": site.coming.forecast.sum() / whole if whole > 0 else None}
+        for site in content.sites
+        if site.is_total
+        for pair in site.groups.items()
+    }
 
 
 def _dated(calendar: Calendar) -> bool:

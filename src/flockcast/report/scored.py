@@ -24,6 +24,7 @@ def reported_site(
         scored=(first_scored, tick) if figures["1"]["count"] else None,
         quantiles=dict(zip(levels, bands[QUANTILES:], strict=True)),
         relative_to_alone=figures["1"]["relative_to_alone"],
+        suspect=int(figures["1"].get("suspect") or 0),
         curve=scores.curve(name),
     )
 

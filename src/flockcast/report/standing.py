@@ -7,6 +7,8 @@ import numpy as np
 
 from flockcast.report.content import Alert, Content
 
+TOTALS = 100  # that come before any other site
+
 
 @dataclass(frozen=True)
 class Figure:
@@ -15,7 +17,7 @@ class Figure:
     first: np.ndarray  # for each site, at step 1
     last: np.ndarray  # for each site, at the horizon
     average: np.ndarray  # for each site, over the steps
-    overall: np.ndarray  # for each step, over the sites but the total
+    overall: np.ndarray  # for each step, over the sites but the totals
 
 
 def figure(content: Content, name: str) -> Figure:
@@ -41,7 +43,7 @@ def geometric_mean(values: np.ndarray, axis: int = 0) -> np.ndarray:
 
 
 def worst_first(content: Content, lifetime: Figure, recent: Figure) -> list[int]:
-    """The scored sites but the total, by their relative error over all steps: the recent one, where they have it."""
+    """The scored sites but the totals, by their relative error over all steps: the recent one, where they have it."""
     error = np.where(np.isnan(recent.average), lifetime.average, recent.average)
     order = np.argsort(-error, kind="stable").tolist()
     return [index for index in order if np.isfinite(error[index]) and not content.sites[index].is_total]
@@ -52,9 +54,11 @@ def newest_first(content: Content) -> list[Alert]:
 
 
 def by_attention(content: Content, worst: list[int], alerts: list[Alert]) -> list[int]:
-    """Every site: the total, then the worst forecast and the latest alerted by turns, then the others."""
+    """Every site: the totals, those with open episodes, the worst forecast and the latest alerted by turns, others."""
     indices = {site.name: index for index, site in enumerate(content.sites)}
     alerted = dict.fromkeys(indices[alert.site] for alert in alerts if alert.site in indices)
     totals = [index for index, site in enumerate(content.sites) if site.is_total]
+    totals = sorted(totals, key=lambda index: bool(content.sites[index].groups))[:TOTALS]
+    troubled = [indices[one.site] for one in content.episodes or () if one.ended is None and one.site in indices]
     by_turns = [index for pair in zip_longest(worst, alerted) for index in pair if index is not None]
-    return list(dict.fromkeys([*totals, *by_turns, *range(len(content.sites))]))
+    return list(dict.fromkeys([*totals, *troubled, *by_turns, *range(len(content.sites))]))

@@ -12,6 +12,7 @@ from flockcast.report.content import AlertKind, Site
 
 NAME = 200  # characters shown of a name
 DRAWN = 360  # ticks shown of a site's past
+FINEST = 1e-6  # of the spread of a site's readings: a difference below this is rounding
 
 # For each kind of alert, its title and what it means.
 ALERTS: dict[AlertKind, tuple[str, str]] = {
@@ -19,6 +20,10 @@ ALERTS: dict[AlertKind, tuple[str, str]] = {
     "outside": ("Unusual reading", "well outside the range that was forecast"),
     "stuck": ("Stuck reading", "the same value again and again, where it usually moves"),
     "silent": ("No readings", "the site has stopped reporting"),
+}
+EPISODES = {kind: title for kind, (title, _) in ALERTS.items()} | {
+    "unusual": "Unusual behaviour",
+    "expected": "Limit ahead",
 }
 
 
@@ -74,20 +79,32 @@ def _comes_twice(moments: pd.DatetimeIndex) -> np.ndarray:
 
 def decimals(site: Site) -> int:
     """The decimal places that show how a site's values move, be they near 1e-12 or near 1e12 plus a little."""
-    values = np.concatenate([site.past.actual[-DRAWN:], site.coming.forecast])
-    values = values[np.isfinite(values)]
+    readings, forecast = (values[np.isfinite(values)] for values in (site.past.actual[-DRAWN:], site.coming.forecast))
+    if len(readings) > 1 and not np.ptp(readings):  # what the forecast adds to these is rounding, as 1e-142 is to 0
+        return places_of(abs(readings[0]) or 1.0)
+    values = readings if len(readings) > 1 else np.concatenate([readings, forecast])
     if not len(values):
         return 0
     low, high = np.percentile(values, [5, 95], method="nearest")  # a glitch must not blunt the rest
     size = max(abs(low), abs(high))
     spread = high - low or size or np.abs(values).max() or 1.0
+    # The columns of a step must not look alike, though a trend or a rare peak may dwarf the gaps between them.
+    gaps = np.diff(np.sort([*site.coming, *site.quantiles.values()], axis=0), axis=0)
     width = site.coming.upper[0] - site.coming.lower[0]
-    if width > 0:
-        spread = np.clip(5 * width, spread / 100, spread)  # a steep trend may be known far more finely than it moves
-    return int(np.clip(2 - math.floor(math.log10(max(spread, size * 1e-12))), 0, 300))
+    wanted = [5 * width, *(100 * gaps[gaps > 0.02 * width])]
+    finest = min((gap for gap in wanted if gap > spread * FINEST), default=spread)
+    return places_of(max(min(finest, spread), size * 1e-12))
+
+
+def places_of(amount: float) -> int:
+    """The decimal places that give it three digits."""
+    return int(np.clip(2 - math.floor(math.log10(amount)), 0, 300)) if 0 < amount < math.inf else 0
 
 
 def number(value: float, places: int) -> str:
     if not math.isfinite(value):
         return "–"
-    return f"{value:.4g}" if places > 8 or abs(value) >= 1e15 else f"{value:z,.{places}f}"
+    if value and (places > 8 or abs(value) >= 1e15):
+        digits = places + math.floor(math.log10(abs(value))) if places else 5
+        return f"{value:.{min(max(digits, 0), 15)}e}"
+    return f"{value:z,.{places if places <= 8 else 0}f}"

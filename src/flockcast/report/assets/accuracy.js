@@ -54,7 +54,7 @@ function showTrust({ chart, places }) {
     weakest.ahead !== firstAhead && `At its lowest, ${weakest.ahead} ahead, it is ${percent(weakest.coverage, 1)}.`;
   const miss = sentences(
     `The average gap between forecast and reading.`,
-    far && `${lastAhead} ahead it is ${number(mae.at(-1), places)}.`,
+    far && `${lastAhead} ahead it is ${magnitude(mae.at(-1), places)}.`,
   );
   const gain = sentences(
     "Compared with repeating the last reading.",
@@ -66,7 +66,7 @@ function showTrust({ chart, places }) {
   );
   fill(
     "trust",
-    tile(`Typical miss, ${firstAhead} ahead`, number(mae[0], places), miss),
+    tile(`Typical miss, ${firstAhead} ahead`, magnitude(mae[0], places), miss),
     ratios[0] != null && tile(`Error, ${firstAhead} ahead`, compared(ratios[0]), gain, noSkill(ratios[0])),
     recent?.[0] != null && tile(`Recent error, ${firstAhead} ahead`, compared(recent[0]), lately, noSkill(recent[0])),
     tile(
@@ -81,7 +81,7 @@ function showTrust({ chart, places }) {
 function showSteps({ chart: { scores }, places }) {
   const column = (title, values, format, more) =>
     values != null && { title, value: (index) => values[index], format: (value) => format(value), ...more };
-  const amount = (value) => number(value, places);
+  const amount = (value) => magnitude(value, places);
   const share = (value) => percent(value, 1);
   stepsTable.draw(
     [
@@ -100,7 +100,7 @@ function showSteps({ chart: { scores }, places }) {
 }
 
 function showAccuracy(site) {
-  const { scores, scored, count, weakest } = site.chart;
+  const { scores, scored, count, suspect, weakest } = site.chart;
   if (!reveal("accuracy", weakest))
     return fill("site-verdict", "No forecast could be checked yet: that needs more readings.");
   const period = scored ? `, from ${scored[0]} to ${scored[1]}` : "";
@@ -109,6 +109,7 @@ function showAccuracy(site) {
     "site-verdict",
     sentences(
       `Checked against ${counted(count, "reading")}${period}. Each forecast was made before its reading was seen.`,
+      suspect > 0 && `${counted(suspect, "suspect reading")} ${suspect > 1 ? "were" : "was"} left out.`,
       useless,
     ),
   );

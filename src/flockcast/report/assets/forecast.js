@@ -1,4 +1,9 @@
 // What comes next at one site: the chart, its highlights, and the table of numbers.
+const STATES = {
+  open: { title: "Open episode", colour: "rgba(192, 52, 29, 0.2)" },
+  warning: { title: "Warning", colour: "rgba(201, 132, 22, 0.3)" },
+  ended: { title: "Ended episode", colour: "rgba(135, 146, 162, 0.22)" },
+};
 const FANS = 4; // pairs of quantiles that are shaded
 
 // A site's times: its past, then the forecast from index `now + 1` to `end`, then one more as a margin.
@@ -11,6 +16,13 @@ function timesOf({ chart, start }) {
 
 const timeAxis = () =>
   run.dated ? { type: "date", nticks: innerWidth < 600 ? 4 : 9 } : { type: "linear", exponentformat: "none" };
+
+// Its outline keeps an episode of one reading in sight.
+function episodeShape({ from, to, state }, x) {
+  const { colour } = STATES[state];
+  const place = { x0: x[from], x1: x[to], yref: "paper", y0: 0, y1: 1 };
+  return { type: "rect", layer: "below", ...place, fillcolor: colour, line: { color: colour, width: from < to ? 0 : 5 } };
+}
 
 class ForecastChart extends Chart {
   show(site, made, at) {
@@ -34,6 +46,7 @@ class ForecastChart extends Chart {
     const wanted = labels.slice(0, end + 1).indexOf(at);
     const cursor = wanted >= 0 ? wanted : sameSite ? this.cursor : now + 1;
     if (!sameSite) this.view = this.presets.recent;
+    if (at != null && wanted < 0) this.view = this.presets.all;
     this.view = this.viewAround(cursor);
 
     const fan = chart.quantiles.slice(0, Math.min(FANS, chart.quantiles.length >> 1));
@@ -75,6 +88,7 @@ class ForecastChart extends Chart {
             fillcolor: blue(0.04),
             line: { width: 0 },
           },
+          ...chart.episodes.map((episode) => episodeShape(episode, x)),
         ],
       },
       key: [
@@ -84,6 +98,9 @@ class ForecastChart extends Chart {
         fan.length > 0 && ["Darker is likelier", blue(0.42), "box"],
         ["Past forecast", PALE],
         this.marked.length > 0 && ["Alert", RED, "mark"],
+        ...Object.entries(STATES).map(
+          ([state, { title, colour }]) => chart.episodes.some((one) => one.state === state) && [title, colour, "box"],
+        ),
       ],
       x: x.slice(0, end + 1),
       say: (index) => this.describe(index),
@@ -102,6 +119,9 @@ class ForecastChart extends Chart {
       forecast[index] != null && reading("Forecast", number(forecast[index], places)),
       lower[index] != null && reading(RANGE, range(lower[index], upper[index], places)),
       ...chart.marks.filter(([at]) => at === index).map(([, kind]) => reading("", data.alerts.kinds[kind][0], true)),
+      ...chart.episodes
+        .filter(({ from, to }) => from <= index && index <= to)
+        .map(({ state, text }) => reading("", `${STATES[state].title}: ${text}`, state !== "ended")),
     ];
   }
 
@@ -199,6 +219,12 @@ function startForecast() {
   fill("hint", touch ? "Tap the chart to read a value." : "Point or use the arrow keys to read a value; drag to zoom.");
 }
 
+function leftOut({ count, sites }) {
+  const named = sites.map(([name, last]) => `${name} (last read ${last})`).join("; ");
+  const more = count > sites.length ? `; and ${number(count - sites.length)} more` : "";
+  return `It leaves out ${counted(count, "site")} that went silent: ${named}${more}.`;
+}
+
 function showForecast(site, made, at) {
   const { chart, places } = site;
   const { now, labels, comingLabels } = timesOf(site);
@@ -207,10 +233,13 @@ function showForecast(site, made, at) {
   fill(
     "origin",
     sentences(
-      site.total && "The sum of all sites.",
-      `The next ${spanOf(lastAhead)}, from the readings up to ${labels[now]}.`,
+      site.total && (site.groups ? `The sum of the sites whose ${groupsOf(site)}.` : "The sum of all sites."),
+      chart.new
+        ? `The next ${spanOf(lastAhead)}. The site has no reading yet, so this is what its group would expect.`
+        : `The next ${spanOf(lastAhead)}, from the readings up to ${labels[now]}.`,
     ),
-    stale,
+    !chart.new && stale,
+    chart.left_out && element("span", { class: "poor" }, ` ${leftOut(chart.left_out)}`),
   );
 
   const highlight = (title, step) => tile(title, number(forecast[step], places), comingLabels[step]);

@@ -20,18 +20,25 @@ function alertItem(alert) {
     "li",
     {},
     siteLink(alert.site, alert.time),
-    element("span", { class: "poor" }, alertTitle(alert)),
+    element("span", { class: alert.current ? "poor" : "over" }, alertTitle(alert), !alert.current && ", ended"),
     element("small", {}, alert.time),
     values,
   );
 }
 
+function alertsFlag({ count, current, rows }) {
+  const state = current ? `${number(current)} current` : "all ended";
+  return jump("attention", `${counted(count, "alert")}, ${state}; the latest ${rows[0].time}`, current ? "poor" : "");
+}
+
 function showAttention() {
-  const { alerts } = data;
+  const { alerts, episodes } = data;
   const worst = run.count > 1 ? present(data.worst.map((name) => byName.get(name))) : [];
-  reveal("attention", alerts || worst.length);
+  reveal("attention", alerts || episodes || worst.length);
+  showLatestEpisodes();
   if (reveal("latest-alerts", alerts)) {
-    fill("alert-list", ...alerts.rows.slice(0, LATEST).map(alertItem));
+    // An incident's alerts would only repeat its episode.
+    fill("alert-list", ...alerts.rows.slice(0, episodes?.count ? 0 : LATEST).map(alertItem));
     fill(
       "alert-more",
       alerts.count
@@ -60,8 +67,8 @@ function showAttention() {
   const coverage = `The ${RANGE} held ${percent(overall.coverage[0], 1)} of readings ${firstAhead} ahead${lowest}`;
   fill(
     "flags",
-    alerts?.count > 0 &&
-      jump("attention", `${counted(alerts.count, "alert")}, the latest ${alerts.rows[0].time}`, "poor"),
+    episodes?.count > 0 ? episodesFlag(episodes) : alerts?.count > 0 && alertsFlag(alerts),
+    comparisonFlag(),
     worst.length > 0 &&
       element("span", { class: noSkill(standingOf(worst[0])) && "poor" }, "Forecast worst: ", siteLink(worst[0].name)),
     held && element("span", { class: tooNarrow(held.coverage) && "poor" }, coverage),
@@ -74,10 +81,17 @@ function showSites(chosen) {
   const wanted = $("find").value.trim().toLowerCase();
   const score = (index) => (site) => site.scores[index][which];
   const amount = (value, site) => number(value, site.places);
+  const miss = (value, site) => magnitude(value, site.places);
   const ratio = { format: (value) => compared(value), poor: noSkill };
   sitesTable.draw(
     [
       { title: "Site", kind: "name", value: (site) => site.name, format: (name) => siteLink(name) },
+      ...run.groupings.map((column) => ({
+        title: column,
+        kind: "words",
+        value: (site) => groupOf(site, column),
+        format: (value) => value ?? "",
+      })),
       { title: "Error", hint: "against repeating the last reading", value: score(ERROR), ...ratio },
       hasRecent && { title: "Recent error", hint: "the same, of late", value: score(RECENT), ...ratio },
       {
@@ -87,8 +101,9 @@ function showSites(chosen) {
         format: (share) => percent(share, 1),
         poor: tooNarrow,
       },
-      { title: "Typical miss", hint: "on average", value: score(MISS), format: amount },
+      { title: "Typical miss", hint: "on average", value: score(MISS), format: miss },
       { title: "Next", hint: "forecast", value: (site) => site.next, format: amount },
+      sumColumn(),
       overall.alone != null && {
         title: "With sharing",
         hint: "error against learning alone",
@@ -102,7 +117,9 @@ function showSites(chosen) {
         format: (count) => number(count),
       },
     ],
-    data.sites.filter(({ name }) => name.toLowerCase().includes(wanted)),
+    data.sites.filter(({ name, groups = [] }) =>
+      [name, ...groups.map(([, value]) => value)].some((text) => text.toLowerCase().includes(wanted)),
+    ),
     (site) => site === chosen,
   );
   const listed = data.sites.filter((site) => !site.total).length;
@@ -150,6 +167,12 @@ function showAlerts() {
         title: RANGE,
         value: (alert) => alert.lower,
         format: (_, alert) => range(alert.lower, alert.upper, placesOf(alert)),
+      },
+      {
+        title: "State",
+        value: (alert) => (alert.current ? "Current" : "Ended"),
+        format: (state) => state,
+        poor: (state) => state === "Current",
       },
     ],
     rows,

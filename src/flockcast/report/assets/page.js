@@ -12,7 +12,7 @@ const GRAPHS = {
   edges: "The sites are linked as your list of links says.",
   none: "Each site learns alone.",
 };
-const opening = charted.find((site) => site.total) ?? charted[0];
+const opening = grandTotal?.chart ? grandTotal : charted[0];
 let shownSite;
 
 function showAbout() {
@@ -29,6 +29,7 @@ function showAbout() {
         : "It was given no pattern that repeats.",
     ],
     run.trainer in TRAINERS && ["Learning", TRAINERS[run.trainer]],
+    run.foundation && ["Foundation model", `Each forecast is the mean of flockcast's own and that of ${run.foundation}.`],
     run.count > 1 && run.graph in GRAPHS && ["Links", GRAPHS[run.graph]],
     [
       "Errors",
@@ -48,39 +49,53 @@ function show() {
   const wanted = address();
   const name = wanted.get("site");
   const site = (shownSite = byName.get(name)?.chart ? byName.get(name) : opening);
-  reveal("notice", name != null && name !== site.name);
+  const at = wanted.get("at");
+  const { labels, end } = timesOf(site);
+  const offChart = at != null && !labels.slice(0, end + 1).includes(at);
+  const missing = name != null && name !== site.name;
+  reveal("notice", missing || offChart);
   const cause = byName.has(name)
     ? `has no chart in this report; its forecast is ${ELSEWHERE}`
     : "is not in this report";
-  fill("notice", `The site “${name}” ${cause}. This is ${site.name}.`);
+  fill(
+    "notice",
+    missing
+      ? `The site “${name}” ${cause}. This is ${site.name}.`
+      : `${at} is outside the chart, which covers ${labels[0]} to ${labels[end]}.`,
+  );
   choose("site", site.name);
   choose("ahead", wanted.get("ahead"));
   const made = choose("made", wanted.get("made"));
   const named = data.sites.length > 1;
   document.title = sentences(named && `${site.name} ·`, $("title").textContent);
   for (const label of document.querySelectorAll(".site-name"))
-    label.textContent = !named ? "" : site.total ? "in total" : `at ${site.name}`;
+    label.textContent = !named ? "" : site === grandTotal ? "in total" : `at ${site.name}`;
 
   // A chart takes its width when it is drawn, so first settle which sections share a row.
   reveal("why", site.chart.parts.length);
   reveal("learning", curvePoints(site.chart).length > 1);
   reveal("sharing", hasSharing);
   showAttention();
-  showForecast(site, made, wanted.get("at"));
-  for (const section of [showReasons, showAccuracy, showSites, showAlerts, showLearning, showSharing]) section(site);
+  showForecast(site, made, at);
+  const ofSite = [showSums, showReasons, showAccuracy, showLearning, showSharing];
+  for (const section of [...ofSite, showComparison, showGroups, showSites, showEpisodes, showAlerts]) section(site);
 }
 
 function start() {
   reveal("live", run.live);
+  if (run.made) fill("live", `live, as of ${run.made}: reload for the newest`);
   fill("title", run.target ? `Forecast of ${run.target}` : "Forecast");
-  if (!opening) return fill("subtitle", "No site has a reading yet.");
+  const waiting =
+    run.waiting > 0 && `${counted(run.waiting, "site")} ${run.waiting > 1 ? "have" : "has"} sent rows, but no forecast yet`;
+  if (!opening) return fill("subtitle", `${waiting || "No site has a reading yet"}.`);
   fill(
     "subtitle",
-    [
+    present([
       counted(run.count, "site"),
       `${lastAhead} ahead`,
       `readings up to ${run.newest}${run.zone ? ` (${run.zone})` : ""}`,
-    ].join(" · "),
+      waiting,
+    ]).join(" · "),
   );
 
   const option = (value, text) => element("option", { value }, text);
