@@ -127,7 +127,7 @@ class Asker:
     """Makes a replay's questions. Make it before the sites learn their rows, and show it every run, in order."""
 
     def __init__(self, sites: Sites, names: Iterable[str]) -> None:
-        self._design, self._outputs, self._context = sites.spec.design, sites.outputs, _context(sites)
+        self._design, self._context = sites.spec.design, _context(sites)
         kept, places = sites.monitored("context"), {name: sites.index[name] for name in names}
         self._kept = {name: (kept.rows[place].copy(), int(kept.tick[place])) for name, place in places.items()}
 
@@ -146,13 +146,6 @@ class Asker:
                 history = rows[offset + 1 : offset + 1 + LENGTH]
                 found.append((name, cutoff, _question(self._design, self._context, history, cutoff, future)))
         return found
-
-
-class Mixer(Asker):
-    def mix(self, names: Sequence[str], block: Block, runs: np.ndarray, issued: Issued, wanted: np.ndarray) -> None:
-        asked = self.questions(names, block, runs, issued, wanted)
-        rows = np.flatnonzero(wanted)
-        mix([(one[2], issued.bands[:, row]) for one, row in zip(asked, rows, strict=True)], self._outputs)
 
 
 def _context(sites: Sites) -> Context:
@@ -211,8 +204,8 @@ def mix(asked: Iterable[tuple[Question, np.ndarray]], outputs: Outputs) -> None:
     for batch in _batches(pair for pair in asked if len(pair[0].readings)):
         answers = model.quantiles([question for question, _ in batch])
         for (question, bands), quantiles in zip(batch, answers, strict=True):
-            never_negative = outputs.minimum is None and np.nanmin(question.readings) >= 0
-            floor = 0.0 if never_negative else outputs.minimum
+            usual_floor = 0.0 if np.nanmin(question.readings) >= 0 else -np.inf
+            floor = usual_floor if outputs.minimum is None else outputs.minimum
             theirs = (weights @ quantiles.clip(floor, outputs.maximum)).clip(floor, outputs.maximum)
             bands[:] = np.where(np.isfinite(theirs), bands + WEIGHT * (theirs - bands), bands)
 
