@@ -3,8 +3,8 @@
     python benchmarks/board.py [--only hospital,epf_de] [--jobs 2] [--check] [-- further options of `flockcast run`]
     python benchmarks/board.py -- --foundation amazon/chronos-2
 
-A task forecasts each site's last `windows` stretches of `horizon` rows, as nine quantiles. Its metric is the board's own:
-scaled quantile loss (SQL) for fev-bench, weighted quantile loss (WQL) for GIFT-Eval. `score` is that over the
+A task forecasts each site's last `windows` stretches of `horizon` rows, as nine quantiles. Its metric is the board's
+own: scaled quantile loss (SQL) for fev-bench, weighted quantile loss (WQL) for GIFT-Eval. `score` is that over the
 seasonal-naive forecast's, so lower is better. `coverage` is the share of values between the 10% and 90% quantiles.
 `seconds` are those of the whole command, from its start to its last file.
 `--check` runs no flockcast: it sets our seasonal-naive beside the published one, to show that data and metric agree.
@@ -60,7 +60,7 @@ def questions(task, table):
                         "step": np.arange(1, horizon + 1),
                         "y": y[start : start + horizon],
                         "scale": scale if scale > 0 else np.nan,
-                        **dict(zip(QUANTILES, naive(task, y[:start]).T)),
+                        **dict(zip(QUANTILES, naive(task, y[:start]).T, strict=True)),
                     }
                 )
             )

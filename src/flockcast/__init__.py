@@ -10,6 +10,7 @@ from flockcast.errors import InputError
 if TYPE_CHECKING:
     from flockcast.api.fleet import Fleet
     from flockcast.api.forecaster import Forecast, Forecaster
+    from flockcast.api.regression import regress
     from flockcast.api.regressor import Regressor
     from flockcast.api.result import run
     from flockcast.api.saved import load
@@ -26,6 +27,7 @@ __all__ = [
     "RaoBlackwellisedFilter",
     "Regressor",
     "load",
+    "regress",
     "run",
 ]
 
@@ -35,6 +37,7 @@ _HOMES = {
     "Forecaster": "api.forecaster",
     "Regressor": "api.regressor",
     "load": "api.saved",
+    "regress": "api.regression",
     "run": "api.result",
 }
 

@@ -21,7 +21,8 @@ LINEAR_VARIANCE = 0.1
 UNSCALED = 1e15  # the largest input that is taken as it is: more would overflow the particles' float32
 BLOCK = 256  # rows that are padded to one length and learnt in one call
 BLOCK_VALUES = 65_536  # rows of one length need no padding, so a block may have as many as hold this
-_PRESENT = 2**62  # the time of a question: later than anything learnt
+PADDED_VALUES = 4_000_000  # the most in any block
+PRESENT = 2**62  # the time of a question: later than anything learnt
 
 Sequences = list[np.ndarray] | np.ndarray
 
@@ -77,7 +78,7 @@ class Regressor(Stateful, Estimator):
             model = self.from_settings(self.settings)
             model.place = self.place
             model.prepare(sequence.shape[1])
-        return float(model._run([sequence], np.array([np.nan]), np.array([_PRESENT]))[0])
+        return float(model._run([sequence], np.array([np.nan]), np.array([PRESENT]))[0])
 
     def learn_one(self, x: Any, y: float) -> None:
         """Learn one sample. A label that is NaN, infinite or beyond `limits.VALUE` is skipped."""
@@ -162,8 +163,13 @@ class Regressor(Stateful, Estimator):
         labels = np.where(labelled, labels, np.nan)
         times = self.time + labelled.cumsum()
         self.time = int(times[-1])
-        times[~labelled] = _PRESENT
+        times[~labelled] = PRESENT
+        return self.learn_at(sequences, labels, times)
+
+    def learn_at(self, sequences: Sequences, labels: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """`learn_many` for a prepared model and checked rows, each with its round. A question's is `PRESENT`."""
         rows = max(BLOCK, BLOCK_VALUES // sequences[0].size) if isinstance(sequences, np.ndarray) else BLOCK
+        rows = max(min(rows, PADDED_VALUES // (max(map(len, sequences)) * sequences[0].shape[1])), 1)
         blocks = (slice(start, start + rows) for start in range(0, len(labels), rows))
         return np.concatenate([self._run(sequences[block], labels[block], times[block]) for block in blocks])
 

@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from flockcast.cli import backup, demo, forget, init, node, paper, run, serve
+from flockcast.cli import backup, demo, forget, init, node, paper, regress, run, serve
 from flockcast.errors import InputError, RunError
 
 app = typer.Typer(
@@ -17,7 +17,17 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, run.run, forget.forget, serve.serve, backup.backup, init.init, node.node, paper.paper):
+for command in (
+    demo.demo,
+    run.run,
+    regress.regress,
+    forget.forget,
+    serve.serve,
+    backup.backup,
+    init.init,
+    node.node,
+    paper.paper,
+):
     app.command()(command)
 
 

@@ -5,11 +5,17 @@ from typing import Annotated
 
 import typer
 
-from flockcast.cli.flags import MODEL, ROWS, option, taking
+from flockcast.cli.flags import MODEL, ROWS, Webhook, of_table, option, taking
 from flockcast.errors import require
+from flockcast.flags import Flag, declared
+from flockcast.regression.options import Regression
+
+_INPUTS = Flag("A,B", "Make nodes that regress on sequences of these, and do not forecast.")
+_REGRESSION = {name: declared(Regression)[name] for name in ("inputs", "pooling", "networks")}
+_REGRESSION["inputs"] = _REGRESSION["inputs"]._replace(flag=_INPUTS)
 
 
-@taking(ROWS | MODEL)
+@taking(ROWS | of_table(["censored"]) | MODEL | _REGRESSION)
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The flock's folder.")],
     nodes: Annotated[
@@ -22,6 +28,7 @@ def init(
     days: Annotated[int, option("N", "How long new certificates last.")] = 825,
     state: Annotated[Path | None, option("DIR", "Start the nodes from this saved run.")] = None,
     origin: Annotated[str | None, option("TIME", "One time on the grid.  [default: a midnight]")] = None,
+    webhook: Webhook = None,
     **flags: object,
 ) -> None:
     """Write a folder for each live node, or with --site for each gateway, or change a flock's members."""
@@ -31,5 +38,7 @@ def init(
 
     if origin is not None:
         flags["origin"] = origin
+    if webhook is not None:
+        flags["webhook"] = webhook
     for line in initialise(folder, flags, state, Changes(nodes, listen, add, remove, renew), days):
         print(line)

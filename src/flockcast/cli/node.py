@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from flockcast.cli.flags import option
+from flockcast.cli.flags import Webhook, option
 from flockcast.errors import require
 
 
@@ -13,10 +13,11 @@ def node(
     config: Annotated[Path, typer.Argument(metavar="NODE.toml", help="Written by flockcast init.")],
     reset: Annotated[bool, typer.Option("--reset", help="Set aside all that it has learnt, and start afresh.")] = False,
     wait: Annotated[float, option("SECONDS", "The longest that an answer waits for the neighbours' signals.")] = 0.0,
+    webhook: Webhook = None,
 ) -> None:
-    """Run one live node: rows in on standard input, forecasts out on standard output, as JSON Lines."""
+    """Run one live node: rows or examples in on standard input, answers out on standard output, as JSON Lines."""
     for module in ("zenoh", "cryptography"):
         require(module, "net", "flockcast node")
     from flockcast.serve.node.main import serve
 
-    serve(config, reset, wait)
+    serve(config, reset, wait, webhook)

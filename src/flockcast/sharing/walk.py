@@ -36,6 +36,10 @@ class Walk(Merging):
         self._arrivals: dict[str, deque[Particles]] = {}
         self._absent: frozenset[str] = frozenset()
 
+    @property
+    def is_under_way(self) -> bool:
+        return bool(self._rounds)
+
     def _learn(self, samples: Samples) -> np.ndarray:
         """Keep the last labelled sample for the next round. One that no round came for is learnt alone."""
         predictions = np.empty(samples.labels.shape)
@@ -83,8 +87,23 @@ class Walk(Merging):
 
     def state(self) -> Tree:
         """A walk cannot be resumed halfway, so the labels that still wait for one are saved as learnt alone."""
+        return self._state_after(self._waiting)
+
+    def paused(self) -> Tree:
+        """As `state`, but a label whose round has not opened still waits for it once it is restored."""
+        return self._state_after(None) | {"waiting": self._waiting}
+
+    def restore(self, state: Tree) -> None:
+        super().restore(state)
+        if waiting := state.get("waiting"):
+            fields, variance = waiting
+            sample = self.architecture.no_samples().then(Samples(*fields))  # which refuses other widths
+            sample.check()
+            self._waiting = Evidence(sample, float(variance))
+
+    def _state_after(self, waiting: Evidence | None) -> Tree:
         twin = Walk(deepcopy(self.own), self.place)
-        for evidence in (*(evidence for _, evidence in self._rounds), self._waiting):
+        for evidence in (*(evidence for _, evidence in self._rounds), waiting):
             twin._learn_alone(evidence)
         return super().state() | {"own": twin.own.state()}
 

@@ -11,6 +11,7 @@ from flockcast.calendar import Calendar
 from flockcast.errors import InputError, positive
 from flockcast.layout import Layout
 from flockcast.options import Options
+from flockcast.regression.options import Regression
 from flockcast.sharing import Place
 from flockcast.sharing.graph import uniform
 
@@ -26,6 +27,7 @@ class FlockConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     model: Options
     calendar: Calendar | None = None
     gateways: bool = False  # whether the members are, and not nodes
+    regression: Regression | None = None  # where the nodes regress, and do not forecast
 
 
 class NodeConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -38,6 +40,7 @@ class NodeConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     columns: Layout
     model: Options
     calendar: Calendar | None = None
+    regression: Regression | None = None
 
     def __post_init__(self) -> None:
         positive("deadline", self.deadline)

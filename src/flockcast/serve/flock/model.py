@@ -27,7 +27,11 @@ class Model(NamedTuple):
     def check_keys(self, other: str | None) -> None:
         """`other` is one more key that a row has."""
         columns = self.columns
-        names = [name for name in (columns.target, columns.time, *columns.past, *columns.known, other) if name]
+        names = [
+            name
+            for name in (columns.target, columns.time, *columns.past, *columns.known, columns.censored, other)
+            if name
+        ]
         if len(set(names)) < len(names):
             raise InputError(f"each column needs its own name and one role, and no other may be called {other!r}")
 

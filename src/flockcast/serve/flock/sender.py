@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Protocol
 
-from flockcast.serve.engine.neighbours import Neighbours
 from flockcast.serve.flock import authority
 from flockcast.serve.flock.config import NodeConfig
 from flockcast.transport.link import Credentials, Link
@@ -15,8 +15,25 @@ NOTICE = timedelta(days=60)  # before a certificate expires
 log = logging.getLogger(__name__)
 
 
-class Courier:
-    """Carries messages between a service's `Neighbours` and the network."""
+class Neighbours(Protocol):
+    """A service's side of the sharing, which does no I/O."""
+
+    alive: frozenset[str]
+    outbox: list[tuple[str, bytes]]  # with their receivers
+
+    def largest_message(self) -> int: ...
+
+    def meet(self, alive: frozenset[str]) -> None: ...
+
+    def share(self) -> None: ...
+
+    def keep_time(self, now: float) -> None: ...
+
+    def receive(self, messages: list[tuple[str, bytes | None]]) -> None: ...
+
+
+class Sender:
+    """Moves messages between a service's `Neighbours` and the network."""
 
     def __init__(self, folder: Path, config: NodeConfig, neighbours: Neighbours, wake: Callable[[], None]) -> None:
         self._neighbours, self._expiry = neighbours, authority.expiry(folder)
@@ -24,7 +41,7 @@ class Courier:
         files = Credentials(folder / authority.AUTHORITY, folder / authority.CERTIFICATE, folder / authority.KEY)
         self._link = Link(config.name, config.listen, config.neighbours, files, neighbours.largest_message(), wake)
 
-    def carry(self) -> None:
+    def transfer(self) -> None:
         """Whatever waits in either direction. It waits for no neighbour."""
         neighbours, link = self._neighbours, self._link
         if (alive := link.alive) != neighbours.alive:

@@ -5,10 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from flockcast import foundation
 from flockcast.errors import InputError, whole
+from flockcast.flags import declared, spelt
+from flockcast.monitors import webhook
+from flockcast.regression.network import Network
+from flockcast.regression.options import OF_MODEL, Regression
 from flockcast.serve.engine.checkpoint import Checkpoint
 from flockcast.serve.engine.core import Core
-from flockcast.serve.engine.durable import Files
+from flockcast.serve.engine.files import Files, flush_folder, make_folder
 from flockcast.serve.engine.neighbours import Membership
 from flockcast.serve.flock import authority, config, model
 from flockcast.serve.flock.config import FLOCK, NODE, FlockConfig, NodeConfig
@@ -22,24 +27,35 @@ if TYPE_CHECKING:
 def initialise(folder: Path, flags: dict[str, Any], state: Path | None, changes: Changes, days: int) -> list[str]:
     """Everything is checked before anything is written. Returns what to tell the user."""
     whole("--days", days, 1, 10_000)
+    url = flags.pop("webhook", None)
+    if url is not None:
+        webhook.check_url(url)
     exists = (folder / FLOCK).exists()
     if exists and (changes.founding or state):
         raise InputError(f"{folder} already holds a flock; change it with --add, --remove or --renew")
     if not exists and not changes.founding:
         raise InputError(f"there is no flock in {folder}; start one with --nodes a=HOST:PORT,b=HOST:PORT")
+    if state and "inputs" in flags:
+        raise InputError("nodes that regress start afresh, so leave out --state")
     replay = _replay(state, changes) if state else None
     flock = _existing(folder, flags) if exists else _new(flags, replay)
     flock = replace(flock, nodes=changes.apply(flock.nodes))
     places = flock.model.places(list(flock.nodes), strict=not (exists or replay))
+    if url is not None and flock.regression:
+        raise InputError("--webhook is for episodes, and nodes that regress raise none; leave it out")
+    if flock.model.foundation and "foundation" in flags:
+        foundation.load(flock.model.foundation)
     _check(flock, next(iter(places.values())))
 
     if not exists:
-        folder.mkdir(parents=True, exist_ok=True)
+        make_folder(folder)
         authority.create(folder)
     told = []
     for name, place in places.items():
         path = folder / name / NODE
         changed = _write_node(path, flock, place, changes)
+        if url is not None:
+            webhook.remember(url, path.parent)
         if name in changes.added or name in changes.renewed:
             authority.issue(folder, name, config.host(flock.nodes[name]), days)
         if replay and name in replay.names:
@@ -49,8 +65,9 @@ def initialise(folder: Path, flags: dict[str, Any], state: Path | None, changes:
         elif name in changes.added:
             afresh = replay and name not in replay.names
             told.append(f"flockcast node {path}" + ("  # with no saved site, it starts afresh" if afresh else ""))
-        elif changed or name in changes.renewed:
-            told.append(f"{path.parent} has changed: copy node.toml, node.pem and node.key over, and restart it")
+        elif changed or name in changes.renewed or url is not None:
+            files = "node.toml, " + "webhook.url, " * (url not in (None, "none")) + "node.pem and node.key"
+            told.append(f"{path.parent} has changed: copy {files} over, and restart it")
     config.write(folder / FLOCK, flock)
     return told or ["Nothing changed; see --add, --remove, --renew and --listen."]
 
@@ -64,12 +81,20 @@ def _replay(state: Path, changes: Changes) -> "Flock":
 
 def _existing(folder: Path, flags: dict[str, Any]) -> FlockConfig:
     flock = config.read(folder / FLOCK, FlockConfig)
+    if flock.regression:
+        Regression.of(flags, flock.regression)
+    flags = _of_model(flags, regresses=flock.regression is not None)
     return replace(flock, model=model.revised(model.Model(flock.columns, flock.model, flock.calendar), flags).options)
 
 
 def _new(flags: dict[str, Any], replay: "Flock | None") -> FlockConfig:
     """Rows that name their site are for gateways."""
-    gateways = "site" in flags
+    regression = Regression.of(flags) if "inputs" in flags else None
+    flags, gateways = _of_model(flags, regresses=regression is not None), "site" in flags
+    if regression:
+        if not regression.inputs or flags.get("target") == "x":
+            raise InputError("name the inputs, as in --inputs a,b, and give the target another name than x")
+        return FlockConfig(1, {}, *model.from_flags(flags), regression=regression)
     if gateways and replay:
         raise InputError("a gateway starts from a saved run with flockcast serve --state, so leave it out here")
     made = (
@@ -81,7 +106,20 @@ def _new(flags: dict[str, Any], replay: "Flock | None") -> FlockConfig:
     return FlockConfig(1, {}, *made, gateways)
 
 
+def _of_model(flags: dict[str, Any], regresses: bool) -> dict[str, Any]:
+    """Less those of the regression. A flag for the other kind of node is refused."""
+    others = {name: value for name, value in flags.items() if name not in declared(Regression)}
+    if regresses and (unused := others.keys() - {"target", *OF_MODEL}):
+        raise InputError(f"{spelt(min(unused))} is for nodes that forecast, and these regress; leave it out")
+    if not regresses and (unused := flags.keys() - others.keys()):
+        raise InputError(f"{spelt(min(unused))} is for a new flock of nodes that regress, which --inputs starts")
+    return others
+
+
 def _check(flock: FlockConfig, place: Place) -> None:
+    if flock.regression:
+        Network(flock.model, flock.regression, len(flock.regression.inputs), 0, place)  # which refuses too large a one
+        return
     if flock.model.trainer in ("pf", "rbpf") and not flock.columns.time:
         raise InputError("live particles walk once for each point of a time grid, so they need --time and --every")
     if flock.gateways and flock.model.trainer != "ekf":
@@ -104,9 +142,11 @@ def _write_node(path: Path, flock: FlockConfig, place: Place, changes: Changes) 
         columns=flock.columns,
         model=replace(flock.model, graph="none"),  # a node knows only its neighbours
         calendar=flock.calendar,
+        regression=flock.regression,
     )
     if old:
         new = replace(new, deadline=old.deadline)
     path.parent.mkdir(mode=0o700, exist_ok=True)
+    flush_folder(path.parent.parent)
     config.write(path, new)
     return new != old

@@ -78,9 +78,9 @@ def run(folder: Path, flags: Mapping[str, object], state: Path | None, webhook: 
         stack.enter_context(closing(service))
         worker, sender = Worker(service, queue, metrics, most), None
         if member:
-            from flockcast.serve.flock.sender import Courier
+            from flockcast.serve.flock.sender import Sender
 
-            sender = stack.enter_context(closing(Courier(folder, member, core.neighbours, queue.wake)))
+            sender = stack.enter_context(closing(Sender(folder, member, core.neighbours, queue.wake)))
         gc.freeze()
         queue.closed = None
         if bridge:
@@ -93,7 +93,7 @@ def run(folder: Path, flags: Mapping[str, object], state: Path | None, webhook: 
         while not stopping:
             worker.turn()
             if sender:
-                sender.carry()
+                sender.transfer()
 
 
 def _take_over_process() -> list[int]:

@@ -6,23 +6,26 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
+from flockcast import foundation
 from flockcast.errors import InputError, RunError
+from flockcast.monitors.webhook import Webhook, check_url
 from flockcast.serve.engine.warm_up import warm_up
 from flockcast.serve.flock import authority
 from flockcast.serve.flock.config import SERVICE, NodeConfig, read
-from flockcast.serve.flock.sender import Courier
-from flockcast.serve.node.node import Node
-from flockcast.serve.node.pipes import Pipes
+from flockcast.serve.flock.sender import Sender
+from flockcast.serve.node.node import Node, set_aside
+from flockcast.serve.node.pipes import GRACE, Pipes
+from flockcast.serve.node.regressing import RegressingNode
 from flockcast.storage import locked
 
 LONGEST_WAIT = 3_600  # seconds
 log = logging.getLogger(__name__)
 
 
-def serve(path: Path, reset: bool = False, wait: float = 0.0) -> None:
+def serve(path: Path, reset: bool = False, wait: float = 0.0, webhook: str | None = None) -> None:
     """`wait` is the longest, in seconds, that an answer waits for the neighbours' signals."""
     config, folder = read(path, NodeConfig), path.parent
     if not 0 <= wait <= LONGEST_WAIT:
@@ -31,41 +34,56 @@ def serve(path: Path, reset: bool = False, wait: float = 0.0) -> None:
         raise InputError("--wait is for signals, which this flock does not pass; give flockcast init --share signals")
     if (folder / SERVICE).exists():
         raise InputError(f"{folder} is a gateway's folder; start it with flockcast serve")
+    if config.regression:
+        wait = config.deadline  # for its particles
+    if webhook:
+        check_url(webhook)
+    if config.model.foundation:
+        foundation.load(config.model.foundation)
     authority.expiry(folder)  # a damaged certificate is named before anything is written
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     stopping: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda number, frame: stopping.append(number))
 
-    with (
-        locked(folder),
-        closing(Pipes(sys.stdin.fileno(), sys.stdout.fileno())) as pipes,
-        closing(Node(folder, config, reset)) as node,
-    ):
-        warm_up(config.columns, config.model, config.calendar)
-        with closing(Courier(folder, config, node.core.neighbours, pipes.wake)) as courier:
+    with ExitStack() as stack:
+        stack.enter_context(locked(folder))
+        pipes = stack.enter_context(closing(Pipes(sys.stdin.fileno(), sys.stdout.fileno())))
+        if hook := Webhook.open(webhook, folder):
+            stack.callback(hook.close, wait=GRACE)
+        node = stack.enter_context(closing(_node(folder, config, reset, hook)))
+        sender = stack.enter_context(closing(Sender(folder, config, node.neighbours, pipes.wake)))
 
-            def listen() -> None:
-                deadline = time.monotonic() + wait
-                courier.carry()
-                while node.awaited and not stopping and (left := deadline - time.monotonic()) > 0:
-                    pipes.doze(min(left, 0.1))
-                    courier.carry()
+        def listen() -> None:
+            deadline = time.monotonic() + wait
+            sender.transfer()
+            while node.awaited and not stopping and (left := deadline - time.monotonic()) > 0:
+                pipes.sleep(min(left, 0.1))
+                sender.transfer()
 
-            log.info("%s is listening on %s, with %d rows", config.name, config.listen, node.rows)
-            while not (stopping or pipes.broken or (pipes.ended and not pipes.lines and not pipes.blocked)):
-                pipes.wait(0.1)
-                if pipes.lines and not pipes.blocked:
-                    _answer(node, pipes, listen)
-                courier.carry()
-                node.service.save_some()
-            pipes.finish_line()
-            while pipes.lines:  # they have left the pipe, so nobody else can keep them
-                _answer(node, pipes, courier.carry)
-                courier.carry()
+        log.info("%s is listening on %s, with %d rows", config.name, config.listen, node.rows)
+        while not (stopping or pipes.broken or (pipes.ended and not pipes.lines and not pipes.blocked)):
+            pipes.wait(0.1)
+            if pipes.lines and not pipes.blocked:
+                _answer(node, pipes, listen)
+            sender.transfer()
+            node.save_some()
+        pipes.finish_line()
+        while pipes.lines:  # they have left the pipe, so nobody else can keep them
+            _answer(node, pipes, sender.transfer)
+            sender.transfer()
     if pipes.broken:
         raise RunError(f"the answers cannot be written ({pipes.broken.strerror}); every row that was read is kept")
 
 
-def _answer(node: Node, pipes: Pipes, listen: Callable[[], None]) -> None:
+def _node(folder: Path, config: NodeConfig, reset: bool, webhook: Webhook | None) -> Node | RegressingNode:
+    if not config.regression:
+        warm_up(config.columns, config.model, config.calendar)
+        return Node(folder, config, reset, webhook)
+    if reset:
+        set_aside(folder, config.name)
+    return RegressingNode(folder, config)
+
+
+def _answer(node: Node | RegressingNode, pipes: Pipes, listen: Callable[[], None]) -> None:
     pipes.write(json.dumps(node.answer(pipes.lines.popleft(), listen)).encode() + b"\n")

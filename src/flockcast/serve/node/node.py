@@ -3,15 +3,18 @@
 import secrets
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from flockcast import limits
+from flockcast import foundation, limits
 from flockcast.errors import InputError
+from flockcast.monitors.episodes import Episode, record
+from flockcast.monitors.sums import sum_bands
+from flockcast.monitors.webhook import Webhook
 from flockcast.serve.engine import answers
 from flockcast.serve.engine.core import Core
-from flockcast.serve.engine.durable import Files, Service
+from flockcast.serve.engine.durable import Service
+from flockcast.serve.engine.files import Files
 from flockcast.serve.engine.journal import JOURNAL, NotKept
 from flockcast.serve.engine.neighbours import Membership
 from flockcast.serve.engine.rows import Reader, decode
@@ -19,19 +22,23 @@ from flockcast.serve.flock.config import NodeConfig
 
 
 class Node:
-    def __init__(self, folder: Path, config: NodeConfig, reset: bool = False) -> None:
+    def __init__(self, folder: Path, config: NodeConfig, reset: bool = False, webhook: Webhook | None = None) -> None:
         self.config, files = config, Files(folder, config.name)
         if reset:
-            _set_aside([files.of(config.name), *folder.glob(f"{JOURNAL}*")], folder)
+            set_aside(folder, config.name)
         member = Membership(config.place(), is_gateway=False, deadline=config.deadline)
         self.core = Core(config.columns, config.model, config.calendar, member)
+        self.neighbours = self.core.neighbours
+        self._webhook, self._episodes = webhook, list[Episode]()  # those that no answer has had yet
+        self.core.episodes.listener = self._announce
         # Times name their rows for good. Mere counts start again with a new disk, so that life needs a new name.
         life = secrets.randbits(60) if reset or not config.columns.time else 0
         self.service = Service(files, self.core, window=0, life=life)
-        self._reader = Reader(config.columns, config.calendar, also=["future"])
+        self._reader = Reader(config.columns, config.calendar, also=["future"], limits=config.model.limit_columns)
         self._timeline = self.core.sites[config.name].timeline
         self.core.catch_up(config.name)
         self.core.raised.clear()  # they were told before the restart
+        self._episodes.clear()
         self.service.touch(config.name)
         self.service.save_all()
 
@@ -48,7 +55,7 @@ class Node:
             return set()
         return set(neighbours.shard.awaited(self.config.name, line.cutoff)) & neighbours.alive
 
-    def answer(self, line: bytes, listen: Callable[[], None] | None = None) -> dict[str, Any]:
+    def answer(self, line: bytes, listen: Callable[[], None] | None = None) -> answers.Json:
         """`listen` is called between learning the row and forecasting from it, to let signals go and come."""
         name, calendar, neighbours = self.config.name, self.config.calendar, self.core.neighbours
         try:
@@ -58,23 +65,37 @@ class Node:
         self.core.catch_up(name)
         if listen and neighbours.shard.signals:
             listen()
-        cutoff, bands = self.core.forecast(name, known=known)
+        inputs, options = self.core.inputs(name, known), self.config.model
+        cutoff, bands = inputs.cutoff, foundation.forecast(inputs.models, inputs.key, inputs.known)
         raised, self.core.raised = self.core.raised, []
+        episodes, self._episodes = self._episodes, []
         answer: answers.Json = {
             "time": answers.label(calendar, cutoff),
-            "forecasts": answers.steps(calendar, cutoff, bands, self.core.models.outputs.quantiles),
+            "forecasts": answers.steps(calendar, cutoff, bands, options.quantiles),
             "alerts": [answers.alert(calendar, alert) for alert in raised],
+            "episodes": [record(episode, calendar) for episode in episodes],
             "rows": self.rows,
             "neighbours": sorted(neighbours.alive),
             "dropped": neighbours.dropped,
         }
-        if self.config.model.trainer == "ekf":
+        if options.sum_over:
+            sums = sum_bands(inputs.models, inputs.key, bands)
+            answer["sums"] = answers.sums(options.sum_over, sums, options.quantiles)
+        if options.trainer == "ekf":
             answer["heard"] = self._heard()
         return answer
+
+    def save_some(self) -> None:
+        self.service.save_some()
 
     def close(self) -> None:
         self.service.touch(self.config.name)  # for what it has adopted since its last row
         self.service.close()
+
+    def _announce(self, episodes: list[Episode]) -> None:
+        self._episodes += episodes
+        if self._webhook:
+            self._webhook.post(episodes, self.config.calendar)
 
     def _accept(self, line: bytes) -> np.ndarray:
         """Check the line, and keep its row. Returns its future covariates."""
@@ -86,10 +107,10 @@ class Node:
             raise InputError("'future' must be a list with an object for each step")
         known = [self._reader.values(step, self.config.columns.known) for step in future[: self.config.model.horizon]]
         try:
-            (fate,) = self.service.submit([row])
+            (outcome,) = self.service.submit([row])
         except NotKept as error:
             raise InputError(f"the row was refused, since {error}") from None
-        if refusal := answers.refusal(self.config.calendar, row, fate, self._timeline, window=0):
+        if refusal := answers.refusal(self.config.calendar, row, outcome, self._timeline, window=0):
             raise InputError(refusal)
         return np.array(known, float)
 
@@ -99,8 +120,9 @@ class Node:
         return {other: mark.passed for other, mark in sorted(marks.items())} or {name: self.rows}
 
 
-def _set_aside(paths: list[Path], folder: Path) -> None:
-    """Into a folder of their own, so that a reset by mistake can be undone."""
+def set_aside(folder: Path, name: str) -> None:
+    """Move a node's checkpoint and journal into a folder of their own, so that a reset by mistake can be undone."""
+    paths = [Files(folder, name).of(name), *folder.glob(f"{JOURNAL}*")]
     aside = folder / "before-reset"
     aside.mkdir(exist_ok=True)
     if found := [path for path in paths if path.exists()]:

@@ -1,0 +1,63 @@
+"""Where the layers of an ensemble learn: in threads, or in Ray actors. No message passes between layers."""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from flockcast import storage
+from flockcast.errors import InputError, require, whole
+from flockcast.regression.layer import Examples, Layer
+from flockcast.transport import cluster
+
+Learn = Callable[[slice], np.ndarray]  # those examples. It returns what `Layer.learn` does, by layer
+
+
+class Engine(NamedTuple):
+    name: str = "local"
+    threads: int | None = None
+    address: str | None = None  # of a Ray cluster
+
+    def check(self) -> None:
+        if self.name not in ("local", "ray"):
+            raise InputError(f"--engine must be local or ray, not {self.name!r}")
+        if self.threads is not None:
+            whole("--threads", self.threads, 1, 4096)
+        if self.name == "ray":
+            require("ray", "ray", "--engine ray")
+        elif self.address:
+            raise InputError("--address names a Ray cluster, so it needs --engine ray")
+
+    @contextmanager
+    def learning(self, layers: list[Layer], examples: Examples) -> Iterator[Learn]:
+        """Once it is left, `layers` holds what was learnt."""
+        if self.name == "local":
+            with ThreadPoolExecutor(self.threads or 1) as pool:
+                yield lambda part: np.array(list(pool.map(lambda layer: layer.learn(examples.take(part)), layers)))
+            return
+        count = min(self.threads or os.cpu_count() or 1, len(layers))
+        shares = np.array_split(np.arange(len(layers)), count)
+        packed = [storage.pack(([layers[number].to_tree() for number in share], examples)) for share in shares]
+        with cluster.start(Actor, packed, self.address) as call:
+
+            def each(method: str, argument: object) -> list:
+                replies = call(method, [storage.pack(argument)] * count)
+                return [result for reply in replies for result in storage.unpack(reply, list)]
+
+            yield lambda part: np.array(each("learn", (part.start, part.stop)))
+            layers[:] = map(Layer.from_tree, each("to_tree", None))
+
+
+class Actor:
+    def __init__(self, data: bytes) -> None:
+        trees, fields = storage.unpack(data, tuple[list, list])
+        self._layers, self._examples = [Layer.from_tree(tree) for tree in trees], Examples(*fields)
+
+    def call(self, method: str, data: bytes) -> bytes:
+        if method == "to_tree":
+            return storage.pack([layer.to_tree() for layer in self._layers])
+        part = self._examples.take(slice(*storage.unpack(data, tuple[int, int])))
+        return storage.pack([layer.learn(part) for layer in self._layers])

@@ -1,0 +1,69 @@
+"""`flockcast regress`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from flockcast.cli.flags import MODEL, TABLE, Out, option, taking
+from flockcast.flags import Flag, declared
+from flockcast.regression.options import OF_MODEL, OF_TABLE, Regression
+
+if TYPE_CHECKING:
+    from flockcast.batch.regress.job import Metrics
+
+_REWORDED = {
+    "target": Flag("COL", "The column to predict. An example whose target is empty is only predicted."),
+    "time": Flag("COL", "What orders a sequence's rows.", default="a column named as a time, or the file's order"),
+    "categories": Flag("A,C", "Inputs that are categories, though they look like numbers."),
+    "duplicates": Flag("mean|min|max", "How to merge different values for one sequence and time."),
+}
+_SHARED = {name: (TABLE | MODEL)[name] for name in (*OF_TABLE, *OF_MODEL)}
+_FLAGS = declared(Regression) | {
+    name: own._replace(flag=_REWORDED.get(name, own.flag)) for name, own in _SHARED.items()
+}
+
+
+@taking(_FLAGS)
+def regress(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="Any table that run reads.")],
+    out: Out,
+    query: Annotated[str | None, option("SQL", "The rows to read, where FILE is a database's URL.")] = None,
+    state: Annotated[Path | None, option("DIR", "Go on from the state saved here, and save it again.")] = None,
+    in_order: Annotated[bool, typer.Option("--in-order", help="Learn in the file's order, not in a shuffle.")] = False,
+    report: Annotated[bool, typer.Option(help="Write report.html.")] = True,
+    engine: Annotated[str, option("local|ray", "Where the networks learn.")] = "local",
+    threads: Annotated[int | None, option("N", "Threads, or Ray actors. Results do not depend on it.")] = None,
+    address: Annotated[str | None, option("HOST:PORT", "A Ray cluster to use, not a private one.")] = None,
+    **flags: object,
+) -> None:
+    """Predict a number from a sequence of rows, such as a machine's remaining life from its sensors."""
+    from flockcast.batch.regress.engines import Engine
+    from flockcast.batch.regress.job import Job
+    from flockcast.cli.terminal import say, watch
+
+    job = Job(file, flags, out, state, in_order, report, Engine(engine, threads, address), query)
+    _show(watch(job, "Learning").metrics)
+    say(f"\nWrote predictions.csv{', report.html' * report} and metrics.json in {out}")
+
+
+def _show(metrics: "Metrics") -> None:
+    from flockcast.cli.terminal import SHOWN, figure, say, show_table
+
+    if not metrics.sites:
+        return
+    columns = {"examples": ("count", ",d"), "flockcast": ("rmse", ".4g")}
+    if metrics.window:
+        columns["on unseen\nsequences"] = "unseen_rmse", ".4g"
+    columns |= {"linear\nmodel": ("linear_rmse", ".4g"), "the\nmean": ("mean_rmse", ".4g")}
+    columns[f"in {metrics.level:.0%}\nband"] = "coverage", ".1%"
+    shown = list(metrics.sites.items())[:SHOWN] + [("all sites", metrics.overall)] * (len(metrics.sites) > 1)
+    rows = [[name, *(figure(figures[key], form) for key, form in columns.values())] for name, figures in shown]
+    show_table("RMSE on the later half of the examples, each predicted before it was learnt", ["site", *columns], rows)
+    if metrics.window:
+        windows = "earlier windows" if metrics.in_order else "other shuffled windows"
+        say(f"\nThe error under flockcast flatters, because {windows} of the same sequence had been learnt.")
+        if metrics.overall["unseen_rmse"] is None:
+            say("An error on sequences not yet seen needs several sequences at a site, and several networks.")
+        else:
+            say("Expect the one on unseen sequences, each predicted by a network that learnt none of it.")

@@ -1,0 +1,149 @@
+"""One LSTM of an ensemble, at one site.
+
+A filter's weights keep moving with its latest examples, so a running mean of them usually predicts better (Polyak
+averaging). A network predicts with the weights as they are and with such means, each by how well it has done lately.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from flockcast.api.regressor import PRESENT, Regressor
+from flockcast.api.scaler import Scaler
+from flockcast.options import Options
+from flockcast.regression.options import Regression
+from flockcast.sharing import Place, Travelling, Walk
+from flockcast.storage import Stateful, Tree
+from flockcast.trainers import GradientDescent, Kalman, Learner
+
+PERIOD = 32  # rounds between updates of the means and of their weights in the prediction
+SCALING = 8  # rounds between the times at which neighbours compare their scales
+WARM_UP = 128  # examples that are learnt before any mean is kept
+SPAN, LONGEST_SPAN = 0.2, 4096  # a mean is over about this share of the rounds so far, and at most this many
+SHARPNESS = 32  # a predictor's weight is its squared error to the minus this
+HANDICAPS = np.array([1.1, 1.0, 1.0])  # on those errors: weights that move may be caught at a bad moment
+FAR = 0.4  # of the length of the weights
+DAMPING = 1.0  # of inputs that are many or slow; see `kernels.scaling`. More than a lone regressor's, to overfit less
+
+
+class Lesson(NamedTuple):
+    """Examples in order, at most one a round."""
+
+    sequences: list[np.ndarray]
+    labels: np.ndarray
+    rounds: np.ndarray
+    learnt: np.ndarray  # whether this network is to learn each; it only predicts the others
+    unseen: np.ndarray  # whether it has never learnt an example of the same sequence
+
+
+class Network(Stateful):
+    saved = ("count", "errors", "weights", "averaging", "missed")
+
+    def __init__(self, options: Options, regression: Regression, width: int, number: int, place: Place) -> None:
+        seed = 2 * (options.seed % 2**40 * regression.networks + number)  # a shared belief takes the next
+        self._model = Regressor(options.trainer, options.hidden, regression.pooling, seed=seed)
+        self._model.place = place
+        self._model.prepare(width)
+        self._model.scaler.damp(DAMPING)
+        if isinstance(learner := self.learner, Travelling):  # the sites' examples are independent, so need no caution
+            learner.shared.covariance[:] = learner.own.covariance
+        self._means = [Regressor("sgd", options.hidden, regression.pooling) for _ in ("own", "shared")]
+        for mean in self._means:  # they never learn, so they take the trainer that holds nothing but weights
+            mean.prepare(width)
+        self.count = 0  # of the examples learnt
+        self.averaging = 0  # how many of the means are in use
+        self.missed = np.zeros(2)  # the share of its span for which each mean has not moved
+        self.errors = np.zeros(3)  # fading sums of squares on unseen examples: of the model, and then of each mean
+        self.weights = np.array([1.0, 0.0, 0.0])
+
+    @property
+    def learner(self) -> Learner:
+        """Inside its protocol, if it has neighbours."""
+        return self._model.lanes[0]
+
+    @property
+    def scaler(self) -> Scaler:
+        return self._model.scaler
+
+    def move(self, place: Place) -> None:
+        self._model.join(place)
+
+    def predict(self, sequences: list[np.ndarray]) -> np.ndarray:
+        nothing = np.zeros(len(sequences), bool)
+        return self.learn(
+            Lesson(sequences, np.full(len(nothing), np.nan), np.zeros(len(nothing), int), nothing, nothing)
+        )
+
+    def learn(self, lesson: Lesson) -> np.ndarray:
+        """Returns the prediction of each example from before it was learnt."""
+        sequences, unlabelled = lesson.sequences, np.full(len(lesson.labels), np.nan)
+        predictions = np.zeros((len(sequences), len(self.weights)))
+        predictions[:, 0] = self._model.learn_at(
+            sequences, np.where(lesson.learnt, lesson.labels, np.nan), np.where(lesson.learnt, lesson.rounds, PRESENT)
+        )
+        for column, mean in enumerate(self._means[: self.averaging], 1):
+            predictions[:, column] = mean.learn_at(sequences, unlabelled, np.full(len(sequences), PRESENT))
+        self.count += int(lesson.learnt.sum())
+        if self.averaging:  # one after another, so that no digit depends on where a lesson ends
+            squares = (predictions - lesson.labels[:, None])[lesson.unseen] ** 2
+            self.errors = np.vstack([self.errors, squares]).cumsum(axis=0)[-1]
+        return (predictions * self.weights).sum(axis=1)
+
+    def average(self, round: int) -> None:
+        """After each round that is a multiple of PERIOD."""
+        if self.count < WARM_UP or not (current := self._current_weights()):
+            return
+        share = min(PERIOD / min(SPAN * round, LONGEST_SPAN), 1.0)
+        if len(current) != self.averaging:
+            self.averaging, self.errors, share = len(current), np.zeros(3), 1.0
+        for number, weights in enumerate(current):
+            self._follow(number, weights, share)
+        if (errors := (self.errors * HANDICAPS)[: 1 + self.averaging]).all():
+            merits = (errors.min() / errors) ** SHARPNESS
+            self.weights[: len(merits)] = merits / merits.sum()
+        self.errors *= 1 - share
+
+    def state(self) -> Tree:
+        models = [model.to_tree() for model in (self._model, *self._means)]
+        if isinstance(self.learner, Walk):
+            models[0]["lanes"] = [self.learner.paused()]
+        return super().state() | {"models": models}
+
+    def restore(self, state: Tree) -> None:
+        super().restore(state)
+        model, *means = (Regressor.from_tree(tree) for tree in state["models"])
+        ours = [(one.settings, one.shape) for one in (self._model, *self._means)]
+        if [(one.settings, one.shape) for one in (model, *means)] != ours or self.averaging not in range(3):
+            raise ValueError("it holds another model")
+        assert self._model.place
+        model.join(self._model.place)
+        self._model, self._means = model, means
+
+    def _follow(self, number: int, weights: np.ndarray, share: float) -> None:
+        """Move a mean towards `weights`. Beliefs that travel apart settle on other weights, whose mean is no model
+        at all. So those that are far are passed over, until a whole span has been; then the mean starts afresh."""
+        mean = self._means[number]
+        held = mean.lanes[0]
+        assert isinstance(held, GradientDescent)
+        if np.linalg.norm(weights - held.weights) > FAR * np.linalg.norm(weights):
+            self.missed[number] += share
+            if self.missed[number] < 1:
+                return
+            share = 1.0
+        self.missed[number] = 0.0
+        held.weights += share * (weights - held.weights)
+        mean.scaler.restore(self.scaler.state())
+
+    def _current_weights(self) -> list[np.ndarray]:
+        """Particles have none to average: they are a mean already."""
+        learner = self.learner
+        beliefs = (
+            [learner.own, learner.shared] if isinstance(learner, Travelling) else [getattr(learner, "own", learner)]
+        )
+        return [belief.weights.ravel() for belief in beliefs if isinstance(belief, Kalman | GradientDescent)]
+
+
+def combined(predictions: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """An ensemble's mean, from arrays by network and example. Each weighs as the examples that it has learnt."""
+    counts = np.where(counts.any(axis=0), counts, 1)
+    return (predictions * counts).cumsum(axis=0)[-1] / counts.sum(axis=0)

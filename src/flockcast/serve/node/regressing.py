@@ -1,0 +1,204 @@
+"""A live node that regresses, less its sockets and pipes. An example is in the journal before it is learnt."""
+
+import logging
+import secrets
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+from statistics import NormalDist
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from flockcast import limits, storage
+from flockcast.errors import InputError
+from flockcast.regression.intervals import Bands, Intervals
+from flockcast.regression.network import Lesson, Network, combined
+from flockcast.regression.options import LONGEST
+from flockcast.serve.engine.files import Files
+from flockcast.serve.engine.journal import Journal, NotKept
+from flockcast.serve.engine.rows import decode
+from flockcast.serve.flock.config import NodeConfig
+from flockcast.serve.node.peers import Peers
+from flockcast.storage import Storable, Tree
+from flockcast.trainers.base import key
+
+CHECKPOINT = 256  # examples in the journal before one is due
+log = logging.getLogger(__name__)
+
+
+class Example(msgspec.Struct, frozen=True):
+    x: np.ndarray  # by step and input
+    y: float | None
+
+
+class Checkpoint(Storable):
+    kind = "RegressingNode"
+
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+
+    def to_tree(self) -> Tree:
+        return self.tree
+
+    @classmethod
+    def from_tree(cls, tree: Tree) -> "Checkpoint":
+        return cls(tree)
+
+
+class RegressingNode:
+    def __init__(self, folder: Path, config: NodeConfig) -> None:
+        assert config.regression
+        options, regression = config.model, config.regression
+        self._inputs, self._target = regression.inputs, config.columns.target
+        self._path, self._journal = Files(folder, config.name).of(config.name), Journal(folder)
+        saved = Checkpoint.load(self._path).tree if self._path.exists() else None
+        # Its rounds are mere counts, which start again with a new disk, so that life needs a new name.
+        self._life = saved["life"] if saved else secrets.randbits(60)
+        place = replace(config.place(), life=self._life)
+        self._networks = [
+            Network(options, regression, len(self._inputs), number, place) for number in range(regression.networks)
+        ]
+        self._intervals = Intervals(options.level)
+        self._fingerprint = str(key(options.trainer, options.hidden, options.seed, msgspec.to_builtins(regression)))
+        if saved:
+            self._restore(saved)
+        self.neighbours = Peers(
+            place, self._networks, self._fingerprint, config.deadline, saved["round"] if saved else 0
+        )
+        self._recover(saved["number"] if saved else 0)
+
+    @property
+    def rows(self) -> int:
+        """Labelled examples, ever."""
+        return self._intervals.count
+
+    @property
+    def awaited(self) -> bool:
+        return self.neighbours.walking
+
+    def answer(self, line: bytes, listen: Callable[[], None] | None = None) -> dict[str, object]:
+        """`listen` is called once the example is learnt, to let its particles walk."""
+        try:
+            example = self._read(line)
+            if example.y is not None:
+                self._journal.append(storage.pack(example))
+        except NotKept as error:
+            return {"error": f"the example was refused, since {error}", "rows": self.rows}
+        except (ValueError, OverflowError, RecursionError) as error:
+            return {"error": str(error), "rows": self.rows}
+        bands = self._predict_and_learn(example)
+        if listen:
+            listen()
+        return {name: float(values[0]) for name, values in bands._asdict().items()} | {
+            "rows": self.rows,
+            "heard": self.neighbours.heard(self.rows),
+            "neighbours": sorted(self.neighbours.alive),
+            "dropped": self.neighbours.dropped,
+        }
+
+    def save_some(self) -> None:
+        if self._journal.last >= self._due:
+            self._save(self._trim)
+
+    def close(self) -> None:
+        self._save(self._journal.clear)
+        self._journal.close()
+
+    def _read(self, line: bytes) -> Example:
+        limits.check("the length of the line", len(line), limits.LINE_BYTES)
+        item = decode(line)
+        if not isinstance(item, dict) or not isinstance(steps := item.get("x"), list) or not steps:
+            raise InputError(f"a line must be an object whose 'x' lists the steps, each as [{', '.join(self._inputs)}]")
+        limits.check("the number of steps", len(steps), LONGEST)
+        for number, step in enumerate(steps, 1):
+            if not isinstance(step, list) or len(step) != len(self._inputs):
+                raise InputError(
+                    f"step {number:,} of 'x' must be a list of a value for each of {', '.join(self._inputs)}"
+                )
+        x = np.array([[_number("'x'", value) for value in step] for step in steps])
+        label = self._target if self._target in item else "y"
+        y = _number(repr(label), item.get(label))
+        return Example(_held(x), None if np.isnan(y) else y)
+
+    def _predict_and_learn(self, example: Example) -> Bands:
+        counts = np.array([[network.count] for network in self._networks])
+        if example.y is None:
+            predictions = [network.predict([example.x]) for network in self._networks]
+            return self._around(combined(np.array(predictions), counts))
+        label, yes = np.array([example.y]), np.ones(1, bool)
+        lesson = Lesson([example.x], label, np.array([self.neighbours.round + 1]), learnt=yes, unseen=yes)
+        mean = combined(np.array([network.learn(lesson) for network in self._networks]), counts)
+        bands = self._around(mean)
+        self.neighbours.open(self.neighbours.round + 1)
+        self._intervals.learn(mean[None], mean, label)
+        return bands
+
+    def _around(self, prediction: np.ndarray) -> Bands:
+        """With no error of its own yet, a node goes by the spread of its neighbours' labels."""
+        if self.rows:
+            return self._intervals.around(prediction)
+        reach = NormalDist().inv_cdf((1 + self._intervals.level) / 2) * self._networks[0].scaler.label_deviation
+        return Bands(prediction, prediction - reach, prediction + reach)
+
+    def _restore(self, saved: Tree) -> None:
+        if saved["fingerprint"] != self._fingerprint:
+            raise InputError(f"{self._path} does not hold the model of node.toml; undo the edit, or give --reset")
+        try:
+            for network, state in zip(self._networks, saved["networks"], strict=True):
+                network.restore(state)
+            self._intervals.restore(saved["intervals"])
+        except (ValueError, LookupError, TypeError) as error:
+            raise InputError(f"cannot load {self._path}: {error}. The file was left as it is") from None
+
+    def _recover(self, held: int) -> None:
+        """Learn the journal's examples past number `held`. Nothing is written until all are found sound."""
+        for number, data in self._journal.entries():
+            if self._journal.first > held + 1:
+                raise self._journal.unusable(f"it does not follow on from {self._path}, which is missing or old")
+            try:
+                example = storage.unpack(data, Example)
+            except ValueError as error:
+                raise self._journal.unusable(error) from None
+            if example.x.shape[1:] != (len(self._inputs),):
+                raise self._journal.unusable("it holds examples with other inputs")
+            if number > held:
+                self._predict_and_learn(example)
+        self.neighbours.outbox.clear()
+        self._journal.open(held)
+        self._save(self._trim)
+
+    def _trim(self) -> None:
+        self._journal.trim(self._journal.last, {})
+
+    def _save(self, shorten_journal: Callable[[], None]) -> None:
+        tree = {
+            "fingerprint": self._fingerprint,
+            "life": self._life,
+            "number": self._journal.last,
+            "round": self.neighbours.round,
+            "networks": [network.state() for network in self._networks],
+            "intervals": self._intervals.state(),
+        }
+        self._due = self._journal.last + CHECKPOINT
+        try:
+            Checkpoint(tree).save(self._path)
+            if not self._journal.is_being_copied:
+                shorten_journal()
+        except (OSError, sqlite3.Error) as error:
+            log.error("the journal keeps its examples: %s", error)
+
+
+def _number(name: str, value: object) -> float:
+    if value is None:
+        return np.nan
+    if not isinstance(value, int | float) or abs(value) > limits.VALUE:
+        raise InputError(f"{name} must hold numbers within ±{limits.VALUE:g}, or null, not {value!r:.40}")
+    return float(value)
+
+
+def _held(x: np.ndarray) -> np.ndarray:
+    """A missing value is the one before it, as in a table."""
+    sources = np.maximum.accumulate(np.where(np.isnan(x), 0, np.arange(len(x))[:, None]))
+    return np.take_along_axis(x, sources, axis=0)
