@@ -74,7 +74,7 @@ def _tidy(name: str, value: Any, encoding: str | None) -> Any:
     return value
 
 
-def _items(name: str, value: object, kind: type) -> tuple[object, ...]:
+def _items(name: str, value: Any, kind: type) -> tuple[Any, ...]:
     """A list that may be typed with commas. For numbers, `none` is the empty one."""
     if isinstance(value, str):
         items = [] if value == "none" and kind is not str else [word.strip() for word in value.split(",")]

@@ -112,13 +112,8 @@ class Loop:
         return list(map(range, [span.start, *sorted(stops)], sorted(stops)))
 
     def _chunk(self, ticks: range) -> Chunk:
-        flock, engine, options = self._flock, self._engine, self._flock.options
-        after = ticks.start - 1 if flock.clock == NEVER else flock.clock
-        for round in exchange_ticks(after + 1, ticks[-1], flock.replay.shard.interval):
-            engine.learn(round)
-            engine.exchange(round)
-        drained = engine.drain(ticks[-1])
-        flock.clock = max(flock.clock, ticks[-1])
+        flock, before = self._flock, self._flock.clock
+        drained = self._learn(ticks)
         stretches = self._derived(drained.stretches, ticks[-1])
         for name in drained.stretches:
             self._newest[name] = _outlook(self._rows[name], stretches[name], flock.sites.plan.known)
@@ -127,22 +122,24 @@ class Loop:
         newcomers = {}
         if ticks.stop == self._span.stop:
             self.gather()
-            newcomers = self._with_newcomers(stretches) if flock.newcomers and ticks[-1] > after else {}
+            if flock.newcomers and flock.clock > before:
+                newcomers = self._with_newcomers(stretches)
 
-        scored = {name: self._scored(name, own.start, own.cutoffs) for name, own in stretches.items()}
-        totals = {name: own._replace(readings=own.trusted) for name, own in stretches.items() if name in flock.members}
-        score(flock.scores, stretches | totals, scored)
-        shown = {name: own for name, own in stretches.items() if name not in totals} | newcomers | stretches
-        written = np.concatenate(
-            [self.selection.written(name, own.start, own.cutoffs) for name, own in shown.items()] or [np.zeros(0, bool)]
-        )
-        forecasts = Forecasts.gather(shown, flock.calendar, options.quantiles, written, self.selection.steps)
-        sums = Forecasts.of_sums(
-            shown if flock.sums else {}, flock.calendar, options.quantiles, written, options.sum_over
-        )
+        self._score(stretches)
+        forecasts, sums = self._written(drained.stretches | newcomers | stretches)  # the sites first, the totals last
         self._backtest.add(ticks, stretches, forecasts)
         done = (ticks.stop - self._span.start) / len(self._span)
         return Chunk(done, forecasts, sums, flock.alerts.raised(drained.alerts), self._note(drained.episodes))
+
+    def _learn(self, ticks: range) -> Drained:
+        """Rows that come late, from before the flock's clock, are learnt with no exchange."""
+        flock, engine = self._flock, self._engine
+        first = ticks.start if flock.clock == NEVER else flock.clock + 1
+        for round in exchange_ticks(first, ticks[-1], flock.replay.shard.interval):
+            engine.learn(round)
+            engine.exchange(round)
+        flock.clock = max(flock.clock, ticks[-1])
+        return engine.drain(ticks[-1])
 
     def _derived(self, stretches: dict[str, Stretch], through: int) -> dict[str, Stretch]:
         """The sites' stretches, with the compared forecast, the totals and the sums."""
@@ -177,6 +174,24 @@ class Loop:
             if (sums := stretches[total].sums) is not None and (added := last[total].sums) is not None:
                 sums[:, -1] = added[:, 0]
         return {name: last[name] for name in (*flock.newcomers, *totals) if name not in stretches}
+
+    def _score(self, stretches: dict[str, Stretch]) -> None:
+        """One site's -9999 would swamp a total, so its suspect times count as missing."""
+        members = self._flock.members
+        totals = {name: own._replace(readings=own.trusted) for name, own in stretches.items() if name in members}
+        scored = {name: self._scored(name, own.start, own.cutoffs) for name, own in stretches.items()}
+        score(self._flock.scores, stretches | totals, scored)
+
+    def _written(self, stretches: Mapping[str, Stretch]) -> tuple[Forecasts, Forecasts]:
+        """The forecasts of the chosen cutoffs, and their sums."""
+        calendar, options = self._flock.calendar, self._flock.options
+        flags = [self.selection.written(name, own.start, own.cutoffs) for name, own in stretches.items()]
+        written = np.concatenate(flags) if flags else None
+        summed = stretches if options.sum_over else {}
+        return (
+            Forecasts.gather(stretches, calendar, options.quantiles, written, self.selection.steps),
+            Forecasts.of_sums(summed, calendar, options.quantiles, written, options.sum_over),
+        )
 
     def _silences(self) -> tuple[list[Alert], list[Episode]]:
         """End the silences whose rows have now come late, and raise those of the sites that are behind."""
