@@ -13,13 +13,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m pretrain", description=__doc__)
     parser.add_argument("--seed", type=int, default=SEED)
     parser.add_argument("--rounds", type=int, default=ROUNDS)
-    parser.add_argument("--no-lstm", action="store_true", help="train the decoder alone, to see what the LSTM earns")
     parser.add_argument("--checkpoints", type=Path, default=Path("out/pretrain"))
     parser.add_argument("--out", type=Path, default=Path(pretrained.__file__).with_name(f"{pretrained.WEIGHTS}.npz"))
     given = parser.parse_args()
     given.checkpoints.mkdir(parents=True, exist_ok=True)
-    checkpoint = given.checkpoints / f"seed{given.seed}-rounds{given.rounds}{'-no-lstm' * given.no_lstm}.pt"
-    np.savez(given.out, **train(given.seed, given.rounds, not given.no_lstm, checkpoint).layers())
+    checkpoint = given.checkpoints / f"seed{given.seed}-rounds{given.rounds}.pt"
+    np.savez(given.out, **train(given.seed, given.rounds, checkpoint).layers())
 
 
 if __name__ == "__main__":

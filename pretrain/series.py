@@ -12,22 +12,24 @@ from numpy.random import Generator
 
 # Seasons, and how often each set is drawn. None stands for one to four of any lengths.
 _CALENDARS = {
-    (): 16,
-    (4,): 10,
+    (): 14,
+    (4,): 9,
     (12,): 18,
-    (52,): 2,
+    (52,): 6,
     (5,): 1,
-    (7,): 4,
-    (7, 365): 3,
-    (7, 30, 365): 1,
+    (7,): 3,
+    (7, 365): 8,
+    (7, 30, 365): 0.5,
     (365,): 1,
-    (24,): 7,
+    (24,): 6,
     (24, 168): 12,
-    (48, 336): 2,
-    (96,): 1,
+    (48, 336): 1.5,
+    (96, 672): 0.7,
     (288,): 1,
-    None: 5,
+    (288, 2016): 0.3,
+    None: 7,
 }
+LONGEST = 3500  # readings before a cutoff
 _ODDS = np.cumsum(list(_CALENDARS.values())) / sum(_CALENDARS.values())
 
 
@@ -42,20 +44,22 @@ def plan(rng: Generator) -> Plan:
     seasons = list(_CALENDARS)[np.searchsorted(_ODDS, rng.random())]
     if seasons is None:
         lengths = [int(_between(rng, 2, 70))]
-        for _ in range(rng.integers(4)):
+        if _chance(rng, 0.4):  # as a period that was found is
+            lengths = [int(_between(rng, 5, 500))]
+        for _ in range(rng.integers(4) * (lengths[0] < 70)):
             lengths.append(lengths[-1] * rng.integers(2, 8) if _chance(rng, 0.5) else lengths[-1] + rng.integers(1, 90))
         seasons = tuple(int(length) for length in lengths)
     first, longest = (seasons[0], seasons[-1]) if seasons else (0, 0)
-    slow = _chance(rng, 0.8 if first in (0, 4, 12, 52) else 0.08)
+    slow = _chance(rng, 0.75 if first in (0, 4, 12) else 0.35 if first == 52 else 0.08)
     if slow:
         history = 0 if _chance(rng, 0.6 if first < 12 else 0.35) else _between(rng, 60, max(170, 6 * first))
     else:
-        history = 0 if _chance(rng, 0.15) else _between(rng, 100, min(max(10 * longest, 30 * first, 700), 1800))
+        history = 0 if _chance(rng, 0.15) else _between(rng, 100, min(max(10 * longest, 30 * first, 700), LONGEST))
         if _chance(rng, 0.5):
-            history = max(history, min(longest * rng.uniform(2, 6), 1800))
-    horizon = min(2 * first, 64) if first > 6 else 9 if slow else 30
-    if _chance(rng, 0.06 if history > 200 else 0.01):
-        horizon = _between(rng, 64, 1000)
+            history = max(history, min(longest * rng.uniform(2, 9), LONGEST))
+    horizon = min(max(2 * first, 9 if slow else 30), 64) if first != 52 else 26
+    if _chance(rng, 0.1 if history > 200 else 0.01):
+        horizon = _between(rng, 64, 1000 if _chance(rng, 0.3) else 200)
     return Plan(seasons, slow, int(history), int(max(horizon, 9)))
 
 
@@ -63,11 +67,15 @@ def draw(rng: Generator, plan: Plan, length: int) -> np.ndarray:
     """Readings, with NaN for those that are missing. The first never is."""
     if _chance(rng, 0.06 if plan.slow else 0.025):
         return _damage(rng, plan, _demand(rng, plan, length))
+    if _chance(rng, 0.04 if plan.slow else 0.2):
+        return _damage(rng, plan, rng.choice((_sales, _sales, _runoff, _timetable))(rng, plan, length))
     hidden = _slow(rng, length) if plan.slow else _fast(rng, plan, length)
     hidden /= np.diff(hidden).std()
     hidden += _events(rng, length)
     if plan.seasons and _chance(rng, 0.85):
-        hidden += _seasons(rng, plan, length)
+        hidden += _seasons(rng, plan, length) * (0.03 if plan.seasons[:2] == (7, 365) and _chance(rng, 0.35) else 1)
+    if plan.seasons and plan.seasons[-1] in (52, 365) and _chance(rng, 0.5):  # the year, as the weather follows it
+        hidden += np.resize(_shape(rng, plan.seasons[-1]), length) * hidden.std() * _between(rng, 0.2, 3)
     if _chance(rng, 0.02):  # a steady climb, with little else
         hidden = hidden * _between(rng, 1e-4, 0.3) + np.arange(length) * rng.choice((-1, 1, 1))
     return _damage(rng, plan, _measure(rng, plan, (hidden - hidden.mean()) / hidden.std()))
@@ -253,6 +261,8 @@ def _measure(rng: Generator, plan: Plan, hidden: np.ndarray) -> np.ndarray:
         values = 1 / (1 + np.exp(-hidden * _between(rng, 0.7, 2.5) - rng.normal(0, 1.5)))
     else:
         values = rng.poisson(np.exp(np.minimum(hidden, 4) * _between(rng, 0.1, 1.3)) * _between(rng, 0.3, 500)) * 1.0
+    if not plan.slow and _chance(rng, 0.1):  # a price of power, which soars when supply runs short
+        values = values + values.std() * np.maximum(hidden - rng.uniform(0.5, 2), 0) ** 2 * _between(rng, 0.3, 5)
     if _chance(rng, 0.12):
         resolution = np.diff(values).std() * _between(rng, 0.05, 1) + 1e-9
         values = np.round(values / resolution) * resolution
@@ -271,6 +281,57 @@ def _demand(rng: Generator, plan: Plan, length: int) -> np.ndarray:
     if _chance(rng, 0.15):
         orders[rng.integers(length // 3, length) :] = 0
     return orders + rng.poisson(orders * _between(rng, 0.05, 4) * rng.exponential(size=length)) * 1.0
+
+
+def _cycles(rng: Generator, plan: Plan, length: int, largest: float) -> np.ndarray:
+    """The logarithm of a factor for each season, steady from one cycle to the next."""
+    values = np.zeros(length)
+    for season in plan.seasons:
+        if _chance(rng, 0.75):
+            values += np.resize(_shape(rng, season), length).clip(-3, 3) * _between(rng, largest / 10, largest)
+    return values
+
+
+def _sales(rng: Generator, plan: Plan, length: int) -> np.ndarray:
+    """An item in a shop, with promotions and changes of price that the network is not told of."""
+    rate = _cycles(rng, plan, length, 0.5) + _wander(rng, length, _between(rng, 10, 400)) * _between(rng, 0.03, 0.6)
+    if _chance(rng, 0.4):
+        rate += np.linspace(-1, 1, length) * rng.normal(0, 0.5)
+    if _chance(rng, 0.7):
+        duration, lift = _between(rng, 1, 14), _between(rng, 0.3, 2)
+        promoted = _regimes(rng, length, duration)
+        rate += (promoted > rng.uniform(0.3, 1.8)) * lift * np.exp(0.4 * np.sin(1000 * promoted))
+    if _chance(rng, 0.3):
+        rate += _regimes(rng, length, _between(rng, 3, 60)) * _between(rng, 0.05, 0.6)
+    dispersion = _between(rng, 0.03, 0.8)
+    demand = np.exp(rate) * rng.gamma(dispersion**-2, dispersion**2, length)
+    return rng.poisson(demand * _between(rng, 0.5, 60)) * 1.0 if _chance(rng, 0.75) else demand
+
+
+def _runoff(rng: Generator, plan: Plan, length: int) -> np.ndarray:
+    """Bursts of very unequal size that rise quickly and ebb, as floods, queues and smog do."""
+    wetness = _cycles(rng, plan._replace(seasons=plan.seasons[-1:]), length, 1.5)
+    wetness += _wander(rng, length, _between(rng, 3, 200)) * _between(rng, 0.1, 0.8)
+    bursts = (rng.random(length) < _between(rng, 0.02, 0.8)) * rng.lognormal(wetness, _between(rng, 0.4, 1.4))
+    bursts[0] = bursts.mean()
+    quick = _persist(_persist(bursts, _between(rng, 0.3, 8)), _between(rng, 0.1, 2))
+    slow = _persist(bursts, _between(rng, 8, 80))
+    values = quick / (quick.mean() + 1e-9) + _between(rng, 0.05, 2) * slow / (slow.mean() + 1e-9)
+    return values * np.exp(_shocks(rng, length) * _between(rng, 0.005, 0.2))
+
+
+def _timetable(rng: Generator, plan: Plan, length: int) -> np.ndarray:
+    """Peaks and pauses that come at fixed times, such as a payday or a backup, with noise in proportion."""
+    factors = np.exp(_cycles(rng, plan, length, 0.4))
+    if plan.seasons:
+        season = rng.choice(plan.seasons)
+        for _ in range(rng.integers(1, 3)):
+            during = (np.arange(length) + rng.integers(season)) % season < _between(rng, 0.5, 1 + season / 3)
+            factors[during] *= _between(rng, 1.5, 12) if _chance(rng, 0.7) else rng.uniform(0, 0.7)
+    level = _wander(rng, length, _between(rng, 5, 1000)) * _between(rng, 0.002, 0.2)
+    if _chance(rng, 0.3):
+        level += _regimes(rng, length, _between(rng, 50, 1000)) * _between(rng, 0.02, 0.3)
+    return factors * np.exp(level + _shocks(rng, length) * _between(rng, 0.005, 0.25))
 
 
 def _damage(rng: Generator, plan: Plan, values: np.ndarray) -> np.ndarray:

@@ -7,45 +7,42 @@ import numpy as np
 import torch
 from pytorch_optimizer import SOAP
 
-from flockcast.members.pretrained.memory import UNITS
 from pretrain import examples
 from pretrain.model import Model, loss
 
-SEED, ROUNDS = 0, 120
-BATCH = 128  # windows
+SEED, ROUNDS = 0, 200
+BATCH = 1024  # cutoffs
 BATCHES, PASSES = 50, 3  # a round draws so many batches, and learns from each so many times
 RATE = 4e-3
 WARM_UP, DECAY = 100, 0.8  # the rate rises for so many steps, and falls to zero over this share of all
 
 
-def train(seed: int, rounds: int, recurrent: bool, checkpoint: Path) -> Model:
+def train(seed: int, rounds: int, checkpoint: Path) -> Model:
     torch.set_num_threads(1)  # more would change the order of sums, and so the weights
     torch.set_flush_denormal(True)
     torch.manual_seed(seed)
-    model = Model(recurrent)
+    model = Model()
     optimiser = SOAP(model.parameters(), RATE, betas=(0.9, 0.98), weight_decay=0.02, precondition_frequency=25)
-    state, done = torch.zeros(2, 1, BATCH, UNITS), 0
+    done = 0
     if checkpoint.exists():
         saved = torch.load(checkpoint, weights_only=True)
         model.load_state_dict(saved["model"])
         optimiser.load_state_dict(saved["optimiser"])
-        state, done = saved["state"], saved["done"]
+        done = saved["done"]
 
     steps = rounds * BATCHES * PASSES
     for number in range(done, rounds):
         rng = np.random.default_rng([seed, number])
         drawn = [torch.from_numpy(field) for field in examples.draw(rng, BATCHES * BATCH)]
         order = np.concatenate([rng.permutation(BATCHES * BATCH) for _ in range(PASSES)]).reshape(-1, BATCH)
-        for step, windows in enumerate(torch.from_numpy(order), number * len(order)):
-            batch = examples.Examples(*(field.index_select(0, windows) for field in drawn))
-            forecasts = model(batch, state)
-            state = forecasts.state
+        for step, cutoffs in enumerate(torch.from_numpy(order), number * len(order)):
+            batch = examples.Examples(*(field.index_select(0, cutoffs) for field in drawn))
             optimiser.param_groups[0]["lr"] = RATE * min((step + 1) / WARM_UP, 1, (steps - step) / (DECAY * steps))
             optimiser.zero_grad()
-            loss(forecasts, batch).backward()
+            loss(model(batch), batch).backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 0.15, error_if_nonfinite=True)
             optimiser.step()
-        saved = {"model": model.state_dict(), "optimiser": optimiser.state_dict(), "state": state, "done": number + 1}
+        saved = {"model": model.state_dict(), "optimiser": optimiser.state_dict(), "done": number + 1}
         torch.save(saved, checkpoint.with_suffix(".part"))
         checkpoint.with_suffix(".part").replace(checkpoint)
         print(f"round {number + 1} of {rounds}, {time.process_time():.0f} s of CPU", flush=True)

@@ -7,15 +7,15 @@ from flockcast.core.covariates import COVARIATE, record
 
 
 @numba.njit
-def _run(ring, values, out):
+def _run(now, values, out):
     for tick in range(len(values)):
-        record(ring, tick, values[tick : tick + 1])
-        out[tick] = ring[tick & 7, 0]
+        record(now[0], values[tick])
+        out[tick] = now[0]
 
 
 def statistics(values):
     out = np.zeros(len(values), COVARIATE)
-    _run(np.zeros((8, 1), COVARIATE), np.asarray(values, float), out)
+    _run(np.zeros(1, COVARIATE), np.asarray(values, float), out)
     return out
 
 

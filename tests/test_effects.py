@@ -1,66 +1,43 @@
 """The effects, driven as the core drives them, against a NumPy twin and series whose effects are known."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 import pytest
+from watching import Watched
 
 from flockcast.calendar import Calendar
-from flockcast.calendar.dates import Dates
 from flockcast.calendar.values import DAY, HOUR, SECOND
-from flockcast.core import covariates
+from flockcast.core.design import Covariate, Design
+from flockcast.core.explaining import explain
 from flockcast.kernels import kalman
-from flockcast.kernels.compiler import kernel
 from flockcast.members import effects
-from flockcast.members.effects import basis, design, spikes, state, step
+from flockcast.members.effects import basis, design, learning, state
+from flockcast.storage import arrays
 
 HOURLY, DAILY = Calendar("elapsed", HOUR), Calendar("wall", DAY)
 
 
-def effects_kernel(function):
-    """Cached like the package's own kernels, so that a change to the effects compiles it again."""
-    function.__module__ = effects.__name__
-    return kernel(function)
+def designed(calendar, seasons, known=None, holidays=None, horizon=3):
+    """A covariate with several columns is a category."""
+    covariates = tuple(Covariate(name, True, width) for name, width in (known or {}).items())
+    return Design(horizon, seasons, covariates, calendar, holidays)
 
 
-@effects_kernel
-def _drive(terms, learnt, memory, ring, table, first, dates, y, x, learn, out):
-    work, (hindsight, ahead, spiked, remainders) = effects.workspace(terms), out
-    for row in range(len(y)):
-        tick, date, unused = first + row, dates[row], np.empty(ahead.shape[1])
-        covariates.record(ring, tick, x[row])
-        effects.in_hindsight(terms, memory, ring, work, 1, tick, date, effects.ByStep(hindsight[row], unused))
-        spiked[row] = spikes.spike(table, 1, date, tick - ahead.shape[1])
-        spikes.learn(table, 1, tick, date, y[row] - hindsight[row, 0], learnt.units[1]["noise"])
-        remainders[row] = effects.record(terms, learnt, memory, ring, work, 1, tick, date, y[row] - spiked[row], learn)
-        coming = effects.ByStep(ahead[row], unused)
-        effects.ahead(terms, memory, ring, work, 1, tick, dates[row + 1 :], x[row + 1 :], coming)
+class Site(Watched):
+    """With the effects as its only member."""
 
-
-class Site:
-    """The second site of two. A covariate with several columns is a category."""
-
-    def __init__(self, calendar, seasons, known=None, holidays=None, horizon=3, start="2021-01-04", table=False):
-        self.widths, self.horizon = known or {}, horizon
-        self.terms = effects.terms(calendar, seasons, self.widths, bool(holidays))
-        self.learnt, self.memory = effects.prior(2, self.terms), effects.blank(2, horizon, self.terms)
-        self.ring = np.zeros((64, sum(self.widths.values())), covariates.COVARIATE)
-        self.table = spikes.blank(2, calendar if table else None)
-        self.dates = Dates(calendar, holidays)
-        self.tick = calendar.tick(start) if calendar else 0
+    def __init__(self, calendar, *details, start="2021-01-04", member=effects.member, log=None, **more):
+        super().__init__(designed(calendar, *details, **more), [member], log, calendar.tick(start) if calendar else 0)
+        name = self.columns[0]
+        self.terms, (self.memory, self.learnt, self.shared) = self.sites.plan.stages[name].plan, self.stage(name)
 
     def run(self, y, *columns, learn=True):
-        """Covariates may go on beyond the readings."""
-        rows = len(y) + self.horizon
-        x = np.full((rows, self.ring.shape[1]), np.nan)
-        if columns:
-            x[: len(columns[0])] = np.column_stack(columns)[:rows]
-        out = (*np.zeros((2, len(y), self.horizon)), *np.zeros((2, len(y))))
-        arrays = self.terms, self.learnt, self.memory, self.ring, self.table
-        _drive(*arrays, self.tick, self.dates.span(self.tick, rows), np.array(y, float), x, learn, out)
-        self.tick += len(y)
-        return SimpleNamespace(**dict(zip(("hindsight", "ahead", "spikes", "remainders"), out, strict=True)))
+        """`hindsight` has what each step's cutoff said of each row."""
+        made = super().run(y, np.column_stack(columns) if columns else None, fresh=np.full(len(y), learn))
+        made.ahead = self.ahead(made, self.columns[0])
+        made.hindsight = np.column_stack([pd.Series(own).shift(step) for step, own in enumerate(made.ahead.T, 1)])
+        made.remainders = made.rows["reading"] - made.fitted[:, 0]
+        return made
 
 
 def rmse(errors):
@@ -103,9 +80,9 @@ def twin(described, factors, y):
         gradient = (effect(weights + nudge, today, sunday) - effect(weights - nudge, today, sunday)) / 2e-5
         error = (y[row] - y[0]) / scale - effect(weights, today, sunday)
         variance = gradient @ covariance @ gradient + design.NOISE
-        surprise, noise = abs(error) * scale * np.sqrt(design.NOISE / variance), max(noise, step.QUIETEST * scale)
-        if row >= step.YOUNG:
-            variance += design.NOISE * max(surprise / (step.HUBER * noise) - 1, 0)
+        surprise, noise = abs(error) * scale * np.sqrt(design.NOISE / variance), max(noise, learning.QUIETEST * scale)
+        if row >= learning.YOUNG:
+            variance += design.NOISE * max(surprise / (learning.HUBER * noise) - 1, 0)
             surprise = min(surprise, 5 * noise)
         noise = np.sqrt(noise**2 + max(0.01, 1 / (row + 1)) * (surprise**2 - noise**2))
         gain = covariance @ gradient / variance
@@ -130,7 +107,7 @@ def test_the_filter_agrees_with_its_twin():
         return made | {f"{wave.__name__} {k}/24": wave(2 * np.pi * k * time.hour / 24) for wave, k in waves}
 
     made = Site(HOURLY, (24, 168), holidays="US", start="2021-06-28").run(y)
-    expected = twin(effects.describe(HOURLY, (24, 168), {}, True), factors, y)
+    expected = twin(design.Plan(designed(HOURLY, (24, 168), {}, "US")).terms, factors, y)
     np.testing.assert_allclose(made.remainders, expected, atol=0.02)
 
 
@@ -138,10 +115,14 @@ def test_hindsight_is_what_was_forecast():
     y, temperature = building(1500)
     y[200:230] = temperature[400:405] = np.nan
     made = Site(HOURLY, (24, 168), {"t": 1}, horizon=24).run(y, temperature)
-    for h in (1, 7, 24):
-        np.testing.assert_allclose(made.hindsight[h + 8 :, h - 1], made.ahead[8:-h, h - 1], rtol=1e-6)
+    labels = ~made.asks & (made.queries["cutoff"] >= made.rows["tick"][8])
+    cutoffs, steps = made.queries["cutoff"][labels] - made.rows["tick"][0], made.queries["step"][labels]
+    assert set(steps) == set(range(1, 25))
+    whole = np.isfinite(temperature).cumprod().astype(bool) | (np.arange(1500) > 430)  # a missing value holds the last
+    kept = whole[cutoffs] & whole[cutoffs + steps]
+    np.testing.assert_allclose(made.forecasts[labels, 0][kept], made.ahead[cutoffs, steps - 1][kept], rtol=1e-6)
     assert np.isnan(made.remainders[200:230]).all()
-    assert np.isnan(made.hindsight[0]).all()
+    assert np.isnan(made.forecasts[0]).all()
 
 
 def test_nothing_after_the_cutoff_counts_but_the_covariates_of_the_steps():
@@ -152,7 +133,7 @@ def test_nothing_after_the_cutoff_counts_but_the_covariates_of_the_steps():
     first = cut.run(y[:300], temperature)
     np.testing.assert_array_equal(first.ahead, whole.run(y, other).ahead[:300])
     cut.run(y[300:], other[300:])
-    for ours, theirs in zip((*cut.learnt, *cut.memory), (*whole.learnt, *whole.memory), strict=True):
+    for ours, theirs in zip(*(arrays.leaves((own.learnt, own.memory)) for own in (cut, whole)), strict=True):
         assert ours.tobytes() == theirs.tobytes()
 
 
@@ -160,9 +141,9 @@ def test_a_replay_learns_nothing():
     y, temperature = building(300)
     site = Site(HOURLY, (24,), {"t": 1})
     site.run(y[:200], temperature)
-    before = [array.tobytes() for array in site.learnt]
+    before = [array.tobytes() for array in arrays.leaves(site.learnt)]
     assert rmse(site.run(y[200:], temperature[200:], learn=False).remainders) < 15
-    assert [array.tobytes() for array in site.learnt] == before
+    assert [array.tobytes() for array in arrays.leaves(site.learnt)] == before
 
 
 @pytest.mark.parametrize(("factor", "offset"), [(1e-12, 0), (1e97, 0), (1, 1e10)])
@@ -177,13 +158,13 @@ def test_the_parts_recover_the_effect_of_temperature():
     y, temperature = building(3000)
     site = Site(HOURLY, (24, 168), {"t": 1}, horizon=24)
     made = site.run(y[:-24], temperature)
-    dates, known = site.dates.span(site.tick, 24), temperature[-24:, None].copy()
-    parts = dict(effects.parts(site.terms, site.memory, site.ring, 1, site.tick - 1, dates, known, site.widths))
-    assert list(parts) == ["level", "seasons", "holidays", "t"]
-    np.testing.assert_allclose(sum(parts.values()), made.ahead[-1])
+    parts = explain(site.sites, "a", temperature[-24:, None])
+    assert list(parts) == ["level", "seasons", "t", "rest"]
+    np.testing.assert_allclose(sum(parts.values()) - parts["rest"], made.ahead[-1])
     assert np.ptp(parts["level"]) < 1e-4
-    assert not parts["holidays"].any()
-    assert rmse(parts["t"] - heating(temperature[-24:]) + heating(site.ring["mean"][(site.tick - 1) % 64, 0])) < 1
+    assert (
+        rmse(parts["t"] - heating(temperature[-24:]) + heating(site.stage("intake").past.covariates["mean"][0, 0])) < 1
+    )
     assert rmse(made.hindsight[-1000:, 23] - y[-1024:-24]) < 0.8
 
 
@@ -192,16 +173,16 @@ def test_a_wider_span_keeps_the_curve_and_a_valid_covariance():
     site, widened, uncarried = sites = [Site(HOURLY, (24,), {"t": 1}) for _ in range(3)]
     for each in sites:
         each.run(y, temperature)
-        each.ring["spread"] *= 4  # or so rare a value would not stretch the span
+        each.stage("intake").past.covariates["spread"] *= 4  # or so rare a value would not stretch the span
         each.run([np.nan], [temperature.max() + 0.15 * np.ptp(temperature)], learn=each is not site)
     uncarried.learnt.weights[:] = site.learnt.weights
-    assert widened.learnt.spans["unit"][1, 0] > 1.03 * site.learnt.spans["unit"][1, 0]
+    assert widened.learnt.spans["unit"][0, 0] > 1.03 * site.learnt.spans["unit"][0, 0]
     before, after, slid = (each.run([np.nan] * 300, temperature[600:], learn=False).ahead for each in sites)
     assert rmse(after - before) < 0.4 * rmse(slid - before)
-    covariance = kalman.unpacked(widened.learnt.covariance[1], len(site.terms.products))
+    covariance = kalman.unpacked(widened.learnt.covariance[0], len(site.terms.products))
     assert np.linalg.eigvalsh(covariance).min() > 0
     stored = kalman.packed(covariance)
-    np.testing.assert_allclose(widened.learnt.covariance[1], stored, atol=1e-5)
+    np.testing.assert_allclose(widened.learnt.covariance[0], stored, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -243,8 +224,8 @@ def test_the_first_holiday_is_taken_for_most_of_a_sunday():
 
 
 def daily_forecasts(days, y):
-    made = Site(DAILY, (7, 365), horizon=8, start=str(days[0].date()), table=True).run(y)
-    return pd.Series(made.hindsight[:, 7] + made.spikes, days)
+    made = Site(DAILY, (7, 365), horizon=8, start=str(days[0].date())).run(y)
+    return pd.Series(made.queries["forecast"][made.asks][7::8], days).shift(8)
 
 
 def test_christmas_comes_back_and_a_glitch_does_not():
@@ -267,16 +248,6 @@ def test_a_first_year_of_growth_is_not_taken_for_a_yearly_shape():
     assert np.abs(daily_forecasts(days, truth + np.random.default_rng(0).normal(0, 10, 500)) - truth)[300:].max() < 50
 
 
-def test_a_precedent_is_on_the_same_date_and_of_like_size():
-    has_precedent = effects_kernel(lambda table, date, error: spikes.has_precedent(table, 1, date, error))
-    site = Site(DAILY, (7,), start="2021-01-01", table=True)
-    site.run(np.random.default_rng(0).normal(0, 1, 400) + 500 * (np.arange(400) == 100))
-    again, next_day = site.dates.span(DAILY.tick("2022-04-11"), 2)
-    assert has_precedent(site.table, again, 400.0)
-    assert not has_precedent(site.table, again, 5000.0)
-    assert not has_precedent(site.table, next_day, 400.0)
-
-
 @pytest.mark.parametrize(
     ("calendar", "seasons"),
     [
@@ -297,7 +268,7 @@ def test_any_calendar_learns_a_covariate(calendar, seasons):
     y = 3 * x + random.normal(0, 0.1, 400)
     site = Site(calendar, seasons, {"x": 1, "absent": 1}, calendar and "DE", start="2021-01-04T00:00")
     assert rmse(site.run(y, x, x * np.nan).hindsight[300:, 2] - y[300:]) < 1
-    names = [term.name for term in effects.describe(calendar, seasons, site.widths, bool(calendar))]
+    names = [term.name for term in design.Plan(site.design).terms]
     assert len(set(names)) == len(names) == len(site.terms.products)
 
 
@@ -313,19 +284,19 @@ def test_covariates_that_outgrow_their_span_again_and_again_do_no_harm():
     y = (1 + ticks / 200) * (2 + np.sin(ticks * np.pi / 12))
     site = Site(HOURLY, (24, 168), {"time": 1, "heavy": 1})
     assert rmse(site.run(y, ticks, random.standard_cauchy(4000)).hindsight[3000:, 2] / y[3000:] - 1) < 0.05
-    assert site.learnt.units["readings"][1] == 4000
+    assert site.learnt.units["readings"][0] == 4000
 
 
 def test_the_basis_is_capped_and_keeps_its_names():
     few, many = ({f"x{n}": 1 for n in range(count)} for count in (2, 64))
-    rich, plain = (effects.describe(HOURLY, (24, 168), known, True) for known in (few, many))
+    rich, plain = (design.Plan(designed(HOURLY, (24, 168), known, "US")).terms for known in (few, many))
     assert len(plain) <= design.MOST_WEIGHTS
     assert {term.name for term in plain if term.part == "x1"} < {term.name for term in rich}
-    assert not effects.is_worthwhile(Calendar("month", 1), (12,), {}, False)
-    assert effects.is_worthwhile(DAILY, (7, 365), {}, False)
+    assert not effects.is_worthwhile(designed(Calendar("month", 1), (12,)))
+    assert effects.is_worthwhile(designed(DAILY, (7, 365)))
 
 
 def test_a_site_without_covariates_is_small():
-    terms = effects.terms(HOURLY, (24, 168), {}, False)
-    assert sum(array.nbytes for array in (*effects.prior(1, terms), *effects.blank(1, 24, terms))) < 60_000
-    assert terms.products["left"].max() < state.FIXED
+    site = Site(HOURLY, (24, 168), horizon=24)
+    assert sum(array.nbytes for array in arrays.leaves((site.learnt, site.memory))) < 60_000
+    assert site.terms.products["left"].max() < state.FIXED

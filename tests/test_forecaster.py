@@ -124,7 +124,7 @@ def test_times_give_the_seasons_and_a_skipped_time_is_a_missing_row():
         if not np.isnan(value):
             skipping.learn_one(value, time=time.isoformat())
         assert np.isfinite(skipping.forecast()).all()
-    assert_array_equal(skipping.forecast(), explicit.forecast())
+    assert_allclose(skipping.forecast(), explicit.forecast(), rtol=1e-5)  # only the first looks for a period
 
 
 def test_daily_seasons_follow_the_local_clock():

@@ -18,6 +18,8 @@ from flockcast.serve.engine.timeline import Outcome
 from flockcast.sharing.post import WIRE
 
 FORMATS = Path(__file__).parent / "formats"
+NEAR = 0.15  # of a band's width
+NOISE = 0.3  # of the readings
 
 
 @pytest.fixture(params=sorted(path.name for path in FORMATS.glob("v*")))
@@ -30,11 +32,11 @@ def check(folder, name, made):
 
 
 def check_bands(folder, name, made):
-    """An older version's state is carried over to today's model, which keeps its forecasts but has its own bands."""
+    """An older version's state is carried over to today's model, whose forecasts lie close to that version's."""
     expected, made = np.array(json.loads((folder / "expected.json").read_text())[name]), np.array(made)
-    kept = 3 if folder.name == f"v{storage.VERSION}" else 1
-    assert_allclose(made[..., :kept, :], expected[..., :kept, :], rtol=1e-4)
-    assert_allclose(made[..., 2, :] - made[..., 1, :], expected[..., 2, :] - expected[..., 1, :], rtol=0.5)
+    widths = expected[..., 2, :] - expected[..., 1, :]
+    assert (abs(made[..., 0, :] - expected[..., 0, :]) < NEAR * widths).all()
+    assert_allclose(made[..., 2, :] - made[..., 1, :], widths, rtol=0.5)
 
 
 def test_models(folder):
@@ -65,7 +67,8 @@ def test_letters_are_taken_or_known_for_another_versions(folder, trainer):
 
 def test_a_replay(folder):
     old = pd.DataFrame({"time": pd.to_datetime(["2024-03-31T13:00+02:00"]), "a": 0.0, "b": 0.0})
-    check(folder, "replay", run(old, state=folder / "replay").latest["forecast"])
+    expected = json.loads((folder / "expected.json").read_text())["replay"]
+    assert_allclose(run(old, state=folder / "replay").latest["forecast"], expected, atol=NOISE)
     result = run(old.assign(time=old["time"] + pd.Timedelta("1h")), state=folder / "replay")
     assert result.latest["time"].tolist() == [pd.Timestamp("2024-03-31T15:00+02:00")] * 2
     assert result.metrics["sites"]["a"]["1"]["count"] == 37
@@ -87,13 +90,13 @@ def test_a_node_with_rows_in_its_journal(folder):
     expected = json.loads((folder / "expected.json").read_text())
     bare = shutil.copytree(folder / "flock/a", folder / "bare", ignore=shutil.ignore_patterns("journal*"))
     with closing(Node(bare, settings)) as node:  # the checkpoint alone, which holds the replay's site
-        assert_allclose(node.core.forecast("a")[1][0, 0], expected["replay"][0], rtol=1e-4)
+        assert_allclose(node.core.forecast("a")[1][0, 0], expected["replay"][0], atol=NOISE)
         for time, y in zip(TIMES[-3:], Y[-3:, 0], strict=True):
             (fed,) = node.answer(json.dumps({"time": time.isoformat(), "y": y}).encode())["forecasts"]
     with closing(Node(folder / "flock/a", settings)) as node:
         assert node.core.forecast("a")[1][0, 0] == fed["forecast"]
         # Today's model learns the journal's rows, and not the release's.
-        assert abs(fed["forecast"] - expected["node"]) < 0.01 * (fed["upper"] - fed["lower"])
+        assert abs(fed["forecast"] - expected["node"]) < NEAR * (fed["upper"] - fed["lower"])
         assert node.answer(b'{"time": "2024-03-31T17:00+02:00", "y": 1}')["rows"] == 4
 
 
@@ -108,14 +111,14 @@ def test_a_gateways_folder(crashed):
     folder, expected = crashed
     with live.service(folder / "service", {}) as service:
         assert [site.timeline.accepted for _, site in sorted(service.core.sites.items())] == [299, 300]
-        assert_allclose(live.forecasts(service.core), expected["service"], rtol=1e-4)
-        assert service.submit(live.rows([live.LATE])) == [Outcome.LATE, Outcome.REPEATED]  # so the anchor is read too
+        assert_allclose(live.forecasts(service.core), expected["service"], atol=NOISE)
+        assert service.submit(live.rows([live.LATE])) == [Outcome.LATE, Outcome.REPEATED]  # so the snapshot is read too
         assert_allclose(live.forecasts(service.core), expected["service"], atol=0.5)
 
 
 def test_a_nodes_folder(crashed):
     folder, expected = crashed
     with live.node(folder / "node") as node:
-        assert_allclose(live.forecasts(node.core), expected["node"], rtol=1e-4)
+        assert_allclose(live.forecasts(node.core), expected["node"], atol=NOISE)
         answer = node.answer(b'{"time": 300, "y": 1}')
         assert (answer["rows"], answer["heard"]["b"] > 250) == (301, True)

@@ -43,12 +43,12 @@ def test_a_glitch_is_named_and_leaves_no_trace(row, wrong):
     assert width(result.latest) < 120
 
 
-def test_a_wild_value_that_stays_is_forecast_for_a_while_and_then_leaves_no_trace():
+def test_a_loggers_code_that_stays_is_never_forecast_and_leaves_no_trace():
     y = house()
     y[-40:-34] = -9999
     result = replayed(HOURS, y, horizon=24)
-    made = result.forecasts[result.forecasts["cutoff"] == HOURS[-37]]
-    assert made["forecast"].iloc[0] <= 0 < 400 < made["forecast"].iloc[-1]
+    made = result.forecasts[result.forecasts["cutoff"].isin(HOURS[-40:-34])]
+    assert_allclose(made["forecast"], PROFILE[made["time"].dt.hour], atol=25)
     assert_allclose(result.latest["forecast"], PROFILE, atol=25)
 
 

@@ -1,9 +1,12 @@
 """The making of the weights. The generator needs no PyTorch; the rest is skipped without the extra `pretrain`."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
-from test_pretrained import Voice, gappy
+from test_pretrained import Network, gappy
 
+from flockcast.core import ensemble
 from flockcast.members.pretrained import network
 from pretrain import examples, series
 
@@ -35,24 +38,23 @@ def test_the_kernel_runs_the_network_that_was_trained(torch):
     torch.manual_seed(0)
     model = Model()
     model.outputs.weight.data *= 30
-    voice, inputs = Voice((4, 24), 1, weights=network.pack(model.layers())), []
-    for reading in gappy(60):
-        made, work = voice.last([reading])[0], voice.work
-        inputs.append(work["reading"][0, : model.lstm.input_size])
+    with patch.object(network, "load", lambda name: network.pack(model.layers())):
+        ensemble._ensemble.cache_clear()
+        site = Network((4, 24), 1)
+        ensemble._ensemble.cache_clear()
+    site.last(gappy(59))
+    made, queue = site.last([55.0])[0], site.queue
     batch = examples.Examples(
-        readings=torch.tensor(np.array([inputs])),
-        opening=torch.tensor([True]),
-        places=torch.tensor([[59]]),
-        cutoffs=torch.tensor(work["cutoff"][None, :, : -model.lstm.hidden_size]),
-        anchors=torch.tensor(work["anchor"][None, None]),
-        steps=torch.tensor(work["step"][None, None, :1]),
-        distances=torch.tensor(work["distances"][None, None, :1]),
+        cutoffs=torch.tensor(queue.cutoff_inputs[:1]),
+        leads=torch.tensor(queue.lead_inputs[None, :1]),
+        steps=torch.tensor(queue.step_inputs[None, :1]),
+        distances=torch.tensor(queue.distances[None, :1]),
         truth=None,
         floor=None,
     )
-    point, quantiles, _ = model(batch, torch.zeros(2, 1, 1, model.lstm.hidden_size))
+    point, quantiles = model(batch)
     expected = [point.item(), *quantiles.flatten().tolist()]
-    assert (made - work["consensus"][0]) / work["scale"][0] == pytest.approx(expected, abs=1e-3)
+    assert (made - queue.steps["consensus"][0]) / queue.steps["scale"][0] == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_resumed_training_equals_an_unbroken_one(torch, tmp_path, monkeypatch):
@@ -60,18 +62,18 @@ def test_a_resumed_training_equals_an_unbroken_one(torch, tmp_path, monkeypatch)
 
     monkeypatch.setattr(training, "BATCH", 8)
     monkeypatch.setattr(training, "BATCHES", 6)
-    unbroken = training.train(0, 2, True, tmp_path / "unbroken.pt").layers()
+    unbroken = training.train(0, 2, tmp_path / "unbroken.pt").layers()
 
-    def draw_once(rng, windows):
+    def draw_once(rng, count):
         monkeypatch.setattr(examples, "draw", interrupt)
-        return draw(rng, windows)
+        return draw(rng, count)
 
-    def interrupt(rng, windows):
+    def interrupt(rng, count):
         monkeypatch.setattr(examples, "draw", draw)
         raise KeyboardInterrupt
 
     draw = examples.draw
     monkeypatch.setattr(examples, "draw", draw_once)
     with pytest.raises(KeyboardInterrupt):
-        training.train(0, 2, True, tmp_path / "broken.pt")
-    np.testing.assert_equal(training.train(0, 2, True, tmp_path / "broken.pt").layers(), unbroken)
+        training.train(0, 2, tmp_path / "broken.pt")
+    np.testing.assert_equal(training.train(0, 2, tmp_path / "broken.pt").layers(), unbroken)

@@ -17,10 +17,11 @@ from flockcast.core.blocks import FORECAST
 from flockcast.core.sites import Rows, Sites
 from flockcast.errors import PeerError
 from flockcast.kernels import surprise
+from flockcast.kernels.levels import MASS
 from flockcast.layout import Layout
 from flockcast.options import Options
 from flockcast.sharing.messages import Envelope, Signal
-from flockcast.sharing.signals import heeding, state
+from flockcast.sharing.signals import correcting, state
 from flockcast.transport.shard import Shard
 
 PAIR = [("follower", "leader")]
@@ -115,25 +116,34 @@ def test_the_filter_is_the_textbook_one():
     series, flock = readings(200), Flock([["follower", "leader"]], PAIR)
     sites, noise, seen = flock.shards[0].sites, 0.5, []
     site = flock.shards[0].signals._store.site("follower")
-    site.heads.noise[0, 0] = surprise.tracker(noise)
-    sites.stages.hints.append(lambda samples: seen.append(samples.frames[0, 0].copy()))
+    site.filters.noise[0, 0] = surprise.tracker(noise)
+    column = [column.name for column in sites.plan.columns].index("pretrained")
+
+    def keep(batch, workspace):
+        """The forecast without the neighbours, and the network's width, at the follower's label."""
+        for row in batch.rows[: batch.size["rows"][0]]:
+            if row["new"] and row["site"] == sites.index["follower"]:
+                seen.append(
+                    (batch.queries["forecast"][row["labels"]], MASS @ abs(batch.spreads[row["labels"], column]))
+                )
+
+    sites.hook("stack", keep)
     prior = state.PRIOR[: site.hearers["width"][0]].astype(float)
-    weights, covariance, rows, expected = np.zeros(len(prior)), np.diag(prior), 0, np.nan
+    weights, covariance, rows = np.zeros(len(prior)), np.diag(prior), 0
     for tick in range(200):
         unit = np.sqrt(site.units["square"][0, 0])
         flock.learn(series, tick)
         if site.hearers["rows"][0] > rows:
-            rows += 1
+            rows, (expected, width) = rows + 1, seen[-1]
             x, label = site.features[0, 0].astype(float), (series["follower"][tick] - expected) / unit
-            gain = covariance @ x / (x @ covariance @ x + noise * seen[-1]["width"] / unit)
+            gain = covariance @ x / (x @ covariance @ x + noise * width / unit)
             covariance -= np.outer(gain, x @ covariance)
-            drift = heeding.DRIFT * prior + heeding.GROWTH / (1 + rows / heeding.YOUTH) * weights**2
+            drift = correcting.DRIFT * prior + correcting.GROWTH / (1 + surprise.FIXED / correcting.YOUTH) * weights**2
             covariance += np.diag(drift * (np.diag(covariance) < 2 * prior + weights**2))
             weights += gain * (label - weights @ x)
         flock.exchange(tick)
-        expected = sites.forecast("follower")[FORECAST, 0] - seen[-1]["hint"]
     assert rows > 170
-    np.testing.assert_allclose(site.heads.weights[0, 0], weights, atol=1e-3)
+    np.testing.assert_allclose(site.filters.weights[0, 0], weights, atol=1e-3)
 
 
 def test_letters_give_what_arrays_do():

@@ -141,8 +141,8 @@ def changed(fleet, path, value):
         ("shard spec design covariates", [{"name": "x", "known": True, "width": 10**9}]),
         ("shard log", 10**9),
         ("shard outputs level", 1.5),
-        ("shard sites a arrays past direct cycles start", 10**9),
-        ("shard sites a arrays past direct cycles phase", -(10**9)),
+        ("shard sites a arrays past pretrained memory cycles start", 10**9),
+        ("shard sites a arrays past pretrained memory cycles phase", -(10**9)),
         ("shard sites", {}),
         ("group covariates", None),
         ("group settings horizon", 2),
@@ -199,10 +199,14 @@ def test_a_bad_belief_is_refused(change, cause):
 def test_the_flocks_effects_go_in_a_letter_and_are_vetted():
     a, b = apart(small_fleet("ekf", seasons=[7]))
     letter = envelopes(a)[-1]
-    (pool,) = b.unseal(a.seal(letter), "a").message.effects
+    pool, other = b.unseal(a.seal(letter), "a").message.effects
     assert pool.any()
     assert_array_equal(pool, a.sites.shared_effects[0][a.sites.index["a"]])
-    for pools, cause in ([pool * np.nan], "not finite"), ([pool[1:]], "model's shape"), ([], "model's shape"):
+    for pools, cause in (
+        ([pool * np.nan, other], "not finite"),
+        ([pool[1:], other], "model's shape"),
+        ([], "model's shape"),
+    ):
         with pytest.raises(PeerError, match=cause):
             b.unseal(a.seal(replace(letter, message=replace(letter.message, effects=pools))), "a")
 

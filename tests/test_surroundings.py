@@ -6,7 +6,9 @@ import shutil
 import site
 import subprocess
 import sys
+from types import FunctionType
 
+import numba
 import pytest
 from common import FLOCKCAST, synthetic
 from numba.core.caching import IndexDataCacheFile
@@ -20,9 +22,13 @@ def double(x):
     return 2 * x
 
 
+def outer(x):
+    return inner(x) + CONSTANT  # noqa: F821
+
+
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(compiler, "_cache_folder", lambda package: str(tmp_path))
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
     return tmp_path
 
 
@@ -40,6 +46,14 @@ def test_a_damaged_cache_is_compiled_again(cache, files, length):
     for path in cache.rglob(files):
         os.truncate(path, length)
     assert [loaded(), loaded()] == [False, True]
+
+
+def test_a_kernel_is_compiled_again_when_a_callee_or_a_constant_changes(cache):
+    def made(callee, constant):
+        names = {"inner": compiler.inline(callee), "CONSTANT": constant, "__name__": __name__}
+        return compiler.kernel(FunctionType(outer.__code__, names))(1)
+
+    assert [made(double, 1), made(double, 2), made(lambda x: 5 * x, 2)] == [3, 4, 7]
 
 
 def test_a_full_cache_disk_compiles_in_memory(cache, monkeypatch):

@@ -300,12 +300,10 @@ def covariate_features(column, values, step=1, coming=None):
     return {f"{column}: {name}": value for name, value in linear.items()}, {column: latest}
 
 
-def voice_features(y, step, said, misses):
-    """`said` holds the step's scale, the network's two forecasts, the effect and their blend. The rest are by row."""
-    scale, direct, remainder, effect, voice = said
+def member_features(y, step, scale, prior, said, misses):
+    """`said` holds each member's forecast, and `prior` their mean. The misses are by row."""
     return {
-        "voice": (3 if step == 1 else 1.5) * (voice - y[-1]) / scale,
-        "effect": (effect - voice) / scale,
-        "effects over network": 2 * (effect + remainder - direct) / scale,
+        "members": (3 if step == 1 else 1.5) * (prior - y[-1]) / scale,
+        **{f"member {name}": np.nan_to_num(forecast - prior) / scale for name, forecast in said.items()},
         **{f"miss {lag} ago": 0.7 * misses[-1 - lag] / scale for lag in range(3)},
     }

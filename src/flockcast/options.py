@@ -37,7 +37,7 @@ class Options(msgspec.Struct, frozen=True):
 
     horizon: Annotated[int, Flag("STEPS", "How far to forecast.", revisable=True)] = 1
     seasons: Annotated[
-        tuple[int, ...] | None, Flag("24,168", "Periods in steps, or none.", default="the usual for the step")
+        tuple[int, ...] | None, Flag("24,168", "Periods in steps, or none.", default="the usual, and one found")
     ] = None
     level: Annotated[float, Flag("SHARE", "What the interval should hold.", revisable=True)] = 0.9
     min: Annotated[
@@ -69,6 +69,7 @@ class Options(msgspec.Struct, frozen=True):
     foundation: Annotated[
         str | None, Flag("amazon/chronos-2", "Mix in a foundation model, by name or folder.", revisable=True)
     ] = None
+    finds_period: bool = False  # no flag: true once the usual seasons have been filled in for none that were given
 
     def __post_init__(self) -> None:
         settings = self.settings()  # so that a bad option is refused before any table is read
@@ -82,6 +83,12 @@ class Options(msgspec.Struct, frozen=True):
     @property
     def limit_columns(self) -> tuple[str | None, str | None]:
         return self.outputs().limit_columns
+
+    def on(self, calendar: "Calendar") -> "Options":
+        """With the step's usual seasons, if none were given."""
+        if self.seasons is not None:
+            return self
+        return msgspec.structs.replace(self, seasons=calendar.seasons(), finds_period=True)
 
     def sharing(self) -> "Sharing":
         from flockcast.sharing import Sharing

@@ -157,9 +157,9 @@ class Fleet(Mapping[Hashable, Any], Storable):
 
     @classmethod
     def from_version_1(cls, tree: Tree) -> Tree:
-        from flockcast import migrations
+        from flockcast.migrations import format_1
 
-        return migrations.fleet(tree)
+        return format_1.fleet(tree)
 
     @property
     def _group(self) -> Group:

@@ -244,9 +244,9 @@ class Forecaster(Estimator):
 
     @classmethod
     def from_version_1(cls, tree: Tree) -> Tree:
-        from flockcast import migrations
+        from flockcast.migrations import format_1
 
-        return migrations.forecaster(tree)
+        return format_1.forecaster(tree)
 
     def _first_learner(self) -> Learner | None:
         return self._group.sites.learners.get(self._name) if self._group.sites else None

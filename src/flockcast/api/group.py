@@ -152,8 +152,10 @@ class Group:
         group.episodes.restore(msgspec.convert(tree.get("episodes", []), list[Episode]))
         if sites and group.held.keys() != sites.index.keys():
             raise ValueError("it lacks some of its sites")
-        if sites and not (group.covariates and settings.design(group.covariates, group.calendar) == sites.spec.design):
-            raise ValueError("its settings do not fit the model")
+        if sites:  # a model from before periods were looked for goes on without
+            settings = msgspec.structs.replace(settings, finds_period=sites.spec.design.finds_period)
+            if not (group.covariates and settings.design(group.covariates, group.calendar) == sites.spec.design):
+                raise ValueError("its settings do not fit the model")
         return group
 
 

@@ -224,9 +224,9 @@ class Flock(Storable):
 
     @classmethod
     def from_version_1(cls, tree: Tree) -> Tree:
-        from flockcast import migrations
+        from flockcast.migrations import format_1
 
-        return migrations.replay(tree)
+        return format_1.replay(tree)
 
     def _find_metrics(self) -> Metrics:
         sites, overall = self.scores.figures(self.names)

@@ -149,8 +149,7 @@ class Job:
             known_file = source if databases.is_url(known_file) else known_file
         if flock is None:
             table = tables.read(source, layout, known_file=known_file)
-            if options.seasons is None:
-                options = replace(options, seasons=table.calendar.seasons())
+            options = options.on(table.calendar)
             return Flock(table.layout, options, table.calendar, compare=self.report and self.out is not None), table
         flock.revise(options)
         table = tables.read(source, replace(layout, compare=self._compare), flock.calendar, flock.cutoffs(), known_file)

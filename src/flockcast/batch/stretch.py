@@ -60,4 +60,4 @@ def score(scores: Scores, stretches: Mapping[str, Stretch], scored: Mapping[str,
     issued.bands[:, ~np.concatenate([scored[name] for name in stretches])] = np.nan
     readings = np.concatenate([own.readings[: own.cutoffs] for own in parts])
     censored = np.concatenate([own.censored for own in parts])
-    scores.add_runs(runs, np.where(censored, np.nan, readings), issued)
+    scores.add_runs(runs, readings, issued, censored)

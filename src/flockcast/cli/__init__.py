@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from flockcast.cli import backup, demo, forget, init, node, paper, regress, run, serve
+from flockcast.cli import backup, compile, demo, forget, init, node, paper, regress, run, serve
 from flockcast.errors import InputError, RunError
 
 app = typer.Typer(
@@ -27,6 +27,7 @@ for command in (
     init.init,
     node.node,
     paper.paper,
+    compile.compile,
 ):
     app.command()(command)
 

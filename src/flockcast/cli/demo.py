@@ -26,7 +26,7 @@ def demo(
     from flockcast.cli import terminal
 
     terminal.say("Hourly temperature (°F) at New York's three airports, in the spring of 2013.")
-    terminal.say("The first run compiles for a few minutes. Later ones take seconds.")
+
     table = _weather()
     flock = terminal.watch(Job(table, TABLE | DAY_AHEAD, out), "Learning", quiet=True)
     overall = flock.metrics()["overall"]

@@ -5,28 +5,20 @@ much wider or narrower each step must be; the same for each time of day; and a n
 moves until that level holds.
 """
 
-from collections.abc import Iterable, Sequence
-from statistics import NormalDist
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from flockcast.kernels.compiler import helper, inline
+from flockcast.kernels.levels import LEVELS, NORMAL, normal
 from flockcast.kernels.records import Record, floats
-from flockcast.members.pretrained import LEVELS as _LEVELS
 
+_BAND = LEVELS.tolist().index(0.05)
 
-def normal(levels: Iterable[float]) -> np.ndarray:
-    return np.array([NormalDist().inv_cdf(level) for level in levels])
-
-
-LEVELS = np.array(_LEVELS, float)
-MEDIAN = _LEVELS.index(0.5)
-_BAND = _LEVELS.index(0.05)
-NORMAL = normal(LEVELS)
-# Each level stands for the values that are nearer to it than to another, in a sum that gives the mean absolute error.
-MASS = np.diff([0.0, *(LEVELS[1:] + LEVELS[:-1]) / 2, 1.0])
-
+FRAME = np.dtype(  # the fields of a query that are read here, for a caller that has none
+    [("width", "f8"), ("reading", "f8"), ("hour", "i8"), ("shape", "f4", (len(LEVELS),))], align=True
+)
 SIZE = floats("factor", "rows", "step")  # the step that the slot stands for
 HOURS = 24  # the most parts that the first season is cut into
 SPANS = 3  # of steps that share their hours: the first, the next few, and the rest
@@ -109,9 +101,10 @@ def learn(
 
 
 @inline
-def hour_rate(rates: Rates, seasons: np.ndarray, step: int, horizon: int) -> float:
-    """Only the last step of a span teaches its hours, or the rest would meet a factor that knew the reading."""
-    if step < horizon and _span(step) == _span(step + 1):
+def hour_rate(rates: Rates, seasons: np.ndarray, sizes: np.ndarray, slot: int) -> float:
+    """Only the last slot of a span teaches its hours, or the rest would meet a factor that knew the reading."""
+    step = sizes[slot].step
+    if slot + 1 < len(sizes) and _span(step) == _span(sizes[slot + 1].step):
         return 0.0
     ticks_in_hour = max(seasons[0] / HOURS, 1.0) if len(seasons) else np.inf
     return rates.hour / min(step, ticks_in_hour)  # so many successive labels share their error

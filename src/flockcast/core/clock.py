@@ -6,9 +6,8 @@ each reading's change with the usual one under both clocks, and switches if the 
 
 import numpy as np
 
-from flockcast.core.history import History, phase_at, target_at
 from flockcast.kernels.compiler import helper, inline
-from flockcast.kernels.records import Record, floats
+from flockcast.kernels.records import Record, floats, towards
 
 CLOCK = floats(
     "local",  # the local clock less the tick, at the last row
@@ -19,6 +18,7 @@ CLOCK = floats(
     "error",  # sums of squares since: under the clock that the site keeps,
     "other_error",  # and under the other
 )
+USUAL = floats("visits", "change", "square")  # the mean change at one phase of the first season, and its mean square
 PROOF = 3.0  # how much smaller the other sum must be, in variances of a change
 
 
@@ -29,29 +29,31 @@ def shift_at(clock: Record, local: float) -> float:
 
 
 @helper
-def follow(clock: Record, history: History, tick: int, local: float, reading: float) -> None:
-    """Settle the site's shift at `tick`, before that tick is recorded."""
-    before = target_at(history, tick - 1)
+def follow(clock: Record, usual: np.ndarray, tick: int, local: float, change: float, variance: float) -> None:
+    """Settle the site's shift at `tick`, and learn the change that led to it. That is NaN after a gap."""
+    season = len(usual)
     if local != clock.local:
         clock.shift = shift_at(clock, local)
         clock.change = local - clock.local
         clock.local = local
-        judged = before.readings and len(history.seasons) and 8 * abs(clock.change) <= history.seasons[0]
-        clock.trial = history.seasons[0] - abs(clock.change) - 1 if judged else 0
+        judged = variance > 0 and 8 * abs(clock.change) <= season
+        clock.trial = season - abs(clock.change) - 1 if judged else 0
         clock.error = 0.0
         clock.other_error = 0.0
-    if clock.trial <= 0:
-        return
-    clock.trial -= 1
-    if np.isnan(reading) or before.gap:
+    clock.trial = max(clock.trial - 1, -1)
+    if np.isnan(change) or not season:
         return
 
-    by_sun = tick - history.seasons[0]
-    by_clock = by_sun + int(clock.change)
-    kept, other = (by_sun, by_clock) if clock.sun else (by_clock, by_sun)
-    clock.error += (reading - before.last - phase_at(history, kept, 0).change) ** 2
-    clock.other_error += (reading - before.last - phase_at(history, other, 0).change) ** 2
-    if clock.error > max(2 * clock.other_error, clock.other_error + PROOF * before.variance):
-        clock.shift += clock.change if clock.sun else -clock.change
-        clock.sun = not clock.sun
-        clock.trial = 0
+    kept = usual[(tick + int(clock.shift)) % season]
+    if clock.trial >= 0:
+        other = clock.shift + (clock.change if clock.sun else -clock.change)
+        clock.error += (change - kept.change) ** 2
+        clock.other_error += (change - usual[(tick + int(other)) % season].change) ** 2
+        if clock.error > max(2 * clock.other_error, clock.other_error + PROOF * variance):
+            clock.shift = other
+            clock.sun = not clock.sun
+            clock.trial = 0
+        return
+    kept.visits += 1
+    kept.change = towards(kept.change, change, 0.1, kept.visits)
+    kept.square = towards(kept.square, change * change, 0.1, kept.visits)

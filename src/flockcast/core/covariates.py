@@ -1,6 +1,4 @@
-"""Running statistics of the covariates, in a ring with a record for each tick and column.
-
-Each record holds the statistics *as they stood at its tick*, so nothing made from it can see past its cutoff.
+"""Running statistics of each covariate.
 
 A wild value, such as a logger's -9999, counts as missing. The statistics start afresh when they prove to be in the
 wrong unit: after a run of wild values, or a run that hardly moves within the range that they have seen. The second
@@ -41,16 +39,14 @@ RATE = 0.002
 LEAP = 12.0  # usual moves that a wild value must jump
 WILD_RUN = 6  # wild values, each unlike the last, that make a new unit
 PATIENCE = 100  # ticks for the same where they are all alike, and the most moves for a first lull
+UNUSUAL = 2.5  # standard deviations from the mean
 NARROW = 0.01  # of the range
 
 
-@helper
-def record(ring: np.ndarray, tick: int, values: np.ndarray) -> None:
-    """Write the records of `tick`, which follows the last. A value that is not finite is missing."""
-    mask = len(ring) - 1
-    for column in range(len(values)):
-        ring[tick & mask, column] = ring[(tick - 1) & mask, column]
-        _record(ring[tick & mask, column], values[column])
+@inline
+def is_unusual(now: np.void) -> bool:
+    """Whether the latest value is a rare one, such as a flag that is seldom on."""
+    return (now["value"] - now["mean"]) ** 2 > UNUSUAL**2 * now["spread"] > 0
 
 
 @inline
@@ -71,8 +67,9 @@ def _is_wild(now: np.void, value: float) -> bool:
     return beyond > 0.5 * youth * (now["high"] - now["low"]) and leap > LEAP * youth * usual
 
 
-@inline
-def _record(now: np.void, value: float) -> None:
+@helper
+def record(now: np.void, value: float) -> None:
+    """Take the next tick's value. One that is not finite is missing."""
     now["change"] = 0.0
     if not abs(value) < LARGEST:
         return

@@ -26,6 +26,7 @@ class Design(msgspec.Struct, frozen=True):
     trainer: Trainer = ExtendedKalmanFilter()
     hidden: int = 4
     seed: int = 0
+    finds_period: bool = False  # true where the seasons are only the usual ones for the step
 
     @property
     def columns(self) -> list[str]:
@@ -34,12 +35,6 @@ class Design(msgspec.Struct, frozen=True):
     @property
     def known_columns(self) -> list[str]:
         return [column for covariate in self.covariates if covariate.known for column in covariate.columns]
-
-    @property
-    def causes(self) -> tuple[Calendar | None, tuple[int, ...], dict[str, int], bool]:
-        """What the effects are made from."""
-        known = {covariate.name: covariate.width for covariate in self.covariates if covariate.known}
-        return self.calendar, self.seasons, known, self.holidays is not None
 
     @property
     def compiled(self) -> bool:

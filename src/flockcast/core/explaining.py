@@ -2,13 +2,11 @@
 
 import numpy as np
 
-from flockcast.calendar.dates import Dates
-from flockcast.core import clock
 from flockcast.core.blocks import FORECAST
 from flockcast.core.sites import Sites
-from flockcast.kernels.compiler import kernel
-from flockcast.members import effects
-from flockcast.members.effects import spikes
+from flockcast.core.stages import Question, place
+from flockcast.members import autoregression
+from flockcast.members.autoregression.statistics import Rings
 
 OWN = "level", "seasons", "holidays", "rest"
 LEVEL_TICKS = 4  # the last ones, whose mean is the level where there are no effects
@@ -20,63 +18,62 @@ Parts = dict[str, np.ndarray]  # by name, each with a value for each step
 def explain(sites: Sites, name: str, known: np.ndarray | None = None, forecast: np.ndarray | None = None) -> Parts:
     """The parts are level, seasons, holidays if the model has them, each known covariate, and rest.
 
-    `known` is as `Sites.forecast` takes it. Give the `forecast` that was made with it, if that is at hand.
+    `known` is as `Sites.forecast` takes it. Give the `forecast` that was reported, if it is not the sites' own.
     A covariate that has the name of another part gets " (known)" after it.
     """
     tick = sites.tick(name)
     assert tick is not None, "a site with no rows has no forecast"
-    if forecast is None:
-        forecast = sites.forecast(name, known)[FORECAST]
-    site = sites.index[name]
-    parts = _from_effects(sites, site, tick, known) if sites.plan.has_effects else _from_profiles(sites, site, tick)
+    own = sites.forecast(name, known)[FORECAST]
+    parts = _from_members(sites, name, tick) or _from_profiles(sites, name, tick)
     # A site that has had no reading has no parts.
     parts = {part: np.where(np.isfinite(values), values, 0.0) for part, values in parts.items()}
-    return parts | {"rest": forecast - sum(parts.values())}
+    return parts | {"rest": (own if forecast is None else forecast) - sum(parts.values())}
 
 
-def _from_effects(sites: Sites, site: int, tick: int, known: np.ndarray | None) -> Parts:
-    plan, design, past = sites.plan, sites.spec.design, sites.state.past
-    dates = Dates(design.calendar, design.holidays).span(tick + 1, plan.horizon).copy()
-    ticks = np.arange(tick + 1, tick + 1 + plan.horizon)
-    dates["clock"] = ticks + clock.shift_at.py_func(past.clock.view(np.recarray)[site], dates["clock"] - ticks)
-    coming = np.full((plan.horizon, plan.known), np.nan)
-    if known is not None and len(known):
-        coming[: len(known)] = known[: plan.horizon, : plan.known]
+def _from_members(sites: Sites, name: str, tick: int) -> Parts:
+    """The first member that has parts speaks for all. A later one takes its weight in the stack from that."""
+    design, site, batch = sites.spec.design, sites.site(name), sites.last_question()
+    queries, weights = batch.queries[: design.horizon], site.learnt["stack"].weights[0]  # type: ignore[attr-defined]
+    means = batch.covariates["mean"][0, : sites.plan.known]
+    question = Question(tick, batch.dates[: design.horizon], batch.known[: design.horizon], means)
+    found = None
+    for stage in sites.plan.stages.values():
+        if (own := stage.parts(site.of(stage.name), question)) is None:
+            continue
+        columns = [place(sites.plan.columns, column.name) for column in stage.columns]
+        share = weights[queries["band"]][:, columns].sum(axis=1) * np.isfinite(
+            batch.forecasts[: len(queries), columns[0]]
+        )
+        found = own if found is None else np.where(share > 0, found + share * (own - found), found)
+    if found is None:
+        return {}
 
-    widths = {covariate.name: covariate.width for covariate in design.covariates if covariate.known}
-    found = effects.parts(plan.terms, past.effects, past.rings.covariates[site], site, tick, dates, coming, widths)
-    level, seasons, holidays, *covariates = (values for _, values in found)
-    if sites.state.learnt.spikes.size:
-        seasons = seasons + _spikes(sites.state.learnt.spikes, site, dates, tick)
-    parts = {"level": level, "seasons": seasons} | ({"holidays": holidays} if design.holidays else {})
-    for covariate, values in zip(widths, covariates, strict=True):
+    level, seasons, holidays, *covariates = found
+    event = found.sum(axis=0) * (queries["factor"] - 1) + queries["offset"]
+    near_holiday = question.dates["holiday_name"] != 0
+    parts = {"level": level, "seasons": seasons + event * ~near_holiday}
+    parts |= {"holidays": holidays + event * near_holiday} if design.holidays else {}
+    names = [covariate.name for covariate in design.covariates if covariate.known]
+    for covariate, values in zip(names, covariates, strict=True):
         label = covariate
-        while label in OWN or (label != covariate and (label in widths or label in parts)):
+        while label in OWN or (label != covariate and (label in names or label in parts)):
             label += " (known)"
         parts[label] = values
     return parts
 
 
-def _from_profiles(sites: Sites, site: int, tick: int) -> Parts:
+def _from_profiles(sites: Sites, name: str, tick: int) -> Parts:
     """The profile is that of the longest season that has one, which holds any shorter ones."""
-    rings, horizon = sites.state.past.rings, sites.plan.horizon
-    target = rings.target[site]
+    rings, horizon = Rings(*sites.site(name).past[autoregression.NAME]), sites.plan.horizon
+    target, seasons = rings.target[0], sites.spec.design.seasons
     profile = np.zeros(1)  # by phase, from that of the next tick
-    for number in np.argsort(sites.plan.seasons):
-        phases = rings.phases[site, np.arange(tick + 1 - sites.plan.seasons[number], tick + 1) % len(target), number]
+    for number in np.argsort(seasons):
+        phases = rings.phases[0, np.arange(tick + 1 - seasons[number], tick + 1) % len(target), number]
         if np.median(phases["visits"]) >= VISITS:
             profile = np.cumsum(phases["change"] - phases["change"].mean())  # so a trend is no part of it
             profile -= profile.mean()
 
     back = np.arange(-int(np.clip(target[tick % len(target)]["readings"], 1, LEVEL_TICKS)), 0)
     last = target[(tick + 1 + back) % len(target)]
-    level = np.mean(last["last"] + last["level"] - last["anchor"] - profile[back % len(profile)])
+    level = np.mean(last["last"] + last["level"] - last["last_level"] - profile[back % len(profile)])
     return {"level": np.full(horizon, level), "seasons": profile[np.arange(horizon) % len(profile)]}
-
-
-@kernel
-def _spikes(table: np.ndarray, site: int, dates: np.ndarray, tick: int) -> np.ndarray:
-    out = np.empty(len(dates))
-    for step in range(len(dates)):
-        out[step] = spikes.spike(table, site, dates[step], tick)
-    return out

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flockcast.core.blocks import FORECAST, LOWER, RUN, UPPER, Issued
+from flockcast.core.blocks import FORECAST, LOWER, RUN, UPPER, VERDICT, Issued
 from flockcast.kernels.compiler import inline, kernel
 from flockcast.kernels.records import Record, finite, floats
 from flockcast.storage import Tree, arrays
@@ -35,6 +35,11 @@ ALONE = floats(
     "squares",  # on the rows where both have a forecast: in the flock,
     "lone_squares",  # and alone
 )
+DOUBT = floats(
+    "suspects",  # readings left out of the scores,
+    "run",  # how many of them came last, one after another,
+    "reading",  # and the latest of those
+)
 POINT = floats("squares", "last_squares")
 
 Figures = dict[str, dict[str, float | None]]  # by step, and by name
@@ -45,6 +50,8 @@ class Sheets(NamedTuple):
 
     rows: np.ndarray
     sums: np.ndarray  # SUMS, by step
+    doubt: np.ndarray  # DOUBT
+    doubted: np.ndarray  # SUMS of that run, which join the others if it proves true
     alone: np.ndarray  # ALONE
     curve: np.ndarray  # POINT
     tail: np.ndarray  # a ring of DRAWN
@@ -60,6 +67,8 @@ class Scores:
         blank = Sheets(
             rows=np.zeros(1, np.int64),
             sums=np.zeros((1, horizon), SUMS),
+            doubt=np.zeros(1, DOUBT),
+            doubted=np.zeros((1, horizon), SUMS),
             alone=np.array([(np.nan, 0.0, 0.0)], ALONE),
             curve=np.zeros((1, CURVE), POINT),
             tail=_unknown((1, TAIL), DRAWN),
@@ -68,15 +77,23 @@ class Scores:
         )
         self.store = arrays.SiteArrays(blank)
 
-    def add(self, name: str, readings: np.ndarray, issued: Issued) -> None:
+    def add(self, name: str, readings: np.ndarray, issued: Issued, censored: np.ndarray | None = None) -> None:
         """Score one site's next readings, and keep the forecasts that were made at them."""
         self.store.add([name])
-        self.add_runs(np.array([(self.store.index[name], 0, len(readings), 0, 0, 0)], RUN), readings, issued)
+        self.add_runs(np.array([(self.store.index[name], 0, len(readings), 0, 0, 0)], RUN), readings, issued, censored)
 
-    def add_runs(self, runs: np.ndarray, readings: np.ndarray, issued: Issued) -> None:
-        """The runs' sites are places in `store`."""
-        bands, alone = np.ascontiguousarray(issued.bands), np.ascontiguousarray(issued.alone)
-        _add(self.store.arrays, self._lags, runs, np.ascontiguousarray(readings, float), bands, alone)
+    def add_runs(
+        self, runs: np.ndarray, readings: np.ndarray, issued: Issued, censored: np.ndarray | None = None
+    ) -> None:
+        """The runs' sites are places in `store`. Suspect and censored readings are drawn, and not scored."""
+        verdicts = issued.verdicts if len(issued.verdicts) else np.zeros(len(issued.alone), VERDICT)
+        issued = Issued(*map(np.ascontiguousarray, (issued.bands, issued.alone, verdicts)))
+        censored = np.zeros(0, bool) if censored is None else np.ascontiguousarray(censored)
+        _add(self.store.arrays, self._lags, runs, np.ascontiguousarray(readings, float), censored, issued)
+
+    def suspects(self, name: str) -> int:
+        """How many readings were named a glitch or stuck, and not found true later."""
+        return int(self.store.arrays.doubt["suspects"][self.store.index[name]])
 
     def rows(self, name: str) -> int:
         return int(self.store.arrays.rows[self.store.index[name]])
@@ -109,6 +126,9 @@ class Scores:
             name: _figures({key: values[number] for key, values in columns.items()}, shared[number])
             for number, name in enumerate(names)
         }
+        for name in names:
+            each[name]["1"]["suspect"] = self.suspects(name)
+        overall["1"]["suspect"] = sum(map(self.suspects, names))
         return each, overall
 
     def first_step(self, names: Iterable[str]) -> dict[str, np.ndarray]:
@@ -131,7 +151,8 @@ class Scores:
         if horizon == self.horizon:
             arrays.restore(sheet, tree)
             return
-        shorter = sheet._replace(sums=sheet.sums[:, :horizon], issued=sheet.issued[:, : horizon * (horizon + 1) // 2])
+        shorter = sheet._replace(sums=sheet.sums[:, :horizon], doubted=sheet.doubted[:, :horizon])
+        shorter = shorter._replace(issued=sheet.issued[:, : horizon * (horizon + 1) // 2])
         arrays.restore(shorter, {key: value for key, value in tree.items() if key != "readings"})
         rows = np.arange(-tree["readings"].shape[1], 0) + sheet.rows[0]
         sheet.readings[0, rows % sheet.readings.shape[1]] = tree["readings"][0, rows % len(rows)]
@@ -182,20 +203,28 @@ def _plain(value: float) -> float | None:
 
 @kernel
 def _add(
-    sheets: Sheets, lags: np.ndarray, runs: np.ndarray, readings: np.ndarray, bands: np.ndarray, alone: np.ndarray
+    sheets: Sheets, lags: np.ndarray, runs: np.ndarray, readings: np.ndarray, censored: np.ndarray, issued: Issued
 ) -> None:
+    bands = issued.bands
     for run in runs:
-        site, past = run.site, sheets.readings[run.site]
+        site, past, doubt = run.site, sheets.readings[run.site], sheets.doubt[run.site]
         for number in range(run.count):
             row, actual, out = sheets.rows[site], readings[run.row + number], run.out + number
-            drawn = sheets.tail[site, row % TAIL]
+            drawn, verdict = sheets.tail[site, row % TAIL], issued.verdicts[out]
             drawn.actual = actual
+            if len(censored) and censored[run.row + number]:
+                actual = np.nan
+            if verdict.cleared:
+                past[(row - 1) % len(past)] = doubt.reading
+            if finite(actual):
+                _follow_doubt(doubt, sheets.doubted[site], sheets.sums[site], verdict, actual)
+            sums = sheets.doubted[site] if verdict.suspect else sheets.sums[site]
             for step in range(1, len(lags) + 1):
                 band = sheets.issued[site, step * (step - 1) // 2 + row % step]
-                last, seasonal = past[(row - step) % len(past)], past[(row - lags[step - 1]) % len(past)]
-                if finite(band.forecast - actual) and finite(last):
-                    _tally(sheets.sums[site, step - 1], band, actual, last, last if np.isnan(seasonal) else seasonal)
-                    if step == 1:
+                if finite(band.forecast - actual) and finite(past[(row - step) % len(past)]):
+                    last, seasonal = past[(row - step) % len(past)], past[(row - lags[step - 1]) % len(past)]
+                    _tally(sums[step - 1], band, actual, last, last if np.isnan(seasonal) else seasonal)
+                    if step == 1 and not verdict.suspect:
                         point = sheets.curve[site, min(int(2 * np.log2(row + 1)), CURVE - 1)]
                         _tally_first(point, sheets.alone[site], band.forecast, actual, last)
                 if step == 1:
@@ -203,9 +232,25 @@ def _add(
                 if step == len(lags):
                     _keep(drawn.far, band.forecast, band.lower, band.upper)
                 _keep(band, bands[FORECAST, out, step - 1], bands[LOWER, out, step - 1], bands[UPPER, out, step - 1])
-            sheets.alone[site].forecast = alone[out]
-            past[row % len(past)] = actual if finite(actual) else past[(row - 1) % len(past)]
+            sheets.alone[site].forecast = issued.alone[out]
+            past[row % len(past)] = actual if finite(actual) and not verdict.suspect else past[(row - 1) % len(past)]
             sheets.rows[site] += 1
+
+
+@inline
+def _follow_doubt(doubt: Record, doubted: np.ndarray, sums: np.ndarray, verdict: Record, actual: float) -> None:
+    if doubt.run and not verdict.suspect:
+        is_true = verdict.cleared == doubt.run
+        doubt.suspects -= doubt.run * is_true
+        doubt.run = 0
+        held, kept = doubted.view(np.float64), sums.view(np.float64)
+        for number in range(len(held)):
+            kept[number] += held[number] if is_true else 0.0
+            held[number] = 0.0
+    if verdict.suspect:
+        doubt.suspects += 1
+        doubt.run += 1
+        doubt.reading = actual
 
 
 @inline

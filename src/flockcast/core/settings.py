@@ -45,11 +45,13 @@ class Settings(msgspec.Struct, frozen=True):
     alert_below: Limit = None
     alert_chance: float = 0.5
     foundation: str | None = None
+    finds_period: bool = False  # true where no seasons were given
 
     @classmethod
     def checked(cls, arguments: Mapping[str, Any]) -> Self:
         """From a user's value for each field. Other names are passed over."""
-        fields = {name: arguments[name] for name in cls.__struct_fields__}
+        given = {**arguments, "finds_period": arguments["seasons"] is None or arguments.get("finds_period", False)}
+        fields = {name: given[name] for name in cls.__struct_fields__}
         for name, check in _CHECKS.items():
             fields[name] = check(fields[name])
         settings = cls(**fields)
@@ -76,6 +78,7 @@ class Settings(msgspec.Struct, frozen=True):
             trainer=self.trainer,
             hidden=self.hidden,
             seed=self.seed,
+            finds_period=self.finds_period,
         )
 
     def _check_together(self) -> None:

@@ -1,41 +1,35 @@
-"""Named sites that follow one spec. A lone forecaster is one of these with a single site."""
+"""The one driver: named sites that follow one spec. A lone forecaster is one of these with a single site."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
 from typing import Any, NamedTuple, Self, TypeVar
 
 import msgspec
 import numpy as np
 
-from flockcast import monitors, trainers
-from flockcast.calendar.dates import Dates
-from flockcast.core import learning, outside, samples, state, step, upgrade, vetting
-from flockcast.core.blocks import RUN, Block, Issued, Samples, batches, no_samples, nothing_issued
+from flockcast import trainers
+from flockcast.core import censoring, intake, saving
+from flockcast.core.batch import Batch
+from flockcast.core.blocks import QUANTILES, Block, Issued, Wanted, nothing_issued
+from flockcast.core.ensemble import Hook, Pipeline, State, ensemble_of
+from flockcast.core.history import ROWS
+from flockcast.core.monitoring import Monitoring
 from flockcast.core.outputs import Outputs
+from flockcast.core.rows import Layout, Rows
 from flockcast.core.screening import KINDS, SOUND, patience
-from flockcast.core.spec import Spec, resolve
-from flockcast.core.state import Bound, Past
+from flockcast.core.spec import REVISION, Spec, resolve
+from flockcast.members import autoregression
+from flockcast.members.autoregression import carrying, outside
+from flockcast.migrations import format_2
 from flockcast.storage import Tree, arrays, pack
 from flockcast.trainers import Learner
 
-BATCH = 2048  # forecasts made at once, so that their samples stay in the cache
+__all__ = ["Alert", "Rows", "Sites"]
+
 LONG_GAP = 20_000  # steps
 Part = TypeVar("Part")
-
-
-class Rows(NamedTuple):
-    """Successive ticks of one site, later than its last. NaN is missing."""
-
-    start: int
-    readings: np.ndarray
-    covariates: np.ndarray  # by row and column. It may go on past the readings, with the future known ones
-    fresh: np.ndarray | None = None  # whether the weights have yet to learn each row; by default they have
-    asked: np.ndarray | None = None  # whether every step is to be forecast from each row; by default it is
-    censored: np.ndarray | None = None  # whether each reading is only a lower bound; by default none is
-    # By row, step and known column: the row's known covariates as they were forecast that many steps before it. It goes
-    # on past the readings, as `covariates` does. NaN holds the last value. By default they were known exactly.
-    expected: np.ndarray | None = None
-    limits: np.ndarray | None = None  # by row: the upper and the lower limit to warn of. NaN holds the last
 
 
 class Alert(NamedTuple):
@@ -43,31 +37,37 @@ class Alert(NamedTuple):
 
     site: str
     tick: int
-    kind: str  # of `suspects.KINDS`
+    kind: str  # of `screening.KINDS`
     actual: float
     forecast: float
     lower: float
     upper: float
 
 
+class Lone(NamedTuple):
+    """For one row or one question, in arrays that are laid out once."""
+
+    pipeline: Pipeline
+    block: Block
+    issued: Issued
+
+
 class Sites:
-    """With a `log`, each site also has shared heads, and keeps that many samples to bring a neighbour's up to date."""
+    """With a `log`, each site also has shared beliefs, and keeps that many rows to bring a neighbour's up to date."""
 
     def __init__(self, spec: Spec, outputs: Outputs, log: int | None = None, threads: int = 1) -> None:
         self.spec, self.log, self.threads = spec, log, threads
-        self.plan, blank = state.build(spec, log)
+        self.plan = ensemble_of(spec.design)
         self.learners: dict[str, Learner] = {}  # of the first step, for a trainer that is not compiled in
-        self._store = arrays.SiteArrays(blank)
-        self._alerts: list[Alert] = []
-        self.monitors: dict[str, monitors.Monitor] = {}
-        self._monitored: dict[str, arrays.SiteArrays] = {}
-        self.outputs = outputs
-        self._rebind()
-        self._dates = Dates(spec.design.calendar, spec.design.holidays)
-        self.stages = step.Stages(heads=[] if spec.design.compiled else [self._learn_first_step], hints=[])
-        self._columns = len(spec.design.columns)
         self.longest_gap = max(LONG_GAP, 10 * max(spec.design.seasons, default=0))
-        self._batch = max(BATCH // spec.design.horizon, 8)
+        self._store = arrays.SiteArrays(self.plan.blank(log))
+        self._layout = Layout(spec.design)
+        self._names: dict[int, str] = {}
+        self._alerts: list[Alert] = []
+        self._hooks: dict[str, Hook] = {} if spec.design.compiled else {autoregression.NAME: self._learn_first_step}
+        self.monitoring = Monitoring(spec.design, outputs, self._store)
+        self._outputs, self._wanted = outputs, outputs.wanted()
+        self._unbind()
 
     @property
     def outputs(self) -> Outputs:
@@ -75,89 +75,99 @@ class Sites:
 
     @outputs.setter
     def outputs(self, outputs: Outputs) -> None:
+        before, self.monitoring = self.monitoring, Monitoring(self.spec.design, outputs, self._store)
+        for name in self.index:
+            self.monitoring.restore(name, before.site_tree(name))
         self._outputs, self._wanted = outputs, outputs.wanted()
-        self._one_row: step.Work | None = None
-        saved = {name: self._monitor_trees(name) for name in self.index}
-        self.monitors = monitors.build(self.spec.design, outputs)
-        self._monitored = {kind: self._store.beside(monitor.blank) for kind, monitor in self.monitors.items()}
-        for name, trees in saved.items():
-            self._restore_monitors(name, trees)
+        self._unbind()
+
+    @property
+    def monitors(self) -> Mapping[str, Any]:
+        return self.monitoring.monitors
 
     def monitored(self, kind: str) -> Any:
         """A monitor's arrays, by the sites' places."""
-        return self._monitored[kind].arrays
-
-    def _monitor_trees(self, name: str) -> Tree:
-        return {kind: arrays.to_tree(store.site(name)) for kind, store in self._monitored.items()}
-
-    def _restore_monitors(self, name: str, trees: Tree) -> None:
-        for kind, monitor in self.monitors.items():
-            arrays.put(self._monitored[kind].site(name), 0, monitor.blank)
-            if kind in trees:
-                monitor.restore(self._monitored[kind].site(name), trees[kind])
-
-    def _monitor(self, block: Block, issued: Issued) -> None:
-        for kind, monitor in self.monitors.items():
-            monitor.observe(self._monitored[kind].arrays, block, issued)
+        return self.monitoring.stores[kind].arrays
 
     @property
-    def state(self) -> state.State:
+    def state(self) -> State:
         return self._store.arrays
-
-    @property
-    def bound(self) -> Bound:
-        """The plan and the state, as a stage's kernel takes them."""
-        return self._bound
 
     @property
     def index(self) -> Mapping[str, int]:
         """Each site's place along the first axis of the state."""
         return self._store.index
 
+    @property
+    def blank(self) -> State:
+        """One new site."""
+        return self._store.blank
+
+    def site(self, name: str) -> State:
+        """Views of one site's arrays."""
+        return self._store.site(name)
+
+    def hook(self, stage: str, hook: Hook | None) -> Hook | None:
+        """Give Python a part in a stage, or with None take it away. Returns the hook that the stage had."""
+        before = self._hooks.pop(stage, None)
+        if hook:
+            self._hooks[stage] = hook
+        if hook or before:
+            self._unbind()
+        return before
+
     def bytes_each(self, log: int | None) -> int:
         """Of one site, were it to have that log."""
-        size = sum(array.nbytes for array in arrays.leaves(state.build(self.spec, log)[1]))
+        blanks = self.plan.blank(log), *(store.blank for store in self.monitoring.stores.values())
+        size = sum(array.nbytes for array in arrays.leaves(blanks))
         if not self.spec.design.compiled:
             size += len(pack(self._new_learner("").state())) * (1 if log is None else 4)  # copies on their way
         return size
 
     def start_sharing(self, log: int) -> None:
-        """Give every site shared heads, and a log of that length."""
+        """Give every site shared beliefs, and a log of that length."""
         old, self.log = self._store, log
-        self._store = arrays.SiteArrays(state.build(self.spec, log)[1])
-        self._store = old.beside(self._store.blank)
+        self._store = old.beside(self.plan.blank(log))
         for name, place in self.index.items():
-            arrays.put(self.state.past, place, old.site(name).past)
-            arrays.put(self.state.learnt, place, old.site(name).learnt)
-        self._rebind()
+            arrays.put(self.state[:2], place, old.site(name)[:2])
+        self._unbind()
 
     def reserve(self, count: int) -> None:
         """Make room for that many sites, so that no later one has to wait while the others are copied."""
-        for store in (self._store, *self._monitored.values()):
+        for store in (self._store, *self.monitoring.stores.values()):
             store.reserve(count)
-        self._rebind()
+        self._unbind()
 
     def add(self, names: Iterable[str]) -> None:
-        names = [name for name in names if name not in self.index]
+        names, state = [name for name in names if name not in self.index], self.state
         if not self.spec.design.compiled:
             self.learners.update({name: self._new_learner(name) for name in names})
-        for store in (self._store, *self._monitored.values()):
+        for store in (self._store, *self.monitoring.stores.values()):
             store.add(names)
-        self._rebind()
+        self._names.update({self.index[name]: name for name in names})
+        if self.state is not state:
+            self._unbind()
 
     def remove(self, name: str) -> None:
-        for store in (self._store, *self._monitored.values()):
+        for store in (self._store, *self.monitoring.stores.values()):
             store.remove(name)
         self.learners.pop(name, None)
 
     def tick(self, name: str) -> int | None:
         """Of the site's last row."""
-        started, tick, _ = self._store.arrays.past.progress.item(self._store.index[name])
+        started, tick, _ = self._past.progress.item(self._store.index[name])
         return tick if started else None
 
+    def patiences(self) -> np.ndarray:
+        """By place: the ticks without a reading after which a site counts as silent."""
+        return patience.py_func(self._past.watch.view(np.recarray)).astype(int)
+
     def patience(self, name: str) -> int:
-        """The ticks without a reading after which the site counts as silent."""
-        return int(patience.py_func(self.state.past.watch.view(np.recarray)[self.index[name]]))
+        return int(patience.py_func(self._past.watch.view(np.recarray)[self.index[name]]))
+
+    def lay_out(self, rows: Mapping[str, Rows]) -> Block:
+        """A run for each site."""
+        return self._layout.block({self.index[name]: own for name, own in rows.items()})
 
     def observe(self, rows: Mapping[str, Rows]) -> dict[str, Issued]:
         """Learn each site's rows, after any gap before them. Returns the forecasts from each."""
@@ -173,13 +183,17 @@ class Sites:
 
     def observe_block(self, block: Block, runs: np.ndarray) -> Issued:
         """Learn these runs of the block's rows, each from its site's next tick. It sets their `date` and `out`."""
-        issued = self._in_batches(step.observe, block, runs, samples_each=2)
+        issued = self._nothing_issued(runs, self._wanted)
+        if not len(issued.alone):
+            return issued
+        block = self._layout.dated(block, runs)
+        taken = block._replace(asked=np.ones_like(block.asked)) if self.monitoring.every_step else block
+        if block.censored.any():
+            self._observe_censored(taken._replace(runs=runs[runs["count"] > 0]), issued)
+        else:
+            self._run(taken, self._wanted, issued, new=True)
         self._note_alerts(runs, issued.verdicts)
-        if not any(monitor.every_step for monitor in self.monitors.values()):
-            rows = np.arange(len(issued.alone)) + (runs["row"] - runs["out"]).repeat(runs["count"])
-            issued.bands[:, ~block.asked[rows], 1:] = np.nan
-        if len(runs):
-            self._monitor(block._replace(runs=runs, dates=self._date(runs)), issued)
+        self.monitoring.observe(block, issued)
         return issued
 
     def observe_one(
@@ -190,28 +204,25 @@ class Sites:
         covariates: Sequence[float],
         censored: bool = False,
         limits: Sequence[float] = (),
+        asked: bool = True,
     ) -> Issued:
-        """`observe` for a single row, in arrays that are laid out once. The next call writes over what it returns."""
+        """`observe` for a single row. The next call writes over what it returns."""
         if self.tick(name) != tick - 1:
             self._bridge(name, tick)
-        if self._one_row is None:
-            issued = nothing_issued(self.plan, self._wanted, 1)
-            self._one_row = step.work(
-                self._bound, self._single(name, tick), no_samples(self.plan, 2), self._wanted, issued
-            )
-        block, _, issued, _ = self._one_row
-        block.runs[0] = self.index[name], tick, 1, 0, 0, 0
+        pipeline, block, issued = self._lone(name, tick, new=True)
         block.readings[0] = reading
         block.censored[0] = censored
+        block.asked[0] = asked or self.monitoring.every_step
         if limits:
             block.limits[0] = limits
         if covariates:
             block.covariates[0] = covariates
-        dates = self._dates.span(tick, len(block.dates))
-        block.dates.view(np.uint8)[:] = dates.view(np.uint8)  # as bytes, or NumPy would copy a field at a time
-        step.observe(self._one_row, self.stages)
-        self._monitor(block, issued)
-        if issued.verdicts["alert"][0] != SOUND:
+        if censored:
+            self._observe_censored(block, issued)
+        else:
+            pipeline.run(new=True)
+        self.monitoring.observe(block, issued)
+        if issued.verdicts.item(0)[0] != SOUND:
             self._note_alerts(block.runs, issued.verdicts)
         return issued
 
@@ -222,112 +233,111 @@ class Sites:
 
     def forecast(self, name: str, known: np.ndarray | None = None, levels: Sequence[float] | None = None) -> np.ndarray:
         """Bands from the site's last tick, by step. `known` has the future known covariates, by step and column."""
-        wanted = self._wanted if levels is None else msgspec.structs.replace(self.outputs, quantiles=levels).wanted()
-        block, issued = self._question(name, known), nothing_issued(self.plan, wanted, 1)
-        step.forecast(step.work(self._bound, block, no_samples(self.plan, 1), wanted, issued), self.stages)
-        return issued.bands[:, 0]
+        tick = self.tick(name)
+        assert tick is not None
+        pipeline, block, issued = self._lone(name, tick, new=False)
+        block.covariates[:] = np.nan
+        if known is not None and len(known):
+            known = known[: self.plan.horizon, : self.plan.known]
+            block.covariates[1 : 1 + len(known), : self.plan.known] = known
+        if levels is None:
+            pipeline.run(new=False)
+        else:
+            wanted = msgspec.structs.replace(self.outputs, quantiles=levels).wanted()
+            self._run(block, wanted, issued := self._nothing_issued(block.runs, wanted), new=False)
+        return issued.bands[:, 0].copy()
+
+    def pipeline(self) -> Pipeline:
+        """The first thread's."""
+        return self._threads_pipelines()[0]
+
+    def last_question(self) -> Batch:
+        """The batch as the last call of `forecast` left it, with each member's part."""
+        return self._lones[False].pipeline.batch
 
     def forecast_block(self, block: Block, runs: np.ndarray) -> Issued:
         """Each run is one tick: its site's last."""
-        return self._in_batches(step.forecast, block, runs, samples_each=1)
+        return self._ask(block._replace(asked=np.ones_like(block.asked)), runs, self._wanted)
 
-    def lay_out(self, rows: Mapping[str, Rows]) -> Block:
-        """A run for each site. The dates are left until it is known which runs are wanted."""
-        runs = np.zeros(len(rows), RUN)
-        runs["site"] = [self.index[name] for name in rows]
-        runs["tick"] = [own.start for own in rows.values()]
-        runs["count"] = [len(own.readings) for own in rows.values()]
-        lengths = runs["count"] + self.plan.horizon
-        runs["row"] = lengths.cumsum() - lengths
-        readings, fresh = np.full(lengths.sum(), np.nan), np.ones(lengths.sum(), bool)
-        covariates = np.full((lengths.sum(), self._columns), np.nan)
-        asked, censored = np.ones(lengths.sum(), bool), np.zeros(lengths.sum(), bool)
-        forecast = any(own.expected is not None for own in rows.values())
-        expected = np.full((lengths.sum() * forecast, self.plan.horizon, self.plan.known), np.nan)
-        limited = any(own.limits is not None for own in rows.values())
-        limits = np.full((lengths.sum() * limited, 2), np.nan)
-        for own, row, length in zip(rows.values(), runs["row"].tolist(), lengths.tolist(), strict=True):
-            readings[row : row + len(own.readings)] = own.readings
-            covariates[row : row + min(len(own.covariates), length)] = own.covariates[:length]
-            for into, given in (
-                (fresh, own.fresh),
-                (asked, own.asked),
-                (censored, own.censored),
-                (expected, own.expected),
-                (limits, own.limits),
-            ):
-                if given is not None:
-                    into[row : row + min(len(given), length)] = given[:length]
-        return Block(runs, readings, covariates, fresh, asked, censored, expected, self._dates.span(0, 0), limits)
+    def rewind(self, name: str) -> None:
+        """Go back to before the first row, and keep what was learnt. Rows that come again must not be `fresh`."""
+        arrays.put(self.state.past, self.index[name], self._store.blank.past)
 
-    def past(self, name: str) -> Past:
-        """A copy of all that the site remembers of its rows, without what it has learnt from them."""
-        return arrays.each(np.copy, self._store.site(name).past)
-
-    def rewind(self, name: str, past: Past | None = None) -> None:
-        """Go back to `past`, or to before the first row. Rows that come again must not be `fresh`."""
-        arrays.put(self.state.past, self.index[name], past or self._store.blank.past)
+    # What `sharing.beliefs` asks of its holder.
 
     @property
     def shared_weights(self) -> list[np.ndarray]:
-        return [heads.weights for heads in self.state.shared.filters if heads.weights.size]
+        return [weights for weights, _ in self._beliefs]
 
     @property
     def shared_covariances(self) -> list[np.ndarray]:
-        return [heads.covariance for heads in self.state.shared.filters if heads.weights.size]
+        return [covariances for _, covariances in self._beliefs]
 
     @property
     def shared_effects(self) -> list[np.ndarray]:
-        return [self.state.shared.effects] if self.plan.has_effects else []
+        return [pool for name, stage in self.plan.stages.items() for pool in stage.pools(self.state.shared[name])]
 
     def adopted(self, places: np.ndarray, rounds: np.ndarray, ages: np.ndarray) -> None:
-        """These sites' shared heads have come from elsewhere, and know of rows up to those rounds."""
-        since = self.state.shared.since
-        self.state.shared.ages[places] = ages
-        since[places] = np.where(since[places] == state.NEVER_ADOPTED, rounds, np.maximum(since[places], rounds))
+        """These sites' shared beliefs have come from elsewhere, and know of rows up to those rounds."""
+        shared = intake.Shared(*self.state.shared["intake"])
+        since = shared.since[places]
+        shared.ages[places] = ages
+        shared.since[places] = np.where(since == intake.NEVER_ADOPTED, rounds, np.maximum(since, rounds))
 
     def absorb(self, places: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """See `learning.absorb`."""
-        parts = zip(np.array_split(places, self.threads), np.array_split(after, self.threads), strict=True)
-        counts, latest = zip(*self.in_threads(lambda part: learning.absorb(self._bound, *part), parts), strict=True)
-        return np.concatenate(counts), np.concatenate(latest)
+        """Teach each site's shared beliefs its logged rows later than `after`. Returns how many, and the latest."""
+        visits = np.zeros(len(places), intake.VISIT)
+        visits["site"], visits["after"] = places, after
+        parts = zip(
+            self._threads_pipelines(),
+            np.array_split(visits, self.threads) if self.threads > 1 else [visits],
+            strict=False,
+        )
+        self.in_threads(lambda part: part[0].absorb(part[1]), list(parts))
+        return visits["count"], visits["latest"]
 
     def in_threads(self, work: Callable[[Part], object], parts: Iterable[Part]) -> list:
         """The kernels release the GIL."""
-        if self.threads == 1:
-            return [work(part) for part in parts]
-        with ThreadPoolExecutor(self.threads) as pool:
-            return list(pool.map(work, parts))
+        first, *others = parts
+        if not others:
+            return [work(first)]
+        futures = [_pool(os.getpid(), self.threads - 1).submit(work, part) for part in others]
+        try:
+            return [work(first), *(future.result() for future in futures)]
+        finally:
+            wait(futures)
+
+    # Saving.
 
     def site_tree(self, name: str) -> Tree:
         """Its arrays are views, so pack it before the site's next row."""
         learner = self.learners[name].state() if name in self.learners else {}
         return {
-            "arrays": arrays.to_tree(self._store.site(name)),
+            "arrays": arrays.to_tree(self.site(name)),
             "learner": learner.get("own", learner),
-            "monitors": self._monitor_trees(name),
+            "monitors": self.monitoring.site_tree(name),
         }
 
     def restore(self, name: str, tree: Tree, spec: Spec) -> None:
         """Add a site from `site_tree`. If that was saved under another `spec`, it is carried over to this one."""
-        if name not in self.index:
-            self.add([name])
-        site, learner = self._store.site(name), self.learners.get(name)
+        if name in self.index:
+            arrays.put(self.state, self.index[name], self._store.blank)
+        self.add([name])
+        self.monitoring.restore(name, tree.get("monitors", {}))
+        learner = self.learners.get(name) if tree["learner"] else None
         learner = getattr(learner, "own", learner)  # a protocol keeps its own state
-        self._restore_monitors(name, tree.get("monitors", {}))
-        if spec != self.spec:
-            readings = upgrade.carry(tree, spec, self.spec, site, learner)
-            vetting.check_places(site, self.plan.seasons)
-            if (tick := self.tick(name)) is not None:
-                samples.resume(self._bound, self.index[name], readings, self._dates.span(tick, 1 + self.plan.horizon))
+        if spec == self.spec:
+            saving.restore(self.plan, self.site(name), tree["arrays"])
+            if learner:
+                learner.restore(tree["learner"])
             return
-        arrays.restore(site.past, tree["arrays"]["past"])
-        arrays.restore(site.learnt, tree["arrays"]["learnt"])
-        vetting.check_places(site, self.plan.seasons)
-        if tree["arrays"]["shared"]["log"]["ticks"].shape == site.shared.log.ticks.shape:  # it may share only now
-            arrays.restore(site.shared, tree["arrays"]["shared"])
+        saved, spec = format_2.site(tree["arrays"], spec) if spec.revision < REVISION else (tree["arrays"], spec)
+        saving.carry(self.plan, self.site(name), saved, spec)
         if learner:
-            learner.restore(tree["learner"])
+            names = self.spec.stages[autoregression.NAME], spec.stages[autoregression.NAME]
+            carrying.carry_learner(learner, tree["learner"], carrying.first_step(spec.design.hidden, *names))
+        if self.tick(name) is not None:
+            self.forecast(name)  # a member that is new catches up with the history
 
     def to_tree(self, names: Iterable[str]) -> Tree:
         trees = {name: self.site_tree(name) for name in names}
@@ -337,81 +347,99 @@ class Sites:
     def like(cls, tree: Tree, spec: Spec | None = None) -> tuple[Self, Spec]:
         """No sites yet, and the spec that those in `tree` were saved under. By default, their design stays."""
         saved, log = Spec.saved(tree["spec"]), msgspec.convert(tree["log"], int | None)
-        vetting.check_sizes(saved.design, log, tree["sites"])
+        saving.check_sizes(saved.design, log, tree["sites"])
         return cls(spec or resolve(saved.design), msgspec.convert(tree["outputs"], Outputs), log), saved
 
     @classmethod
     def from_tree(cls, tree: Tree) -> Self:
         sites, saved = cls.like(tree)
-        sites.add(tree["sites"])
+        sites.reserve(len(tree["sites"]))
         for name, site in tree["sites"].items():
             sites.restore(name, site, saved)
         return sites
 
-    def _new_learner(self, name: str) -> Learner:
-        design = self.spec.design
-        return trainers.build(design.trainer, state.architecture(self.spec, first=True), design.seed, name)
+    @property
+    def _beliefs(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [pair for name, stage in self.plan.stages.items() for pair in stage.beliefs(self.state.shared[name])]
 
-    def _rebind(self) -> None:
-        self._names = {place: name for name, place in self.index.items()}
-        self._bound = state.bind(self.plan, self.state)
-        self._one_row = None
+    def _new_learner(self, name: str) -> Learner:
+        design, member = self.spec.design, self.plan.stages[autoregression.NAME]
+        assert isinstance(member, autoregression.Autoregression)
+        return trainers.build(design.trainer, member.architecture(), design.seed, name)
+
+    def _learn_first_step(self, batch: Batch, workspace: tuple) -> None:
+        width = len(self.spec.stages[autoregression.NAME]["first"])
+        outside.learn(
+            batch, autoregression.Workspace(*workspace), width, lambda place: self.learners[self._names[place]]
+        )
+
+    def _unbind(self) -> None:
+        """The arrays or the stages have changed."""
+        self._past = intake.Past(*self.state.past["intake"])
+        self._pipelines: list[Pipeline] = []
+        self._lones: dict[bool, Lone] = {}
+
+    def _threads_pipelines(self) -> list[Pipeline]:
+        while len(self._pipelines) < self.threads:
+            self._pipelines.append(Pipeline(self.plan, self.state, self._hooks, ROWS))
+        return self._pipelines[: self.threads]
+
+    def _lone(self, name: str, tick: int, new: bool) -> Lone:
+        if not (lone := self._lones.get(new)):
+            pipeline = Pipeline(self.plan, self.state, self._hooks, rows=1)
+            lone = Lone(pipeline, self._layout.single(), nothing_issued(self.plan.horizon, self._wanted, 1))
+            pipeline.aim(lone.block, self._wanted, lone.issued)
+            self._lones[new] = lone
+        lone.block.runs[0] = self._store.index[name], tick, 1, 0, 0, 0
+        dates = self._layout.dates.span(tick, 1 + self.plan.horizon)
+        lone.block.dates.view(np.uint8)[:] = dates.view(np.uint8)  # as bytes, or NumPy would copy a field at a time
+        return lone
+
+    def _nothing_issued(self, runs: np.ndarray, wanted: Wanted) -> Issued:
+        runs["out"] = runs["count"].cumsum() - runs["count"]
+        return nothing_issued(self.plan.horizon, wanted, int(runs["count"].sum()))
+
+    def _run(self, block: Block, wanted: Wanted, issued: Issued, new: bool) -> None:
+        def work(part: tuple[Pipeline, np.ndarray]) -> None:
+            pipeline, runs = part
+            pipeline.aim(block._replace(runs=runs), wanted, issued)
+            pipeline.run(new)
+
+        runs = block.runs[block.runs["count"] > 0]
+        parts = np.array_split(runs, min(self.threads, len(runs))) if self.threads > 1 else [runs]
+        self.in_threads(work, zip(self._threads_pipelines(), parts, strict=False))
+
+    def _ask(self, block: Block, runs: np.ndarray, wanted: Wanted) -> Issued:
+        issued = self._nothing_issued(runs, wanted)
+        if len(issued.alone):
+            self._run(self._layout.dated(block, runs), wanted, issued, new=False)
+        return issued
+
+    def _observe_censored(self, block: Block, issued: Issued) -> None:
+        """A censored row must wait for its own forecast, so the runs go in pieces. It raises no alarm."""
+        drawn = block._replace(readings=block.readings.copy())
+        first_step = block._replace(asked=np.zeros_like(block.asked))
+        for piece in censoring.pieces(block.runs, block.censored):
+            bounded = piece[block.censored[piece["row"]]]
+            before = bounded[self._past.watch["readings"][bounded["site"]] > 0]
+            before["tick"] -= 1
+            before["row"] -= 1
+            before["count"] = 1
+            quantiles = self._ask(first_step, before, censoring.WANTED).bands[QUANTILES:, :, 0].T
+            for (site, tick, row), own in zip(before[["site", "tick", "row"]].tolist(), quantiles, strict=True):
+                if np.isfinite(bound := block.readings[row + 1]):
+                    drawn.readings[row + 1] = censoring.draw(own, bound, self._names[site], tick + 1)
+            self._run(drawn._replace(runs=piece), self._wanted, issued, new=True)
+            issued.verdicts["actual"][bounded["out"]] = block.readings[bounded["row"]]
+            issued.verdicts["alert"][bounded["out"]] = SOUND
+            issued.verdicts["suspect"][bounded["out"]] = 0
 
     def _note_alerts(self, runs: np.ndarray, verdicts: np.ndarray) -> None:
         for row in np.flatnonzero(verdicts["alert"] != SOUND):
             run = runs[runs["out"].searchsorted(row, "right") - 1]
             kind, *values = verdicts[["alert", "actual", "forecast", "lower", "upper"]][row].item()
-            self._alerts.append(
-                Alert(self._names[run["site"]], int(run["tick"] + row - run["out"]), KINDS[kind], *values)
-            )
-
-    def _single(self, name: str, tick: int) -> Block:
-        length = 1 + self.plan.horizon
-        return Block(
-            runs=np.array([(self.index[name], tick, 1, 0, 0, 0)], RUN),
-            readings=np.empty(length),
-            covariates=np.full((length, self._columns), np.nan),
-            fresh=_FRESH,
-            asked=_FRESH,
-            censored=np.zeros(1, bool),
-            expected=np.empty((0, self.plan.horizon, self.plan.known)),
-            dates=self._dates.span(tick, length).copy(),
-            limits=np.full((1, 2), np.nan),
-        )
-
-    def _question(self, name: str, known: np.ndarray | None) -> Block:
-        tick = self.tick(name)
-        assert tick is not None
-        block = self._single(name, tick)
-        if known is not None and len(known):
-            known = known[: self.plan.horizon, : self.plan.known]
-            block.covariates[1 : 1 + len(known), : self.plan.known] = known
-        return block
-
-    def _in_batches(self, verb: step.Verb, block: Block, runs: np.ndarray, samples_each: int) -> Issued:
-        runs["out"] = runs["count"].cumsum() - runs["count"]
-        issued = nothing_issued(self.plan, self._wanted, int(runs["count"].sum()))
-        block = block._replace(dates=self._date(runs)) if len(runs) else block
-
-        def work(part: np.ndarray) -> None:
-            for batch in batches(part, self._batch):
-                room = no_samples(self.plan, samples_each * int(batch["count"].sum()))
-                verb(step.work(self._bound, block._replace(runs=batch), room, self._wanted, issued), self.stages)
-
-        self.in_threads(work, np.array_split(runs, self.threads))
-        return issued
-
-    def _date(self, runs: np.ndarray) -> np.ndarray:
-        """The dates that the runs need. Each is told where its own begin."""
-        lengths = runs["count"] + self.plan.horizon
-        first, end = int(runs["tick"].min()), int((runs["tick"] + lengths).max())
-        if end - first <= lengths.sum():
-            runs["date"] = runs["tick"] - first
-            return self._dates.span(first, end - first)
-        runs["date"] = lengths.cumsum() - lengths  # the sites are far apart in time
-        return np.concatenate(
-            [self._dates.span(*span) for span in zip(runs["tick"].tolist(), lengths.tolist(), strict=True)]
-        )
+            tick = int(run["tick"] + row - run["out"])
+            self._alerts.append(Alert(self._names[run["site"]], tick, KINDS[kind], *values))
 
     def _bridge(self, name: str, start: int) -> None:
         """Give the site a missing row for each tick before `start`. After a very long gap, its past is of no use."""
@@ -420,16 +448,13 @@ class Sites:
             if start - last > self.longest_gap:
                 self.rewind(name)
                 return
-            missing = Rows(
-                last + 1,
-                np.full(min(start - last - 1, 10_000 // self.plan.horizon), np.nan),
-                np.empty((0, self._columns)),
-            )
-            block = self.lay_out({name: missing})
+            count = min(start - last - 1, 10_000 // self.plan.horizon)
+            nothing = np.empty((0, len(self.spec.design.columns)))
+            block = self.lay_out({name: Rows(last + 1, np.full(count, np.nan), nothing, asked=np.zeros(count, bool))})
             self.observe_block(block, block.runs)
 
-    def _learn_first_step(self, samples: Samples) -> None:
-        outside.learn(samples, lambda place: self.learners[self._names[place]])
 
-
-_FRESH = np.ones(1, bool)
+@cache
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
+    """A forked process has none of its parent's threads, so it needs a pool of its own."""
+    return ThreadPoolExecutor(threads)

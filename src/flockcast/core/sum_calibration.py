@@ -3,10 +3,11 @@
 import numpy as np
 
 from flockcast.core import calibration
-from flockcast.core.blocks import FORECAST, FRAME, LOWER, UPPER
-from flockcast.core.calibration import LEVELS, MASS, NORMAL, Calibration, Rates
+from flockcast.core.blocks import FORECAST, LOWER, UPPER
+from flockcast.core.calibration import FRAME, Calibration, Rates
 from flockcast.core.outputs import Outputs
 from flockcast.kernels.compiler import inline, kernel
+from flockcast.kernels.levels import LEVELS, MASS, NORMAL
 from flockcast.kernels.records import Record, finite, floats
 from flockcast.storage import Tree, arrays
 

@@ -14,9 +14,10 @@ from msgspec.structs import replace
 
 from flockcast.core import calibration
 from flockcast.core.blocks import FORECAST, LOWER, RUN, UPPER, Block, Issued
-from flockcast.core.calibration import LEVELS, MASS, NORMAL, Calibration, Rates
+from flockcast.core.calibration import Calibration, Rates
 from flockcast.core.outputs import Outputs
 from flockcast.kernels.compiler import allocating, helper, inline, kernel
+from flockcast.kernels.levels import LEVELS, MASS, NORMAL
 from flockcast.kernels.records import Record, finite, floats
 from flockcast.storage import Tree, arrays
 

@@ -11,7 +11,7 @@ from flockcast.sharing.messages import Envelope, Mail
 from flockcast.sharing.protocol import Protocol
 from flockcast.trainers import Learner
 
-WIRE = 2
+WIRE = 3
 
 
 def ask(learners: Sequence[Learner], action: Callable[[Protocol], Mail]) -> list[Envelope]:

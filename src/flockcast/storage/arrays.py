@@ -1,4 +1,4 @@
-"""Nested named tuples of arrays, each with sites along its first axis."""
+"""Nested named tuples and dicts of arrays, each with sites along its first axis."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
@@ -8,6 +8,7 @@ import numpy as np
 from flockcast.storage.codec import Tree
 
 Arrays = TypeVar("Arrays", bound=tuple[Any, ...])
+_PAGE = 4096  # bytes
 _LINE = 64  # bytes in a cache line. A vector that straddles two is half as fast
 
 
@@ -61,17 +62,37 @@ class SiteArrays(Generic[Arrays]):
         return each(lambda array: array[place : place + 1], self.arrays)
 
 
-def each(function: Callable[[np.ndarray], Any], arrays: Arrays) -> Arrays:
-    return type(arrays)(*(each(function, part) if isinstance(part, tuple) else function(part) for part in arrays))
+def each(function: Callable[[np.ndarray], Any], arrays: Any) -> Any:
+    """The same nesting, with `function` of each array."""
+    if isinstance(arrays, np.ndarray):
+        return function(arrays)
+    if isinstance(arrays, dict):
+        return {name: each(function, part) for name, part in arrays.items()}
+    return type(arrays)(*(each(function, part) for part in arrays)) if arrays else arrays
 
 
-def leaves(arrays: tuple[Any, ...]) -> list[np.ndarray]:
-    return [leaf for part in arrays for leaf in (leaves(part) if isinstance(part, tuple) else [part])]
+def leaves(arrays: Any) -> list[np.ndarray]:
+    if isinstance(arrays, np.ndarray):
+        return [arrays]
+    return [leaf for part in (arrays.values() if isinstance(arrays, dict) else arrays) for leaf in leaves(part)]
 
 
-def put(arrays: Arrays, places: int | list[int], one: Arrays) -> None:
+def put(arrays: Any, places: int | list[int], one: Any) -> None:
+    """Zeros are not written over zeros, so a large array that a site never uses takes no memory."""
     for array, values in zip(leaves(arrays), leaves(one), strict=True):
-        array[places] = values[0]
+        if values.nbytes < _PAGE or _has_any(values) or _has_any(array[places]):
+            array[places] = values[0]
+
+
+def carry_ring(ours: Any, saved: Tree | np.ndarray, tick: int) -> None:
+    """Copy arrays by site and then by tick, modulo their length, which may have changed."""
+    if isinstance(saved, dict):
+        for name, part in parts(ours).items():
+            if name in saved:
+                carry_ring(part, saved[name], tick)
+        return
+    ticks = tick - np.arange(min(ours.shape[1], saved.shape[1]))
+    ours[0, ticks % ours.shape[1]] = saved[0, ticks % saved.shape[1]]
 
 
 def to_tree(arrays: Any) -> Tree:
@@ -95,7 +116,11 @@ def restore(arrays: Any, tree: Tree, strict: bool = True) -> None:
 def parts(arrays: Any) -> dict[str, Any]:
     if isinstance(arrays, np.ndarray):
         return {name: arrays[name] for name in arrays.dtype.names or ()}
-    return dict(arrays._asdict())
+    return arrays if isinstance(arrays, dict) else dict(zip(getattr(arrays, "_fields", ()), arrays, strict=True))
+
+
+def _has_any(array: np.ndarray) -> bool:
+    return bool(np.count_nonzero(array.reshape(-1).view(np.uint8)))
 
 
 def _is_plain(part: object) -> bool:

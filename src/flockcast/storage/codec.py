@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 MAGIC = b"FLOCKCST"
-VERSION = 2  # of files
+VERSION = 3  # of files
 _HEAD = struct.Struct("<8sHI")
 _ARRAY = 1  # the MessagePack extension code
 _DTYPES = ("<f4", "<f8", "<i8", "<i4", "<i2", "|i1", "|b1")

@@ -8,6 +8,7 @@ import msgspec
 from flockcast.core.sites import Sites
 from flockcast.core.spec import Spec
 from flockcast.errors import PeerError
+from flockcast.members import neighbours
 from flockcast.sharing import Place, Protocol, post, share
 from flockcast.sharing.beliefs import Beliefs
 from flockcast.sharing.exchange import Exchange
@@ -17,7 +18,7 @@ from flockcast.storage import Tree
 
 
 class Shard(Exchange):
-    """The heads share by beliefs. A first step with another trainer shares by the protocol that suits it.
+    """The filters share by beliefs. A first step with another trainer shares by the protocol that suits it.
 
     Where the places ask for them, the sites pass signals too.
     """
@@ -120,7 +121,7 @@ class Shard(Exchange):
             self.signals.join(self.places)
         elif wanted:
             self.signals = Signals(self.sites, self.places)
-            self.sites.stages.hints.append(self.signals.heed)
+            self.sites.hook(neighbours.COLUMN.name, self.signals.correct)
         elif self.signals:
-            self.sites.stages.hints.remove(self.signals.heed)
+            self.sites.hook(neighbours.COLUMN.name, None)
             self.signals = None

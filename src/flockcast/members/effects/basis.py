@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flockcast.kernels import kalman
-from flockcast.kernels.compiler import allocating, helper, inline
+from flockcast.kernels.compiler import helper, inline
 from flockcast.kernels.vectors import SINGLES, load, store, total
 from flockcast.members.effects.state import (
     AFTER,
@@ -44,6 +44,7 @@ class Work(NamedTuple):
     factors: np.ndarray
     values: np.ndarray  # of the terms
     swings: np.ndarray  # what each weekly term would gain on a Sunday
+    pooled: np.ndarray  # the weights, with what pooling adds
     spare: np.ndarray  # for a change of a covariate's units
     coming: np.ndarray  # SEEN: the covariates at the time in question
     filter: kalman.Work
@@ -57,18 +58,18 @@ class Sums(NamedTuple):
     swing: float  # from this day's shape to Sunday's
 
 
-@allocating
 def workspace(terms: Terms) -> Work:
     size, count = len(terms.products), terms.form[0]["factors"]
     spare = BUMPS * (size + BUMPS) if len(terms.columns) else 0
-    numbers = np.empty(count + 2 * size + spare, np.float32)
+    numbers = np.zeros(count + 2 * size + spare, np.float32)
     return Work(
         numbers[:count],
         numbers[count : count + size],
         numbers[count + size : count + 2 * size],
+        np.zeros(size, np.float32),
         numbers[count + 2 * size :],
-        np.empty(len(terms.columns), SEEN),
-        kalman.workspace(terms.drift),
+        np.zeros(len(terms.columns), SEEN),
+        kalman.workspace.py_func(terms.drift),
     )
 
 
@@ -83,7 +84,8 @@ def expand(terms: Terms, date: np.void, work: Work) -> None:
     factors[AFTER] = date["after"]
     factors[BRIDGE] = date["bridge"]
     if form["weekly"] < form["gain"]:
-        _weekday(date["clock"] // form["day"] % 7 if form["day"] else date["weekday"], factors)
+        weekday = date["clock"] // form["day"] % 7 if form["day"] else date["weekday"]
+        _weekday(weekday, weekday >= 5 if form["day"] else date["weekend"] > 0, factors)
     if form["years"]:
         _waves(date["month"], 2, factors, MONTH_WAVES)
         _waves(date["year"], 2, factors, YEAR_WAVES)
@@ -106,13 +108,13 @@ def expand(terms: Terms, date: np.void, work: Work) -> None:
 
 
 @inline
-def _weekday(weekday: int, factors: np.ndarray) -> None:
+def _weekday(weekday: int, weekend: bool, factors: np.ndarray) -> None:
     """Less their means over a week, so that the level is the week's."""
     for day in range(7):
         factors[WEEKDAYS + day] = (day == weekday) - 1 / 7
         factors[WEEKDAYS + TO_SUNDAY + day] = (day == 6) - (day == weekday)
-    factors[WEEKEND] = (weekday >= 5) - 2 / 7
-    factors[WEEKEND + TO_SUNDAY] = weekday < 5
+    factors[WEEKEND] = weekend - 2 / 7
+    factors[WEEKEND + TO_SUNDAY] = not weekend
 
 
 @helper
@@ -145,7 +147,7 @@ def _view(seen: np.void, value: float, factors: np.ndarray, start: int) -> None:
         factors[start + LINEAR] = value
     elif seen["kind"] == BINARY:
         factors[start + LINEAR] = factors[start + FLAG] = min(max((value - seen["origin"]) / seen["unit"], 0.0), 1.0)
-    elif seen["kind"] == OFF:  # so that a site can borrow the effect of its first promotion
+    elif seen["kind"] == OFF:  # so that the flock can tell a site the effect of its first promotion
         factors[start + LINEAR] = factors[start + FLAG] = min(max(value, 0.0), 1.0)
     elif seen["kind"] == NUMBER:
         position = min(max((value - seen["origin"]) / seen["unit"], -FARTHEST), FARTHEST)

@@ -3,7 +3,7 @@
 A variance in `added` or `shape` is in units of the readings' own. One in `gain` or `rest` is that of a plain share.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 from flockcast.calendar.dates import is_dated
 from flockcast.calendar.grid import Calendar
 from flockcast.calendar.values import DAY
+from flockcast.core.design import Design
 from flockcast.members.effects import state
 from flockcast.members.effects.state import Terms
 
@@ -59,26 +60,23 @@ class Term(NamedTuple):
 ONE = Factor("1", state.ONE)
 
 
-def is_worthwhile(calendar: Calendar | None, seasons: Sequence[int], known: Mapping[str, int], holidays: bool) -> bool:
+def is_worthwhile(design: Design) -> bool:
     """Whether the effects can know anything that a seasonal profile does not."""
-    plan = _Plan(calendar, seasons, known, holidays)
-    return bool(known or holidays or plan.week or plan.yearly)
+    plan = Plan(design)
+    return bool(design.known_columns or design.holidays or plan.week or plan.yearly)
 
 
-def describe(calendar: Calendar | None, seasons: Sequence[int], known: Mapping[str, int], holidays: bool) -> list[Term]:
-    """A term for each weight, in order. `known` maps each covariate to its columns; a category has several."""
-    return _Plan(calendar, seasons, known, holidays).terms
-
-
-def terms(calendar: Calendar | None, seasons: Sequence[int], known: Mapping[str, int], holidays: bool) -> Terms:
-    plan = _Plan(calendar, seasons, known, holidays)
+def terms(plan: "Plan") -> Terms:
+    """As kernels read them."""
     form = np.zeros(1, state.FORM)
     for later in (Sum.SHAPE, Sum.WEEKLY, Sum.GAIN, Sum.REST):
         form[later.name.lower()] = sum(term.sum < later for term in plan.terms)
     form["factors"] = plan.factors
     form["day"] = plan.day if plan.week and not plan.named_days else 0
     form["years"] = 1 / plan.year if plan.yearly else 0
-    form["noise"] = NOISE * plan.pace
+    form["noise"] = plan.noise
+    form["logarithm"] = plan.logarithm
+    form["span"] = plan.span
     form["rate"] = 0.001 / plan.pace
     form["fast"] = 0.45 / plan.pace if plan.hourly else 0.7
     form["slow"] = 0.08 / plan.pace if plan.hourly else 0.2
@@ -109,33 +107,40 @@ def _days(calendar: Calendar | None) -> float:
     return calendar.step * {"business": 1.0, "month": 30.4}.get(calendar.unit, 1 / DAY)
 
 
-def _term(sum: Sum, part: str, left: Factor, right: Factor, variance: float, mean: float = 0.0) -> Term:
+def drifting(sum: Sum, part: str, left: Factor, right: Factor, variance: float, mean: float = 0.0) -> Term:
     return Term(sum, part, left, right, variance, DRIFT * variance, mean)
 
 
-def _waves(period: str, harmonics: int, start: int) -> list[Factor]:
+def waves_of(period: str, harmonics: int, start: int) -> list[Factor]:
     names = [f"{wave} {harmonic}/{period}" for harmonic in range(1, harmonics + 1) for wave in ("cos", "sin")]
     return [Factor(name, start + number) for number, name in enumerate(names)]
 
 
-class _Plan:
+class Plan:
     """Sorts the seasons into a day, a week, a year and others, and lays out the factors and the terms."""
 
-    def __init__(self, calendar: Calendar | None, seasons: Sequence[int], known: Mapping[str, int], holidays: bool):
-        days, periods = _days(calendar), sorted({season for season in seasons if season > 1})
+    logarithm = False
+
+    def __init__(self, design: Design) -> None:
+        calendar, holidays = design.calendar, design.holidays
+        known = {covariate.name: covariate.width for covariate in design.covariates if covariate.known}
+        days, periods = _days(calendar), sorted(design.seasons)
         business = calendar is not None and calendar.unit == "business"
         real_day = [period for period in (1, *periods) if abs(period * days - 1) < 1e-9]
         with_week = [period for period in (*periods, 1) if 7 * period in periods]
         self.day = next(iter(real_day or with_week or (periods if np.isnan(days) else [])), 1)
         self.hourly = days < 1 or self.day > 1  # or finer
         self.week = next((period for period in periods if period == (5 if business else 7) * self.day), 0)
+        self.days = days if days > 0 else 1.0
         self.named_days = bool(real_day)
         self.year = (261 if business else 365) / days
         years = [period for period in periods if abs(period / self.year - 1) < 0.05]
         self.yearly = 1 <= days <= 16 and (bool(years) or days == 1)
+        self.span = int(days) if 1 <= days <= 16 and not self.logarithm else 0
         self.monthly = days == 1
         per_day = 1 / days if is_dated(calendar) else self.day if self.week else 1
         self.pace = min(max(per_day / 24, 1.0), 60.0)  # ticks that count as one, as they are so alike
+        self.noise = NOISE * self.pace
 
         self.factors = state.FIXED
         self.seasons: list[tuple[int, int, int]] = []
@@ -157,7 +162,7 @@ class _Plan:
 
     def _add_season(self, period: int, most: int) -> None:
         harmonics = min(most, period // 2)
-        waves = _waves(str(period), harmonics, self.factors)
+        waves = waves_of(str(period), harmonics, self.factors)
         self.waves[period] = waves[: period - 1]  # the sine of half the period is zero at every tick
         self.seasons.append((period, harmonics, self.factors))
         self.factors += len(waves)
@@ -171,39 +176,41 @@ class _Plan:
             yield Term(Sum.ADDED, "level", Factor("slope", state.ZERO), ONE, 2.0, 1e-4, 0.0)
         yield Term(Sum.GAIN, "level", ONE, ONE, 0.1, 2e-5 if self.hourly else 2e-6, 0.0)
         for waves in self.waves.values():
-            yield from (_term(Sum.SHAPE, "seasons", ONE, wave, 0.3) for wave in waves)
+            yield from (drifting(Sum.SHAPE, "seasons", ONE, wave, 0.3) for wave in waves)
         if self.week:
             for weekday in range(7):
                 day = Factor(f"weekday {weekday}", state.WEEKDAYS + weekday)
-                yield _term(Sum.WEEKLY, "seasons", day, ONE, 0.02 if self.hours else 0.5)
+                yield drifting(Sum.WEEKLY, "seasons", day, ONE, 0.02 if self.hours else 0.5)
                 for wave in self._by_hour(3 if self.named_days else 5):
-                    yield _term(Sum.WEEKLY, "seasons", day, wave, 0.02)
+                    yield drifting(Sum.WEEKLY, "seasons", day, wave, 0.02)
         if self.week and self.named_days:
             weekend = Factor("weekend", state.WEEKEND)
-            yield from (_term(Sum.WEEKLY, "seasons", weekend, wave, 0.1) for wave in (ONE, *self.hours))
+            yield from (drifting(Sum.WEEKLY, "seasons", weekend, wave, 0.1) for wave in (ONE, *self.hours))
         if self.monthly:
-            yield from (_term(Sum.ADDED, "seasons", ONE, wave, 0.002) for wave in _waves("month", 2, state.MONTH_WAVES))
+            yield from (
+                drifting(Sum.ADDED, "seasons", ONE, wave, 0.002) for wave in waves_of("month", 2, state.MONTH_WAVES)
+            )
         if self.yearly:
-            for wave, variance in zip(_waves("year", 2, state.YEAR_WAVES), (0.5, 0.5, 0.1, 0.1), strict=True):
-                yield _term(Sum.ADDED, "seasons", ONE, wave, variance)
+            for wave, variance in zip(waves_of("year", 2, state.YEAR_WAVES), (0.5, 0.5, 0.1, 0.1), strict=True):
+                yield drifting(Sum.ADDED, "seasons", ONE, wave, variance)
             for number in range(state.KNOTS):
                 knot = Factor(f"knot {number}/year", state.YEAR_KNOTS + number)
-                yield _term(Sum.ADDED, "seasons", ONE, knot, 0.05)
-                yield _term(Sum.GAIN, "seasons", ONE, knot, 0.03)
+                yield drifting(Sum.ADDED, "seasons", ONE, knot, 0.05)
+                yield drifting(Sum.GAIN, "seasons", ONE, knot, 0.03)
 
     def _holiday_terms(self) -> Iterator[Term]:
         """A holiday starts out as most of a Sunday."""
         holiday = Factor("holiday", state.HOLIDAY)
-        yield _term(Sum.ADDED, "holidays", holiday, ONE, 0.06)
-        yield _term(Sum.GAIN, "holidays", holiday, ONE, 0.05)
-        yield from (_term(Sum.ADDED, "holidays", holiday, wave, 0.02) for wave in self._by_hour(3))
+        yield drifting(Sum.ADDED, "holidays", holiday, ONE, 0.06)
+        yield drifting(Sum.GAIN, "holidays", holiday, ONE, 0.05)
+        yield from (drifting(Sum.ADDED, "holidays", holiday, wave, 0.02) for wave in self._by_hour(3))
         if self.week and self.named_days:
-            yield _term(Sum.REST, "holidays", holiday, ONE, 0.5, mean=0.7)
+            yield drifting(Sum.REST, "holidays", holiday, ONE, 0.5, mean=0.7)
         for name, place in (("before", state.BEFORE), ("after", state.AFTER), ("bridge", state.BRIDGE)):
             near = Factor(f"{name} a holiday", place)
-            yield _term(Sum.ADDED, "holidays", near, ONE, 0.02)
+            yield drifting(Sum.ADDED, "holidays", near, ONE, 0.02)
             if self.week and self.named_days:
-                yield _term(Sum.REST, "holidays", near, ONE, 0.1)
+                yield drifting(Sum.REST, "holidays", near, ONE, 0.1)
 
     def _covariate(self, name: str, width: int, detail: Detail) -> Iterator[Term]:
         for column in range(width):
@@ -217,30 +224,37 @@ class _Plan:
                 self.factors += state.VIEW
 
     def _code_terms(self, name: str, code: Factor, width: int, detail: Detail) -> Iterator[Term]:
-        yield _term(Sum.ADDED, name, code, ONE, 0.3 / width)
+        yield drifting(Sum.ADDED, name, code, ONE, 0.3 / width)
         if detail >= Detail.CURVE:
-            yield _term(Sum.GAIN, name, code, ONE, 0.05 / width)
+            yield drifting(Sum.GAIN, name, code, ONE, 0.05 / width)
         if detail == Detail.FULL:
-            yield from (_term(Sum.ADDED, name, code, wave, 0.02 / width) for wave in self._by_hour(1))
+            yield from (drifting(Sum.ADDED, name, code, wave, 0.02 / width) for wave in self._by_hour(1))
             if self.week and self.named_days:
-                yield _term(Sum.REST, name, code, ONE, 0.1 / width)
+                yield drifting(Sum.REST, name, code, ONE, 0.1 / width)
+
+    def _view_factors(self, name: str, view: int) -> tuple[Factor, Factor, list[Factor]]:
+        """As a line, as a flag, and as a curve."""
+        label = f"{name!r} {('value', 'fast average', 'slow average')[view]}"
+        bumps = [Factor(f"{label} bump {k}", self.factors + state.BUMP + k) for k in range(state.BUMPS)]
+        return (
+            Factor(label, self.factors + state.LINEAR),
+            Factor(f"{label} as a flag", self.factors + state.FLAG),
+            bumps,
+        )
 
     def _view_terms(self, name: str, view: int, detail: Detail) -> Iterator[Term]:
         """Whether a column is a flag or a number shows only later, so it has the terms of both."""
-        label = f"{name!r} {('value', 'fast average', 'slow average')[view]}"
-        line = Factor(label, self.factors + state.LINEAR)
-        flag = Factor(f"{label} as a flag", self.factors + state.FLAG)
-        bumps = [Factor(f"{label} bump {k}", self.factors + state.BUMP + k) for k in range(state.BUMPS)]
-        yield _term(Sum.ADDED, name, line, ONE, 0.05 if detail >= Detail.CURVE else 0.3)
+        line, flag, bumps = self._view_factors(name, view)
+        yield drifting(Sum.ADDED, name, line, ONE, 0.05 if detail >= Detail.CURVE else 0.3)
         if detail == Detail.LINE:
             return
-        yield from (_term(Sum.ADDED, name, bump, ONE, 0.8) for bump in bumps)
+        yield from (drifting(Sum.ADDED, name, bump, ONE, 0.8) for bump in bumps)
         harmonics = (3, 2, 1)[view] if detail == Detail.FULL else 1
-        yield from (_term(Sum.SHAPE, name, line, wave, 0.01) for wave in self._by_hour(harmonics))
+        yield from (drifting(Sum.SHAPE, name, line, wave, 0.01) for wave in self._by_hour(harmonics))
         if view == 0:
-            yield _term(Sum.ADDED, name, flag, ONE, 0.1)
-            yield _term(Sum.GAIN, name, flag, ONE, 0.04)
+            yield drifting(Sum.ADDED, name, flag, ONE, 0.1)
+            yield drifting(Sum.GAIN, name, flag, ONE, 0.04)
         if view == 0 and detail == Detail.FULL:
-            yield from (_term(Sum.GAIN, name, bump, ONE, 0.08) for bump in bumps)
+            yield from (drifting(Sum.GAIN, name, bump, ONE, 0.08) for bump in bumps)
         if view < 2 and self.week and self.named_days:
-            yield _term(Sum.REST, name, flag, ONE, (1.0, 0.3)[view])
+            yield drifting(Sum.REST, name, flag, ONE, (1.0, 0.3)[view])

@@ -4,59 +4,53 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from flockcast.core.stages import Own, Question
 from flockcast.kernels.compiler import kernel
 from flockcast.members.effects import state
-from flockcast.members.effects.basis import workspace
+from flockcast.members.effects.basis import Work, expand, workspace
+from flockcast.members.effects.stage import advance, effect
 from flockcast.members.effects.state import Memory, Terms
-from flockcast.members.effects.step import ByStep, ahead
 
 
-def parts(
-    terms: Terms,
-    memory: Memory,
-    ring: np.ndarray,
-    site: int,
-    tick: int,
-    dates: np.ndarray,
-    known: np.ndarray,
-    widths: Mapping[str, int],
-) -> list[tuple[str, np.ndarray]]:
-    """Split `ahead` into "level", "seasons", "holidays" and then each covariate of `widths`, by name.
+def parts(terms: Terms, site: Own, question: Question, widths: Mapping[str, int]) -> np.ndarray:
+    """By part and step: the level, the seasons, the holidays, and then each covariate of `widths`.
 
     A part is what its cause adds to those before it. Without it, a number or a category is at its mean, and a flag is
-    off. The names may repeat, if a covariate is called "level".
+    off.
     """
-    whole = Memory(*(array[site : site + 1] for array in memory))
-    plain = Memory(*(array.copy() for array in whole))
-    slot, columns = tick % memory.units.shape[1], len(terms.columns)
-    seen = plain.seen[0, slot]
-    usual = np.where(seen["kind"] == state.BINARY, seen["origin"], ring[tick % len(ring), :columns]["mean"])
+    memory, work = Memory(*site.past), workspace(terms)
+    slot = question.tick % memory.units.shape[1]
+    weights, units, seen = memory.weights[0, slot], memory.units[0, slot : slot + 1], memory.seen[0, slot].copy()
+    usual = np.where(seen["kind"] == state.BINARY, seen["origin"], question.means)
     seen["value"] = seen["fast"] = seen["slow"] = usual
-    coming = np.full((len(dates), columns), np.nan)
-    ordinary = dates.copy()
+    known = np.tile(usual, (len(question.dates), 1))
+    ordinary = question.dates.copy()
     ordinary[["holiday", "before", "after", "bridge"]] = 0
 
-    def effects(dates: np.ndarray) -> np.ndarray:
-        return _ahead(terms, plain, ring, tick, dates, coming)
+    def effects(weights: np.ndarray, dates: np.ndarray) -> np.ndarray:
+        work.coming[:] = seen
+        return _ahead(terms, weights, units, dates, known, work)
 
     left, right = terms.products["left"], terms.products["right"]
-    plain.weights[0, slot, (right != state.ONE) | ((left >= state.WEEKDAYS) & (left <= state.WEEKEND))] = 0
-    totals = [effects(ordinary)]
-    plain.weights[...] = whole.weights
-    totals += [effects(ordinary), effects(dates.copy())]
+    seasonal = (right != state.ONE) | ((left >= state.WEEKDAYS) & (left <= state.WEEKEND))
+    totals = [effects(weights * ~seasonal, ordinary), effects(weights, ordinary), effects(weights, question.dates)]
     stop = 0
     for width in widths.values():
         stop += width
-        seen[:stop] = whole.seen[0, slot, :stop]
-        coming[:, :stop] = known[: len(dates), :stop]
-        totals.append(effects(dates.copy()))
-    return list(zip(("level", "seasons", "holidays", *widths), np.diff(totals, axis=0, prepend=0), strict=True))
+        seen[:stop] = memory.seen[0, slot, :stop]
+        known[:, :stop] = question.known[:, :stop]
+        totals.append(effects(weights, question.dates))
+    return np.diff(totals, axis=0, prepend=0)
 
 
 @kernel
 def _ahead(
-    terms: Terms, memory: Memory, ring: np.ndarray, tick: int, dates: np.ndarray, known: np.ndarray
+    terms: Terms, weights: np.ndarray, units: np.ndarray, dates: np.ndarray, known: np.ndarray, work: Work
 ) -> np.ndarray:
-    out = ByStep(np.empty(len(dates)), np.empty(len(dates)))
-    ahead(terms, memory, ring, workspace(terms), 0, tick, dates, known, out)
-    return out.own
+    out = np.empty(len(dates))
+    for step in range(len(dates)):
+        for column in range(len(terms.columns)):
+            advance(terms.form[0], work.coming[column], known[step, column])
+        expand(terms, dates[step], work)
+        out[step] = effect(terms, weights, units[0], step + 1, work)
+    return out

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from flockcast.kernels import kalman
-from flockcast.kernels.vectors import aligned
+from flockcast.kernels.surprise import tracker
+from flockcast.members.effects.recurrence import Events
 
 LEVEL, SLOPE = np.arange(2)  # the first weights
 
@@ -27,6 +28,7 @@ VIEW = BUMP + BUMPS
 # What a column of covariates has proved to be. One that has always been zero may be a flag that is OFF.
 UNKNOWN, BINARY, NUMBER, CODE, OFF = range(5)
 NO_COLUMN = -1
+NEVER = -(2**62)
 
 FORM = np.dtype(
     [
@@ -37,6 +39,8 @@ FORM = np.dtype(
         ("factors", np.int64),
         ("day", np.int64),  # ticks in a day, where there is a week but no dates to tell the weekday; else 0
         ("years", float),  # in a tick, if the model has a slope and follows the month and the year; else 0
+        ("logarithm", np.int64),  # 1 where the terms add up to the logarithm of the effect
+        ("span", np.int64),  # days in a tick, where events are looked for; else 0
         ("noise", float),  # the variance of a reading about its effect, over that of the readings
         ("rate", float),  # of the moving averages: the readings' moments,
         ("fast", float),  # and a covariate's two
@@ -66,7 +70,7 @@ UNITS = np.dtype(
             "mean",
             "scale",  # the readings' deviation, which is the unit of the weights of `added` and `shape`
             "noise",  # the deviation of a reading about its effect
-            "far",  # successive readings that were absurd in this scale
+            "negative",  # 1 once a reading has been
         )
     ]
 )
@@ -91,6 +95,8 @@ class Learnt(NamedTuple):
     covariance: np.ndarray  # packed
     units: np.ndarray  # UNITS
     spans: np.ndarray  # SPAN, for each column
+    dispersion: np.ndarray  # the tracker of `kernels.surprise`, for a logarithm
+    events: Events
 
 
 class Memory(NamedTuple):
@@ -99,27 +105,37 @@ class Memory(NamedTuple):
     weights: np.ndarray
     units: np.ndarray  # UNITS
     seen: np.ndarray  # SEEN, for each column
-    has_loan: np.ndarray
-    with_loan: np.ndarray  # the weights, with what `lending` adds
 
 
-def prior(sites: int, terms: Terms) -> Learnt:
-    covariance = kalman.packed(np.diag(terms.products["variance"]))
+class Shared(NamedTuple):
+    pool: np.ndarray  # see `pooling`
+    pooled: np.ndarray  # a ring of what the pool adds to the weights,
+    made: np.ndarray  # and of the ticks for which that was made
+
+
+def prior(terms: Terms, events: Events) -> Learnt:
+    """Of one new site."""
     return Learnt(
-        weights=np.tile(terms.products["mean"], (sites, 1)),
-        covariance=aligned(np.broadcast_to(covariance, (sites, len(covariance)))),
-        units=np.zeros(sites, UNITS),
-        spans=np.zeros((sites, len(terms.columns)), SPAN),
+        weights=terms.products["mean"][None].copy(),
+        covariance=kalman.packed(np.diag(terms.products["variance"]))[None],
+        units=np.zeros(1, UNITS),
+        spans=np.zeros((1, len(terms.columns)), SPAN),
+        dispersion=tracker(None, terms.form["noise"][0])[None],
+        events=events,
     )
 
 
-def blank(sites: int, horizon: int, terms: Terms) -> Memory:
-    """To wind a site back by n ticks without keeping a copy, ask for a horizon n longer."""
+def blank(horizon: int, terms: Terms) -> Memory:
     ticks = horizon + 1
     return Memory(
-        weights=np.zeros((sites, ticks, len(terms.products)), np.float32),
-        units=np.zeros((sites, ticks), UNITS),
-        seen=np.zeros((sites, ticks, len(terms.columns)), SEEN),
-        has_loan=np.zeros((sites, ticks), bool),
-        with_loan=np.zeros((sites, ticks, len(terms.products)), np.float32),
+        weights=np.zeros((1, ticks, len(terms.products)), np.float32),
+        units=np.zeros((1, ticks), UNITS),
+        seen=np.zeros((1, ticks, len(terms.columns)), SEEN),
+    )
+
+
+def nothing_shared(horizon: int, size: int) -> Shared:
+    ticks = horizon + 1
+    return Shared(
+        np.zeros((1, 3, size), np.float32), np.zeros((1, ticks, size), np.float32), np.full((1, ticks), NEVER)
     )

@@ -4,13 +4,16 @@ import numpy as np
 
 from flockcast.kernels.compiler import helper, inline
 from flockcast.kernels.records import clip, towards
-from flockcast.members.pretrained.memory import PLAIN, SEASONAL, Site
+from flockcast.members.pretrained.memory import MARKS, PLAIN, SEASONAL, Site
 
 LEVEL_RATES = (0.5, 0.25, 0.1, 0.03, 0.003)
 TREND_RATES = (0.35, 0.08, 0.01)
 TREND_DAMPING = (0.25, 0.03, 0.0)
 LINE_SPANS = (10, 50)
 LINE_DAMPING = (0.04, 0.0)
+MARK_LEVELS = (0.5, 0.5, 0.5, 0.15, 0.85)
+MARK_RATES = (0.04, 0.15, 0.008, 0.02, 0.02)
+LOW, HIGH, ZERO = range(len(MARK_LEVELS), MARKS)
 FAST_PROFILE, SLOW_PROFILE = 0.3, 0.06
 
 
@@ -37,11 +40,25 @@ def phase_at(site: Site, season: int, step: int) -> np.void:
 def begin(site: Site, reading: float) -> None:
     series = site.series
     series["reading"] = series["last"] = series["lowest"] = series["highest"] = reading
+    for i in range(ZERO):
+        series["marks"][i] = reading
     start = 0
     for season in range(len(site.seasons)):
         site.cycles[season]["start"] = start
         site.cycles[season]["phase"] = site.seasons[season] - 1
         start += site.seasons[season]
+
+
+@helper
+def mark(series: np.void, reading: float, count: float) -> None:
+    """Follow the readings' quantiles and extremes. Where there are spikes, these say more than averages do."""
+    marks, distance = series["marks"], abs(reading - series["marks"][0])
+    series["scatter"] = towards(series["scatter"], min(distance, 3 * series["scatter"] + stride(series)), 0.03, count)
+    for i in range(len(MARK_LEVELS)):
+        most = 3 * max(MARK_RATES[i], 1 / count) * series["scatter"]
+        marks[i] += min(max(reading - marks[i], (MARK_LEVELS[i] - 1) * most), MARK_LEVELS[i] * most)
+    marks[LOW] = min(marks[LOW] + 0.02 * (marks[0] - marks[LOW]), reading)
+    marks[HIGH] = max(marks[HIGH] + 0.02 * (marks[0] - marks[HIGH]), reading)
 
 
 @helper

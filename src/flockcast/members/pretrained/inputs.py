@@ -7,20 +7,21 @@ from flockcast.kernels.compiler import helper, inline
 from flockcast.kernels.records import clip
 from flockcast.members.pretrained.guesses import deviation, guess, phase_at, stride
 from flockcast.members.pretrained.memory import (
-    ANCHORS,
     CONTEXT,
-    DISSENT,
-    FORESIGHT,
+    DISTANCE,
+    LATEST,
+    LEADS,
+    MARKS,
     MERIT,
     PLAIN,
-    READING_INPUTS,
+    PRODUCT,
     SEASONAL,
     SHOWN,
     Site,
 )
 from flockcast.members.pretrained.skill import block_span, consensus, observe
 
-LONGEST_LEAD = 1000  # later steps and longer gaps look like this one
+FARTHEST = 1000  # later steps and longer gaps look like this one
 
 
 @inline
@@ -68,13 +69,15 @@ def _show(values: np.ndarray, shown: tuple[int, int], absent: float, out: np.nda
 
 
 @helper
-def take_reading(site: Site, reading: float, out: np.ndarray) -> None:
-    """Take the site's next step, and describe it to the LSTM."""
-    series = site.series
+def take_reading(site: Site, reading: float) -> None:
+    """Take the site's next step, and describe it. NaN is missing, and steps before the first reading do not count."""
+    series, out = site.series, site.series["latest"]
+    if series["steps"] == 0 and np.isnan(reading):
+        return
     before, old_scale = series["reading"], series["scale"][0]
     error = observe(site, reading)
     last, scale, spread = series["last"], series["scale"][0], deviation(series)
-    for i in range(READING_INPUTS):
+    for i in range(LATEST):
         out[i] = 0
     out[0] = _squash(error / scale)
     out[1] = abs(out[0])
@@ -95,11 +98,13 @@ def take_reading(site: Site, reading: float, out: np.ndarray) -> None:
 
 @helper
 def describe_cutoff(site: Site, shown: tuple[int, int], out: np.ndarray) -> None:
-    """What holds for every step: the merits at step 1, and the kind of series."""
+    """What holds for every step: the merits at step 1, the kind of series, and its latest reading."""
     series, context = site.series, out[SHOWN:]
     _show(site.skills[0, MERIT], shown, 0.0, out)
     for i in range(CONTEXT):
         context[i] = 0
+    for i in range(LATEST):
+        context[CONTEXT + i] = series["latest"][i]
     context[0] = _log(series["steps"] / 1.5) - 1.5
     context[1] = series["lowest"] >= 0
     context[2] = 2 * series["zeros"]
@@ -121,10 +126,10 @@ def describe_cutoff(site: Site, shown: tuple[int, int], out: np.ndarray) -> None
 
 
 @helper
-def describe_anchor(site: Site, shown: tuple[int, int], anchor: int, out: np.ndarray) -> None:
-    """Each guess's merit, and the correlation of its dissent with the consensus's error."""
-    series, skills = site.series, site.skills[anchor]
-    scored, scale, power = series["scored"][anchor], series["scale"][anchor], series["power"][anchor]
+def describe_lead(site: Site, shown: tuple[int, int], lead: int, out: np.ndarray) -> None:
+    """Each guess's merit, and the correlation of its distance with the consensus's error."""
+    series, skills = site.series, site.skills[lead]
+    scored, scale, power = series["scored"][lead], series["scale"][lead], series["power"][lead]
     correlations, context = out[SHOWN:], out[2 * SHOWN :]
     _show(skills[MERIT], shown, 0.0, out)
     for i in range(SHOWN + CONTEXT):
@@ -134,32 +139,32 @@ def describe_anchor(site: Site, shown: tuple[int, int], anchor: int, out: np.nda
         if slot and not block:
             break
         first, count = block_span(block)
-        foresight, dissent, target = (
-            skills[FORESIGHT, first:],
-            skills[DISSENT, first:],
+        products, distances, target = (
+            skills[PRODUCT, first:],
+            skills[DISTANCE, first:],
             out[SHOWN + block_span(slot)[0] :],
         )
-        trust = float32(3 * scored[block] / (scored[block] + 3 * ANCHORS[anchor]))
+        evidence = float32(3 * scored[block] / (scored[block] + 3 * LEADS[lead]))
         for i in range(count):
-            target[i] = trust * float32(foresight[i]) / np.sqrt(float32(dissent[i] * power + 1e-4))
-        context[slot] = 2 / np.sqrt(1 + scored[block] / ANCHORS[anchor])
+            target[i] = evidence * float32(products[i]) / np.sqrt(float32(distances[i] * power + 1e-4))
+        context[slot] = 2 / np.sqrt(1 + scored[block] / LEADS[lead])
     context[3] = _log(power)
-    context[4] = 2 * _log(series["size"][anchor] + 0.05)
-    context[5] = 2 * _log(series["recent_size"][anchor] + 0.05)
-    context[6] = series["bias"][anchor]
+    context[4] = 2 * _log(series["size"][lead] + 0.05)
+    context[5] = 2 * _log(series["recent_size"][lead] + 0.05)
+    context[6] = series["bias"][lead]
     context[7] = 2 * _log(scale / series["scale"][0])
     context[8] = _log(scale / deviation(series))
     context[9] = 2 * _log(series["recent_size"][0] + 0.05)
     context[10] = 2 * _log(series["size"][0] + 0.05)
     context[11] = _log(1 + abs(series["levels"][3]) / scale) - 1
-    context[12 + anchor] = 1
+    context[12 + lead] = 1
 
 
 @helper
 def describe_step(
     site: Site,
     shown: tuple[int, int],
-    anchor: int,
+    lead: int,
     step: int,
     guesses: np.ndarray,
     distances: np.ndarray,
@@ -170,12 +175,12 @@ def describe_step(
     The network is shown that distance in units of the guess's own error, so that poor guesses do not loom large.
     """
     series, context = site.series, out[SHOWN:]
-    lead = min(step + series["gap"], LONGEST_LEAD)
-    scale = series["scale"][anchor] * np.sqrt(np.sqrt(lead / ANCHORS[anchor]))
+    reach = min(step + series["gap"], FARTHEST)
+    scale = series["scale"][lead] * np.sqrt(np.sqrt(reach / LEADS[lead]))
     guess(site, step, guesses)
-    agreed = consensus(site, anchor, guesses)
+    agreed = consensus(site, lead, guesses)
     _show(guesses, shown, agreed, guesses)
-    _show(site.skills[anchor, MERIT], shown, 0.0, out)
+    _show(site.skills[lead, MERIT], shown, 0.0, out)
     for i in range(SHOWN):
         distances[i] = clip((guesses[i] - agreed) / scale, 1e4)
     for i in range(SHOWN):
@@ -183,9 +188,11 @@ def describe_step(
 
     for i in range(CONTEXT):
         context[i] = 0
-    context[0] = _log(min(step, LONGEST_LEAD) / 6)
+    for i in range(MARKS):
+        context[CONTEXT + i] = _squash((series["marks"][i] - agreed) / scale)
+    context[0] = _log(min(step, FARTHEST) / 6)
     context[1] = step == 1
-    context[2] = 2 * _log(lead / ANCHORS[anchor] / 4) + 1.4
+    context[2] = 2 * _log(reach / LEADS[lead] / 4) + 1.4
     context[3] = _log(1 + abs(agreed) / scale) * (1 if agreed >= 0 else -1)
     context[4] = _squash((agreed - series["levels"][4]) / deviation(series))
     context[5] = _squash((agreed - series["lowest"]) / scale / 4)

@@ -1,4 +1,4 @@
-"""What the pre-trained voice remembers of each site, and the scratch that it works in."""
+"""What the pre-trained network remembers of each site."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,27 +6,27 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from flockcast.kernels.compiler import helper, kernel
+from flockcast.kernels.compiler import helper
 
 PLAIN, SEASONAL = 12, 18  # the guesses that need no season, and those that each season adds
 MOST_SEASONS = 4
 SHOWN = PLAIN + 2 * SEASONAL  # the network sees two seasons
 
-# Scoring the guesses at every step would cost horizon² in memory. A step borrows the scores of an anchor near it.
-ANCHORS = (1, 3, 9, 27)
-FIRST_STEPS = (1, 2, 6, 18)  # the first step that each anchor serves
+# Scoring the guesses at every step would cost horizon² in memory. So they are scored at these lead times,
+# and a step takes the scores of one near it.
+LEADS = (1, 3, 9, 27)
+FIRST_STEPS = (1, 2, 6, 18)  # the first step that each lead serves
 
-# The network's sizes. It has four kinds of input, from that of each reading to that of each step ahead.
-UNITS, WIDE, NARROW, OUTPUTS = 48, 160, 96, 128
+# The network has three kinds of input: of the cutoff, of a lead time, and of a step ahead.
 CONTEXT = 16
-READING_INPUTS = 16
-CUTOFF_INPUTS = SHOWN + CONTEXT
-ANCHOR_INPUTS = 2 * SHOWN + CONTEXT
-STEP_INPUTS = SHOWN + CONTEXT
-BATCH = 6  # steps decoded at once
+LATEST = 16  # inputs that describe the latest reading
+MARKS = 8  # running quantiles and extremes of the readings, and zero
+CUTOFF_INPUTS = SHOWN + CONTEXT + LATEST
+LEAD_INPUTS = 2 * SHOWN + CONTEXT
+STEP_INPUTS = SHOWN + CONTEXT + MARKS
 
-_BORROWED = 10  # scores that borrowed skills count for
-_PER_ANCHOR = (len(ANCHORS),)
+_INHERITED = 10  # scores that the skills of a shorter lead count for
+_PER_LEAD = (len(LEADS),)
 
 SERIES = np.dtype(
     [
@@ -36,9 +36,6 @@ SERIES = np.dtype(
         ("reading", "f8"),  # the latest
         ("lowest", "f8"),
         ("highest", "f8"),
-        ("strays", "i8"),  # readings in a row that lie far outside the range that came before them
-        ("settled_lowest", "f8"),  # that range
-        ("settled_highest", "f8"),
         ("last", "f8"),  # the latest value: a reading, or the stand-in for a missing one
         ("previous", "f8"),
         ("levels", "f8", (5,)),  # moving averages, fast to slow
@@ -50,16 +47,17 @@ SERIES = np.dtype(
         ("zeros", "f8"),  # the share of readings that are zero
         ("repeats", "f8"),
         ("absences", "f8"),
-        ("scored", "i8", (*_PER_ANCHOR, 1 + MOST_SEASONS)),  # how often each block of guesses has been
-        ("scale", "f8", _PER_ANCHOR),  # the root mean square error of the best guess
-        ("mass", "f8", _PER_ANCHOR),  # the sum of the consensus's weights
+        ("scored", "i8", (*_PER_LEAD, 1 + MOST_SEASONS)),  # how often each block of guesses has been
+        ("scale", "f8", _PER_LEAD),  # the root mean square error of the best guess
+        ("mass", "f8", _PER_LEAD),  # the sum of the consensus's weights
         # The consensus's errors over the scale: mean squares, mean sizes and means.
-        ("power", "f8", _PER_ANCHOR),
-        ("size", "f8", _PER_ANCHOR),
-        ("recent_size", "f8", _PER_ANCHOR),
-        ("bias", "f8", _PER_ANCHOR),
-        ("output", "f4", (UNITS,)),  # the LSTM's
-        ("cell", "f4", (UNITS,)),
+        ("power", "f8", _PER_LEAD),
+        ("size", "f8", _PER_LEAD),
+        ("recent_size", "f8", _PER_LEAD),
+        ("bias", "f8", _PER_LEAD),
+        ("marks", "f8", (MARKS,)),  # see `guesses.mark`
+        ("scatter", "f8"),  # the usual distance from the running median
+        ("latest", "f4", (LATEST,)),  # see `inputs.take_reading`
     ]
 )
 
@@ -99,40 +97,20 @@ PHASE = np.dtype(
     ]
 )
 
-# Of each guess at each anchor: its mean square error; the best guess's over that; and, of its distance from the
+# Of each guess at each lead: its mean square error; the best guess's over that; and, of its distance from the
 # consensus, the mean square and the mean product with the consensus's error.
-ERROR, MERIT, DISSENT, FORESIGHT = range(4)
-
-WORK = np.dtype(
-    [
-        ("guesses", "f8", (PLAIN + MOST_SEASONS * SEASONAL,)),
-        ("consensus", "f8", (BATCH,)),
-        ("scale", "f8", (BATCH,)),
-        ("reading", "f4", (1, READING_INPUTS + UNITS)),
-        ("gates", "f4", (1, 4 * UNITS)),
-        ("cutoff", "f4", (1, CUTOFF_INPUTS + UNITS)),
-        ("anchor", "f4", (1, ANCHOR_INPUTS)),
-        ("step", "f4", (BATCH, STEP_INPUTS)),
-        ("distances", "f4", (BATCH, SHOWN)),
-        ("of_cutoff", "f4", (1, WIDE)),
-        ("of_anchor", "f4", (1, WIDE)),
-        ("given", "f4", (BATCH, WIDE)),
-        ("priors", "f4", (BATCH, SHOWN)),
-        ("wide", "f4", (BATCH, WIDE)),
-        ("narrow", "f4", (BATCH, NARROW)),
-        ("outputs", "f4", (BATCH, OUTPUTS)),
-    ]
-)
+ERROR, MERIT, DISTANCE, PRODUCT = range(4)
 
 
 class Memory(NamedTuple):
-    """Sites lie along the first axis of each array. A new site is all zeros."""
+    """Sites lie along the first axis of each array."""
 
+    seasons: np.ndarray
     series: np.ndarray  # SERIES
     cycles: np.ndarray  # a CYCLE for each season
     phases: np.ndarray  # a PHASE for each step of each season
-    skills: np.ndarray  # by anchor, then ERROR to FORESIGHT, then guess
-    pending: np.ndarray  # for each anchor, a ring of the guesses that await their reading, with their consensus last
+    skills: np.ndarray  # by lead, then ERROR to PRODUCT, then guess
+    pending: np.ndarray  # for each lead, a ring of the guesses that await their reading, with their consensus last
 
 
 class Site(NamedTuple):
@@ -146,46 +124,43 @@ class Site(NamedTuple):
     pending: np.ndarray
 
 
-def blank(sites: int, horizon: int, seasons: Sequence[int] | np.ndarray) -> Memory:
+def blank(horizon: int, seasons: Sequence[int]) -> Memory:
+    """Of one new site."""
     if len(seasons) > MOST_SEASONS:
         raise ValueError(f"the pre-trained network takes at most {MOST_SEASONS} seasons, not {len(seasons)}")
-    anchors = [anchor for anchor, first in zip(ANCHORS, FIRST_STEPS, strict=True) if first <= horizon]
+    leads = [lead for lead, first in zip(LEADS, FIRST_STEPS, strict=True) if first <= horizon]
     guesses = PLAIN + SEASONAL * len(seasons)
     return Memory(
-        series=np.zeros(sites, SERIES),
-        cycles=np.zeros((sites, len(seasons)), CYCLE),
-        phases=np.zeros((sites, sum(seasons)), PHASE),
-        skills=np.zeros((sites, len(anchors), 4, guesses)),
-        pending=np.zeros((sites, sum(anchors), guesses + 1)),
+        seasons=np.array([seasons], np.int64),
+        series=np.zeros(1, SERIES),
+        cycles=np.zeros((1, len(seasons)), CYCLE),
+        phases=np.zeros((1, sum(seasons)), PHASE),
+        skills=np.zeros((1, len(leads), 4, guesses)),
+        pending=np.zeros((1, sum(leads), guesses + 1)),
     )
 
 
 def lengthen(short: Memory, long: Memory) -> None:
-    """Copy a memory into one for a horizon that is no shorter. A new anchor starts from the last one's skills."""
-    anchors = short.skills.shape[1]
+    """Copy a memory into one for a horizon that is no shorter. A new lead starts from the last one's skills."""
+    leads = short.skills.shape[1]
+    long.seasons[:] = short.seasons
     long.series[:] = short.series
     long.cycles[:] = short.cycles
     long.phases[:] = short.phases
     long.skills[:] = short.skills[:, -1:]
-    long.skills[:, :anchors] = short.skills
+    long.skills[:, :leads] = short.skills
     long.pending[:] = np.nan  # no guess was made
     long.pending[:, : short.pending.shape[1]] = short.pending
-    new = slice(anchors, long.skills.shape[1])
+    new = slice(leads, long.skills.shape[1])
     for field in ("scored", "scale", "mass", "power", "size", "recent_size", "bias"):
-        long.series[field][:, new] = short.series[field][:, anchors - 1, None]
-    long.series["scored"][:, new] = long.series["scored"][:, new].clip(max=_BORROWED)
-
-
-@kernel
-def workspace(horizon: int) -> np.ndarray:
-    """Scratch for one thread. Steps are decoded a batch at a time, so every horizon needs the same."""
-    return np.zeros(1, WORK)
+        long.series[field][:, new] = short.series[field][:, leads - 1, None]
+    long.series["scored"][:, new] = long.series["scored"][:, new].clip(max=_INHERITED)
 
 
 @numba.njit(inline="always")  # Numba cannot return a tuple that holds a record
-def site_view(memory: Memory, site: int, seasons: np.ndarray) -> Site:
+def site_view(memory: Memory, site: int) -> Site:
     return Site(
-        seasons,
+        memory.seasons[site],
         memory.series[site],
         memory.cycles[site],
         memory.phases[site],
@@ -196,7 +171,7 @@ def site_view(memory: Memory, site: int, seasons: np.ndarray) -> Site:
 
 @helper
 def forget(memory: Memory, site: int) -> None:
-    """Make the site new again."""
+    """Make the site new again. It keeps its seasons."""
     _clear(memory.series[site : site + 1].view(np.uint8))
     _clear(memory.cycles[site].view(np.uint8))
     _clear(memory.phases[site].view(np.uint8))

@@ -2,7 +2,6 @@
 
 from functools import cache
 from importlib.resources import files
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -11,51 +10,94 @@ from numpy import float32
 from flockcast.errors import InputError
 from flockcast.kernels import vectors
 from flockcast.kernels.compiler import helper, inline
-from flockcast.kernels.lstm import sigmoid, tanh
+from flockcast.kernels.levels import LEVELS, MEDIAN, NORMAL
 from flockcast.kernels.vectors import SINGLES
 from flockcast.members.pretrained.memory import (
-    ANCHOR_INPUTS,
-    BATCH,
     CUTOFF_INPUTS,
-    NARROW,
-    OUTPUTS,
-    READING_INPUTS,
+    LEAD_INPUTS,
+    MARKS,
+    MOST_SEASONS,
+    PLAIN,
+    SEASONAL,
     SHOWN,
     STEP_INPUTS,
-    UNITS,
-    WIDE,
 )
 
-LEVELS = (0.01, 0.025, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95, 0.975, 0.99)
-MEDIAN = len(LEVELS) // 2
-NORMAL_GAPS = np.diff([NormalDist().inv_cdf(level) for level in LEVELS])
+WIDE, NARROW, OUTPUTS = 160, 96, 128  # the layers' units
+NORMAL_GAPS = np.diff(NORMAL)
 
 # The outputs: for each guess, the logarithm of a factor on its weight, and a coefficient on its distance. Then the
 # logarithms of a factor on each gap between quantiles and of one on all, and shifts of the forecast and of the median.
+# Last, how far the median leans towards each mark.
 FACTORS, COEFFICIENTS, GAPS = 0, SHOWN, 2 * SHOWN
-WIDTH, SHIFT, SKEW = (GAPS + len(NORMAL_GAPS) + i for i in range(3))
+WIDTH, SHIFT, SKEW, LEANS = (GAPS + len(NORMAL_GAPS) + i for i in range(4))
 LARGEST_EXPONENT = 12.0
 COEFFICIENT_UNIT, SHIFT_UNIT = 0.1, 0.3
 
-_PANEL = 2 * SINGLES  # outputs computed at once
+_ROWS = 6  # that a layer takes at once, so that each weight is read once for all of them
 _SHAPES = {
-    "gates": (READING_INPUTS + UNITS, 4 * UNITS),
-    "cutoff": (CUTOFF_INPUTS + UNITS, WIDE),
-    "anchor": (ANCHOR_INPUTS, WIDE),
+    "cutoff": (CUTOFF_INPUTS, WIDE),
+    "lead": (LEAD_INPUTS, WIDE),
     "step": (STEP_INPUTS, WIDE),
     "narrow": (WIDE, NARROW),
     "outputs": (NARROW, OUTPUTS),
 }
 _STARTS = np.cumsum([0] + [(inputs + 1) * outputs for inputs, outputs in _SHAPES.values()]).tolist()
-_GATES, _CUTOFF, _ANCHOR, _STEP, _NARROW, _OUTPUTS, _END = _STARTS
+_CUTOFF, _LEAD, _STEP, _NARROW, _OUTPUTS, _END = _STARTS
+
+STEP = np.dtype(
+    [
+        ("cutoff", "i8"),  # the rows of the other inputs that go with it
+        ("lead", "i8"),
+        ("step", "i8"),
+        ("band", "i8"),  # that has drawn it, or -1
+        ("consensus", "f8"),
+        ("scale", "f8"),
+        ("forecast", "f8"),
+        ("spread", "f8", (len(LEVELS),)),  # each quantile less the forecast
+    ]
+)
 
 
-class Network(NamedTuple):
-    weights: np.ndarray  # layer after layer, each in panels: a row for every input, and then the bias
+class Queue(NamedTuple):
+    """Inputs that wait to be decoded together, and the layers that they pass through."""
+
+    steps: np.ndarray  # STEP
+    rows: np.ndarray  # by cutoff: its row in the batch
+    cutoff_inputs: np.ndarray
+    lead_inputs: np.ndarray
+    step_inputs: np.ndarray
+    distances: np.ndarray  # of each step's guesses from their consensus
+    guesses: np.ndarray  # of one step
+    of_cutoff: np.ndarray
+    of_lead: np.ndarray
+    wide: np.ndarray
+    narrow: np.ndarray
+    outputs: np.ndarray
+
+
+def queue(length: int) -> Queue:
+    def rows(width: int) -> np.ndarray:
+        return vectors.aligned(np.zeros((length + _ROWS, width), float32))
+
+    return Queue(
+        steps=np.zeros(length, STEP),
+        rows=np.zeros(length, np.int64),
+        cutoff_inputs=rows(CUTOFF_INPUTS),
+        lead_inputs=rows(LEAD_INPUTS),
+        step_inputs=rows(STEP_INPUTS),
+        distances=rows(SHOWN),
+        guesses=np.zeros(PLAIN + MOST_SEASONS * SEASONAL),
+        of_cutoff=rows(WIDE),
+        of_lead=rows(WIDE),
+        wide=rows(WIDE),
+        narrow=rows(NARROW),
+        outputs=rows(OUTPUTS),
+    )
 
 
 @cache
-def load(name: str) -> Network:
+def load(name: str) -> np.ndarray:
     shipped = {path.name: path for path in files(__package__).iterdir()}
     if f"{name}.npz" not in shipped:
         raise InputError(f"this version of flockcast has no pre-trained weights named {name!r}")
@@ -63,111 +105,65 @@ def load(name: str) -> Network:
         return pack(dict(np.load(file, allow_pickle=False)))
 
 
-def pack(layers: dict[str, np.ndarray]) -> Network:
-    """Lay out matrices, whose last rows are their biases, in the order in which the kernel reads them."""
-    memory = np.zeros(_END + SINGLES, float32)
-    weights = memory[-memory.ctypes.data // 4 % SINGLES :][:_END]  # it starts on a cache line
-    panels = [layers[name].reshape(inputs + 1, -1, _PANEL).swapaxes(0, 1) for name, (inputs, _) in _SHAPES.items()]
-    weights[:] = np.concatenate(panels, axis=None)
-    return Network(weights)
-
-
-@inline
-def _panel(weights: np.ndarray, at: int) -> tuple:
-    return vectors.load(weights, at, SINGLES), vectors.load(weights, at + SINGLES, SINGLES)
-
-
-@inline
-def _add(sums: tuple, panel: tuple, value: float32) -> tuple:
-    return sums[0] + panel[0] * value, sums[1] + panel[1] * value
-
-
-@inline
-def _put(out: np.ndarray, at: int, sums: tuple) -> None:
-    vectors.store(out, at, SINGLES, sums[0])
-    vectors.store(out, at + SINGLES, SINGLES, sums[1])
+def pack(layers: dict[str, np.ndarray]) -> np.ndarray:
+    """Lay out matrices, whose last rows are their biases, in panels of one vector's width, as the kernel reads them."""
+    panels = [layers[name].reshape(inputs + 1, -1, SINGLES).swapaxes(0, 1) for name, (inputs, _) in _SHAPES.items()]
+    return vectors.aligned(np.concatenate(panels, axis=None, dtype=float32))
 
 
 @helper
-def _dense(weights: np.ndarray, at: int, inputs: np.ndarray, rows: int, out: np.ndarray) -> None:
-    """One layer, on the first `rows` rows. A whole batch costs little more than two rows: each weight is read once.
+def decode(weights: np.ndarray, queue: Queue, cutoffs: int, leads: int, steps: int) -> None:
+    """Fill in the forecast and the spread of the first `steps` in the queue."""
+    of_cutoff, of_lead, wide, narrow = queue.of_cutoff, queue.of_lead, queue.wide, queue.narrow
+    _dense(weights, _CUTOFF, queue.cutoff_inputs, cutoffs, of_cutoff)
+    _dense(weights, _LEAD, queue.lead_inputs, leads, of_lead)
+    _dense(weights, _STEP, queue.step_inputs, steps, wide)
+    for row in range(steps):
+        cutoff, lead = queue.steps[row].cutoff, queue.steps[row].lead
+        for i in range(0, WIDE, SINGLES):
+            given = _load(of_cutoff, cutoff * WIDE + i) + _load(of_lead, lead * WIDE + i)
+            vectors.store(wide, row * WIDE + i, SINGLES, max(_load(wide, row * WIDE + i) + given, float32(0)))
+    _dense(weights, _NARROW, wide, steps, narrow)
+    for i in range(0, steps * NARROW, SINGLES):
+        vectors.store(narrow, i, SINGLES, max(_load(narrow, i), float32(0)))
+    _dense(weights, _OUTPUTS, narrow, steps, queue.outputs)
+    for row in range(steps):
+        _interpret(queue, row)
 
-    Callers slice their arrays and cast their constants, or Numba would compile this again for every layer.
-    """
+
+@inline
+def _load(array: np.ndarray, at: int) -> np.ndarray:
+    return vectors.load(array, at, SINGLES)
+
+
+@helper
+def _dense(weights: np.ndarray, start: int, inputs: np.ndarray, rows: int, out: np.ndarray) -> None:
+    """One layer. Both loops add in the same order, so a row's result does not depend on the rows beside it."""
     count, width = inputs.shape[1], out.shape[1]
-    for column in range(0, width, _PANEL):
-        bias = _panel(weights, at + count * _PANEL)
-        if rows > 2:
-            a = b = c = d = e = f = bias
+    panel = (count + 1) * SINGLES
+    together = (rows + _ROWS - 3) // _ROWS * _ROWS  # one or two rows are quicker alone
+    for column in range(0, width, SINGLES):
+        at = start + column // SINGLES * panel
+        for row in range(0, together, _ROWS):
+            x = inputs[row : row + _ROWS]
+            a = b = c = d = e = f = _load(weights, at + count * SINGLES)
             for i in range(count):
-                panel = _panel(weights, at + i * _PANEL)
-                a, b, c = _add(a, panel, inputs[0, i]), _add(b, panel, inputs[1, i]), _add(c, panel, inputs[2, i])
-                d, e, f = _add(d, panel, inputs[3, i]), _add(e, panel, inputs[4, i]), _add(f, panel, inputs[5, i])
-            batch = a, b, c, d, e, f
-            for row in range(BATCH):
-                _put(out, row * width + column, batch[row])
-        else:
-            for row in range(rows):
-                even, odd = bias, _add(bias, bias, float32(-1))  # two sums, so that neither waits for the other
-                for i in range(0, count, 2):
-                    even = _add(even, _panel(weights, at + i * _PANEL), inputs[row, i])
-                    odd = _add(odd, _panel(weights, at + (i + 1) * _PANEL), inputs[row, i + 1])
-                _put(out, row * width + column, _add(even, odd, float32(1)))
-        at += (count + 1) * _PANEL
-
-
-@inline
-def remember(network: Network, series: np.void, work: np.void) -> None:
-    """One step of the LSTM, on the inputs in `work`. The gates are in PyTorch's order."""
-    inputs, gates, output, cell = work["reading"], work["gates"], series["output"], series["cell"]
-    for i in range(UNITS):
-        inputs[0, READING_INPUTS + i] = output[i]
-    _dense(network.weights, np.int64(_GATES), inputs[:], np.int64(1), gates[:])
-    for i in range(UNITS):
-        cell[i] = sigmoid(gates[0, UNITS + i]) * cell[i] + sigmoid(gates[0, i]) * tanh(gates[0, 2 * UNITS + i])
-    for i in range(UNITS):
-        output[i] = sigmoid(gates[0, 3 * UNITS + i]) * tanh(cell[i])
-
-
-@inline
-def read_cutoff(network: Network, series: np.void, work: np.void) -> None:
-    inputs, output = work["cutoff"], series["output"]
-    for i in range(UNITS):
-        inputs[0, CUTOFF_INPUTS + i] = output[i]
-    _dense(network.weights, np.int64(_CUTOFF), inputs[:], np.int64(1), work["of_cutoff"][:])
-
-
-@inline
-def read_anchor(network: Network, work: np.void) -> None:
-    _dense(network.weights, np.int64(_ANCHOR), work["anchor"][:], np.int64(1), work["of_anchor"][:])
-
-
-@inline
-def prepare_row(work: np.void, row: int) -> None:
-    """Keep for a row of the batch what it needs of the cutoff and the anchor, which may change before the next row."""
-    given, of_cutoff, of_anchor = work["given"], work["of_cutoff"], work["of_anchor"]
-    for i in range(WIDE):
-        given[row, i] = of_cutoff[0, i] + of_anchor[0, i]
-    priors, merits = work["priors"], work["anchor"]
-    for i in range(SHOWN):
-        priors[row, i] = merits[0, i] * merits[0, i]
-
-
-@helper
-def decode(network: Network, work: np.void, out: np.ndarray) -> None:
-    """The forecast and quantiles of each step in the batch, one for each row of `out`."""
-    rows, given, wide, narrow = len(out), work["given"], work["wide"], work["narrow"]
-    _dense(network.weights, np.int64(_STEP), work["step"][:], rows, wide[:])
-    for row in range(rows):
-        for i in range(WIDE):
-            wide[row, i] = max(wide[row, i] + given[row, i], float32(0))
-    _dense(network.weights, np.int64(_NARROW), wide[:], rows, narrow[:])
-    for row in range(rows):
-        for i in range(NARROW):
-            narrow[row, i] = max(narrow[row, i], float32(0))
-    _dense(network.weights, np.int64(_OUTPUTS), narrow[:], rows, work["outputs"][:])
-    for row in range(rows):
-        _interpret(work, row, out[row])
+                w = _load(weights, at + i * SINGLES)
+                a, b, c = a + w * x[0, i], b + w * x[1, i], c + w * x[2, i]
+                d, e, f = d + w * x[3, i], e + w * x[4, i], f + w * x[5, i]
+            sums = a, b, c, d, e, f
+            for offset in range(_ROWS):
+                vectors.store(out, (row + offset) * width + column, SINGLES, sums[offset])
+    for row in range(together, rows):
+        y = inputs[row]
+        for column in range(0, width, 2 * SINGLES):  # two panels, so that neither sum waits for itself
+            at = start + column // SINGLES * panel
+            a, b = _load(weights, at + count * SINGLES), _load(weights, at + panel + count * SINGLES)
+            for i in range(count):
+                a = a + _load(weights, at + i * SINGLES) * y[i]
+                b = b + _load(weights, at + panel + i * SINGLES) * y[i]
+            vectors.store(out, row * width + column, SINGLES, a)
+            vectors.store(out, row * width + column + SINGLES, SINGLES, b)
 
 
 @inline
@@ -180,24 +176,26 @@ def _exp(x: float32) -> float32:
     return x
 
 
-@inline
-def _interpret(work: np.void, row: int, out: np.ndarray) -> None:
-    outputs, priors = work["outputs"][row], work["priors"][row]
-    distances, inputs = work["distances"][row], work["step"][row]
-    mass = mixture = correction = float32(0)
+@helper
+def _interpret(queue: Queue, row: int) -> None:
+    step, outputs, inputs = queue.steps[row], queue.outputs[row], queue.step_inputs[row]
+    distances, merits = queue.distances[row], queue.lead_inputs[step.lead]
+    mass = mixture = correction = lean = float32(0)
     for i in range(SHOWN):
-        weight = priors[i] * _exp(outputs[FACTORS + i])
+        weight = merits[i] * merits[i] * _exp(outputs[FACTORS + i])
         mass += weight
         mixture += weight * distances[i]
         correction += outputs[COEFFICIENTS + i] * inputs[i]
+    for i in range(MARKS):
+        lean += outputs[LEANS + i] * inputs[STEP_INPUTS - MARKS + i]
     point = mixture / mass + COEFFICIENT_UNIT * correction + SHIFT_UNIT * outputs[SHIFT]
-    width, scale = outputs[WIDTH], work["scale"][row]
-    out[0] = work["consensus"][row] + scale * point
-    quantiles = out[1:]
-    quantiles[MEDIAN] = out[0] + scale * SHIFT_UNIT * outputs[SKEW] * _exp(width)
+    step.forecast = step.consensus + step.scale * point
+
+    width, spread = outputs[WIDTH], step.spread
+    spread[MEDIAN] = step.scale * (SHIFT_UNIT * outputs[SKEW] * _exp(width) + COEFFICIENT_UNIT * lean)
     for i in range(len(NORMAL_GAPS)):
         outputs[GAPS + i] = _exp(outputs[GAPS + i] + width)
     for i in range(MEDIAN, len(NORMAL_GAPS)):
-        quantiles[i + 1] = quantiles[i] + scale * NORMAL_GAPS[i] * outputs[GAPS + i]
+        spread[i + 1] = spread[i] + step.scale * NORMAL_GAPS[i] * outputs[GAPS + i]
     for i in range(MEDIAN - 1, -1, -1):
-        quantiles[i] = quantiles[i + 1] - scale * NORMAL_GAPS[i] * outputs[GAPS + i]
+        spread[i] = spread[i + 1] - step.scale * NORMAL_GAPS[i] * outputs[GAPS + i]

@@ -4,48 +4,48 @@ import numpy as np
 
 from flockcast.kernels.compiler import helper, inline
 from flockcast.kernels.records import clip, towards
-from flockcast.members.pretrained.guesses import advance, begin, guess, phase_at, stride
+from flockcast.members.pretrained.guesses import advance, begin, guess, mark, phase_at, stride
 from flockcast.members.pretrained.memory import (
-    ANCHORS,
-    DISSENT,
+    DISTANCE,
     ERROR,
     FIRST_STEPS,
-    FORESIGHT,
+    LEADS,
     MERIT,
     PLAIN,
+    PRODUCT,
     SEASONAL,
     Site,
 )
 
 
 @inline
-def pending_row(site: Site, anchor: int) -> int:
-    """The anchor's row for the latest step. It holds the guesses at that step until `observe` makes new ones."""
-    step = ANCHORS[anchor]
+def pending_row(site: Site, lead: int) -> int:
+    """The lead's row for the latest step. It holds the guesses at that step until `observe` makes new ones."""
+    step = LEADS[lead]
     return step // 2 + site.series["steps"] % step  # 1 + 3 + 9 + … rows lie before its ring
 
 
 @inline
-def consensus(site: Site, anchor: int, guesses: np.ndarray) -> float:
+def consensus(site: Site, lead: int, guesses: np.ndarray) -> float:
     """The mean of the guesses, weighted by the fourth power of their merits."""
-    merits, last = site.skills[anchor, MERIT], site.series["last"]
+    merits, last = site.skills[lead, MERIT], site.series["last"]
     total = 0.0
     for i in range(len(merits)):
         total += (merits[i] * merits[i]) * (merits[i] * merits[i]) * (guesses[i] - last)
-    return last + total / site.series["mass"][anchor]
+    return last + total / site.series["mass"][lead]
 
 
 @helper
-def anchor_for(site: Site, step: int) -> int:
-    """The nearest anchor to a step among those that have been scored often enough."""
+def lead_for(site: Site, step: int) -> int:
+    """The nearest lead to a step among those that have been scored often enough."""
     known = site.series["steps"] - 1
-    if len(site.seasons) and known >= site.seasons[0] and site.seasons[0] < 2 * ANCHORS[-1]:
+    if len(site.seasons) and known >= site.seasons[0] and site.seasons[0] < 2 * LEADS[-1]:
         known -= site.seasons[0]
-    anchor = 0
+    lead = 0
     for i in range(1, len(site.skills)):
-        if step >= FIRST_STEPS[i] and known >= 2 * ANCHORS[i] + 2:
-            anchor = i
-    return anchor
+        if step >= FIRST_STEPS[i] and known >= 2 * LEADS[i] + 2:
+            lead = i
+    return lead
 
 
 @helper
@@ -61,13 +61,13 @@ def observe(site: Site, reading: float) -> float:
     series["gap"] = 0 if present else series["gap"] + 1
     series["absences"] = towards(series["absences"], 0.0 if present else 1.0, 0.02, series["steps"] + 1)
     advance(site, reading if present else _stand_in(series, expected))
-    for anchor in range(len(site.skills)):
-        row = site.pending[pending_row(site, anchor)]
-        if present and series["steps"] > ANCHORS[anchor] and np.isfinite(row[-1]):  # see `lengthen`
-            _score(site, anchor, row, reading)
-        _rank(site, anchor)
-        guess(site, ANCHORS[anchor], row)
-        row[-1] = consensus(site, anchor, row)
+    for lead in range(len(site.skills)):
+        row = site.pending[pending_row(site, lead)]
+        if present and series["steps"] > LEADS[lead] and np.isfinite(row[-1]):  # see `lengthen`
+            _score(site, lead, row, reading)
+        _rank(site, lead)
+        guess(site, LEADS[lead], row)
+        row[-1] = consensus(site, lead, row)
     return reading - expected if present else 0.0
 
 
@@ -97,6 +97,7 @@ def _describe(site: Site, reading: float, miss: float) -> None:
     series["zeros"] = towards(series["zeros"], 1.0 if reading == 0 else 0.0, 0.02, count + 1)
     if series["steps"] == 0:
         return
+    mark(series, reading, count)
     series["repeats"] = towards(series["repeats"], 1.0 if move == 0 else 0.0, 0.02, count)
     series["variance"] = towards(series["variance"], (reading - series["levels"][-1]) ** 2, 0.005, count)
     for season in range(len(site.seasons)):
@@ -117,14 +118,14 @@ def block_span(block: int) -> tuple[int, int]:
 
 
 @inline
-def _score(site: Site, anchor: int, row: np.ndarray, reading: float) -> None:
-    series, skills = site.series, site.skills[anchor]
-    scored, unit, agreed = series["scored"][anchor], 1 / series["scale"][anchor], row[-1]
+def _score(site: Site, lead: int, row: np.ndarray, reading: float) -> None:
+    series, skills = site.series, site.skills[lead]
+    scored, unit, agreed = series["scored"][lead], 1 / series["scale"][lead], row[-1]
     surprise = clip((reading - agreed) * unit, 5.0)
     motion = stride(series) ** 2
     span = min(max(2 * site.seasons[-1], 80), 300) if len(site.seasons) else 80
     for block in range(1 + len(site.seasons)):
-        if block and series["steps"] - ANCHORS[anchor] <= site.seasons[block - 1]:
+        if block and series["steps"] - LEADS[lead] <= site.seasons[block - 1]:
             break
         scored[block] += 1
         rate = max(2 / (scored[block] + 1), 1 / span)  # the first errors, made on little history, fade quickly
@@ -132,27 +133,27 @@ def _score(site: Site, anchor: int, row: np.ndarray, reading: float) -> None:
         for i in range(np.uint64(first), np.uint64(first + count)):
             square = (reading - row[i]) ** 2
             distance = clip((row[i] - agreed) * unit, 30.0)
-            cap = 25 * (skills[ERROR, i] + ANCHORS[anchor] * motion)
+            cap = 25 * (skills[ERROR, i] + LEADS[lead] * motion)
             skills[ERROR, i] += rate * (min(square, cap) - skills[ERROR, i])
-            skills[DISSENT, i] += rate * (distance * distance - skills[DISSENT, i])
-            skills[FORESIGHT, i] += rate * (distance * surprise - skills[FORESIGHT, i])
+            skills[DISTANCE, i] += rate * (distance * distance - skills[DISTANCE, i])
+            skills[PRODUCT, i] += rate * (distance * surprise - skills[PRODUCT, i])
     rate = max(2 / (scored[0] + 1), 1 / span)
-    series["power"][anchor] += rate * (surprise * surprise - series["power"][anchor])
-    series["size"][anchor] += rate * (abs(surprise) - series["size"][anchor])
-    series["bias"][anchor] += max(rate, 0.05) * (surprise - series["bias"][anchor])
-    series["recent_size"][anchor] += max(rate, 0.15) * (abs(surprise) - series["recent_size"][anchor])
+    series["power"][lead] += rate * (surprise * surprise - series["power"][lead])
+    series["size"][lead] += rate * (abs(surprise) - series["size"][lead])
+    series["bias"][lead] += max(rate, 0.05) * (surprise - series["bias"][lead])
+    series["recent_size"][lead] += max(rate, 0.15) * (abs(surprise) - series["recent_size"][lead])
 
 
 @inline
-def _rank(site: Site, anchor: int) -> None:
+def _rank(site: Site, lead: int) -> None:
     """Turn errors into merits. A guess that has seldom been scored is doubted, and one not yet made has none."""
-    series, errors, merits = site.series, site.skills[anchor, ERROR], site.skills[anchor, MERIT]
+    series, errors, merits = site.series, site.skills[lead, ERROR], site.skills[lead, MERIT]
     motion = stride(series) ** 2
     best, ready = np.inf, 0
     for block in range(1 + len(site.seasons)):
         if block and series["steps"] <= site.seasons[block - 1]:
             break
-        doubt = 2 * max(errors[0], motion) / (series["scored"][anchor, block] + 1) ** 2 + 1e-7 * motion
+        doubt = 2 * max(errors[0], motion) / (series["scored"][lead, block] + 1) ** 2 + 1e-7 * motion
         first, count = block_span(block)
         ready = first + count
         for i in range(np.uint64(first), np.uint64(ready)):
@@ -163,5 +164,5 @@ def _rank(site: Site, anchor: int) -> None:
         merit = best / merits[i]
         merits[i] = merit
         mass += (merit * merit) * (merit * merit)
-    series["scale"][anchor] = np.sqrt(best)
-    series["mass"][anchor] = mass
+    series["scale"][lead] = np.sqrt(best)
+    series["mass"][lead] = mass

@@ -122,10 +122,10 @@ class Checkpoint(Storable):
 
     @classmethod
     def from_version_1(cls, tree: Tree) -> Tree:
-        from flockcast import migrations
+        from flockcast.migrations import format_1
 
         place = tree["model"]["place"]
-        shard = migrations.shard({place["name"]: tree["model"]})
+        shard = format_1.shard({place["name"]: tree["model"]})
         assert shard, "a node's model had its shape from the start"
         site = {"name": place["name"], "life": place["life"], "model": shard["sites"][place["name"]]}
         return site | {"spec": shard["spec"], "number": tree["rows"], "accepted": tree["rows"]}

@@ -317,7 +317,7 @@ class Core:
         if not scored.index.keys() >= runs.keys():
             scored.add(runs)
         block.runs["site"] = [scored.index[name] for name in runs]
-        self.scores.add_runs(block.runs, block.readings, issued)
+        self.scores.add_runs(block.runs, block.readings, issued, block.censored)
 
     def _start(self, names: list[str]) -> None:
         """Give new sites their models. Rows that are fed again from the same first time are not counted twice."""

@@ -9,19 +9,22 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from flockcast import storage
-from flockcast.core import state, vetting
+from flockcast.core import intake, saving
+from flockcast.core.ensemble import State
 from flockcast.core.scores import Scores, Sheets
 from flockcast.core.sites import Sites
 from flockcast.core.spec import Spec
+from flockcast.members import neighbours
+from flockcast.migrations import format_2
 from flockcast.storage import Tree, arrays
 
 
 class Own(NamedTuple):
     """All that follows from a site's own rows."""
 
-    past: state.Past
-    learnt: state.Learnt
-    log: state.Log
+    past: dict[str, tuple]
+    learnt: dict[str, tuple]
+    logs: dict[str, tuple]
     scores: Sheets
 
 
@@ -32,15 +35,18 @@ class Snapshots:
         self._models, self._scores, self.store = models, scores, store
         # Particles and descent keep weights of their own, which may have travelled. Those learn each row once.
         self.unlearns = models.spec.design.compiled
-        self._blank = state.build(models.spec, models.log)[1]
 
     def take(self, name: str, key: str, tick: int) -> None:
-        tree = arrays.to_tree(self._own(name, self._site(key)))
-        self.store[name, tick] = storage.pack(tree | {"monitors": self._models._monitor_trees(key)})
+        self.store[name, tick] = _pack(self._models, key, self._scores, name)
 
-    def carried_over(self, snapshot: bytes, spec: Spec) -> bytes | None:
-        """One that was taken under another spec, as today's model would have it. None where there is no way back."""
-        return None
+    def carried_over(self, snapshot: bytes, spec: Spec) -> bytes:
+        """One that was taken under another spec, as today's model would have it."""
+        saved, design = storage.unpack(snapshot, Tree), self._models.spec.design
+        models, scores = Sites(self._models.spec, self._models.outputs), Scores(design.horizon, design.seasons)
+        shared = format_2.NOTHING_SHARED if "log" in saved else {}
+        models.restore("", saved | {"arrays": saved | {"shared": shared}, "learner": {}}, spec)
+        scores.restore("", saved["scores"])
+        return _pack(models, "", scores, "")
 
     def drop(self, name: str, tick: int | None) -> None:
         if tick is not None:
@@ -49,34 +55,35 @@ class Snapshots:
     @contextmanager
     def wound_back(self, name: str, key: str, tick: int | None) -> Iterator[None]:
         """Play the site's later rows inside this."""
-        site, hints = self._site(key), self._models.stages.hints
-        kept = site.learnt.tallies.shared, site.learnt.tallies.borrowed, site.shared.since
-        copies, stages = [array.copy() for array in kept], list(hints)
-        saved = None if tick is None else storage.unpack(self.store[name, tick], Tree)
-        self._restore(self._own(name, site), saved)
-        self._models._restore_monitors(key, (saved or {}).get("monitors", {}))
-        vetting.check_places(site, self._models.plan.seasons)
-        site.shared.since[:] = state.NEVER_ADOPTED
-        hints.clear()
+        models, site = self._models, self._models.site(key)
+        saved = {} if tick is None else storage.unpack(self.store[name, tick], Tree)
+        self._scores.store.add([name])
+        own = _own(models, site, self._scores.store.site(name))
+        blank = _own(models, models.blank, self._scores.store.blank)
+        for part in Own._fields if self.unlearns else ["past"]:
+            arrays.put(getattr(own, part), 0, getattr(blank, part))
+            # A site that has begun to share since has longer logs.
+            if part != "logs" or (saved and saved[part]["intake"]["ticks"].size == own.logs["intake"][1].size):
+                arrays.restore(getattr(own, part), saved.get(part, {}))
+        models.monitoring.restore(key, saved.get("monitors", {}))
+        saving.check(models.plan, site)
+
+        since = intake.Shared(*site.shared["intake"]).since
+        adopted, since[0] = since[0], intake.NEVER_ADOPTED
+        signals = models.hook(neighbours.COLUMN.name, None)
         try:
             yield
         finally:
-            for array, copy in zip(kept, copies, strict=True):
-                array[:] = copy
-            hints += stages
+            since[0] = adopted
+            models.hook(neighbours.COLUMN.name, signals)
 
-    def _restore(self, own: Own, saved: Tree | None) -> None:
-        blank = Own(self._blank.past, self._blank.learnt, self._blank.shared.log, self._scores.store.blank)
-        for part in Own._fields if self.unlearns else ["past"]:
-            if saved is None:
-                arrays.put(getattr(own, part), 0, getattr(blank, part))
-            else:  # a site that has begun to share since has a longer log
-                arrays.restore(getattr(own, part), saved[part], strict=part != "log")
 
-    def _site(self, key: str) -> state.State:
-        place = self._models.index[key]
-        return arrays.each(lambda array: array[place : place + 1], self._models.state)
+def _own(models: Sites, site: State, sheets: Sheets) -> Own:
+    logs = {name: stage.logs(site.shared[name]) for name, stage in models.plan.stages.items()}
+    return Own(site.past, site.learnt, logs, sheets)
 
-    def _own(self, name: str, site: state.State) -> Own:
-        self._scores.store.add([name])
-        return Own(site.past, site.learnt, site.shared.log, self._scores.store.site(name))
+
+def _pack(models: Sites, key: str, scores: Scores, name: str) -> bytes:
+    scores.store.add([name])
+    tree = arrays.to_tree(_own(models, models.site(key), scores.store.site(name)))
+    return storage.pack(tree | {"monitors": models.monitoring.site_tree(key)})

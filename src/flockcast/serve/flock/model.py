@@ -46,8 +46,7 @@ def from_flags(flags: Mapping[str, Any]) -> Model:
     if not columns.every:
         return Model(columns, options, None)
     calendar = infer_calendar([parse_time(origin) for origin in origins], columns.every, columns.timezone)
-    seasons = calendar.seasons() if options.seasons is None else options.seasons
-    return Model(columns, replace(options, seasons=seasons), calendar)
+    return Model(columns, options.on(calendar), calendar)
 
 
 def saved_run(state: Path) -> "Flock":

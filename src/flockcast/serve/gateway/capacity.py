@@ -15,8 +15,11 @@ THREADS = 14  # that start later
 
 def bytes_each(core: Core, serving: Serving) -> int:
     options, models = core.options, core.models
-    blanks = [core.scores.store.blank, *(monitor.blank for monitor in models.monitors.values())]
-    each = models.bytes_each(models.log) + BESIDE_MODEL + sum(part.nbytes for part in arrays.leaves(tuple(blanks)))
+    each = (
+        models.bytes_each(models.log)
+        + BESIDE_MODEL
+        + sum(part.nbytes for part in arrays.leaves(core.scores.store.blank))
+    )
     if options.sharing().signals:
         each += signals.bytes_each(options.horizon, degree=2 if options.graph == "ring" else _most(core))
     if serving.duplicates:

@@ -4,10 +4,7 @@ import math
 import statistics
 import time
 
-import numpy as np
-
 from flockcast.calendar import Calendar
-from flockcast.core.screening import patience
 from flockcast.core.sites import Alert
 from flockcast.serve.engine.core import Core
 
@@ -24,7 +21,7 @@ def silent(core: Core) -> dict[str, int]:
         return {}
     usual, now = statistics.median_high(latest.values()), time.monotonic()
     step = _seconds(core.spec.design.calendar)
-    waits = patience.py_func(core.models.state.past.watch.view(np.recarray)).astype(int).tolist()
+    waits = core.models.patiences().tolist()
     overdue = {}
     for name, tick in latest.items():
         if name in core.unloaded:  # its patience is in its model

@@ -1,5 +1,5 @@
 """Signals: each site tells its neighbours how it has just been surprised, and learns online whom to heed.
 
-`state` has the arrays, `telling` makes and delivers a signal, `hearing` turns those heard into features, `heeding`
-learns a hint from them, and `protocol` is what a runtime drives.
+`state` has the arrays, `telling` makes and delivers a signal, `hearing` turns those heard into features, `correcting`
+learns a correction from them, and `protocol` is what a runtime drives.
 """

@@ -118,17 +118,19 @@ def _read(theirs: Record, ours: Record, age: int, heard: np.ndarray) -> None:
 @helper
 def _give_seat(state: State, site: int, edge: Record, number: int) -> None:
     """Forget what was learnt of whoever had it."""
-    hearer, heads = state.hearers[site], state.heads
+    hearer, filters = state.hearers[site], state.filters
     first = (FIRST_SEAT + number) * VALUES
     edge.seat = number
     hearer.width = max(hearer.width, (first // TILE + 1) * TILE)
-    for step in range(heads.weights.shape[1]):
+    for band in range(filters.weights.shape[1]):
         for i in range(first, first + VALUES):
-            heads.weights[site, step, i] = 0.0
-            heads.earlier[site, step, 0, i] = 0.0
-            heads.earlier[site, step, 1, i] = 0.0
-            state.features[site, step, i] = 0.0
-        _forget(heads.covariance[site, step], hearer.width, first)
+            filters.weights[site, band, i] = 0.0
+            filters.earlier[site, band, 0, i] = 0.0
+            filters.earlier[site, band, 1, i] = 0.0
+        _forget(filters.covariance[site, band], hearer.width, first)
+    for features in state.features[site]:
+        for i in range(first, first + VALUES):
+            features[i] = 0.0
 
 
 @inline

@@ -5,11 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 import msgspec
 import numpy as np
 
-from flockcast.core.blocks import Samples
+from flockcast.core.batch import Batch
 from flockcast.core.sites import Sites
+from flockcast.core.stages import place as place_of
+from flockcast.members import neighbours as member
+from flockcast.migrations import format_2
 from flockcast.sharing.messages import Envelope, Signal
 from flockcast.sharing.protocol import Place
-from flockcast.sharing.signals import hearing, heeding, state, telling
+from flockcast.sharing.signals import correcting, hearing, state, telling
 from flockcast.sharing.signals.state import FIRST_SEAT, KEPT, NONE, SEATS, SIGNAL, SPAN, TILE, VALUES, Links, State
 from flockcast.storage import Tree, arrays
 
@@ -17,10 +20,10 @@ TELLING = 0.001  # the least share of the squared error that makes a neighbour a
 
 
 class Signals:
-    """`heed` is a stage of the sites. `open` sends each site's latest signal, and nothing is ever sent in reply."""
+    """`correct` fills a column of the ensemble. `open` sends each site's latest signal, and none is replied to."""
 
     def __init__(self, sites: Sites, places: Mapping[str, Place]) -> None:
-        self._sites = sites
+        self._sites, self._column = sites, place_of(sites.plan.columns, member.COLUMN.name)
         self._store = arrays.SiteArrays(state.new_site(sites.plan.horizon, TILE))
         self._links = state.new_links(0)
         self._edges: dict[tuple[str, str], int] = {}  # by a site and its neighbour
@@ -54,8 +57,9 @@ class Signals:
         self._pairs = pairs
         hearing.seat(self._state, self._links, self._spans)
 
-    def heed(self, samples: Samples) -> None:
-        heeding.heed(self._state, self._links, self._spans, samples)
+    def correct(self, batch: Batch, workspace: tuple) -> None:
+        stacks = self._sites.state.learnt["stack"]
+        correcting.correct(self._state, self._links, self._spans, batch, stacks, self._column)
 
     def open(self, names: Iterable[str] | None = None) -> list[Envelope]:
         """Send the latest signal of each site, or of each of `names`, unless it has gone already."""
@@ -110,7 +114,7 @@ class Signals:
         if horizon > self._sites.plan.horizon or features != state.width(features // VALUES - FIRST_SEAT):
             raise ValueError("its signals do not fit the model")
         saved, links = state.new_site(horizon, features), state.new_links(len(neighbours))
-        arrays.restore(saved, tree["site"])
+        arrays.restore(saved, format_2.signals(tree["site"]) if "heads" in tree["site"] else tree["site"])
         arrays.restore(links, tree["links"])
         width, seats = int(saved.hearers["width"][0]), links.edges["seat"]
         if width not in range(0, features + 1, TILE) or (seats < NONE).any() or (seats >= _seats_in(width)).any():

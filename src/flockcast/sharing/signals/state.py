@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flockcast.core.heads import Heads
-from flockcast.kernels import kalman
-from flockcast.kernels.blend import TALLY
-from flockcast.kernels.surprise import tracker
+from flockcast.core.bands import bands
+from flockcast.kernels import filters
+from flockcast.kernels.filters import Filters
 from flockcast.sharing.messages import NEVER
 
 ERROR, BIAS, LEVEL, MOVE = range(4)  # the values of a signal, as in `messages.Signal`
@@ -20,7 +19,7 @@ LATE = 4  # or lag, and still be heard
 KEPT = AHEAD + 1 + LATE  # a ring of signals has this many, by tick
 
 # The features come in groups of VALUES: the neighbours' mean, the site's own signal, and then a seat for each neighbour
-# that is heeded by name. The rest count only towards the mean, so the filters do not grow with the degree.
+# that is followed by name. The rest count only towards the mean, so the filters do not grow with the degree.
 MEAN, OWN, FIRST_SEAT = range(3)
 SEATS = 18
 TILE = 16  # features. The filter works on whole vectors, and a narrower filter is then the start of a wider one
@@ -39,7 +38,7 @@ TELLER = np.dtype(
         ("bias", "f8"),  # the recent mean of its scaled error
     ]
 )
-UNIT = np.dtype([("square", "f8"), ("rows", "f8")])  # the running mean square of one step's errors
+UNIT = np.dtype([("square", "f8"), ("rows", "f8")])  # the running mean square of one band's errors
 HEARER = np.dtype(
     [
         ("width", "i8"),  # the features in use
@@ -56,7 +55,7 @@ EDGE = np.dtype(  # a neighbour, as one site knows it
         ("rows", "f8"),  # in the next three running means:
         ("product", "f8"),  # of its error times what the others' signals leave of the label,
         ("square", "f8"),  # of its error's square,
-        ("gain", "f8"),  # and of its part in the squared error that the hint removes
+        ("gain", "f8"),  # and of its part in the squared error that the correction removes
     ]
 )
 SPAN = np.dtype([("site", "i8"), ("first", "i8"), ("end", "i8")])  # a site's place in the `State`, and its edges
@@ -67,12 +66,11 @@ class State(NamedTuple):
 
     tellers: np.ndarray  # TELLER
     said: np.ndarray  # a ring of its own SIGNALs
-    units: np.ndarray  # UNIT, by step
+    units: np.ndarray  # UNIT, by band
     hearers: np.ndarray  # HEARER
     cutoffs: np.ndarray  # a ring of the recent cutoffs at which it had any signal,
     features: np.ndarray  # and the features of each
-    heads: Heads  # a Kalman filter for each step
-    tallies: np.ndarray  # TALLY, by step: the forecast with the hint, against that without
+    filters: Filters  # one for each band of steps
 
 
 class Links(NamedTuple):
@@ -91,21 +89,15 @@ def new_site(horizon: int, features: int) -> State:
     tellers = np.zeros(1, TELLER)
     tellers["tick"] = NEVER
     tellers["told"] = NEVER
-    heads = Heads(
-        weights=np.zeros((1, horizon, features), np.float32),
-        covariance=np.tile(kalman.packed(np.diag(PRIOR[:features])), (1, horizon, 1)),
-        noise=np.array([[tracker(None, step) for step in range(1, horizon + 1)]]),
-        earlier=np.zeros((1, horizon, 2, features), np.float32),
-    )
+    steps = bands(horizon)["middle"]
     return State(
         tellers=tellers,
         said=_rings(1),
-        units=np.zeros((1, horizon), UNIT),
+        units=np.zeros((1, len(steps)), UNIT),
         hearers=np.zeros(1, HEARER),
         cutoffs=np.full((1, horizon), NEVER),
         features=np.zeros((1, horizon, features), np.float32),
-        heads=heads,
-        tallies=np.zeros((1, horizon), TALLY),
+        filters=filters.linear(PRIOR[:features], steps),
     )
 
 

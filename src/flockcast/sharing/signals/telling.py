@@ -27,7 +27,7 @@ def rescale(unit: Record, error: float) -> None:
 
 @helper
 def tell(state: State, site: int, tick: int, reading: float, error: float) -> None:
-    """Make the signal of `tick`. `error` is the scaled one of the first step, before any hint. NaN is no reading."""
+    """Make the signal of `tick`. `error` is the first step's, scaled and uncorrected. NaN is no reading."""
     teller, signal = state.tellers[site], state.said[site, tick % KEPT]
     teller.tick = tick
     signal.tick = tick
@@ -44,11 +44,11 @@ def tell(state: State, site: int, tick: int, reading: float, error: float) -> No
 
 
 @inline
-def expect(state: State, site: int, tick: int, frame: Record) -> None:
-    """Complete the signal of `tick`, with the forecast of the next before any hint."""
+def expect(state: State, site: int, tick: int, move: float) -> None:
+    """Complete the signal of `tick`, with the change that the site expects next, in usual moves."""
     signal = state.said[site, tick % KEPT]
-    if frame.warm and finite(signal.values[ERROR]):
-        signal.values[MOVE] = clip((frame.together - frame.origin) / frame.scale, LIMIT)
+    if finite(move) and finite(signal.values[ERROR]):
+        signal.values[MOVE] = clip(move, LIMIT)
 
 
 @helper

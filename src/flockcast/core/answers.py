@@ -1,0 +1,149 @@
+"""The last stage: turn the stack's forecasts into quantiles and alerts, and learn from each label how wide to be."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from flockcast.core import calibration
+from flockcast.core.batch import Job
+from flockcast.core.blocks import FORECAST, LOWER, UPPER, Issued, Wanted
+from flockcast.core.calibration import Calibration, Rates
+from flockcast.core.design import Design
+from flockcast.core.screening import OUTSIDE, SOUND
+from flockcast.core.stages import Own, Saved, Stage
+from flockcast.kernels.compiler import helper, inline, kernel
+from flockcast.kernels.levels import LEVELS, MEDIAN, NORMAL
+from flockcast.kernels.records import Record, finite
+from flockcast.storage import arrays
+
+WITH_NETWORK = Rates(size=0.003, hour=0.05, nudge=0.004, confidence=60.0)
+WITHOUT_NETWORK = Rates(size=0.04, hour=0.03, nudge=0.005, confidence=5.0)  # the widths have all to find
+FAR = 2.5  # times the distance to the outermost quantile, for a reading to be far outside its band
+SETTLED = 30  # labels before a band is trusted to say so
+
+
+class Plan(NamedTuple):
+    rates: Rates
+    seasons: np.ndarray
+
+
+class Sheet(NamedTuple):
+    """Where the answers go."""
+
+    wanted: Wanted
+    issued: Issued
+    grid: np.ndarray  # one query's quantiles
+
+
+def sheet(wanted: Wanted, issued: Issued) -> Sheet:
+    return Sheet(wanted, issued, np.empty(len(LEVELS)))
+
+
+class Calibrator(Stage):
+    def __init__(self, design: Design, bands: np.ndarray) -> None:
+        plan = Plan(WITH_NETWORK if design.pretrained else WITHOUT_NETWORK, np.array(design.seasons, np.int64))
+        super().__init__("calibration", [answer], plan=plan, learnt=calibration.blank(bands["middle"].tolist()))
+
+    def carry(self, site: Own, saved: Saved) -> None:
+        own, slots = Calibration(*site.learnt), saved.learnt["nudges"].shape[1]
+        steps = own.sizes["step"].copy()
+        arrays.restore(own._replace(sizes=own.sizes[:, :slots], nudges=own.nudges[:, :slots]), saved.learnt)
+        own.sizes["step"] = steps
+
+
+@kernel
+def answer(job: Job) -> None:
+    batch, plan, learnt, (wanted, issued, grid) = job.batch, job.plan, job.learnt, job.workspace
+    for row in batch.rows[: batch.size[0].rows]:
+        site = row.site
+        for number in range(row.labels, row.end):
+            query = batch.queries[number]
+            if not (number >= row.questions or query.step == 1 or finite(query.reading)):
+                continue
+            forecast = _quantiles(learnt, site, query, wanted, grid)
+            if number >= row.questions:
+                _write(issued.bands[:, row.out, query.step - 1], forecast, grid, query, wanted)
+                if query.step == 1:
+                    issued.alone[row.out] = _bounded(_held(query.alone, query), query, wanted)
+                continue
+
+            if query.step == 1:
+                verdict = issued.verdicts[row.out]
+                _judge(verdict, row, forecast, grid, query, wanted)
+                if (
+                    verdict.alert == SOUND
+                    and learnt.sizes[site, 0].rows > SETTLED
+                    and _is_far(row, query, forecast, grid)
+                ):
+                    verdict.alert = OUTSIDE
+            if finite(query.reading) and query.varies and not query.hold:
+                for level in range(len(grid)):
+                    grid[level] = _bounded(grid[level], query, wanted)
+                calibration.learn(learnt, plan.rates, site, query.band, query, forecast, grid)
+                rate = calibration.hour_rate(plan.rates, plan.seasons, learnt.sizes[site], query.band)
+                calibration.learn_hour(learnt, rate, site, query.band, query, forecast, grid)
+        for band in range(len(issued.bands)):
+            for step in range(row.end - row.questions, issued.bands.shape[2]):
+                issued.bands[band, row.out, step] = np.nan
+
+
+@helper
+def _quantiles(learnt: Calibration, site: int, query: Record, wanted: Wanted, grid: np.ndarray) -> float:
+    """Fill `grid`, and return the forecast. While a leap or a standstill may end, the band reaches back towards it."""
+    forecast = _bounded(_held(query.forecast, query), query, wanted)
+    calibration.spread(learnt, site, query.band, query, forecast, grid)
+    if query.hold:
+        doubt = abs(query.held - query.forecast) * min(query.hold, 1 - query.hold)
+        for level in range(len(grid)):
+            grid[level] += doubt * NORMAL[level]
+    return forecast
+
+
+@inline
+def _held(forecast: float, query: Record) -> float:
+    return forecast + query.hold * (query.held - forecast)
+
+
+@inline
+def _bounded(value: float, query: Record, wanted: Wanted) -> float:
+    floor = query.floor if wanted.minimum == -np.inf else wanted.minimum
+    return min(max(value, floor), wanted.maximum)
+
+
+@inline
+def _interval(forecast: float, grid: np.ndarray, query: Record, wanted: Wanted) -> tuple[float, float]:
+    """It always holds the forecast, which in a very skewed distribution may lie outside the two quantiles.
+
+    Where most readings lie on the floor, as sales of spare parts do, all that it may miss is above it.
+    """
+    floor = _bounded(-np.inf, query, wanted)
+    top = wanted.one_sided if query.sparse and grid[MEDIAN] <= floor else wanted.positions[1]
+    lower = _bounded(calibration.interpolate(grid, wanted.positions[0]), query, wanted)
+    upper = _bounded(calibration.interpolate(grid, top), query, wanted)
+    return min(lower, forecast), max(upper, forecast)
+
+
+@inline
+def _write(out: np.ndarray, forecast: float, grid: np.ndarray, query: Record, wanted: Wanted) -> None:
+    out[FORECAST] = forecast
+    out[LOWER], out[UPPER] = _interval(forecast, grid, query, wanted)
+    for number in range(2, len(wanted.positions)):
+        out[1 + number] = _bounded(calibration.interpolate(grid, wanted.positions[number]), query, wanted)
+
+
+@inline
+def _judge(verdict: Record, row: Record, forecast: float, grid: np.ndarray, label: Record, wanted: Wanted) -> None:
+    verdict.alert = row.alert
+    verdict.actual = row.actual
+    verdict.suspect = row.suspect
+    verdict.cleared = row.cleared
+    verdict.forecast = forecast
+    verdict.lower, verdict.upper = _interval(forecast, grid, label, wanted)
+
+
+@inline
+def _is_far(row: Record, label: Record, forecast: float, grid: np.ndarray) -> bool:
+    """In a calm hour the band is very narrow, so the error must also be large for the series as a whole."""
+    error = label.reading - forecast
+    reach = grid[-1] - forecast if error > 0 else forecast - grid[0]
+    return abs(error) > FAR * max(reach, row.scale)

@@ -1,0 +1,49 @@
+"""Bands of steps: 1, 2, 3-4, 5-7, 8-12 and so on, each ending at about 1.5 times its start.
+
+The steps of a band share all that is learnt. Each row teaches a band through one of its steps, so learning costs the
+logarithm of the horizon. That step is drawn from the seed and the tick alone, whatever forecasts are asked for.
+"""
+
+import numpy as np
+
+from flockcast.kernels.compiler import inline
+from flockcast.kernels.noise import branch
+from flockcast.kernels.records import Record
+
+BAND = np.dtype(
+    [
+        ("first", "i8"),
+        ("last", "i8"),
+        ("middle", "i8"),
+        ("start", "i8"),  # of its part of a ring; see `place`
+        ("key", "u8"),  # of its draws
+    ]
+)
+
+
+def bands(horizon: int, seed: int = 0) -> np.ndarray:
+    """A longer horizon has the same bands, but for the last."""
+    found: list[tuple[int, ...]] = []
+    first = start = 0
+    while (first := found[-1][1] + 1 if found else 1) <= horizon:
+        last = min(first if first < 3 else first * 3 // 2, horizon)
+        found.append((first, last, (first + last) // 2, start, (seed * 1000 + first) % 2**64))
+        start += last
+    return np.array(found, BAND)
+
+
+def ring_length(bands: np.ndarray) -> int:
+    return int(bands["last"].sum())
+
+
+@inline
+def drawn(band: Record, tick: int) -> int:
+    """The step through which the reading at `tick` teaches the band."""
+    bits = np.int64(branch(band.key, tick) >> np.uint64(32))
+    return band.first + (bits * (band.last - band.first + 1) >> 32)
+
+
+@inline
+def place(band: Record, tick: int) -> int:
+    """Where a ring keeps the band's drawn forecast of `tick`, from its cutoff until its reading comes."""
+    return band.start + tick % band.last

@@ -1,0 +1,94 @@
+"""Kalman filters with one set of weights for each band of steps: an LSTM beside a linear path, or that path alone."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from flockcast.kernels import kalman, lstm
+from flockcast.kernels.compiler import helper, inline
+from flockcast.kernels.records import finite
+from flockcast.kernels.surprise import observation_variance, tracker
+
+
+class Filters(NamedTuple):
+    """By site and band."""
+
+    weights: np.ndarray
+    covariance: np.ndarray
+    noise: np.ndarray  # the tracker of `kernels.surprise`
+    earlier: np.ndarray  # two older copies of the weights; see `age`
+
+
+class Workspace(NamedTuple):
+    work: kalman.Work
+    tape: np.ndarray
+    start: np.ndarray
+    pooled: np.ndarray
+
+
+OLD, OLDER = range(2)
+
+
+def linear(variances: np.ndarray, overlaps: np.ndarray) -> Filters:
+    """One site's, with no LSTM. For each band, so many successive labels share their noise."""
+    return Filters(
+        weights=np.zeros((1, len(overlaps), len(variances)), np.float32),
+        covariance=np.tile(kalman.packed(np.diag(variances).astype(np.float32)), (1, len(overlaps), 1)),
+        noise=np.array([[tracker(None, overlap) for overlap in overlaps]]),
+        earlier=np.zeros((1, len(overlaps), 2, len(variances)), np.float32),
+    )
+
+
+def workspace(filters: Filters, window: int = 0, hidden: int = 0) -> Workspace:
+    return Workspace(
+        work=kalman.workspace.py_func(filters.weights),
+        tape=np.zeros(lstm.tape_shape.py_func(window, hidden), np.float32),
+        start=np.zeros((2, hidden), np.float32),
+        pooled=np.zeros((2, hidden), np.float32),
+    )
+
+
+@inline
+def predict(weights: np.ndarray, sequence: np.ndarray, features: np.ndarray, space: Workspace) -> float:
+    return lstm.forward(weights, sequence, features, space.start, lstm.LAST, space.tape, space.pooled)
+
+
+@helper
+def learn(
+    filters: Filters,
+    site: int,
+    band: int,
+    drift: np.ndarray,
+    sample: tuple[np.ndarray, np.ndarray, float],
+    space: Workspace,
+) -> None:
+    """Learn a sequence, its features and their label. Call `finish` before `space` goes to another filter."""
+    sequence, features, label = sample
+    weights = filters.weights[site, band]
+    error = label - predict(weights, sequence, features, space)
+    if not finite(error):
+        return
+    lstm.backward(weights, sequence, features, lstm.LAST, space.tape, space.pooled, space.work.gradient)
+    uncertainty = kalman.project(filters.covariance[site, band], drift, space.work)
+    if 0 <= uncertainty < np.inf:
+        variance = uncertainty + observation_variance(filters.noise[site, band], error, uncertainty)
+        kalman.correct(weights, space.work, error, variance)
+
+
+@inline
+def finish(filters: Filters, site: int, band: int, drift: np.ndarray, space: Workspace) -> None:
+    kalman.finish(filters.covariance[site, band], drift, space.work)
+
+
+@inline
+def age(filters: Filters, site: int, band: int, tick: int, step: int) -> None:
+    """Keep weights that are at least `step` ticks old.
+
+    A filter is judged by those. Its newest ones have seen labels that overlap the one to be predicted, so they would
+    flatter it, and narrow its intervals.
+    """
+    if tick % step == 0:
+        earlier = filters.earlier[site, band]
+        for i in range(earlier.shape[1]):
+            earlier[OLDER, i] = earlier[OLD, i]
+            earlier[OLD, i] = filters.weights[site, band, i]

@@ -1,0 +1,116 @@
+"""The filters predict each sample, and learn those with labels: the site's own at once, the shared ones later."""
+
+import numpy as np
+
+from flockcast.core.batch import Job
+from flockcast.kernels import filters
+from flockcast.kernels.compiler import helper, inline, kernel
+from flockcast.kernels.filters import OLDER, Filters
+from flockcast.kernels.records import Record, clip, finite
+from flockcast.kernels.surprise import COUNT
+from flockcast.members.autoregression.features.view import LARGEST
+from flockcast.members.autoregression.state import Log, Workspace
+
+
+@kernel
+def learn(job: Job) -> None:
+    """Fill in the own and the shared column."""
+    batch, plan, own, (shared, log), work = job.batch, job.plan, job.learnt, job.shared, job.workspace
+    rows, start = batch.rows[: batch.size[0].rows], 0
+    while start < len(rows):
+        site, end = rows[start].site, start
+        while end < len(rows) and rows[end].site == site:
+            end += 1
+        for number, band in enumerate(batch.bands):  # outermost, so that one covariance stays in the cache
+            mine, theirs, slot = (own.later, shared.later, number - 1) if number else (own.first, shared.first, 0)
+            drift, space = (plan.own_drifts.later, work.later) if number else (plan.own_drifts.first, work.first)
+            for row in rows[start:end]:
+                questions = max(min(band.last, row.end - row.questions) - band.first + 1, 0)
+                for turn in range(-1 if row.labels + number < row.questions else 0, questions):  # the label first
+                    at = row.labels + number if turn < 0 else row.questions + band.first - 1 + turn
+                    query, sample = batch.queries[at], work.samples[at]
+                    if not sample.warm:
+                        continue
+                    inputs = work.sequences[at], work.features[at, : drift.shape[1] if number else plan.first_width]
+                    is_old = turn < 0 and number > 0
+                    labels = mine.noise[site, slot, COUNT] - 1 if number else query.age
+                    if mine.weights.shape[1]:
+                        sample.own = _predict(mine, site, slot, is_old, inputs, space)
+                        if finite(sample.label):
+                            filters.learn(mine, site, slot, drift, (*inputs, sample.label), space)
+                    forecast = _warmed(sample, sample.prior, sample.own, labels, query.step, plan.warm_up)
+                    batch.forecasts[at, job.column] = forecast
+                    if theirs.weights.shape[1] and query.shares:
+                        prediction = _predict(theirs, site, slot, is_old, inputs, space)
+                        forecast = _warmed(sample, forecast, prediction, row.flock_rows, query.step, plan.warm_up)
+                        batch.forecasts[at, job.column + 1] = forecast
+                if row.fresh and number:
+                    filters.age(mine, site, slot, row.tick, band.last)
+                    if theirs.weights.shape[1]:
+                        filters.age(theirs, site, slot, row.tick, band.last)
+            if mine.weights.shape[1]:
+                filters.finish(mine, site, slot, drift, space)
+        for row in rows[start : end if log.ticks.shape[1] else 0]:
+            if row.fresh and finite(row.reading):
+                _log(log, work, row)
+        start = end
+
+
+@kernel
+def absorb(job: Job, visits: np.ndarray) -> None:
+    """Teach each site's shared filters its logged samples that they have yet to pass."""
+    drifts, (shared, log), work = job.plan.shared_drifts, job.shared, job.workspace
+    length = log.ticks.shape[1]
+    for visit in visits:
+        site = visit.site
+        first = end = log.total[site]
+        while first > max(end - length, 0) and log.ticks[site, (first - 1) % length] > visit.after:
+            first -= 1
+        for band in range(0 if shared.first.weights.shape[1] else 1, log.labels.shape[2]):
+            theirs, slot = (shared.later, band - 1) if band else (shared.first, 0)
+            drift, space = (drifts.later, work.later) if band else (drifts.first, work.first)
+            for logged in range(first, end):
+                entry = logged % length
+                features = log.later[site, entry, slot] if band else log.first[site, entry]
+                sample = log.sequences[site, entry], features, log.labels[site, entry, band]
+                filters.learn(theirs, site, slot, drift, sample, space)
+            filters.finish(theirs, site, slot, drift, space)
+
+
+@inline
+def _predict(
+    own: Filters, site: int, slot: int, is_old: bool, inputs: tuple[np.ndarray, np.ndarray], space: filters.Workspace
+) -> float:
+    weights = own.earlier[site, slot, OLDER] if is_old else own.weights[site, slot]
+    return filters.predict(weights, inputs[0], inputs[1], space)
+
+
+@inline
+def _warmed(sample: Record, without: float, prediction: float, rows: float, step: int, warm_up: float) -> float:
+    """A filter counts for more as it ages. On a short series, a few lucky labels would otherwise win it a weight."""
+    if not finite(prediction):
+        return np.nan
+    forecast = sample.origin + sample.scale * clip(prediction, LARGEST)
+    without = without if finite(without) else sample.origin
+    return without + (forecast - without) * (1 + rows**2) / (1 + rows**2 + step * warm_up**2)
+
+
+@helper
+def _log(log: Log, work: Workspace, row: Record) -> None:
+    site = row.site
+    entry = log.total[site] % log.ticks.shape[1]
+    log.total[site] += 1
+    log.ticks[site, entry] = row.tick
+    for band in range(log.labels.shape[2]):
+        at = row.labels + band
+        log.labels[site, entry, band] = work.samples[at].label
+        if finite(work.samples[at].label):
+            _copy(work.features[at], log.later[site, entry, band - 1] if band else log.first[site, entry])
+    for step in range(log.sequences.shape[2] if finite(work.samples[row.labels].label) else 0):
+        _copy(work.sequences[row.labels, step], log.sequences[site, entry, step])
+
+
+@inline
+def _copy(source: np.ndarray, target: np.ndarray) -> None:
+    for i in range(len(target)):
+        target[i] = source[i]
