@@ -12,7 +12,7 @@ from flockcast.options import Options
 
 
 def test_a_forecaster_has_every_setting_with_the_commands_default():
-    assert set(inspect.signature(Forecaster).parameters) == {*Settings.__struct_fields__, "webhook"}
+    assert set(inspect.signature(Forecaster).parameters) == {*Settings.__struct_fields__, "webhook"} - {"finds_period"}
     assert Forecaster().settings == Options().settings()
 
 

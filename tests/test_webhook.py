@@ -102,6 +102,7 @@ def test_the_queue_outlasts_a_restart_and_repeats_nothing(receiver, tmp_path, ca
     (secret,) = [path for path in tmp_path.iterdir() if SECRET.encode() in path.read_bytes()]
     assert stat.S_IMODE(secret.stat().st_mode) == 0o600
 
+    until(lambda: all(thread.name != "webhook" for thread in threading.enumerate()))  # its last try may be under way
     receiver.start()
     for _ in range(2):
         hook = Webhook.open(None, tmp_path)
