@@ -7,10 +7,12 @@ from contextlib import closing
 import numpy as np
 import pandas as pd
 import pytest
+from msgspec import msgpack
 from msgspec.structs import replace
 from numpy.testing import assert_allclose, assert_array_equal
 from test_service import FLAGS, WINDOW, bands, finish, new_core
 
+from flockcast import storage
 from flockcast.errors import InputError
 from flockcast.serve.engine import backup, durable
 from flockcast.serve.engine.durable import Service
@@ -21,6 +23,7 @@ from flockcast.serve.flock.model import from_flags
 from flockcast.serve.gateway import page, queue, silence, views
 from flockcast.serve.gateway.metrics import Metrics
 from flockcast.serve.gateway.worker import Worker
+from flockcast.storage import arrays
 
 
 def row(site, tick, error=0.0):
@@ -332,3 +335,17 @@ def test_no_order_of_times_loses_an_accepted_row(duplicates):
             assert all(tick > line.newest for tick in line.held) or line.doubtful, seed
             if duplicates and line.cutoff is not None:
                 assert line.complete == max((tick for tick in line.rows if tick < line.cutoff), default=None)
+
+
+def test_records_are_stored_whole_and_read_by_their_fields():
+    kind = np.dtype([("flag", "?"), ("band", [("low", "f8"), ("high", "f4", (2,))])], align=True)
+    ours, theirs = np.zeros((1, 600), kind), np.ones((1, 600), kind)
+    ours["band"]["high"][0, 5] = 1, 2
+    tree = storage.unpack(storage.pack(arrays.to_tree({"all": ours, "some": ours[:, ::5]})), storage.Tree)
+    assert tree["some"]["band"]["high"][0, 1].tolist() == [1, 2]
+    arrays.restore({"all": theirs}, tree)
+    assert_array_equal(theirs, ours)
+    for field in (["x", "|O", [], 0], ["x", "<f8", [], 4], ["x", "<f8", [2**40], 0]):
+        records = msgpack.Ext(2, msgpack.encode((msgpack.encode((8, [field])), [1], bytes(8))))
+        with pytest.raises(ValueError):
+            storage.unpack(storage.pack(records), object)

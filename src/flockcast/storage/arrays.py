@@ -1,11 +1,11 @@
 """Nested named tuples and dicts of arrays, each with sites along its first axis."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from flockcast.storage.codec import Tree
+from flockcast.storage.codec import Records, Tree
 
 Arrays = TypeVar("Arrays", bound=tuple[Any, ...])
 _PAGE = 4096  # bytes
@@ -86,7 +86,7 @@ def put(arrays: Any, places: int | list[int], one: Any) -> None:
 
 def carry_ring(ours: Any, saved: Tree | np.ndarray, tick: int) -> None:
     """Copy arrays by site and then by tick, modulo their length, which may have changed."""
-    if isinstance(saved, dict):
+    if isinstance(saved, Mapping):
         for name, part in parts(ours).items():
             if name in saved:
                 carry_ring(part, saved[name], tick)
@@ -97,7 +97,7 @@ def carry_ring(ours: Any, saved: Tree | np.ndarray, tick: int) -> None:
 
 def to_tree(arrays: Any) -> Tree:
     """Each array, and each field of a structured one, under its name."""
-    return {name: part if _is_plain(part) else to_tree(part) for name, part in parts(arrays).items()}
+    return {name: _branch(part) for name, part in parts(arrays).items()}
 
 
 def restore(arrays: Any, tree: Tree, strict: bool = True) -> None:
@@ -105,10 +105,14 @@ def restore(arrays: Any, tree: Tree, strict: bool = True) -> None:
     for name, part in parts(arrays).items():
         if name not in tree:
             continue
-        if not _is_plain(part):
-            restore(part, tree[name], strict)
-        elif isinstance(tree[name], np.ndarray) and (tree[name].shape, tree[name].dtype) == (part.shape, part.dtype):
-            part[...] = tree[name]
+        if isinstance(saved := tree[name], Records) and _is_like(part, saved.whole):
+            part[...] = saved.whole
+        elif _is_unused(part, saved):
+            continue
+        elif not _is_plain(part):
+            restore(part, saved, strict)
+        elif _is_like(part, saved):
+            part[...] = saved
         elif strict:  # kernels check no bounds
             raise ValueError(f"its {name} does not fit the model")
 
@@ -119,8 +123,29 @@ def parts(arrays: Any) -> dict[str, Any]:
     return arrays if isinstance(arrays, dict) else dict(zip(getattr(arrays, "_fields", ()), arrays, strict=True))
 
 
+def _branch(part: Any) -> np.ndarray | Records | Tree:
+    if not isinstance(part, np.ndarray):
+        return to_tree(part)
+    return Records(part) if part.dtype.names else part
+
+
+def _is_like(ours: object, theirs: object) -> bool:
+    if not isinstance(ours, np.ndarray) or not isinstance(theirs, np.ndarray):
+        return False
+    return (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+
+
+def _is_unused(ours: object, saved: Any) -> bool:
+    """Whether both are large, alike and all zeros. Writing those would take memory."""
+    if not isinstance(ours, np.ndarray) or ours.nbytes < _PAGE or not ours.flags.c_contiguous:
+        return False
+    fields = parts(ours).items() if ours.dtype.names and isinstance(saved, dict) else ()
+    pairs = [(field, saved.get(name)) for name, field in fields] or [(ours, saved)]
+    return all(_is_like(*pair) and not _has_any(pair[1]) for pair in pairs) and not _has_any(ours)
+
+
 def _has_any(array: np.ndarray) -> bool:
-    return bool(np.count_nonzero(array.reshape(-1).view(np.uint8)))
+    return bool(np.count_nonzero(np.ascontiguousarray(array).reshape(-1).view(np.uint8)))
 
 
 def _is_plain(part: object) -> bool:

@@ -1,10 +1,13 @@
 """Plain values and arrays, to bytes and back, for files and messages alike. Nothing here runs code from its input.
 
 The bytes are MAGIC, a 16-bit format version, the CRC-32 of the body, and the body in MessagePack.
+A structured array is stored whole, and read as a dict of its fields, so that a reader goes by their names.
 """
 
 import struct
 import zlib
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -13,10 +16,28 @@ import numpy as np
 MAGIC = b"FLOCKCST"
 VERSION = 3  # of files
 _HEAD = struct.Struct("<8sHI")
-_ARRAY = 1  # the MessagePack extension code
+_ARRAY, _RECORDS = 1, 2  # the MessagePack extension codes
 _DTYPES = ("<f4", "<f8", "<i8", "<i4", "<i2", "|i1", "|b1")
 
 Tree = dict[str, Any]
+
+
+class Records(Mapping[str, Any]):
+    """A structured array in a tree. It reads as its fields by name, and is packed in one piece."""
+
+    def __init__(self, whole: np.ndarray) -> None:
+        self.whole = whole
+
+    def __getitem__(self, name: str) -> "np.ndarray | Records":
+        if name not in (self.whole.dtype.fields or ()):
+            raise KeyError(name)
+        return Records(field) if (field := self.whole[name]).dtype.names else field
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.whole.dtype.names or ())
+
+    def __len__(self) -> int:
+        return len(self.whole.dtype.names or ())
 
 
 def pack(value: object, version: int = VERSION) -> bytes:
@@ -47,13 +68,73 @@ def unpack(data: bytes, kind: Any, newest: int = VERSION) -> Any:
 def _encode_array(value: object) -> object:
     if isinstance(value, np.generic):
         return value.item()
+    value = value.whole if isinstance(value, Records) else value
     if not isinstance(value, np.ndarray):
         raise NotImplementedError(f"cannot store a {type(value).__name__}")
-    return msgspec.msgpack.Ext(_ARRAY, msgspec.msgpack.encode((value.dtype.str, value.shape, value.tobytes())))
+    code, dtype = (_RECORDS, _layout(value.dtype)) if value.dtype.names else (_ARRAY, value.dtype.str)
+    values = np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
+    return msgspec.msgpack.Ext(code, msgspec.msgpack.encode((dtype, value.shape, values)))
 
 
-def _decode_array(code: int, data: memoryview) -> np.ndarray:
+def _decode_array(code: int, data: memoryview) -> np.ndarray | Tree:
+    if code == _RECORDS:
+        layout, shape, values = msgspec.msgpack.decode(data, type=tuple[bytes, list[int], memoryview])
+        records = np.frombuffer(bytearray(values), _records(layout)).reshape(shape)
+        return _by_field(records)
     dtype, shape, values = msgspec.msgpack.decode(data, type=tuple[str, list[int], memoryview])
-    if code != _ARRAY or dtype not in _DTYPES:
+    if code != _ARRAY:
+        raise ValueError(f"it holds an extension of the unknown type {code}")
+    return np.frombuffer(values, _checked(dtype)).reshape(shape).copy()
+
+
+class _Field(msgspec.Struct, array_like=True):
+    path: str  # the names that lead to it, with slashes between
+    dtype: str
+    shape: tuple[int, ...]
+    offset: int
+
+
+@lru_cache(maxsize=256)
+def _layout(dtype: np.dtype) -> bytes:
+    return msgspec.msgpack.encode((dtype.itemsize, list(_fields(dtype, "", 0))))
+
+
+def _fields(dtype: np.dtype, prefix: str, start: int) -> Iterator[_Field]:
+    for name, (field, offset, *_) in (dtype.fields or {}).items():
+        if field.names:
+            yield from _fields(field, f"{prefix}{name}/", start + offset)
+        else:
+            assert not field.base.names, "a field cannot be an array of records"
+            yield _Field(prefix + name, field.base.str, field.shape, start + offset)
+
+
+@lru_cache(maxsize=256)
+def _records(layout: bytes) -> np.dtype:
+    """With no nesting. NumPy checks that each field lies within the record."""
+    size, fields = msgspec.msgpack.decode(layout, type=tuple[int, list[_Field]])
+    return np.dtype(
+        {
+            "names": [field.path for field in fields],
+            "formats": [(_checked(field.dtype), field.shape) for field in fields],
+            "offsets": [field.offset for field in fields],
+            "itemsize": size,
+        }
+    )
+
+
+def _by_field(records: np.ndarray) -> Tree:
+    tree: Tree = {}
+    for path in records.dtype.names or ():
+        *branches, name = path.split("/")
+        branch = tree
+        for key in branches:
+            if not isinstance(branch := branch.setdefault(key, {}), dict):
+                raise ValueError(f"its field {path!r:.40} lies within another")
+        branch[name] = records[path]
+    return tree
+
+
+def _checked(dtype: str) -> str:
+    if dtype not in _DTYPES:
         raise ValueError(f"it holds an array of the unknown type {dtype!r:.20}")
-    return np.frombuffer(values, dtype).reshape(shape).copy()
+    return dtype

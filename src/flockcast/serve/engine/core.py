@@ -240,15 +240,14 @@ class Core:
         if not saved.timeline:
             line.cutoff, line.begun, line.accepted = tick, tick is not None, saved.accepted
             line.future = {row.tick: row for row in saved.planned}
-        snapshot = saved.snapshot[1] if saved.snapshot else None
-        if snapshot and saved.spec != self.spec:
-            snapshot = self._snapshots.carried_over(snapshot, saved.spec)
-        if saved.snapshot and snapshot:
-            site.snapshot = saved.snapshot[0]
+            if tick is not None:  # its rows were learnt elsewhere, so there is no way back
+                line.closed = line.reached = tick
+                self._rewinder.close_at(site, key, tick)
+        if saved.snapshot:
+            site.snapshot, snapshot = saved.snapshot
+            if saved.spec != self.spec:
+                snapshot = self._snapshots.carried_over(snapshot, saved.spec)
             self._snapshots.store[name, site.snapshot] = snapshot
-        elif tick is not None and (saved.snapshot or not saved.timeline):  # there is no way back
-            line.closed, line.reached, line.revised = max(line.closed, tick), tick, False
-            self._rewinder.close_at(site, key, tick)
         del self.unloaded[name]
 
     @property

@@ -234,8 +234,7 @@ class Service:
         core.restore((saved, partial(Checkpoint.load, path)) for path, saved in summaries.items())
         is_eager = len(summaries) <= LOADED or not core.spec.design.compiled  # particles visit any site
         for saved in summaries.values():
-            # The model of another spec, or of a saved run, settles which late rows can be taken.
-            if is_eager or saved.spec != core.spec or not saved.timeline:
+            if is_eager or not saved.timeline:  # a saved run's model says which rows can follow
                 self._load(saved.name)
         return {saved.name: saved.number for saved in summaries.values()}, damaged
 

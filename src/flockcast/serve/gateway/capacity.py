@@ -15,11 +15,8 @@ THREADS = 14  # that start later
 
 def bytes_each(core: Core, serving: Serving) -> int:
     options, models = core.options, core.models
-    each = (
-        models.bytes_each(models.log)
-        + BESIDE_MODEL
-        + sum(part.nbytes for part in arrays.leaves(core.scores.store.blank))
-    )
+    scores = sum(part.nbytes for part in arrays.leaves(core.scores.store.blank))
+    each = models.bytes_each(models.log) + scores + BESIDE_MODEL
     if options.sharing().signals:
         each += signals.bytes_each(options.horizon, degree=2 if options.graph == "ring" else _most(core))
     if serving.duplicates:
