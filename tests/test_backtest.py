@@ -128,19 +128,21 @@ def test_the_backtest_is_what_pandas_makes_of_the_file(flockcast, tmp_path, flag
     table["theirs"] = table["y"] + rng.normal(size=len(table)) * np.where(table["site"] == "a", 0.1, 20)
     table["out"] = rng.random(len(table)) < 0.1
     table.loc[[40, 41, 350], "y"], table.loc[100:130, "theirs"] = np.nan, np.nan
+    table.loc[[208, 520], ["y", "out"]] = -9999, False
     table[:-7].to_csv(tmp_path / "in.csv", index=False)
     words = "--target y --known temp --horizon 6 --quantiles 0.9 --compare theirs --censored out --total --no-report"
     shown = flockcast("run", tmp_path / "in.csv", *words.split(), *flags.split(), "--out", tmp_path)
 
     backtest = json.loads((tmp_path / "metrics.json").read_text())["backtest"]
     rows = pd.read_csv(tmp_path / "forecasts.csv", parse_dates=["time"]).dropna(subset="actual")
-    rows = rows.merge(table, on=["site", "time"]).query("not out")
+    rows = rows.merge(table, on=["site", "time"]).query("not out and y != -9999")
     for figures, own in [(backtest["overall"], rows), *((backtest["sites"][a], b) for a, b in rows.groupby("site"))]:
         expected = by_pandas(own)
         assert {key: figures[key] for key in expected} | {"pinball": figures["pinball"]["0.9"]} == pytest.approx(
             expected
         )
-    assert backtest["sites"]["total"]["compare_count"] > 0
+    assert backtest["sites"]["total"]["compare_count"] > 0 and backtest["sites"]["total"]["rmse"] < 20
+    assert backtest["overall"]["suspect"] == 2 or flags
     assert "flockcast won: its MAE is" in shown and "better at 1 site, and 'theirs' at 1: a." in shown
 
 
