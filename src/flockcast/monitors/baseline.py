@@ -113,6 +113,13 @@ def learn(baseline: Baseline, shape: Shape, site: int, clock: int, reading: floa
 
 
 @helper
+def shift(baseline: Baseline, site: int, amount: float) -> None:
+    """Move every phase to a new level."""
+    for phase in baseline.profile[site]:
+        phase[READING] += amount if phase[VISITS] else 0.0
+
+
+@helper
 def _regress(gram: np.ndarray, weights: np.ndarray, features: np.ndarray, label: float) -> None:
     """Least squares, by one Gauss-Seidel sweep a row. It needs no scaling, and bears features that repeat."""
     count = len(features)

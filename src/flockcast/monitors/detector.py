@@ -90,8 +90,13 @@ def average(means: np.ndarray, signals: np.ndarray, suspect: bool) -> None:
 
 
 @helper
-def judge(means: np.ndarray, signals: np.ndarray, sensitivity: Sensitivity, excusable: bool, found: Record) -> None:
-    """Describe in `found` the shortest mean that is past its threshold. If none is, its score is at most 1."""
+def judge(
+    means: np.ndarray, signals: np.ndarray, sensitivity: Sensitivity, excusable: bool, ongoing: bool, found: Record
+) -> None:
+    """Describe in `found` the shortest mean that is past its threshold. If none is, its score is at most 1.
+
+    While an episode is `ongoing`, covariates excuse nothing, but a mean that only remembers it does not count.
+    """
     rise, fall = _surprises(means)
     found.score = 0.0
     for slot in range(len(SPANS)):
@@ -101,7 +106,7 @@ def judge(means: np.ndarray, signals: np.ndarray, sensitivity: Sensitivity, excu
             mean = means[signal, slot]
             rising = mean.value > mean.usual
             surprise = rise if rising else fall
-            excused = excusable and surprise < SURPRISES[signal, slot]
+            excused = _is_fading(means[signal], slot) if ongoing else excusable and surprise < SURPRISES[signal, slot]
             score = score_of(means, signal, slot, sensitivity)
             if score > found.score and finite(signals[signal]) and not excused:
                 found.score = score
@@ -118,7 +123,7 @@ def holds(means: np.ndarray, sensitivity: Sensitivity, incident: Record) -> bool
     for signal in range(len(means)):
         for slot in range(len(SPANS)):
             if signal == incident.signal != LEVEL and SPANS[slot] == incident.span >= SLOW:
-                return score_of(means, signal, slot, sensitivity) > HOLD
+                return score_of(means, signal, slot, sensitivity) > HOLD and not _is_fading(means[signal], slot)
     return False
 
 
@@ -153,9 +158,31 @@ def remember(means: np.ndarray, signals: np.ndarray, warm: bool) -> None:
 
 
 @helper
-def review(means: np.ndarray, rows: float, whole: bool) -> None:
-    """Move the records towards the extremes of the last `rows` rows. Unless `whole`, they grow by at most GROWTH."""
+def forget(means: np.ndarray) -> None:
+    """Take an episode that has ended out of the slow means, which would otherwise raise it again."""
     for signal in range(len(means)):
+        for slot in range(len(SPANS)):
+            if SPANS[slot] >= SLOW:
+                means[signal, slot].value = means[signal, slot].usual
+
+
+@helper
+def recentre(means: np.ndarray) -> float:
+    """Take a lasting departure out of its means. Returns it, for the baseline to take in."""
+    amount = means[DEPARTURE, -1].value - means[DEPARTURE, -1].usual
+    for mean in means[DEPARTURE]:
+        mean.value -= amount
+    return amount
+
+
+@helper
+def review(means: np.ndarray, rows: float, wholly: bool, adopts: bool) -> None:
+    """Move the records towards the extremes of the last `rows` rows.
+
+    They grow by at most GROWTH, unless `wholly`. A site that `adopts` a change takes its level and noise whole.
+    """
+    for signal in range(len(means)):
+        whole = wholly or (adopts and signal in (LEVEL, NOISE))
         for mean in means[signal]:
             if mean.peak < mean.trough:
                 continue
@@ -175,6 +202,13 @@ def usual_size(mean: Record) -> float:
 def limit(mean: Record, warm: bool) -> float:
     """The most that one row may count for."""
     return CLIP * mean.spread if warm and mean.spread > 0 and mean.rows > YOUNG else np.inf
+
+
+@inline
+def _is_fading(means: np.ndarray, slot: int) -> bool:
+    """Whether one signal's last few rows are under half as far out as its slow mean."""
+    mean, recent = means[slot], means[1]
+    return SPANS[slot] >= SLOW and (recent.value - mean.usual) / (mean.value - mean.usual) < 0.5
 
 
 @inline

@@ -25,7 +25,7 @@ CONTINUES = -2  # one that keeps an episode open
 EXCUSED = -3  # one that says nothing either way
 
 WARM_UP = 40  # readings before any is unusual. The site must also have gone through a season
-SETTLING = 20  # readings before a forecast's errors are followed
+SETTLING = 12  # first readings, which the screening cannot judge and a forecast cannot follow. They are passed over
 QUIET = 7, 24  # an episode ends after a season of ordinary readings, within these bounds
 REVIEW = 32  # rows between reviews of the records. An episode puts them off,
 ADOPTION = 200  # but after so many rows, what it brought is the site's new habit
@@ -50,9 +50,10 @@ FINDING = np.dtype(  # an episode, as numbers
 INCIDENT, WARNINGS = range(2)  # where a site's findings lie: the warnings go by side
 PROGRESS = floats(
     "readings",
-    "ticks",  # since the first reading
+    "ticks",  # since the site settled
     "quiet",  # readings since the last unusual one,
     "unreviewed",  # and since the records were reviewed
+    "adoptions",  # reviews in a row that an episode has put off to the last
     "excused",  # rows that are left of an aftermath
     "rare_spells",
     "rare_error",  # the worst in them
@@ -192,7 +193,7 @@ def _track(job: _Job) -> int:
 @helper
 def _screened(progress: Record, verdict: Record, covariates: int) -> int:
     """The kind of a row that the screening has settled."""
-    progress.ticks += progress.readings > 0
+    progress.ticks += progress.readings > SETTLING
     if covariates != baseline.USUAL or verdict.alert == SILENT:
         progress.rare_spells += covariates != baseline.USUAL and not progress.excused
         progress.excused = AFTERMATH + 1
@@ -218,6 +219,8 @@ def _judged(
         return CONTINUES
     warm = progress.readings >= WARM_UP and progress.ticks >= rules.warm_ticks
     progress.readings += not glitch
+    if progress.readings <= SETTLING:
+        return GLITCH if glitch else NOTHING
     if progress.excused:
         progress.excused -= 1
         if glitch:
@@ -225,12 +228,12 @@ def _judged(
         return UNUSUAL if _is_beyond_excuse(progress, means[ERROR, 0], error, covariates, found) and warm else EXCUSED
 
     signals[LEVEL] = reading
-    signals[ERROR] = error if progress.readings > SETTLING else np.nan
-    signals[NOISE] = np.sqrt(abs(signals[ERROR]))
+    signals[ERROR] = error
+    signals[NOISE] = np.sqrt(abs(error))
     signals[DEPARTURE] = reading - baseline.expect(state.baseline, rules.shape, site, clock)
     detector.average(means, signals, glitch)
     incident = state.open[site, INCIDENT]
-    detector.judge(means, signals, rules.sensitivity, rules.excusable and not incident.is_open, found)
+    detector.judge(means, signals, rules.sensitivity, rules.excusable, incident.is_open, found)
     if glitch:
         return GLITCH if found.score > 1 or not warm else NOTHING
 
@@ -240,7 +243,11 @@ def _judged(
     unusual = warm and found.score > 1
     progress.unreviewed += 1
     if progress.unreviewed >= (ADOPTION if warm and (unusual or incident.is_open) else REVIEW if warm else 1):
-        detector.review(means, progress.unreviewed, progress.unreviewed >= ADOPTION or not warm)
+        adopts = progress.unreviewed >= ADOPTION
+        progress.adoptions = progress.adoptions + 1 if adopts else 0
+        if adopts:
+            baseline.shift(state.baseline, site, detector.recentre(means))
+        detector.review(means, progress.unreviewed, not warm or progress.adoptions > 1, adopts)
         progress.unreviewed = 0
     if unusual:
         return UNUSUAL
@@ -276,6 +283,8 @@ def _follow_incident(
     ends = present if incident.kind == SILENT else kind == SILENT or progress.quiet >= rules.quiet
     if incident.is_open and ends:
         incident.is_open, incident.ended = False, tick
+        if incident.kind != SILENT:
+            detector.forget(state.means[site])
         count = _tell(findings, INCIDENT, site, news, count)
     if kind >= 0 and not incident.is_open:
         findings[INCIDENT] = found[0]
