@@ -37,6 +37,7 @@ SURPRISES = np.array(
     ]
 )
 
+CHANCE = 4.5  # standard deviations of the errors' mean, that the level must also have moved
 MEMORY = 1000  # rows, of a mean's usual value and spread
 CLIP = 4.0  # spreads, the most that one row counts for in those
 FADING = 15_000  # rows in which a record falls most of the way back
@@ -138,6 +139,10 @@ def score_of(means: np.ndarray, signal: int, slot: int, sensitivity: Sensitivity
     deviations = sensitivity.deviations * DEVIATIONS[signal, slot] * (1 + SPANS[slot] / mean.rows)
     rounding = np.sqrt(RESOLUTION * size) if signal == NOISE else RESOLUTION * size
     threshold = max(record + margin * (mean.high - mean.low), deviations * _SPREAD_TO_DEVIATION * mean.spread)
+    if signal == LEVEL:  # where readings are independent, a few standard deviations are soon passed by chance
+        threshold = max(threshold, sensitivity.deviations * CHANCE * _SPREAD_TO_DEVIATION * means[ERROR, slot].spread)
+    elif signal != NOISE:
+        threshold *= _growth(means)
     return abs(mean.value - mean.usual) / (threshold + rounding)
 
 
@@ -202,6 +207,13 @@ def usual_size(mean: Record) -> float:
 def limit(mean: Record, warm: bool) -> float:
     """The most that one row may count for."""
     return CLIP * mean.spread if warm and mean.spread > 0 and mean.rows > YOUNG else np.inf
+
+
+@inline
+def _growth(means: np.ndarray) -> float:
+    """How much larger errors are to be expected, where a positive series has grown past its usual level."""
+    level = means[LEVEL, -1]
+    return min(max(level.value / level.usual, 1.0), 2.0) if means[LEVEL, 0].low > 0 else 1.0
 
 
 @inline
