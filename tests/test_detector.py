@@ -21,10 +21,10 @@ def twin(readings, forecasts, period):
     high, peak, low, trough = (np.full((4, 4), sign * np.inf) for sign in (-1, -1, 1, 1))
     profile, times, visits = np.zeros((3, period))
     squares = products = slope = 0.0
-    episodes, cause, quiet, unreviewed = [], None, 0, 0
-    for row, (reading, error) in enumerate(zip(readings, readings - forecasts, strict=True)):
-        phase, warm = row % period, row >= max(tracker.WARM_UP, 2 * period)
-        error = error if row >= tracker.SETTLING else np.nan
+    episodes, cause, quiet, unreviewed, adoptions = [], None, 0, 0, 0
+    for row in range(tracker.SETTLING, len(readings)):
+        reading, error = readings[row], readings[row] - forecasts[row]
+        phase, warm = row % period, row >= tracker.SETTLING + 2 * period
         since = row - times[phase]
         departure = reading - profile[phase] - slope * since if visits[phase] else np.nan
         signals = np.array([error, reading, departure, abs(error) ** 0.5])
@@ -36,8 +36,12 @@ def twin(readings, forecasts, period):
         beyond = record + (MARGINS[:, None] + (detector.YOUNG / rows) ** 2) * (high - low)
         far = DEVIATIONS * (1 + SPANS / rows) * 1.25 * spread
         rounding = (detector.RESOLUTION * max(abs(reading), abs(usual[1, 0]))) ** np.array([[1], [1], [1], [0.5]])
-        scores = np.where(high >= low, abs(value - usual) / (np.maximum(beyond, far) + rounding), 0)
-        unusual, is_open = warm and scores.max() > 1, cause is not None
+        threshold, is_open = np.maximum(beyond, far), cause is not None
+        threshold[1] = np.maximum(threshold[1], detector.CHANCE * 1.25 * spread[0])
+        threshold[[0, 2]] *= np.clip(value[1, 3] / usual[1, 3], 1, 2)
+        fading = is_open & (SPANS >= detector.SLOW) & ((value[:, [1]] - usual) / (value - usual) < 0.5)
+        scores = np.where((high >= low) & ~fading, abs(value - usual) / (threshold + rounding), 0)
+        unusual = warm and scores.max() > 1
         holds = is_open and cause[0] != detector.LEVEL and cause[1] >= 2 and scores[cause] > detector.HOLD
 
         limit = np.where(warm & (spread > 0) & (rows > detector.YOUNG), detector.CLIP * spread, np.inf)
@@ -56,9 +60,12 @@ def twin(readings, forecasts, period):
 
         unreviewed += 1
         if not warm or unreviewed >= (tracker.ADOPTION if unusual or is_open else tracker.REVIEW):
-            most = np.where(
-                warm & (unreviewed < tracker.ADOPTION) & (high > low), detector.GROWTH * (high - low), np.inf
-            )
+            adoptions = adoptions + 1 if unreviewed >= tracker.ADOPTION else 0
+            if adoptions:
+                lasting = value[2, 3] - usual[2, 3]
+                value[2], profile = value[2] - lasting, profile + lasting
+            whole = np.array([[adoptions > 1], [adoptions > 0]] * 2) | (not warm)
+            most = np.where(~whole & (high > low), detector.GROWTH * (high - low), np.inf)
             fade, seen = unreviewed / detector.FADING, peak >= trough
             high = np.where(seen, np.where(peak > high, np.fmin(peak, high + most), high + fade * (peak - high)), high)
             low = np.where(seen, np.where(trough < low, np.fmax(trough, low - most), low + fade * (trough - low)), low)
@@ -67,6 +74,7 @@ def twin(readings, forecasts, period):
         quiet = 0 if unusual or holds else quiet + 1
         if is_open and quiet >= period:
             episodes[-1][1], cause = row, None
+            value[:, 2:] = usual[:, 2:]
         if unusual and not is_open:
             slot = np.argmax(scores.max(axis=0) > 1)
             cause = scores[:, slot].argmax(), slot
@@ -86,7 +94,7 @@ def observed(design, readings, covariates):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("kind", ["drift", "more noise", "missing peak"])
+@pytest.mark.parametrize("kind", ["drift", "more noise", "shift"])
 def test_the_kernel_is_its_twin(kind):
     readings = with_incident(clean(1, 2400, weather=False), kind, 1400)[0]["y"].to_numpy(copy=True)
     readings[[500, 900]] += 40

@@ -89,6 +89,20 @@ def test_a_site_whose_habit_is_to_spike_soon_stops_raising():
     assert max(rows_of(table, "raised"), default=0) < 1500
 
 
+def test_a_lasting_shift_ends_and_leaves_the_site_alert():
+    table = clean(0, 2000, weather=False)
+    table.loc[600:, "y"] += 100
+    table.loc[1800:1812, "y"] -= 30
+    assert rows_of(table, "raised") == [600, pytest.approx(1800, abs=2)]
+    assert 700 < rows_of(table, "ended")[0] < 900
+
+
+def test_growth_and_small_counts_are_no_incidents():
+    table, rng = clean(0, 1500, "D", weather=False), np.random.default_rng(0)
+    kinds = table["y"] * 2 ** (table.index / 700), rng.poisson(0.2, 1500), rng.poisson(20, 1500)
+    assert sum(len(rows_of(table.assign(y=y), "raised")) for y in kinds) <= 2
+
+
 @pytest.mark.parametrize("value", [0.0, 5.0, 1e12])
 def test_a_constant_series_raises_nothing(value):
     assert rows_of(clean(0, 600, weather=False).assign(y=value), "raised") == []

@@ -18,6 +18,7 @@ DEPARTURE = 2  # the reading less the baseline: a missing peak, a shift or a dri
 NOISE = 3  # the square root of the error's size
 
 SPANS = np.array([1, 4, 16, 64])
+RATES = 2 / (SPANS + 1)  # of exponential means with those spans
 DEVIATIONS = np.array(  # by signal and span
     [
         [5.0, 5.0, 5.0, 5.0],
@@ -37,7 +38,8 @@ SURPRISES = np.array(
     ]
 )
 
-CHANCE = 4.5  # standard deviations of the errors' mean, that the level must also have moved
+# The level must also have moved so many standard deviations of the errors' mean, or independent noise would pass.
+CHANCE = 4.5
 MEMORY = 1000  # rows, of a mean's usual value and spread
 CLIP = 4.0  # spreads, the most that one row counts for in those
 FADING = 15_000  # rows in which a record falls most of the way back
@@ -46,10 +48,10 @@ YOUNG = 30  # rows. Until well past them a margin is wider, as records still fal
 HOLD = 0.75  # the score down to which a slow mean keeps open the episode that it raised
 SLOW = 16  # the least span of such a mean
 RESOLUTION = 1e-6  # of the reading, under which a change is rounding
-_SPREAD_TO_DEVIATION = 1.25  # for a normal distribution
 
 MEAN = floats(
     "rows",
+    "fractions",  # how many of the signal's values were not whole numbers
     "value",
     "usual",
     "spread",  # the mean distance of the value from the usual
@@ -84,8 +86,9 @@ def average(means: np.ndarray, signals: np.ndarray, suspect: bool) -> None:
     for signal in range(len(means)):
         for slot in range(1 if suspect else len(SPANS)):
             if finite(signals[signal]):
-                mean, rate = means[signal, slot], 2 / (SPANS[slot] + 1)
+                mean, rate = means[signal, slot], RATES[slot]
                 mean.rows += not suspect
+                mean.fractions += not suspect and signals[signal] != np.floor(signals[signal])
                 plain = slot == 0 or mean.rows <= 1
                 mean.value = signals[signal] if plain else towards(mean.value, signals[signal], rate, mean.rows)
 
@@ -137,13 +140,17 @@ def score_of(means: np.ndarray, signal: int, slot: int, sensitivity: Sensitivity
     record = mean.high - mean.usual if mean.value > mean.usual else mean.usual - mean.low
     margin = sensitivity.margins * MARGINS[signal] + (YOUNG / mean.rows) ** 2
     deviations = sensitivity.deviations * DEVIATIONS[signal, slot] * (1 + SPANS[slot] / mean.rows)
-    rounding = np.sqrt(RESOLUTION * size) if signal == NOISE else RESOLUTION * size
-    threshold = max(record + margin * (mean.high - mean.low), deviations * _SPREAD_TO_DEVIATION * mean.spread)
-    if signal == LEVEL:  # where readings are independent, a few standard deviations are soon passed by chance
-        threshold = max(threshold, sensitivity.deviations * CHANCE * _SPREAD_TO_DEVIATION * means[ERROR, slot].spread)
-    elif signal != NOISE:
-        threshold *= _growth(means)
-    return abs(mean.value - mean.usual) / (threshold + rounding)
+    threshold = max(record + margin * (mean.high - mean.low), deviations * _deviation(mean))
+    if signal == NOISE:
+        threshold += np.sqrt(RESOLUTION * size)
+    else:
+        if signal == LEVEL:
+            threshold = max(threshold, sensitivity.deviations * CHANCE * _deviation(means[ERROR, slot]))
+        else:
+            threshold *= _growth(means)
+        counts = mean.high > mean.low and not means[LEVEL, 0].fractions
+        threshold += RESOLUTION * size + counts * RATES[slot]  # by one more, since small counts have long tails
+    return abs(mean.value - mean.usual) / threshold
 
 
 @helper
@@ -200,13 +207,19 @@ def review(means: np.ndarray, rows: float, wholly: bool, adopts: bool) -> None:
 @inline
 def usual_size(mean: Record) -> float:
     """What the mean stays within on about 19 rows in 20."""
-    return abs(mean.usual) + 2 * _SPREAD_TO_DEVIATION * mean.spread
+    return abs(mean.usual) + 2 * _deviation(mean)
 
 
 @inline
 def limit(mean: Record, warm: bool) -> float:
     """The most that one row may count for."""
     return CLIP * mean.spread if warm and mean.spread > 0 and mean.rows > YOUNG else np.inf
+
+
+@inline
+def _deviation(mean: Record) -> float:
+    """The standard deviation of a normal distribution with that spread."""
+    return 1.25 * mean.spread
 
 
 @inline
@@ -235,6 +248,6 @@ def _surprises(means: np.ndarray) -> tuple[float, float]:
     """How far the errors' means have risen and fallen at most, in standard deviations."""
     rise, fall = 0.0, 0.0
     for mean in means[ERROR]:
-        deviations = (mean.value - mean.usual) / (_SPREAD_TO_DEVIATION * mean.spread + 1e-300)
+        deviations = (mean.value - mean.usual) / (_deviation(mean) + 1e-300)
         rise, fall = max(rise, deviations), max(fall, -deviations)
     return rise, fall
