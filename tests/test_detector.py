@@ -45,16 +45,18 @@ def twin(readings, forecasts, period):
         holds = is_open and cause[0] != detector.LEVEL and cause[1] >= 2 and scores[cause] > detector.HOLD
 
         limit = np.where(warm & (spread > 0) & (rows > detector.YOUNG), detector.CLIP * spread, np.inf)
-        step = slope * since + np.clip(departure, -limit[2, 0], limit[2, 0]) if visits[phase] else reading
-        if visits[phase]:
-            kept = 1 - 1 / baseline.REGRESSION_MEMORY
-            squares, products = kept * squares + since**2, kept * products + since * step
-            slope = products / squares
-        visits[phase] += 1
-        profile[phase] += max(period / baseline.MEMORY, 1 / visits[phase]) * step
-        times[phase] += max(period / baseline.MEMORY, 1 / visits[phase]) * since
+        if not unusual:
+            step = slope * since + np.clip(departure, -limit[2, 0], limit[2, 0]) if visits[phase] else reading
+            if visits[phase]:
+                kept = 1 - 1 / baseline.REGRESSION_MEMORY
+                squares, products = kept * squares + since**2, kept * products + since * step
+                slope = products / squares
+            visits[phase] += 1
+            profile[phase] += max(period / baseline.MEMORY, 1 / visits[phase]) * step
+            times[phase] += max(period / baseline.MEMORY, 1 / visits[phase]) * since
         peak, trough = np.where(rows > SPANS / 2, [np.maximum(peak, value), np.minimum(trough, value)], [peak, trough])
         gap, rate = np.clip(value - usual, -limit, limit), np.maximum(1 / detector.MEMORY, 1 / rows.clip(1))
+        rate[2] *= not unusual
         usual += rate * gap
         spread += (rows > 1) * rate * (abs(gap) - spread)
 

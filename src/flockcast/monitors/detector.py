@@ -154,7 +154,7 @@ def score_of(means: np.ndarray, signal: int, slot: int, sensitivity: Sensitivity
 
 
 @helper
-def remember(means: np.ndarray, signals: np.ndarray, warm: bool) -> None:
+def remember(means: np.ndarray, signals: np.ndarray, warm: bool, unusual: bool) -> None:
     """Count the means' present values towards what is usual, and towards the next review of the records."""
     for signal in range(len(means)):
         for slot in range(len(SPANS)):
@@ -163,6 +163,8 @@ def remember(means: np.ndarray, signals: np.ndarray, warm: bool) -> None:
             mean = means[signal, slot]
             if mean.rows > SPANS[slot] / 2:
                 mean.peak, mean.trough = max(mean.peak, mean.value), min(mean.trough, mean.value)
+            if unusual and signal == DEPARTURE:  # the baseline has not learnt this row either
+                continue
             gap = clip(mean.value - mean.usual, limit(mean, warm))
             mean.usual = towards(mean.usual, mean.usual + gap, 1 / MEMORY, mean.rows)
             if mean.rows > 1:

@@ -238,9 +238,10 @@ def _judged(
         return GLITCH if found.score > 1 or not warm else NOTHING
 
     holds = incident.is_open and incident.kind == UNUSUAL and detector.holds(means, rules.sensitivity, incident)
-    baseline.learn(state.baseline, rules.shape, site, clock, reading, detector.limit(means[DEPARTURE, 0], warm))
-    detector.remember(means, signals, warm)
     unusual = warm and found.score > 1
+    if not unusual:
+        baseline.learn(state.baseline, rules.shape, site, clock, reading, detector.limit(means[DEPARTURE, 0], warm))
+    detector.remember(means, signals, warm, unusual)
     progress.unreviewed += 1
     if progress.unreviewed >= (ADOPTION if warm and (unusual or incident.is_open) else REVIEW if warm else 1):
         adopts = progress.unreviewed >= ADOPTION
