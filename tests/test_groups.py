@@ -182,7 +182,7 @@ def test_actors_equal_one_process(busy, monkeypatch):
         yield lambda method, arguments: [one.call(method, data) for one, data in zip(actors, arguments, strict=True)]
 
     monkeypatch.setattr("flockcast.transport.cluster.start", start)
-    monkeypatch.setattr("flockcast.batch.job.require", lambda *_: None)
+    monkeypatch.setattr("flockcast.batch.engines.require", lambda *_: None)
     table = with_new_item(busy)
     promos = pd.DataFrame({"time": START + DAY * np.arange(134), "promo": np.arange(134) % 5 == 0})
     options = OPTIONS | {"sum_over": [3], "censored": "out", "compare": "theirs", "score_from": START + 30 * DAY}

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from flockcast import foundation, tables
 from flockcast.batch.actors import actors
+from flockcast.batch.engines import check_engine
 from flockcast.batch.feeding import feed
 from flockcast.batch.flock import Flock
 from flockcast.batch.folders import Folders
@@ -24,7 +25,7 @@ from flockcast.calendar.dates import labels_weeks_by_end
 from flockcast.calendar.holidays import regions_note
 from flockcast.calendar.values import WEEK
 from flockcast.configure import configure
-from flockcast.errors import InputError, require, whole
+from flockcast.errors import InputError
 from flockcast.monitors.webhook import Webhook, check_url
 from flockcast.tables import databases
 from flockcast.tables.sources import Input
@@ -109,15 +110,10 @@ class Job:
                 watcher.note(f"Messages that the webhook has not taken: {unsent:,}, as {cause}. {outcome}")
 
     def _launcher(self) -> Launcher:
-        if self.engine not in ("local", "ray"):
-            raise InputError(f"--engine must be local or ray, not {self.engine!r}")
-        shards = None if self.threads is None else whole("--threads", self.threads, 1, 4096)
+        check_engine(self.engine, self.threads, self.address)
         if self.engine == "local":
-            if self.address:
-                raise InputError("--address names a Ray cluster, so it needs --engine ray")
-            return partial(locally, threads=shards or 1)
-        require("ray", "ray", "--engine ray")
-        return partial(actors, count=shards or os.cpu_count() or 1, address=self.address)
+            return partial(locally, threads=self.threads or 1)
+        return partial(actors, count=self.threads or os.cpu_count() or 1, address=self.address)
 
     def _check(self) -> None:
         """What can be refused before the table is read."""
