@@ -160,7 +160,8 @@ class Forecaster(Estimator):
         row = group.read(name, y, x, time, censored)
         tick = group.tick_for(name, row)
         bands = group.sites.observe_one(name, tick, row.reading, row.covariates, row.censored, row.limits).bands
-        self._latest = bands[:, 0] if self._alone else None
+        if self._alone and bands is not self._latest:  # each row's come in the same array
+            self._latest = bands
         group.keep_alerts()
 
     def learn_many(
@@ -197,7 +198,7 @@ class Forecaster(Estimator):
 
         `known` gives the future covariates, as a mapping for each step or as a list of values for each name.
         """
-        bands = self._latest.copy() if known is None and self._latest is not None else self._bands(known, ())
+        bands = self._latest[:, 0].copy() if known is None and self._latest is not None else self._bands(known, ())
         return Forecast(bands[FORECAST], bands[LOWER], bands[UPPER])
 
     def quantiles(self, levels: Iterable[float] | None = None, known: Future = None) -> np.ndarray:

@@ -1,9 +1,11 @@
 """When each site's episodes begin and end. A site has one incident open at a time, and a warning for each limit."""
 
+from collections.abc import Callable
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
-from numba import types
+from numba import typeof, types
 from numba.experimental import structref
 
 from flockcast.core import screening
@@ -112,8 +114,9 @@ class Tracker:
             self._room = np.empty(_MOST_NEWS * len(issued.verdicts), FINDING)
             given = block.runs, block.readings, block.censored, block.covariates, block.limits, block.dates
             rows = Rows(*given, issued.verdicts, issued.bands)
-            self._job, self._bound_to = _job(state, self._rules, rows, self._room), (state, block, issued)
-        if count := _track(self._job):
+            job = _job(state, self._rules, rows, self._room)
+            self._track, self._bound_to = partial(_entry_point(typeof(job)), job), (state, block, issued)
+        if count := self._track():
             self._news.append(self._room[:count].copy())
 
     def restore(self, site: State, tree: Tree) -> None:
@@ -188,6 +191,12 @@ def _track(job: _Job) -> int:
                 if finite(reading):
                     count = _follow_warning(state, rules.limits, site, side, tick, rows.bands[:, out], news, count)
     return count
+
+
+@cache
+def _entry_point(job_type: types.Type) -> Callable[[_Job], int]:
+    """Of `_track`. A call through Numba's dispatcher would work out the job's type each time."""
+    return _track.compile((job_type,))
 
 
 @helper
