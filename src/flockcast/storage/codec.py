@@ -41,7 +41,15 @@ class Records(Mapping[str, Any]):
 
 
 def pack(value: object, version: int = VERSION) -> bytes:
-    body = msgspec.msgpack.encode(value, enc_hook=_encode_array)
+    return sealed(encode(value), version)
+
+
+def encode(value: object) -> bytes:
+    """The half of `pack` that reads the value. Another thread may do the rest."""
+    return msgspec.msgpack.encode(value, enc_hook=_encode_array)
+
+
+def sealed(body: bytes, version: int = VERSION) -> bytes:
     return _HEAD.pack(MAGIC, version, zlib.crc32(body)) + body
 
 

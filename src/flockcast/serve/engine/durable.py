@@ -21,9 +21,11 @@ from flockcast.serve.engine.journal import Journal
 from flockcast.serve.engine.rows import Row
 from flockcast.serve.engine.timeline import Outcome
 from flockcast.serve.engine.times import clock_tick
+from flockcast.storage import codec
 
 ROWS_EACH, ROWS_IN_ALL = 256, 2_000_000  # in the journal, for each site and at most, before checkpoints are due
-WRITES, WRITE_BYTES = 8, 20_000_000  # of checkpoints on their way to the disk. Flushes that wait together cost as one
+WRITES, WRITE_BYTES = 32, 30_000_000  # of checkpoints on their way to the disk
+WRITERS = 8  # threads, since flushes that wait together cost as one
 LOADED = 64  # sites, up to which a gateway reads its models before it takes a row
 LEARNT_AT_STOP = 3.0  # seconds, after which the rows that are left wait in the checkpoints
 REPLAYED = 2 * ROWS_IN_ALL  # rows that are read back from the journal before they are learnt, so that memory is bounded
@@ -70,7 +72,7 @@ class Service:
         self._unsaved: dict[str, Unsaved] = {}  # the oldest first
         self._saved: dict[str, int | None] = {}  # since the journal was last trimmed
         self._writes: deque[Write] = deque()
-        self._writers = [ThreadPoolExecutor(1) for _ in range(WRITES // 2)]  # a site always has the same one
+        self._writers = [ThreadPoolExecutor(1) for _ in range(WRITERS)]  # a site always has the same one
         self._retry_at = 0.0
         self._recover(life)
 
@@ -151,8 +153,9 @@ class Service:
 
     def _write(self, site: str, unsaved: Unsaved, saved: Checkpoint | None) -> None:
         writer = self._writers[hash(site) % len(self._writers)]
-        number, data = (saved.number, saved.to_bytes()) if saved else (None, None)
-        self._writes.append(Write(site, unsaved, number, len(data or b""), writer.submit(self.files.write, site, data)))
+        body = codec.encode((saved.kind, saved.to_tree())) if saved else b""
+        done = writer.submit(lambda: self.files.write(site, codec.sealed(body) if body else None))
+        self._writes.append(Write(site, unsaved, saved.number if saved else None, len(body), done))
 
     def _is_writing_enough(self) -> bool:
         return len(self._writes) >= WRITES or sum(write.size for write in self._writes) >= WRITE_BYTES

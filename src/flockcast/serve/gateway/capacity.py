@@ -10,7 +10,7 @@ BESIDE_MODEL = 100_000  # bytes of a site's rows, marks, alerts and episodes
 STEP_READINGS = 360 * 8  # bytes for each column of a step whose readings are combined, at ten seconds to the hour
 WORKSPACE = 300_000_000  # bytes for bodies, rows that wait, checkpoints on their way, and the page
 COPIES = 16  # of a site, in a preview, a snapshot and a checkpoint that are being made
-THREADS = 14  # that start later
+THREADS = 18  # that start later
 
 
 def bytes_each(core: Core, serving: Serving) -> int:
