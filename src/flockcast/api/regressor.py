@@ -111,7 +111,7 @@ class Regressor(Stateful, Estimator):
 
     def prepare(self, shape: int) -> None:
         settings = self.settings
-        width = (shape + settings.scale) * settings.linear
+        width = self._linear_width(shape)
         prior = np.zeros(width), np.full(width, LINEAR_VARIANCE)
         architecture = Architecture(shape, settings.hidden, settings.pooling, settings.carry, *prior)
         name = self.place.name if self.place else ""
@@ -177,12 +177,19 @@ class Regressor(Stateful, Estimator):
         padded, lengths = _padded(sequences)
         labels, learner = labels[:, None].copy(), self.lanes[0]
         scaled = self.scaler(padded, lengths, labels) if self.settings.scale else None
-        width = len(learner.architecture.linear_mean)
-        linear = scaling.pooled(padded, lengths, POOLINGS.index(self.settings.pooling), width)
+        linear = self._linear_features(padded, lengths)
         if scaled:
             padded *= scaled.gain[:, None, None]
         predictions = learner.learn(Samples(padded, lengths, linear, labels, times))[:, 0]
         return scaled.centre + scaled.spread * predictions if scaled else predictions
+
+    def _linear_width(self, shape: int) -> int:
+        return (shape + self.settings.scale) * self.settings.linear
+
+    def _linear_features(self, padded: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        return scaling.pooled(
+            padded, lengths, POOLINGS.index(self.settings.pooling), self._linear_width(padded.shape[2])
+        )
 
     def _sequence(self, x: Any, width: int | None) -> np.ndarray:
         try:

@@ -10,11 +10,13 @@ import numpy as np
 
 from flockcast.api.regressor import PRESENT, Regressor
 from flockcast.api.scaler import Scaler
+from flockcast.kernels import scaling
 from flockcast.options import Options
 from flockcast.regression.options import Regression
 from flockcast.sharing import Place, Travelling, Walk
 from flockcast.storage import Stateful, Tree
 from flockcast.trainers import GradientDescent, Kalman, Learner
+from flockcast.trainers.base import POOLINGS
 
 PERIOD = 32  # rounds between updates of the means and of their weights in the prediction
 SCALING = 8  # rounds between the times at which neighbours compare their scales
@@ -36,18 +38,30 @@ class Lesson(NamedTuple):
     unseen: np.ndarray  # whether it has never learnt an example of the same sequence
 
 
+class _Model(Regressor):
+    """Its linear path sees both the last row and the mean of the rows, so few examples do as a linear model would."""
+
+    def _linear_width(self, shape: int) -> int:
+        return 2 * shape + 1
+
+    def _linear_features(self, padded: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        last_and_constant = scaling.pooled(padded, lengths, POOLINGS.index("last"), padded.shape[2] + 1)
+        mean = scaling.pooled(padded, lengths, POOLINGS.index("mean"), padded.shape[2])
+        return np.concatenate([last_and_constant, mean], axis=2)
+
+
 class Network(Stateful):
     saved = ("count", "errors", "weights", "averaging", "missed")
 
     def __init__(self, options: Options, regression: Regression, width: int, number: int, place: Place) -> None:
         seed = 2 * (options.seed % 2**40 * regression.networks + number)  # a shared belief takes the next
-        self._model = Regressor(options.trainer, options.hidden, regression.pooling, seed=seed)
+        self._model = _Model(options.trainer, options.hidden, regression.pooling, seed=seed)
         self._model.place = place
         self._model.prepare(width)
         self._model.scaler.damp(DAMPING)
         if isinstance(learner := self.learner, Travelling):  # the sites' examples are independent, so need no caution
             learner.shared.covariance[:] = learner.own.covariance
-        self._means = [Regressor("sgd", options.hidden, regression.pooling) for _ in ("own", "shared")]
+        self._means = [_Model("sgd", options.hidden, regression.pooling) for _ in ("own", "shared")]
         for mean in self._means:  # they never learn, so they take the trainer that holds nothing but weights
             mean.prepare(width)
         self.count = 0  # of the examples learnt
@@ -111,7 +125,7 @@ class Network(Stateful):
 
     def restore(self, state: Tree) -> None:
         super().restore(state)
-        model, *means = (Regressor.from_tree(tree) for tree in state["models"])
+        model, *means = (_Model.from_tree(tree) for tree in state["models"])
         ours = [(one.settings, one.shape) for one in (self._model, *self._means)]
         if [(one.settings, one.shape) for one in (model, *means)] != ours or self.averaging not in range(3):
             raise ValueError("it holds another model")

@@ -24,7 +24,7 @@ def compared(backtest: Backtest | None) -> dict[str, float] | None:
     return errors._asdict() | {
         "mae_ratio": _ratio(errors.mae, errors.compare_mae),
         "rmse_ratio": _ratio(errors.rmse, errors.compare_rmse),
-        "places": wording.places_of(min(errors.mae, errors.compare_mae) or max(errors.mae, errors.compare_mae)),
+        "places": wording.places_of(max(errors.mae, errors.compare_mae)),
     }
 
 

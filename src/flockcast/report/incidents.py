@@ -62,14 +62,11 @@ def episodes_listed(episodes: "Sequence[Episode]", calendar: Calendar) -> Json:
 
 
 def episodes_drawn(episodes: "Iterable[Episode]", site: Site, ticks: range) -> list[Json]:
-    """As stretches of `ticks`. A warning is drawn at the time that it is about."""
+    """As stretches of `ticks`. Each begins at the time that it is about, which for a warning may be a coming one."""
     drawn: list[Json] = []
     for episode in episodes:
-        if episode.kind == "expected":
-            first = last = episode.time
-        else:
-            first = min(episode.time, episode.raised)
-            last = max(site.tick, first) if episode.ended is None else episode.ended
+        first = episode.time
+        last = max(first, site.tick if episode.ended is None else episode.ended)
         if first < ticks[-1] and last >= ticks.start:
             state = "ended" if episode.ended is not None else "warning" if episode.kind == "expected" else "open"
             stretch = {"from": max(first - ticks.start, 0), "to": min(last, ticks[-2]) - ticks.start}

@@ -50,7 +50,7 @@ function number(value, places = 0) {
 
 // A size, such as an error's: it gets two digits, though the values themselves may need fewer places.
 const magnitude = (value, places) =>
-  number(value, value > 0 ? Math.max(places, Math.min(places + 4, 1 - Math.floor(Math.log10(value)))) : places);
+  number(value, value > 10 ** -(places + 3) ? Math.max(places, 1 - Math.floor(Math.log10(value))) : places);
 const signed = (value, places) => (value > 0 ? "+" : "") + number(value, places);
 const range = (lower, upper, places) => (lower == null ? "–" : `${number(lower, places)} to ${number(upper, places)}`);
 const percent = (share, places = 0) => (share == null ? "–" : `${number(100 * share, places)}%`);

@@ -23,7 +23,7 @@ function episodeItem(episode) {
 function showLatestEpisodes() {
   if (!reveal("latest-episodes", data.episodes)) return;
   const { rows, count, open } = data.episodes;
-  fill("episode-list", ...rows.slice(0, LATEST).map(episodeItem));
+  fill("episode-list", ...rows.slice(0, LATEST - 1).map(episodeItem));
   fill(
     "episode-more",
     count

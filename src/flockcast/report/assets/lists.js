@@ -1,5 +1,5 @@
 // What spans the sites: those that need attention, the table of all of them, and the alerts.
-const LATEST = 4; // alerts beside the chart
+const LATEST = 4; // alerts, or one episode fewer, beside the chart
 const SCORED = ["all", "first", "last"]; // the order of each score's triple
 const [MISS, ERROR, RECENT, COVERAGE] = [0, 1, 2, 3]; // the order of a site's scores
 const hasRecent = data.sites.some(({ scores }) => scores[RECENT][0] != null);
@@ -37,6 +37,7 @@ function showAttention() {
   reveal("attention", alerts || episodes || worst.length);
   showLatestEpisodes();
   if (reveal("latest-alerts", alerts)) {
+    reveal("alerts-heading", !episodes?.count);
     // An incident's alerts would only repeat its episode.
     fill("alert-list", ...alerts.rows.slice(0, episodes?.count ? 0 : LATEST).map(alertItem));
     fill(

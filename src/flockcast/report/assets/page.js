@@ -16,6 +16,7 @@ const opening = grandTotal?.chart ? grandTotal : charted[0];
 let shownSite;
 
 function showAbout() {
+  const grouped = run.groupings.length > 0 && ["ring", "complete"].includes(run.graph);
   const entries = present([
     ["Readings", `One every ${spanOf(firstAhead)}.${run.zone ? ` Times are in ${run.zone}.` : ""}`],
     run.scored && [
@@ -30,7 +31,7 @@ function showAbout() {
     ],
     run.trainer in TRAINERS && ["Learning", TRAINERS[run.trainer]],
     run.foundation && ["Foundation model", `Each forecast is the mean of flockcast's own and that of ${run.foundation}.`],
-    run.count > 1 && run.graph in GRAPHS && ["Links", GRAPHS[run.graph]],
+    run.count > 1 && run.graph in GRAPHS && ["Links", sentences(GRAPHS[run.graph], grouped && `Links stay within each ${run.groupings[0]}.`)],
     [
       "Errors",
       "They are compared by RMSE, an average miss in which large misses weigh more. Across sites, each site counts alike, whatever its size.",

@@ -3,7 +3,7 @@ const { places, overall } = data;
 const RANGE = `${exactPercent(data.level)} range`;
 const HEIGHT = 330;
 const amount = (value) => number(value, places);
-const error = (value) => magnitude(value, places);
+const error = (value) => magnitude(value, places + 1);
 const nameOf = ({ site, sequence }) => (data.several ? `${site} / ${sequence}` : sequence);
 const drawn = data.sequences.filter(({ chart }) => chart);
 const courseChart = new Chart("course", "Chart of one sequence's predictions over time");
@@ -71,15 +71,14 @@ function showTrust() {
       "An error is an RMSE, an average miss in which large misses weigh more.",
     ),
   );
-  const ours = overall.unseen_rmse ?? overall.rmse;
   fill(
     "errors",
     unseen && tile("Error on unseen sequences", error(overall.unseen_rmse), "What to expect of a new sequence."),
     data.window
       ? tile("Error while learning", error(overall.rmse), "It flatters: other windows of the sequence had been learnt.")
       : tile("Error", error(overall.rmse), "Each sequence was new to it."),
-    tile("A linear model's", error(overall.linear_rmse), "On the last row, and the mean of the rows.", overall.linear_rmse < ours),
-    tile("The mean's", error(overall.mean_rmse), "Always predicting the mean label so far.", overall.mean_rmse < ours),
+    tile("A linear model's", error(overall.linear_rmse), "On the last row, and the mean of the rows.", overall.linear_rmse < overall.rmse),
+    tile("The mean's", error(overall.mean_rmse), "Always predicting the mean label so far.", overall.mean_rmse < overall.rmse),
     tile(`In the ${RANGE}`, percent(overall.coverage, 1), `The aim is ${exactPercent(data.level)}.`),
   );
   if (!reveal("sites", data.sites.length > 1)) return;
