@@ -14,10 +14,11 @@ import reports
 from playwright.sync_api import expect, sync_playwright
 from reports import HOURLY, NAMES, NOW
 
-from flockcast import report, run
+from flockcast import regress, report, run
 from flockcast.calendar import Calendar
 from flockcast.calendar.values import DAY, HOUR, MINUTE, WEEK
 from flockcast.errors import InputError
+from flockcast.monitors.episodes import Episode
 from flockcast.report import wording
 from flockcast.report.content import Alert, Content
 
@@ -389,3 +390,107 @@ def test_the_notebooks_summary_is_short_and_starts_with_the_worst():
     summary = report.summary_html(reports.content([f"s{number}" for number in range(30)]))
     assert summary.count("<tr>") == 11
     assert f"<td>s29</td><td>Wed 13 Mar 2024, 00:00</td><td>{reports.site('', 29).coming.forecast[0]:,.0f}<" in summary
+
+
+def episode(site, kind, raised, ended, time=None, event=""):
+    return Episode(site, kind, raised, ended, time or raised, 2.0, 1.0, 1.0, f"{site}{raised}", f"Why {kind}.", event)
+
+
+def test_episodes_are_listed_open_first_and_drawn_and_their_links_hold(browser, tmp_path):
+    episodes = [
+        episode("Harbour", "outside", NOW - 10, NOW - 5),
+        episode("Harbour", "expected", NOW - 20, None, time=NOW + 4),
+        episode("West", "unusual", NOW - 30, None, event="e"),
+        episode("Old town", "unusual", NOW - 1000, NOW - 990, event="e"),
+    ]
+    with opened(browser, written(tmp_path, replace(reports.content(), episodes=episodes))) as page:
+        assert "2 open episodes" in page.inner_text("#flags .poor >> nth=0")
+        assert column(page, "episodes", 4) == [*["Still open"] * 2, "Tue 12 Mar 2024, 18:00", "Wed 31 Jan 2024, 17:00"]
+        assert column(page, "episodes", 5)[1] == "Why unusual. It began at 2 sites together."
+        shapes = page.eval_on_selector("#forecast .plot", "plot => plot.layout.shapes.map(one => [one.x0, one.x1])")
+        assert shapes[1:3] == [["2024-03-13 03:00"] * 2, ["2024-03-12 13:00", "2024-03-12 18:00"]]
+
+        link = page.locator("#episode-list li", has_text="Unusual reading, ended").get_by_role("link")
+        for _ in range(2):  # the second time, the address does not change
+            link.click()
+            expect(page.locator(READOUT)).to_have_text(re.compile("12 Mar 2024, 13:00.*Ended episode: Why outside"))
+            page.locator("#forecast .plot").press("End")
+        page.locator("#episodes").get_by_role("link", name="Old town").click()
+        expect(page.locator("#notice")).to_contain_text("Wed 31 Jan 2024, 07:00 is outside the chart")
+
+
+def test_only_an_alert_that_no_later_reading_has_ended_is_current():
+    content = reports.content()
+    content.sites[1].past.actual[-51:] = 612.0
+    alerts = [*content.alerts, Alert("Old town", NOW + 3, "silent", *[np.nan] * 4)]
+    rows = data_of(report.render(replace(content, alerts=alerts)))["alerts"]["rows"]
+    assert [(row["site"], row["kind"]) for row in rows if row["current"]] == [
+        ("Old town", "silent"),
+        (NAMES[1], "stuck"),
+    ]
+
+
+def test_sums_groups_and_the_comparison_agree_with_the_files(browser, tmp_path):
+    """One item has a logger's code, one never sells, one goes silent and one is new."""
+    rng, items = np.random.default_rng(0), []
+    for number, name in enumerate(["coded", "idle", "silent", "plain", MARKUP[0]]):
+        usual = (name != "idle") * (50 + 10 * np.sin(np.arange(207) * 2 * np.pi / 7))
+        item = pd.DataFrame(
+            {"time": range(207), "item": name, "brand": f"<b>{number % 2}", "y": rng.poisson(usual) * 1.0}
+        )
+        item = item.assign(plan=usual + 20 * (name == "plain"), promo=0.0, y=item["y"].where(item["time"] < 200))
+        items.append(item[:150] if name == "silent" else item[200:] if name == MARKUP[0] else item)
+    items[0].loc[190, "y"] = -9999
+    flags = {"group": "brand", "total": True, "sum_over": [3, 7], "quantiles": [0.9], "compare": "plan"}
+    run(pd.concat(items), target="y", site="item", known=["promo"], horizon=7, seasons=[7], **flags, out=tmp_path)
+    sums = pd.read_csv(tmp_path / "sums.csv").query("site == 'total' and cutoff == 199")
+    overall = json.loads((tmp_path / "metrics.json").read_text())["backtest"]["overall"]
+
+    def numbers(table, number):
+        return [float(text.replace(",", "")) for text in column(page, table, number)]
+
+    with opened(browser, tmp_path / "report.html") as page:
+        assert numbers("sums", 5) == pytest.approx(sums["q0.9"].tolist(), abs=0.5)
+        assert sum(numbers("groups", 4)) == pytest.approx(sums["forecast"].iloc[1], abs=1)
+        assert f"{1 - overall['compared_mae'] / overall['compare_mae']:.1%} smaller" in page.inner_text("#comparison")
+        assert dict(zip(column(page, "compared"), column(page, "compared", 2), strict=True))["plain"] == "flockcast"
+        assert "leaves out 1 site that went silent: silent (last read 149)" in page.inner_text("#origin")
+        assert page.eval_on_selector("#forecast .plot", "plot => plot.layout.yaxis.range[0]") > 0
+        page.select_option("#site", "coded")
+        expect(page.locator("#site-verdict")).to_contain_text("1 suspect reading was left out")
+        assert float(page.inner_text("#trust .tile b >> nth=0")) < 10
+        for name in ("idle", MARKUP[0]):
+            page.select_option("#site", name)
+            expect(page.locator("#next h2")).to_contain_text(name)
+            assert not re.search(r"undefined|null|NaN|false|\de−\d", page.inner_text("body"))
+        assert "no reading yet" in page.inner_text("#origin")
+
+
+def test_values_that_differ_do_not_look_alike():
+    site = reports.content().sites[1]
+    rare = np.where(np.arange(360) % 10, 0.0, 5000.0)
+    coming = type(site.coming)(np.full(24, 0.3), np.zeros(24), np.full(24, 0.9))
+    places = wording.decimals(replace(site, past=replace(site.past, actual=rare), coming=coming, quantiles={}))
+    assert len({wording.number(values[0], places) for values in coming}) == 3
+    assert wording.number(1 + 1e-10, 12) != wording.number(1 + 2e-10, 12)
+
+
+def test_a_live_site_with_no_forecast_yet_is_not_denied(browser, tmp_path):
+    content = Content(replace(reports.content().run, live=True, edges=()), [], [], waiting=["a"])
+    with opened(browser, written(tmp_path, content)) as page:
+        assert "1 site has sent rows" in page.inner_text("header")
+
+
+def test_a_regressions_page(browser, tmp_path):
+    table = pd.DataFrame({"unit": np.repeat([*MARKUP, "running"], 20), "wear": np.tile(np.arange(20.0), 5)})
+    table["life"] = (20 - table["wear"]).where(table["unit"] != "running")
+    made = regress(table, target="life", sequence="unit", window=3, networks=2, out=tmp_path).predictions
+    with opened(browser, tmp_path / "report.html", PHONE) as page:
+        assert column(page, "sequences")[0] == "running"
+        assert float(column(page, "sequences", 3)[0]) == pytest.approx(made["prediction"].iloc[-1], abs=0.05)
+        assert page.locator("#scatter .scatterlayer .point").count() == 40
+        page.locator("#sequences").get_by_role("link", name=MARKUP[0]).click()
+        expect(page.locator("#course .readout")).to_have_text(re.compile(r"19Truth 1\.0"))
+        assert "flatters" in page.inner_text("#errors")
+        assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
+        assert not re.search(r"undefined|null|NaN|false", page.inner_text("body"))

@@ -11,7 +11,7 @@ import numpy as np
 from flockcast.storage import Stateful
 
 KEPT = 4096  # errors. Of fewer than twice this, the later half count
-BINS, BIN_SIZE = 10, 150  # the most bins, and the fewest errors in one of several
+BINS, BIN_SIZE = 10, 75  # the most bins, and the fewest errors in one of several
 PILE = 0.02  # the share of labels that makes their largest or least value a bound, as a cap on remaining life is
 PREDICTION, LABEL = range(2)
 CENTRE, BELOW, ABOVE = range(3)
@@ -24,7 +24,7 @@ class Bands(NamedTuple):
 
 
 class Intervals(Stateful):
-    saved = ("count", "pairs", "bins", "bounds")
+    saved = ("count", "pairs", "bins", "bounds", "reaching")
 
     def __init__(self, level: float) -> None:
         self.level = level
@@ -32,11 +32,13 @@ class Intervals(Stateful):
         self.pairs = np.zeros((KEPT, 2))  # a ring, by PREDICTION and LABEL
         self.bins = np.zeros((3, BINS))  # by CENTRE, BELOW and ABOVE. The last bin in use fills the rest
         self.bounds = np.array([-np.inf, np.inf])
+        self.reaching = self.bounds.copy()  # the predictions beyond which an interval reaches each bound
 
     def around(self, predictions: np.ndarray) -> Bands:
         centres, below, above = self.bins
         inside = predictions.clip(*self.bounds)
         lower, upper = (inside + np.interp(inside, centres, offsets) for offsets in (below, above))
+        lower[inside <= self.reaching[0]], upper[inside >= self.reaching[1]] = self.bounds
         return Bands(inside, np.minimum(lower, inside).clip(*self.bounds), np.maximum(upper, inside).clip(*self.bounds))
 
     def learn(self, predictions: np.ndarray, unseen: np.ndarray, labels: np.ndarray) -> list[Bands]:
@@ -64,8 +66,11 @@ class Intervals(Stateful):
         recent = self.pairs[np.arange(max(self.count // 2, self.count - KEPT), self.count) % KEPT]
         recent = recent[recent[:, PREDICTION].argsort(kind="stable")]
         predictions, labels = recent[:, PREDICTION].clip(*self.bounds), recent[:, LABEL]
-        # A label at a bound counts as beyond it, so that an interval reaches the bound wherever such labels are common.
-        errors = labels - predictions + (high - low) * (1 * (is_cap & (labels == high)) - (is_floor & (labels == low)))
+        # An interval that stops just short of a bound would miss all the labels that are piled up there.
+        at_floor, at_cap = predictions[is_floor & (labels == low)], predictions[is_cap & (labels == high)]
+        self.reaching[0] = np.quantile(at_floor, self.level) if len(at_floor) else -np.inf
+        self.reaching[1] = np.quantile(at_cap, 1 - self.level) if len(at_cap) else np.inf
+        errors = labels - predictions
         parts = np.array_split(np.arange(len(errors)), min(max(len(errors) // BIN_SIZE, 1), BINS))
         for number, part in enumerate(parts):
             self.bins[:, number:] = np.array([np.median(predictions[part]), *self._ends(errors[part])])[:, None]
