@@ -53,6 +53,7 @@ def table(title, runs):
 
 def seeds():
     table("One model with all the engines", {f"Seed {seed}": {"seed": seed} for seed in range(5)})
+    table("The same with one network", {f"Seed {seed}": {"seed": seed, "networks": 1} for seed in range(5)})
 
 
 def plants():
@@ -62,7 +63,7 @@ def plants():
 
 def trainers():
     runs = {f"`--trainer {name}`": {"trainer": name} for name in ("rbpf", "pf", "sgd")}
-    table("Other choices", runs | {"`--networks 1`": {"networks": 1}})
+    table("Other choices", runs | {"`--in-order`": {"in_order": True}})
 
 
 if __name__ == "__main__":

@@ -52,10 +52,10 @@ def _show(metrics: "Metrics") -> None:
 
     if not metrics.sites:
         return
-    columns = {"examples": ("count", ",d"), "flockcast": ("rmse", ".4g")}
+    columns = {"examples": ("count", ",d"), "flockcast": ("rmse", "#.4g")}
     if metrics.window:
-        columns["on unseen\nsequences"] = "unseen_rmse", ".4g"
-    columns |= {"linear\nmodel": ("linear_rmse", ".4g"), "the\nmean": ("mean_rmse", ".4g")}
+        columns["on unseen\nsequences"] = "unseen_rmse", "#.4g"
+    columns |= {"linear\nmodel": ("linear_rmse", "#.4g"), "the\nmean": ("mean_rmse", "#.4g")}
     columns[f"in {metrics.level:.0%}\nband"] = "coverage", ".1%"
     shown = list(metrics.sites.items())[:SHOWN] + [("all sites", metrics.overall)] * (len(metrics.sites) > 1)
     rows = [[name, *(figure(figures[key], form) for key, form in columns.values())] for name, figures in shown]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flockcast import storage
-from flockcast.errors import InputError, require, whole
+from flockcast.batch.engines import check_engine
 from flockcast.regression.layer import Examples, Layer
 from flockcast.transport import cluster
 
@@ -22,14 +22,7 @@ class Engine(NamedTuple):
     address: str | None = None  # of a Ray cluster
 
     def check(self) -> None:
-        if self.name not in ("local", "ray"):
-            raise InputError(f"--engine must be local or ray, not {self.name!r}")
-        if self.threads is not None:
-            whole("--threads", self.threads, 1, 4096)
-        if self.name == "ray":
-            require("ray", "ray", "--engine ray")
-        elif self.address:
-            raise InputError("--address names a Ray cluster, so it needs --engine ray")
+        check_engine(*self)
 
     @contextmanager
     def learning(self, layers: list[Layer], examples: Examples) -> Iterator[Learn]:
