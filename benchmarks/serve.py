@@ -251,10 +251,10 @@ def full():
         tempfile.TemporaryDirectory() as folder,
         Gateway(f"{folder}/state", *flags, prefix=("prlimit", "--as=3000000000")) as gateway,
     ):
-        rows, count = synthetic(1, 12).to_dict("records"), 0
+        rows, count = synthetic(1, 300).to_dict("records"), 0
         while not gateway.post([row | {"site": f"s{count}"} for row in rows])["rejected"]:
             count += 1
-        gateway.post([rows[5] | {"site": f"s{number}", "y": 0} for number in range(count)])
+        gateway.post([rows[-5] | {"site": f"s{number}", "y": 0} for number in range(count)])
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(gateway.get, ["/", "/forecasts?limit=1000", "/metrics/sites", "/sites"]))
         peak = Path(f"/proc/{gateway.process.pid}/status").read_text().partition("VmPeak:")[2].split()[0]
