@@ -213,6 +213,10 @@ def test_only_some_rows_of_a_backlog_have_every_step_forecast():
     counts = [figures["count"] for figures in finish(core).scores.figures(["a"])[0]["a"].values()]
     assert counts[0] == 399
     assert all(25 < count < 45 for count in counts[1:])
+    for tick in range(400, 420):  # once it is read, each new row has
+        core.forecast("a")
+        core.admit([row("a", tick)], WINDOW)
+    assert finish(core).scores.figures(["a"])[0]["a"]["2"]["count"] >= counts[1] + 18
 
 
 def test_the_page_has_every_accepted_row_and_names_a_site_that_has_only_one():

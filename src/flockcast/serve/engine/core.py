@@ -158,7 +158,7 @@ class Core:
         """With every accepted row in it. `known` stands in for the future covariates that rows have given."""
         self.catch_up(name)
         site, key = self.sites[name], self._key(name)
-        cutoff = site.timeline.latest
+        cutoff, site.is_read = site.timeline.latest, True
         assert cutoff is not None
         models = self._previews.finish(site, key) if site.timeline.tentative else self.models
         return Inputs(models, key, cutoff, site.known_after(cutoff, self.spec.design) if known is None else known)
@@ -373,6 +373,7 @@ class Core:
         if backlog := site.backlog:
             self.behind[site.name] = backlog
         else:
+            site.is_read = False
             self.updated.add(site.name)
             self.episodes.review(site)
         if self.neighbours.shard.signals:  # their forecasts are corrected by this site's

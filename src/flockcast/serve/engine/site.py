@@ -32,6 +32,7 @@ class Site:
         self.replayed_to: int | None = None  # where a replay has paused
         self.alerts: deque[Alert] = deque(maxlen=ALERTS)
         self.aliases: dict[str, str] = {}  # the first ids of episodes that a replay has given others
+        self.is_read = False  # whether its forecast has been asked for since it last caught up
         self.heard_at = time.monotonic()
         # Sites that are in step must not all take a snapshot at once.
         self._span = SPAN // 2 + zlib.crc32(name.encode()) % SPAN
@@ -83,10 +84,11 @@ class Site:
     def rows(self, start: int, end: int, design: Design, at: Lookup | None = None) -> Rows:
         """The ticks from `start` to `end`, inclusive, with the known covariates of a horizon more.
 
-        Every step is forecast from the newest row. From the others a sample is enough to score the later steps.
+        Every step is forecast from the newest row of a site that is read, and from a sample of the others: that is
+        enough to score the later steps.
         """
         at = at or self.timeline.at
-        found, newest = [at(tick) for tick in range(start, end + 1)], self.timeline.complete
+        found, newest = [at(tick) for tick in range(start, end + 1)], self.timeline.complete if self.is_read else None
         readings = np.array([row.reading if row else None for row in found], float)
         share = SAMPLED / design.horizon
         asked = [row is not None and (row.tick == newest or (row.tick % 2**32 * _GOLDEN) % 1 < share) for row in found]
