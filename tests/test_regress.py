@@ -75,6 +75,16 @@ def test_whole_sequences_of_any_length():
         regress(pd.DataFrame({"unit": 7, "x": np.arange(10_001), "life": 1.0}), **SMALL)
 
 
+def test_a_curve_is_learnt_beside_a_slow_input_in_long_sequences():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"unit": np.arange(600).repeat(200), "slow": rng.normal(size=600).repeat(200)})
+    table["quick"] = rng.normal(size=len(table))
+    overall = regress(table.assign(life=table["slow"] + table["quick"] ** 2), **SMALL | {"hidden": 4}).metrics[
+        "overall"
+    ]
+    assert overall["rmse"] < 0.8 * overall["linear_rmse"]
+
+
 def test_an_example_is_predicted_before_its_label_is_seen():
     table = machines(20)
     changed = table.assign(life=np.where(table.index < 400, table["life"], 99.0))

@@ -1,10 +1,11 @@
 """From a sequence of vectors to a number."""
 
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Self
 
 import msgspec
 import numpy as np
+from numpy.typing import ArrayLike
 
 from flockcast import limits, trainers
 from flockcast.api.estimator import Estimator
@@ -71,7 +72,7 @@ class Regressor(Stateful, Estimator):
         self.scaler = Scaler(0)
         self.time = -1
 
-    def predict_one(self, x: Any) -> float:
+    def predict_one(self, x: ArrayLike) -> float:
         """The prediction for `x`, shaped (length, features). It changes nothing."""
         sequence, model = self._sequence(x, self.shape), self
         if self.shape is None:
@@ -80,18 +81,19 @@ class Regressor(Stateful, Estimator):
             model.prepare(sequence.shape[1])
         return float(model._run([sequence], np.array([np.nan]), np.array([PRESENT]))[0])
 
-    def learn_one(self, x: Any, y: float) -> None:
+    def learn_one(self, x: ArrayLike, y: float) -> None:
         """Learn one sample. A label that is NaN, infinite or beyond `limits.VALUE` is skipped."""
         self.absorb(self.read(x, y))
 
-    def learn_many(self, xs: Iterable[Any], ys: Iterable[float]) -> np.ndarray:
+    def learn_many(self, xs: Iterable[ArrayLike], ys: Iterable[float]) -> np.ndarray:
         """The same as a loop of `predict_one` and `learn_one`. Returns the predictions."""
         if not (np.iterable(xs) and np.iterable(ys)):
             raise InputError("learn_many takes many sequences and a label for each; for one, call learn_one")
-        sequences: Any = []
+        sequences: Sequences
         if isinstance(xs, np.ndarray) and xs.ndim == 3 and xs.size:  # all of one length, so they are checked at once
             sequences = self._sequence(xs.reshape(-1, xs.shape[2]), self.shape).reshape(xs.shape)
         else:
+            sequences = []
             for x in xs:
                 sequences.append(self._sequence(x, sequences[0].shape[1] if sequences else self.shape))
         numeric = isinstance(ys, np.ndarray) and ys.ndim == 1 and ys.dtype.kind in "fiu"
@@ -100,7 +102,7 @@ class Regressor(Stateful, Estimator):
             raise InputError(f"there are {len(sequences)} sequences but {len(labels)} labels")
         return self._learn(sequences, labels) if len(labels) else np.empty(0)
 
-    def read(self, x: Any, y: float) -> tuple[np.ndarray, float]:
+    def read(self, x: ArrayLike, y: float) -> tuple[np.ndarray, float]:
         """Check the arguments of `learn_one`, and change nothing."""
         return self._sequence(x, self.shape), _label(y)
 
@@ -179,9 +181,12 @@ class Regressor(Stateful, Estimator):
         scaled = self.scaler(padded, lengths, labels) if self.settings.scale else None
         linear = self._linear_features(padded, lengths)
         if scaled:
-            padded *= scaled.gain[:, None, None]
+            padded *= np.maximum(scaled.gain, self._least_gain(padded.shape[2]))[:, None, None]
         predictions = learner.learn(Samples(padded, lengths, linear, labels, times))[:, 0]
         return scaled.centre + scaled.spread * predictions if scaled else predictions
+
+    def _least_gain(self, shape: int) -> float:
+        return 0.0
 
     def _linear_width(self, shape: int) -> int:
         return (shape + self.settings.scale) * self.settings.linear
@@ -191,7 +196,7 @@ class Regressor(Stateful, Estimator):
             padded, lengths, POOLINGS.index(self.settings.pooling), self._linear_width(padded.shape[2])
         )
 
-    def _sequence(self, x: Any, width: int | None) -> np.ndarray:
+    def _sequence(self, x: ArrayLike, width: int | None) -> np.ndarray:
         try:
             sequence = np.asarray(x, float)
         except (TypeError, ValueError):
@@ -217,7 +222,7 @@ def _padded(sequences: Sequences) -> tuple[np.ndarray, np.ndarray]:
     return padded, lengths
 
 
-def _label(y: Any) -> float:
+def _label(y: float | None) -> float:
     try:
         return np.nan if y is None else float(y)
     except (TypeError, ValueError, OverflowError):

@@ -41,6 +41,10 @@ class Lesson(NamedTuple):
 class _Model(Regressor):
     """Its linear path sees both the last row and the mean of the rows, so few examples do as a linear model would."""
 
+    def _least_gain(self, shape: int) -> float:
+        """A few inputs cannot saturate a gate however long the sequence, and damping would hide their curves."""
+        return shape**-1.25
+
     def _linear_width(self, shape: int) -> int:
         return 2 * shape + 1
 

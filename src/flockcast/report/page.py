@@ -16,8 +16,8 @@ SCRIPTS = ("text", "forecast", "reasons", "accuracy", "sharing", "lists", "episo
 
 def render(content: Content) -> str:
     head, tail = shell("page.html", SCRIPTS)
-    room = LIMIT - len(head.encode()) - len(tail.encode())
-    return head + payload(content, room) + tail
+    budget = LIMIT - len(head.encode()) - len(tail.encode())
+    return head + payload(content, budget) + tail
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The page's data, as JSON that fits in the room it is given. Sites that need attention get that room first."""
+"""The page's data, as JSON that fits in a budget of bytes. Sites that need attention are served first."""
 
 from collections import Counter, defaultdict
 
@@ -16,13 +16,13 @@ from flockcast.report.incidents import Json
 CHARTS = 300  # sites that can be drawn
 WORST = 5
 EDGES = 4_000
-TABLE_SHARE = 0.55  # of the room, the most that the table of sites may take
+TABLE_SHARE = 0.55  # of the budget, the most that the table of sites may take
 TIME_BYTES = 80  # the most that one tick's place on the axis and its label take
 NETWORK_BYTES = 12 * EDGES + 40 * CHARTS
 COLUMNS = ("mae", "relative_rmse", "recent_relative_rmse", "coverage")
 
 
-def payload(content: Content, room: int) -> str:
+def payload(content: Content, budget: int) -> str:
     run = content.run
     figures = {name: standing.figure(content, name) for name in COLUMNS}
     alerts = standing.newest_first(content)
@@ -44,19 +44,19 @@ def payload(content: Content, room: int) -> str:
         "comparison": comparison(content),
         "worst": [wording.shorten(content.sites[index].name) for index in worst[:WORST]],
     }
-    room -= len(encode(page)) + NETWORK_BYTES
+    budget -= len(encode(page)) + NETWORK_BYTES
 
     rows: dict[int, Json] = {}
-    table_room = int(room * TABLE_SHARE)
+    table_budget = int(budget * TABLE_SHARE)
     for index in standing.by_attention(content, worst, alerts):
         site = content.sites[index]
         row = _row(site, index, figures) | {"alerts": len(alerts_of[site.name])} | of_groups.get(site.name, {})
         size = len(encode(row)) + 1
-        if size > table_room:
+        if size > table_budget:
             break
         rows[index] = row
-        table_room -= size
-        room -= size
+        table_budget -= size
+        budget -= size
 
     charted: list[int] = []
     ticks: set[int] = set()
@@ -66,8 +66,8 @@ def payload(content: Content, room: int) -> str:
         inherited = [alert for alert in glitches if sites[alert.site].belongs_to(site)] if site.is_total else []
         chart = encode(detail(site, run, alerts_of[site.name] + inherited, episodes_of[site.name]))
         fresh = set(drawn_ticks(site, run.horizon)) - ticks
-        room -= len(chart) + TIME_BYTES * (len(fresh) + 1)
-        if room < 0:
+        budget -= len(chart) + TIME_BYTES * (len(fresh) + 1)
+        if budget < 0:
             break
         rows[index]["chart"] = msgspec.Raw(chart)
         charted.append(index)

@@ -2,9 +2,10 @@
 
 import ipaddress
 import secrets
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -16,6 +17,8 @@ from flockcast.errors import InputError
 
 AUTHORITY, AUTHORITY_KEY, CERTIFICATE, KEY = "authority.pem", "authority.key", "node.pem", "node.key"
 _LIFE = 365 * 30  # days, of the authority
+
+Parsed = TypeVar("Parsed")
 
 
 def create(folder: Path) -> None:
@@ -72,7 +75,7 @@ def _write(key_path: Path, key: ec.EllipticCurvePrivateKey, path: Path, certific
     storage.write(path, certificate.public_bytes(pem))
 
 
-def _load(path: Path, parse: Any) -> Any:
+def _load(path: Path, parse: Callable[[bytes], Parsed]) -> Parsed:
     try:
         return parse(path.read_bytes())
     except ValueError:

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 import msgspec
 
@@ -71,7 +71,7 @@ def write(path: Path, config: msgspec.Struct) -> None:
     storage.write(path, msgspec.toml.encode(_without_none(msgspec.to_builtins(config))))
 
 
-def _without_none(value: Any) -> Any:
+def _without_none(value: object) -> object:
     """TOML has no null."""
     if not isinstance(value, dict):
         return value

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from msgspec.structs import replace
 
@@ -36,7 +36,7 @@ class Model(NamedTuple):
             raise InputError(f"each column needs its own name and one role, and no other may be called {other!r}")
 
 
-def from_flags(flags: Mapping[str, Any]) -> Model:
+def from_flags(flags: Mapping[str, object]) -> Model:
     origins = [flags["origin"]] if "origin" in flags else []
     columns, options = configure({**flags, "origin": None})
     if not columns.target:
@@ -57,7 +57,7 @@ def saved_run(state: Path) -> "Flock":
     return replay
 
 
-def from_replay(replay: "Flock", flags: Mapping[str, Any]) -> Model:
+def from_replay(replay: "Flock", flags: Mapping[str, object]) -> Model:
     """The model is the replay's. The graph is free, and so are the keys that its table had no one column for."""
     columns = replace(replay.layout, memory=None)
     if columns.wide:
@@ -68,7 +68,7 @@ def from_replay(replay: "Flock", flags: Mapping[str, Any]) -> Model:
     return revised(model.on_graph(flags["graph"]) if "graph" in flags else model, flags)
 
 
-def revised(model: Model, flags: Mapping[str, Any]) -> Model:
+def revised(model: Model, flags: Mapping[str, object]) -> Model:
     """Flags that are given again must agree with the saved ones, but for those that may change."""
     if "origin" in flags:
         origin = [parse_time(flags["origin"])]

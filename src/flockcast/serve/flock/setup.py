@@ -1,7 +1,7 @@
 """`flockcast init`: a new flock's folders, or a change to its members."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -24,10 +24,10 @@ if TYPE_CHECKING:
     from flockcast.batch.flock import Flock
 
 
-def initialise(folder: Path, flags: dict[str, Any], state: Path | None, changes: Changes, days: int) -> list[str]:
+def initialise(folder: Path, flags: dict[str, object], state: Path | None, changes: Changes, days: int) -> list[str]:
     """Everything is checked before anything is written. Returns what to tell the user."""
     whole("--days", days, 1, 10_000)
-    url = flags.pop("webhook", None)
+    url = str(flags.pop("webhook")) if "webhook" in flags else None
     if url is not None:
         webhook.check_url(url)
     exists = (folder / FLOCK).exists()
@@ -79,7 +79,7 @@ def _replay(state: Path, changes: Changes) -> "Flock":
     return replay
 
 
-def _existing(folder: Path, flags: dict[str, Any]) -> FlockConfig:
+def _existing(folder: Path, flags: dict[str, object]) -> FlockConfig:
     flock = config.read(folder / FLOCK, FlockConfig)
     if flock.regression:
         Regression.of(flags, flock.regression)
@@ -87,7 +87,7 @@ def _existing(folder: Path, flags: dict[str, Any]) -> FlockConfig:
     return replace(flock, model=model.revised(model.Model(flock.columns, flock.model, flock.calendar), flags).options)
 
 
-def _new(flags: dict[str, Any], replay: "Flock | None") -> FlockConfig:
+def _new(flags: dict[str, object], replay: "Flock | None") -> FlockConfig:
     """Rows that name their site are for gateways."""
     regression = Regression.of(flags) if "inputs" in flags else None
     flags, gateways = _of_model(flags, regresses=regression is not None), "site" in flags
@@ -106,7 +106,7 @@ def _new(flags: dict[str, Any], replay: "Flock | None") -> FlockConfig:
     return FlockConfig(1, {}, *made, gateways)
 
 
-def _of_model(flags: dict[str, Any], regresses: bool) -> dict[str, Any]:
+def _of_model(flags: dict[str, object], regresses: bool) -> dict[str, object]:
     """Less those of the regression. A flag for the other kind of node is refused."""
     others = {name: value for name, value in flags.items() if name not in declared(Regression)}
     if regresses and (unused := others.keys() - {"target", *OF_MODEL}):
