@@ -31,6 +31,8 @@ def issue(folder: Path, node: str, host: str, days: int) -> None:
     """A new key and certificate in the node's folder, for the host name or address that its neighbours dial."""
     authority = _load(folder / AUTHORITY, x509.load_pem_x509_certificate)
     signer = _load(folder / AUTHORITY_KEY, lambda data: serialization.load_pem_private_key(data, None))
+    if not isinstance(signer, ec.EllipticCurvePrivateKey):
+        raise InputError(f"{folder / AUTHORITY_KEY} is not the key that flockcast init made; restore it")
     try:
         address: x509.GeneralName = x509.IPAddress(ipaddress.ip_address(host))
     except ValueError:
