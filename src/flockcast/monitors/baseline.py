@@ -19,11 +19,12 @@ REGRESSORS = 4  # the most covariates that are regressed on
 MEMORY = 1000  # rows, or
 SEASONS_REMEMBERED = 5  # seasons, whichever is longer
 REGRESSION_MEMORY = 3000  # rows
-RARE = 3.0  # standard deviations from a covariate's mean. A flag is that far while under a tenth of rows have it
+FAR = 1.75  # standard deviations from a covariate's mean, beyond which the baseline extrapolates
+RARE = 3.0  # likewise. A flag is that far while under a tenth of rows have it
 LARGEST = 1e50  # a covariate whose fourth power can still be summed
 
 COVARIATE = floats("rows", "first", "last", "mean", "variance", "low", "high")
-USUAL, RARE_VALUE, NEW_VALUE = range(3)  # of a row's covariates
+USUAL, FAR_VALUE, RARE_VALUE, NEW_VALUE = range(4)  # of a row's covariates
 VISITS, READING, FEATURES = range(3)  # the columns of a profile
 
 
@@ -64,7 +65,7 @@ def blank(design: Design) -> Baseline:
 
 @helper
 def follow_covariates(baseline: Baseline, site: int, values: np.ndarray, holiday: float) -> int:
-    """Take in a row's covariates, the known ones first. Returns whether they are USUAL, or one is rare or new."""
+    """Take in a row's covariates, the known ones first. Returns whether they are USUAL, or one is far, rare or new."""
     covariates, verdict = baseline.covariates[site], USUAL
     for column, covariate in enumerate(covariates):
         value = values[column] if column < len(covariates) - 1 else holiday
@@ -74,8 +75,10 @@ def follow_covariates(baseline: Baseline, site: int, values: np.ndarray, holiday
         if covariate.rows == 1:
             covariate.first = covariate.mean = covariate.low = covariate.high = value
         gap = value - covariate.mean
-        if gap**2 > RARE**2 * covariate.variance and gap != 0:
+        if gap**2 > RARE**2 * covariate.variance:
             verdict = max(verdict, RARE_VALUE if covariate.low <= value <= covariate.high else NEW_VALUE)
+        elif gap**2 > FAR**2 * covariate.variance:
+            verdict = max(verdict, FAR_VALUE)
         covariate.last = value
         covariate.low, covariate.high = min(covariate.low, value), max(covariate.high, value)
         covariate.mean = towards(covariate.mean, value, 1 / MEMORY, covariate.rows)

@@ -95,11 +95,12 @@ def average(means: np.ndarray, signals: np.ndarray, suspect: bool) -> None:
 
 @helper
 def judge(
-    means: np.ndarray, signals: np.ndarray, sensitivity: Sensitivity, excusable: bool, ongoing: bool, found: Record
+    means: np.ndarray, signals: np.ndarray, sensitivity: Sensitivity, excuse: float, ongoing: bool, found: Record
 ) -> None:
     """Describe in `found` the shortest mean that is past its threshold. If none is, its score is at most 1.
 
-    While an episode is `ongoing`, covariates excuse nothing, but a mean that only remembers it does not count.
+    `excuse` multiplies SURPRISES. While an episode is `ongoing` they do not apply, but a mean that only remembers it
+    does not count.
     """
     rise, fall = _surprises(means)
     found.score = 0.0
@@ -110,7 +111,8 @@ def judge(
             mean = means[signal, slot]
             rising = mean.value > mean.usual
             surprise = rise if rising else fall
-            excused = _is_fading(means[signal], slot) if ongoing else excusable and surprise < SURPRISES[signal, slot]
+            excused = _is_fading(means[signal], slot) if ongoing else surprise < excuse * SURPRISES[signal, slot]
+            excused |= signal == ERROR and _is_the_forecasts_fault(means, signals, slot)
             score = score_of(means, signal, slot, sensitivity)
             if score > found.score and finite(signals[signal]) and not excused:
                 found.score = score
@@ -229,6 +231,14 @@ def _growth(means: np.ndarray) -> float:
     """How much larger errors are to be expected, where a positive series has grown past its usual level."""
     level = means[LEVEL, -1]
     return min(max(level.value / level.usual, 1.0), 2.0) if means[LEVEL, 0].low > 0 else 1.0
+
+
+@inline
+def _is_the_forecasts_fault(means: np.ndarray, signals: np.ndarray, slot: int) -> bool:
+    """Whether a baseline that is usually about as good came far nearer, as when the forecast echoes an incident."""
+    error, departure = means[ERROR, slot], means[DEPARTURE, slot]
+    comparable = finite(signals[DEPARTURE]) and means[DEPARTURE, 0].spread < 2 * means[ERROR, 0].spread
+    return comparable and abs(departure.value) < abs(error.value) / 2
 
 
 @inline

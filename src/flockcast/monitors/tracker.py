@@ -34,6 +34,7 @@ ADOPTION = 200  # but after so many rows, what it brought is the site's new habi
 AFTERMATH = 3  # rows after a rare covariate or a silence, which are excused with it
 RARE_SPELLS = 3  # of rare covariates, before a site's errors in them are known
 RARE_MARGIN = 2.0  # times the worst such error, for one to be unusual
+FULL_EXCUSE = 1e9  # leaves only the forecast's errors to judge by
 LARGEST_SCORE = 1000.0
 
 FINDING = np.dtype(  # an episode, as numbers
@@ -57,6 +58,7 @@ PROGRESS = floats(
     "unreviewed",  # and since the records were reviewed
     "adoptions",  # reviews in a row that an episode has put off to the last
     "excused",  # rows that are left of an aftermath
+    "extrapolating",  # likewise, of a covariate that was far from its mean
     "rare_spells",
     "rare_error",  # the worst in them
 )
@@ -203,8 +205,9 @@ def _entry_point(job_type: types.Type) -> Callable[[_Job], int]:
 def _screened(progress: Record, verdict: Record, covariates: int) -> int:
     """The kind of a row that the screening has settled."""
     progress.ticks += progress.readings > SETTLING
-    if covariates != baseline.USUAL or verdict.alert == SILENT:
-        progress.rare_spells += covariates != baseline.USUAL and not progress.excused
+    progress.extrapolating = AFTERMATH + 1 if covariates != baseline.USUAL else max(progress.extrapolating - 1, 0)
+    if covariates >= baseline.RARE_VALUE or verdict.alert == SILENT:
+        progress.rare_spells += covariates >= baseline.RARE_VALUE and not progress.excused
         progress.excused = AFTERMATH + 1
     return verdict.alert if verdict.alert in (STUCK, SILENT) else NOTHING
 
@@ -242,7 +245,8 @@ def _judged(
     signals[DEPARTURE] = reading - baseline.expect(state.baseline, rules.shape, site, clock)
     detector.average(means, signals, glitch)
     incident = state.open[site, INCIDENT]
-    detector.judge(means, signals, rules.sensitivity, rules.excusable, incident.is_open, found)
+    excuse = FULL_EXCUSE if progress.extrapolating else 1.0 * rules.excusable
+    detector.judge(means, signals, rules.sensitivity, excuse, incident.is_open, found)
     if glitch:
         return GLITCH if found.score > 1 or not warm else NOTHING
 
