@@ -24,7 +24,7 @@ DEVIATIONS = np.array(  # by signal and span
         [5.0, 5.0, 5.0, 5.0],
         [4.5, 3.5, 3.0, 3.0],
         [5.0, 5.0, 5.0, 5.0],
-        [np.inf, np.inf, 4.5, 4.5],
+        [np.inf, np.inf, 4.5, 2.5],
     ]
 )
 MARGINS = np.array([0.1, 0.05, 0.2, 0.1])  # by signal: how far past its record, as a share of the range between records
@@ -144,6 +144,7 @@ def score_of(means: np.ndarray, signal: int, slot: int, sensitivity: Sensitivity
     deviations = sensitivity.deviations * DEVIATIONS[signal, slot] * (1 + SPANS[slot] / mean.rows)
     threshold = max(record + margin * (mean.high - mean.low), deviations * _deviation(mean))
     if signal == NOISE:
+        threshold = max(threshold, sensitivity.deviations * CHANCE * _deviation(means[NOISE, 0]) / np.sqrt(SPANS[slot]))
         threshold += np.sqrt(RESOLUTION * size)
     else:
         if signal == LEVEL:

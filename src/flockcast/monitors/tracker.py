@@ -34,6 +34,7 @@ ADOPTION = 200  # but after so many rows, what it brought is the site's new habi
 AFTERMATH = 3  # rows after a rare covariate or a silence, which are excused with it
 RARE_SPELLS = 3  # of rare covariates, before a site's errors in them are known
 RARE_MARGIN = 2.0  # times the worst such error, for one to be unusual
+INTERRUPTS = 1.5  # the score with which one reading ends a slow episode, and raises its own
 FULL_EXCUSE = 1e9  # leaves only the forecast's errors to judge by
 LARGEST_SCORE = 1000.0
 
@@ -55,6 +56,7 @@ PROGRESS = floats(
     "readings",
     "ticks",  # since the site settled
     "quiet",  # readings since the last unusual one,
+    "steady",  # since the last of the open episode that was unusual by itself,
     "unreviewed",  # and since the records were reviewed
     "adoptions",  # reviews in a row that an episode has put off to the last
     "excused",  # rows that are left of an aftermath
@@ -294,7 +296,10 @@ def _follow_incident(
     incident = findings[INCIDENT]
     if kind != EXCUSED:
         progress.quiet = progress.quiet + present if kind == NOTHING else 0
-    ends = present if incident.kind == SILENT else kind == SILENT or progress.quiet >= rules.quiet
+    sudden = kind in (UNUSUAL, GLITCH) and found[0].span == 1
+    interrupts = incident.kind == UNUSUAL and sudden and found[0].score > INTERRUPTS and progress.steady >= rules.quiet
+    progress.steady = progress.steady + 1 if incident.is_open and not sudden else 0
+    ends = present if incident.kind == SILENT else kind == SILENT or interrupts or progress.quiet >= rules.quiet
     if incident.is_open and ends:
         incident.is_open, incident.ended = False, tick
         if incident.kind != SILENT:
