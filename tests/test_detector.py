@@ -16,7 +16,10 @@ from flockcast.monitors.detector import DEVIATIONS, MARGINS, SPANS
 
 
 def twin(readings, forecasts, period):
-    """The (raised, ended, score) of each episode, for a site with no covariate and no missing or suspect reading."""
+    """The (raised, ended, score) of each episode, for a site with no covariate and no missing or suspect reading.
+
+    No episode may interrupt another.
+    """
     rows, value, usual, spread = np.zeros((4, 4, 4))
     high, peak, low, trough = (np.full((4, 4), sign * np.inf) for sign in (-1, -1, 1, 1))
     profile, times, visits = np.zeros((3, period))
@@ -38,9 +41,11 @@ def twin(readings, forecasts, period):
         rounding = (detector.RESOLUTION * max(abs(reading), abs(usual[1, 0]))) ** np.array([[1], [1], [1], [0.5]])
         threshold, is_open = np.maximum(beyond, far), cause is not None
         threshold[1] = np.maximum(threshold[1], detector.CHANCE * 1.25 * spread[0])
-        threshold[[0, 2]] *= np.clip(value[1, 3] / usual[1, 3], 1, 2)
+        threshold[3] = np.maximum(threshold[3], detector.NOISE_CHANGE * usual[3])
+        threshold[[0, 2, 3]] *= np.clip(value[1, 3] / usual[1, 3], 1, 2)
         fading = is_open & (SPANS >= detector.SLOW) & ((value[:, [1]] - usual) / (value - usual) < 0.5)
         scores = np.where((high >= low) & ~fading, abs(value - usual) / (threshold + rounding), 0)
+        scores[0] *= ~((spread[2, 0] < 2 * spread[0, 0]) & (abs(value[2]) < abs(value[0]) / 2))
         unusual = warm and scores.max() > 1
         holds = is_open and cause[0] != detector.LEVEL and cause[1] >= 2 and scores[cause] > detector.HOLD
 

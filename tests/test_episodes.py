@@ -1,5 +1,7 @@
 """Episodes: what raises one, what does not, and that they are the same however the rows come."""
 
+from itertools import product
+
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -32,8 +34,9 @@ def eventful():
     return table
 
 
-@pytest.mark.parametrize("weather", [False, True])
-@pytest.mark.parametrize("kind", ["spike", "shift", "missing peak", "drift", "more noise"])
+@pytest.mark.parametrize(  # with weather, much of a forecast's error is its own, and stays when the noise falls
+    ("kind", "weather"), [case for case in product(INCIDENTS, [False, True]) if case != ("less noise", True)]
+)
 def test_an_incident_raises_an_episode_in_time(kind, weather):
     found = 0
     for seed in range(3):
@@ -95,6 +98,13 @@ def test_a_lasting_shift_ends_and_leaves_the_site_alert():
     table.loc[1800:1812, "y"] -= 30
     assert rows_of(table, "raised") == [600, pytest.approx(1800, abs=2)]
     assert 700 < rows_of(table, "ended")[0] < 900
+
+
+def test_a_spike_interrupts_a_slow_episode():
+    table, start = with_incident(clean(0, 1400, weather=False), "less noise", 1200)
+    table.loc[start + 150, "y"] += 40
+    raised, ended = (rows_of(table, column) for column in ("raised", "ended"))
+    assert start < raised[0] < raised[1] == ended[0] == start + 150
 
 
 def test_growth_and_small_counts_are_no_incidents():

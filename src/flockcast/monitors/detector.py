@@ -40,6 +40,7 @@ SURPRISES = np.array(
 
 # The level must also have moved so many standard deviations of the errors' mean, or independent noise would pass.
 CHANCE = 4.5
+NOISE_CHANGE = 0.4  # of its usual value, the least by which the noise must move: errors double, or fall to a third
 MEMORY = 1000  # rows, of a mean's usual value and spread
 CLIP = 4.0  # spreads, the most that one row counts for in those
 FADING = 15_000  # rows in which a record falls most of the way back
@@ -143,14 +144,15 @@ def score_of(means: np.ndarray, signal: int, slot: int, sensitivity: Sensitivity
     margin = sensitivity.margins * MARGINS[signal] + (YOUNG / mean.rows) ** 2
     deviations = sensitivity.deviations * DEVIATIONS[signal, slot] * (1 + SPANS[slot] / mean.rows)
     threshold = max(record + margin * (mean.high - mean.low), deviations * _deviation(mean))
+    if signal == LEVEL:
+        threshold = max(threshold, sensitivity.deviations * CHANCE * _deviation(means[ERROR, slot]))
+    elif signal == NOISE:
+        threshold = max(threshold, sensitivity.deviations * NOISE_CHANGE * mean.usual)
+    if signal != LEVEL:
+        threshold *= _growth(means)
     if signal == NOISE:
-        threshold = max(threshold, sensitivity.deviations * CHANCE * _deviation(means[NOISE, 0]) / np.sqrt(SPANS[slot]))
         threshold += np.sqrt(RESOLUTION * size)
     else:
-        if signal == LEVEL:
-            threshold = max(threshold, sensitivity.deviations * CHANCE * _deviation(means[ERROR, slot]))
-        else:
-            threshold *= _growth(means)
         counts = mean.high > mean.low and not means[LEVEL, 0].fractions
         threshold += RESOLUTION * size + counts * RATES[slot]  # by one more, since small counts have long tails
     return abs(mean.value - mean.usual) / threshold

@@ -159,7 +159,7 @@ class _Job(structref.StructRefProxy):
     rows: Rows
     news: np.ndarray
     signals: np.ndarray  # room for one row's
-    found: np.ndarray  # likewise
+    found: np.ndarray  # likewise, and then a blank one to clear it with
 
 
 structref.define_proxy(_Job, _JobType, ["state", "rules", "rows", "news", "signals", "found"])
@@ -167,7 +167,7 @@ structref.define_proxy(_Job, _JobType, ["state", "rules", "rows", "news", "signa
 
 @kernel
 def _job(state: State, rules: Rules, rows: Rows, news: np.ndarray) -> _Job:
-    return _Job(state, rules, rows, news, np.empty(len(detector.MARGINS)), np.zeros(1, FINDING))
+    return _Job(state, rules, rows, news, np.empty(len(detector.MARGINS)), np.zeros(2, FINDING))
 
 
 @kernel
@@ -180,6 +180,7 @@ def _track(job: _Job) -> int:
         for offset in range(run.count):
             row, out, tick = run.row + offset, run.out + offset, run.tick + offset
             reading, verdict, date = rows.readings[row], rows.verdicts[out], rows.dates[run.date + offset]
+            found[0] = found[1]
             covariates = baseline.follow_covariates(state.baseline, site, rows.covariates[row], date.holiday)
             kind = _screened(state.progress[site], verdict, covariates)
             if finite(reading) and rows.censored[row]:
@@ -228,7 +229,7 @@ def _judged(
 ) -> int:
     """The kind of a row that has a reading. The detector learns from it, unless it is suspect or excused."""
     progress, means, error = state.progress[site], state.means[site], reading - verdict.forecast
-    glitch, found.score = verdict.alert == GLITCH, np.nan
+    glitch = verdict.alert == GLITCH
     if verdict.suspect and not glitch:
         return CONTINUES
     warm = progress.readings >= WARM_UP and progress.ticks >= rules.warm_ticks
@@ -257,19 +258,27 @@ def _judged(
     if not unusual:
         baseline.learn(state.baseline, rules.shape, site, clock, reading, detector.limit(means[DEPARTURE, 0], warm))
     detector.remember(means, signals, warm, unusual)
-    progress.unreviewed += 1
-    if progress.unreviewed >= (ADOPTION if warm and (unusual or incident.is_open) else REVIEW if warm else 1):
-        adopts = progress.unreviewed >= ADOPTION
-        progress.adoptions = progress.adoptions + 1 if adopts else 0
-        if adopts:
-            baseline.shift(state.baseline, site, detector.recentre(means))
-        detector.review(means, progress.unreviewed, not warm or progress.adoptions > 1, adopts)
-        progress.unreviewed = 0
+    _review(state, site, warm, unusual or incident.is_open)
     if unusual:
         return UNUSUAL
     if warm and rules.outside_counts and verdict.alert == OUTSIDE:
         return OUTSIDE
     return CONTINUES if holds else NOTHING
+
+
+@helper
+def _review(state: State, site: int, warm: bool, in_episode: bool) -> None:
+    """Bring the records up to date, if that is due. A new site's follow every row."""
+    progress, means = state.progress[site], state.means[site]
+    progress.unreviewed += 1
+    if warm and progress.unreviewed < (ADOPTION if in_episode else REVIEW):
+        return
+    adopts = progress.unreviewed >= ADOPTION
+    progress.adoptions = progress.adoptions + 1 if adopts else 0
+    if adopts:
+        baseline.shift(state.baseline, site, detector.recentre(means))
+    detector.review(means, progress.unreviewed, not warm or progress.adoptions > 1, adopts)
+    progress.unreviewed = 0
 
 
 @helper
@@ -307,7 +316,7 @@ def _follow_incident(
         count = _tell(findings, INCIDENT, site, news, count)
     if kind >= 0 and not incident.is_open:
         findings[INCIDENT] = found[0]
-        incident.score = min(incident.score, LARGEST_SCORE) if kind != STUCK and incident.score > 1 else 1.0
+        incident.score = min(max(incident.score, 1.0), LARGEST_SCORE)
         incident.kind, incident.is_open = kind, True
         incident.raised = incident.time = tick
         count = _tell(findings, INCIDENT, site, news, count)
