@@ -4,19 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flockcast.core import calibration
+from flockcast.core import calibration, widths
 from flockcast.core.batch import Job
 from flockcast.core.blocks import FORECAST, LOWER, UPPER, Issued, Wanted
 from flockcast.core.calibration import Calibration, Rates
 from flockcast.core.design import Design
 from flockcast.core.screening import OUTSIDE, SOUND
 from flockcast.core.stages import Own, Saved, Stage
+from flockcast.core.widths import Widths
 from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.levels import LEVELS, MEDIAN, NORMAL
 from flockcast.kernels.records import Record, finite
 from flockcast.storage import arrays
 
-WITH_NETWORK = Rates(size=0.003, hour=0.05, nudge=0.004, confidence=60.0)
+WITH_NETWORK = Rates(size=0.003, hour=0.015, nudge=0.0025, confidence=60.0)
 WITHOUT_NETWORK = Rates(size=0.04, hour=0.03, nudge=0.005, confidence=5.0)  # the widths have all to find
 FAR = 2.5  # times the distance to the outermost quantile, for a reading to be far outside its band
 SETTLED = 30  # labels before a band is trusted to say so
@@ -27,39 +28,52 @@ class Plan(NamedTuple):
     seasons: np.ndarray
 
 
+class Learnt(NamedTuple):
+    quantiles: Calibration
+    widths: Widths
+
+
 class Sheet(NamedTuple):
     """Where the answers go."""
 
     wanted: Wanted
     issued: Issued
     grid: np.ndarray  # one query's quantiles
+    work: widths.Workspace
 
 
-def sheet(wanted: Wanted, issued: Issued) -> Sheet:
-    return Sheet(wanted, issued, np.empty(len(LEVELS)))
+def scratch() -> tuple[np.ndarray, widths.Workspace]:
+    """The last two fields of a sheet."""
+    return np.empty(len(LEVELS)), widths.workspace()
 
 
 class Calibrator(Stage):
     def __init__(self, design: Design, bands: np.ndarray) -> None:
         plan = Plan(WITH_NETWORK if design.pretrained else WITHOUT_NETWORK, np.array(design.seasons, np.int64))
-        super().__init__("calibration", [answer], plan=plan, learnt=calibration.blank(bands["middle"].tolist()))
+        learnt = Learnt(calibration.blank(bands["middle"].tolist()), widths.blank(len(bands)))
+        super().__init__("calibration", [answer], plan=plan, learnt=learnt)
 
     def carry(self, site: Own, saved: Saved) -> None:
-        own, slots = Calibration(*site.learnt), saved.learnt["nudges"].shape[1]
+        """A new band starts afresh."""
+        (own, own_widths), slots = Learnt(*site.learnt), saved.learnt["quantiles"]["nudges"].shape[1]
         steps = own.sizes["step"].copy()
-        arrays.restore(own._replace(sizes=own.sizes[:, :slots], nudges=own.nudges[:, :slots]), saved.learnt)
+        arrays.restore(
+            own._replace(sizes=own.sizes[:, :slots], nudges=own.nudges[:, :slots]), saved.learnt["quantiles"]
+        )
         own.sizes["step"] = steps
+        arrays.restore(arrays.each(lambda array: array[:, :slots], own_widths), saved.learnt.get("widths", {}))
 
 
 @kernel
 def answer(job: Job) -> None:
-    batch, plan, learnt, (wanted, issued, grid) = job.batch, job.plan, job.learnt, job.workspace
+    batch, plan, (learnt, own_widths), (wanted, issued, grid, work) = job.batch, job.plan, job.learnt, job.workspace
     for row in batch.rows[: batch.size[0].rows]:
         site = row.site
         for number in range(row.labels, row.end):
             query = batch.queries[number]
             if not (number >= row.questions or query.step == 1 or finite(query.reading)):
                 continue
+            widths.adjust(own_widths, site, query, work)
             forecast = _quantiles(learnt, site, query, wanted, grid)
             if number >= row.questions:
                 _write(issued.bands[:, row.out, query.step - 1], forecast, grid, query, wanted)
@@ -76,7 +90,9 @@ def answer(job: Job) -> None:
                     and _is_far(row, query, forecast, grid)
                 ):
                     verdict.alert = OUTSIDE
-            if finite(query.reading) and query.varies and not query.hold:
+            if finite(query.reading) and query.varies and query.width > 0 and not query.hold:
+                surprise = calibration.surprise(learnt, site, query.band, query, forecast)
+                widths.learn(own_widths, site, query, surprise, work)
                 for level in range(len(grid)):
                     grid[level] = _bounded(grid[level], query, wanted)
                 calibration.learn(learnt, plan.rates, site, query.band, query, forecast, grid)

@@ -41,7 +41,8 @@ ROW = np.dtype(
         ("fresh", "?"),  # false where weights have learnt the row before, and only the past is to follow it
         ("restart", "?"),  # whether all before it is to be forgotten
         ("negative", "?"),  # whether any reading has been
-        ("stuck", "?"),
+        ("held", "?"),  # whether it is stuck, or goes on with a leap
+        ("explained", "?"),  # whether it is a holiday, or a known covariate has an unusual value
     ],
     align=True,
 )
@@ -60,6 +61,8 @@ QUERY = np.dtype(
         ("hour", "i8"),  # which part of the first season it is for
         ("forecast", "f8"),  # the stack's,
         ("alone", "f8"),  # and the same without what comes from other sites
+        ("disagreement", "f8"),  # the members' mean distance from it
+        ("spread_from", "f8"),  # the forecast of the first member that gives quantiles
         ("width", "f8"),  # the expected absolute error, and
         ("shape", "f4", (len(LEVELS),)),  # each quantile's distance from the forecast, in widths
         ("shares", "?"),  # whether shared beliefs may answer: they may have seen the neighbours' later rows

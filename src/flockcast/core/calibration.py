@@ -124,8 +124,14 @@ def learn_hour(
 
 
 @inline
+def surprise(calibration: Calibration, site: int, slot: int, frame: Record, forecast: float) -> float:
+    """The size of the frame's error over the one expected, less one."""
+    return _surprise(frame, forecast, _unit(calibration, site, slot, frame))
+
+
+@inline
 def _surprise(frame: Record, forecast: float, unit: float) -> float:
-    return min(abs(frame.reading - forecast) / unit, 6.0) - 1
+    return min(abs(frame.reading - forecast) / unit, 5.0) - 1
 
 
 @inline

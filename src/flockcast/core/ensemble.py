@@ -10,6 +10,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import msgspec
+import numba
 import numpy as np
 
 from flockcast import members
@@ -24,6 +25,7 @@ from flockcast.core.rows import Layout
 from flockcast.core.stacking import Stacker
 from flockcast.core.stages import Column, Own, Stage, priors
 from flockcast.kernels import preparing
+from flockcast.kernels.compiler import Kernel
 from flockcast.kernels.preparing import Call
 
 Hook = Callable[[Batch, tuple], None]  # Python's part in a stage. It is given the stage's workspace
@@ -83,47 +85,39 @@ class Pipeline:
         self._intake, *self._members, self._calibrator = stages = ensemble.stages.values()
         readings = state.past[self._intake.name].history  # type: ignore[attr-defined]
         self.batch = batch.empty(ensemble.design, ensemble.bands, priors(ensemble.columns), readings, rows)
-        self._size, self._prepared = self.batch.size, False
+        self._size = self.batch.size
         self._columns = dict(
             zip(ensemble.stages, accumulate((len(s.columns) for s in stages), initial=0), strict=False)
         )
         # A member that Python fills may read the stack's weights, which must then be those of the row before.
         self._most = rows if all(ensemble.stages[name].kernels for name in hooks) else 1
         self.jobs = {self._intake.name: self._bind(self._intake, Layout(ensemble.design).single())}
+        self._scratch = answers.scratch()
+        self._hooks = dict(hooks)
         self._steps: list[Callable[[], object]] = []
-        for stage in self._members:
-            workspace = stage.workspace(self.batch)
-            if stage.kernels:
-                self.jobs[stage.name] = self._bind(stage, workspace)
-            steps: list[Callable[[], object]] = [partial(kernel, self.jobs[stage.name]) for kernel in stage.kernels]
-            if stage.name in hooks:
-                steps.insert(-1, partial(hooks[stage.name], self.batch, workspace))
-            self._steps += steps
-        if self._calibrator.name in hooks:
-            self._steps.append(partial(hooks[self._calibrator.name], self.batch, ()))
+        self._workspaces = {stage.name: stage.workspace(self.batch) for stage in self._members}
+        self.jobs |= {s.name: self._bind(s, self._workspaces[s.name]) for s in self._members if s.kernels}
 
     def aim(self, block: Block, wanted: Wanted, issued: Issued) -> None:
         """Take rows from this block, and write their forecasts there. Both may be filled again, and used again."""
-        if not self._prepared:
-            self.prepare()
-            self._prepared = True
-        self._take = partial(self._intake.kernels[0], self._bind(self._intake, block))
-        self._answer = partial(self._calibrator.kernels[0], self._bind(self._calibrator, answers.sheet(wanted, issued)))
+        if not self._steps:
+            self._prepare()
+        self._take = _bound(self._intake.kernels[0], self._bind(self._intake, block))
+        sheet = answers.Sheet(wanted, issued, *self._scratch)
+        self._answer = _bound(self._calibrator.kernels[0], self._bind(self._calibrator, sheet))
 
     def calls(self) -> list[Call]:
         """Of every kernel that the design uses."""
         nothing = nothing_issued(self._design.horizon, WANTED, 0)
-        jobs = self.jobs | {self._calibrator.name: self._bind(self._calibrator, answers.sheet(WANTED, nothing))}
+        jobs = self.jobs | {
+            self._calibrator.name: self._bind(self._calibrator, answers.Sheet(WANTED, nothing, *self._scratch))
+        }
         stages = self._intake, *self._members, self._calibrator
         calls = [Call(stage.name, kernel, (jobs[stage.name],)) for stage in stages for kernel in stage.kernels]
         for stage in stages if self._shares else ():
             if stage.absorb:
                 calls.append(Call(f"sharing of {stage.name}", stage.absorb, (jobs[stage.name], np.zeros(0, VISIT))))
         return calls
-
-    def prepare(self) -> None:
-        helper = "-m", "flockcast.core.first_run", msgspec.json.encode(self._design).decode(), str(self._shares)
-        preparing.prepare(self.calls(), [sys.executable, *helper])
 
     def absorb(self, visits: np.ndarray) -> None:
         for stage in (self._intake, *self._members):
@@ -140,5 +134,19 @@ class Pipeline:
                 step()
             self._answer()
 
+    def _prepare(self) -> None:
+        helper = "-m", "flockcast.core.first_run", msgspec.json.encode(self._design).decode(), str(self._shares)
+        preparing.prepare(self.calls(), [sys.executable, *helper])
+        for stage in (*self._members, self._calibrator):
+            steps = [_bound(kernel, self.jobs[stage.name]) for kernel in stage.kernels if stage.name in self.jobs]
+            if stage.name in self._hooks:
+                steps.insert(-1, partial(self._hooks[stage.name], self.batch, self._workspaces.get(stage.name, ())))
+            self._steps += steps
+
     def _bind(self, stage: Stage, workspace: tuple) -> Job:
         return batch.bind(self.batch, stage.plan, *self._state.of(stage.name), workspace, self._columns[stage.name])
+
+
+def _bound(kernel: Kernel, job: Job) -> Callable[[], object]:
+    """Its compiled code itself. Numba would otherwise work out the job's type, in Python, at each call."""
+    return partial(kernel.compile((numba.typeof(job),)), job)

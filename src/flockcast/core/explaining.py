@@ -45,7 +45,7 @@ def _from_members(sites: Sites, name: str, tick: int) -> Parts:
             batch.forecasts[: len(queries), columns[0]]
         )
         found = own if found is None else np.where(share > 0, found + share * (own - found), found)
-    if found is None:
+    if found is None or "effects" not in sites.plan.stages:
         return {}
 
     level, seasons, holidays, *covariates = found
@@ -68,7 +68,7 @@ def _from_profiles(sites: Sites, name: str, tick: int) -> Parts:
     target, seasons = rings.target[0], sites.spec.design.seasons
     profile = np.zeros(1)  # by phase, from that of the next tick
     for number in np.argsort(seasons):
-        phases = rings.phases[0, np.arange(tick + 1 - seasons[number], tick + 1) % len(target), number]
+        phases = rings.phases[0, np.arange(tick + 1 - seasons[number], tick + 1) % rings.phases.shape[1], number]
         if np.median(phases["visits"]) >= VISITS:
             profile = np.cumsum(phases["change"] - phases["change"].mean())  # so a trend is no part of it
             profile -= profile.mean()

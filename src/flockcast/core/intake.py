@@ -160,15 +160,15 @@ def _record(
     plan: Plan, past: Past, row: Record, reading: float, values: np.ndarray, date: Record, known: np.ndarray
 ) -> None:
     site, progress, watch = row.site, past.progress[row.site], past.watch[row.site]
-    explained = date.holiday > 0
+    row.explained = date.holiday > 0
     for column in range(len(values)):
         covariates.record(past.covariates[site, column], values[column])
-        explained |= column < known.shape[1] and covariates.is_unusual(past.covariates[site, column])
+        row.explained |= column < known.shape[1] and covariates.is_unusual(past.covariates[site, column])
 
     row.actual = reading if finite(reading) else np.nan
     follows, variance = watch.readings and not watch.gap, watch.variance
     longest = plan.seasons[-1] if len(plan.seasons) else 0
-    screening.weigh(watch, past.leaps[site], plan.cycles, row, explained, longest)
+    screening.weigh(watch, past.leaps[site], plan.cycles, row, longest)
     if row.restart:
         progress.first = row.tick
         for phase in past.usual[site]:
@@ -189,7 +189,7 @@ def _describe(batch: Batch, number: int, past: Past, dates: np.ndarray) -> None:
     row.age = row.tick - past.progress[row.site].first if watch.readings else -1
     row.scale = np.sqrt(watch.variance)
     row.negative = watch.negative > 0
-    row.stuck = watch.stuck > 0
+    row.held = watch.stuck > 0 or watch.leap > 1
     for column in range(batch.covariates.shape[1]):
         batch.covariates[number, column] = past.covariates[row.site, column]
     for column in range(batch.fitted.shape[1]):

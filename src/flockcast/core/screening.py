@@ -85,9 +85,7 @@ _CODES = np.array(
 
 
 @helper
-def weigh(
-    watch: Record, leaps: np.ndarray, cycles: np.ndarray, row: Record, explained: bool, longest_season: int
-) -> None:
+def weigh(watch: Record, leaps: np.ndarray, cycles: np.ndarray, row: Record, longest_season: int) -> None:
     """Fill in what screening says of a row. `cycles` are the lags at which a leap may have a precedent."""
     reading = row.actual
     row.reading = np.nan
@@ -108,13 +106,15 @@ def weigh(
         return
 
     odds = _first_odds(watch, reading)
-    if odds < 0 and (explained or _has_precedent(leaps, cycles, row.tick, reading, watch.last)):
+    if odds < 0 and (
+        row.explained or (not watch.leap and _has_precedent(leaps, cycles, row.tick, reading, watch.last))
+    ):
         odds += EXPLAINED * (not _is_code(reading))
     if odds < 0:
         _follow_leap(watch, leaps, row, odds)
     elif watch.leap:
         _end_leap(watch)
-    if _sticks(watch, reading, explained):
+    if _sticks(watch, reading, row.explained):
         row.alert = STUCK
     row.suspect |= watch.stuck > 0
 

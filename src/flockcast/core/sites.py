@@ -50,6 +50,7 @@ class Lone(NamedTuple):
     pipeline: Pipeline
     block: Block
     issued: Issued
+    dates: np.ndarray  # the block's, as bytes, or NumPy would copy a field at a time
 
 
 class Sites:
@@ -209,7 +210,7 @@ class Sites:
         """`observe` for a single row. The next call writes over what it returns."""
         if self.tick(name) != tick - 1:
             self._bridge(name, tick)
-        pipeline, block, issued = self._lone(name, tick, new=True)
+        pipeline, block, issued, _ = self._lone(name, tick, new=True)
         block.readings[0] = reading
         block.censored[0] = censored
         block.asked[0] = asked or self.monitoring.every_step
@@ -235,7 +236,7 @@ class Sites:
         """Bands from the site's last tick, by step. `known` has the future known covariates, by step and column."""
         tick = self.tick(name)
         assert tick is not None
-        pipeline, block, issued = self._lone(name, tick, new=False)
+        pipeline, block, issued, _ = self._lone(name, tick, new=False)
         block.covariates[:] = np.nan
         if known is not None and len(known):
             known = known[: self.plan.horizon, : self.plan.known]
@@ -387,12 +388,12 @@ class Sites:
     def _lone(self, name: str, tick: int, new: bool) -> Lone:
         if not (lone := self._lones.get(new)):
             pipeline = Pipeline(self.plan, self.state, self._hooks, rows=1)
-            lone = Lone(pipeline, self._layout.single(), nothing_issued(self.plan.horizon, self._wanted, 1))
+            block, issued = self._layout.single(), nothing_issued(self.plan.horizon, self._wanted, 1)
+            lone = Lone(pipeline, block, issued, block.dates.view(np.uint8))
             pipeline.aim(lone.block, self._wanted, lone.issued)
             self._lones[new] = lone
         lone.block.runs[0] = self._store.index[name], tick, 1, 0, 0, 0
-        dates = self._layout.dates.span(tick, 1 + self.plan.horizon)
-        lone.block.dates.view(np.uint8)[:] = dates.view(np.uint8)  # as bytes, or NumPy would copy a field at a time
+        lone.dates[:] = self._layout.dates.span(tick, 1 + self.plan.horizon).view(np.uint8)
         return lone
 
     def _nothing_issued(self, runs: np.ndarray, wanted: Wanted) -> Issued:

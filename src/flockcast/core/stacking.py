@@ -16,10 +16,13 @@ from flockcast.core.batch import Batch, Job
 from flockcast.core.stages import Column, Kind, Own, Saved, Stage, share
 from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.levels import LEVELS, MASS
-from flockcast.kernels.records import Record, finite, floats, towards
+from flockcast.kernels.records import Record, finite, towards
 
-RULES = floats("rate", "influence", "sweeps", "sharpness", "a", "b", "c")
-TUNING = np.array([(0.002, 16.0, 2, 2.0, 0, 0, 0)], RULES)
+RATE = 0.0018  # at which the first step's Gram matrix fades,
+FASTEST = 0.1  # and the most that this becomes
+RECENT = 0.03  # the rate of the stack's squared error
+INFLUENCE = 64.0  # the most that one label counts for, in usual ones
+EVEN = 5.0  # labels' worth of error that is added to each member's, where their quantiles are weighed
 
 
 class Stacks(NamedTuple):
@@ -28,6 +31,7 @@ class Stacks(NamedTuple):
     weights: np.ndarray  # by column
     labels: np.ndarray  # by column: those that it has had a forecast for
     gram: np.ndarray
+    squares: np.ndarray  # by column: the member's recent squared error
     square: np.ndarray  # the stack's recent squared error,
     errors: np.ndarray  # and how many have gone into that
 
@@ -47,11 +51,12 @@ class Stacker(Stage):
             weights=np.zeros((1, slots, size)),
             labels=np.zeros((1, slots, size)),
             gram=np.zeros((1, slots, size, size)),
+            squares=np.zeros((1, slots, size)),
             square=np.zeros((1, slots)),
             errors=np.zeros((1, slots)),
         )
         names = {"columns": tuple(column.name for column in columns)}
-        super().__init__("stack", [stack], learnt=stacks, names=names, plan=(TUNING,))
+        super().__init__("stack", [stack], learnt=stacks, names=names)
 
     def workspace(self, batch: Batch) -> Workspace:
         return Workspace(*np.zeros((len(Workspace._fields), len(batch.priors))))
@@ -67,6 +72,7 @@ class Stacker(Stage):
         ours.weights[0] = weights @ kept.T
         ours.labels[0] = theirs.labels[0, slots] @ kept.T
         ours.gram[0] = as_old @ theirs.gram[0, slots] @ as_old.mT
+        ours.squares[0] = np.einsum("sij,sj->si", as_old, theirs.squares[0, slots])
         ours.square[0] = theirs.square[0, slots]
         ours.errors[0] = theirs.errors[0, slots]
 
@@ -74,22 +80,22 @@ class Stacker(Stage):
 @kernel
 def stack(job: Job) -> None:
     """Fill in each query's forecast, width and shape, and learn from each label."""
-    batch, stacks, work, rules = job.batch, job.learnt, job.workspace, job.plan[0][0]
+    batch, stacks, work = job.batch, job.learnt, job.workspace
     priors, alone = batch.priors, len(batch.bands)
     for row in batch.rows[: batch.size[0].rows]:
         for number in range(row.labels, row.end):
             query, site = batch.queries[number], row.site
             gather(priors, batch.forecasts[number], query, work.forecasts)
             query.forecast = combine(priors, stacks, site, query.band, work.forecasts)
-            _spread(priors, stacks, site, query, work.forecasts, batch.spreads[number], rules)
+            _spread(priors, stacks, site, query, work.forecasts, batch.spreads[number])
             if finite(query.reading):
-                _learn(priors, stacks, site, query.band, query, query.forecast, work, rules)
+                _learn(priors, stacks, site, query.band, query, query.forecast, work)
             if query.step == 1:
                 for column in range(len(priors)):
                     work.forecasts[column] = np.nan if priors[column].shared else work.forecasts[column]
                 query.alone = combine(priors, stacks, site, alone, work.forecasts)
                 if finite(query.reading):
-                    _learn(priors, stacks, site, alone, query, query.alone, work, rules)
+                    _learn(priors, stacks, site, alone, query, query.alone, work)
 
 
 @inline
@@ -135,15 +141,17 @@ def _spread(
     query: Record,
     forecasts: np.ndarray,
     spreads: np.ndarray,
-    rules: Record,
 ) -> None:
     """The mean of the members' quantiles about their own forecasts. Those with smaller errors count for more."""
     gram, labels = stacks.gram[site, query.band], stacks.labels[site, query.band]
-    mass = 0.0
+    mass = distance = said = 0.0
     first = -1
     for column in range(len(priors)):
+        if priors[column].share and priors[column].kind == Kind.FORECAST and finite(forecasts[column]):
+            distance += abs(forecasts[column] - query.forecast)
+            said += 1
         if priors[column].spread and finite(forecasts[column]):
-            weight = (share(priors[column], labels[column]) + 1e-9) / (gram[column, column] + 5) ** rules.sharpness
+            weight = (share(priors[column], labels[column]) + 1e-9) / (gram[column, column] + EVEN) ** 2
             mass += weight
             first = column if first < 0 else first
             for level in range(len(LEVELS)):  # the first one's row gathers the mean
@@ -152,6 +160,8 @@ def _spread(
     for level in range(len(LEVELS) if mass else 0):
         width += MASS[level] * abs(spreads[first, level])
     query.width = width * query.factor
+    query.disagreement = distance / max(said, 1.0)
+    query.spread_from = forecasts[first] if mass else np.nan
     for level in range(len(LEVELS)):
         query.shape[level] = spreads[first, level] / width if width > 0 else 0.0
 
@@ -165,14 +175,15 @@ def _learn(
     label: Record,
     forecast: float,
     work: Workspace,
-    rules: Record,
 ) -> None:
     weights, labels, gram = stacks.weights[site, slot], stacks.labels[site, slot], stacks.gram[site, slot]
     error, errors, farthest = forecast - label.reading, work.errors, 0.0
     for column in range(len(priors)):
         said, corrects = work.forecasts[column], priors[column].kind == Kind.CORRECTION
         if not finite(said):
-            errors[column] = 0.0 if corrects else error
+            # A network that has yet to speak, such as that of a period, must not inherit the whole stack's record.
+            is_network = priors[column].spread and not labels[column] and finite(label.spread_from)
+            errors[column] = label.spread_from - label.reading if is_network else 0.0 if corrects else error
             continue
         errors[column] = said if corrects else said - label.reading
         farthest = max(farthest, (errors[column] if corrects else said - forecast) ** 2)
@@ -183,16 +194,23 @@ def _learn(
     # Dividing by the recent errors lets calm and wild stretches count alike. Those of a far step overlap, so each says
     # less; only in a random walk do all `step` of them.
     stacks.errors[site, slot] += 1
-    stacks.square[site, slot] = towards(stacks.square[site, slot], error * error, 0.02, stacks.errors[site, slot])
+    stacks.square[site, slot] = towards(stacks.square[site, slot], error * error, RECENT, stacks.errors[site, slot])
+    square = least = stacks.square[site, slot]
+    for column in range(len(priors)):
+        if priors[column].kind == Kind.FORECAST:
+            own = towards(stacks.squares[site, slot, column], errors[column] ** 2, RECENT, stacks.errors[site, slot])
+            stacks.squares[site, slot, column] = own
+            least = min(least, own)
     overlap = np.sqrt(label.step)
-    noise = overlap * (stacks.square[site, slot] + (error * error + farthest) / rules.influence)
+    noise = overlap * (square + (error * error + farthest) / INFLUENCE)
     if 0 < noise < np.inf:
-        kept = 1 - rules.rate / np.sqrt(overlap)
+        # Where one member has lately done far better than the stack, what went before no longer holds.
+        kept = 1 - min(RATE / np.sqrt(overlap) * (square / least) ** 2, FASTEST)
         for i in range(len(priors)):
             scaled = errors[i] / noise
             for j in range(len(priors)):
                 gram[i, j] = kept * gram[i, j] + scaled * errors[j]
-    _solve(priors, weights, labels, gram, work, rules)
+    _solve(priors, weights, labels, gram, work)
 
 
 @inline
@@ -208,7 +226,11 @@ def _admit(priors: np.ndarray, weights: np.ndarray, column: int) -> None:
 
 @inline
 def _solve(
-    priors: np.ndarray, weights: np.ndarray, labels: np.ndarray, gram: np.ndarray, work: Workspace, rules: Record
+    priors: np.ndarray,
+    weights: np.ndarray,
+    labels: np.ndarray,
+    gram: np.ndarray,
+    work: Workspace,
 ) -> None:
     """Move each weight in turn to its best value, from where the last label left them."""
     size, prior, of_forecasts, of_rest = len(priors), work.prior, work.of_forecasts, work.of_rest
@@ -223,29 +245,28 @@ def _solve(
     for i in range(size):
         _add_column(priors, gram, i, weights[i], of_forecasts if priors[i].kind == Kind.FORECAST else of_rest)
 
-    for _ in range(int(rules.sweeps)):
-        for i in range(size):
-            if not labels[i]:
-                continue
-            slope, curvature = of_forecasts[i] + of_rest[i], gram[i, i] + priors[i].confidence
-            if priors[i].kind == Kind.CORRECTION:
-                step = min(max(-slope / curvature, -weights[i]), 1 - weights[i])
-                weights[i] += step
-                _add_column(priors, gram, i, step, of_rest)
-                continue
-            # A forecast's weight grows at the cost of all the others, in proportion.
-            curvature -= 2 * of_forecasts[i]
+    for i in range(size):
+        if not labels[i]:
+            continue
+        slope, curvature = of_forecasts[i] + of_rest[i], gram[i, i] + priors[i].confidence
+        if priors[i].kind == Kind.CORRECTION:
+            step = min(max(-slope / curvature, -weights[i]), 1 - weights[i])
+            weights[i] += step
+            _add_column(priors, gram, i, step, of_rest)
+            continue
+        # A forecast's weight grows at the cost of all the others, in proportion.
+        curvature -= 2 * of_forecasts[i]
+        for j in range(size):
+            weight = weights[j] if priors[j].kind == Kind.FORECAST else 0.0
+            slope -= weight * (of_forecasts[j] + of_rest[j])
+            curvature += weight * of_forecasts[j]
+        if weights[i] < 1 - 1e-6:
+            step = min(max(-slope / curvature, -weights[i] / (1 - weights[i])), 1.0)
             for j in range(size):
-                weight = weights[j] if priors[j].kind == Kind.FORECAST else 0.0
-                slope -= weight * (of_forecasts[j] + of_rest[j])
-                curvature += weight * of_forecasts[j]
-            if weights[i] < 1 - 1e-6:
-                step = min(max(-slope / curvature, -weights[i] / (1 - weights[i])), 1.0)
-                for j in range(size):
-                    weights[j] *= 1 - step * (priors[j].kind == Kind.FORECAST)
-                    of_forecasts[j] *= 1 - step
-                weights[i] = max(weights[i] + step, 0.0)
-                _add_column(priors, gram, i, step, of_forecasts)
+                weights[j] *= 1 - step * (priors[j].kind == Kind.FORECAST)
+                of_forecasts[j] *= 1 - step
+            weights[i] = max(weights[i] + step, 0.0)
+            _add_column(priors, gram, i, step, of_forecasts)
 
 
 @inline

@@ -29,7 +29,7 @@ class Column(NamedTuple):
     share: float = 0.0  # in the end,
     young: float = np.nan  # and at first, where that differs
     half_way: float = 100.0  # the labels that take it half-way from the one to the other
-    confidence: float = 5.0  # in the share, as a number of telling labels
+    confidence: float = 2.0  # in the share, as a number of telling labels
     kind: Kind = Kind.FORECAST
     shared: bool = False  # whether it draws on other sites
     spread: bool = False  # whether it comes with quantiles

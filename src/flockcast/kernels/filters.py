@@ -1,4 +1,8 @@
-"""Kalman filters with one set of weights for each band of steps: an LSTM beside a linear path, or that path alone."""
+"""Kalman filters with one set of weights for each band of steps: an LSTM beside a linear path, or that path alone.
+
+The LSTM's recurrent weights are decoupled, which saves over a third of the time and the memory. `kalman` wants those
+first, so the covariance has the weights in the `order` given here.
+"""
 
 from typing import NamedTuple
 
@@ -8,6 +12,7 @@ from flockcast.kernels import kalman, lstm
 from flockcast.kernels.compiler import helper, inline
 from flockcast.kernels.records import finite
 from flockcast.kernels.surprise import observation_variance, tracker
+from flockcast.kernels.vectors import SINGLES
 
 
 class Filters(NamedTuple):
@@ -24,6 +29,9 @@ class Workspace(NamedTuple):
     tape: np.ndarray
     start: np.ndarray
     pooled: np.ndarray
+    spare: np.ndarray
+    order: np.ndarray  # as far as any weight moves,
+    back: np.ndarray  # and its inverse
 
 
 OLD, OLDER = range(2)
@@ -39,12 +47,25 @@ def linear(variances: np.ndarray, overlaps: np.ndarray) -> Filters:
     )
 
 
-def workspace(filters: Filters, window: int = 0, hidden: int = 0) -> Workspace:
+def order(size: int, inputs: int, hidden: int) -> tuple[np.ndarray, int]:
+    """Which weight each row of the covariance is for, and how many of those are decoupled."""
+    first, count = 4 * hidden * inputs, 4 * hidden * hidden // SINGLES * SINGLES
+    places = np.arange(size)
+    return np.concatenate([places[first : first + count], places[:first], places[first + count :]]), count
+
+
+def workspace(filters: Filters, window: int = 0, inputs: int = 0, hidden: int = 0) -> Workspace:
+    size = filters.weights.shape[-1]
+    places, decoupled = order(size, inputs, hidden)
+    moved = places[: 4 * hidden * inputs + decoupled if decoupled else 0]
     return Workspace(
-        work=kalman.workspace.py_func(filters.weights),
+        work=kalman.workspace.py_func(filters.weights)._replace(decoupled=decoupled),
         tape=np.zeros(lstm.tape_shape.py_func(window, hidden), np.float32),
         start=np.zeros((2, hidden), np.float32),
         pooled=np.zeros((2, hidden), np.float32),
+        spare=np.zeros(size + SINGLES, np.float32),
+        order=moved.astype(np.uint32),
+        back=moved.argsort().astype(np.uint32),
     )
 
 
@@ -69,10 +90,21 @@ def learn(
     if not finite(error):
         return
     lstm.backward(weights, sequence, features, lstm.LAST, space.tape, space.pooled, space.work.gradient)
+    _reorder(space.work.gradient, space.order, space.spare)
     uncertainty = kalman.project(filters.covariance[site, band], drift, space.work)
     if 0 <= uncertainty < np.inf:
         variance = uncertainty + observation_variance(filters.noise[site, band], error, uncertainty)
+        _reorder(weights, space.order, space.spare)
         kalman.correct(weights, space.work, error, variance)
+        _reorder(weights, space.back, space.spare)
+
+
+@inline
+def _reorder(values: np.ndarray, places: np.ndarray, spare: np.ndarray) -> None:
+    for i in range(len(places)):
+        spare[i] = values[places[i]]
+    for i in range(len(places)):
+        values[i] = spare[i]
 
 
 @inline

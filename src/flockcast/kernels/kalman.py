@@ -3,7 +3,8 @@
 For each sample, write its gradient into `work.gradient`, `project`, and then `correct`. After the last, `finish`.
 Reading the covariance is what costs, so its part of one update is left pending, and done in the next one's pass.
 
-A covariance is stored as its lower triangle, with each row continued to a whole vector.
+A covariance is stored as its lower triangle, with each row continued to a whole vector. It may be *decoupled*
+(Puskorius and Feldkamp, 1991): each vector of its first weights then has no covariance with any other.
 """
 
 from typing import NamedTuple
@@ -22,6 +23,7 @@ class Work(NamedTuple):
     change: np.ndarray  # the pending update is P -= change changeᵀ, and then the drift
     sums: np.ndarray
     pending: np.ndarray  # one flag
+    decoupled: int  # weights; a whole number of vectors
 
 
 @allocating
@@ -29,13 +31,13 @@ def workspace(weights: np.ndarray) -> Work:
     """For beliefs with as many weights as the last axis of `weights`, and of its type."""
     lines = -(-weights.shape[-1] * weights.itemsize // LINE)
     rows = aligned_zeros(4 * lines * LINE // 8).view(weights.dtype).reshape((4, -1))
-    return Work(rows[0], rows[1], rows[2], rows[3], np.zeros(1, np.bool_))
+    return Work(rows[0], rows[1], rows[2], rows[3], np.zeros(1, np.bool_), 0)
 
 
 @helper
 def project(covariance: np.ndarray, drift: np.ndarray, work: Work) -> float:
     """Do the pending update, and find the gain. Returns the variance of the prediction: gradient · P · gradient."""
-    gradient, gain, change, sums, pending = work
+    gradient, gain, change, sums, pending, decoupled = work
     size, width = drift.shape[1], lanes(covariance)
     nothing = load(gain, 0, 0)
     for j in range(0, size, width):
@@ -43,21 +45,22 @@ def project(covariance: np.ndarray, drift: np.ndarray, work: Work) -> float:
         if not pending[0]:
             store(change, j, width, nothing)
     if pending[0]:
-        _drift(covariance, drift, change)
+        _drift(covariance, drift, change, decoupled)
     pending[0] = False
 
     start = 0
     for i in range(size):
         factor, value, tile = change[i], gradient[i], i & -width
         across = nothing  # the entries left of the diagonal's tile stand for their mirror images too
-        for j in range(0, tile + width, width):
-            row = load(covariance, start + j, width) - factor * load(change, j, width)
-            store(covariance, start + j, width, row)
+        first = min(tile, decoupled)
+        for j in range(first, tile + width, width):
+            row = load(covariance, start + j - first, width) - factor * load(change, j, width)
+            store(covariance, start + j - first, width, row)
             store(gain, j, width, load(gain, j, width) + value * row)
             if j < tile:
                 across = across + row * load(gradient, j, width)
         sums[i] = total(across)
-        start += tile + width
+        start += tile + width - first
 
     uncertainty = nothing
     for j in range(0, size, width):
@@ -86,32 +89,47 @@ def finish(covariance: np.ndarray, drift: np.ndarray, work: Work) -> None:
 
 
 @helper
-def _drift(covariance: np.ndarray, drift: np.ndarray, change: np.ndarray) -> None:
+def _drift(covariance: np.ndarray, drift: np.ndarray, change: np.ndarray, decoupled: int) -> None:
     start, width = 0, lanes(covariance)
     for i in range(drift.shape[1]):
-        if covariance[start + i] - change[i] * change[i] < drift[CEILING, i]:
-            covariance[start + i] += drift[RATE, i]
-        start += (i & -width) + width
+        first = min(i & -width, decoupled)
+        if covariance[start + i - first] - change[i] * change[i] < drift[CEILING, i]:
+            covariance[start + i - first] += drift[RATE, i]
+        start += (i & -width) + width - first
 
 
-def packed(matrices: np.ndarray) -> np.ndarray:
+def packed(matrices: np.ndarray, decoupled: int = 0) -> np.ndarray:
     """Symmetric matrices, along the last two axes, as they are stored."""
     size = matrices.shape[-1]
-    rows, columns = _entries(size, matrices.dtype)
+    rows, columns = _entries(size, matrices.dtype, decoupled)
     return np.where(columns < size, matrices[..., rows, columns.clip(max=size - 1)], 0)
 
 
 def unpacked(covariances: np.ndarray, size: int) -> np.ndarray:
-    rows, columns = _entries(size, covariances.dtype)
+    rows, columns = _entries(size, covariances.dtype, decoupled_in(covariances, size))
     lower = columns <= rows
-    matrices = np.empty((*covariances.shape[:-1], size, size), covariances.dtype)
+    matrices = np.zeros((*covariances.shape[:-1], size, size), covariances.dtype)
     matrices[..., rows[lower], columns[lower]] = matrices[..., columns[lower], rows[lower]] = covariances[..., lower]
     return matrices
 
 
-def _entries(size: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    """The row and the column of each stored number."""
+def decoupled_in(covariances: np.ndarray, size: int) -> int:
+    """How many weights are, as the stored length shows."""
+    for decoupled in range(0, size + 1, LINE // covariances.itemsize):
+        if _lengths(size, covariances.dtype, decoupled)[1].sum() == covariances.shape[-1]:
+            return decoupled
+    raise ValueError("its covariance does not fit the model")
+
+
+def _lengths(size: int, dtype: np.dtype, decoupled: int) -> tuple[np.ndarray, np.ndarray]:
+    """The first stored column of each row, and how many there are."""
     width = LINE // dtype.itemsize
-    lengths = width * (1 + np.arange(size) // width)
+    tiles = np.arange(size) // width * width
+    return np.minimum(tiles, decoupled), tiles + width - np.minimum(tiles, decoupled)
+
+
+def _entries(size: int, dtype: np.dtype, decoupled: int) -> tuple[np.ndarray, np.ndarray]:
+    """The row and the column of each stored number."""
+    firsts, lengths = _lengths(size, dtype, decoupled)
     rows = np.repeat(np.arange(size), lengths)
-    return rows, np.arange(len(rows)) - (lengths.cumsum() - lengths)[rows]
+    return rows, np.arange(len(rows)) - (lengths.cumsum() - lengths - firsts)[rows]

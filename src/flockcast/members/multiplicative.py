@@ -16,18 +16,20 @@ from flockcast.core.history import ring_length
 from flockcast.core.stages import Column, Stage, place
 from flockcast.kernels import filters
 from flockcast.kernels.compiler import kernel
-from flockcast.kernels.filters import Filters
+from flockcast.kernels.filters import OLDER, Filters
 from flockcast.kernels.records import clip, finite, towards
 from flockcast.members.effects import Effects, state
 from flockcast.members.effects.design import ONE, Detail, Factor, Plan, Sum, Term, drifting, is_worthwhile, waves_of
 
 COLUMNS = (
-    Column("multiplicative", share=0.25, young=0.0, confidence=3),
-    Column("pooled multiplicative", share=0.2, young=0.1, confidence=3, shared=True),
+    Column("multiplicative", share=0.25, young=0.0, confidence=1),
+    Column("pooled multiplicative", share=0.2, young=0.1, confidence=1, shared=True),
 )
 RATES = (1.0, 0.25, 0.04)  # of the moving averages of the errors
-LEVEL_DRIFT = 3e-5
-OVERLAP = 3.0
+LEVEL_DRIFT = 2e-5
+OVERLAP = 3.0  # hourly readings that share their noise
+SHORT_SEASON = 12
+DOUBTED = {"share": 0.1, "young": 0.0, "confidence": 8}
 
 
 class Factors(Plan):
@@ -37,12 +39,12 @@ class Factors(Plan):
 
     def __init__(self, design: Design) -> None:
         super().__init__(design)
-        self.noise = OVERLAP * self.pace if self.hourly else 1.0  # readings that share their noise
+        self.noise = OVERLAP * self.pace if self.hourly else 1.0
 
     def _calendar_terms(self) -> Iterator[Term]:
         yield Term(Sum.ADDED, "level", ONE, ONE, 1.0, LEVEL_DRIFT / (3 if self.hourly else 1) * max(self.days, 1), 0.0)
         if self.yearly:
-            yield Term(Sum.ADDED, "level", Factor("slope", state.ZERO), ONE, 0.02, 1e-5, 0.0)
+            yield Term(Sum.ADDED, "level", Factor("slope", state.ZERO), ONE, 0.004, 2e-6, 0.0)
         for waves in self.waves.values():
             for number, wave in enumerate(waves):
                 yield drifting(Sum.SHAPE, "seasons", ONE, wave, 0.1 / (1 + number // 2))
@@ -82,7 +84,12 @@ class Factors(Plan):
 
 
 def member(design: Design, before: Sequence[Column]) -> Stage | None:
-    return Effects(design, Factors(design), COLUMNS) if is_worthwhile(design) else None
+    """With no effects to learn, it still serves where the rows are few and far between, such as monthly counts."""
+    if is_worthwhile(design):
+        return Effects(design, Factors(design), COLUMNS)
+    if 0 < min(design.seasons, default=0) <= SHORT_SEASON:
+        return Effects(design, Factors(design), [column._replace(**DOUBTED) for column in COLUMNS])
+    return None
 
 
 class Lasting(NamedTuple):
@@ -143,7 +150,8 @@ def carry_over(job: Job) -> None:
 
         for at in range(row.labels, row.end):
             query, forecasts, shares = batch.queries[at], batch.forecasts[at], ring[batch.queries[at].cutoff & mask]
-            weights, effect = learnt.weights[row.site, query.band], forecasts[column]
+            is_old, effect = at < row.questions and query.band > 0, forecasts[column]
+            weights = learnt.earlier[row.site, query.band, OLDER] if is_old else learnt.weights[row.site, query.band]
             factor = max(1 + filters.predict(weights, work.no_sequence, shares, work.space), 0.0)
             forecasts[column] *= factor
             forecasts[column + 1] *= factor
@@ -154,3 +162,5 @@ def carry_over(job: Job) -> None:
                 sample = work.no_sequence, work.features, (row.reading - effect) / unit
                 filters.learn(learnt, row.site, query.band, drift, sample, work.space)
                 filters.finish(learnt, row.site, query.band, drift, work.space)
+        for band in range(1, len(batch.bands) if row.fresh else 0):
+            filters.age(learnt, row.site, band, row.tick, batch.bands[band].last)

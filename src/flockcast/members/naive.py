@@ -41,7 +41,7 @@ def on_readings(design: Design, before: Sequence[Column]) -> Stage | None:
 
 
 def on_effects(design: Design, before: Sequence[Column]) -> Stage | None:
-    column = Column("last remainder", share=0.9, young=0.0, confidence=2, spread=True)
+    column = Column("last remainder", share=0.9, young=0.0, confidence=1, spread=True)
     return _member(design, column, base) if (base := place(before, "effects")) >= 0 else None
 
 

@@ -40,7 +40,7 @@ def site(tree: Tree, spec: Spec) -> tuple[Tree, Spec]:
     stages: dict[str, tuple[Tree, Tree, Tree]] = {
         "intake": (_intake(past, design, tick), {}, {name: shared[name] for name in shared.keys() & {"since", "ages"}}),
         "autoregression": (
-            rings | {"target": target, "variances": rings["variances"][:, None, steps]},
+            rings | {"target": target, "trail": target, "variances": rings["variances"][:, None, steps]},
             _filters(learnt["filters"], steps),
             {"filters": _filters(shared["filters"], steps)},
         ),
@@ -48,7 +48,11 @@ def site(tree: Tree, spec: Spec) -> tuple[Tree, Spec]:
     }
     if calibration := learnt.get("calibration"):
         sizes = {name: values[:, steps] for name, values in calibration["sizes"].items()}
-        stages["calibration"] = {}, calibration | {"sizes": sizes, "nudges": calibration["nudges"][:, steps]}, {}
+        stages["calibration"] = (
+            {},
+            {"quantiles": calibration | {"sizes": sizes, "nudges": calibration["nudges"][:, steps]}},
+            {},
+        )
     if "effects" in spec.stages:
         units = learnt["effects"]["units"] | {"negative": now["negative"]}
         events = _events(learnt["spikes"], 1.0 if now["negative"][0] else float(units["mean"][0]) or 1.0)
@@ -146,6 +150,7 @@ def _stack(tallies: Tree, spec: Spec, steps: np.ndarray, shares: bool) -> tuple[
         "weights": weights[None],
         "labels": labels[None],
         "gram": gram[None],
+        "squares": square[..., None].repeat(len(chain), -1),
         "square": square,
         "errors": count,
     }

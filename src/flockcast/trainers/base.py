@@ -56,6 +56,7 @@ class Architecture:
     linear_mean: np.ndarray
     linear_variance: np.ndarray
     overlaps: tuple[int, ...] = (1,)  # for each head, how many successive labels share their noise
+    gate_variance: float = 0.3  # of a gate's weight, for a Kalman filter
 
     def __post_init__(self) -> None:
         limits.check("the number of weights", self.size, limits.WEIGHTS)

@@ -9,7 +9,7 @@ from flockcast.storage import Tree
 from flockcast.trainers.base import POOLINGS, Architecture, Learner, Samples
 from flockcast.trainers.settings import SGD, ExtendedKalmanFilter
 
-GATE_VARIANCE, READOUT_VARIANCE = 0.3, 1.5
+READOUT_VARIANCE = 1.5
 DRIFT = 5e-5  # of a weight's prior variance, at each sample
 RATE = 0.1  # SGD's, as a multiple of the prior variance
 
@@ -25,7 +25,7 @@ class Kalman(Learner):
         self.trainer, self.architecture, self.seed = trainer, architecture, seed
         heads = len(architecture.overlaps)
         limits.check("the size of the covariance", heads * architecture.size**2 // 2, limits.MATRIX)
-        prior = architecture.each(GATE_VARIANCE, READOUT_VARIANCE, architecture.linear_variance)
+        prior = architecture.each(architecture.gate_variance, READOUT_VARIANCE, architecture.linear_variance)
         if trainer.prior_variance is not None:
             prior[:] = trainer.prior_variance
         self.weights = np.tile(architecture.first_weights(seed), (heads, 1))

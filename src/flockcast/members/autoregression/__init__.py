@@ -22,12 +22,14 @@ from flockcast.members.autoregression.statistics import WINDOW
 from flockcast.trainers import Architecture, Kalman
 from flockcast.trainers.settings import ExtendedKalmanFilter
 
+LOGGED = 2  # of the later bands, for each row. Their labels overlap, so the rest would say little more
 NAME = "autoregression"
 
 
 class Priors(NamedTuple):
     own: Column
     shared: Column
+    gates: float  # the variance of a gate's weight
     first: float  # the variance of a linear weight at the first step,
     later: float  # and at a later one
     pull: float  # the mean of the weight on the pull towards the long-run mean, at a later step
@@ -38,12 +40,13 @@ class Priors(NamedTuple):
 
 
 WITH_NETWORK = Priors(
-    own=Column(NAME, share=0.8, confidence=10),
-    shared=Column(f"shared {NAME}", share=0.3, young=0.45, half_way=300, confidence=6, shared=True),
+    own=Column(NAME, share=0.65, confidence=4),
+    shared=Column(f"shared {NAME}", share=0.3, young=0.45, half_way=300, confidence=3, shared=True),
+    gates=0.5,
     first=0.003,
     later=0.02,
     pull=0.23,
-    drift=2e-5,
+    drift=3e-5,
     shared_drift=1e-5,
     caution=0.15,
     warm_up=60.0,
@@ -77,8 +80,10 @@ class Autoregression(Stage):
             "first": features.names(design, named, first=True),
             "later": features.names(design, named, first=False),
         }
+        self._later = len(bands(design.horizon)) - 1
+        stride = max(-(-self._later // LOGGED), 1)
         own, own_drifts = self._filters(design.seed, priors.drift)
-        self._shared, shared_drifts = self._filters(design.seed + 1, priors.shared_drift, priors.caution)
+        self._shared, shared_drifts = self._filters(design.seed + 1, priors.shared_drift, priors.caution, stride)
         plan = Plan(
             seasons=np.array(design.seasons, np.int64),
             read=np.array(read, np.int64),
@@ -86,13 +91,14 @@ class Autoregression(Stage):
             later_width=len(self.names["later"]),
             own_drifts=own_drifts,
             shared_drifts=shared_drifts,
+            stride=stride,
             warm_up=priors.warm_up,
             bridges=design.pretrained,
         )
         kernels, columns = [samples.describe, learning.learn], [priors.own, priors.shared]
         super().__init__(NAME, kernels, columns, plan, statistics.blank(design), own, self.names, learning.absorb)
 
-    def architecture(self, first: bool = True, caution: float = 1.0) -> Architecture:
+    def architecture(self, first: bool = True, caution: float = 1.0, stride: int = 1) -> Architecture:
         """Of the first step's filter, or of the later bands'."""
         design, priors, names = self.design, self.priors, self.names["first" if first else "later"]
         return Architecture(
@@ -102,18 +108,19 @@ class Autoregression(Stage):
             carry=False,
             linear_mean=np.array([priors.pull if name == "pull" and not first else 0.0 for name in names]),
             linear_variance=np.full(len(names), caution * (priors.first if first else priors.later)),
-            overlaps=(1,) if first else tuple(bands(design.horizon)["middle"][1:].tolist()),
+            gate_variance=priors.gates,
+            overlaps=(1,) if first else tuple(np.maximum(bands(design.horizon)["middle"][1:] // stride, 1).tolist()),
         )
 
     def shared(self, log: int | None) -> Shared:
-        count, length = len(bands(self.design.horizon)), log or 0
+        kept, length = min(self._later, LOGGED), log or 0
         samples = Log(
             total=np.zeros(1, np.int64),
             ticks=np.zeros((1, length), np.int64),
             sequences=np.zeros((1, length, WINDOW, len(self.names["inputs"])), np.float32),
             first=np.zeros((1, length, len(self.names["first"])), np.float32),
-            later=np.zeros((1, length, count - 1, len(self.names["later"])), np.float32),
-            labels=np.zeros((1, length, count)),
+            later=np.zeros((1, length, kept, len(self.names["later"])), np.float32),
+            labels=np.zeros((1, length, 1 + kept)),
         )
         return Shared(Steps(*map(_none, self._shared)) if log is None else self._shared, samples)
 
@@ -123,7 +130,7 @@ class Autoregression(Stage):
             samples=np.zeros(count, SAMPLE),
             features=np.zeros((count, max(len(self.names["first"]), len(self.names["later"]))), np.float32),
             sequences=np.zeros((count, WINDOW, len(self.names["inputs"])), np.float32),
-            first=filters.workspace(self.learnt.first, WINDOW, self.design.hidden),
+            first=filters.workspace(self.learnt.first, WINDOW, len(self.names["inputs"]), self.design.hidden),
             later=filters.workspace(self.learnt.later, WINDOW),
         )
 
@@ -136,9 +143,9 @@ class Autoregression(Stage):
     def beliefs(self, shared: tuple) -> list[tuple[np.ndarray, np.ndarray]]:
         return [(each.weights, each.covariance) for each in Shared(*shared).filters if each.weights.size]
 
-    def _filters(self, seed: int, drift: float, caution: float = 1.0) -> tuple[Steps, Drifts]:
+    def _filters(self, seed: int, drift: float, caution: float = 1.0, stride: int = 1) -> tuple[Steps, Drifts]:
         trainer = self.design.trainer
-        later = Kalman(ExtendedKalmanFilter(), self.architecture(False, caution), seed, drift)
+        later = Kalman(ExtendedKalmanFilter(), self.architecture(False, caution, stride), seed, drift)
         if not isinstance(trainer, ExtendedKalmanFilter):  # it has an object for each site instead
             return Steps(_none(_arrays(later)), _arrays(later)), Drifts(_drift(later), _drift(later))
         first = Kalman(trainer, self.architecture(True, caution), seed, drift)
@@ -146,8 +153,10 @@ class Autoregression(Stage):
 
 
 def _arrays(prior: Kalman) -> Filters:
-    weights = prior.weights.astype(np.float32)
-    covariance = kalman.packed(prior.unpack(prior.covariance).astype(np.float32))
+    """The gates all have the same prior, so their order does not matter here."""
+    shape, weights = prior.architecture, prior.weights.astype(np.float32)
+    _, decoupled = filters.order(shape.size, shape.inputs, shape.hidden)
+    covariance = kalman.packed(prior.unpack(prior.covariance).astype(np.float32), decoupled)
     earlier = np.stack([weights] * 2, axis=1)
     return Filters(weights[None], covariance[None], prior.noise.reshape(1, -1, 4), earlier[None])
 

@@ -11,7 +11,7 @@ import numpy as np
 from flockcast.core.bands import bands
 from flockcast.core.design import Design
 from flockcast.core.stages import Names, Own, Saved
-from flockcast.kernels import kalman
+from flockcast.kernels import filters, kalman
 from flockcast.kernels.filters import Filters
 from flockcast.kernels.surprise import OVERLAP
 from flockcast.members.autoregression.state import Shared, Steps
@@ -53,17 +53,21 @@ def first_step(hidden: int, new: Names, old: Names) -> Match:
 
 def carry(site: Own, saved: Saved, design: Design, names: Names) -> None:
     """The log's samples are of the old features, and are dropped."""
-    matches = first_step(design.hidden, names, saved.names), Match.of(names["later"], saved.names["later"])
-    for name, own, shared, match in zip(Steps._fields, site.learnt, Shared(*site.shared).filters, matches, strict=True):
-        carry_filters(own, saved.learnt[name], match)
-        if saved.shared:
-            carry_filters(shared, saved.shared["filters"][name], match)
+    first, later = first_step(design.hidden, names, saved.names), Match.of(names["later"], saved.names["later"])
+    shapes = (len(names["inputs"]), design.hidden), (len(saved.names["inputs"]), design.hidden)
+    for steps, theirs in (
+        (Steps(*site.learnt), saved.learnt),
+        (Shared(*site.shared).filters, saved.shared.get("filters")),
+    ):
+        if theirs:
+            _carry_filters(steps.first, theirs["first"], first, *shapes)
+            _carry_filters(steps.later, theirs["later"], later, (0, 0), (0, 0))
 
     rings = Rings(*site.past)
-    for name in ("target", "phases", "covariates"):
+    for name in ("target", "trail", "phases", "covariates"):
         arrays.carry_ring(getattr(rings, name), saved.past[name], saved.tick)
     known = saved.past["variances"][0, saved.tick % saved.past["variances"].shape[1]]
-    records = rings.target[0, (saved.tick + np.arange(1 - rings.target.shape[1], 1)) % rings.target.shape[1]]
+    records = rings.trail[0, (saved.tick + np.arange(1 - rings.trail.shape[1], 1)) % rings.trail.shape[1]]
     growth = _growth(records, design.horizon)[bands(design.horizon)["middle"] - 1]
     rings.variances[0] = known[-1] * growth / growth[len(known) - 1]
     rings.variances[0, :, : len(known)] = known
@@ -81,17 +85,24 @@ def _growth(records: np.ndarray, horizon: int) -> np.ndarray:
     return np.concatenate([shown, shown[-1] * (steps[reach:] / reach) ** power])
 
 
-def carry_filters(ours: Filters, saved: Tree, match: Match) -> None:
-    """A new band starts from the last one of its kind."""
+def _carry_filters(
+    ours: Filters, saved: Tree, match: Match, shape: tuple[int, int], old_shape: tuple[int, int]
+) -> None:
+    """A shape is the LSTM's inputs and units. A new band starts from the last one of its kind."""
     if not (saved["weights"].shape[1] and ours.weights.shape[1]):
         return
     slots = np.arange(ours.weights.shape[1]).clip(max=saved["weights"].shape[1] - 1)
     weights = ours.weights[0]
     _carry_weights(weights.T, saved["weights"][0, slots].T, match)
+
+    order, decoupled = filters.order(weights.shape[1], *shape)
+    was_decoupled = kalman.decoupled_in(saved["covariance"], match.size)
+    rows = order.argsort()[match.new]
+    old_rows = filters.order(match.size, *old_shape)[0].argsort()[match.old] if was_decoupled else match.old
     matrices = CAUTION * kalman.unpacked(ours.covariance[0], weights.shape[1])
     old = kalman.unpacked(saved["covariance"][0, slots], match.size)
-    matrices[:, match.new[:, None], match.new] = old[:, match.old[:, None], match.old]
-    ours.covariance[0] = kalman.packed(matrices)
+    matrices[:, rows[:, None], rows] = old[:, old_rows[:, None], old_rows]
+    ours.covariance[0] = kalman.packed(matrices, decoupled)
     overlaps = ours.noise[0, :, OVERLAP].copy()
     ours.noise[0] = saved["noise"][0, slots]
     ours.noise[0, :, OVERLAP] = overlaps

@@ -6,6 +6,7 @@ from flockcast.core.batch import Job
 from flockcast.kernels import filters
 from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.filters import OLDER, Filters
+from flockcast.kernels.noise import uniform
 from flockcast.kernels.records import Record, clip, finite
 from flockcast.kernels.surprise import COUNT
 from flockcast.members.autoregression.features.view import LARGEST
@@ -52,7 +53,7 @@ def learn(job: Job) -> None:
                 filters.finish(mine, site, slot, drift, space)
         for row in rows[start : end if log.ticks.shape[1] else 0]:
             if row.fresh and finite(row.reading):
-                _log(log, work, row)
+                _log(log, work, row, plan.stride)
         start = end
 
 
@@ -60,20 +61,22 @@ def learn(job: Job) -> None:
 def absorb(job: Job, visits: np.ndarray) -> None:
     """Teach each site's shared filters its logged samples that they have yet to pass."""
     drifts, (shared, log), work = job.plan.shared_drifts, job.shared, job.workspace
-    length = log.ticks.shape[1]
+    length, stride, bands = log.ticks.shape[1], job.plan.stride, len(job.batch.bands)
     for visit in visits:
         site = visit.site
         first = end = log.total[site]
         while first > max(end - length, 0) and log.ticks[site, (first - 1) % length] > visit.after:
             first -= 1
-        for band in range(0 if shared.first.weights.shape[1] else 1, log.labels.shape[2]):
+        for band in range(0 if shared.first.weights.shape[1] else 1, bands):
             theirs, slot = (shared.later, band - 1) if band else (shared.first, 0)
             drift, space = (drifts.later, work.later) if band else (drifts.first, work.first)
+            kept, offset = divmod(band - 1, stride)
             for logged in range(first, end):
                 entry = logged % length
-                features = log.later[site, entry, slot] if band else log.first[site, entry]
-                sample = log.sequences[site, entry], features, log.labels[site, entry, band]
-                filters.learn(theirs, site, slot, drift, sample, space)
+                if band == 0 or offset == _first_logged(log.ticks[site, entry], stride):
+                    features = log.later[site, entry, kept] if band else log.first[site, entry]
+                    sample = log.sequences[site, entry], features, log.labels[site, entry, 1 + kept]
+                    filters.learn(theirs, site, slot, drift, sample, space)
             filters.finish(theirs, site, slot, drift, space)
 
 
@@ -95,17 +98,23 @@ def _warmed(sample: Record, without: float, prediction: float, rows: float, step
     return without + (forecast - without) * (1 + rows**2) / (1 + rows**2 + step * warm_up**2)
 
 
+@inline
+def _first_logged(tick: int, stride: int) -> int:
+    """Of the later bands. It is drawn, so that no band is tied to some hours of the day."""
+    return int(uniform(0, tick) * stride)
+
+
 @helper
-def _log(log: Log, work: Workspace, row: Record) -> None:
+def _log(log: Log, work: Workspace, row: Record, stride: int) -> None:
     site = row.site
     entry = log.total[site] % log.ticks.shape[1]
     log.total[site] += 1
     log.ticks[site, entry] = row.tick
-    for band in range(log.labels.shape[2]):
-        at = row.labels + band
-        log.labels[site, entry, band] = work.samples[at].label
-        if finite(work.samples[at].label):
-            _copy(work.features[at], log.later[site, entry, band - 1] if band else log.first[site, entry])
+    for kept in range(log.labels.shape[2]):
+        at = row.labels + (1 + _first_logged(row.tick, stride) + (kept - 1) * stride if kept else 0)
+        log.labels[site, entry, kept] = work.samples[at].label if at < row.questions else np.nan
+        if finite(log.labels[site, entry, kept]):
+            _copy(work.features[at], log.later[site, entry, kept - 1] if kept else log.first[site, entry])
     for step in range(log.sequences.shape[2] if finite(work.samples[row.labels].label) else 0):
         _copy(work.sequences[row.labels, step], log.sequences[site, entry, step])
 

@@ -39,6 +39,7 @@ class Plan(NamedTuple):
     later_width: int
     own_drifts: Drifts
     shared_drifts: Drifts
+    stride: int  # between the later bands that one row logs
     warm_up: float  # the rows after which the first step's filter counts for half
     bridges: bool  # whether the earlier members can be left to forecast through a gap
 
@@ -50,8 +51,8 @@ class Log(NamedTuple):
     ticks: np.ndarray
     sequences: np.ndarray
     first: np.ndarray
-    later: np.ndarray  # by band
-    labels: np.ndarray  # by band
+    later: np.ndarray  # of some bands; see `learning`
+    labels: np.ndarray  # of the first step, and of those
 
 
 class Shared(NamedTuple):

@@ -42,8 +42,9 @@ TARGET = floats(
     "still",  # successive changes that were zero
     "miss",  # the reading less what the earlier members said of it a step before
 )
+TRAIL = floats("readings", "shift", "level", "change")  # what is kept of TARGET for a season and more
 PHASE = floats("visits", "level", "change", "square", "total")  # averages at this phase, and the sum of `change`
-_NO_TARGET, _NO_PHASE = np.zeros(1, TARGET), np.zeros(1, PHASE)
+_NO_TARGET, _NO_TRAIL, _NO_PHASE = np.zeros(1, TARGET), np.zeros(1, TRAIL), np.zeros(1, PHASE)
 
 WINDOW = 3  # ticks that the online LSTM reads
 RATE, PHASE_RATE = 0.002, 0.1
@@ -55,6 +56,7 @@ class Rings(NamedTuple):
     """Of all sites. A ring's length is a power of two, and a tick's place in it is its last bits."""
 
     target: np.ndarray  # TARGET, by site and tick
+    trail: np.ndarray  # TRAIL, by site and tick
     phases: np.ndarray  # PHASE, by site, tick and season
     covariates: np.ndarray  # COVARIATE, by site, tick and column
     variances: np.ndarray  # of the change over a band's steps, by site, tick and band
@@ -64,6 +66,7 @@ class History(NamedTuple):
     """One site's rings."""
 
     target: np.ndarray
+    trail: np.ndarray
     phases: np.ndarray
     covariates: np.ndarray
     variances: np.ndarray
@@ -74,7 +77,8 @@ def blank(design: Design) -> Rings:
     # A label's cutoff is a horizon ago, and looks a season and a horizon further back; clocks change, too.
     ticks = ring_length(2 * design.horizon + 9 * max(design.seasons, default=0) // 8 + 8)
     return Rings(
-        target=np.zeros((1, ticks), TARGET),
+        target=np.zeros((1, ring_length(design.horizon + 7)), TARGET),  # a feature looks six ticks before its cutoff
+        trail=np.zeros((1, ticks), TRAIL),
         phases=np.zeros((1, ticks, len(design.seasons)), PHASE),
         covariates=np.zeros((1, ring_length(design.horizon + WINDOW + 1), len(design.columns)), COVARIATE),
         variances=np.zeros((1, ring_length(design.horizon + 1), len(bands(design.horizon)))),
@@ -83,12 +87,24 @@ def blank(design: Design) -> Rings:
 
 @allocating
 def of(rings: Rings, site: int, seasons: np.ndarray) -> History:
-    return History(rings.target[site], rings.phases[site], rings.covariates[site], rings.variances[site], seasons)
+    return History(
+        rings.target[site],
+        rings.trail[site],
+        rings.phases[site],
+        rings.covariates[site],
+        rings.variances[site],
+        seasons,
+    )
 
 
 @inline
 def target_at(history: History, tick: int) -> Record:
     return history.target[tick & (len(history.target) - 1)]
+
+
+@inline
+def trail_at(history: History, tick: int) -> Record:
+    return history.trail[tick & (len(history.trail) - 1)]
 
 
 @inline
@@ -117,7 +133,7 @@ def band_scale(history: History, tick: int, band: int) -> float:
 @inline
 def earlier(history: History, tick: int, shift: float, lag: int) -> int:
     """The tick at which the site's clock showed `lag` steps less."""
-    then = target_at(history, tick - lag)
+    then = trail_at(history, tick - lag)
     return tick - lag + (int(shift - then.shift) if then.readings else 0)
 
 
@@ -127,8 +143,8 @@ def record(history: History, bands: np.ndarray, tick: int, shift: float, reading
     variances, mask = history.variances, len(history.variances) - 1
     for band in range(len(bands)):
         variances[tick & mask, band] = variances[(tick - 1) & mask, band]
-    place = tick & (len(history.target) - 1)
-    history.target[place] = target_at(history, tick - 1)
+    place = tick & (len(history.phases) - 1)
+    history.target[tick & (len(history.target) - 1)] = target_at(history, tick - 1)
     now = target_at(history, tick)
     now.shift = shift
     for number, season in enumerate(history.seasons):
@@ -147,6 +163,11 @@ def record(history: History, bands: np.ndarray, tick: int, shift: float, reading
     for number in range(len(history.seasons)):
         phase = phase_at(history, tick, number)
         phase.total = phase_at(history, tick - 1, number).total + phase.change
+    trail = trail_at(history, tick)
+    trail.readings = now.readings
+    trail.shift = now.shift
+    trail.level = now.level
+    trail.change = now.change
 
 
 @inline
@@ -156,7 +177,7 @@ def _bridge(history: History, tick: int, usual: float) -> None:
     now.gap += 1
     now.change = usual * min(max(now.long_agreement / now.long_usual, 0.0), 1.0) if now.long_usual > 0 else 0.0
     if len(history.seasons) and now.gap > history.seasons[0]:
-        now.change = target_at(history, tick - history.seasons[0]).level - now.level
+        now.change = trail_at(history, tick - history.seasons[0]).level - now.level
     now.level += now.change
 
 
@@ -167,6 +188,8 @@ def _restart(history: History, tick: int, reading: float) -> None:
     shift = now.shift
     for row in range(len(history.target)):
         history.target[row] = _NO_TARGET[0]
+    for row in range(len(history.trail)):
+        history.trail[row] = _NO_TRAIL[0]
         for number in range(len(history.seasons)):
             history.phases[row, number] = _NO_PHASE[0]
     for place in range(history.variances.size):

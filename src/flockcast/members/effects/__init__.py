@@ -19,8 +19,8 @@ from flockcast.members.effects.state import Learnt, Shared, Terms
 from flockcast.storage import arrays
 
 COLUMNS = (
-    Column("effects", confidence=20),
-    Column("pooled effects", share=0.9, confidence=2, kind=Kind.CORRECTION, shared=True),
+    Column("effects", confidence=8),
+    Column("pooled effects", share=0.7, confidence=1, kind=Kind.CORRECTION, shared=True),
 )
 
 
@@ -40,7 +40,9 @@ class Effects(Stage):
             columns=columns,
             plan=made,
             past=state.blank(design.horizon, made),
-            learnt=state.prior(made, recurrence.blank(plan.span, design.holidays is not None)),
+            learnt=state.prior(
+                made, recurrence.blank(plan.span, design.holidays is not None, plan.event_week, design.horizon)
+            ),
             names={"terms": tuple(term.name for term in plan.terms)},
             absorb=pooling.contribute,
         )

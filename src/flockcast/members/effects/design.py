@@ -19,7 +19,8 @@ from flockcast.members.effects.state import Terms
 MOST_WEIGHTS = 400  # covariates get plainer terms until the model fits, but never fewer than one a column
 HARMONICS = 12  # of the first season, and
 FEW_HARMONICS = 4  # of a later one
-DRIFT = 1.5e-5  # of a weight's prior variance, each hour or longer step
+DRIFT = 2e-5  # of a weight's prior variance, each hour or longer step,
+COVARIATE_DRIFT = 4e-5  # and that of a covariate's: a market's answer to demand changes sooner than the calendar's does
 NOISE = 0.08  # the variance of an hourly or longer reading about its effect
 
 
@@ -77,6 +78,7 @@ def terms(plan: "Plan") -> Terms:
     form["noise"] = plan.noise
     form["logarithm"] = plan.logarithm
     form["span"] = plan.span
+    form["week"] = plan.event_week
     form["rate"] = 0.001 / plan.pace
     form["fast"] = 0.45 / plan.pace if plan.hourly else 0.7
     form["slow"] = 0.08 / plan.pace if plan.hourly else 0.2
@@ -108,7 +110,8 @@ def _days(calendar: Calendar | None) -> float:
 
 
 def drifting(sum: Sum, part: str, left: Factor, right: Factor, variance: float, mean: float = 0.0) -> Term:
-    return Term(sum, part, left, right, variance, DRIFT * variance, mean)
+    drift = DRIFT if part in ("seasons", "holidays") else COVARIATE_DRIFT
+    return Term(sum, part, left, right, variance, drift * variance, mean)
 
 
 def waves_of(period: str, harmonics: int, start: int) -> list[Factor]:
@@ -137,6 +140,7 @@ class Plan:
         years = [period for period in periods if abs(period / self.year - 1) < 0.05]
         self.yearly = 1 <= days <= 16 and (bool(years) or days == 1)
         self.span = int(days) if 1 <= days <= 16 and not self.logarithm else 0
+        self.event_week = self.week if self.hourly and not self.logarithm else 0
         self.monthly = days == 1
         per_day = 1 / days if is_dated(calendar) else self.day if self.week else 1
         self.pace = min(max(per_day / 24, 1.0), 60.0)  # ticks that count as one, as they are so alike

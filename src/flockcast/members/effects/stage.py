@@ -37,14 +37,14 @@ def forecast(job: Job) -> None:
             if changed or at == row.labels:
                 expand(terms, batch.dates[at], work)
             _answer(terms, memory, shared, work, site, batch.queries[at], batch.forecasts[at, job.column :])
-            _expect(learnt.events, site, batch.dates[at], batch.queries[at], row.negative)
+            _expect(form, learnt.events, site, batch.dates[at], batch.queries[at], row.negative)
 
         if row.new:
             date = batch.dates[row.labels]
             if row.fresh:
                 _take_event(form, learnt, row, date, batch.forecasts[row.labels, job.column])
-            elif form.span:
-                _adjust(learnt, row, date, batch.forecasts[row.labels, job.column])
+            else:
+                _adjust(form, learnt, row, date, batch.forecasts[row.labels, job.column])
             batch.fitted[number, job.column] = _observe(terms, learnt, memory, shared, work, batch, number)
 
         for column in range(len(terms.columns)):
@@ -54,7 +54,7 @@ def forecast(job: Job) -> None:
                 advance(form, work.coming[column], batch.known[at, column])
             expand(terms, batch.dates[at], work)
             _answer(terms, memory, shared, work, site, batch.queries[at], batch.forecasts[at, job.column :])
-            _expect(learnt.events, site, batch.dates[at], batch.queries[at], row.negative)
+            _expect(form, learnt.events, site, batch.dates[at], batch.queries[at], row.negative)
 
 
 @helper
@@ -170,9 +170,9 @@ def effect(terms: Terms, weights: np.ndarray, units: Record, steps: int, work: W
 
 
 @inline
-def _expect(events: Events, site: int, date: Record, query: Record, negative: bool) -> None:
+def _expect(form: Record, events: Events, site: int, date: Record, query: Record, negative: bool) -> None:
     """Tell the stack of any event, which it puts back on every member's forecast."""
-    error = recurrence.expected(events, site, date, query.cutoff)
+    error = recurrence.expected(events, site, date, query.cutoff, query.step, form.week)
     if error:
         query.factor, query.offset = (1.0, error) if negative else (max(1 + error, 0.0), 0.0)
 
@@ -186,23 +186,21 @@ def _base(units: Record, row: Record, usual: float) -> float:
 def _take_event(form: Record, learnt: Learnt, row: Record, date: Record, usual: float) -> None:
     """A doubted reading counts here too: the median passes over it unless it recurs."""
     units = learnt.units[row.site]
-    if not form.span:
+    if not (form.span or form.week):
         return
     if row.restart or units.negative != row.negative:
         recurrence.forget(learnt.events, row.site)
         units.negative = row.negative
-    elif not row.stuck:
-        base = _base(units, row, usual)
-        recurrence.visit(
-            learnt.events, row.site, row.tick, date, form.span, (row.actual - usual) / base, units.noise / base
-        )
-    _adjust(learnt, row, date, usual)
+    else:
+        base = np.nan if row.held else _base(units, row, usual)
+        recurrence.visit(learnt.events, row, date, form.span, (row.actual - usual) / base, units.noise / base)
+    _adjust(form, learnt, row, date, usual)
 
 
 @helper
-def _adjust(learnt: Learnt, row: Record, date: Record, usual: float) -> None:
+def _adjust(form: Record, learnt: Learnt, row: Record, date: Record, usual: float) -> None:
     """Take the event off the reading that members learn, if it came."""
-    error = recurrence.expected(learnt.events, row.site, date, row.tick)
+    error = recurrence.expected(learnt.events, row.site, date, row.tick, 0, form.week)
     without = row.reading - error * _base(learnt.units[row.site], row, usual)
     if error > 0 and not row.negative:  # its noise has grown with it
         without = row.reading / (1 + error)

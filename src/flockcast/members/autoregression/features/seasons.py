@@ -5,7 +5,7 @@ import numpy as np
 from flockcast.core.design import Design
 from flockcast.kernels.compiler import inline
 from flockcast.members.autoregression.features.view import View, put, put_wave, same_phase, standard, turn, wave_names
-from flockcast.members.autoregression.statistics import History, phase_at, target_at
+from flockcast.members.autoregression.statistics import History, phase_at, target_at, trail_at
 
 FIRST_HARMONICS, LATER_HARMONICS = 5, 3
 
@@ -41,7 +41,7 @@ def write(history: History, view: View, out: np.ndarray, n: int) -> int:
         same = same_phase(history, view.cutoff, view.step, view.shift, season)
         phase, start = phase_at(history, same, number), phase_at(history, same - view.step, number)
         seen = per if start.visits and phase.visits else 0.0
-        n = put(out, n, 1.0, (target_at(history, same).level - target_at(history, same - view.step).level) * seen)
+        n = put(out, n, 1.0, (trail_at(history, same).level - trail_at(history, same - view.step).level) * seen)
         n = put(out, n, 4.0, (phase.total - start.total) * seen)
         n = put(out, n, 2.0, (phase.level - now.level) * seen)
         wave = fundamental = turn(view.cutoff + view.step, view.shift, season)
@@ -49,9 +49,9 @@ def write(history: History, view: View, out: np.ndarray, n: int) -> int:
             n = put_wave(out, n, 1 / np.sqrt(harmonic) if first else 1.0, wave)
             wave *= fundamental
         if first:
-            n = put(out, n, 1.0, (target_at(history, same).level - now.level) * per if phase.visits else 0.0)
+            n = put(out, n, 1.0, (trail_at(history, same).level - now.level) * per if phase.visits else 0.0)
             for tick in (same - 1, min(same + 1, view.cutoff)):
-                n = put(out, n, 1.0, target_at(history, tick).change * per)
+                n = put(out, n, 1.0, trail_at(history, tick).change * per)
                 n = put(out, n, 1.0, phase_at(history, tick, number).change * per)
     return _products(history, view, out, n) if first and len(history.seasons) else n
 
