@@ -140,6 +140,7 @@ def test_totals_and_sums_move_with_a_foundation_model_and_nothing_learns_from_it
     assert mixed.metrics["sites"]["b1"]["1"]["count"] == 24
     assert_frame_equal(load(tmp_path).latest, mixed.latest)
     assert_frame_equal(run(table, state=tmp_path, foundation="none").latest, plain.latest)
+    assert any("no long history" in note for note in run(table, state=tmp_path, foundation="optimist").notes)
 
 
 @pytest.fixture

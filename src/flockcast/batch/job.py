@@ -27,6 +27,7 @@ from flockcast.calendar.values import WEEK
 from flockcast.configure import configure
 from flockcast.errors import InputError
 from flockcast.monitors.webhook import Webhook, check_url
+from flockcast.options import Options
 from flockcast.tables import databases
 from flockcast.tables.sources import Input
 
@@ -58,18 +59,18 @@ class Job:
         self._check()
         with Folders(self.out, self.state, watcher.note) as folders:
             saved = folders.load()
-            horizon = saved and saved.options.horizon
+            before = saved.options if saved else None
             flock, table = self._read(saved)
             if self.total is not None:
                 flock.keep_total(self.total)
             fed = feed(flock, table, saved=self.state is not None)
             loop = Loop(flock, fed, choice)
-            for text in (*table.notes, *_describe(flock, is_new=not saved), *fed.notes, *loop.selection.notes()):
+            for text in (*table.notes, *_describe(flock, before), *fed.notes, *loop.selection.notes()):
                 watcher.note(text)
             set_aside = table.set_aside
             del table  # the sites have their rows
             with Results(flock, folders, self.out, watcher) as results:
-                grew = bool(horizon) and horizon != flock.options.horizon
+                grew = before is not None and before.horizon != flock.options.horizon
                 results.open(self.write_to, any_aside=len(set_aside) > 0, horizon_grew=grew)
                 with self._webhook(watcher) as webhook:
                     self._replay(flock, loop, launch, results, folders, webhook)
@@ -183,7 +184,8 @@ def _state_file(state: Path) -> Path:
     return path
 
 
-def _describe(flock: Flock, is_new: bool) -> Iterator[str]:
+def _describe(flock: Flock, before: Options | None) -> Iterator[str]:
+    """`before` has the saved state's options, if there is one."""
     options = flock.options
     seasons = ", ".join(map(str, options.seasons or ["none"]))
     if isinstance(options.graph, str):
@@ -191,7 +193,12 @@ def _describe(flock: Flock, is_new: bool) -> Iterator[str]:
     else:
         graph = f"{len(options.graph):,} edges"
     yield f"Seasons: {seasons}. Horizon: {options.horizon}. Trainer: {options.trainer}. Graph: {graph}."
-    if options.holidays and is_new:
+    if options.foundation and before and not before.foundation:
+        yield (
+            "The saved state kept no long history, so --foundation sees only the rows from now on. "
+            "To give it all of them, replay them into a new --state."
+        )
+    if options.holidays and not before:
         if note := regions_note(options.holidays):
             yield note
         if flock.calendar.unit in ("wall", "elapsed") and flock.calendar.step >= WEEK:
