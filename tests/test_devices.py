@@ -241,20 +241,32 @@ def stored(folder, sites="abc", ticks=60):
         return shutil.copytree(live, folder)
 
 
-@pytest.mark.parametrize("damage", ["flip", "cut", "empty", "lose"])
-def test_a_damaged_checkpoint_costs_only_its_site(tmp_path, caplog, damage):
+@pytest.mark.parametrize(("damage", "loaded"), [("flip", 9), ("flip", 0), ("cut", 0), ("empty", 9), ("lose", 9)])
+def test_a_damaged_checkpoint_costs_only_its_site(tmp_path, caplog, monkeypatch, damage, loaded):
+    monkeypatch.setattr(durable, "LOADED", loaded)
     path = Files(folder := stored(tmp_path / "killed")).of("b")
     data = path.read_bytes()
-    damaged = {"flip": data[:-9] + bytes([data[-9] ^ 1]) + data[-8:], "cut": data[:999], "empty": b""}.get(damage)
+    damaged = {"flip": data[:9999] + bytes([data[9999] ^ 1]) + data[10_000:], "cut": data[:999], "empty": b""}.get(
+        damage
+    )
     path.unlink() if damaged is None else path.write_bytes(damaged)
     for count in (1, 0):
         with closing(Service(Files(folder), new_core(), WINDOW)) as service:
+            service.load_some(60)
             assert service.damaged == count
             assert_array_equal(bands(service.core, "a"), bands(in_order(row("a", tick) for tick in range(60)), "a"))
             assert views.forecast(service.core, "b")["cutoff"] == 59
     assert path.name in caplog.text
     assert "'b'" in caplog.text
     assert damaged is None or path.with_suffix(".damaged").read_bytes() == damaged
+
+
+def test_a_stop_that_runs_out_of_time_leaves_its_rows_in_the_journal(tmp_path, monkeypatch):
+    monkeypatch.setattr(durable, "SAVED_AT_STOP", -1)
+    Service(Files(folder := stored(tmp_path / "killed")), new_core(), WINDOW).close()
+    with closing(Service(Files(folder), new_core(), WINDOW)) as service:
+        assert service.core.behind
+        assert_array_equal(bands(service.core, "c"), bands(in_order(row("c", tick) for tick in range(60)), "c"))
 
 
 def test_a_later_releases_checkpoint_is_not_taken_for_damage(tmp_path):

@@ -1,5 +1,6 @@
 """One site, whole, as a file holds it."""
 
+import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -13,10 +14,12 @@ from flockcast.core.spec import Spec
 from flockcast.monitors.episodes import Episode
 from flockcast.serve.engine.rows import Row
 from flockcast.serve.engine.timeline import Timeline
-from flockcast.storage import Storable, Tree, unpack, version_of
+from flockcast.storage import Storable, Tree, pack, unpack, version_of
 
 if TYPE_CHECKING:
     from flockcast.batch.flock import Flock
+
+_LENGTH = 4  # bytes
 
 
 class Damaged(ValueError):
@@ -58,6 +61,17 @@ class Summary(NamedTuple):
             return cls._of(stored, _spec(bytes(stored.spec)))
         check_bytes(data)
         return Checkpoint.load(path).summary()  # which knows the older formats, and says what is wrong with a file
+
+    @classmethod
+    def read_end(cls, path: Path) -> Self:
+        """From the copy at the file's end, if it has one. Damage to the rest shows only when that is read."""
+        with path.open("rb") as file, suppress(ValueError, LookupError, TypeError, OSError):
+            file.seek(-_LENGTH, os.SEEK_END)
+            length = int.from_bytes(file.read())
+            file.seek(-_LENGTH - length, os.SEEK_END)
+            stored: _Stored = unpack(file.read(length), _Stored)
+            return cls._of(stored, _spec(bytes(stored.spec)))
+        return cls.read(path)
 
     @classmethod
     def _of(cls, saved: "_Stored | Checkpoint", spec: Spec) -> Self:
@@ -113,7 +127,9 @@ class Checkpoint(Storable):
         return Summary._of(self, self.spec)
 
     def to_tree(self) -> Tree:
-        return dict(vars(self))
+        """The summary comes again last, with its length, so that it can be read from the end of the file."""
+        summary = pack({key: vars(self)[key] for key in _Stored.__struct_fields__} | {"model": self.model and {}})
+        return vars(self) | {"summary": summary + len(summary).to_bytes(_LENGTH)}
 
     @classmethod
     def from_tree(cls, tree: Tree) -> Self:

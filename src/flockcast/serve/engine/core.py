@@ -64,7 +64,7 @@ class Core:
         self.scores = Scores(spec.design.horizon, spec.design.seasons)
         self.sites: dict[str, Site] = {}
         self.behind: dict[str, int] = {}  # the sites with rows to run, and how many; the longest waiting first
-        self.unloaded: dict[str, Callable[[], Checkpoint]] = {}  # whose models are still in their checkpoints
+        self.unloaded: dict[str, Callable[[], Checkpoint | None]] = {}  # whose models are still in their checkpoints
         self.updated: set[str] = set()  # whose forecasts have changed, until someone takes them
         self.raised: list[Alert] = []  # likewise
         self.episodes = Episodes(self.models, self.neighbours, self.sites)
@@ -201,8 +201,11 @@ class Core:
             number=number,
         )
 
-    def restore(self, saved: Iterable[tuple[Summary, Callable[[], Checkpoint]]]) -> None:
-        """Sites that take rows at once. Each one's checkpoint is read when its model is first needed."""
+    def restore(self, saved: Iterable[tuple[Summary, Callable[[], Checkpoint | None]]]) -> None:
+        """Sites that take rows at once. Each one's checkpoint is read when its model is first needed.
+
+        If that gives None, the site starts again from its recent rows.
+        """
         for summary, read in saved:
             site = self.sites[summary.name] = Site(summary.name, summary.life)
             site.alerts += summary.alerts
@@ -232,6 +235,12 @@ class Core:
         while not self.place_some():
             pass
         saved, site, key = self.unloaded[name](), self.sites[name], self._key(name)
+        if saved is None:
+            del self.unloaded[name]
+            site.forget_learning()
+            if site.backlog:
+                self.behind[name] = site.backlog
+            return
         assert saved.model
         self.neighbours.shard.restore(key, saved.model, saved.spec)
         if saved.scores:

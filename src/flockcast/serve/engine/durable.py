@@ -1,6 +1,7 @@
 """A core on a disk. Rows go into the journal before the core sees them, and each site has a checkpoint of its own."""
 
 import logging
+import math
 import sqlite3
 import time
 from collections import deque
@@ -14,7 +15,7 @@ import msgspec
 
 from flockcast import storage
 from flockcast.errors import InputError
-from flockcast.serve.engine.checkpoint import Checkpoint, Damaged, Summary
+from flockcast.serve.engine.checkpoint import Checkpoint, Damaged, Summary, check_bytes
 from flockcast.serve.engine.core import Core
 from flockcast.serve.engine.files import Files
 from flockcast.serve.engine.journal import Journal
@@ -28,6 +29,7 @@ WRITES, WRITE_BYTES = 32, 30_000_000  # of checkpoints on their way to the disk
 WRITERS = 8  # threads, since flushes that wait together cost as one
 LOADED = 64  # sites, up to which a gateway reads its models before it takes a row
 LEARNT_AT_STOP = 3.0  # seconds, after which the rows that are left wait in the checkpoints
+SAVED_AT_STOP = 20.0  # seconds, after which the sites that are left stay in the journal, as after a crash
 REPLAYED = 2 * ROWS_IN_ALL  # rows that are read back from the journal before they are learnt, so that memory is bounded
 TRIM = 256  # entries dropped at once
 RETRY = 30.0  # seconds after a checkpoint has failed
@@ -113,10 +115,14 @@ class Service:
                 self._save(site)
         self._trim()
 
-    def save_all(self) -> bool:
-        """Whether every site is now in its checkpoint."""
+    def save_all(self, seconds: float = math.inf) -> bool:
+        """Whether every site is now in its checkpoint. Those that have waited the longest go first."""
+        deadline = time.monotonic() + seconds
         self._collect(down_to=0)
         for site in list(self._unsaved):
+            if time.monotonic() > deadline:
+                log.info("the rows of %d sites stay in the journal, to be learnt at the next start", len(self._unsaved))
+                break
             self._save(site)
             while self._is_writing_enough():
                 self._collect(down_to=len(self._writes) - 1)
@@ -131,7 +137,7 @@ class Service:
                     self.core.step()
                 for site in self.core.sites.keys() - self.core.unloaded.keys():
                     self.touch(site)
-            if self.save_all() and not self._journal.is_being_copied:
+            if self.save_all(SAVED_AT_STOP) and not self._journal.is_being_copied:
                 self._journal.clear()
         except (OSError, sqlite3.Error) as error:
             log.error("the journal keeps its rows: %s", error)
@@ -221,9 +227,11 @@ class Service:
     def _restore(self, forgotten: dict[str, int]) -> tuple[dict[str, int], dict[Path, str]]:
         """Returns the number that each site's checkpoint holds, and what is wrong with each damaged file."""
         core, summaries, damaged = self.core, {}, {}
-        for path in self.files.existing():
+        paths = self.files.existing()
+        is_eager = len(paths) <= LOADED or not core.spec.design.compiled  # particles visit any site
+        for path in paths:
             try:
-                saved = Summary.read(path)
+                saved = Summary.read(path) if is_eager else Summary.read_end(path)
             except Damaged as error:
                 if self.files.node is not None:
                     raise InputError(f"cannot load {path}: {error}. The file was left as it is") from None
@@ -234,12 +242,26 @@ class Service:
                 raise InputError(f"{path} does not hold the model of {settings}; undo the edit, or move it away")
             if saved.number >= forgotten.get(saved.name, 0):
                 summaries[path] = saved
-        core.restore((saved, partial(Checkpoint.load, path)) for path, saved in summaries.items())
-        is_eager = len(summaries) <= LOADED or not core.spec.design.compiled  # particles visit any site
+        core.restore((saved, partial(self._read, saved.name, path)) for path, saved in summaries.items())
         for saved in summaries.values():
             if is_eager or not saved.timeline:  # a saved run's model says which rows can follow
                 self._load(saved.name)
         return {saved.name: saved.number for saved in summaries.values()}, damaged
+
+    def _read(self, site: str, path: Path) -> Checkpoint | None:
+        """None if it is damaged."""
+        try:
+            saved: Checkpoint = Checkpoint.load(path)
+            return saved
+        except InputError:
+            try:
+                check_bytes(path.read_bytes())
+            except Damaged as error:
+                _keep_damaged(path, str(error), site)
+                self.damaged += 1
+                self.touch(site)
+                return None
+            raise
 
     def _load(self, site: str) -> None:
         try:
@@ -253,12 +275,10 @@ class Service:
         """Such a site goes on from the rows that the journal still has, and no other site is touched."""
         names = {self.files.of(site): site for site in (*short, *self.core.sites)} if damaged or short else {}
         for path, cause in damaged.items():
-            kept = path.replace(path.with_suffix(".damaged"))
-            whose = f"the site {names[path]!r}" if path in names else "its site"
-            log.error("%s is damaged: %s. It is kept as %s, and %s starts again", path, cause, kept.name, whose)
+            _keep_damaged(path, cause, names.get(path))
         for path in {self.files.of(site) for site in short} - damaged.keys():
             log.error("%s is missing or old, so the site %r lacks some of its rows", path, names[path])
-        self.damaged = len({*damaged, *map(self.files.of, short)})
+        self.damaged += len({*damaged, *map(self.files.of, short)})
 
     def _entries(self) -> Iterator[tuple[int, Batch | Forget]]:
         for number, data in self._journal.entries():
@@ -266,6 +286,11 @@ class Service:
                 yield number, _entry(data, self.files.node or "")
             except (ValueError, TypeError) as error:
                 raise self._journal.unusable(error) from None
+
+
+def _keep_damaged(path: Path, cause: str, site: str | None) -> None:
+    kept, whose = path.replace(path.with_suffix(".damaged")), f"the site {site!r}" if site else "its site"
+    log.error("%s is damaged: %s. It is kept as %s, and %s starts again", path, cause, kept.name, whose)
 
 
 def _entry(data: bytes, node: str) -> Batch | Forget:

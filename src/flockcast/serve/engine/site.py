@@ -66,6 +66,15 @@ class Site:
             return False
         return (len(line.rows) if self.snapshot is None else line.reached - self.snapshot) >= self._span
 
+    def forget_learning(self) -> None:
+        """For a site whose model is lost. Its recent rows are all to be run again."""
+        line = self.timeline
+        line.reached, line.revised, line.unlearnt = None, False, set()
+        if not any(
+            row.happened and line.complete is not None and row.tick <= line.complete for row in line.rows.values()
+        ):
+            self.timeline = Timeline(future=line.future, held=line.held, doubtful=line.doubtful, begun=True)
+
     def is_short_of(self, tick: int) -> bool:
         """Whether its model has yet to reach that tick."""
         return self.timeline.reached is None or self.timeline.reached < tick
