@@ -8,12 +8,11 @@ import os
 import re
 import resource
 import subprocess
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numba
@@ -30,7 +29,7 @@ from flockcast.core.spec import resolve
 from flockcast.kernels import compiler, descent, kalman, swarm
 from flockcast.paper import experiments
 
-RELEASE = "3f7dd47"
+RELEASE = "97e146f"
 SCRATCH = tempfile.TemporaryDirectory()
 FOLDER = Path(SCRATCH.name)
 
@@ -127,8 +126,9 @@ def growth():
     show("The power of the number of weights that a sample's cost grows with", powers, [powers.values()])
 
 
-def first_release():
-    """The environment in which `python -m flockcast` is the first release, from this repository's history."""
+@cache
+def last_release():
+    """The environment in which `python -m flockcast` is the last release, from this repository's history."""
     archive = subprocess.run(
         ["git", "archive", RELEASE, "src"], cwd=scoring.HERE.parent, capture_output=True, check=True
     )
@@ -138,11 +138,24 @@ def first_release():
 
 @one_core()
 def release():
-    old = first_release()
-    for environment in (os.environ, old):
-        replay(3, 20, env=environment)  # to compile
-    ours, theirs = (replay(1000, 400, "--threads", 1, env=environment)[0] for environment in (os.environ, old))
-    show("1,000 sites of 400 rows, whole process", ["seconds", RELEASE, "speed-up"], [[ours, theirs, theirs / ours]])
+    """The release has no --score-from, so it writes the last cutoff alone, which is the least that it can do."""
+    synthetic(1000, 400).to_csv(FOLDER / "in.csv", index=False)
+    zones = [*FLOCKCAST, "run", data_folder() / "zones.csv.gz", "--target", "load_mw", "--no-report"]
+    zones += ["--known", "temp_f,dewp_f,holiday", "--seasons", "24,168", "--out", FOLDER / "out", "--threads", 1]
+    last = ["--cutoffs", "last"], ["--score-from", "last"]
+    cases = {
+        "1,000 sites of 400 rows": (command("--threads", 1), [], []),
+        "`zones`, horizon 24": ([*zones, "--horizon", 24], [], []),
+        "`zones`, horizon 24, the last cutoff": ([*zones, "--horizon", 24], *last),
+        "`zones`, horizon 168, the last cutoff": ([*zones, "--horizon", 168], *last),
+    }
+    for environment in (os.environ, last_release()):  # to compile
+        measure(*zones, "--cutoffs", "last", env=environment)
+    rows = []
+    for name, (words, both, ours_only) in cases.items():
+        ours, theirs = measure(*words, *both, *ours_only)[0], measure(*words, *both, env=last_release())[0]
+        rows.append([name, ours, theirs, theirs / ours])
+    show("Whole processes on one core", ["", "seconds", RELEASE, "speed-up"], rows)
 
 
 def fleets():
@@ -172,13 +185,15 @@ def fleets():
 
 
 def sites():
-    peaks = {}
-    for count in (1000, 10_000):
-        synthetic(count, 48).to_csv(FOLDER / "in.csv", index=False)
-        peaks[count] = measure(*command("--horizon", 24, "--cutoffs", "last", seasons="24,168"))
-    rows = [[f"{count:,}", *result] for count, result in peaks.items()]
-    rows.append(["each further site", "", (peaks[10_000][1] - peaks[1000][1]) / 9000])
-    show("Horizon 24, seasons 24 and 168, on a ring", ["sites", "seconds", "peak MB"], rows)
+    rows = []
+    for name, environment in {"flockcast": os.environ, RELEASE: last_release()}.items():
+        peaks = []
+        for count in (200, 1200):
+            synthetic(count, 72).to_csv(FOLDER / "in.csv", index=False)
+            words = command("--horizon", 24, "--cutoffs", "last", seasons="24,168")
+            peaks.append(measure(*words, env=environment)[1])
+        rows.append([name, (peaks[1] - peaks[0]) / 1000])
+    show("Horizon 24, seasons 24 and 168, on a ring", ["", "MB for each further site"], rows)
 
 
 def roads():
@@ -193,16 +208,13 @@ def roads():
 
 
 def start():
-    fresh, demo = os.environ | {"NUMBA_CACHE_DIR": str(FOLDER / "cache")}, [*FLOCKCAST, "demo", "--out", FOLDER / "out"]
-    first, _ = measure(*demo, env=fresh)
-    commands = [sys.executable, "-c", "import numpy"], [*FLOCKCAST, "--help"], demo
-    unit, *times = seconds(*(partial(measure, *words, env=fresh) for words in commands))
-    names = "`import numpy`", "`flockcast --help`", "a second demo", "the first demo"
-    show(
-        "Start-up",
-        ["", "seconds", "ratio"],
-        [[name, t, f"{t / unit:.1f}"] for name, t in zip(names, (unit, *times, first), strict=True)],
-    )
+    synthetic(3, 200).to_csv(FOLDER / "in.csv", index=False)
+    fresh, words = {"NUMBA_CACHE_DIR": str(FOLDER / "cache")}, command("--horizon", 24, seasons="24,168")
+    first, released = (measure(*words, env=environment | fresh)[0] for environment in (os.environ, last_release()))
+    commands = [*FLOCKCAST, "--help"], words
+    helped, second = seconds(*(partial(measure, *words, env=os.environ | fresh) for words in commands), repeats=3)
+    rows = ["`--help`", helped], ["a first run", first], [f"a first run of {RELEASE}", released], ["a second", second]
+    show("Start-up, on all cores", ["", "seconds"], rows)
 
 
 def limits():
@@ -237,7 +249,7 @@ def endurance():
         model.take_alerts()
         if (done := start + block) in (100_000, 1_000_000, 10_000_000):
             memory = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() // 10**6
-            head = model.state.learnt.filters.first
+            head = model.state.learnt["autoregression"].first
             smallest = np.linalg.eigvalsh(kalman.unpacked(head.covariance[0, 0], head.weights.shape[-1]))[0]
             rows.append([f"{done:,}", memory, f"{smallest:.1e}", float(np.std(made - y[1:]) / 0.1)])
     show("A long life", ["rows", "MB", "smallest eigenvalue", "RMSE over the noise"], rows)

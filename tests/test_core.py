@@ -108,7 +108,9 @@ def test_a_label_comes_with_the_features_that_its_question_had():
     questions = {(query["cutoff"], query["step"]): at for at, query in enumerate(made.queries) if made.asks[at]}
     for at in np.flatnonzero(~made.asks & (made.queries["cutoff"] > 10)):
         question = questions[made.queries[["cutoff", "step"]][at].item()]
-        assert site.named(made, at) == pytest.approx(site.named(made, question), abs=1e-5)
+        label, asked = site.named(made, at), site.named(made, question)
+        steady = [name for name in label if not name.startswith("member")]  # the members' mean has moved on
+        assert [label[name] for name in steady] == pytest.approx([asked[name] for name in steady], abs=1e-5)
         assert made.samples["scale"][at] == made.samples["scale"][question]
 
 

@@ -18,7 +18,7 @@ from flockcast.serve.engine.timeline import Outcome
 from flockcast.sharing.post import WIRE
 
 FORMATS = Path(__file__).parent / "formats"
-NEAR = 0.15  # of a band's width
+NEAR = 0.2  # of a band's width
 NOISE = 0.3  # of the readings
 
 

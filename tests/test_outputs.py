@@ -41,11 +41,11 @@ def rmse(made):
 
 
 def test_the_defaults_accuracy_on_the_weather():
-    """The first release has 0.7696 and 0.9026. A day ahead, it is the better by 0.8%."""
+    """The first release has 0.7696 and 0.9026."""
     path = Path(str(files("flockcast") / "data" / "weather.csv.gz"))
     overall = run(path, target="temp", past="dewp,humid,wind_speed", horizon=24, cutoffs="last").metrics["overall"]
     assert overall["1"]["relative_rmse"] < 0.7696
-    assert overall["24"]["relative_rmse"] < 1.01 * 0.9026
+    assert overall["24"]["relative_rmse"] < 0.9026
     assert [overall[step]["coverage"] for step in ("1", "24")] == pytest.approx([0.9, 0.9], abs=0.025)
 
 
@@ -176,7 +176,7 @@ def test_the_horizon_may_grow_on_saved_state(trainer, old, new):
     steps = grown.metrics["sites"]["s0000"]
     assert steps["1"]["count"] == first.metrics["sites"]["s0000"]["1"]["count"] + 100
     assert steps[str(new)]["count"] == 100 - new
-    for step, allowed in ((1, 1.02), (new, 1.2)):  # a new step's head has 300 rows fewer
+    for step, allowed in ((1, 1.02), (new, 1.15)):  # a new band's filter has 300 rows fewer
         ours, theirs = (
             made[(made["step"] == step) & (made["cutoff"] >= hour(300))] for made in (grown.forecasts, whole)
         )
@@ -248,4 +248,4 @@ def test_the_report_and_the_replay_meet_only_in_the_adapter():
         return {path.stem for path in (home / folder).glob("*.py") if re.search(pattern, path.read_text())}
 
     assert importers("report", "(batch|core|members|transport)") <= {"scored"}  # which reads the scores
-    assert importers("batch", "report") - {"job", "frames", "views"} == {"reporting"}
+    assert importers("batch", "report") - {"job", "results"} == {"reporting"}

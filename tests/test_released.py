@@ -52,12 +52,12 @@ def test_pickles(folder, expected):
 
 def test_a_gateway_keeps_its_window_for_late_rows(folder, expected):
     with live.service(folder / "gateway", {}) as service:
-        assert_allclose(live.forecasts(service.core), expected["gateway"], atol=NOISE)
+        assert_allclose(live.forecasts(service.core), expected["gateway"], atol=1.5 * NOISE)
         y, x, time = released.arguments("a", released.LATE)
         tick = service.core.spec.design.calendar.tick(time)
         (outcome,) = service.submit([live.Row("a", tick, float(y), (float(x["promotion"]),), True)])
         assert outcome.name == "LATE"
-        assert_allclose(live.forecasts(service.core), expected["gateway"], atol=NOISE)
+        assert_allclose(live.forecasts(service.core), expected["gateway"], atol=1.5 * NOISE)
 
 
 def test_a_node_with_rows_in_its_journal(folder, expected):

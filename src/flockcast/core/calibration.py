@@ -20,6 +20,7 @@ FRAME = np.dtype(  # the fields of a query that are read here, for a caller that
     [("width", "f8"), ("reading", "f8"), ("hour", "i8"), ("shape", "f4", (len(LEVELS),))], align=True
 )
 SIZE = floats("factor", "rows", "step")  # the step that the slot stands for
+YOUTH = 60.0  # rows. A young site's nudges move faster
 HOURS = 24  # the most parts that the first season is cut into
 SPANS = 3  # of steps that share their hours: the first, the next few, and the rest
 
@@ -97,7 +98,9 @@ def learn(
     for level, share in enumerate(LEVELS):
         if frame.reading != grid[level]:  # a tie, as at a bound, says nothing
             below = frame.reading < grid[level]
-            nudges[level] += slow * rates.nudge * (share - below) / np.sqrt(share * (1 - share))
+            nudges[level] += (
+                slow * max(rates.nudge, 0.5 / (YOUTH + size.rows)) * (share - below) / np.sqrt(share * (1 - share))
+            )
 
 
 @inline
@@ -131,7 +134,7 @@ def surprise(calibration: Calibration, site: int, slot: int, frame: Record, fore
 
 @inline
 def _surprise(frame: Record, forecast: float, unit: float) -> float:
-    return min(abs(frame.reading - forecast) / unit, 5.0) - 1
+    return min(abs(frame.reading - forecast) / unit, 6.0) - 1
 
 
 @inline

@@ -22,6 +22,7 @@ RATE = 0.0018  # at which the first step's Gram matrix fades,
 FASTEST = 0.1  # and the most that this becomes
 RECENT = 0.03  # the rate of the stack's squared error
 INFLUENCE = 64.0  # the most that one label counts for, in usual ones
+SLIGHT = 1e-9  # added to a weight, for when all the members that have any abstain
 EVEN = 5.0  # labels' worth of error that is added to each member's, where their quantiles are weighed
 
 
@@ -39,9 +40,9 @@ class Stacks(NamedTuple):
 class Workspace(NamedTuple):
     forecasts: np.ndarray  # of one query, with any event, and within its floor
     errors: np.ndarray
-    prior: np.ndarray
-    of_forecasts: np.ndarray  # the gradient's part from the forecasts' weights,
-    of_rest: np.ndarray  # and from the corrections' and the prior
+    mean: np.ndarray  # the weights of the members that forecast, over their sum
+    of_mean: np.ndarray  # the gradient's part from those,
+    of_rest: np.ndarray  # and from the corrections and the prior
 
 
 class Stacker(Stage):
@@ -119,8 +120,8 @@ def combine(priors: np.ndarray, stacks: Stacks, site: int, slot: int, forecasts:
     for column in range(len(priors)):
         if finite(forecasts[column]) and priors[column].kind == Kind.FORECAST and labels[column]:
             origin = origin if mass else forecasts[column]  # so that a huge level costs no digits
-            total += (weights[column] + 1e-9) * (forecasts[column] - origin)
-            mass += weights[column] + 1e-9
+            total += (weights[column] + SLIGHT) * (forecasts[column] - origin)
+            mass += weights[column] + SLIGHT
     mean = origin + total / mass
     for column in range(len(priors)):
         forecast, prior = forecasts[column], priors[column]
@@ -151,7 +152,7 @@ def _spread(
             distance += abs(forecasts[column] - query.forecast)
             said += 1
         if priors[column].spread and finite(forecasts[column]):
-            weight = (share(priors[column], labels[column]) + 1e-9) / (gram[column, column] + EVEN) ** 2
+            weight = (share(priors[column], labels[column]) + SLIGHT) / (gram[column, column] + EVEN) ** 2
             mass += weight
             first = column if first < 0 else first
             for level in range(len(LEVELS)):  # the first one's row gathers the mean
@@ -225,48 +226,51 @@ def _admit(priors: np.ndarray, weights: np.ndarray, column: int) -> None:
 
 
 @inline
-def _solve(
-    priors: np.ndarray,
-    weights: np.ndarray,
-    labels: np.ndarray,
-    gram: np.ndarray,
-    work: Workspace,
-) -> None:
-    """Move each weight in turn to its best value, from where the last label left them."""
-    size, prior, of_forecasts, of_rest = len(priors), work.prior, work.of_forecasts, work.of_rest
-    left = 1.0
+def _solve(priors: np.ndarray, weights: np.ndarray, labels: np.ndarray, gram: np.ndarray, work: Workspace) -> None:
+    """Move each weight in turn to its best value, from where the last label left them.
+
+    Those of the members that abstained stay as they are, and the others' keep their sum.
+    """
+    size, mean, of_mean, of_rest = len(priors), work.mean, work.of_mean, work.of_rest
+    left, mass = 1.0, 0.0
     for i in range(size - 1, -1, -1):
-        prior[i] = share(priors[i], labels[i]) if labels[i] else 0.0
-        if priors[i].kind == Kind.FORECAST:
-            prior[i] *= left
-            left -= prior[i]
-        of_forecasts[i] = 0.0
-        of_rest[i] = -priors[i].confidence * prior[i]
+        prior = share(priors[i], labels[i]) if finite(work.forecasts[i]) else 0.0
+        mean[i] = of_mean[i] = 0.0
+        if priors[i].kind == Kind.FORECAST and finite(work.forecasts[i]):
+            prior *= left
+            left -= prior
+            mean[i] = weights[i] + SLIGHT
+            mass += mean[i]
+        of_rest[i] = -priors[i].confidence * prior
     for i in range(size):
-        _add_column(priors, gram, i, weights[i], of_forecasts if priors[i].kind == Kind.FORECAST else of_rest)
+        if mean[i]:
+            mean[i] /= mass
+            _add_column(priors, gram, i, mean[i], of_mean)
+        elif finite(work.forecasts[i]):
+            _add_column(priors, gram, i, weights[i], of_rest)
 
     for i in range(size):
-        if not labels[i]:
+        if not finite(work.forecasts[i]):
             continue
-        slope, curvature = of_forecasts[i] + of_rest[i], gram[i, i] + priors[i].confidence
+        slope, curvature = of_mean[i] + of_rest[i], gram[i, i] + priors[i].confidence
         if priors[i].kind == Kind.CORRECTION:
             step = min(max(-slope / curvature, -weights[i]), 1 - weights[i])
             weights[i] += step
             _add_column(priors, gram, i, step, of_rest)
-            continue
-        # A forecast's weight grows at the cost of all the others, in proportion.
-        curvature -= 2 * of_forecasts[i]
-        for j in range(size):
-            weight = weights[j] if priors[j].kind == Kind.FORECAST else 0.0
-            slope -= weight * (of_forecasts[j] + of_rest[j])
-            curvature += weight * of_forecasts[j]
-        if weights[i] < 1 - 1e-6:
-            step = min(max(-slope / curvature, -weights[i] / (1 - weights[i])), 1.0)
+        elif mean[i] < 1 - 1e-6:  # a forecast's weight grows at the cost of all the others, in proportion
+            curvature -= 2 * of_mean[i]
             for j in range(size):
-                weights[j] *= 1 - step * (priors[j].kind == Kind.FORECAST)
-                of_forecasts[j] *= 1 - step
-            weights[i] = max(weights[i] + step, 0.0)
-            _add_column(priors, gram, i, step, of_forecasts)
+                slope -= mean[j] * (of_mean[j] + of_rest[j])
+                curvature += mean[j] * of_mean[j]
+            step = min(max(-slope / curvature, -mean[i] / (1 - mean[i])), 1.0)
+            for j in range(size):
+                mean[j] *= 1 - step
+                of_mean[j] *= 1 - step
+            mean[i] = max(mean[i] + step, 0.0)
+            _add_column(priors, gram, i, step, of_mean)
+    for i in range(size):
+        if priors[i].kind == Kind.FORECAST and finite(work.forecasts[i]):
+            weights[i] = min(mass, 1.0) * mean[i]
 
 
 @inline

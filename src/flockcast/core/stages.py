@@ -10,7 +10,7 @@ import numpy as np
 from flockcast.core.batch import Batch
 from flockcast.core.design import Design
 from flockcast.kernels.compiler import Kernel, inline
-from flockcast.kernels.records import Record, finite
+from flockcast.kernels.records import Record
 from flockcast.storage import Tree, arrays
 
 Names = Mapping[str, tuple[str, ...]]
@@ -48,17 +48,6 @@ def priors(columns: Sequence[Column]) -> np.ndarray:
 @inline
 def share(prior: Record, labels: float) -> float:
     return prior.share + (prior.young - prior.share) / (1 + labels / prior.half_way)
-
-
-@inline
-def prior_forecast(priors: np.ndarray, forecasts: np.ndarray, columns: int, labels: float) -> float:
-    """The mean of the site's own first `columns`, by their prior weights. NaN if all abstain."""
-    mean = np.nan
-    for column in range(columns):
-        prior, forecast = priors[column], forecasts[column]
-        if finite(forecast) and prior.kind == Kind.FORECAST and not prior.shared:
-            mean = mean + share(prior, labels) * (forecast - mean) if finite(mean) else forecast
-    return mean
 
 
 class Own(NamedTuple):

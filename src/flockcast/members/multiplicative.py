@@ -29,7 +29,7 @@ RATES = (1.0, 0.25, 0.04)  # of the moving averages of the errors
 LEVEL_DRIFT = 2e-5
 OVERLAP = 3.0  # hourly readings that share their noise
 SHORT_SEASON = 12
-DOUBTED = {"share": 0.1, "young": 0.0, "confidence": 8}
+DOUBTED = {"share": 0.0, "young": 0.0, "confidence": 10}
 
 
 class Factors(Plan):

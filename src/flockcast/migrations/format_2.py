@@ -54,9 +54,7 @@ def site(tree: Tree, spec: Spec) -> tuple[Tree, Spec]:
             {},
         )
     if "effects" in spec.stages:
-        units = learnt["effects"]["units"] | {"negative": now["negative"]}
-        events = _events(learnt["spikes"], 1.0 if now["negative"][0] else float(units["mean"][0]) or 1.0)
-        own = learnt["effects"] | {"units": units, "events": events}
+        own = learnt["effects"] | {"events": _events(learnt["spikes"])}
         stages["effects"] = past["effects"], own, {"pool": shared.get("effects")}
     for name, old in (("pretrained", "direct"), ("effects and pretrained", "remainder")):
         if spec.network and name in columns:
@@ -156,9 +154,8 @@ def _stack(tallies: Tree, spec: Spec, steps: np.ndarray, shares: bool) -> tuple[
     }
 
 
-def _events(table: Tree, mean: float) -> Tree:
-    """The days of the month came first, and then those of the year. Their errors were in the reading's unit."""
-    table = table | {name: table[name] / mean for name in ("errors", "scales")}
+def _events(table: Tree) -> Tree:
+    """The days of the month came first, and then those of the year."""
     parts = {"month": slice(31), "year": slice(31, None)}
     return {part: {name: values[:, cells] for name, values in table.items()} for part, cells in parts.items()}
 

@@ -15,9 +15,9 @@ from flockcast.core.design import Design
 from flockcast.core.stages import Column, Kind, Own, Saved, Stage
 from flockcast.kernels import filters, kalman
 from flockcast.kernels.filters import Filters
-from flockcast.members.autoregression import carrying, features, learning, samples, statistics
+from flockcast.members.autoregression import carrying, features, learning, reference, samples, statistics
 from flockcast.members.autoregression.features import sequence
-from flockcast.members.autoregression.state import SAMPLE, Drifts, Log, Plan, Shared, Steps, Workspace
+from flockcast.members.autoregression.state import SAMPLE, Drifts, Learnt, Log, Plan, Shared, Steps, Workspace
 from flockcast.members.autoregression.statistics import WINDOW
 from flockcast.trainers import Architecture, Kalman
 from flockcast.trainers.settings import ExtendedKalmanFilter
@@ -33,7 +33,8 @@ class Priors(NamedTuple):
     first: float  # the variance of a linear weight at the first step,
     later: float  # and at a later one
     pull: float  # the mean of the weight on the pull towards the long-run mean, at a later step
-    drift: float  # of a weight's variance, at each sample
+    drift: float  # of a weight's variance, at each sample of the first step,
+    later_drift: float  # and of a later one
     shared_drift: float  # lower, since a shared filter takes several sites' rows for each step of time
     caution: float  # times a shared linear variance: sites move together, so their rows say less than they seem
     warm_up: float
@@ -44,9 +45,10 @@ WITH_NETWORK = Priors(
     shared=Column(f"shared {NAME}", share=0.3, young=0.45, half_way=300, confidence=3, shared=True),
     gates=0.5,
     first=0.003,
-    later=0.02,
-    pull=0.23,
+    later=0.05,
+    pull=0.12,
     drift=3e-5,
+    later_drift=1e-5,
     shared_drift=1e-5,
     caution=0.15,
     warm_up=60.0,
@@ -56,6 +58,7 @@ WITHOUT_NETWORK = WITH_NETWORK._replace(  # the filters then count from the star
     shared=Column(f"shared {NAME}", share=0.4, young=0.8, half_way=300, confidence=8, shared=True),
     first=0.005,
     drift=5e-5,
+    later_drift=5e-5,
     shared_drift=3e-5,
     caution=0.1,
     warm_up=0.0,
@@ -67,7 +70,7 @@ def member(design: Design, before: Sequence[Column]) -> Stage:
 
 
 class Autoregression(Stage):
-    learnt: Steps
+    learnt: Learnt
 
     def __init__(self, design: Design, before: Sequence[Column]) -> None:
         self.design = design
@@ -95,8 +98,9 @@ class Autoregression(Stage):
             warm_up=priors.warm_up,
             bridges=design.pretrained,
         )
+        learnt = Learnt(*own, np.zeros((1, 1 + self._later, len(before)), reference.RECORD))
         kernels, columns = [samples.describe, learning.learn], [priors.own, priors.shared]
-        super().__init__(NAME, kernels, columns, plan, statistics.blank(design), own, self.names, learning.absorb)
+        super().__init__(NAME, kernels, columns, plan, statistics.blank(design), learnt, self.names, learning.absorb)
 
     def architecture(self, first: bool = True, caution: float = 1.0, stride: int = 1) -> Architecture:
         """Of the first step's filter, or of the later bands'."""
@@ -145,7 +149,9 @@ class Autoregression(Stage):
 
     def _filters(self, seed: int, drift: float, caution: float = 1.0, stride: int = 1) -> tuple[Steps, Drifts]:
         trainer = self.design.trainer
-        later = Kalman(ExtendedKalmanFilter(), self.architecture(False, caution, stride), seed, drift)
+        later = Kalman(
+            ExtendedKalmanFilter(), self.architecture(False, caution, stride), seed, min(drift, self.priors.later_drift)
+        )
         if not isinstance(trainer, ExtendedKalmanFilter):  # it has an object for each site instead
             return Steps(_none(_arrays(later)), _arrays(later)), Drifts(_drift(later), _drift(later))
         first = Kalman(trainer, self.architecture(True, caution), seed, drift)

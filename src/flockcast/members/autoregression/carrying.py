@@ -56,13 +56,15 @@ def carry(site: Own, saved: Saved, design: Design, names: Names) -> None:
     first, later = first_step(design.hidden, names, saved.names), Match.of(names["later"], saved.names["later"])
     shapes = (len(names["inputs"]), design.hidden), (len(saved.names["inputs"]), design.hidden)
     for steps, theirs in (
-        (Steps(*site.learnt), saved.learnt),
+        (Steps(*site.learnt[:2]), saved.learnt),
         (Shared(*site.shared).filters, saved.shared.get("filters")),
     ):
         if theirs:
             _carry_filters(steps.first, theirs["first"], first, *shapes)
             _carry_filters(steps.later, theirs["later"], later, (0, 0), (0, 0))
 
+    if saved.names == names:
+        arrays.restore(site.learnt, {"records": saved.learnt.get("records", {})}, strict=False)
     rings = Rings(*site.past)
     for name in ("target", "trail", "phases", "covariates"):
         arrays.carry_ring(getattr(rings, name), saved.past[name], saved.tick)

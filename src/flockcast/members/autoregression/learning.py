@@ -1,8 +1,10 @@
 """The filters predict each sample, and learn those with labels: the site's own at once, the shared ones later."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from flockcast.core.batch import Job
+from flockcast.core.batch import Batch, Job
 from flockcast.kernels import filters
 from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.filters import OLDER, Filters
@@ -10,7 +12,19 @@ from flockcast.kernels.noise import uniform
 from flockcast.kernels.records import Record, clip, finite
 from flockcast.kernels.surprise import COUNT
 from flockcast.members.autoregression.features.view import LARGEST
-from flockcast.members.autoregression.state import Log, Workspace
+from flockcast.members.autoregression.state import Log, Plan, Workspace
+
+
+class Band(NamedTuple):
+    """One site's filters for one band of steps."""
+
+    own: Filters
+    shared: Filters
+    site: int
+    slot: int  # in those
+    drift: np.ndarray
+    space: filters.Workspace
+    width: int  # of the features
 
 
 @kernel
@@ -22,39 +36,51 @@ def learn(job: Job) -> None:
         site, end = rows[start].site, start
         while end < len(rows) and rows[end].site == site:
             end += 1
-        for number, band in enumerate(batch.bands):  # outermost, so that one covariance stays in the cache
-            mine, theirs, slot = (own.later, shared.later, number - 1) if number else (own.first, shared.first, 0)
-            drift, space = (plan.own_drifts.later, work.later) if number else (plan.own_drifts.first, work.first)
-            for row in rows[start:end]:
-                questions = max(min(band.last, row.end - row.questions) - band.first + 1, 0)
-                for turn in range(-1 if row.labels + number < row.questions else 0, questions):  # the label first
-                    at = row.labels + number if turn < 0 else row.questions + band.first - 1 + turn
-                    query, sample = batch.queries[at], work.samples[at]
-                    if not sample.warm:
-                        continue
-                    inputs = work.sequences[at], work.features[at, : drift.shape[1] if number else plan.first_width]
-                    is_old = turn < 0 and number > 0
-                    labels = mine.noise[site, slot, COUNT] - 1 if number else query.age
-                    if mine.weights.shape[1]:
-                        sample.own = _predict(mine, site, slot, is_old, inputs, space)
-                        if finite(sample.label):
-                            filters.learn(mine, site, slot, drift, (*inputs, sample.label), space)
-                    forecast = _warmed(sample, sample.prior, sample.own, labels, query.step, plan.warm_up)
-                    batch.forecasts[at, job.column] = forecast
-                    if theirs.weights.shape[1] and query.shares:
-                        prediction = _predict(theirs, site, slot, is_old, inputs, space)
-                        forecast = _warmed(sample, forecast, prediction, row.flock_rows, query.step, plan.warm_up)
-                        batch.forecasts[at, job.column + 1] = forecast
-                if row.fresh and number:
-                    filters.age(mine, site, slot, row.tick, band.last)
-                    if theirs.weights.shape[1]:
-                        filters.age(theirs, site, slot, row.tick, band.last)
-            if mine.weights.shape[1]:
-                filters.finish(mine, site, slot, drift, space)
+        for number in range(len(batch.bands)):  # outermost, so that one covariance stays in the cache
+            if number:
+                band = Band(
+                    own.later, shared.later, site, number - 1, plan.own_drifts.later, work.later, plan.later_width
+                )
+            else:
+                band = Band(own.first, shared.first, site, 0, plan.own_drifts.first, work.first, plan.first_width)
+            _pass(batch, rows[start:end], number, band, plan, work, job.column)
         for row in rows[start : end if log.ticks.shape[1] else 0]:
             if row.fresh and finite(row.reading):
                 _log(log, work, row, plan.stride)
         start = end
+
+
+@helper
+def _pass(batch: Batch, rows: np.ndarray, number: int, band: Band, plan: Plan, work: Workspace, column: int) -> None:
+    """Take the band's label and then its questions, for each row. Another trainer's first step has no filters here."""
+    own, shared, site, slot, steps = band.own, band.shared, band.site, band.slot, batch.bands[number]
+    for row in rows:
+        questions = max(min(steps.last, row.end - row.questions) - steps.first + 1, 0)
+        for turn in range(-1 if row.labels + number < row.questions else 0, questions):
+            at = row.labels + number if turn < 0 else row.questions + steps.first - 1 + turn
+            query, sample, is_old = batch.queries[at], work.samples[at], turn < 0 and number > 0
+            if not sample.warm:
+                continue
+            inputs = work.sequences[at], work.features[at, : band.width]
+            labels = own.noise[site, slot, COUNT] - 1 if number else query.age
+            if own.weights.shape[1]:
+                sample.own = _predict(own, site, slot, is_old, inputs, band.space)
+                if finite(sample.label):
+                    filters.learn(own, site, slot, band.drift, (*inputs, sample.label), band.space)
+            forecast = _warmed(sample, sample.prior, sample.own, labels, query.step, plan.warm_up)
+            batch.forecasts[at, column] = forecast
+            if shared.weights.shape[1] and query.shares:
+                labels = min(row.flock_rows, (shared.noise[site, slot, COUNT] - 1) * plan.stride)
+                prediction = _predict(shared, site, slot, is_old, inputs, band.space)
+                batch.forecasts[at, column + 1] = _warmed(
+                    sample, forecast, prediction, labels, query.step, plan.warm_up
+                )
+        if row.fresh and number:
+            filters.age(own, site, slot, row.tick, steps.last)
+            if shared.weights.shape[1]:
+                filters.age(shared, site, slot, row.tick, steps.last)
+    if own.weights.shape[1]:
+        filters.finish(own, site, slot, band.drift, band.space)
 
 
 @kernel

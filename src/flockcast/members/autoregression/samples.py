@@ -3,10 +3,9 @@
 import numpy as np
 
 from flockcast.core.batch import Job
-from flockcast.core.stages import prior_forecast
 from flockcast.kernels.compiler import kernel
 from flockcast.kernels.records import clip, finite
-from flockcast.members.autoregression import features, statistics
+from flockcast.members.autoregression import features, reference, statistics
 from flockcast.members.autoregression.features import sequence
 from flockcast.members.autoregression.features.view import LARGEST, View
 from flockcast.members.autoregression.statistics import band_scale, bridged, target_at
@@ -17,7 +16,7 @@ WARM_UP = 5  # readings before the scales mean anything
 @kernel
 def describe(job: Job) -> None:
     """A label's features are made again from the statistics as they stood at its cutoff."""
-    batch, plan, rings, work, column = job.batch, job.plan, job.past, job.workspace, job.column
+    batch, plan, rings, records, work = job.batch, job.plan, job.past, job.learnt.records, job.workspace
     for number in range(batch.size[0].rows):
         row = batch.rows[number]
         history = statistics.of(rings, row.site, plan.seasons)
@@ -33,7 +32,7 @@ def describe(job: Job) -> None:
             then = target_at(history, query.cutoff)
             sample.origin = bridged(then)
             sample.scale = band_scale(history, query.cutoff, query.band)
-            sample.prior = prior_forecast(batch.priors, batch.forecasts[at], column, query.age)
+            sample.prior = reference.mean(batch.priors, batch.forecasts[at], records[row.site, query.band], query.age)
             sample.label = sample.own = np.nan
             sample.warm = then.readings >= WARM_UP and sample.scale > 0 and not (then.gap and plan.bridges)
             if at == row.labels < row.questions:
@@ -43,6 +42,9 @@ def describe(job: Job) -> None:
                 continue
             if finite(query.reading) and not (then.gap or now.gap):
                 sample.label = clip((now.level - then.level) / sample.scale, LARGEST)
+                reference.learn(
+                    batch.forecasts[at], records[row.site, query.band], sample.prior, row.reading, sample.scale
+                )
             shift = float(batch.dates[at].clock - query.cutoff - query.step)
             view = View(query.cutoff, query.step, shift, sample.scale, sample.prior)
             if query.step == 1:

@@ -21,6 +21,7 @@ QUIETEST = 0.02  # the least noise, in scales
 HEAVIEST = np.float32(100)  # of the weights, which grow as a stuck sensor wears the scale away
 FARTHEST = 15.0  # scales from the mean, beyond which a reading moves the scale no more
 POWER = 1.5  # of its mean, that the variance of a reading grows with: between that of counts and that of amounts
+FLOOR = 0.01  # of that variance, so that a run of zeros does not drive the logarithm down for ever
 
 
 @helper
@@ -77,7 +78,7 @@ def multiply(terms: Terms, belief: Belief, units: Record, dispersion: np.ndarray
         restart(terms, belief, units)
         return np.inf
 
-    ratio, precision = reading / units.mean / size, size ** (2 - POWER)
+    ratio, precision = reading / units.mean / size, size * size / (size**POWER + FLOOR)
     count = precision / observation_variance(dispersion, (ratio - 1) * np.sqrt(precision), uncertainty * precision)
     growth = (1 / uncertainty + count * ratio) / (1 / uncertainty + count)
     variance = uncertainty + 1 / (count * growth)

@@ -2,7 +2,8 @@
 
 Each day of the month, each date of the year and each day near a holiday has a cell, with the errors of its last few
 visits. Their median is an event as far as it stands clear of both their scatter and the usual noise. So one visit is
-never a pattern. In a series that is never negative, an error is held as a share of what was expected.
+never a pattern. In a series that is never negative, an event may be a share of what was expected, or an amount:
+whichever has been the steadier.
 
 Where a tick is shorter than a day, a ring holds the errors of the last weeks instead.
 """
@@ -21,9 +22,11 @@ CELL = np.dtype(
         ("count", np.int64),
         ("ticks", np.int64, VISITS),  # the latest first
         ("errors", float, VISITS),
-        ("scales", float, VISITS),  # the usual size of such an error
+        ("shares", float, VISITS),  # the same over what was expected; 0 in a series that may be negative
+        ("scales", float, VISITS),  # the usual size of an error
     ]
 )
+WEEK = np.dtype([("error", float), ("share", np.float32), ("size", np.float32)])  # a size is in usual errors
 MONTH, YEAR, HOLIDAYS = 31, 366, 32  # days, days, and names
 LAST_DAYS = 2  # of a month, which are counted from its end
 CLEAR = 3.0  # standard errors that an event must exceed,
@@ -39,7 +42,15 @@ class Events(NamedTuple):
     year: np.ndarray
     holidays: np.ndarray  # CELL, by name and by days from the holiday
     names: np.ndarray  # of the holidays seen so far
-    weeks: np.ndarray  # a ring, by the site's clock: the error, and the same over the usual one
+    weeks: np.ndarray  # a ring of WEEK, by the site's clock
+
+
+class Event(NamedTuple):
+    """A reading is what it would have been, times one plus `share`, plus `amount`."""
+
+    share: float
+    amount: float
+    clearance: float  # in standard errors
 
 
 def blank(span: int, holidays: bool, week: int, horizon: int) -> Events:
@@ -50,55 +61,57 @@ def blank(span: int, holidays: bool, week: int, horizon: int) -> Events:
         year=np.zeros((1, YEAR if span else 0), CELL),
         holidays=np.zeros((1, names, 2 * REACH + 1), CELL),
         names=np.zeros((1, names), np.int64),
-        weeks=np.zeros((1, WEEKS * week + horizon + 1 if week else 0, 2)),
+        weeks=np.zeros((1, WEEKS * week + horizon + 1 if week else 0), WEEK),
     )
 
 
 @helper
-def expected(events: Events, site: int, date: Record, cutoff: int, step: int, week: int) -> float:
-    """The error to expect at `date`, from the visits up to the tick `cutoff`, which is `step` before it.
+def expected(events: Events, site: int, date: Record, cutoff: int, step: int, week: int) -> Event:
+    """At `date`, from the visits up to the tick `cutoff`, which is `step` before it.
 
     A fixed holiday is a date too, so only the clearer of those two cells counts.
     """
     if not events.year.shape[1]:
-        return _weekly(events.weeks[site], week, date.clock, step) if events.weeks.shape[1] else 0.0
-    yearly, name = (
-        _estimate(events.year[site, date.anniversary], cutoff),
-        _place_of_name(events.names[site], date.holiday_name),
-    )
+        return _weekly(events.weeks[site], week, date.clock, step) if week else Event(0.0, 0.0, 0.0)
+    yearly, monthly = _estimate(events.year[site, date.anniversary], cutoff), _monthly(events, site, date, cutoff)
+    name = _place_of_name(events.names[site], date.holiday_name)
     if name >= 0:
         by_name = _estimate(events.holidays[site, name, date.holiday_offset + REACH], cutoff)
-        yearly = by_name if by_name[0] > yearly[0] else yearly
-    return _monthly(events, site, date, cutoff) + _event(yearly)
+        yearly = by_name if by_name.clearance > yearly.clearance else yearly
+    return Event(monthly.share + yearly.share, monthly.amount + yearly.amount, 0.0)
 
 
 @helper
-def visit(events: Events, row: Record, date: Record, span: int, error: float, scale: float) -> None:
-    """`error` is the reading less a forecast *without* its event. A tick of several days visits the cells of each."""
-    site, tick = row.site, row.tick
+def visit(events: Events, row: Record, date: Record, span: int, error: float, base: float, scale: float) -> None:
+    """`error` is the reading less a forecast *without* its event, and `base` is what it would be a share of, or 0.
+
+    A tick of several days visits the cells of each.
+    """
+    site, tick, is_known = row.site, row.tick, finite(error / scale)
     if events.weeks.shape[1]:
-        entry, is_known = events.weeks[site, date.clock % events.weeks.shape[1]], finite(error / scale)
-        entry[0] = error if is_known else 0.0
-        entry[1] = error / scale if is_known else 0.0
-    if not (span and finite(error) and finite(scale)):
+        entry = events.weeks[site, date.clock % events.weeks.shape[1]]
+        entry.error = error if is_known else 0.0
+        entry.share = error / base if is_known and base else 0.0
+        entry.size = error / scale if is_known else 0.0
+    if not (span and is_known):
         return
     if events.month.shape[1] and not row.explained:  # two holidays may well fall on the same day of their months
-        _visit(events.month[site, _day_of_month(date)], tick, error, scale)
-    error -= _monthly(events, site, date, tick)
-    names = events.names[site]
+        _visit(events.month[site, _day_of_month(date)], tick, error, base, scale)
+    monthly, names = _monthly(events, site, date, tick), events.names[site]
+    error -= monthly.share * base + monthly.amount
     name = _place_of_name(names, date.holiday_name)
     if name >= 0:
         names[name] = date.holiday_name
     for day in range(-(span // 2), span - span // 2):
-        _visit(events.year[site, (date.anniversary + day) % YEAR], tick, error, scale)
+        _visit(events.year[site, (date.anniversary + day) % YEAR], tick, error, base, scale)
         if name >= 0 and abs(date.holiday_offset + day) <= REACH:
-            _visit(events.holidays[site, name, date.holiday_offset + day + REACH], tick, error, scale)
+            _visit(events.holidays[site, name, date.holiday_offset + day + REACH], tick, error, base, scale)
 
 
 @helper
 def forget(events: Events, site: int) -> None:
     for entry in events.weeks[site]:
-        entry[0] = entry[1] = 0.0
+        entry.error = entry.share = entry.size = 0.0
     for cell in events.month[site]:
         cell.count = 0
     for cell in events.year[site]:
@@ -108,24 +121,32 @@ def forget(events: Events, site: int) -> None:
 
 
 @inline
-def _weekly(ring: np.ndarray, week: int, clock: int, step: int) -> float:
+def _weekly(ring: np.ndarray, week: int, clock: int, step: int) -> Event:
     """From the middle one of the last three visits."""
     latest = clock - (step + week - 1) // week * week
     a, b, c = ring[latest % len(ring)], ring[(latest - week) % len(ring)], ring[(latest - 2 * week) % len(ring)]
-    size = max(min(a[1], b[1]), min(max(a[1], b[1]), c[1]))
-    error = max(min(a[0], b[0]), min(max(a[0], b[0]), c[0]))
-    return _event((abs(size) / CLEAR_IN_WEEK, error))
+    size, error = _middle(a.size, b.size, c.size), _middle(a.error, b.error, c.error)
+    if abs(size) <= CLEAR * CLEAR_IN_WEEK:
+        return Event(0.0, 0.0, 0.0)
+    scatter = 1.5 * _middle(abs(a.error - error), abs(b.error - error), abs(c.error - error))
+    share = _middle(a.share, b.share, c.share)
+    return _event(share, 0.0 if share else error, min(abs(size), abs(error) * np.sqrt(WEEKS) / scatter) / CLEAR_IN_WEEK)
 
 
 @inline
-def _monthly(events: Events, site: int, date: Record, cutoff: int) -> float:
-    return _event(_estimate(events.month[site, _day_of_month(date)], cutoff)) if events.month.shape[1] else 0.0
+def _middle(a: float, b: float, c: float) -> float:
+    return float(max(min(a, b), min(max(a, b), c)))
 
 
 @inline
-def _event(estimate: tuple[float, float]) -> float:
-    clearance, error = estimate
-    return error * min(max((clearance - CLEAR) / (CERTAIN - CLEAR), 0.0), 1.0)
+def _monthly(events: Events, site: int, date: Record, cutoff: int) -> Event:
+    return _estimate(events.month[site, _day_of_month(date)], cutoff) if events.month.shape[1] else Event(0.0, 0.0, 0.0)
+
+
+@inline
+def _event(share: float, amount: float, clearance: float) -> Event:
+    belief = min(max((clearance - CLEAR) / (CERTAIN - CLEAR), 0.0), 1.0)
+    return Event(belief * share, belief * amount, clearance)
 
 
 @inline
@@ -143,30 +164,36 @@ def _place_of_name(names: np.ndarray, name: int) -> int:
 
 
 @helper
-def _visit(cell: Record, tick: int, error: float, scale: float) -> None:
+def _visit(cell: Record, tick: int, error: float, base: float, scale: float) -> None:
     for older in range(VISITS - 1, 0, -1):
         cell.ticks[older] = cell.ticks[older - 1]
         cell.errors[older] = cell.errors[older - 1]
+        cell.shares[older] = cell.shares[older - 1]
         cell.scales[older] = cell.scales[older - 1]
     cell.ticks[0] = tick
     cell.errors[0] = error
+    cell.shares[0] = error / base if base else 0.0
     cell.scales[0] = scale
     cell.count = min(cell.count + 1, VISITS)
 
 
 @helper
-def _estimate(cell: Record, cutoff: int) -> tuple[float, float]:
-    """How many standard errors the median is from zero, and the median."""
+def _estimate(cell: Record, cutoff: int) -> Event:
     first = 0
     while first < cell.count and cell.ticks[first] > cutoff:
         first += 1
-    errors, scales = cell.errors[first : cell.count], cell.scales[first : cell.count]
+    errors, shares = cell.errors[first : cell.count], cell.shares[first : cell.count]
     if len(errors) < 2:
-        return 0.0, 0.0
-    middle, usual, root = _median(errors, 0.0, False), _median(scales, 0.0, False), np.sqrt(len(errors))
-    if not abs(middle) * root > CLEAR * usual:
-        return 0.0, 0.0
-    return abs(middle) * root / max(1.5 * _median(errors, middle, True), usual), middle
+        return Event(0.0, 0.0, 0.0)
+    amount, root = _median(errors, 0.0, False), np.sqrt(len(errors))
+    noise = _median(cell.scales[first : cell.count], 0.0, False) / abs(amount)  # as the scatters are: over the median
+    if not root > CLEAR * noise:
+        return Event(0.0, 0.0, 0.0)
+    share = _median(shares, 0.0, False)
+    of_amounts, of_shares = _median(errors, amount, True) / abs(amount), _median(shares, share, True) / abs(share)
+    if of_shares < 2 * of_amounts:  # in doubt, a share is the likelier to last
+        return _event(share, 0.0, root / max(1.5 * of_shares, noise))
+    return _event(0.0, amount, root / max(1.5 * of_amounts, noise))
 
 
 @helper

@@ -37,14 +37,11 @@ def forecast(job: Job) -> None:
             if changed or at == row.labels:
                 expand(terms, batch.dates[at], work)
             _answer(terms, memory, shared, work, site, batch.queries[at], batch.forecasts[at, job.column :])
-            _expect(form, learnt.events, site, batch.dates[at], batch.queries[at], row.negative)
+            _expect(form, learnt.events, site, batch.dates[at], batch.queries[at])
 
         if row.new:
-            date = batch.dates[row.labels]
-            if row.fresh:
-                _take_event(form, learnt, row, date, batch.forecasts[row.labels, job.column])
-            else:
-                _adjust(form, learnt, row, date, batch.forecasts[row.labels, job.column])
+            if form.span or form.week:
+                _take_event(form, learnt, row, batch.dates[row.labels], batch.forecasts[row.labels, job.column])
             batch.fitted[number, job.column] = _observe(terms, learnt, memory, shared, work, batch, number)
 
         for column in range(len(terms.columns)):
@@ -54,7 +51,7 @@ def forecast(job: Job) -> None:
                 advance(form, work.coming[column], batch.known[at, column])
             expand(terms, batch.dates[at], work)
             _answer(terms, memory, shared, work, site, batch.queries[at], batch.forecasts[at, job.column :])
-            _expect(form, learnt.events, site, batch.dates[at], batch.queries[at], row.negative)
+            _expect(form, learnt.events, site, batch.dates[at], batch.queries[at])
 
 
 @helper
@@ -170,39 +167,32 @@ def effect(terms: Terms, weights: np.ndarray, units: Record, steps: int, work: W
 
 
 @inline
-def _expect(form: Record, events: Events, site: int, date: Record, query: Record, negative: bool) -> None:
+def _expect(form: Record, events: Events, site: int, date: Record, query: Record) -> None:
     """Tell the stack of any event, which it puts back on every member's forecast."""
-    error = recurrence.expected(events, site, date, query.cutoff, query.step, form.week)
-    if error:
-        query.factor, query.offset = (1.0, error) if negative else (max(1 + error, 0.0), 0.0)
-
-
-@inline
-def _base(units: Record, row: Record, usual: float) -> float:
-    return 1.0 if row.negative else max(usual, LEAST * units.mean)
-
-
-@inline
-def _take_event(form: Record, learnt: Learnt, row: Record, date: Record, usual: float) -> None:
-    """A doubted reading counts here too: the median passes over it unless it recurs."""
-    units = learnt.units[row.site]
-    if not (form.span or form.week):
-        return
-    if row.restart or units.negative != row.negative:
-        recurrence.forget(learnt.events, row.site)
-        units.negative = row.negative
-    else:
-        base = np.nan if row.held else _base(units, row, usual)
-        recurrence.visit(learnt.events, row, date, form.span, (row.actual - usual) / base, units.noise / base)
-    _adjust(form, learnt, row, date, usual)
+    event = recurrence.expected(events, site, date, query.cutoff, query.step, form.week)
+    if event.share or event.amount:
+        query.factor = max(1 + event.share, 0.0)
+        query.offset = event.amount
 
 
 @helper
-def _adjust(form: Record, learnt: Learnt, row: Record, date: Record, usual: float) -> None:
-    """Take the event off the reading that members learn, if it came."""
-    error = recurrence.expected(learnt.events, row.site, date, row.tick, 0, form.week)
-    without = row.reading - error * _base(learnt.units[row.site], row, usual)
-    if error > 0 and not row.negative:  # its noise has grown with it
-        without = row.reading / (1 + error)
+def _take_event(form: Record, learnt: Learnt, row: Record, date: Record, usual: float) -> None:
+    """Learn of the date's event, and take that off the reading that members learn, if it came.
+
+    A doubted reading counts here too: the median passes over it unless it recurs.
+    """
+    units = learnt.units[row.site]
+    base = 0.0 if row.negative else max(usual, LEAST * units.mean)
+    if row.fresh and row.restart:
+        recurrence.forget(learnt.events, row.site)
+    elif row.fresh:
+        error = np.nan if row.held else row.actual - usual
+        recurrence.visit(learnt.events, row, date, form.span, error, base, units.noise)
+
+    event = recurrence.expected(learnt.events, row.site, date, row.tick, 0, form.week)
+    without = row.reading - event.amount
+    without = (
+        without / (1 + event.share) if event.share > 0 else without - event.share * base
+    )  # a rise scales the noise
     if abs(without - usual) < abs(row.reading - usual):
-        row.reading = without
+        row.reading = without if row.negative else max(without, 0.0)

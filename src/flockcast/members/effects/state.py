@@ -71,7 +71,6 @@ UNITS = np.dtype(
             "mean",
             "scale",  # the readings' deviation, which is the unit of the weights of `added` and `shape`
             "noise",  # the deviation of a reading about its effect
-            "negative",  # 1 once a reading has been
         )
     ]
 )

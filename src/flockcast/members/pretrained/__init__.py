@@ -19,7 +19,7 @@ from flockcast.storage import arrays
 WEIGHTS = "decoder-2"  # a saved model names its weights, so new ones need a new name
 
 READINGS = Column("pretrained", share=1.0, spread=True)
-EFFECTS = Column("effects and pretrained", share=0.9, young=0.0, confidence=1, spread=True)
+EFFECTS = Column("effects and pretrained", share=0.55, young=0.0, confidence=1, spread=True)
 PERIOD = Column("pretrained by period", share=0.1, confidence=1, spread=True)
 LAGS = Column("lags and pretrained", share=0.5, young=0.0, confidence=1, spread=True)
 
