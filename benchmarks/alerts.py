@@ -20,8 +20,9 @@ import flockcast
 from flockcast.calendar.dates import Dates
 from flockcast.core.design import Covariate, Design
 from flockcast.core.outputs import SENSITIVITIES, Outputs
-from flockcast.core.sites import Rows, Sites
-from flockcast.core.spec import resolve
+from flockcast.core.rows import Rows
+from flockcast.driver.ensemble import resolve
+from flockcast.driver.sites import Sites
 from flockcast.monitors.tracker import Tracker
 
 FALSE_COST = 0.11

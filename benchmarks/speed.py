@@ -24,8 +24,9 @@ from flockcast import Forecaster, ParticleFilter, Regressor
 from flockcast.core.blocks import FORECAST
 from flockcast.core.design import Covariate, Design
 from flockcast.core.outputs import Outputs
-from flockcast.core.sites import Rows, Sites
-from flockcast.core.spec import resolve
+from flockcast.core.rows import Rows
+from flockcast.driver.ensemble import resolve
+from flockcast.driver.sites import Sites
 from flockcast.kernels import compiler, descent, kalman, swarm
 from flockcast.paper import experiments
 

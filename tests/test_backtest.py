@@ -14,7 +14,7 @@ from flockcast.batch.output import Forecasts
 from flockcast.batch.stretch import Stretch
 from flockcast.calendar import Calendar
 from flockcast.core.blocks import VERDICT
-from flockcast.core.sites import Rows
+from flockcast.core.rows import Rows
 
 START, HOUR = pd.Timestamp("2024-03-01"), pd.Timedelta("1h")
 HEATED = {"target": "y", "known": "temp", "horizon": 6, "seasons": [24]}

@@ -9,8 +9,9 @@ from flockcast import Forecaster
 from flockcast.calendar.dates import Dates
 from flockcast.core.design import Covariate, Design
 from flockcast.core.outputs import Outputs
-from flockcast.core.sites import Rows, Sites
-from flockcast.core.spec import resolve
+from flockcast.core.rows import Rows
+from flockcast.driver.ensemble import resolve
+from flockcast.driver.sites import Sites
 from flockcast.monitors import baseline, detector, tracker
 from flockcast.monitors.detector import DEVIATIONS, MARGINS, SPANS
 

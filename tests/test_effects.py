@@ -8,7 +8,7 @@ from watching import Watched
 from flockcast.calendar import Calendar
 from flockcast.calendar.values import DAY, HOUR, SECOND
 from flockcast.core.design import Covariate, Design
-from flockcast.core.explaining import explain
+from flockcast.driver.explaining import explain
 from flockcast.kernels import kalman
 from flockcast.members import effects
 from flockcast.members.effects import basis, design, learning, state

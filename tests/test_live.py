@@ -23,6 +23,7 @@ from nodes import Nodes, crash_repeatedly, stop_repeatedly
 from slow_line import until
 
 from flockcast import Forecaster, run
+from flockcast.driver.beliefs import SharedBeliefs
 from flockcast.serve.flock import config
 from flockcast.serve.node.node import Node
 from flockcast.sharing.messages import Belief, Envelope, Mark
@@ -168,7 +169,8 @@ def test_only_a_neighbour_is_heard_and_only_under_its_own_name(tmp_path, flockca
             settings["transport/link/tls"] = {"root_ca_certificate": str(credentials.authority)}
         with opened(tmp_path / "ours/b") as node:
             shard = node.core.neighbours.shard
-            ((weights,),), ((covariance,),) = shard.sites.shared_weights, shard.sites.shared_covariances
+            beliefs = SharedBeliefs(shard.sites)
+            ((weights,),), ((covariance,),) = beliefs.shared_weights, beliefs.shared_covariances
         good, *broken = [
             shard.seal(Envelope("b", "a", Belief([weights], [sent], {"b": Mark(5, passed)}, 0)))
             for sent, passed in ((covariance, 777), (-covariance, 999), (covariance * np.nan, 999), (weights, 999))

@@ -8,8 +8,9 @@ from test_effects import DAILY, Site
 import flockcast
 from flockcast.core.design import Design
 from flockcast.core.outputs import Outputs
-from flockcast.core.sites import Sites
-from flockcast.core.spec import resolve
+from flockcast.driver.beliefs import SharedBeliefs
+from flockcast.driver.ensemble import resolve
+from flockcast.driver.sites import Sites
 from flockcast.kernels import kalman
 from flockcast.members.effects import pooling, stage
 
@@ -21,14 +22,14 @@ FIRST_PROMOTION = 180  # of the shop called "last"
 def pooled(site, pool):
     """What the pool adds to the weights, at a tick with no reading."""
     site.shared.pool[0], site.shared.made[:] = pool, 0
-    site.sites.adopted(np.array([1]), np.array([0]), np.array([1.0]))
+    SharedBeliefs(site.sites).adopted(np.array([1]), np.array([0]), np.array([1.0]))
     site.run([np.nan], [np.nan], learn=False)
     return site.shared.pooled[0, (site.tick - 1) % (site.design.horizon + 1)]
 
 
 def contribute(site, rows, pool):
     site.shared.pool[0] = pool
-    site.sites.absorb(np.array([1]), np.array([site.tick - 1 - rows]))
+    SharedBeliefs(site.sites).absorb(np.array([1]), np.array([site.tick - 1 - rows]))
     pool[:] = site.shared.pool[0]
 
 

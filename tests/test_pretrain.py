@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from test_pretrained import Network, gappy
 
-from flockcast.core import ensemble
+from flockcast.driver import ensemble
 from flockcast.members.pretrained import network
 from pretrain import examples, series
 

@@ -14,7 +14,8 @@ from flockcast.batch.actors import actors
 from flockcast.batch.flock import Flock as Replayed
 from flockcast.batch.reporting import report_content
 from flockcast.core.blocks import FORECAST
-from flockcast.core.sites import Rows, Sites
+from flockcast.core.rows import Rows
+from flockcast.driver.sites import Sites
 from flockcast.errors import PeerError
 from flockcast.kernels import surprise
 from flockcast.kernels.levels import MASS

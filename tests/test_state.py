@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from numpy.testing import assert_array_equal
 
 from flockcast import Fleet, Forecaster, InputError, Regressor, storage
+from flockcast.driver.beliefs import SharedBeliefs
 from flockcast.errors import PeerError
 from flockcast.sharing.messages import Belief, Mark, Particles, Weights
 
@@ -201,7 +202,7 @@ def test_the_flocks_effects_go_in_a_letter_and_are_vetted():
     letter = envelopes(a)[-1]
     pool, other = b.unseal(a.seal(letter), "a").message.effects
     assert pool.any()
-    assert_array_equal(pool, a.sites.shared_effects[0][a.sites.index["a"]])
+    assert_array_equal(pool, SharedBeliefs(a.sites).shared_effects[0][a.sites.index["a"]])
     for pools, cause in (
         ([pool * np.nan, other], "not finite"),
         ([pool[1:], other], "model's shape"),

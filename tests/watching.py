@@ -7,8 +7,9 @@ import numpy as np
 
 from flockcast import members
 from flockcast.core.outputs import Outputs
-from flockcast.core.sites import Rows, Sites
-from flockcast.core.spec import resolve
+from flockcast.core.rows import Rows
+from flockcast.driver.ensemble import resolve
+from flockcast.driver.sites import Sites
 
 
 class Watched:

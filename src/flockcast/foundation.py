@@ -17,7 +17,7 @@ from flockcast.core.blocks import FORECAST, LOWER, Block, Issued
 from flockcast.core.calibration import normal
 from flockcast.core.design import Design
 from flockcast.core.outputs import Outputs
-from flockcast.core.sites import Sites
+from flockcast.driver.sites import Sites
 from flockcast.errors import InputError, require
 from flockcast.monitors.context import COVARIATES, LENGTH, READING, TRUSTED_FROM, Context
 

@@ -11,8 +11,11 @@ from types import ModuleType
 MOVED = {
     "forecasting": "core",
     "forecasting.effects": "members.effects",
+    "forecasting.explaining": "driver.explaining",
     "forecasting.pretrained": "members.pretrained",
     "forecasting.quantiles": "core.calibration",
+    "forecasting.sites": "driver.sites",
+    "forecasting.spec": "driver.ensemble",
     "forecasting.suspects": "core.screening",
     "gateway": "serve.gateway",
     "gateway.desk": "serve.gateway.queue",

@@ -112,7 +112,7 @@ class Options(msgspec.Struct, frozen=True):
         return Covariates(layout.known, layout.past, layout.categories)
 
     def spec(self, layout: Layout, calendar: "Calendar | None") -> "Spec":
-        from flockcast.core.spec import resolve
+        from flockcast.driver.ensemble import resolve
 
         return resolve(self.settings().design(self.covariates(layout), calendar))
 

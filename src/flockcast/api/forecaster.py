@@ -15,12 +15,12 @@ from flockcast.api.group import Group, Opening
 from flockcast.core import calibration
 from flockcast.core.blocks import FORECAST, LOWER, QUANTILES, UPPER
 from flockcast.core.columns import Values
-from flockcast.core.explaining import explain
 from flockcast.core.settings import Settings, checked_quantiles
-from flockcast.core.sites import Sites
+from flockcast.driver.explaining import explain
+from flockcast.driver.monitored import sum_bands
+from flockcast.driver.sites import Sites
 from flockcast.errors import InputError
 from flockcast.monitors import episodes
-from flockcast.monitors.sums import sum_bands
 from flockcast.storage import Tree
 from flockcast.trainers import Learner
 from flockcast.trainers.settings import Trainer

@@ -11,7 +11,7 @@ from flockcast import limits
 from flockcast.api.group import Group, is_censored
 from flockcast.calendar import Calendar
 from flockcast.core.columns import Covariates, Values, by_step, number
-from flockcast.core.sites import Rows
+from flockcast.core.rows import Rows
 from flockcast.errors import InputError
 
 if TYPE_CHECKING:
@@ -122,10 +122,6 @@ def coming(calendar: Calendar | None, tick: int, horizon: int) -> pd.Index:
     """The times of a forecast from `tick`. Rows that had none are numbered from 0."""
     ticks = np.arange(tick + 1, tick + 1 + horizon)
     return pd.Index(calendar.times(ticks) if calendar else ticks, name="time")
-
-
-def band_columns(quantiles: Sequence[float]) -> list[str]:
-    return ["forecast", "lower", "upper", *(f"q{level}" for level in quantiles)]
 
 
 def _ticks(calendar: Calendar, times: pd.Index) -> np.ndarray:

@@ -11,12 +11,15 @@ import numpy as np
 
 from flockcast import limits
 from flockcast.calendar import Calendar, infer_calendar, parse_time
+from flockcast.core.alerts import Alert
 from flockcast.core.columns import Covariates, Values, number
+from flockcast.core.rows import Rows
 from flockcast.core.settings import Settings
-from flockcast.core.sites import Alert, Rows, Sites
-from flockcast.core.spec import resolve
+from flockcast.driver.ensemble import resolve
+from flockcast.driver.monitored import take_episodes
+from flockcast.driver.sites import Sites
 from flockcast.errors import InputError
-from flockcast.monitors.episodes import Episode, take_episodes
+from flockcast.monitors.episodes import Episode
 from flockcast.monitors.log import EpisodeLog
 from flockcast.monitors.webhook import Webhook
 from flockcast.storage import Tree

@@ -10,8 +10,9 @@ import pandas as pd
 from flockcast.batch import output
 from flockcast.batch.stretch import Stretch
 from flockcast.calendar import Calendar
+from flockcast.core.alerts import Alert
 from flockcast.core.blocks import QUANTILES
-from flockcast.core.sites import Alert, Sites
+from flockcast.driver.sites import Sites
 
 COLUMNS = "site", "time", "kind", "actual", "forecast", "lower", "upper"
 KEPT = 2_000  # for the report

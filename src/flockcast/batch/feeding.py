@@ -11,7 +11,7 @@ from flockcast.batch.flock import Flock, Outlook
 from flockcast.batch.newcomers import Newcomer
 from flockcast.batch.total import TOTAL
 from flockcast.batch.windows import window
-from flockcast.core.sites import Rows
+from flockcast.core.rows import Rows
 from flockcast.errors import InputError
 from flockcast.sharing.messages import NEVER
 from flockcast.tables import Series, Table

@@ -17,7 +17,7 @@ from flockcast.batch.total import TOTAL, Totals, memberships
 from flockcast.batch.windows import window
 from flockcast.calendar import Calendar
 from flockcast.core.scores import Figures, Scores
-from flockcast.core.sites import Sites
+from flockcast.driver.sites import Sites
 from flockcast.errors import InputError
 from flockcast.layout import Layout
 from flockcast.monitors.episodes import Episode

@@ -8,7 +8,7 @@ import pandas as pd
 
 from flockcast import limits
 from flockcast.core.columns import Covariates
-from flockcast.core.sites import Rows
+from flockcast.core.rows import Rows
 from flockcast.tables import Table
 from flockcast.tables.issues import EVERY_SITE
 

@@ -16,9 +16,11 @@ from flockcast.batch.output import Forecasts
 from flockcast.batch.selection import Choice, Selection
 from flockcast.batch.sites import Drained, Replay, Task
 from flockcast.batch.stretch import Stretch, score
+from flockcast.core.alerts import Alert
 from flockcast.core.blocks import FORECAST
-from flockcast.core.sites import Alert, Rows
-from flockcast.monitors.episodes import Episode, open_episodes
+from flockcast.core.rows import Rows
+from flockcast.driver.monitored import open_episodes
+from flockcast.monitors.episodes import Episode
 from flockcast.monitors.log import EpisodeLog
 from flockcast.monitors.sums import Series
 from flockcast.sharing.messages import NEVER

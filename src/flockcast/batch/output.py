@@ -10,10 +10,9 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from flockcast.api.frames import band_columns
 from flockcast.batch.stretch import Stretch
 from flockcast.calendar import Calendar
-from flockcast.core.blocks import FORECAST
+from flockcast.core.blocks import FORECAST, band_columns
 from flockcast.monitors.sums import actuals
 
 KEYS = ("site", "cutoff", "time", "step")

@@ -11,8 +11,8 @@ from flockcast.batch.latest import latest
 from flockcast.batch.stretch import Stretch
 from flockcast.batch.total import TOTAL, total_of
 from flockcast.core.blocks import FORECAST
-from flockcast.core.explaining import Parts, explain
 from flockcast.core.scores import Scores
+from flockcast.driver.explaining import Parts, explain
 from flockcast.monitors.log import EpisodeLog
 from flockcast.report import content
 from flockcast.report.scored import reported_site

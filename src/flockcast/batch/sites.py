@@ -7,12 +7,16 @@ import numpy as np
 from msgspec.structs import replace
 
 from flockcast.batch.stretch import Stretch
+from flockcast.core.alerts import Alert
 from flockcast.core.blocks import FORECAST, RUN, VERDICT, Issued
 from flockcast.core.outputs import Outputs
-from flockcast.core.sites import Alert, Rows, Sites
-from flockcast.core.spec import Spec, resolve
+from flockcast.core.rows import Rows
+from flockcast.core.spec import Spec
+from flockcast.driver.ensemble import resolve
+from flockcast.driver.monitored import take_episodes
+from flockcast.driver.sites import Sites
 from flockcast.foundation import Asker, Question
-from flockcast.monitors.episodes import Episode, take_episodes
+from flockcast.monitors.episodes import Episode
 from flockcast.sharing import Place
 from flockcast.storage import Tree
 from flockcast.transport.shard import Shard

@@ -16,7 +16,7 @@ from flockcast.batch.windows import window
 from flockcast.core.blocks import FORECAST, LOWER, UPPER, VERDICT
 from flockcast.core.design import Design
 from flockcast.core.outputs import Outputs
-from flockcast.core.sites import Rows
+from flockcast.core.rows import Rows
 from flockcast.core.sum_calibration import SUM, Spreader
 from flockcast.sharing.messages import NEVER
 from flockcast.storage import Tree

@@ -13,10 +13,10 @@ from rich.progress import Progress
 from rich.segment import Segments
 from rich.table import Table
 
-from flockcast.api.frames import band_columns
 from flockcast.batch.flock import Flock
 from flockcast.batch.latest import latest
 from flockcast.batch.results import Watcher
+from flockcast.core.blocks import band_columns
 from flockcast.report.wording import counted, duration, when
 
 SHOWN = 30  # sites in a table; metrics.json has them all

@@ -1,5 +1,6 @@
 """Blocks of rows that go into the core, and the forecasts that come out."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -53,9 +54,13 @@ VERDICT = np.dtype(  # on one row, from what was expected of it a step before
 
 class Issued(NamedTuple):
     bands: np.ndarray  # by FORECAST, LOWER, UPPER and each quantile; then by row and step
-    alone: np.ndarray  # each row's forecast of the first step, without the shared heads
+    alone: np.ndarray  # each row's forecast of the first step, without what comes from other sites
     verdicts: np.ndarray  # VERDICT, by row
 
 
 def nothing_issued(horizon: int, wanted: Wanted, rows: int) -> Issued:
     return Issued(np.empty((1 + len(wanted.positions), rows, horizon)), np.empty(rows), np.empty(rows, VERDICT))
+
+
+def band_columns(quantiles: Sequence[float]) -> list[str]:
+    return ["forecast", "lower", "upper", *(f"q{level}" for level in quantiles)]

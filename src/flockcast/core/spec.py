@@ -10,8 +10,6 @@ from typing import Self
 import msgspec
 
 from flockcast.core.design import Design
-from flockcast.core.ensemble import ensemble_of
-from flockcast.members import pretrained
 from flockcast.storage import Tree
 
 REVISION = 3  # of what the arrays mean, where their names stay
@@ -35,8 +33,3 @@ class Spec(msgspec.Struct, frozen=True):
     @property
     def fingerprint(self) -> str:
         return hashlib.sha256(msgspec.msgpack.encode(self)).hexdigest()[:16]
-
-
-def resolve(design: Design) -> Spec:
-    names = {name: dict(stage.names) for name, stage in ensemble_of(design).stages.items()}
-    return Spec(design, REVISION, pretrained.WEIGHTS if design.pretrained else None, names)

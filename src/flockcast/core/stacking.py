@@ -182,7 +182,7 @@ def _learn(
     for column in range(len(priors)):
         said, corrects = work.forecasts[column], priors[column].kind == Kind.CORRECTION
         if not finite(said):
-            # A network that has yet to speak, such as that of a period, must not inherit the whole stack's record.
+            # A network that has only abstained, such as that of a period, must not inherit the whole stack's record.
             is_network = priors[column].spread and not labels[column] and finite(label.spread_from)
             errors[column] = label.spread_from - label.reading if is_network else 0.0 if corrects else error
             continue

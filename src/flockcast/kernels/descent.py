@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Belief(NamedTuple):
-    weights: np.ndarray  # these three by head
+    weights: np.ndarray  # these three by output
     covariance: np.ndarray
     noise: np.ndarray
     carried: np.ndarray  # the LSTM's state
@@ -45,29 +45,29 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
 
 @kernel
 def kalman_filter(belief: Belief, settings: Settings, samples: "Samples") -> np.ndarray:
-    """One filter for each head."""
+    """One filter for each output."""
     weights, covariance, noise, carried = belief
     drift, pooling, carry = settings
     sequences, lengths, linear, labels, _ = samples
     predictions, pooled = np.empty(labels.shape), np.empty(carried.shape)
     tape = np.empty(lstm.tape_shape(sequences.shape[1], carried.shape[1]))
     work = kalman.workspace(weights)
-    for head in range(len(weights)):  # outermost, so that one covariance stays in the cache
-        mean = weights[head]
+    for output in range(len(weights)):  # outermost, so that one covariance stays in the cache
+        mean = weights[output]
         for row in range(len(labels)):
-            sequence, features = sequences[row, : lengths[row]], linear[row, head]
-            predictions[row, head] = lstm.forward(mean, sequence, features, carried, pooling, tape, pooled)
-            error = labels[row, head] - predictions[row, head]
+            sequence, features = sequences[row, : lengths[row]], linear[row, output]
+            predictions[row, output] = lstm.forward(mean, sequence, features, carried, pooling, tape, pooled)
+            error = labels[row, output] - predictions[row, output]
             if not finite(error * error):
                 continue
             lstm.backward(mean, sequence, features, pooling, tape, pooled, work.gradient)
-            uncertainty = kalman.project(covariance[head], drift, work)
+            uncertainty = kalman.project(covariance[output], drift, work)
             if not 0 <= uncertainty < np.inf:
                 continue
-            kalman.correct(mean, work, error, uncertainty + observation_variance(noise[head], error, uncertainty))
+            kalman.correct(mean, work, error, uncertainty + observation_variance(noise[output], error, uncertainty))
             if carry:
                 _copy(pooled, carried)  # (7), (8)
-        kalman.finish(covariance[head], drift, work)
+        kalman.finish(covariance[output], drift, work)
     return predictions
 
 

@@ -52,7 +52,7 @@ def resample(log_weights: np.ndarray, offset: float, weights: np.ndarray, ancest
 def list_moves(ancestors: np.ndarray, vacant: np.ndarray, moves: np.ndarray) -> int:
     """A particle that survives keeps its column, so only its further copies need be made. Returns how many.
 
-    `vacant` is room for a flag for each column, and one more.
+    `vacant` is scratch, with a flag for each column, and one more.
     """
     count, moved, previous = len(ancestors), 0, -1
     vacant[:] = 1

@@ -61,7 +61,7 @@ class Verdict(NamedTuple):
 
 
 class _Weighing(NamedTuple):
-    """Room to work in, made once for a block of samples."""
+    """Scratch, made once for a block of samples."""
 
     verdict: Verdict
     vectors: np.ndarray
@@ -115,7 +115,7 @@ def _gates(unit: np.ndarray, k: int) -> tuple[Any, Any, Any, Any]:
 @inline
 def _run_lstm(block: np.ndarray, form: Form, sequence: np.ndarray, sums: np.ndarray, state: np.ndarray) -> None:
     """One vector of particles, whose rows are in `block`. `state` starts with their output and cell, and ends with
-    the pooled ones after those. `sums` is room for the gates' sums."""
+    the pooled ones after those. `sums` is scratch for the gates' sums."""
     q, inputs = form.hidden, sequence.shape[1]
     for step in range(len(sequence) if q else 0):
         for j in range(q):
@@ -139,7 +139,7 @@ def _run_lstm(block: np.ndarray, form: Form, sequence: np.ndarray, sums: np.ndar
 
 
 @inline
-def _gather(swarm: np.ndarray, first: int, hidden: int, each: int, room: np.ndarray) -> None:
+def _gather(swarm: np.ndarray, first: int, hidden: int, each: int, scratch: np.ndarray) -> None:
     """The gates of a group of particles. Side by side and in the order of use, they stay in the cache."""
     count = swarm.shape[1]
     for k in range(each):
@@ -148,24 +148,24 @@ def _gather(swarm: np.ndarray, first: int, hidden: int, each: int, room: np.ndar
                 start = first + part * SINGLES
                 if start < count:
                     values = load(swarm, (k * hidden + j) * count + start, count - start)
-                    _set(room, (part * hidden + j) * each + k, values)
+                    _set(scratch, (part * hidden + j) * each + k, values)
 
 
 @helper
 def _predict(swarm: np.ndarray, form: Form, sample: Sample, work: _Weighing) -> None:
     """Every particle's pooled output and cell, and its prediction."""
-    sequence, linear, room, pooled = sample.sequence, sample.linear, work.vectors, work.verdict.pooled
+    sequence, linear, scratch, pooled = sample.sequence, sample.linear, work.vectors, work.verdict.pooled
     q, count, gates = form.hidden, swarm.shape[1], gate_count(sequence.shape[1], form.hidden)
     each = 4 * (sequence.shape[1] + q + 1)  # weights of one unit
-    state, sums = room[GROUP * gates * SINGLES :], room[(GROUP * gates + 4 * q) * SINGLES :]
+    state, sums = scratch[GROUP * gates * SINGLES :], scratch[(GROUP * gates + 4 * q) * SINGLES :]
     zero = load(swarm, 0, 0)
     for first in range(0, count, SINGLES):
         left, part = count - first, first // SINGLES % GROUP
         if not part:
-            _gather(swarm, first, q, each, room)
+            _gather(swarm, first, q, each, scratch)
         for row in range(2 * q):
             _set(state, row, load(swarm, (form.weights + row) * count + first, left) if form.carry else zero)
-        _run_lstm(room[part * gates * SINGLES :], form, sequence, sums, state)
+        _run_lstm(scratch[part * gates * SINGLES :], form, sequence, sums, state)
         for row in range(2 * q):
             noise = load(swarm, (form.weights + 2 * q + row) * count + first, left) if form.carry else zero
             store(pooled, row * count + first, left, _get(state, 2 * q + row) + noise)  # (7), (8)

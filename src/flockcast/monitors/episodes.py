@@ -2,17 +2,17 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import msgspec
 import numpy as np
 import pandas as pd
 
 from flockcast.calendar import Calendar
-from flockcast.core.sites import Alert, Sites
+from flockcast.core.alerts import Alert
 from flockcast.kernels.records import Record
 from flockcast.monitors import sentences
-from flockcast.monitors.tracker import KINDS, Tracker
+from flockcast.monitors.tracker import KINDS
 
 
 class Episode(msgspec.Struct, frozen=True):
@@ -34,23 +34,6 @@ class Episode(msgspec.Struct, frozen=True):
 COLUMNS = Episode.__struct_fields__
 TIMES = ("raised", "ended", "time")
 NUMBERS = ("score", "actual", "forecast")
-
-
-def take_episodes(sites: Sites, name: Callable[[str], str] = str) -> list[Episode]:
-    """Those raised or ended since the last call. `name` gives a site's name from its key in `sites`."""
-    tracker = sites.monitors["episodes"]
-    assert isinstance(tracker, Tracker)
-    if not (news := tracker.take_news()):
-        return []
-    keys, calendar = {place: key for key, place in sites.index.items()}, sites.spec.design.calendar
-    findings = (finding for some in news for finding in some if finding["site"] in keys)
-    return [_episode(name(keys[finding["site"]]), finding, calendar) for finding in findings]
-
-
-def open_episodes(sites: Sites, key: str, name: str) -> list[Episode]:
-    """Those that the site's rows so far leave open."""
-    findings = sites.monitored("episodes").open[sites.index[key]]
-    return [_episode(name, finding, sites.spec.design.calendar) for finding in findings[findings["is_open"]]]
 
 
 def of_silence(alert: Alert) -> Episode:
@@ -93,7 +76,7 @@ def record(episode: Episode, calendar: Calendar | None) -> dict[str, object]:
     return fields | times | numbers | {"event": episode.event or None}
 
 
-def _episode(site: str, finding: Record, calendar: Calendar | None) -> Episode:
+def of_finding(site: str, finding: Record, calendar: Calendar | None) -> Episode:
     kind, raised = KINDS[finding["kind"]], int(finding["raised"])
     ended = None if finding["is_open"] else int(finding["ended"])
     if kind == "silent":

@@ -7,7 +7,7 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from flockcast.calendar import Calendar
-from flockcast.core.sites import Alert
+from flockcast.core.alerts import Alert
 from flockcast.monitors.episodes import Episode, identifier, of_silence
 
 KEPT = 50  # episodes of each site

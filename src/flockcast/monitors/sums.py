@@ -6,8 +6,7 @@ few of those, its quantiles are averaged with the flock's.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -21,12 +20,8 @@ from flockcast.kernels.levels import LEVELS, MASS, NORMAL
 from flockcast.kernels.records import Record, finite, floats
 from flockcast.storage import Tree, arrays
 
-if TYPE_CHECKING:
-    from flockcast.core.sites import Sites
-
 CORRELATION = 0.3  # of the steps' errors, until a site's own sums say otherwise
 FLOCK_WEIGHT = 10.0  # the most that the flock counts for, in sums that do not overlap
-FLOCK_SITES = 100  # the oldest, which stand for a live flock, so that one question does not visit every site
 RATES = Rates(size=0.01, hour=0.0, nudge=0.01, confidence=5.0)
 
 _MEAN_ERROR = float(MASS @ np.abs(NORMAL))  # of a standard normal distribution
@@ -111,14 +106,6 @@ class Sums:
         sums = np.empty((1 + len(rules.positions), 1, len(rules.lengths)))
         _ask(state, rules, place, np.ascontiguousarray(bands[:, None], float), flock, sums)
         return sums[:, 0]
-
-
-def sum_bands(sites: "Sites", name: str, bands: np.ndarray, levels: Sequence[float] | None = None) -> np.ndarray:
-    """The bands of the site's sums, by sum, where `bands` is its latest forecast and `levels` are its quantiles'."""
-    sums = sites.monitors["sums"]
-    assert isinstance(sums, Sums)
-    flock = np.fromiter(() if sites.log is None else islice(sites.index.values(), FLOCK_SITES), np.int64)
-    return sums.ask(sites.monitored("sums"), sites.index[name], bands, flock, levels)
 
 
 class Series(NamedTuple):
@@ -347,11 +334,11 @@ def _answer(
     for slot, length in enumerate(rules.lengths):
         _add_up(rules, bands, length, total)
         own = state.evidence[site, slot]
-        borrowed = min(pool.evidence[slot] - own, FLOCK_WEIGHT)
+        pooled = min(pool.evidence[slot] - own, FLOCK_WEIGHT)
         for level in range(len(LEVELS)):
             standard = state.standard[site, slot, level]
-            if borrowed > 0:
-                standard += borrowed / (own + borrowed) * (pool.weighted[slot, level] / pool.evidence[slot] - standard)
+            if pooled > 0:
+                standard += pooled / (own + pooled) * (pool.weighted[slot, level] / pool.evidence[slot] - standard)
             grid[level] = total.forecast + total.deviation * standard
         for number, position in enumerate(rules.positions):
             sums[1 + number, slot] = _bounded(calibration.interpolate(grid, position), total)

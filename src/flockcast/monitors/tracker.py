@@ -158,7 +158,7 @@ class _Job(structref.StructRefProxy):
     rules: Rules
     rows: Rows
     news: np.ndarray
-    signals: np.ndarray  # room for one row's
+    signals: np.ndarray  # scratch for one row's
     found: np.ndarray  # likewise, and then a blank one to clear it with
 
 

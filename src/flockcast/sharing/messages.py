@@ -29,7 +29,7 @@ class Request(msgspec.Struct, frozen=True, tag=True):
 
 
 class Belief(msgspec.Struct, frozen=True, tag=True):
-    weights: list[np.ndarray]  # of each kind of head
+    weights: list[np.ndarray]  # of the first step, and of the later bands
     covariances: list[np.ndarray]
     marks: dict[str, Mark]
     floor: Time  # the latest time of any mark that was dropped to keep them few

@@ -19,8 +19,8 @@ class Samples(NamedTuple):
 
     sequences: np.ndarray  # (rows, longest, inputs), for the LSTM
     lengths: np.ndarray  # (rows,)
-    linear: np.ndarray  # (rows, heads, features), for the linear path
-    labels: np.ndarray  # (rows, heads)
+    linear: np.ndarray  # (rows, outputs, features), for the linear path
+    labels: np.ndarray  # (rows, outputs)
     times: np.ndarray  # (rows,); only the protocols read them
 
     def take(self, rows: slice | np.ndarray) -> "Samples":
@@ -55,7 +55,7 @@ class Architecture:
     carry: bool
     linear_mean: np.ndarray
     linear_variance: np.ndarray
-    overlaps: tuple[int, ...] = (1,)  # for each head, how many successive labels share their noise
+    overlaps: tuple[int, ...] = (1,)  # for each output, how many successive labels share their noise
     gate_variance: float = 0.3  # of a gate's weight, for a Kalman filter
 
     def __post_init__(self) -> None:
@@ -78,16 +78,16 @@ class Architecture:
         return self.each(0, 0, self.linear_mean) + self.each(SPREAD, SPREAD, 0) * normals(key(*seed), self.size)
 
     def no_samples(self) -> Samples:
-        heads, whole = len(self.overlaps), np.empty(0, np.int64)
-        linear = np.empty((0, heads, len(self.linear_mean)))
-        return Samples(np.empty((0, 0, self.inputs)), whole, linear, np.empty((0, heads)), whole)
+        outputs, whole = len(self.overlaps), np.empty(0, np.int64)
+        linear = np.empty((0, outputs, len(self.linear_mean)))
+        return Samples(np.empty((0, 0, self.inputs)), whole, linear, np.empty((0, outputs)), whole)
 
 
 class Learner(Stateful):
     architecture: Architecture
 
     def learn(self, samples: Samples) -> np.ndarray:
-        """Predict each sample and then, if its label is finite, learn it. Returns the predictions, (rows, heads)."""
+        """Predict each sample and then, if its label is finite, learn it. Returns the predictions, (rows, outputs)."""
         raise NotImplementedError
 
 

@@ -15,7 +15,7 @@ RATE = 0.1  # SGD's, as a multiple of the prior variance
 
 
 class Kalman(Learner):
-    """An extended Kalman filter for each head. With no LSTM, it is exact."""
+    """An extended Kalman filter for each output. With no LSTM, it is exact."""
 
     saved = ("weights", "covariance", "noise", "carried")
 
@@ -23,13 +23,13 @@ class Kalman(Learner):
         self, trainer: ExtendedKalmanFilter, architecture: Architecture, seed: int, drift: float = DRIFT
     ) -> None:
         self.trainer, self.architecture, self.seed = trainer, architecture, seed
-        heads = len(architecture.overlaps)
-        limits.check("the size of the covariance", heads * architecture.size**2 // 2, limits.MATRIX)
+        outputs = len(architecture.overlaps)
+        limits.check("the size of the covariance", outputs * architecture.size**2 // 2, limits.MATRIX)
         prior = architecture.each(architecture.gate_variance, READOUT_VARIANCE, architecture.linear_variance)
         if trainer.prior_variance is not None:
             prior[:] = trainer.prior_variance
-        self.weights = np.tile(architecture.first_weights(seed), (heads, 1))
-        self.covariance = aligned(np.tile(kalman.packed(np.diag(prior)), (heads, 1)))
+        self.weights = np.tile(architecture.first_weights(seed), (outputs, 1))
+        self.covariance = aligned(np.tile(kalman.packed(np.diag(prior)), (outputs, 1)))
         self.noise = np.array([surprise.tracker(trainer.observation_noise, steps) for steps in architecture.overlaps])
         self.carried = np.zeros((2, architecture.hidden))
         # Left to drift for ever, a weight that no input excites would get an ever larger variance.
@@ -43,7 +43,7 @@ class Kalman(Learner):
         return descent.kalman_filter(belief, self._settings, samples)
 
     def unpack(self, covariance: np.ndarray) -> np.ndarray:
-        """Each head's full matrix, from covariances stored as this filter's are."""
+        """Each output's full matrix, from covariances stored as this filter's are."""
         return kalman.unpacked(covariance, self.architecture.size)
 
     def restore(self, state: Tree) -> None:

@@ -5,8 +5,9 @@ from typing import Self
 
 import msgspec
 
-from flockcast.core.sites import Sites
 from flockcast.core.spec import Spec
+from flockcast.driver.beliefs import SharedBeliefs
+from flockcast.driver.sites import Sites
 from flockcast.errors import PeerError
 from flockcast.members import neighbours
 from flockcast.sharing import Place, Protocol, post, share
@@ -43,7 +44,7 @@ class Shard(Exchange):
         if self.beliefs:
             self.beliefs.join(places)
         elif sites.log is not None and (sites.spec.design.compiled or sites.spec.design.horizon > 1):
-            self.beliefs = Beliefs(sites, places)
+            self.beliefs = Beliefs(SharedBeliefs(sites), places)
         self._join_signals(any(place.sharing.signals for place in linked))
 
     @property

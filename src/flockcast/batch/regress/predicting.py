@@ -38,11 +38,11 @@ def predict(
             if len(own := np.flatnonzero(labelled.site == number)):
                 values[own] = _scored(site, labelled.take(own), predictions[:, own], counts[:, own], state)
 
-    sites, lenders = list(state.sites.values()), _predictors(state, examples.site[course.labelled :], note)
-    asked = course.labelled + np.flatnonzero(lenders[examples.site[course.labelled :]] >= 0)
+    sites, predictors = list(state.sites.values()), _predictors(state, examples.site[course.labelled :], note)
+    asked = course.labelled + np.flatnonzero(predictors[examples.site[course.labelled :]] >= 0)
     for start in range(0, len(asked), STRETCH):
         part = asked[start : start + STRETCH]
-        questions = examples.take(part)._replace(site=lenders[examples.site[part]])
+        questions = examples.take(part)._replace(site=predictors[examples.site[part]])
         means = combined(*np.array([layer.predict(questions) for layer in state.layers]).swapaxes(0, 1))
         for number in np.unique(questions.site):
             own = questions.site == number

@@ -195,7 +195,7 @@ def mix(belief: tuple[np.ndarray, np.ndarray], i: int, own: float, j: int, other
 
 @helper
 def _transform(belief: tuple[np.ndarray, np.ndarray], first: int, matrix: np.ndarray, strip: np.ndarray) -> None:
-    """Multiply a run of BUMPS weights by `matrix`. `strip` has room for their rows of the covariance."""
+    """Multiply a run of BUMPS weights by `matrix`. `strip` is scratch for their rows of the covariance."""
     weights, covariance = belief
     size = len(weights)
     for new in range(BUMPS):

@@ -9,7 +9,7 @@ import numpy as np
 
 from flockcast import limits
 from flockcast.calendar import Calendar
-from flockcast.core.sites import Alert
+from flockcast.core.alerts import Alert
 from flockcast.serve.engine.rows import Row
 from flockcast.serve.engine.timeline import Outcome, Timeline
 

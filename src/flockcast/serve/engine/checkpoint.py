@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 import msgspec
 
-from flockcast.core.sites import Alert
+from flockcast.core.alerts import Alert
 from flockcast.core.spec import Spec
 from flockcast.monitors.episodes import Episode
 from flockcast.serve.engine.rows import Row

@@ -14,8 +14,10 @@ import numpy as np
 
 from flockcast import limits
 from flockcast.calendar import Calendar
+from flockcast.core.alerts import Alert
+from flockcast.core.rows import Rows
 from flockcast.core.scores import Scores
-from flockcast.core.sites import Alert, Rows, Sites
+from flockcast.driver.sites import Sites
 from flockcast.layout import Layout
 from flockcast.options import Options
 from flockcast.serve.engine.checkpoint import Checkpoint, Summary

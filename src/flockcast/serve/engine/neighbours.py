@@ -14,7 +14,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from flockcast import limits, storage
-from flockcast.core.sites import Sites
+from flockcast.driver.sites import Sites
 from flockcast.errors import OtherVersionError, PeerError
 from flockcast.options import Options
 from flockcast.sharing import Place

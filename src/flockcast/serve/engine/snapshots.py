@@ -9,11 +9,12 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from flockcast import storage
-from flockcast.core import intake, saving
-from flockcast.core.ensemble import State
+from flockcast.core import intake
 from flockcast.core.scores import Scores, Sheets
-from flockcast.core.sites import Sites
 from flockcast.core.spec import Spec
+from flockcast.driver import saving
+from flockcast.driver.ensemble import State
+from flockcast.driver.sites import Sites
 from flockcast.members import neighbours
 from flockcast.migrations import format_2
 from flockcast.storage import Tree, arrays

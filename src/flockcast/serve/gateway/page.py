@@ -4,8 +4,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from flockcast.core.blocks import FORECAST
-from flockcast.core.explaining import explain
-from flockcast.monitors.sums import sum_bands
+from flockcast.driver.explaining import explain
+from flockcast.driver.monitored import sum_bands
 from flockcast.report import content
 from flockcast.report.scored import reported_site
 from flockcast.serve.engine.core import Core

@@ -5,7 +5,7 @@ import statistics
 import time
 
 from flockcast.calendar import Calendar
-from flockcast.core.sites import Alert
+from flockcast.core.alerts import Alert
 from flockcast.serve.engine.core import Core
 
 NEW_SITE = 3  # steps of patience, before a site has a model

@@ -19,7 +19,7 @@ from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
-from flockcast.core.sites import Alert
+from flockcast.core.alerts import Alert
 from flockcast.errors import InputError
 from flockcast.monitors.episodes import Episode, record
 from flockcast.serve.engine import answers

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from flockcast import foundation, limits
+from flockcast.driver.monitored import sum_bands
 from flockcast.errors import InputError
 from flockcast.monitors.episodes import Episode, record
-from flockcast.monitors.sums import sum_bands
 from flockcast.monitors.webhook import Webhook
 from flockcast.serve.engine import answers
 from flockcast.serve.engine.core import Core

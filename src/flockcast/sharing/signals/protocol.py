@@ -6,8 +6,8 @@ import msgspec
 import numpy as np
 
 from flockcast.core.batch import Batch
-from flockcast.core.sites import Sites
 from flockcast.core.stages import place as place_of
+from flockcast.driver.sites import Sites
 from flockcast.members import neighbours as member
 from flockcast.migrations import format_2
 from flockcast.sharing.messages import Envelope, Signal
@@ -141,7 +141,7 @@ class Signals:
         return arrays.each(lambda array: array[edges.start : edges.stop], self._links)
 
     def _widen(self, features: int) -> None:
-        """Every site has room for as many features as the one that needs most, and keeps its place."""
+        """Every site has as many features as the one that needs most, and keeps its place."""
         store = self._store
         if features > store.blank.features.shape[2]:
             blank = state.new_site(self._sites.plan.horizon, features)

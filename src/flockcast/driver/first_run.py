@@ -1,6 +1,6 @@
 """What a helper process does while a first run compiles: the same kernels, from the other end.
 
-python -m flockcast.core.first_run DESIGN SHARES
+python -m flockcast.driver.first_run DESIGN SHARES
 """
 
 import sys
@@ -12,8 +12,8 @@ from flockcast.core.blocks import RUN, nothing_issued
 from flockcast.core.design import Design
 from flockcast.core.outputs import Outputs
 from flockcast.core.scores import Scores
-from flockcast.core.sites import Sites
-from flockcast.core.spec import resolve
+from flockcast.driver.ensemble import resolve
+from flockcast.driver.sites import Sites
 from flockcast.kernels import preparing
 
 
@@ -23,7 +23,7 @@ def main(design: Design, shares: bool) -> None:
     # The run needs these only after its first rows, so it would not compile them beside the others.
     sites.monitoring.observe(block, issued)
     Scores(design.horizon, design.seasons).add_runs(np.zeros(0, RUN), block.readings, issued)
-    preparing.share(sites.pipeline().calls()[::-1])
+    preparing.share(sites.pipelines()[0].calls()[::-1])
 
 
 if __name__ == "__main__":

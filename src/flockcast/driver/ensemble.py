@@ -22,11 +22,13 @@ from flockcast.core.censoring import WANTED
 from flockcast.core.design import Design
 from flockcast.core.intake import VISIT, Intake, Shared
 from flockcast.core.rows import Layout
+from flockcast.core.spec import REVISION, Spec
 from flockcast.core.stacking import Stacker
 from flockcast.core.stages import Column, Own, Stage, priors
 from flockcast.kernels import preparing
 from flockcast.kernels.compiler import Kernel
 from flockcast.kernels.preparing import Call
+from flockcast.members import pretrained
 
 Hook = Callable[[Batch, tuple], None]  # Python's part in a stage. It is given the stage's workspace
 
@@ -71,6 +73,11 @@ def ensemble_of(design: Design) -> Ensemble:
 
 
 _ensemble = lru_cache(maxsize=16)(Ensemble)
+
+
+def resolve(design: Design) -> Spec:
+    names = {name: dict(stage.names) for name, stage in ensemble_of(design).stages.items()}
+    return Spec(design, REVISION, pretrained.WEIGHTS if design.pretrained else None, names)
 
 
 class Pipeline:
@@ -135,7 +142,7 @@ class Pipeline:
             self._answer()
 
     def _prepare(self) -> None:
-        helper = "-m", "flockcast.core.first_run", msgspec.json.encode(self._design).decode(), str(self._shares)
+        helper = "-m", "flockcast.driver.first_run", msgspec.json.encode(self._design).decode(), str(self._shares)
         preparing.prepare(self.calls(), [sys.executable, *helper])
         for stage in (*self._members, self._calibrator):
             steps = [_bound(kernel, self.jobs[stage.name]) for kernel in stage.kernels if stage.name in self.jobs]

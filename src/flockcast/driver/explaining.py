@@ -3,8 +3,8 @@
 import numpy as np
 
 from flockcast.core.blocks import FORECAST
-from flockcast.core.sites import Sites
 from flockcast.core.stages import Question, place
+from flockcast.driver.sites import Sites
 from flockcast.members import autoregression
 from flockcast.members.autoregression.statistics import Rings
 
@@ -31,7 +31,7 @@ def explain(sites: Sites, name: str, known: np.ndarray | None = None, forecast: 
 
 
 def _from_members(sites: Sites, name: str, tick: int) -> Parts:
-    """The first member that has parts speaks for all. A later one takes its weight in the stack from that."""
+    """They are those of the first member that has any, moved towards a later one's by its weight in the stack."""
     design, site, batch = sites.spec.design, sites.site(name), sites.last_question()
     queries, weights = batch.queries[: design.horizon], site.learnt["stack"].weights[0]  # type: ignore[attr-defined]
     means = batch.covariates["mean"][0, : sites.plan.known]

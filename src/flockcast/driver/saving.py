@@ -5,9 +5,9 @@ A kernel checks no bounds, so all that is read from a file is checked here first
 
 from flockcast import limits
 from flockcast.core.design import Design
-from flockcast.core.ensemble import Ensemble, State
 from flockcast.core.spec import Spec
 from flockcast.core.stages import Saved
+from flockcast.driver.ensemble import Ensemble, State
 from flockcast.errors import whole
 from flockcast.storage import Tree, arrays
 

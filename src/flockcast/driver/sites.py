@@ -1,47 +1,31 @@
 """The one driver: named sites that follow one spec. A lone forecaster is one of these with a single site."""
 
-import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
-from typing import Any, NamedTuple, Self, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
 
 from flockcast import trainers
-from flockcast.core import censoring, intake, saving
+from flockcast.core import alerts, censoring, intake
+from flockcast.core.alerts import Alert
 from flockcast.core.batch import Batch
 from flockcast.core.blocks import QUANTILES, Block, Issued, Wanted, nothing_issued
-from flockcast.core.ensemble import Hook, Pipeline, State, ensemble_of
 from flockcast.core.history import ROWS
-from flockcast.core.monitoring import Monitoring
 from flockcast.core.outputs import Outputs
 from flockcast.core.rows import Layout, Rows
-from flockcast.core.screening import KINDS, SOUND, patience
-from flockcast.core.spec import REVISION, Spec, resolve
+from flockcast.core.screening import SOUND, patience
+from flockcast.core.spec import REVISION, Spec
+from flockcast.driver import saving, threads
+from flockcast.driver.ensemble import Hook, Pipeline, State, ensemble_of, resolve
+from flockcast.driver.monitoring import Monitoring
 from flockcast.members import autoregression
 from flockcast.members.autoregression import carrying, outside
 from flockcast.migrations import format_2
 from flockcast.storage import Tree, arrays, pack
 from flockcast.trainers import Learner
 
-__all__ = ["Alert", "Rows", "Sites"]
-
 LONG_GAP = 20_000  # steps
-Part = TypeVar("Part")
-
-
-class Alert(NamedTuple):
-    """The band is the one that was made a step before."""
-
-    site: str
-    tick: int
-    kind: str  # of `screening.KINDS`
-    actual: float
-    forecast: float
-    lower: float
-    upper: float
 
 
 class Lone(NamedTuple):
@@ -134,7 +118,7 @@ class Sites:
         self._unbind()
 
     def reserve(self, count: int) -> None:
-        """Make room for that many sites, so that no later one has to wait while the others are copied."""
+        """Allocate for that many sites, so that no later one has to wait while the others are copied."""
         for store in (self._store, *self.monitoring.stores.values()):
             store.reserve(count)
         self._unbind()
@@ -193,7 +177,7 @@ class Sites:
             self._observe_censored(taken._replace(runs=runs[runs["count"] > 0]), issued)
         else:
             self._run(taken, self._wanted, issued, new=True)
-        self._note_alerts(runs, issued.verdicts)
+        self._alerts += alerts.raised(runs, issued.verdicts, self._names)
         self.monitoring.observe(block, issued)
         return issued
 
@@ -224,13 +208,13 @@ class Sites:
             pipeline.run(new=True)
         self.monitoring.observe(block, issued)
         if issued.verdicts.item(0)[0] != SOUND:
-            self._note_alerts(block.runs, issued.verdicts)
+            self._alerts += alerts.raised(block.runs, issued.verdicts, self._names)
         return issued
 
     def take_alerts(self) -> list[Alert]:
         """Those raised since the last call."""
-        alerts, self._alerts = self._alerts, []
-        return alerts
+        taken, self._alerts = self._alerts, []
+        return taken
 
     def forecast(self, name: str, known: np.ndarray | None = None, levels: Sequence[float] | None = None) -> np.ndarray:
         """Bands from the site's last tick, by step. `known` has the future known covariates, by step and column."""
@@ -248,9 +232,11 @@ class Sites:
             self._run(block, wanted, issued := self._nothing_issued(block.runs, wanted), new=False)
         return issued.bands[:, 0].copy()
 
-    def pipeline(self) -> Pipeline:
-        """The first thread's."""
-        return self._threads_pipelines()[0]
+    def pipelines(self) -> list[Pipeline]:
+        """One for each thread."""
+        while len(self._pipelines) < self.threads:
+            self._pipelines.append(Pipeline(self.plan, self.state, self._hooks, ROWS))
+        return self._pipelines[: self.threads]
 
     def last_question(self) -> Batch:
         """The batch as the last call of `forecast` left it, with each member's part."""
@@ -263,50 +249,6 @@ class Sites:
     def rewind(self, name: str) -> None:
         """Go back to before the first row, and keep what was learnt. Rows that come again must not be `fresh`."""
         arrays.put(self.state.past, self.index[name], self._store.blank.past)
-
-    # What `sharing.beliefs` asks of its holder.
-
-    @property
-    def shared_weights(self) -> list[np.ndarray]:
-        return [weights for weights, _ in self._beliefs]
-
-    @property
-    def shared_covariances(self) -> list[np.ndarray]:
-        return [covariances for _, covariances in self._beliefs]
-
-    @property
-    def shared_effects(self) -> list[np.ndarray]:
-        return [pool for name, stage in self.plan.stages.items() for pool in stage.pools(self.state.shared[name])]
-
-    def adopted(self, places: np.ndarray, rounds: np.ndarray, ages: np.ndarray) -> None:
-        """These sites' shared beliefs have come from elsewhere, and know of rows up to those rounds."""
-        shared = intake.Shared(*self.state.shared["intake"])
-        since = shared.since[places]
-        shared.ages[places] = ages
-        shared.since[places] = np.where(since == intake.NEVER_ADOPTED, rounds, np.maximum(since, rounds))
-
-    def absorb(self, places: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Teach each site's shared beliefs its logged rows later than `after`. Returns how many, and the latest."""
-        visits = np.zeros(len(places), intake.VISIT)
-        visits["site"], visits["after"] = places, after
-        parts = zip(
-            self._threads_pipelines(),
-            np.array_split(visits, self.threads) if self.threads > 1 else [visits],
-            strict=False,
-        )
-        self.in_threads(lambda part: part[0].absorb(part[1]), list(parts))
-        return visits["count"], visits["latest"]
-
-    def in_threads(self, work: Callable[[Part], object], parts: Iterable[Part]) -> list:
-        """The kernels release the GIL."""
-        first, *others = parts
-        if not others:
-            return [work(first)]
-        futures = [_pool(os.getpid(), self.threads - 1).submit(work, part) for part in others]
-        try:
-            return [work(first), *(future.result() for future in futures)]
-        finally:
-            wait(futures)
 
     # Saving.
 
@@ -359,10 +301,6 @@ class Sites:
             sites.restore(name, site, saved)
         return sites
 
-    @property
-    def _beliefs(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        return [pair for name, stage in self.plan.stages.items() for pair in stage.beliefs(self.state.shared[name])]
-
     def _new_learner(self, name: str) -> Learner:
         design, member = self.spec.design, self.plan.stages[autoregression.NAME]
         assert isinstance(member, autoregression.Autoregression)
@@ -379,11 +317,6 @@ class Sites:
         self._past = intake.Past(*self.state.past["intake"])
         self._pipelines: list[Pipeline] = []
         self._lones: dict[bool, Lone] = {}
-
-    def _threads_pipelines(self) -> list[Pipeline]:
-        while len(self._pipelines) < self.threads:
-            self._pipelines.append(Pipeline(self.plan, self.state, self._hooks, ROWS))
-        return self._pipelines[: self.threads]
 
     def _lone(self, name: str, tick: int, new: bool) -> Lone:
         if not (lone := self._lones.get(new)):
@@ -407,8 +340,7 @@ class Sites:
             pipeline.run(new)
 
         runs = block.runs[block.runs["count"] > 0]
-        parts = np.array_split(runs, min(self.threads, len(runs))) if self.threads > 1 else [runs]
-        self.in_threads(work, zip(self._threads_pipelines(), parts, strict=False))
+        threads.each(work, zip(self.pipelines(), threads.split(runs, self.threads), strict=False))
 
     def _ask(self, block: Block, runs: np.ndarray, wanted: Wanted) -> Issued:
         issued = self._nothing_issued(runs, wanted)
@@ -435,13 +367,6 @@ class Sites:
             issued.verdicts["alert"][bounded["out"]] = SOUND
             issued.verdicts["suspect"][bounded["out"]] = 0
 
-    def _note_alerts(self, runs: np.ndarray, verdicts: np.ndarray) -> None:
-        for row in np.flatnonzero(verdicts["alert"] != SOUND):
-            run = runs[runs["out"].searchsorted(row, "right") - 1]
-            kind, *values = verdicts[["alert", "actual", "forecast", "lower", "upper"]][row].item()
-            tick = int(run["tick"] + row - run["out"])
-            self._alerts.append(Alert(self._names[run["site"]], tick, KINDS[kind], *values))
-
     def _bridge(self, name: str, start: int) -> None:
         """Give the site a missing row for each tick before `start`. After a very long gap, its past is of no use."""
         while (last := self.tick(name)) is not None and last + 1 != start:
@@ -453,9 +378,3 @@ class Sites:
             nothing = np.empty((0, len(self.spec.design.columns)))
             block = self.lay_out({name: Rows(last + 1, np.full(count, np.nan), nothing, asked=np.zeros(count, bool))})
             self.observe_block(block, block.runs)
-
-
-@cache
-def _pool(process: int, threads: int) -> ThreadPoolExecutor:
-    """A forked process has none of its parent's threads, so it needs a pool of its own."""
-    return ThreadPoolExecutor(threads)
