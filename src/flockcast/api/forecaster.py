@@ -13,7 +13,7 @@ from flockcast.api.estimator import Estimator
 from flockcast.api.frames import Column, Future, Table, Time
 from flockcast.api.group import Group, Opening
 from flockcast.core import calibration
-from flockcast.core.blocks import FORECAST, LOWER, QUANTILES, UPPER
+from flockcast.core.blocks import FORECAST, LOWER, QUANTILES, UPPER, band_columns
 from flockcast.core.columns import Values
 from flockcast.core.settings import Settings, checked_quantiles
 from flockcast.driver.explaining import explain
@@ -208,7 +208,7 @@ class Forecaster(Estimator):
     def forecast_frame(self, known: Future = None, quantiles: Iterable[float] | None = None) -> pd.DataFrame:
         """`forecast` and `quantiles` as the columns of a frame, whose index is the times that they are for."""
         levels = self._levels(quantiles)
-        return pd.DataFrame(self._bands(known, levels).T, self._coming(), frames.band_columns(levels))
+        return pd.DataFrame(self._bands(known, levels).T, self._coming(), band_columns(levels))
 
     def sums(self, known: Future = None, quantiles: Iterable[float] | None = None) -> pd.DataFrame:
         """The forecast, interval and quantiles of the sum of the next steps, with a row for each of `sum_over`."""
@@ -220,7 +220,7 @@ class Forecaster(Estimator):
             sums = sum_bands(sites, self._name, bands, levels)
         else:  # a guess is off by as much at every step
             sums = bands[:, :1] * lengths
-        return pd.DataFrame(sums.T, pd.Index(lengths, name="steps"), frames.band_columns(levels))
+        return pd.DataFrame(sums.T, pd.Index(lengths, name="steps"), band_columns(levels))
 
     def explain(self, known: Future = None) -> pd.DataFrame:
         """Columns that add up to `forecast`: level, seasons, holidays if asked for, each known covariate, and rest."""

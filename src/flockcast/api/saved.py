@@ -17,6 +17,7 @@ from flockcast.batch.episodes import EpisodeRows
 from flockcast.batch.flock import Metrics
 from flockcast.batch.latest import latest
 from flockcast.batch.results import latest_forecasts, latest_sums
+from flockcast.core.blocks import band_columns
 from flockcast.core.settings import checked_quantiles
 from flockcast.errors import InputError
 from flockcast.tables.sources import Input
@@ -82,7 +83,7 @@ class Saved(View):
             tick = flock.cutoffs()[name]
             bands = foundation.forecast(flock.sites, name, flock.future(name, revised), levels)
         times = frames.coming(flock.calendar, tick, flock.options.horizon)
-        return pd.DataFrame(bands.T, times, frames.band_columns(levels))
+        return pd.DataFrame(bands.T, times, band_columns(levels))
 
     def run(self, table: Input, **options: Any) -> Result:
         """Go on with new rows and save, as `flockcast.run` does with this folder as its `state`."""

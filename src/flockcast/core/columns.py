@@ -85,5 +85,5 @@ def _text(value: object) -> str | None:
 
 @lru_cache(maxsize=4096)
 def _code(name: str, text: str | None) -> list[float]:
-    """Random numbers drawn from the text itself: every site has the same code, and a new category needs no new column."""
+    """Random numbers drawn from the text itself: every site has the same code, and a new category needs no column."""
     return [np.nan] * CODE if text is None else normals(key(name, text), CODE).tolist()

@@ -86,7 +86,7 @@ def record(now: np.void, value: float) -> None:
 
 @inline
 def _doubt(now: np.void, value: float) -> None:
-    """A sentinel is always the same. Lone wild values that differ are a heavy tail, like rain's, and widen the range."""
+    """A sentinel is always the same. Lone wild values that differ are a heavy tail, like rain's, so they count."""
     repeated = value == now["wild"]
     if now["between"] and not repeated and now["doubt"] == 0:
         width = now["high"] - now["low"]

@@ -29,7 +29,6 @@ RATES = (1.0, 0.25, 0.04)  # of the moving averages of the errors
 LEVEL_DRIFT = 2e-5
 OVERLAP = 3.0  # hourly readings that share their noise
 SHORT_SEASON = 12
-DOUBTED = {"share": 0.0, "young": 0.0, "confidence": 10}
 
 
 class Factors(Plan):
@@ -88,7 +87,8 @@ def member(design: Design, before: Sequence[Column]) -> Stage | None:
     if is_worthwhile(design):
         return Effects(design, Factors(design), COLUMNS)
     if 0 < min(design.seasons, default=0) <= SHORT_SEASON:
-        return Effects(design, Factors(design), [column._replace(**DOUBTED) for column in COLUMNS])
+        doubted = [column._replace(share=0.0, young=0.0, confidence=10) for column in COLUMNS]
+        return Effects(design, Factors(design), doubted)
     return None
 
 

@@ -28,7 +28,8 @@ from flockcast.trainers.base import key
 class Holder(Protocol):
     """Whatever keeps the shared beliefs, in arrays with a row for each site."""
 
-    threads: int
+    @property
+    def threads(self) -> int: ...
 
     @property
     def index(self) -> Mapping[str, int]: ...

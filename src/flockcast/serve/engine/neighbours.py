@@ -14,6 +14,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from flockcast import limits, storage
+from flockcast.driver.beliefs import SharedBeliefs
 from flockcast.driver.sites import Sites
 from flockcast.errors import OtherVersionError, PeerError
 from flockcast.options import Options
@@ -123,7 +124,7 @@ class Neighbours:
         """In bytes. The particles that meet at a hub may be several times those of one node."""
         assert self.member
         sites, name = self.shard.sites, self.member.place.name
-        size = sum(array[0].nbytes for array in parts_of(sites))
+        size = sum(array[0].nbytes for array in parts_of(SharedBeliefs(sites)))
         size = max(size, len(storage.pack(sites.site_tree(name)["learner"])))
         limits.check("the size of a message in bytes", size, limits.MESSAGE_BYTES)
         return min(8 * size + 262_144, limits.MESSAGE_BYTES + 262_144)
