@@ -101,15 +101,20 @@ def parts():
     show_columns("What each part earns", columns)
 
 
-def ett():
+def ett_errors():
+    """Mean squared errors at step 1, and over steps 1 to 24."""
     wide = pd.read_csv(data_folder() / "ETTh2.csv.gz", index_col="date").iloc[:14_400].reset_index(drop=True)
     wide = (wide - wide[:2880].mean()) / wide[:2880].std(ddof=0)
     frame = wide.reset_index(names="time")
-    made = flockcast.run(frame, time="time", wide=True, seasons=(24, 168), horizon=24).forecasts
+    made = flockcast.run(frame, time="time", wide=True, seasons=(24, 168), horizon=24, report=False).forecasts
     made = made[made["cutoff"] >= 3599].dropna()
     last = wide.to_numpy()[made["cutoff"], wide.columns.get_indexer(made["site"])]
     squares = {"flockcast": (made["forecast"] - made["actual"]) ** 2, "last value": (last - made["actual"]) ** 2}
-    rows = [[name, float(square[made["step"] == 1].mean()), float(square.mean())] for name, square in squares.items()]
+    return {name: (float(square[made["step"] == 1].mean()), float(square.mean())) for name, square in squares.items()}
+
+
+def ett():
+    rows = [[name, *errors] for name, errors in ett_errors().items()]
     show("ETTh2, mean squared error", ["", "step 1", "steps 1-24"], rows)
 
 

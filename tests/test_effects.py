@@ -79,10 +79,12 @@ def twin(described, factors, y):
         nudge = 1e-5 * np.eye(len(weights))
         gradient = (effect(weights + nudge, today, sunday) - effect(weights - nudge, today, sunday)) / 2e-5
         error = (y[row] - y[0]) / scale - effect(weights, today, sunday)
-        variance = gradient @ covariance @ gradient + design.NOISE
-        surprise, noise = abs(error) * scale * np.sqrt(design.NOISE / variance), max(noise, learning.QUIETEST * scale)
+        noise = max(noise, learning.QUIETEST * scale)
+        own = design.NOISE * (1 + learning.SCATTER * (noise / scale) ** 2)
+        variance = gradient @ covariance @ gradient + own
+        surprise = abs(error) * scale * np.sqrt(own / variance)
         if row >= learning.YOUNG:
-            variance += design.NOISE * max(surprise / (learning.HUBER * noise) - 1, 0)
+            variance += own * max(surprise / (learning.HUBER * noise) - 1, 0)
             surprise = min(surprise, 5 * noise)
         noise = np.sqrt(noise**2 + max(0.01, 1 / (row + 1)) * (surprise**2 - noise**2))
         gain = covariance @ gradient / variance

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -13,13 +12,11 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from common import FLOCKCAST, synthetic
+from namespaces import ISOLATED, needs_namespaces
 from nodes import Nodes
 from slow_line import until
 
-ISOLATED = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-
-if not all(map(shutil.which, ("unshare", "ip", "nft", "strace"))) or subprocess.run([*ISOLATED, "true"]).returncode:
-    pytest.skip("needs unshare, ip, nft and strace, and the right to make a network namespace", allow_module_level=True)
+pytestmark = needs_namespaces
 
 
 def traced(path):

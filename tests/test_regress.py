@@ -1,7 +1,6 @@
 """`flockcast regress`, from files and frames."""
 
 import json
-import shutil
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -10,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from common import FLOCKCAST
+from namespaces import ISOLATED, needs_namespaces
 from pandas.testing import assert_frame_equal
 
 from flockcast import InputError, regress
@@ -205,12 +205,10 @@ def test_neighbours_agree_on_a_scale_unless_their_units_differ():
     assert scaler.moments() - before == pytest.approx(np.array([[0.1, 0.0, 0.0], [0.0, 0.0, 0.0]]))
 
 
+@needs_namespaces
 def test_ray_equals_a_local_run(tmp_path, flockcast):
-    isolated = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    if not shutil.which("unshare") or subprocess.run([*isolated, "true"]).returncode:
-        pytest.skip("needs the right to make a network namespace")
     pd.concat([machines(30, plants=2), machines(1, seed=1).assign(life=None)]).to_csv(tmp_path / "in.csv", index=False)
     words = "regress", tmp_path / "in.csv", *FLAGS, "--window", "4", "--site", "plant", "--no-report", "--out"
     flockcast(*words, tmp_path / "local")
-    subprocess.run([*isolated, *FLOCKCAST, *words, tmp_path / "ray", "--engine", "ray"], check=True, timeout=300)
+    subprocess.run([*ISOLATED, *FLOCKCAST, *words, tmp_path / "ray", "--engine", "ray"], check=True, timeout=300)
     assert (tmp_path / "ray/predictions.csv").read_bytes() == (tmp_path / "local/predictions.csv").read_bytes()

@@ -165,11 +165,11 @@ class Calibration:
         if step in (1, 5, self.horizon):
             missed = np.count_nonzero([reading < grid[2], reading > grid[-3]])
             surprise = min(abs(reading - forecast) / self.unit(step, frame), 6) - 1
-            self.hours[hour] = np.clip(
-                self.hours[hour] * (1 + rates.hour * (surprise / 2 + 2 * missed - 0.2)), 0.05, 20
-            )
+            news = surprise / 2 + 2 * missed - 0.2
+            self.hours[hour] = np.clip(self.hours[hour] * (1 + rates.hour * news), 0.05, 20)
         pinball = (self.levels - (reading < grid)) * (reading != grid)
-        self.nudges[step] += slow * rates.nudge * pinball / np.sqrt(self.levels * (1 - self.levels))
+        rate = slow * max(rates.nudge, 0.5 / (60 + self.rows[step]))
+        self.nudges[step] += rate * pinball / np.sqrt(self.levels * (1 - self.levels))
 
 
 def scores(y, bands, step, season):

@@ -20,9 +20,8 @@ MOST_WEIGHTS = 400  # covariates get plainer terms until the model fits, but nev
 HARMONICS = 12  # of the first season, and
 FEW_HARMONICS = 4  # of a later one
 DRIFT = 2e-5  # of a weight's prior variance, each hour or longer step,
-COVARIATE_DRIFT = 4e-5  # and that of a covariate's: a market's answer to demand changes sooner than the calendar's does
-SHAPE_DRIFT = 6e-5  # the daily shape's
-NOISE = 0.08  # the variance of an hourly or longer reading about its effect
+COVARIATE_DRIFT = 1e-4  # and that of a covariate's: a market's answer to demand changes sooner than the calendar's does
+NOISE = 0.09  # the least variance of an hourly or longer reading about its effect
 
 
 class Sum(IntEnum):
@@ -112,7 +111,6 @@ def _days(calendar: Calendar | None) -> float:
 
 def drifting(sum: Sum, part: str, left: Factor, right: Factor, variance: float, mean: float = 0.0) -> Term:
     drift = DRIFT if part in ("seasons", "holidays") else COVARIATE_DRIFT
-    drift = SHAPE_DRIFT if sum == Sum.SHAPE else drift
     return Term(sum, part, left, right, variance, drift * variance, mean)
 
 

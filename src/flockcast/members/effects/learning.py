@@ -17,6 +17,7 @@ Belief = tuple[np.ndarray, np.ndarray]  # the weights and their covariance
 
 YOUNG = 10  # readings before any is discounted
 HUBER = 2.0  # deviations of the noise beyond which an error counts for no more
+SCATTER = 8.0  # how the variance of a reading grows with that of the errors, so that a noisy site learns slowly
 QUIETEST = 0.02  # the least noise, in scales
 HEAVIEST = np.float32(100)  # of the weights, which grow as a stuck sensor wears the scale away
 FARTHEST = 15.0  # scales from the mean, beyond which a reading moves the scale no more
@@ -45,14 +46,15 @@ def add(terms: Terms, belief: Belief, units: Record, work: Work, reading: float)
     if not -0.5 * form.noise < uncertainty < np.inf:  # rounding has ruined the covariance
         restart(terms, belief, units)
         return np.inf
-    surprise = abs(error) * np.sqrt(form.noise / (form.noise + uncertainty))  # what the weights cannot excuse
     noise = max(units.noise / units.scale, QUIETEST)
+    variance = form.noise * (1 + SCATTER * noise * noise)
+    surprise = abs(error) * np.sqrt(variance / (variance + uncertainty))  # what the weights cannot excuse
     discount = 1.0
     if units.readings > YOUNG:
         discount = max(surprise / (HUBER * noise), 1.0)
         surprise = min(surprise, 5 * noise)
     units.noise = units.scale * np.sqrt(towards(noise * noise, surprise * surprise, 10 * form.rate, units.readings))
-    return _correct(weights, units, work, error, uncertainty + form.noise * discount)
+    return _correct(weights, units, work, error, uncertainty + variance * discount)
 
 
 @helper

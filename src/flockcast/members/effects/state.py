@@ -42,7 +42,7 @@ FORM = np.dtype(
         ("logarithm", np.int64),  # 1 where the terms add up to the logarithm of the effect
         ("span", np.int64),  # days in a tick, where events are looked for; else 0
         ("week", np.int64),  # shorter ticks in a week, where they are; else 0
-        ("noise", float),  # the variance of a reading about its effect, over that of the readings
+        ("noise", float),  # the least variance of a reading about its effect, over that of the readings
         ("rate", float),  # of the moving averages: the readings' moments,
         ("fast", float),  # and a covariate's two
         ("slow", float),

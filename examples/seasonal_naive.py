@@ -1,0 +1,32 @@
+"""A member: each step will be as it was a season before. docs/members.md walks through it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from flockcast.core.batch import Job
+from flockcast.core.design import Design
+from flockcast.core.history import reading_at
+from flockcast.core.stages import Column, Stage
+from flockcast.kernels.compiler import kernel
+
+COLUMN = Column("seasonal naive", share=0.1)
+
+
+class Plan(NamedTuple):
+    season: int
+
+
+def member(design: Design, before: Sequence[Column]) -> Stage | None:
+    if not design.seasons:
+        return None
+    return Stage(COLUMN.name, [forecast], [COLUMN], Plan(min(design.seasons)))
+
+
+@kernel
+def forecast(job: Job) -> None:
+    batch, season = job.batch, job.plan.season
+    for row in batch.rows[: batch.size[0].rows]:
+        for number in range(row.labels, row.end):
+            query = batch.queries[number]
+            same_phase = query.cutoff - (-query.step % season)
+            batch.forecasts[number, job.column] = reading_at(batch.history, row.site, same_phase)
