@@ -171,7 +171,7 @@ def test_no_node_of_a_thousand_starves(graph, window):
             fresh |= news
             heard[takers[news]] += 1
     assert fresh.all()
-    assert heard.min() > 0.75 * window
+    assert heard.min() > 0.8 * window
 
 
 def test_a_small_ring_takes_no_turns():
