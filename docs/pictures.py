@@ -1,6 +1,6 @@
-"""Make the manual's pictures again: python docs/pictures.py [day-ahead monthly gateway report]
+"""Make the manual's pictures again: python docs/pictures.py [day-ahead monthly … report]
 
-A tutorial's picture is the one that its own examples save. The report's is of the demo, and needs Chromium.
+A page's picture is the one that its own examples save. The report's is of the demo, and needs Chromium.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ from playwright.sync_api import sync_playwright
 DOCS = Path(__file__).resolve().parent
 
 
-def tutorial(page: Path) -> None:
+def example(page: Path) -> None:
     list(blocks.run(page))
     keep(page.with_suffix(".png"))
 
@@ -42,10 +42,10 @@ def keep(path: Path) -> None:
 
 if __name__ == "__main__":
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    tutorials = {page.stem: page for page in sorted(DOCS.glob("tutorials/*.md"))}
-    for name in sys.argv[1:] or [*tutorials, "report"]:
+    pages = {page.stem: page for page in [DOCS / "forecaster.md", *sorted(DOCS.glob("tutorials/*.md"))]}
+    for name in sys.argv[1:] or [*pages, "report"]:
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             if name == "report":
                 report()
             else:
-                tutorial(tutorials[name])
+                example(pages[name])

@@ -40,10 +40,8 @@ def _from_members(sites: Sites, name: str, tick: int) -> Parts:
     for stage in sites.plan.stages.values():
         if (own := stage.parts(site.of(stage.name), question)) is None:
             continue
-        columns = [place(sites.plan.columns, column.name) for column in stage.columns]
-        share = weights[queries["band"]][:, columns].sum(axis=1) * np.isfinite(
-            batch.forecasts[: len(queries), columns[0]]
-        )
+        column = place(sites.plan.columns, stage.columns[0].name)
+        share = weights[queries["band"], column] * np.isfinite(batch.forecasts[: len(queries), column])
         found = own if found is None else np.where(share > 0, found + share * (own - found), found)
     if found is None or "effects" not in sites.plan.stages:
         return {}

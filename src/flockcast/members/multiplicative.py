@@ -13,7 +13,7 @@ from flockcast.core.bands import bands
 from flockcast.core.batch import Batch, Job
 from flockcast.core.design import Design
 from flockcast.core.history import ring_length
-from flockcast.core.stages import Column, Stage, place
+from flockcast.core.stages import Column, Kind, Stage, place
 from flockcast.kernels import filters
 from flockcast.kernels.compiler import kernel
 from flockcast.kernels.filters import OLDER, Filters
@@ -22,8 +22,8 @@ from flockcast.members.effects import Effects, state
 from flockcast.members.effects.design import ONE, Detail, Factor, Plan, Sum, Term, drifting, is_worthwhile, waves_of
 
 COLUMNS = (
-    Column("multiplicative", share=0.25, young=0.0, confidence=1),
-    Column("pooled multiplicative", share=0.2, young=0.1, confidence=1, shared=True),
+    Column("multiplicative", share=0.4, young=0.1, confidence=1),
+    Column("pooled multiplicative", share=0.6, confidence=1, kind=Kind.CORRECTION, shared=True),
 )
 RATES = (1.0, 0.25, 0.04)  # of the moving averages of the errors
 LEVEL_DRIFT = 2e-5
@@ -94,6 +94,7 @@ def member(design: Design, before: Sequence[Column]) -> Stage | None:
 
 class Lasting(NamedTuple):
     column: int  # of the effects
+    added: int  # of what pooling adds to the additive effects, or -1
     drift: np.ndarray
 
 
@@ -122,7 +123,7 @@ def carryover(design: Design, before: Sequence[Column]) -> Stage | None:
     variances = np.full(len(RATES), 0.1)
     ring = np.zeros((1, ring_length(design.horizon + 1), len(RATES)), np.float32)
     past = Past(np.zeros((1, 2, len(RATES))), ring, np.zeros(1))
-    plan = Lasting(column, np.array([1e-5 * variances, variances], np.float32))
+    plan = Lasting(column, place(before, "pooled effects"), np.array([1e-5 * variances, variances], np.float32))
     learnt = filters.linear(variances, np.sqrt(bands(design.horizon)["middle"]))
     return Carryover("carry-over", [carry_over], plan=plan, past=past, learnt=learnt)
 
@@ -130,7 +131,7 @@ def carryover(design: Design, before: Sequence[Column]) -> Stage | None:
 @kernel
 def carry_over(job: Job) -> None:
     """Scale both columns by one plus a weighted sum of the recent errors, each as a share of the effect."""
-    batch, (column, drift), past, learnt, work = job.batch, job.plan, job.past, job.learnt, job.workspace
+    batch, (column, added, drift), past, learnt, work = job.batch, job.plan, job.past, job.learnt, job.workspace
     mask = past.errors.shape[1] - 1
     for number, row in enumerate(batch.rows[: batch.size[0].rows]):
         if row.negative:
@@ -155,6 +156,8 @@ def carry_over(job: Job) -> None:
             factor = max(1 + filters.predict(weights, work.no_sequence, shares, work.space), 0.0)
             forecasts[column] *= factor
             forecasts[column + 1] *= factor
+            if added >= 0 and finite(forecasts[added]):  # the two corrections must not count one thing twice
+                forecasts[column + 1] -= forecasts[added]
             if finite(query.reading) and effect > 0 and usual > 0:
                 unit = np.sqrt(effect * usual)  # between the error of a count and that of an amount
                 for i in range(len(RATES)):

@@ -149,10 +149,9 @@ def _answer(
         for term in range(len(weights)):
             work.pooled[term] = weights[term] + shared.pooled[site, slot, term]
         added = effect(terms, work.pooled, units, query.step, work) - out[0]
-        if terms.form[0].logarithm:
-            out[1] = out[0] + added
-        else:  # a young site's near steps rest on its last readings, and need no mending
-            out[1] = added / (1 + (POOL_WARM_UP / (query.age * query.step)) ** 2)
+        if not terms.form[0].logarithm:  # a young site's near steps rest on its last readings, and need no mending
+            added /= 1 + (POOL_WARM_UP / (query.age * query.step)) ** 2
+        out[1] = added
 
 
 @helper
