@@ -42,8 +42,14 @@ bench: .venv/bench
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/jobs.py
 	$(BIN)/python benchmarks/accuracy.py
+	$(BIN)/python benchmarks/board.py
+	$(BIN)/python benchmarks/retail.py
+	$(BIN)/python benchmarks/cases.py
+	$(BIN)/python benchmarks/sums.py
+	$(BIN)/python benchmarks/alerts.py
 	$(BIN)/python benchmarks/sharing.py
 	$(BIN)/python benchmarks/regression.py
+	$(BIN)/python benchmarks/remaining_life.py
 	$(BIN)/python benchmarks/live.py
 	$(BIN)/python benchmarks/serve.py
 
@@ -58,6 +64,12 @@ $(BIN)/python:
 
 .venv/core: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+# For the tests of --foundation and of pre-training, which are skipped without it.
+.venv/foundation: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet torch==2.13.0
+	$(BIN)/pip install --quiet --editable '.[foundation,pretrain]'
 	touch $@
 
 .venv/dev .venv/bench .venv/pretrain: pyproject.toml | $(BIN)/python

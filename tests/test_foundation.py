@@ -14,7 +14,19 @@ NAME = "amazon/chronos-2"
 LEVELS = [0.1, 0.5, 0.9]
 FLAGS = {"target": "y", "known": ["price"], "horizon": 4, "seasons": [7], "quantiles": LEVELS, "report": False}
 COLUMNS = ["forecast", "lower", "upper", "q0.1", "q0.5", "q0.9"]
-needs_it = pytest.mark.skipif(not find_spec("chronos"), reason="the extra 'foundation' is not installed")
+needs_it = pytest.mark.usefixtures("weights")
+
+
+@pytest.fixture(scope="module")
+def weights():
+    if not find_spec("chronos"):
+        pytest.skip("the extra 'foundation' is not installed")
+    from huggingface_hub import snapshot_download
+
+    try:
+        snapshot_download(NAME, allow_patterns=["config.json", "model.safetensors"])
+    except OSError as error:
+        pytest.skip(f"{NAME} cannot be downloaded: {error}")
 
 
 def sales(rows=100):

@@ -43,7 +43,7 @@ class _Piece(NamedTuple):
 
 
 class Replay:
-    """`twins` share nothing, to show what sharing gives. The default trainer needs none: its blend tells."""
+    """`twins` share nothing, to show what sharing gives. The default trainer needs none: its stack tells."""
 
     def __init__(self, shard: Shard, twins: Sites | None) -> None:
         self.shard, self.twins = shard, twins

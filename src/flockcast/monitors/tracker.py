@@ -115,13 +115,13 @@ class Tracker:
         # Rows that come one at a time come in the same arrays, and passing those to Numba costs more than the work.
         was_state, was_block, was_issued = self._bound_to
         if state is not was_state or block is not was_block or issued is not was_issued:
-            self._room = np.empty(_MOST_NEWS * len(issued.verdicts), FINDING)
+            self._scratch = np.empty(_MOST_NEWS * len(issued.verdicts), FINDING)
             given = block.runs, block.readings, block.censored, block.covariates, block.limits, block.dates
             rows = Rows(*given, issued.verdicts, issued.bands)
-            job = _job(state, self._rules, rows, self._room)
+            job = _job(state, self._rules, rows, self._scratch)
             self._track, self._bound_to = partial(_entry_point(typeof(job)), job), (state, block, issued)
         if count := self._track():
-            self._news.append(self._room[:count].copy())
+            self._news.append(self._scratch[:count].copy())
 
     def restore(self, site: State, tree: Tree) -> None:
         arrays.restore(site, tree, strict=False)
