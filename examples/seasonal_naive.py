@@ -9,7 +9,7 @@ from flockcast.core.history import reading_at
 from flockcast.core.stages import Column, Stage
 from flockcast.kernels.compiler import kernel
 
-COLUMN = Column("seasonal naive", share=0.1)
+COLUMN = Column("seasonal naive", share=0.1, young=0.0)
 
 
 class Plan(NamedTuple):

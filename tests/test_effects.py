@@ -80,7 +80,7 @@ def twin(described, factors, y):
         gradient = (effect(weights + nudge, today, sunday) - effect(weights - nudge, today, sunday)) / 2e-5
         error = (y[row] - y[0]) / scale - effect(weights, today, sunday)
         noise = max(noise, learning.QUIETEST * scale)
-        own = design.NOISE * (1 + learning.SCATTER * (noise / scale) ** 2)
+        own = design.NOISE + learning.SCATTER * (noise / scale) ** 2
         variance = gradient @ covariance @ gradient + own
         surprise = abs(error) * scale * np.sqrt(own / variance)
         if row >= learning.YOUNG:

@@ -98,7 +98,7 @@ def test_the_calibrator_against_its_twin():
     frame, random = np.zeros(1, calibration.FRAME).view(np.recarray)[0], np.random.default_rng(1)
     for row in range(300):
         for slot, step in enumerate(steps):
-            frame.width, frame.reading, frame.hour, frame.shape[:] = 2.0, random.gamma(2, step), row % 24, NORMAL
+            frame.width, frame.reading, frame.hour, frame["shape"] = 2.0, random.gamma(2, step), row % 24, NORMAL
             callable_(calibration.spread)(ours, 0, slot, frame, 1.0, grid)
             assert_allclose(grid, twin.grid(step, frame, 1.0), atol=1e-5)
             callable_(calibration.learn)(ours, rates, 0, slot, frame, 1.0, grid)

@@ -20,7 +20,7 @@ FRAME = np.dtype(  # the fields of a query that are read here, for a caller that
     [("width", "f8"), ("reading", "f8"), ("hour", "i8"), ("shape", "f4", (len(LEVELS),))], align=True
 )
 SIZE = floats("factor", "rows", "step")  # the step that the slot stands for
-YOUTH = 60.0  # rows. A young site's nudges move faster
+EARLY, YOUTH = 1.5, 200.0  # a young site's nudges move faster: by the first over the second plus its rows
 HOURS = 24  # the most parts that the first season is cut into
 SPANS = 3  # of steps that share their hours: the first, the next few, and the rest
 
@@ -94,13 +94,11 @@ def learn(
     size.rows += slow
     size.factor = _bounded(size.factor * (1 + slow * max(rates.size, 1 / (rates.confidence + size.rows)) * surprise))
 
-    nudges = calibration.nudges[site, slot]
+    nudges, rate = calibration.nudges[site, slot], slow * max(rates.nudge, EARLY / (YOUTH + size.rows))
     for level, share in enumerate(LEVELS):
         if frame.reading != grid[level]:  # a tie, as at a bound, says nothing
             below = frame.reading < grid[level]
-            nudges[level] += (
-                slow * max(rates.nudge, 0.5 / (YOUTH + size.rows)) * (share - below) / np.sqrt(share * (1 - share))
-            )
+            nudges[level] += rate * (share - below) / np.sqrt(share * (1 - share))
 
 
 @inline

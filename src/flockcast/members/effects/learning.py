@@ -17,7 +17,7 @@ Belief = tuple[np.ndarray, np.ndarray]  # the weights and their covariance
 
 YOUNG = 10  # readings before any is discounted
 HUBER = 2.0  # deviations of the noise beyond which an error counts for no more
-SCATTER = 8.0  # how the variance of a reading grows with that of the errors, so that a noisy site learns slowly
+SCATTER = 0.7  # of the errors' variance, which is added to a reading's, so that a noisy site learns slowly
 QUIETEST = 0.02  # the least noise, in scales
 HEAVIEST = np.float32(100)  # of the weights, which grow as a stuck sensor wears the scale away
 FARTHEST = 15.0  # scales from the mean, beyond which a reading moves the scale no more
@@ -47,7 +47,7 @@ def add(terms: Terms, belief: Belief, units: Record, work: Work, reading: float)
         restart(terms, belief, units)
         return np.inf
     noise = max(units.noise / units.scale, QUIETEST)
-    variance = form.noise * (1 + SCATTER * noise * noise)
+    variance = form.noise + SCATTER * noise * noise
     surprise = abs(error) * np.sqrt(variance / (variance + uncertainty))  # what the weights cannot excuse
     discount = 1.0
     if units.readings > YOUNG:

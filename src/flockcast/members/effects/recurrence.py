@@ -190,10 +190,18 @@ def _estimate(cell: Record, cutoff: int) -> Event:
     if not root > CLEAR * noise:
         return Event(0.0, 0.0, 0.0)
     share = _median(shares, 0.0, False)
-    of_amounts, of_shares = _median(errors, amount, True) / abs(amount), _median(shares, share, True) / abs(share)
-    if of_shares < 2 * of_amounts:  # in doubt, a share is the likelier to last
-        return _event(share, 0.0, root / max(1.5 * of_shares, noise))
-    return _event(0.0, amount, root / max(1.5 * of_amounts, noise))
+    if _unsteadiness(shares, share) < 2 * _unsteadiness(errors, amount):  # in doubt, a share is the likelier to last
+        return _event(share, 0.0, root / max(1.5 * _median(shares, share, True) / abs(share), noise))
+    return _event(0.0, amount, root / max(1.5 * _median(errors, amount, True) / abs(amount), noise))
+
+
+@inline
+def _unsteadiness(values: np.ndarray, centre: float) -> float:
+    """Squares, since a single visit at another level is what tells a share from an amount."""
+    total = 0.0
+    for value in values:
+        total += (value / centre - 1) ** 2
+    return total
 
 
 @helper
