@@ -23,7 +23,7 @@ FASTEST = 0.1  # and the most that this becomes
 RECENT = 0.03  # the rate of the stack's squared error
 INFLUENCE = 64.0  # the most that one label counts for, in usual ones
 SLIGHT = 1e-9  # added to a weight, for when all the members that have any abstain
-EVEN = 5.0  # labels' worth of error that is added to each member's, where their quantiles are weighed
+EVEN = 5.0  # labels' worth of error that is added to each member's, where they are compared
 
 
 class Stacks(NamedTuple):
@@ -86,7 +86,7 @@ def stack(job: Job) -> None:
     for row in batch.rows[: batch.size[0].rows]:
         for number in range(row.labels, row.end):
             query, site = batch.queries[number], row.site
-            gather(priors, batch.forecasts[number], query, work.forecasts)
+            gather(priors, stacks.gram[site, query.band], batch.forecasts[number], query, work.forecasts)
             query.forecast = combine(priors, stacks, site, query.band, work.forecasts)
             _spread(priors, stacks, site, query, work.forecasts, batch.spreads[number])
             if finite(query.reading):
@@ -100,16 +100,25 @@ def stack(job: Job) -> None:
 
 
 @inline
-def gather(priors: np.ndarray, forecasts: np.ndarray, query: Record, out: np.ndarray) -> None:
+def gather(priors: np.ndarray, gram: np.ndarray, forecasts: np.ndarray, query: Record, out: np.ndarray) -> None:
     """The members' forecasts, with any recurring event put back."""
     for column in range(len(priors)):
         forecast = forecasts[column] * query.factor
         if priors[column].kind == Kind.INPUT or not finite(forecast):
             out[column] = np.nan
         elif priors[column].kind == Kind.CORRECTION:
-            out[column] = forecast
+            out[column] = forecast * _skill(priors, gram, column - 1) if priors[column].follows else forecast
         else:
             out[column] = max(forecast + query.offset, query.floor)
+
+
+@inline
+def _skill(priors: np.ndarray, gram: np.ndarray, column: int) -> float:
+    """The best member's error over this one's."""
+    least = gram[column, column]
+    for other in range(len(priors)):
+        least = min(least, gram[other, other]) if priors[other].kind == Kind.FORECAST else least
+    return np.sqrt((least + EVEN) / (gram[column, column] + EVEN))
 
 
 @helper

@@ -33,9 +33,10 @@ class Column(NamedTuple):
     kind: Kind = Kind.FORECAST
     shared: bool = False  # whether it draws on other sites
     spread: bool = False  # whether it comes with quantiles
+    follows: bool = False  # whether it counts only as far as the column before it has done well
 
 
-PRIOR = np.dtype(list(zip(Column._fields[1:], ("f8", "f8", "f8", "f8", "i8", "?", "?"), strict=True)), align=True)
+PRIOR = np.dtype(list(zip(Column._fields[1:], ("f8", "f8", "f8", "f8", "i8", "?", "?", "?"), strict=True)), align=True)
 
 
 def priors(columns: Sequence[Column]) -> np.ndarray:

@@ -23,7 +23,7 @@ from flockcast.members.effects.design import ONE, Detail, Factor, Plan, Sum, Ter
 
 COLUMNS = (
     Column("multiplicative", share=0.4, young=0.1, confidence=1),
-    Column("pooled multiplicative", share=0.6, confidence=1, kind=Kind.CORRECTION, shared=True),
+    Column("pooled multiplicative", share=0.6, confidence=4, kind=Kind.CORRECTION, shared=True, follows=True),
 )
 RATES = (1.0, 0.25, 0.04)  # of the moving averages of the errors
 LEVEL_DRIFT = 2e-5

@@ -45,7 +45,7 @@ WITH_NETWORK = Priors(
     shared=Column(f"shared {NAME}", share=0.3, young=0.45, half_way=300, confidence=3, shared=True),
     gates=0.5,
     first=0.003,
-    later=0.05,
+    later=0.025,
     pull=0.12,
     drift=3e-5,
     later_drift=1e-5,

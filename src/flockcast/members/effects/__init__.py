@@ -20,7 +20,7 @@ from flockcast.storage import arrays
 
 COLUMNS = (
     Column("effects", confidence=8),
-    Column("pooled effects", share=0.7, confidence=1, kind=Kind.CORRECTION, shared=True),
+    Column("pooled effects", share=0.7, confidence=4, kind=Kind.CORRECTION, shared=True, follows=True),
 )
 
 

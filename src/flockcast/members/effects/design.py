@@ -19,9 +19,9 @@ from flockcast.members.effects.state import Terms
 MOST_WEIGHTS = 400  # covariates get plainer terms until the model fits, but never fewer than one a column
 HARMONICS = 12  # of the first season, and
 FEW_HARMONICS = 4  # of a later one
-DRIFT = 2e-5  # of a weight's prior variance, each hour or longer step,
+DRIFT = 3e-5  # of a weight's prior variance, each hour or longer step,
 COVARIATE_DRIFT = 1e-4  # and that of a covariate's: a market's answer to demand changes sooner than the calendar's does
-NOISE = 0.09  # the least variance of an hourly or longer reading about its effect
+NOISE = 0.05  # the least variance of an hourly or longer reading about its effect
 
 
 class Sum(IntEnum):
