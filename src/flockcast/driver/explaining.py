@@ -43,7 +43,7 @@ def _from_members(sites: Sites, name: str, tick: int) -> Parts:
         column = place(sites.plan.columns, stage.columns[0].name)
         share = weights[queries["band"], column] * np.isfinite(batch.forecasts[: len(queries), column])
         found = own if found is None else np.where(share > 0, found + share * (own - found), found)
-    if found is None or "effects" not in sites.plan.stages:
+    if found is None:
         return {}
 
     level, seasons, holidays, *covariates = found

@@ -28,7 +28,6 @@ COLUMNS = (
 RATES = (1.0, 0.25, 0.04)  # of the moving averages of the errors
 LEVEL_DRIFT = 2e-5
 OVERLAP = 3.0  # hourly readings that share their noise
-SHORT_SEASON = 12
 
 
 class Factors(Plan):
@@ -83,18 +82,12 @@ class Factors(Plan):
 
 
 def member(design: Design, before: Sequence[Column]) -> Stage | None:
-    """With no effects to learn, it still serves where the rows are few and far between, such as monthly counts."""
-    if is_worthwhile(design):
-        return Effects(design, Factors(design), COLUMNS)
-    if 0 < min(design.seasons, default=0) <= SHORT_SEASON:
-        doubted = [column._replace(share=0.0, young=0.0, confidence=10) for column in COLUMNS]
-        return Effects(design, Factors(design), doubted)
-    return None
+    return Effects(design, Factors(design), COLUMNS) if is_worthwhile(design) else None
 
 
 class Lasting(NamedTuple):
     column: int  # of the effects
-    added: int  # of what pooling adds to the additive effects, or -1
+    added: int  # of what pooling adds to the additive effects
     drift: np.ndarray
 
 
@@ -156,7 +149,7 @@ def carry_over(job: Job) -> None:
             factor = max(1 + filters.predict(weights, work.no_sequence, shares, work.space), 0.0)
             forecasts[column] *= factor
             forecasts[column + 1] *= factor
-            if added >= 0 and finite(forecasts[added]):  # the two corrections must not count one thing twice
+            if finite(forecasts[added]):  # the two corrections must not count one thing twice
                 forecasts[column + 1] -= forecasts[added]
             if finite(query.reading) and effect > 0 and usual > 0:
                 unit = np.sqrt(effect * usual)  # between the error of a count and that of an amount
