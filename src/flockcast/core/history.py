@@ -10,7 +10,7 @@ LONGEST_PERIOD = 1024  # that is looked for
 
 
 def blank(design: Design) -> np.ndarray:
-    longest = max(*design.seasons, 3 * LONGEST_PERIOD // 2 * design.finds_period, 32)
+    longest = max(*design.seasons, 3 * LONGEST_PERIOD // 4 * design.finds_period, 32)
     return np.full((1, ring_length(2 * longest + design.horizon + ROWS)), np.nan)
 
 

@@ -20,7 +20,7 @@ from flockcast.core.batch import Batch, Job
 from flockcast.core.blocks import Block, Issued, Wanted, nothing_issued
 from flockcast.core.censoring import WANTED
 from flockcast.core.design import Design
-from flockcast.core.intake import VISIT, Intake, Shared
+from flockcast.core.intake import VISIT, Intake, Past, Shared
 from flockcast.core.rows import Layout
 from flockcast.core.spec import REVISION, Spec
 from flockcast.core.stacking import Stacker
@@ -87,23 +87,24 @@ class Pipeline:
     """
 
     def __init__(self, ensemble: Ensemble, state: State, hooks: Mapping[str, Hook], rows: int) -> None:
-        self._design, self._state = ensemble.design, state
+        self._design, self._state, self._hooks = ensemble.design, state, dict(hooks)
         self._shares = Shared(*state.shared["intake"]).ticks.size > 0
-        self._intake, *self._members, self._calibrator = stages = ensemble.stages.values()
-        readings = state.past[self._intake.name].history  # type: ignore[attr-defined]
+        self._stages = list(ensemble.stages.values())
+        self._intake, *self._middle, self._calibrator = self._stages
+        readings = Past(*state.past[self._intake.name]).history
         self.batch = batch.empty(ensemble.design, ensemble.bands, priors(ensemble.columns), readings, rows)
         self._size = self.batch.size
-        self._columns = dict(
-            zip(ensemble.stages, accumulate((len(s.columns) for s in stages), initial=0), strict=False)
-        )
+        first_columns = accumulate((len(stage.columns) for stage in self._stages), initial=0)
+        self._columns = dict(zip(ensemble.stages, first_columns, strict=False))
         # A member that Python fills may read the stack's weights, which must then be those of the row before.
         self._most = rows if all(ensemble.stages[name].kernels for name in hooks) else 1
-        self.jobs = {self._intake.name: self._bind(self._intake, Layout(ensemble.design).single())}
         self._scratch = answers.scratch()
-        self._hooks = dict(hooks)
+        self._workspaces = {stage.name: stage.workspace(self.batch) for stage in self._middle}
+        self._workspaces[self._intake.name] = Layout(ensemble.design).single()  # these two, until it is aimed
+        nothing = nothing_issued(ensemble.horizon, WANTED, 0)
+        self._workspaces[self._calibrator.name] = answers.Sheet(WANTED, nothing, *self._scratch)
+        self._jobs: dict[str, Job] = {}
         self._steps: list[Callable[[], object]] = []
-        self._workspaces = {stage.name: stage.workspace(self.batch) for stage in self._members}
-        self.jobs |= {s.name: self._bind(s, self._workspaces[s.name]) for s in self._members if s.kernels}
 
     def aim(self, block: Block, wanted: Wanted, issued: Issued) -> None:
         """Take rows from this block, and write their forecasts there. Both may be filled again, and used again."""
@@ -112,24 +113,6 @@ class Pipeline:
         self._take = _bound(self._intake.kernels[0], self._bind(self._intake, block))
         sheet = answers.Sheet(wanted, issued, *self._scratch)
         self._answer = _bound(self._calibrator.kernels[0], self._bind(self._calibrator, sheet))
-
-    def calls(self) -> list[Call]:
-        """Of every kernel that the design uses."""
-        nothing = nothing_issued(self._design.horizon, WANTED, 0)
-        jobs = self.jobs | {
-            self._calibrator.name: self._bind(self._calibrator, answers.Sheet(WANTED, nothing, *self._scratch))
-        }
-        stages = self._intake, *self._members, self._calibrator
-        calls = [Call(stage.name, kernel, (jobs[stage.name],)) for stage in stages for kernel in stage.kernels]
-        for stage in stages if self._shares else ():
-            if stage.absorb:
-                calls.append(Call(f"sharing of {stage.name}", stage.absorb, (jobs[stage.name], np.zeros(0, VISIT))))
-        return calls
-
-    def absorb(self, visits: np.ndarray) -> None:
-        for stage in (self._intake, *self._members):
-            if stage.absorb:
-                stage.absorb(self.jobs[stage.name], visits)
 
     def run(self, new: bool) -> None:
         """Learn each of the block's rows and forecast from it. Unless they are `new`, only forecast again."""
@@ -141,14 +124,39 @@ class Pipeline:
                 step()
             self._answer()
 
+    def absorb(self, visits: np.ndarray) -> None:
+        for stage in self._stages:
+            if stage.absorb:
+                stage.absorb(self._job(stage), visits)
+
+    def calls(self) -> list[Call]:
+        """Of every kernel that the design uses."""
+        calls = []
+        for stage in self._stages:
+            calls += [Call(stage.name, kernel, partial(self._arguments, stage)) for kernel in stage.kernels]
+            if stage.absorb and self._shares:
+                arguments = partial(self._arguments, stage, np.zeros(0, VISIT))
+                calls.append(Call(f"sharing of {stage.name}", stage.absorb, arguments))
+        return calls
+
     def _prepare(self) -> None:
-        helper = "-m", "flockcast.driver.first_run", msgspec.json.encode(self._design).decode(), str(self._shares)
-        preparing.prepare(self.calls(), [sys.executable, *helper])
-        for stage in (*self._members, self._calibrator):
-            steps = [_bound(kernel, self.jobs[stage.name]) for kernel in stage.kernels if stage.name in self.jobs]
+        design = msgspec.json.encode(self._design).decode()
+        preparing.prepare(self.calls(), [sys.executable, "-m", "flockcast.driver.first_run", design, str(self._shares)])
+        for stage in self._middle:
+            steps = [_bound(kernel, self._job(stage)) for kernel in stage.kernels]
             if stage.name in self._hooks:
-                steps.insert(-1, partial(self._hooks[stage.name], self.batch, self._workspaces.get(stage.name, ())))
+                steps.insert(-1, partial(self._hooks[stage.name], self.batch, self._workspaces[stage.name]))
             self._steps += steps
+        if self._calibrator.name in self._hooks:
+            self._steps.append(partial(self._hooks[self._calibrator.name], self.batch, ()))
+
+    def _arguments(self, stage: Stage, *others: np.ndarray) -> tuple:
+        return self._job(stage), *others
+
+    def _job(self, stage: Stage) -> Job:
+        if stage.name not in self._jobs:
+            self._jobs[stage.name] = self._bind(stage, self._workspaces[stage.name])
+        return self._jobs[stage.name]
 
     def _bind(self, stage: Stage, workspace: tuple) -> Job:
         return batch.bind(self.batch, stage.plan, *self._state.of(stage.name), workspace, self._columns[stage.name])

@@ -1,4 +1,4 @@
-"""What a helper process does while a first run compiles: the same kernels, from the other end.
+"""What a helper process does while a first run compiles: what that needs only later, and then some stages.
 
 python -m flockcast.driver.first_run DESIGN SHARES
 """
@@ -12,18 +12,29 @@ from flockcast.core.blocks import RUN, nothing_issued
 from flockcast.core.design import Design
 from flockcast.core.outputs import Outputs
 from flockcast.core.scores import Scores
-from flockcast.driver.ensemble import resolve
+from flockcast.driver.ensemble import Pipeline, resolve
 from flockcast.driver.sites import Sites
 from flockcast.kernels import preparing
+from flockcast.sharing import marks
+from flockcast.sharing.relay import relay
 
 
 def main(design: Design, shares: bool) -> None:
     sites = Sites(resolve(design), Outputs(), log=1 if shares else None)
     block, issued = sites.lay_out({}), nothing_issued(design.horizon, sites.outputs.wanted(), 0)
-    # The run needs these only after its first rows, so it would not compile them beside the others.
     sites.monitoring.observe(block, issued)
     Scores(design.horizon, design.seasons).add_runs(np.zeros(0, RUN), block.readings, issued)
-    preparing.share(sites.pipelines()[0].calls()[::-1])
+    if shares:
+        _exchange_nothing()
+    preparing.share(Pipeline(sites.plan, sites.state, {}, rows=1).calls()[::-1])
+
+
+def _exchange_nothing() -> None:
+    blank, members, edges, nobody = marks.blank(1), np.zeros(1, marks.MEMBER), np.zeros(0, marks.EDGE), np.zeros(0, int)
+    marks.move(blank, nobody, marks.own(blank, members, nobody))
+    marks.offer(blank, members, edges, nobody)
+    marks.choose(blank, members, edges, nobody, 0)
+    relay(blank.entries, nobody, nobody)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ a kernel's folder is named after all the code and the constants that it reaches.
 import hashlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from enum import EnumMeta
 from functools import cache
@@ -44,7 +44,10 @@ class Cache(FunctionCache):
     def has(self, signature: tuple) -> bool:
         return self._stem(signature).with_suffix(".nbi").exists()
 
-    def lock(self, signature: tuple, timeout: float = -1) -> AbstractContextManager:
+    def has_any(self) -> bool:
+        return any(self._stem(()).parent.glob("*.nbi"))
+
+    def lock(self, signature: Sequence, timeout: float = -1) -> AbstractContextManager:
         """For as long as it is being compiled, so that another process waits for it and does not repeat the work."""
         try:
             return FileLock(self._stem(signature).with_suffix(".lock")).acquire(timeout)
@@ -69,7 +72,7 @@ class Cache(FunctionCache):
         except Exception:  # a full disk, or a damaged index that could not be discarded
             self._discard(signature)
 
-    def _stem(self, signature: tuple) -> Path:
+    def _stem(self, signature: Sequence) -> Path:
         name = _hash(repr((tuple(signature), sys.version_info[:2], numba.__version__)).encode())
         return self._home / f"{self._function.__name__}-{_digest(self._function)}" / name
 

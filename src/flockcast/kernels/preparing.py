@@ -3,8 +3,8 @@
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import numba
@@ -17,35 +17,22 @@ MOST_HELPERS = 3  # processes
 class Call(NamedTuple):
     title: str
     kernel: Kernel
-    arguments: tuple
-
-    @property
-    def signature(self) -> tuple:
-        return tuple(map(numba.typeof, self.arguments))
+    arguments: Callable[[], tuple]  # making them may need compiling too
 
     @property
     def is_ready(self) -> bool:
-        """A kernel that has been loaded once is taken to be, which is so for a stage."""
-        return bool(self.kernel.overloads) or not self.kernel.cache or self.kernel.cache.has(self.signature)
+        """A stage's kernel has one signature, so any that has been compiled will do."""
+        return bool(self.kernel.overloads) or not self.kernel.cache or self.kernel.cache.has_any()
 
 
 def prepare(calls: Sequence[Call], helper: Sequence[str]) -> None:
     """Compile what the cache lacks. `helper` is a command that does its share of the same calls."""
     missing = list({call.kernel: call for call in calls if not call.is_ready}.values())
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quiet = subprocess.DEVNULL
-    helpers = []
-    with suppress(OSError):  # it is only slower without them
-        for _ in range(min(cores - 1, len(missing) - 1, MOST_HELPERS)):
-            helpers.append(subprocess.Popen(helper, stdin=quiet, stdout=quiet, stderr=quiet))
-    try:
-        share(missing, announce=sys.stderr is not None and sys.stderr.isatty())
-        for call in missing:
-            call.kernel.compile(call.signature)
-    finally:
-        for process in helpers:
-            process.terminate()
-            process.wait()
+    if missing:
+        with _helping(helper, len(missing) - 1):
+            share(missing, announce=sys.stderr is not None and sys.stderr.isatty())
+            for call in missing:
+                _compile(call, patience=-1)
 
 
 def share(calls: Sequence[Call], announce: bool = False) -> None:
@@ -55,4 +42,24 @@ def share(calls: Sequence[Call], announce: bool = False) -> None:
             print(f"Compiling {number} of {len(calls)}, for this first run only: {call.title}", file=sys.stderr)
         if not call.is_ready:
             with suppress(TimeoutError):
-                call.kernel.compile(call.signature, patience=0)
+                _compile(call, patience=0)
+
+
+def _compile(call: Call, patience: float) -> None:
+    with call.kernel.cache.lock((), patience):  # it has no signature until its arguments are made
+        call.kernel.compile(tuple(map(numba.typeof, call.arguments())))
+
+
+@contextmanager
+def _helping(command: Sequence[str], most: int) -> Iterator[None]:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quiet, helpers = subprocess.DEVNULL, []
+    with suppress(OSError):  # it is only slower without them
+        for _ in range(min(cores - 1, most, MOST_HELPERS)):
+            helpers.append(subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet))
+    try:
+        yield
+    finally:
+        for process in helpers:
+            process.terminate()
+            process.wait()

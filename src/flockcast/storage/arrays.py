@@ -1,5 +1,6 @@
 """Nested named tuples and dicts of arrays, each with sites along its first axis."""
 
+import mmap
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, TypeVar
 
@@ -9,6 +10,7 @@ from flockcast.storage.codec import Records, Tree
 
 Arrays = TypeVar("Arrays", bound=tuple[Any, ...])
 _PAGE = 4096  # bytes
+_LARGE = 16 * _PAGE
 _LINE = 64  # bytes in a cache line. A vector that straddles two is half as fast
 
 
@@ -80,8 +82,12 @@ def leaves(arrays: Any) -> list[np.ndarray]:
 def put(arrays: Any, places: int | list[int], one: Any) -> None:
     """Zeros are not written over zeros, so a large array that a site never uses takes no memory."""
     for array, values in zip(leaves(arrays), leaves(one), strict=True):
-        if values.nbytes < _PAGE or _has_any(values) or _has_any(array[places]):
+        if values.nbytes < _PAGE or _has_any(values):
             array[places] = values[0]
+            continue
+        for place in np.atleast_1d(places):
+            if _has_any(array[place]):
+                array[place] = values[0]
 
 
 def carry_ring(ours: Any, saved: Tree | np.ndarray, tick: int) -> None:
@@ -154,5 +160,7 @@ def _is_plain(part: object) -> bool:
 
 def _zeros(places: int, like: np.ndarray) -> np.ndarray:
     shape = places, *like.shape[1:]
-    memory = np.zeros(places * like[:1].nbytes + _LINE, np.uint8)
+    size = places * like[:1].nbytes + _LINE
+    # NumPy would ask for huge pages, and one site that wrote to such a page would make it take memory for dozens.
+    memory = np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY) if size > _LARGE else bytearray(size), np.uint8)
     return np.ndarray(shape, like.dtype, memory, -memory.ctypes.data % _LINE)

@@ -122,8 +122,8 @@ class Autoregression(Stage):
             total=np.zeros(1, np.int64),
             ticks=np.zeros((1, length), np.int64),
             sequences=np.zeros((1, length, WINDOW, len(self.names["inputs"])), np.float32),
-            first=np.zeros((1, length, len(self.names["first"])), np.float32),
-            later=np.zeros((1, length, kept, len(self.names["later"])), np.float32),
+            first=np.zeros((1, length, len(self.names["first"])), np.int16),
+            later=np.zeros((1, length, kept, len(self.names["later"])), np.int16),
             labels=np.zeros((1, length, 1 + kept)),
         )
         return Shared(Steps(*map(_none, self._shared)) if log is None else self._shared, samples)

@@ -14,6 +14,8 @@ from flockcast.kernels.surprise import COUNT
 from flockcast.members.autoregression.features.view import LARGEST
 from flockcast.members.autoregression.state import Log, Plan, Workspace
 
+GRAIN = np.float32(4 * LARGEST / 32_000)  # of a logged feature, which has 16 bits. None is over 4 · LARGEST
+
 
 class Band(NamedTuple):
     """One site's filters for one band of steps."""
@@ -96,11 +98,12 @@ def absorb(job: Job, visits: np.ndarray) -> None:
         for band in range(0 if shared.first.weights.shape[1] else 1, bands):
             theirs, slot = (shared.later, band - 1) if band else (shared.first, 0)
             drift, space = (drifts.later, work.later) if band else (drifts.first, work.first)
+            features = work.features[0, : job.plan.later_width if band else job.plan.first_width]
             kept, offset = divmod(band - 1, stride)
             for logged in range(first, end):
                 entry = logged % length
                 if band == 0 or offset == _first_logged(log.ticks[site, entry], stride):
-                    features = log.later[site, entry, kept] if band else log.first[site, entry]
+                    _unpack(log.later[site, entry, kept] if band else log.first[site, entry], features)
                     sample = log.sequences[site, entry], features, log.labels[site, entry, 1 + kept]
                     filters.learn(theirs, site, slot, drift, sample, space)
             filters.finish(theirs, site, slot, drift, space)
@@ -140,9 +143,21 @@ def _log(log: Log, work: Workspace, row: Record, stride: int) -> None:
         at = row.labels + (1 + _first_logged(row.tick, stride) + (kept - 1) * stride if kept else 0)
         log.labels[site, entry, kept] = work.samples[at].label if at < row.questions else np.nan
         if finite(log.labels[site, entry, kept]):
-            _copy(work.features[at], log.later[site, entry, kept - 1] if kept else log.first[site, entry])
+            _pack(work.features[at], log.later[site, entry, kept - 1] if kept else log.first[site, entry])
     for step in range(log.sequences.shape[2] if finite(work.samples[row.labels].label) else 0):
         _copy(work.sequences[row.labels, step], log.sequences[site, entry, step])
+
+
+@inline
+def _pack(features: np.ndarray, logged: np.ndarray) -> None:
+    for i in range(len(logged)):
+        logged[i] = np.rint(features[i] / GRAIN)
+
+
+@inline
+def _unpack(logged: np.ndarray, features: np.ndarray) -> None:
+    for i in range(len(logged)):
+        features[i] = GRAIN * logged[i]
 
 
 @inline

@@ -174,9 +174,17 @@ def forget(memory: Memory, site: int) -> None:
     """Make the site new again. It keeps its seasons."""
     _clear(memory.series[site : site + 1].view(np.uint8))
     _clear(memory.cycles[site].view(np.uint8))
-    _clear(memory.phases[site].view(np.uint8))
+    _clear(memory.phases[site, : _total(memory.seasons[site])].view(np.uint8))  # the rest were never written
     _clear(memory.skills[site].view(np.uint8))
     _clear(memory.pending[site].view(np.uint8))
+
+
+@helper
+def _total(seasons: np.ndarray) -> int:
+    total = 0
+    for season in seasons:
+        total += season
+    return total
 
 
 @helper

@@ -26,7 +26,8 @@ PENDING = np.dtype(
         ("made", "i8"),  # 1 once it holds a forecast,
         ("tick", "i8"),  # of this tick
         ("forecast", "f8"),
-        ("spread", "f8", (len(LEVELS),)),
+        ("unit", "f8"),
+        ("spread", "f4", (len(LEVELS),)),  # in that unit
     ]
 )
 
@@ -142,26 +143,25 @@ def _deliver(
         for at in range(row.labels, row.questions):
             kept = pending[row.site, place(batch.bands[at - row.labels], row.tick)]
             if kept.made and kept.tick == row.tick:
-                _answer(batch.forecasts[at], batch.spreads[at, column], kept.forecast, kept.spread, base, column)
+                _answer(batch, at, column, base, kept, kept.unit)
         while done < steps and queue.rows[queue.steps[done].cutoff] == number:
             entry = queue.steps[done]
             at = row.questions + entry.step - 1
             if at < row.end:
-                _answer(batch.forecasts[at], batch.spreads[at, column], entry.forecast, entry.spread, base, column)
+                _answer(batch, at, column, base, entry, 1.0)
             if entry.band >= 0:
                 kept = pending[row.site, place(batch.bands[entry.band], row.tick + entry.step)]
                 kept.made = 1
                 kept.tick = row.tick + entry.step
                 kept.forecast = entry.forecast
+                kept.unit = entry.scale
                 for level in range(len(LEVELS)):
-                    kept.spread[level] = entry.spread[level]
+                    kept.spread[level] = entry.spread[level] / entry.scale
             done += 1
 
 
 @inline
-def _answer(
-    forecasts: np.ndarray, spreads: np.ndarray, forecast: float, spread: np.ndarray, base: int, column: int
-) -> None:
-    forecasts[column] = forecast + (forecasts[base] if base >= 0 else 0.0)
+def _answer(batch: Batch, query: int, column: int, base: int, made: Record, unit: float) -> None:
+    batch.forecasts[query, column] = made.forecast + (batch.forecasts[query, base] if base >= 0 else 0.0)
     for level in range(len(LEVELS)):
-        spreads[level] = spread[level]
+        batch.spreads[query, column, level] = unit * made.spread[level]
