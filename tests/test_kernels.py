@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from flockcast import SGD, ExtendedKalmanFilter, ParticleFilter, RaoBlackwellisedFilter
 from flockcast.kernels import blend, kalman, noise, resampling, surprise, swarm
+from flockcast.kernels.bundles import Bundle
 from flockcast.sharing.relay import relay
 from flockcast.trainers import Architecture, Samples, build
 from flockcast.trainers.base import POOLINGS, key
@@ -234,3 +235,20 @@ def test_neither_the_tables_values_nor_their_squares_are_correlated_within_a_str
     table = noise.normal_table()[: noise.TABLE].astype(float)
     for values in (table, table**2):
         assert max(abs(np.corrcoef(values, np.roll(values, lag))[0, 1]) for lag in range(1, noise.STRETCH)) < 0.001
+
+
+def test_a_kernel_reads_a_bundle_as_it_would_the_values_themselves():
+    grid = np.arange(12.0).reshape(3, 4)
+    nested = (True, (False, True), 7, (), (2.5, True), grid[::2, 1:], np.array([(1, 2.0)], "i2,f8"))
+    bundle = Bundle(flag=True, nested=nested, last=-3)
+
+    @numba.njit
+    def read(bundle):
+        flag, flags, whole, _, pair, strided, records = bundle.nested
+        strided[1, 0] += records[0].f1
+        return bundle.flag, flag, flags, whole, pair, strided.sum(), bundle.last
+
+    assert bundle.bound(read)() == (True, True, (False, True), 7, (2.5, True), 38.0, -3)
+    assert grid[2, 1] == 11
+    bundle.update(last=0.5)
+    assert bundle.bound(read)()[-1] == 0.5

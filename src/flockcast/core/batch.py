@@ -4,19 +4,16 @@ A *query* is one step ahead of one cutoff. A row's first queries are its *labels
 row from an earlier cutoff, to be learnt from. The rest are its *questions*, about the steps that follow it.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import types
-from numba.experimental import structref
 
 from flockcast.calendar.dates import DATE
 from flockcast.core.covariates import COVARIATE
 from flockcast.core.design import Design
 from flockcast.core.history import ROWS
-from flockcast.kernels.compiler import kernel
+from flockcast.kernels.bundles import Bundle
 from flockcast.kernels.levels import LEVELS
-from flockcast.kernels.records import Record
 
 QUERIES = 768  # in a batch, unless one row has more
 
@@ -119,25 +116,8 @@ def empty(design: Design, bands: np.ndarray, priors: np.ndarray, history: np.nda
     )
 
 
-@structref.register
-class _JobType(types.StructRef):
-    pass
-
-
-class Job(structref.StructRefProxy):
-    """All that one stage works on, as one value. Unpacking its arrays at each call would take longer than a row does.
+class Job(Bundle):
+    """All that one stage works on.
 
     Kernels read its `batch`; the stage's `plan`, `past`, `learnt`, `shared` and `workspace`; and its first `column`.
     """
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Record: ...
-
-
-structref.define_proxy(Job, _JobType, ["batch", "plan", "past", "learnt", "shared", "workspace", "column"])
-
-
-@kernel
-def bind(batch: Batch, plan: tuple, past: tuple, learnt: tuple, shared: tuple, workspace: tuple, column: int) -> Job:
-    return Job(batch, plan, past, learnt, shared, workspace, column)

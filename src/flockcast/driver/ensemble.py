@@ -6,11 +6,9 @@ Python calls each stage once for a batch of rows. So no function is passed into 
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
-from itertools import accumulate
 from typing import NamedTuple
 
 import msgspec
-import numba
 import numpy as np
 
 from flockcast import members
@@ -26,7 +24,6 @@ from flockcast.core.spec import REVISION, Spec
 from flockcast.core.stacking import Stacker
 from flockcast.core.stages import Column, Own, Stage, priors
 from flockcast.kernels import preparing
-from flockcast.kernels.compiler import Kernel
 from flockcast.kernels.preparing import Call
 from flockcast.members import pretrained
 
@@ -87,15 +84,13 @@ class Pipeline:
     """
 
     def __init__(self, ensemble: Ensemble, state: State, hooks: Mapping[str, Hook], rows: int) -> None:
-        self._design, self._state, self._hooks = ensemble.design, state, dict(hooks)
+        self._design, self._hooks = ensemble.design, dict(hooks)
         self._shares = Shared(*state.shared["intake"]).ticks.size > 0
         self._stages = list(ensemble.stages.values())
         self._intake, *self._middle, self._calibrator = self._stages
         readings = Past(*state.past[self._intake.name]).history
         self.batch = batch.empty(ensemble.design, ensemble.bands, priors(ensemble.columns), readings, rows)
         self._size = self.batch.size
-        first_columns = accumulate((len(stage.columns) for stage in self._stages), initial=0)
-        self._columns = dict(zip(ensemble.stages, first_columns, strict=False))
         # A member that Python fills may read the stack's weights, which must then be those of the row before.
         self._most = rows if all(ensemble.stages[name].kernels for name in hooks) else 1
         self._scratch = answers.scratch()
@@ -103,16 +98,19 @@ class Pipeline:
         self._workspaces[self._intake.name] = Layout(ensemble.design).single()  # these two, until it is aimed
         nothing = nothing_issued(ensemble.horizon, WANTED, 0)
         self._workspaces[self._calibrator.name] = answers.Sheet(WANTED, nothing, *self._scratch)
-        self._jobs: dict[str, Job] = {}
+        self._jobs, column = {}, 0
+        for name, stage in ensemble.stages.items():
+            own, workspace = state.of(name)._asdict(), self._workspaces[name]
+            self._jobs[name] = Job(batch=self.batch, plan=stage.plan, **own, workspace=workspace, column=column)
+            column += len(stage.columns)
         self._steps: list[Callable[[], object]] = []
 
     def aim(self, block: Block, wanted: Wanted, issued: Issued) -> None:
         """Take rows from this block, and write their forecasts there. Both may be filled again, and used again."""
         if not self._steps:
             self._prepare()
-        self._take = _bound(self._intake.kernels[0], self._bind(self._intake, block))
-        sheet = answers.Sheet(wanted, issued, *self._scratch)
-        self._answer = _bound(self._calibrator.kernels[0], self._bind(self._calibrator, sheet))
+        self._take = self._aimed(self._intake, block)
+        self._answer = self._aimed(self._calibrator, answers.Sheet(wanted, issued, *self._scratch))
 
     def run(self, new: bool) -> None:
         """Learn each of the block's rows and forecast from it. Unless they are `new`, only forecast again."""
@@ -127,41 +125,29 @@ class Pipeline:
     def absorb(self, visits: np.ndarray) -> None:
         for stage in self._stages:
             if stage.absorb:
-                stage.absorb(self._job(stage), visits)
+                stage.absorb(self._jobs[stage.name], visits)
 
     def calls(self) -> list[Call]:
         """Of every kernel that the design uses."""
         calls = []
         for stage in self._stages:
-            calls += [Call(stage.name, kernel, partial(self._arguments, stage)) for kernel in stage.kernels]
+            job = self._jobs[stage.name]
+            calls += [Call(stage.name, kernel, (job,)) for kernel in stage.kernels]
             if stage.absorb and self._shares:
-                arguments = partial(self._arguments, stage, np.zeros(0, VISIT))
-                calls.append(Call(f"sharing of {stage.name}", stage.absorb, arguments))
+                calls.append(Call(f"sharing of {stage.name}", stage.absorb, (job, np.zeros(0, VISIT))))
         return calls
 
     def _prepare(self) -> None:
         design = msgspec.json.encode(self._design).decode()
         preparing.prepare(self.calls(), [sys.executable, "-m", "flockcast.driver.first_run", design, str(self._shares)])
         for stage in self._middle:
-            steps = [_bound(kernel, self._job(stage)) for kernel in stage.kernels]
+            steps = [self._jobs[stage.name].bound(kernel) for kernel in stage.kernels]
             if stage.name in self._hooks:
                 steps.insert(-1, partial(self._hooks[stage.name], self.batch, self._workspaces[stage.name]))
             self._steps += steps
         if self._calibrator.name in self._hooks:
             self._steps.append(partial(self._hooks[self._calibrator.name], self.batch, ()))
 
-    def _arguments(self, stage: Stage, *others: np.ndarray) -> tuple:
-        return self._job(stage), *others
-
-    def _job(self, stage: Stage) -> Job:
-        if stage.name not in self._jobs:
-            self._jobs[stage.name] = self._bind(stage, self._workspaces[stage.name])
-        return self._jobs[stage.name]
-
-    def _bind(self, stage: Stage, workspace: tuple) -> Job:
-        return batch.bind(self.batch, stage.plan, *self._state.of(stage.name), workspace, self._columns[stage.name])
-
-
-def _bound(kernel: Kernel, job: Job) -> Callable[[], object]:
-    """Its compiled code itself. Numba would otherwise work out the job's type, in Python, at each call."""
-    return partial(kernel.compile((numba.typeof(job),)), job)
+    def _aimed(self, stage: Stage, workspace: tuple) -> Callable[[], object]:
+        self._jobs[stage.name].update(workspace=workspace)
+        return self._jobs[stage.name].bound(stage.kernels[0])

@@ -7,7 +7,7 @@ a kernel's folder is named after all the code and the constants that it reaches.
 import hashlib
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from enum import EnumMeta
 from functools import cache
@@ -44,10 +44,7 @@ class Cache(FunctionCache):
     def has(self, signature: tuple) -> bool:
         return self._stem(signature).with_suffix(".nbi").exists()
 
-    def has_any(self) -> bool:
-        return any(self._stem(()).parent.glob("*.nbi"))
-
-    def lock(self, signature: Sequence, timeout: float = -1) -> AbstractContextManager:
+    def lock(self, signature: tuple, timeout: float = -1) -> AbstractContextManager:
         """For as long as it is being compiled, so that another process waits for it and does not repeat the work."""
         try:
             return FileLock(self._stem(signature).with_suffix(".lock")).acquire(timeout)
@@ -72,7 +69,7 @@ class Cache(FunctionCache):
         except Exception:  # a full disk, or a damaged index that could not be discarded
             self._discard(signature)
 
-    def _stem(self, signature: Sequence) -> Path:
+    def _stem(self, signature: tuple) -> Path:
         name = _hash(repr((tuple(signature), sys.version_info[:2], numba.__version__)).encode())
         return self._home / f"{self._function.__name__}-{_digest(self._function)}" / name
 
@@ -94,7 +91,7 @@ def _hash(data: bytes) -> str:
 
 @cache
 def _digest(function: FunctionType) -> str:
-    """Of a function and all that it names. Operators on vectors and the compiler's options have no name there."""
+    """Of a function and all that it names. Vectors, bundles and the compiler's options have no name there."""
     reached, parts = [function], [_unnamed()]
     for each in reached:
         codes = list(_codes(each.__code__))
@@ -117,7 +114,8 @@ def _named(function: FunctionType, names: list[str]) -> Iterator[Any]:
 
 @cache
 def _unnamed() -> str:
-    return _hash(b"".join(Path(__file__).with_name(name).read_bytes() for name in ("vectors.py", "compiler.py")))
+    names = "vectors.py", "bundles.py", "compiler.py"
+    return _hash(b"".join(Path(__file__).with_name(name).read_bytes() for name in names))
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:

@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
@@ -17,12 +17,16 @@ MOST_HELPERS = 3  # processes
 class Call(NamedTuple):
     title: str
     kernel: Kernel
-    arguments: Callable[[], tuple]  # making them may need compiling too
+    arguments: tuple
+
+    @property
+    def signature(self) -> tuple:
+        return tuple(map(numba.typeof, self.arguments))
 
     @property
     def is_ready(self) -> bool:
-        """A stage's kernel has one signature, so any that has been compiled will do."""
-        return bool(self.kernel.overloads) or not self.kernel.cache or self.kernel.cache.has_any()
+        """A kernel that has been loaded once is taken to be, which is so for a stage."""
+        return bool(self.kernel.overloads) or not self.kernel.cache or self.kernel.cache.has(self.signature)
 
 
 def prepare(calls: Sequence[Call], helper: Sequence[str]) -> None:
@@ -32,7 +36,7 @@ def prepare(calls: Sequence[Call], helper: Sequence[str]) -> None:
         with _helping(helper, len(missing) - 1):
             share(missing, announce=sys.stderr is not None and sys.stderr.isatty())
             for call in missing:
-                _compile(call, patience=-1)
+                call.kernel.compile(call.signature)
 
 
 def share(calls: Sequence[Call], announce: bool = False) -> None:
@@ -42,12 +46,7 @@ def share(calls: Sequence[Call], announce: bool = False) -> None:
             print(f"Compiling {number} of {len(calls)}, for this first run only: {call.title}", file=sys.stderr)
         if not call.is_ready:
             with suppress(TimeoutError):
-                _compile(call, patience=0)
-
-
-def _compile(call: Call, patience: float) -> None:
-    with call.kernel.cache.lock((), patience):  # it has no signature until its arguments are made
-        call.kernel.compile(tuple(map(numba.typeof, call.arguments())))
+                call.kernel.compile(call.signature, patience=0)
 
 
 @contextmanager

@@ -1,18 +1,15 @@
 """When each site's episodes begin and end. A site has one incident open at a time, and a warning for each limit."""
 
-from collections.abc import Callable
-from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
-from numba import typeof, types
-from numba.experimental import structref
 
 from flockcast.core import screening
 from flockcast.core.blocks import FORECAST, Block, Issued
 from flockcast.core.design import Design
 from flockcast.core.outputs import Outputs
 from flockcast.core.screening import GLITCH, OUTSIDE, SILENT, STUCK
+from flockcast.kernels.bundles import Bundle
 from flockcast.kernels.compiler import helper, kernel
 from flockcast.kernels.records import Record, finite, floats
 from flockcast.monitors import ahead, baseline, detector
@@ -118,8 +115,9 @@ class Tracker:
             self._scratch = np.empty(_MOST_NEWS * len(issued.verdicts), FINDING)
             given = block.runs, block.readings, block.censored, block.covariates, block.limits, block.dates
             rows = Rows(*given, issued.verdicts, issued.bands)
-            job = _job(state, self._rules, rows, self._scratch)
-            self._track, self._bound_to = partial(_entry_point(typeof(job)), job), (state, block, issued)
+            signals, found = np.empty(len(detector.MARGINS)), np.zeros(2, FINDING)  # the second clears the first
+            job = Bundle(state=state, rules=self._rules, rows=rows, news=self._scratch, signals=signals, found=found)
+            self._track, self._bound_to = job.bound(_track), (state, block, issued)
         if count := self._track():
             self._news.append(self._scratch[:count].copy())
 
@@ -148,30 +146,8 @@ class Rows(NamedTuple):
     bands: np.ndarray
 
 
-@structref.register
-class _JobType(types.StructRef):
-    pass
-
-
-class _Job(structref.StructRefProxy):
-    state: State
-    rules: Rules
-    rows: Rows
-    news: np.ndarray
-    signals: np.ndarray  # scratch for one row's
-    found: np.ndarray  # likewise, and then a blank one to clear it with
-
-
-structref.define_proxy(_Job, _JobType, ["state", "rules", "rows", "news", "signals", "found"])
-
-
 @kernel
-def _job(state: State, rules: Rules, rows: Rows, news: np.ndarray) -> _Job:
-    return _Job(state, rules, rows, news, np.empty(len(detector.MARGINS)), np.zeros(2, FINDING))
-
-
-@kernel
-def _track(job: _Job) -> int:
+def _track(job: Bundle) -> int:
     """Returns how many findings it has written into the job's news."""
     state, rules, rows, news, signals, found = job.state, job.rules, job.rows, job.news, job.signals, job.found
     count = 0
@@ -196,12 +172,6 @@ def _track(job: _Job) -> int:
                 if finite(reading):
                     count = _follow_warning(state, rules.limits, site, side, tick, rows.bands[:, out], news, count)
     return count
-
-
-@cache
-def _entry_point(job_type: types.Type) -> Callable[[_Job], int]:
-    """Of `_track`. A call through Numba's dispatcher would work out the job's type each time."""
-    return _track.compile((job_type,))
 
 
 @helper

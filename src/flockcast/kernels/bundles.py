@@ -1,0 +1,118 @@
+"""Many arrays as one argument of a kernel.
+
+Numba would unpack each array at every call, which takes longer than a row does, and would compile code to do so for
+every kernel. A bundle is laid out in memory once, as kernels hold such values, and they are given only its address.
+"""
+
+import struct
+from collections.abc import Callable, Hashable
+from functools import cache, partial
+from itertools import chain
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numba
+import numpy as np
+from numba import types
+from numba.core.typing.templates import AttributeTemplate
+from numba.extending import NativeValue, infer_getattr, lower_getattr_generic, models, register_model, unbox
+
+from flockcast.kernels.compiler import Kernel
+from flockcast.kernels.records import Record
+
+_FORMATS = {types.int64: "q", types.float64: "d", types.boolean: "?"}
+_TYPES: dict[Hashable, types.Type] = {}
+
+
+class Bundle:
+    """Its fields are arrays, Python's numbers, and named tuples of those. A kernel reads them as attributes."""
+
+    def __init__(self, **fields: object) -> None:
+        self._fields: dict[str, _Field] = {}
+        self.update(**fields)
+
+    def update(self, **fields: object) -> None:
+        """Bind any kernel again afterwards, since the types may have changed."""
+        self._fields |= {name: _Field(value, _type(value), *_laid_out(value)) for name, value in fields.items()}
+        layout = "".join(field.layout for field in self._fields.values())
+        numbers = chain.from_iterable(field.numbers for field in self._fields.values())
+        self._memory = np.frombuffer(struct.pack(layout, *numbers), np.uint8)
+        self.address = self._memory.ctypes.data
+        self._numba_type_ = _bundle_type(tuple((name, field.type) for name, field in self._fields.items()))
+
+    def bound(self, kernel: Kernel) -> Callable[[], Any]:
+        """The kernel's compiled code itself. Its dispatcher would look up the bundle's type in Python at each call."""
+        return partial(kernel.compile((self._numba_type_,)), self)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Record: ...
+
+
+class _Field(NamedTuple):
+    value: object  # so that its arrays live as long as their addresses are in use
+    type: types.Type
+    layout: str  # a format of `struct`
+    numbers: list
+
+
+def _laid_out(value: object) -> tuple[str, list]:
+    """An array has no owner here, as the bundle is that."""
+    if isinstance(value, np.ndarray):
+        words = [0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides]
+        return "q" * len(words), words
+    if not isinstance(value, tuple):
+        return _FORMATS[_type(value)], [value]
+    parts = list(map(_laid_out, value))
+    layout = "".join(own for own, _ in parts)
+    alignment = "0q" if layout.strip("?") else ""  # as C pads a structure
+    return alignment + layout + alignment, [number for _, numbers in parts for number in numbers]
+
+
+def _type(value: object) -> types.Type:
+    """`numba.typeof` takes milliseconds over arrays of records."""
+    if (kind := _kind(value)) not in _TYPES:
+        _TYPES[kind] = numba.typeof(value)
+    return _TYPES[kind]
+
+
+def _kind(value: object) -> Hashable:
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.ndim, value.flags.c_contiguous, value.flags.f_contiguous, value.flags.writeable
+    return (type(value), *map(_kind, value)) if isinstance(value, tuple) else type(value)
+
+
+class _BundleType(types.Type):
+    def __init__(self, fields: tuple[tuple[str, types.Type], ...]) -> None:
+        self.fields = dict(fields)
+        super().__init__(f"Bundle({self.fields})")
+
+    @property
+    def key(self) -> tuple:
+        return tuple(self.fields.items())
+
+
+_bundle_type = cache(_BundleType)
+register_model(_BundleType)(models.OpaqueModel)
+
+
+@unbox(_BundleType)
+def _unbox(bundle_type: _BundleType, bundle: object, c: Any) -> NativeValue:
+    address = c.pyapi.object_getattr_string(bundle, "address")
+    pointer = c.pyapi.long_as_voidptr(address)
+    c.pyapi.decref(address)
+    return NativeValue(pointer)
+
+
+@infer_getattr
+class _FieldTypes(AttributeTemplate):
+    key = _BundleType
+
+    def generic_resolve(self, bundle_type: _BundleType, name: str) -> types.Type | None:
+        return bundle_type.fields.get(name)
+
+
+@lower_getattr_generic(_BundleType)
+def _load_field(context: Any, builder: Any, bundle_type: _BundleType, pointer: object, name: str) -> object:
+    whole = context.get_value_type(types.Tuple(list(bundle_type.fields.values())))
+    place = [context.get_constant(types.int32, index) for index in (0, list(bundle_type.fields).index(name))]
+    return builder.load(builder.gep(builder.bitcast(pointer, whole.as_pointer()), place))
