@@ -6,7 +6,10 @@ import numpy as np
 
 from flockcast.core import intake
 from flockcast.driver import threads
+from flockcast.driver.ensemble import Pipeline
 from flockcast.driver.sites import Sites
+
+PARTS = 8  # of the sites, for each thread
 
 
 class SharedBeliefs:
@@ -45,8 +48,13 @@ class SharedBeliefs:
         """Teach each site's shared beliefs its logged rows later than `after`. Returns how many, and the latest."""
         visits = np.zeros(len(places), intake.VISIT)
         visits["site"], visits["after"] = places, after
-        parts = zip(self._sites.pipelines(), threads.split(visits, self.threads), strict=False)
-        threads.each(lambda part: part[0].absorb(part[1]), parts)
+        parts = iter(threads.split(visits, PARTS * self.threads if self.threads > 1 else 1))
+
+        def work(pipeline: Pipeline) -> None:
+            for part in parts:  # whichever thread is free takes the next
+                pipeline.absorb(part)
+
+        threads.each(work, self._sites.pipelines())
         return visits["count"], visits["latest"]
 
     def in_threads(self, work: Callable[[int], None], parts: Iterable[int]) -> None:

@@ -6,7 +6,7 @@ every kernel. A bundle is laid out in memory once, as kernels hold such values, 
 
 import struct
 from collections.abc import Callable, Hashable
-from functools import cache, partial
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -32,16 +32,21 @@ class Bundle:
 
     def update(self, **fields: object) -> None:
         """Bind any kernel again afterwards, since the types may have changed."""
+        before = [field.type for field in self._fields.values()]
         self._fields |= {name: _Field(value, _type(value), *_laid_out(value)) for name, value in fields.items()}
         layout = "".join(field.layout for field in self._fields.values())
         numbers = chain.from_iterable(field.numbers for field in self._fields.values())
         self._memory = np.frombuffer(struct.pack(layout, *numbers), np.uint8)
         self.address = self._memory.ctypes.data
-        self._numba_type_ = _bundle_type(tuple((name, field.type) for name, field in self._fields.items()))
+        if before != [field.type for field in self._fields.values()]:
+            self._numba_type_ = _BundleType({name: field.type for name, field in self._fields.items()})
+            self._entry_points: dict[Kernel, Callable] = {}
 
     def bound(self, kernel: Kernel) -> Callable[[], Any]:
         """The kernel's compiled code itself. Its dispatcher would look up the bundle's type in Python at each call."""
-        return partial(kernel.compile((self._numba_type_,)), self)
+        if kernel not in self._entry_points:
+            self._entry_points[kernel] = kernel.compile((self._numba_type_,))
+        return partial(self._entry_points[kernel], self)
 
     if TYPE_CHECKING:
 
@@ -82,8 +87,8 @@ def _kind(value: object) -> Hashable:
 
 
 class _BundleType(types.Type):
-    def __init__(self, fields: tuple[tuple[str, types.Type], ...]) -> None:
-        self.fields = dict(fields)
+    def __init__(self, fields: dict[str, types.Type]) -> None:
+        self.fields = fields
         super().__init__(f"Bundle({self.fields})")
 
     @property
@@ -91,7 +96,6 @@ class _BundleType(types.Type):
         return tuple(self.fields.items())
 
 
-_bundle_type = cache(_BundleType)
 register_model(_BundleType)(models.OpaqueModel)
 
 

@@ -106,6 +106,8 @@ class Tracker:
             limits=np.full((1, 2), np.nan),
         )
         self._news: list[np.ndarray] = []
+        found = np.zeros(2, FINDING)  # scratch for one row's, and a blank to clear it with
+        self._job = Bundle(rules=self._rules, signals=np.empty(len(detector.MARGINS)), found=found, state=self.blank)
         self._bound_to: tuple[State | None, Block | None, Issued | None] = None, None, None
 
     def observe(self, state: State, block: Block, issued: Issued) -> None:
@@ -115,9 +117,8 @@ class Tracker:
             self._scratch = np.empty(_MOST_NEWS * len(issued.verdicts), FINDING)
             given = block.runs, block.readings, block.censored, block.covariates, block.limits, block.dates
             rows = Rows(*given, issued.verdicts, issued.bands)
-            signals, found = np.empty(len(detector.MARGINS)), np.zeros(2, FINDING)  # the second clears the first
-            job = Bundle(state=state, rules=self._rules, rows=rows, news=self._scratch, signals=signals, found=found)
-            self._track, self._bound_to = job.bound(_track), (state, block, issued)
+            self._job.update(rows=rows, news=self._scratch, **{} if state is was_state else {"state": state})
+            self._track, self._bound_to = self._job.bound(_track), (state, block, issued)
         if count := self._track():
             self._news.append(self._scratch[:count].copy())
 
