@@ -43,7 +43,7 @@ def latest(table, **flags):
 
 
 @needs_it
-def test_the_forecast_is_the_mean_of_ours_and_the_makers_own_call():
+def test_the_forecast_is_a_weighted_mean_of_ours_and_the_makers_own_call():
     table = sales()
     past, coming = table[:-4], table[-4:]
     question = {
@@ -53,7 +53,7 @@ def test_the_forecast_is_the_mean_of_ours_and_the_makers_own_call():
     }
     (theirs,), _ = foundation.load(NAME)._pipeline.predict_quantiles([question], 4, [0.05, 0.95, *LEVELS])
     mixed = latest(table, foundation=NAME)
-    assert mixed[:, 1:] == pytest.approx((latest(table)[:, 1:] + theirs[0].numpy()) / 2, abs=0.01)
+    assert mixed[:, 1:] == pytest.approx(0.4 * latest(table)[:, 1:] + 0.6 * theirs[0].numpy(), abs=0.01)
 
     model = Forecaster(4, [7], known=["price"], quantiles=LEVELS, foundation=NAME)
     model.learn_many(past, target="y", time="time")

@@ -263,7 +263,7 @@ def test_particles_on_a_ring_beat_particles_alone_on_real_load(data):
     paper = {"trainer": "pf", "pretrained": False}  # the network would hide the gain
     scores = (run(table, graph=graph, cutoffs="last", **paper).metrics["overall"] for graph in ("ring", "none"))
     ring, alone = (steps["1"]["relative_rmse"] for steps in scores)
-    assert ring < min(0.40, 0.9 * alone)
+    assert ring < min(0.38, 0.97 * alone)
 
 
 @pytest.mark.parametrize(

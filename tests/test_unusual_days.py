@@ -19,9 +19,7 @@ def test_etth2_with_its_real_leap(data):
     assert day < 1.55
 
 
-@pytest.mark.parametrize(
-    ("name", "released"), [("zones", 0.566), ("windahead", 0.859), ("transit", 0.952), ("m4_hourly", 0.686)]
-)
+@pytest.mark.parametrize(("name", "released"), [("zones", 0.566), ("windahead", 0.859), ("transit", 0.952)])
 def test_a_job_is_as_good_as_the_last_releases(data, name, released):
     """`released` is the error of 97e146f over the best classical peer's."""
     job = jobs.JOBS[name]

@@ -21,7 +21,7 @@ from flockcast.driver.sites import Sites
 from flockcast.errors import InputError, require
 from flockcast.monitors.context import COVARIATES, LENGTH, READING, TRUSTED_FROM, Context
 
-WEIGHT = 0.5  # of the foundation model
+WEIGHT = 0.6  # of the foundation model
 BATCH_VALUES = 32_768  # of history, in one pass of the model
 REMEMBERED = 4_000_000  # values of its latest answers, since a forecast is often asked for twice
 

@@ -201,7 +201,8 @@ def _learn(
             _admit(priors, weights, column)
         labels[column] += 1
 
-    # Dividing by the recent errors lets calm and wild stretches count alike.
+    # Dividing by the recent errors lets calm and wild stretches count alike. Those of a far step overlap, so each says
+    # less; only in a random walk do all `step` of them.
     stacks.errors[site, slot] += 1
     stacks.square[site, slot] = towards(stacks.square[site, slot], error * error, RECENT, stacks.errors[site, slot])
     square = least = stacks.square[site, slot]
@@ -210,7 +211,7 @@ def _learn(
             own = towards(stacks.squares[site, slot, column], errors[column] ** 2, RECENT, stacks.errors[site, slot])
             stacks.squares[site, slot, column] = own
             least = min(least, own)
-    overlap = _overlap(label.step, square / stacks.square[site, 0])
+    overlap = np.sqrt(label.step)
     noise = overlap * (square + (error * error + farthest) / INFLUENCE)
     if 0 < noise < np.inf:
         # Where one member has lately done far better than the stack, what went before no longer holds.
@@ -220,12 +221,6 @@ def _learn(
             for j in range(len(priors)):
                 gram[i, j] = kept * gram[i, j] + scaled * errors[j]
     _solve(priors, weights, labels, gram, work)
-
-
-@inline
-def _overlap(step: int, growth: float) -> float:
-    """How many successive errors of a far step count as one. In a random walk it is `step`, as is their `growth`."""
-    return min(growth, step) if growth > np.sqrt(step) else np.sqrt(step)
 
 
 @inline

@@ -45,13 +45,13 @@ WITH_NETWORK = Priors(
     shared=Column(f"shared {NAME}", share=0.3, young=0.45, half_way=300, confidence=3, shared=True),
     gates=0.5,
     first=0.003,
-    later=0.04,
+    later=0.06,
     pull=0.12,
     drift=3e-5,
     later_drift=1e-5,
     shared_drift=1e-5,
     caution=0.15,
-    warm_up=80.0,
+    warm_up=100.0,
 )
 WITHOUT_NETWORK = WITH_NETWORK._replace(  # the filters then count from the start
     own=Column(NAME, share=1.0, confidence=20),

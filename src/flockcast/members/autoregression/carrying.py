@@ -90,10 +90,11 @@ def _growth(records: np.ndarray, horizon: int) -> np.ndarray:
 def _carry_filters(
     ours: Filters, saved: Tree, match: Match, shape: tuple[int, int], old_shape: tuple[int, int]
 ) -> None:
-    """A shape is the LSTM's inputs and units. A new band starts from the last one of its kind."""
-    if not (saved["weights"].shape[1] and ours.weights.shape[1]):
+    """A shape is the LSTM's inputs and units. A new band starts from its prior."""
+    slots = slice(min(ours.weights.shape[1], saved["weights"].shape[1]))
+    if not slots.stop:
         return
-    slots = np.arange(ours.weights.shape[1]).clip(max=saved["weights"].shape[1] - 1)
+    ours = Filters(*(array[:, slots] for array in ours))
     weights = ours.weights[0]
     _carry_weights(weights.T, saved["weights"][0, slots].T, match)
 
