@@ -12,6 +12,7 @@ MOVED = {
     "forecasting": "core",
     "forecasting.effects": "members.effects",
     "forecasting.explaining": "driver.explaining",
+    "forecasting.features": "members.autoregression.features",
     "forecasting.pretrained": "members.pretrained",
     "forecasting.quantiles": "core.calibration",
     "forecasting.sites": "driver.sites",
@@ -26,6 +27,7 @@ MOVED = {
     "learners": "trainers",
     "learners.trainers": "trainers.settings",
     "live": "serve.flock",
+    "live.courier": "serve.flock.sender",
     "live.node": "serve.node.node",
     "live.pipes": "serve.node.pipes",
     "live.serve": "serve.node.main",
@@ -37,12 +39,17 @@ MOVED = {
     "replay.frames": "api.result",
     "replay.options": "options",
     "replay.saved": "api.saved",
+    "replay.spreading": "core.sum_calibration",
     "replay.views": "api.views",
+    "reported": "report.scored",
     "runtimes": "transport",
     "runtimes.fleet": "api.fleet",
+    "runtimes.members": "api.nodes",
     "scores": "core.scores",
     "service": "serve.engine",
+    "service.anchors": "serve.engine.snapshots",
     "service.shelf": "serve.engine.spill",
+    "sharing.signals.heeding": "sharing.signals.correcting",
 }
 
 
