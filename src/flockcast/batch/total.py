@@ -14,6 +14,7 @@ import numpy as np
 from flockcast.batch.stretch import Stretch
 from flockcast.batch.windows import window
 from flockcast.core.blocks import FORECAST, LOWER, UPPER, VERDICT
+from flockcast.core.censoring import mean_above
 from flockcast.core.design import Design
 from flockcast.core.outputs import Outputs
 from flockcast.core.rows import Rows
@@ -204,7 +205,7 @@ class Totals:
                     compared[span, site] = stretch.compared[late:]
         suspect = verdicts["suspect"] != 0
         completed = np.where(suspect, verdicts["forecast"], readings[: len(ticks)])
-        completed[censored] = _mean_above(completed[censored], verdicts[censored], outputs)
+        completed[censored] = mean_above(completed[censored], verdicts[censored], outputs.deviations)
         return _Came(readings, completed, suspect, censored, compared)
 
     def _terms(self, bands: np.ndarray, ages: np.ndarray, outputs: Outputs) -> _Terms:
@@ -251,13 +252,6 @@ def _sums(terms: _Terms, counts: np.ndarray, outputs: Outputs) -> np.ndarray:
     sums["minimum"] = floor if outputs.minimum is None else sites * outputs.minimum
     sums["maximum"] = np.inf if outputs.maximum is None else sites * outputs.maximum
     return sums
-
-
-def _mean_above(bounds: np.ndarray, verdicts: np.ndarray, outputs: Outputs) -> np.ndarray:
-    """The mean above each bound of its forecast, taken as normal, by an approximate inverse Mills ratio."""
-    gap = bounds - verdicts["forecast"]
-    deviation = (verdicts["upper"] - verdicts["lower"]) / (2 * outputs.deviations)
-    return np.fmax(bounds, verdicts["forecast"] + (gap + np.sqrt(gap**2 + 8 / np.pi * deviation**2)) / 2)
 
 
 def _carried(values: np.ndarray, present: np.ndarray, before: list[int]) -> np.ndarray:

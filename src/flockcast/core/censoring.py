@@ -45,3 +45,13 @@ def draw(quantiles: np.ndarray, bound: float, site: str, tick: int) -> float:
     above = _STANDARD.cdf(-min(float(np.interp(bound, values, scores)), _FARTHEST))
     score = -_STANDARD.inv_cdf(above * (1 + key(site, tick) % 2**32) / (2 + 2**32))
     return max(float(np.interp(score, scores, values)), bound)
+
+
+def mean_above(bounds: np.ndarray, verdicts: np.ndarray, deviations: float) -> np.ndarray:
+    """The mean above each bound of its forecast, taken as normal, by an approximate inverse Mills ratio.
+
+    A band reaches so many standard `deviations` to either side.
+    """
+    gap = bounds - verdicts["forecast"]
+    deviation = (verdicts["upper"] - verdicts["lower"]) / (2 * deviations)
+    return np.fmax(bounds, verdicts["forecast"] + (gap + np.sqrt(gap**2 + 8 / np.pi * deviation**2)) / 2)

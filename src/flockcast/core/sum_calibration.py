@@ -12,7 +12,7 @@ from flockcast.kernels.records import Record, finite, floats
 from flockcast.storage import Tree, arrays
 
 SUM = floats("forecast", "deviation", "minimum", "maximum")  # of the sites, at one cutoff and step
-RATES = Rates(size=0.02, hour=0.02, nudge=0.005, confidence=5.0)
+RATES = Rates(size=0.02, hour=0.0, nudge=0.005, confidence=5.0)
 _MEAN_ERROR = float(MASS @ np.abs(NORMAL))  # of a standard normal distribution
 
 

@@ -30,5 +30,5 @@ def build(design: Design, outputs: Outputs) -> dict[str, Monitor]:
     if outputs.sum_over:
         monitors["sums"] = Sums(outputs)
     if outputs.foundation:
-        monitors["context"] = Context(design, outputs.level)
+        monitors["context"] = Context(design, outputs.deviations)
     return monitors

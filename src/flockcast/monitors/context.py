@@ -1,13 +1,12 @@
 """Each site's latest rows, kept for a foundation model, which reads a far longer history than the core does."""
 
-import math
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from flockcast import limits
 from flockcast.core.blocks import Block, Issued
+from flockcast.core.censoring import mean_above
 from flockcast.core.design import Design
 from flockcast.storage import Tree, arrays
 
@@ -25,11 +24,11 @@ class Context:
 
     every_step = False
 
-    def __init__(self, design: Design, level: float) -> None:
+    def __init__(self, design: Design, deviations: float) -> None:
         widths = np.array([covariate.width for covariate in design.covariates], int)
         self.columns = widths.cumsum() - widths  # each covariate's first, among the core's
         self.blank = Kept(np.full((1, LENGTH, COVARIATES + len(widths)), np.nan), np.zeros(1, np.int64))
-        self._band_in_deviations = 2 * NormalDist().inv_cdf((1 + level) / 2)
+        self._deviations = deviations
 
     def observe(self, state: Kept, block: Block, issued: Issued) -> None:
         for run in block.runs:
@@ -47,17 +46,10 @@ class Context:
         new = np.column_stack([np.zeros(count), block.readings[own], block.covariates[own][:, self.columns]])
         new[np.abs(new) > limits.VALUE] = np.nan
         new[:, TRUSTED_FROM] = np.where(verdicts["suspect"], np.inf, -np.inf)
-        for row in np.flatnonzero(block.censored[own]):
-            new[row, READING] = self._uncensored(new[row, READING], verdicts[row])
+        bounded = block.censored[own] & np.isfinite(new[:, READING])
+        new[bounded, READING] = mean_above(new[bounded, READING], verdicts[bounded], self._deviations)
         rows = np.concatenate([kept if tick == start - 1 else self.blank.rows[0], new])
         for row in np.flatnonzero(verdicts["cleared"]):
             suspects = np.flatnonzero(rows[: LENGTH + row, TRUSTED_FROM] == np.inf)
             rows[suspects[-verdicts["cleared"][row] :], TRUSTED_FROM] = start + row
         return rows
-
-    def _uncensored(self, bound: float, verdict: np.void) -> float:
-        """The mean above `bound` of a normal distribution with the row's forecast and band."""
-        deviation = (verdict["upper"] - verdict["lower"]) / self._band_in_deviations
-        if not deviation > 0 or not (z := (bound - verdict["forecast"]) / deviation) < 8:
-            return bound
-        return verdict["forecast"] + deviation * NormalDist().pdf(z) / (math.erfc(z / math.sqrt(2)) / 2)
