@@ -5,10 +5,10 @@ every kernel. A bundle is laid out in memory once, as kernels hold such values, 
 """
 
 import struct
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numba
 import numpy as np
@@ -20,7 +20,7 @@ from flockcast.kernels.compiler import Kernel
 from flockcast.kernels.records import Record
 
 _FORMATS = {types.int64: "q", types.float64: "d", types.boolean: "?"}
-_TYPES: dict[Hashable, types.Type] = {}
+_TYPES: dict[tuple, types.Type] = {}
 
 
 class Bundle:
@@ -47,6 +47,9 @@ class Bundle:
         if kernel not in self._entry_points:
             self._entry_points[kernel] = kernel.compile((self._numba_type_,))
         return partial(self._entry_points[kernel], self)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a bundle holds addresses, so it cannot be copied")
 
     if TYPE_CHECKING:
 
@@ -80,10 +83,10 @@ def _type(value: object) -> types.Type:
     return _TYPES[kind]
 
 
-def _kind(value: object) -> Hashable:
+def _kind(value: object) -> tuple:
     if isinstance(value, np.ndarray):
         return value.dtype, value.ndim, value.flags.c_contiguous, value.flags.f_contiguous, value.flags.writeable
-    return (type(value), *map(_kind, value)) if isinstance(value, tuple) else type(value)
+    return (type(value), *map(_kind, value)) if isinstance(value, tuple) else (type(value),)
 
 
 class _BundleType(types.Type):
