@@ -168,7 +168,7 @@ class Calibration:
             news = surprise / 2 + 2 * missed - 0.2
             self.hours[hour] = np.clip(self.hours[hour] * (1 + rates.hour * news), 0.05, 20)
         pinball = (self.levels - (reading < grid)) * (reading != grid)
-        rate = slow**1.5 * max(rates.nudge, 1.5 / (200 + self.rows[step]))
+        rate = slow * max(rates.nudge, 1.5 / (200 + self.rows[step]))
         self.nudges[step] += rate * pinball / np.sqrt(self.levels * (1 - self.levels))
 
 

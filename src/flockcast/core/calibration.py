@@ -94,7 +94,7 @@ def learn(
     size.rows += slow
     size.factor = _bounded(size.factor * (1 + slow * max(rates.size, 1 / (rates.confidence + size.rows)) * surprise))
 
-    nudges, rate = calibration.nudges[site, slot], slow**1.5 * max(rates.nudge, EARLY / (YOUTH + size.rows))
+    nudges, rate = calibration.nudges[site, slot], slow * max(rates.nudge, EARLY / (YOUTH + size.rows))
     for level, share in enumerate(LEVELS):
         if frame.reading != grid[level]:  # a tie, as at a bound, says nothing
             below = frame.reading < grid[level]
