@@ -134,7 +134,7 @@ class Blend:
 
 
 class Calibration:
-    """Of one site's quantiles at `levels`, where the first season has at most 24 steps."""
+    """Of one site's quantiles at `levels`, where the first season has 24 steps."""
 
     def __init__(self, levels, rates, horizon):
         self.levels, self.rates, self.horizon = np.array(levels), rates, horizon
@@ -166,7 +166,8 @@ class Calibration:
             missed = np.count_nonzero([reading < grid[2], reading > grid[-3]])
             surprise = min(abs(reading - forecast) / self.unit(step, frame), 6) - 1
             news = surprise / 2 + 2 * missed - 0.2
-            self.hours[hour] = np.clip(self.hours[hour] * (1 + rates.hour * news), 0.05, 20)
+            rate = max(rates.hour, 5 / (50 + self.rows[step] / slow / 24))
+            self.hours[hour] = np.clip(self.hours[hour] * (1 + rate * news), 0.05, 20)
         pinball = (self.levels - (reading < grid)) * (reading != grid)
         rate = slow * max(rates.nudge, 1.5 / (200 + self.rows[step]))
         self.nudges[step] += rate * pinball / np.sqrt(self.levels * (1 - self.levels))

@@ -21,6 +21,7 @@ FRAME = np.dtype(  # the fields of a query that are read here, for a caller that
 )
 SIZE = floats("factor", "rows", "step")  # the step that the slot stands for
 EARLY, YOUTH = 1.5, 200.0  # a young site's nudges move faster: by the first over the second plus its rows
+EARLY_HOUR, YOUNG_CYCLES = 5.0, 50.0  # likewise its hours, by the seasons that it has seen
 HOURS = 24  # the most parts that the first season is cut into
 SPANS = 3  # of steps that share their hours: the first, the next few, and the rest
 
@@ -105,10 +106,13 @@ def learn(
 def hour_rate(rates: Rates, seasons: np.ndarray, sizes: np.ndarray, slot: int) -> float:
     """Only the last slot of a span teaches its hours, or the rest would meet a factor that knew the reading."""
     step = sizes[slot].step
-    if slot + 1 < len(sizes) and _span(step) == _span(sizes[slot + 1].step):
+    if not len(seasons) or (slot + 1 < len(sizes) and _span(step) == _span(sizes[slot + 1].step)):
         return 0.0
-    ticks_in_hour = max(seasons[0] / HOURS, 1.0) if len(seasons) else np.inf
-    return rates.hour / min(step, ticks_in_hour)  # so many successive labels share their error
+    season = seasons[0]
+    cycles = sizes[slot].rows * np.sqrt(step) / season
+    rate = max(rates.hour, EARLY_HOUR / (YOUNG_CYCLES + cycles))
+    overlap = min(step, season / HOURS) if season > HOURS else 1.0  # successive labels of one hour
+    return rate * min(season / HOURS, 1.0) / overlap  # the days of a week differ less than the hours of a day
 
 
 @helper
