@@ -166,10 +166,10 @@ class Calibration:
             missed = np.count_nonzero([reading < grid[2], reading > grid[-3]])
             surprise = min(abs(reading - forecast) / self.unit(step, frame), 6) - 1
             news = surprise / 2 + 2 * missed - 0.2
-            rate = max(rates.hour, 5 / (50 + self.rows[step] / slow / 24))
+            rate = max(rates.hour, 7 / (200 + self.rows[step] / slow / 24))
             self.hours[hour] = np.clip(self.hours[hour] * (1 + rate * news), 0.05, 20)
         pinball = (self.levels - (reading < grid)) * (reading != grid)
-        rate = slow * max(rates.nudge, 1.5 / (200 + self.rows[step]))
+        rate = slow**1.2 * max(rates.nudge, 1.5 / (200 + self.rows[step]))
         self.nudges[step] += rate * pinball / np.sqrt(self.levels * (1 - self.levels))
 
 

@@ -21,7 +21,7 @@ FRAME = np.dtype(  # the fields of a query that are read here, for a caller that
 )
 SIZE = floats("factor", "rows", "step")  # the step that the slot stands for
 EARLY, YOUTH = 1.5, 200.0  # a young site's nudges move faster: by the first over the second plus its rows
-EARLY_HOUR, YOUNG_CYCLES = 5.0, 50.0  # likewise its hours, by the seasons that it has seen
+EARLY_HOUR, YOUNG_CYCLES = 7.0, 200.0  # likewise its hours, by the seasons that it has seen
 HOURS = 24  # the most parts that the first season is cut into
 SPANS = 3  # of steps that share their hours: the first, the next few, and the rest
 
@@ -95,7 +95,7 @@ def learn(
     size.rows += slow
     size.factor = _bounded(size.factor * (1 + slow * max(rates.size, 1 / (rates.confidence + size.rows)) * surprise))
 
-    nudges, rate = calibration.nudges[site, slot], slow * max(rates.nudge, EARLY / (YOUTH + size.rows))
+    nudges, rate = calibration.nudges[site, slot], slow**1.2 * max(rates.nudge, EARLY / (YOUTH + size.rows))
     for level, share in enumerate(LEVELS):
         if frame.reading != grid[level]:  # a tie, as at a bound, says nothing
             below = frame.reading < grid[level]
