@@ -160,3 +160,16 @@ def test_every_sixth_series_of_m3(name, theta):
     ours = jobs.score(jobs.answers(jobs.JOBS[name], table[table["site"].isin(table["site"].unique()[::6])]))
     assert ours["mase"] < 0.98 * theta
     assert 0.85 < ours["coverage"] < 0.95
+
+
+@pytest.mark.parametrize("pretrained", [True, False])
+def test_forecasts_that_were_exact_for_a_while_spoil_nothing(pretrained):
+    """Each site starts with a few runs of equal readings, many of them zero."""
+    random, sites = np.random.default_rng(0), 60
+    starts = [np.repeat(random.choice([0, 0, 0.051, 3], 6), random.integers(1, 30, 6)) for _ in range(sites)]
+    readings = {site: np.append(start, 5 + noise(240, 1))[:240] for site, start in enumerate(starts)}
+    table = pd.DataFrame(readings, HOURS[:240]).rename_axis("time").reset_index().melt("time", var_name="site")
+    table["wind"] = random.normal(size=len(table))
+    result = run(table, target="value", known="wind", horizon=3, pretrained=pretrained, report=False)
+    assert np.isfinite(result.forecasts[["forecast", "lower", "upper"]]).all(axis=None)
+    assert_allclose(result.latest["forecast"], 5, atol=3)

@@ -23,6 +23,7 @@ FASTEST = 0.1  # and the most that this becomes
 RECENT = 0.03  # the rate of the stack's squared error
 INFLUENCE = 64.0  # the most that one label counts for, in usual ones
 SLIGHT = 1e-9  # added to a weight, for when all the members that have any abstain
+TINY = 1e-300  # its inverse is finite
 EVEN = 5.0  # labels' worth of error that is added to each member's, where they are compared
 
 
@@ -213,9 +214,10 @@ def _learn(
             least = min(least, own)
     overlap = np.sqrt(label.step)
     noise = overlap * (square + (error * error + farthest) / INFLUENCE)
-    if 0 < noise < np.inf:
+    if TINY < noise < np.inf:
         # Where one member has lately done far better than the stack, what went before no longer holds.
-        kept = 1 - min(RATE / np.sqrt(overlap) * (square / least) ** 2, FASTEST)
+        behind = square / least if square > least else 1.0  # both are zero while the stack has been exact
+        kept = 1 - min(RATE / np.sqrt(overlap) * behind**2, FASTEST)
         for i in range(len(priors)):
             scaled = errors[i] / noise
             for j in range(len(priors)):
