@@ -38,6 +38,7 @@ class Factors(Plan):
     def __init__(self, design: Design) -> None:
         super().__init__(design)
         self.noise = OVERLAP * self.pace if self.hourly else 1.0
+        self.warm_up *= self.hourly  # yesterday says little of a promotion today
 
     def _calendar_terms(self) -> Iterator[Term]:
         yield Term(Sum.ADDED, "level", ONE, ONE, 1.0, LEVEL_DRIFT / (3 if self.hourly else 1) * max(self.days, 1), 0.0)

@@ -76,6 +76,7 @@ def terms(plan: "Plan") -> Terms:
     form["day"] = plan.day if plan.week and not plan.named_days else 0
     form["years"] = 1 / plan.year if plan.yearly else 0
     form["noise"] = plan.noise
+    form["warm_up"] = plan.warm_up
     form["logarithm"] = plan.logarithm
     form["span"] = plan.span
     form["week"] = plan.event_week
@@ -123,6 +124,7 @@ class Plan:
     """Sorts the seasons into a day, a week, a year and others, and lays out the factors and the terms."""
 
     logarithm = False
+    warm_up = 200.0  # of pooling; see `state.FORM`
 
     def __init__(self, design: Design) -> None:
         calendar, holidays = design.calendar, design.holidays

@@ -16,7 +16,6 @@ from flockcast.members.effects.recurrence import Events
 from flockcast.members.effects.state import LEVEL, NEVER, SLOPE, UNKNOWN, Learnt, Memory, Shared, Terms
 
 POOL_EVERY = 8  # ticks between two looks at the pool
-POOL_WARM_UP = 200.0  # the rows, times the step, after which half of what pooling adds is offered
 LEAST = 0.25  # of the readings' mean: an event is a share of no less
 
 
@@ -149,9 +148,8 @@ def _answer(
         for term in range(len(weights)):
             work.pooled[term] = weights[term] + shared.pooled[site, slot, term]
         added = effect(terms, work.pooled, units, query.step, work) - out[0]
-        if not terms.form[0].logarithm:  # a young site's near steps rest on its last readings, and need no mending
-            added /= 1 + (POOL_WARM_UP / (query.age * query.step)) ** 2
-        out[1] = added
+        # A young site's near steps rest on its last readings, and need no mending.
+        out[1] = added / (1 + (terms.form[0].warm_up / max(query.age * query.step, 1)) ** 2)
 
 
 @helper

@@ -43,6 +43,7 @@ FORM = np.dtype(
         ("span", np.int64),  # days in a tick, where events are looked for; else 0
         ("week", np.int64),  # shorter ticks in a week, where they are; else 0
         ("noise", float),  # the least variance of a reading about its effect, over that of the readings
+        ("warm_up", float),  # the rows, times the step, after which half of what pooling adds is offered
         ("rate", float),  # of the moving averages: the readings' moments,
         ("fast", float),  # and a covariate's two
         ("slow", float),
