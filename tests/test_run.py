@@ -261,9 +261,13 @@ def test_site_names_stay_text(replay):
 def test_particles_on_a_ring_beat_particles_alone_on_real_load(data):
     table = pd.read_csv(data / "load.csv.gz")[:12_000]  # the first 1,200 hours
     paper = {"trainer": "pf", "pretrained": False}  # the network would hide the gain
-    scores = (run(table, graph=graph, cutoffs="last", **paper).metrics["overall"] for graph in ("ring", "none"))
-    ring, alone = (steps["1"]["relative_rmse"] for steps in scores)
-    assert ring < min(0.38, 0.97 * alone)
+
+    def error(graph):
+        """One seed moves the ring's by a tenth."""
+        runs = (run(table, graph=graph, cutoffs="last", seed=seed, **paper) for seed in range(3))
+        return np.mean([each.metrics["overall"]["1"]["relative_rmse"] for each in runs])
+
+    assert error("ring") < min(0.38, 0.96 * error("none"))
 
 
 @pytest.mark.parametrize(
