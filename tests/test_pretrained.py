@@ -168,6 +168,8 @@ def test_a_huge_offset_with_a_tiny_spread():
     forecasts = (Network((24,), 1).walk(1e9 + 1e-3 * signal)[200:-1, 0] - 1e9) / 1e-3
     assert rmse(forecasts, signal[201:]) < 1.2
     assert 0.85 < covered(forecasts, signal[201:]) < 0.96
+    usual = covered(Network((24,), 1).walk(1e3 + signal)[200:-1, 0] - 1e3, signal[201:])
+    assert covered(forecasts, signal[201:]) == pytest.approx(usual, abs=0.02)
 
 
 def test_a_forecast_depends_on_its_own_past_alone():
