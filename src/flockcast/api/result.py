@@ -34,7 +34,7 @@ class Result(_Tables, View):
     @classmethod
     def of(cls, flock: Flock, collector: "_Collector") -> Self:
         last = latest_forecasts(flock).frame()
-        result = cls(collector.joined("forecasts", last), last, flock.metrics(), collector.notes)
+        result = cls(collector.joined("forecasts", last), last, flock.plain_metrics(), collector.notes)
         result.sums = collector.joined("sums", latest_sums(flock).frame())
         result.alerts = collector.joined("alerts", AlertRows([], flock.calendar).frame())
         result.episodes = EpisodeRows.of(flock).frame()

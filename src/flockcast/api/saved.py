@@ -55,7 +55,7 @@ class Saved(View):
     @property
     def metrics(self) -> Metrics:
         """As metrics.json has them."""
-        return self._flock.metrics()
+        return self._flock.plain_metrics()
 
     @property
     def alerts(self) -> pd.DataFrame:

@@ -184,6 +184,10 @@ class Flock(Storable):
         self._metrics = self._metrics or self._find_metrics()
         return self._metrics
 
+    def plain_metrics(self) -> Metrics:
+        """The same in dicts alone, for users."""
+        return msgspec.to_builtins(self.metrics(), enc_hook=dict)
+
     def to_tree(self) -> Tree:
         return {
             "head": (self.layout, self.options, self.calendar, self.compare, self.clock, self.saves),

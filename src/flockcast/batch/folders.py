@@ -83,12 +83,12 @@ class Folders(ExitStack):
             if self._out:
                 self._begin(flock, self._store)
 
-    def finish(self, flock: Flock, summaries: Mapping[str, bytes]) -> None:
+    def finish(self, flock: Flock, summaries: Mapping[str, Iterable[bytes]]) -> None:
         """The summaries take their names only after the commit, so they never tell of rows that the state lacks."""
-        files = {self._out / name: data for name, data in summaries.items()} if self._out else {}
-        for path, data in files.items():
-            with naming(path):
-                draft_of(path).write_bytes(data)
+        files = {self._out / name: pieces for name, pieces in summaries.items()} if self._out else {}
+        for path, pieces in files.items():
+            with naming(path), draft_of(path).open("wb") as draft:
+                draft.writelines(pieces)
             sync(draft_of(path))
         if self._store:
             self._commit(flock, self._store)

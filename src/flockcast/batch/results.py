@@ -111,10 +111,10 @@ class Results(ExitStack):
         sheets: dict[str, Sheet] = {"latest": latest_forecasts(flock), "episodes": EpisodeRows.of(flock)}
         if self._out:
             metrics = flock.metrics()
-            files = {f"{name}.csv": b"".join([self._header(name), *sheet.lines()]) for name, sheet in sheets.items()}
-            files["metrics.json"] = msgspec.json.format(msgspec.json.encode(metrics), indent=1) + b"\n"
+            files = {f"{name}.csv": [self._header(name), *sheet.lines()] for name, sheet in sheets.items()}
+            files["metrics.json"] = [msgspec.json.format(msgspec.json.encode(metrics, enc_hook=dict), indent=1), b"\n"]
             if with_report:
-                files["report.html"] = report.render(report_content(flock, metrics)).encode()
+                files["report.html"] = [report.render(report_content(flock, metrics)).encode()]
         if self._database:
             for name, sheet in sheets.items():
                 self._database.write(name, sheet.frame())

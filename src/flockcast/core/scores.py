@@ -1,6 +1,6 @@
 """Each site's errors, gathered as its forecasts stream past, in memory that does not grow with them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +42,7 @@ DOUBT = floats(
 )
 POINT = floats("squares", "last_squares")
 
-Figures = dict[str, dict[str, float | None]]  # by step, and by name
+Figures = Mapping[str, dict[str, float | None]]  # by step, and by name
 
 
 class Sheets(NamedTuple):
@@ -120,15 +120,12 @@ class Scores:
             combined = {
                 name: _mean(name, values) for name, values in columns.items() if "relative" in name or "cover" in name
             }
-            overall = _figures(combined, float(_mean("relative", shared)))
-        columns = {"count": sums["count"].astype(int)} | columns
-        each = {
-            name: _figures({key: values[number] for key, values in columns.items()}, shared[number])
-            for number, name in enumerate(names)
+            overall = _ByStep(_records(combined), float(_mean("relative", shared)), sum(map(self.suspects, names)))
+        records = _records({"count": sums["count"].astype(int)} | columns)
+        each: dict[str, Figures] = {
+            name: _ByStep(steps, relative, self.suspects(name))
+            for name, steps, relative in zip(names, records, shared.tolist(), strict=True)
         }
-        for name in names:
-            each[name]["1"]["suspect"] = self.suspects(name)
-        overall["1"]["suspect"] = sum(map(self.suspects, names))
         return each, overall
 
     def first_step(self, names: Iterable[str]) -> dict[str, np.ndarray]:
@@ -189,12 +186,31 @@ def _mean(name: str, values: np.ndarray) -> np.ndarray:
     return np.where(known, values, 0.0).sum(axis=0) / known.sum(axis=0)
 
 
-def _figures(columns: Mapping[str, np.ndarray], relative_to_alone: float) -> Figures:
-    """A figure that cannot be had, such as a ratio to no error at all, is None."""
-    by_step = zip(*(values.tolist() for values in columns.values()), strict=True)
-    steps = {str(step): dict(zip(columns, map(_plain, row), strict=True)) for step, row in enumerate(by_step, 1)}
-    steps["1"]["relative_to_alone"] = _plain(float(relative_to_alone))
-    return steps
+def _records(columns: Mapping[str, np.ndarray]) -> np.ndarray:
+    return np.asarray(np.rec.fromarrays(list(columns.values()), names=list(columns)))  # type: ignore[call-overload]
+
+
+class _ByStep(Figures):
+    """A step's figures are made when they are read: as Python's objects they take ten times the memory.
+
+    One that cannot be had, such as a ratio to no error at all, is None.
+    """
+
+    def __init__(self, records: np.ndarray, relative_to_alone: float, suspects: int) -> None:
+        self._records = records
+        self._of_first = {"relative_to_alone": _plain(relative_to_alone), "suspect": suspects}
+
+    def __getitem__(self, step: str) -> dict[str, float | None]:
+        if not (step.isdecimal() and 1 <= int(step) <= len(self)):
+            raise KeyError(step)
+        values = map(_plain, self._records.item(int(step) - 1))
+        return dict(zip(self._records.dtype.names or (), values, strict=True)) | (self._of_first if step == "1" else {})
+
+    def __iter__(self) -> Iterator[str]:
+        return map(str, range(1, len(self) + 1))
+
+    def __len__(self) -> int:
+        return len(self._records)
 
 
 def _plain(value: float) -> float | None:

@@ -7,13 +7,12 @@ from flockcast.core.blocks import FORECAST, LOWER, UPPER
 from flockcast.core.calibration import FRAME, Calibration, Rates
 from flockcast.core.outputs import Outputs
 from flockcast.kernels.compiler import inline, kernel
-from flockcast.kernels.levels import LEVELS, MASS, NORMAL
+from flockcast.kernels.levels import LEVELS, MEAN_ERROR, NORMAL
 from flockcast.kernels.records import Record, finite, floats
 from flockcast.storage import Tree, arrays
 
 SUM = floats("forecast", "deviation", "minimum", "maximum")  # of the sites, at one cutoff and step
 RATES = Rates(size=0.02, hour=0.0, nudge=0.005, confidence=5.0)
-_MEAN_ERROR = float(MASS @ np.abs(NORMAL))  # of a standard normal distribution
 
 
 class Spreader:
@@ -43,7 +42,7 @@ class Spreader:
         self, issued: np.ndarray, first: int, readings: np.ndarray, sums: np.ndarray, outputs: Outputs
     ) -> np.ndarray:
         positions, frames = outputs.wanted().positions, np.zeros(1, FRAME)
-        frames["shape"] = NORMAL / _MEAN_ERROR
+        frames["shape"] = NORMAL / MEAN_ERROR
         bands = np.empty((1 + len(positions), *sums.shape))
         _spread(self._calibration, RATES, self._seasons, issued, frames, first, readings, sums, positions, bands)
         return bands
@@ -89,7 +88,7 @@ def _spread(
 
 @inline
 def _grid(calibrated: Calibration, step: int, frame: Record, sums: Record, grid: np.ndarray) -> None:
-    frame.width = _MEAN_ERROR * sums.deviation
+    frame.width = MEAN_ERROR * sums.deviation
     calibration.spread(calibrated, 0, step - 1, frame, sums.forecast, grid)
 
 

@@ -91,7 +91,7 @@ def _hash(data: bytes) -> str:
 
 @cache
 def _digest(function: FunctionType) -> str:
-    """Of a function and all that it names. Vectors, bundles and the compiler's options have no name there."""
+    """Of a function and all that it names. Intrinsics, bundles and the compiler's options have no name there."""
     reached, parts = [function], [_unnamed()]
     for each in reached:
         codes = list(_codes(each.__code__))
@@ -114,7 +114,7 @@ def _named(function: FunctionType, names: list[str]) -> Iterator[Any]:
 
 @cache
 def _unnamed() -> str:
-    names = "vectors.py", "bundles.py", "compiler.py"
+    names = "vectors.py", "records.py", "bundles.py", "compiler.py"
     return _hash(b"".join(Path(__file__).with_name(name).read_bytes() for name in names))
 
 

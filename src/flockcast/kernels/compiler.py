@@ -1,13 +1,16 @@
 """How every kernel is compiled."""
 
-from collections.abc import Callable
-from contextlib import suppress
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, Self, TypeAlias
 
 import numba
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.typed_passes import InlineOverloads, NopythonRewrites
+from numba.core.untyped_passes import InlineClosureLikes
 
 from flockcast.kernels.cache import Cache
 
@@ -19,6 +22,7 @@ _OPTIONS = {
     "nogil": True,
     "no_cfunc_wrapper": True,
 }
+_NEEDLESS = InlineClosureLikes, InlineOverloads, NopythonRewrites  # for closures and array expressions
 
 
 class _Fragment(JITCodeLibrary):
@@ -49,7 +53,10 @@ class _Fragment(JITCodeLibrary):
 class _HelperCompiler(Compiler):
     def define_pipelines(self) -> list[object]:
         self.state.library = _Fragment(self.state.targetctx.codegen(), "helper")
-        return super().define_pipelines()
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [(step, title) for step, title in pipeline.passes if step not in _NEEDLESS]
+        pipeline.finalize()
+        return [pipeline]
 
 
 def _helper(function: Callable[..., Any], **options: bool) -> Any:
@@ -72,11 +79,23 @@ def kernel(function: Any) -> Kernel:
         """Wait so many seconds for another process that is compiling it, or by default until that is done."""
         if tuple(signature) in compiled.overloads or not compiled.cache or compiled.cache.has(signature):
             return alone(signature)
-        with global_compiler_lock, compiled.cache.lock(signature, patience):
+        with global_compiler_lock, compiled.cache.lock(signature, patience), _without_collection():
             return alone(signature)
 
     compiled.compile = in_turn
     return compiled
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """The compiler makes millions of objects that live until it is done, and the collector would search them often."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def allocating(function: Callable[..., Any]) -> Any:

@@ -87,9 +87,38 @@ def learn(
     sequence, features, label = sample
     weights = filters.weights[site, band]
     error = label - predict(weights, sequence, features, space)
-    if not finite(error):
-        return
-    lstm.backward(weights, sequence, features, lstm.LAST, space.tape, space.pooled, space.work.gradient)
+    if finite(error):
+        lstm.backward(weights, sequence, features, lstm.LAST, space.tape, space.pooled, space.work.gradient)
+        _correct(filters, site, band, drift, error, space)
+
+
+@inline
+def predict_linear(weights: np.ndarray, features: np.ndarray) -> float:
+    """As `predict` with no LSTM, which a stage then need not compile."""
+    total = 0.0
+    for i in range(len(weights)):
+        total += weights[i] * features[i]
+    return total
+
+
+@inline
+def learn_linear(
+    filters: Filters, site: int, band: int, drift: np.ndarray, sample: tuple[np.ndarray, float], space: Workspace
+) -> None:
+    """As `learn` and then `finish`, with no LSTM."""
+    features, label = sample
+    error = label - predict_linear(filters.weights[site, band], features)
+    if finite(error):
+        for i in range(len(features)):
+            space.work.gradient[i] = features[i]
+        _correct(filters, site, band, drift, error, space)
+        finish(filters, site, band, drift, space)
+
+
+@inline
+def _correct(filters: Filters, site: int, band: int, drift: np.ndarray, error: float, space: Workspace) -> None:
+    """The prediction's gradient is in `space`."""
+    weights = filters.weights[site, band]
     _reorder(space.work.gradient, space.order, space.spare)
     uncertainty = kalman.project(filters.covariance[site, band], drift, space.work)
     if 0 <= uncertainty < np.inf:

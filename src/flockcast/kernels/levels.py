@@ -15,3 +15,4 @@ MEDIAN = len(LEVELS) // 2
 NORMAL = normal(LEVELS)
 # Each level stands for the values that are nearer to it than to another, in a sum that gives the mean absolute error.
 MASS = np.diff([0.0, *(LEVELS[1:] + LEVELS[:-1]) / 2, 1.0])
+MEAN_ERROR = float(MASS @ np.abs(NORMAL))  # of a standard normal distribution

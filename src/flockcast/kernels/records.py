@@ -3,6 +3,9 @@
 from typing import Any, TypeAlias
 
 import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from flockcast.kernels.compiler import inline
 
@@ -11,6 +14,17 @@ Record: TypeAlias = Any  # one element of a structured array; a kernel reads its
 
 def floats(*names: str) -> np.dtype:
     return np.dtype([(name, float) for name in names])
+
+
+@intrinsic
+def clear(typing: Any, array: types.Array) -> Any:
+    """Zero a contiguous array of any type. Numba cannot assign a number to a record."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        held = context.make_array(array)(context, builder, arguments[0])
+        cgutils.memset(builder, held.data, builder.mul(held.nitems, held.itemsize), 0)
+
+    return (types.void(array), build) if array.is_c_contig else None
 
 
 @inline

@@ -57,7 +57,6 @@ class Workspace(NamedTuple):
     space: filters.Workspace
     terms: np.ndarray
     before: np.ndarray
-    no_sequence: np.ndarray
 
 
 class Lags(Stage):
@@ -65,7 +64,7 @@ class Lags(Stage):
 
     def workspace(self, batch: Batch) -> Workspace:
         terms, before = np.zeros((2, self.past.filters.weights.shape[2]), np.float32)
-        return Workspace(filters.workspace(self.past.filters), terms, before, np.zeros((0, 0), np.float32))
+        return Workspace(filters.workspace(self.past.filters), terms, before)
 
     def check(self, site: Own) -> None:
         if not np.isin(Past(*site.past).leaders["lag"], range(LONGEST + 1)).all():
@@ -101,7 +100,7 @@ def regress(job: Job) -> None:
         if _any_leads(leaders):
             for at in range(row.labels, row.questions):
                 _terms(values, leaders, statistics, batch.queries[at].cutoff, row.tick, row.scale, work.terms)
-                batch.forecasts[at, column] = row.scale * _dot(weights, work.terms)
+                batch.forecasts[at, column] = row.scale * filters.predict_linear(weights, work.terms)
         change = (row.reading - past.sites[row.site].reading) / row.scale
         if row.new:
             past.sites[row.site].reading = row.reading
@@ -114,12 +113,11 @@ def regress(job: Job) -> None:
             _terms(values, leaders, statistics, row.tick, row.tick - 1, row.scale, work.before)
             for term in range(len(weights)):
                 work.before[term] = work.terms[term] - work.before[term]
-            filters.learn(past.filters, row.site, 0, plan.drift, (work.no_sequence, work.before, change), work.space)
-            filters.finish(past.filters, row.site, 0, plan.drift, work.space)
-        batch.fitted[number, column] = row.scale * _dot(weights, work.terms)
+            filters.learn_linear(past.filters, row.site, 0, plan.drift, (work.before, change), work.space)
+        batch.fitted[number, column] = row.scale * filters.predict_linear(weights, work.terms)
         for at in range(row.questions, row.end):
             _terms(values, leaders, statistics, row.tick, row.tick + batch.queries[at].step, row.scale, work.terms)
-            batch.forecasts[at, column] = row.scale * _dot(weights, work.terms)
+            batch.forecasts[at, column] = row.scale * filters.predict_linear(weights, work.terms)
 
 
 @inline
@@ -128,14 +126,6 @@ def _any_leads(leaders: np.ndarray) -> bool:
     for leader in leaders:
         lags += leader.lag
     return lags > 0
-
-
-@inline
-def _dot(weights: np.ndarray, terms: np.ndarray) -> float:
-    total = 0.0
-    for term in range(len(weights)):
-        total += weights[term] * terms[term]
-    return total
 
 
 @helper

@@ -101,14 +101,13 @@ class Past(NamedTuple):
 class Workspace(NamedTuple):
     space: filters.Workspace
     features: np.ndarray
-    no_sequence: np.ndarray
 
 
 class Carryover(Stage):
     learnt: Filters
 
     def workspace(self, batch: Batch) -> Workspace:
-        return Workspace(filters.workspace(self.learnt), np.zeros(len(RATES), np.float32), np.zeros((0, 0), np.float32))
+        return Workspace(filters.workspace(self.learnt), np.zeros(len(RATES), np.float32))
 
 
 def carryover(design: Design, before: Sequence[Column]) -> Stage | None:
@@ -147,7 +146,7 @@ def carry_over(job: Job) -> None:
             query, forecasts, shares = batch.queries[at], batch.forecasts[at], ring[batch.queries[at].cutoff & mask]
             is_old, effect = at < row.questions and query.band > 0, forecasts[column]
             weights = learnt.earlier[row.site, query.band, OLDER] if is_old else learnt.weights[row.site, query.band]
-            factor = max(1 + filters.predict(weights, work.no_sequence, shares, work.space), 0.0)
+            factor = max(1 + filters.predict_linear(weights, shares), 0.0)
             forecasts[column] *= factor
             forecasts[column + 1] *= factor
             if finite(forecasts[added]):  # the two corrections must not count one thing twice
@@ -156,8 +155,7 @@ def carry_over(job: Job) -> None:
                 unit = np.sqrt(effect * usual)  # between the error of a count and that of an amount
                 for i in range(len(RATES)):
                     work.features[i] = shares[i] * effect / unit
-                sample = work.no_sequence, work.features, (row.reading - effect) / unit
-                filters.learn(learnt, row.site, query.band, drift, sample, work.space)
-                filters.finish(learnt, row.site, query.band, drift, work.space)
+                sample = work.features, (row.reading - effect) / unit
+                filters.learn_linear(learnt, row.site, query.band, drift, sample, work.space)
         for band in range(1, len(batch.bands) if row.fresh else 0):
             filters.age(learnt, row.site, band, row.tick, batch.bands[band].last)

@@ -16,7 +16,7 @@ from flockcast.core.blocks import FORECAST, LOWER, RUN, UPPER, Block, Issued
 from flockcast.core.calibration import Calibration, Rates
 from flockcast.core.outputs import Outputs
 from flockcast.kernels.compiler import allocating, helper, inline, kernel
-from flockcast.kernels.levels import LEVELS, MASS, NORMAL
+from flockcast.kernels.levels import LEVELS, MEAN_ERROR, NORMAL
 from flockcast.kernels.records import Record, finite, floats
 from flockcast.storage import Tree, arrays
 
@@ -24,7 +24,6 @@ CORRELATION = 0.3  # of the steps' errors, until a site's own sums say otherwise
 FLOCK_WEIGHT = 10.0  # the most that the flock counts for, in sums that do not overlap
 RATES = Rates(size=0.01, hour=0.0, nudge=0.01, confidence=5.0)
 
-_MEAN_ERROR = float(MASS @ np.abs(NORMAL))  # of a standard normal distribution
 _LOGISTIC_SCALE = 3**0.5 / np.pi  # of a logistic distribution whose standard deviation is 1
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples fill the unit interval evenly
 _NO_TICK = -(2**62)
@@ -292,12 +291,12 @@ def _calibrate(
 ) -> None:
     standard = state.standard[site, slot]
     for level in range(len(LEVELS)):
-        error.shape[level] = NORMAL[level] / _MEAN_ERROR
+        error.shape[level] = NORMAL[level] / MEAN_ERROR
         grid[level] = _bounded(total.forecast + total.deviation * standard[level], total)
     error.reading = total.actual
-    error.width = _MEAN_ERROR * total.deviation
+    error.width = MEAN_ERROR * total.deviation
     calibration.learn(state.calibration, rules.rates, site, slot, error, total.forecast, grid)
-    error.width = _MEAN_ERROR
+    error.width = MEAN_ERROR
     calibration.spread(state.calibration, site, slot, error, 0.0, standard)
     state.evidence[site, slot] += 1 / rules.lengths[slot]
 

@@ -7,6 +7,7 @@ import numba
 import numpy as np
 
 from flockcast.kernels.compiler import helper
+from flockcast.kernels.records import clear
 
 PLAIN, SEASONAL = 12, 18  # the guesses that need no season, and those that each season adds
 MOST_SEASONS = 4
@@ -172,11 +173,11 @@ def site_view(memory: Memory, site: int) -> Site:
 @helper
 def forget(memory: Memory, site: int) -> None:
     """Make the site new again. It keeps its seasons."""
-    _clear(memory.series[site : site + 1].view(np.uint8))
-    _clear(memory.cycles[site].view(np.uint8))
-    _clear(memory.phases[site, : _total(memory.seasons[site])].view(np.uint8))  # the rest were never written
-    _clear(memory.skills[site].view(np.uint8))
-    _clear(memory.pending[site].view(np.uint8))
+    clear(memory.series[site : site + 1])
+    clear(memory.cycles[site])
+    clear(memory.phases[site, : _total(memory.seasons[site])])  # the rest were never written
+    clear(memory.skills[site])
+    clear(memory.pending[site])
 
 
 @helper
@@ -185,9 +186,3 @@ def _total(seasons: np.ndarray) -> int:
     for season in seasons:
         total += season
     return total
-
-
-@helper
-def _clear(array: np.ndarray) -> None:
-    for i in range(array.size):
-        array.flat[i] = 0
