@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from flockcast import Forecaster, InputError, foundation, run
+from flockcast import Forecaster, InputError, foundation, load, run
 
 NAME = "amazon/chronos-2"
 LEVELS = [0.1, 0.5, 0.9]
@@ -43,7 +43,7 @@ def latest(table, **flags):
 
 
 @needs_it
-def test_the_forecast_is_a_weighted_mean_of_ours_and_the_makers_own_call():
+def test_the_forecast_is_a_weighted_mean_of_ours_and_two_of_the_makers_own_calls():
     table = sales()
     past, coming = table[:-4], table[-4:]
     question = {
@@ -51,9 +51,11 @@ def test_the_forecast_is_a_weighted_mean_of_ours_and_the_makers_own_call():
         "past_covariates": {"price": past["price"].to_numpy()},
         "future_covariates": {"price": coming["price"].to_numpy()},
     }
-    (theirs,), _ = foundation.load(NAME)._pipeline.predict_quantiles([question], 4, [0.05, 0.95, *LEVELS])
+    predict = foundation.load(NAME)._pipeline.predict_quantiles
+    (upright,), _ = predict([question], 4, [0.05, 0.95, *LEVELS])
+    (negated,), _ = predict([question | {"target": -question["target"]}], 4, [0.95, 0.05, *LEVELS[::-1]])
     mixed = latest(table, foundation=NAME)
-    assert mixed[:, 1:] == pytest.approx(0.4 * latest(table)[:, 1:] + 0.6 * theirs[0].numpy(), abs=0.01)
+    assert mixed[:, 1:] == pytest.approx((latest(table)[:, 1:] + (upright - negated)[0].numpy()) / 3, abs=0.01)
 
     model = Forecaster(4, [7], known=["price"], quantiles=LEVELS, foundation=NAME)
     model.learn_many(past, target="y", time="time")
@@ -68,6 +70,33 @@ def test_a_backtest_sees_nothing_later_than_its_cutoff_and_resumes(tmp_path):
     assert whole == pytest.approx(latest(table, foundation=NAME), abs=0.01)
     run(table[:60], **flags, score_from="last", state=tmp_path)
     assert latest(table[60:], state=tmp_path) == pytest.approx(whole, abs=0.01)
+
+
+def shops(rows=100):
+    table = sales(rows)
+    return pd.concat([table.assign(site=name, y=np.roll(table["y"], shift)) for shift, name in enumerate("abc")])
+
+
+@needs_it
+def test_sites_are_read_together_only_at_one_cutoff_and_only_if_they_share():
+    def of_a(table, **flags):
+        made = run(table, **FLAGS | flags, foundation=NAME, score_from=90, interval=1000).forecasts
+        return made.query("site == 'a' and cutoff == 92")[COLUMNS].to_numpy()
+
+    table = shops()
+    later = table.assign(y=table["y"].mask((table["site"] != "a") & (table["time"] > 92), 500.0))
+    assert of_a(later) == pytest.approx(of_a(table), abs=1e-3)
+    assert of_a(table, graph="none") == pytest.approx(of_a(table.query("site == 'a'")), abs=1e-3)
+    assert of_a(table, graph="none") != pytest.approx(of_a(table), abs=0.02)
+
+
+@needs_it
+def test_a_saved_run_reads_its_sites_together_as_the_run_did(tmp_path):
+    made = run(shops(), **FLAGS, foundation=NAME, score_from="last", state=tmp_path).latest
+    saved = load(tmp_path)
+    assert saved.forecast("b").to_numpy() == pytest.approx(made.query("site == 'b'")[COLUMNS].to_numpy(), abs=1e-3)
+    dearer = saved.forecast("b", known={"price": [3.0] * 4})
+    assert not np.allclose(dearer, saved.forecast("b"), atol=0.1)
 
 
 @needs_it

@@ -7,7 +7,6 @@ from typing import Any
 
 import pandas as pd
 
-from flockcast import foundation
 from flockcast.api import frames
 from flockcast.api.result import Result, run
 from flockcast.api.views import View
@@ -15,7 +14,7 @@ from flockcast.batch import job
 from flockcast.batch.alerts import AlertRows
 from flockcast.batch.episodes import EpisodeRows
 from flockcast.batch.flock import Metrics
-from flockcast.batch.latest import latest
+from flockcast.batch.latest import latest, mixed_forecasts
 from flockcast.batch.results import latest_forecasts, latest_sums
 from flockcast.core.blocks import band_columns
 from flockcast.core.settings import checked_quantiles
@@ -80,8 +79,11 @@ class Saved(View):
             tick, bands = last.start, last.bands[:, 0]
         else:
             revised = frames.future(flock.options.covariates(flock.layout), known, flock.options.horizon)
-            tick = flock.cutoffs()[name]
-            bands = foundation.forecast(flock.sites, name, flock.future(name, revised), levels)
+            tick, future = flock.cutoffs()[name], flock.future(name, revised)
+            if flock.options.foundation:
+                bands = mixed_forecasts(flock, {name: future}, levels)[name]
+            else:
+                bands = flock.sites.forecast(name, future, levels)
         times = frames.coming(flock.calendar, tick, flock.options.horizon)
         return pd.DataFrame(bands.T, times, band_columns(levels))
 

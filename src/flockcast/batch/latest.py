@@ -21,6 +21,7 @@ def latest(flock: Flock, levels: tuple[float, ...] | None = None) -> dict[str, S
         outlooks = complete_outlooks(flock)
     else:
         outlooks = {name: _completed(flock, name, Outlook(flock.future(name)), levels) for name in cutoffs}
+        outlooks = _with_foundation(flock, outlooks, levels)
     found = {name: Stretch.latest(tick, outlooks[name].bands, outlooks[name].sums) for name, tick in cutoffs.items()}  # type: ignore[arg-type]
     members = flock.totals.members if flock.totals else {}
     for total in members:
@@ -50,6 +51,7 @@ def complete_outlooks(flock: Flock) -> dict[str, Outlook]:
         if flock.totals and before.bands is None:
             assert after.bands is not None
             flock.totals.hold(name, tick, after.bands)
+    flock.outlooks = _with_foundation(flock, flock.outlooks)
     return flock.outlooks
 
 
@@ -60,9 +62,29 @@ def _completed(flock: Flock, name: str, outlook: Outlook, levels: tuple[float, .
         bands = flock.sites.forecast(name, future, levels)
     if sums is None:
         sums = flock.sums_of(name, bands, levels)
-    if mixed is None and flock.options.foundation:
-        mixed = foundation.forecast(flock.sites, name, future, levels)
     return Outlook(future, bands, sums, mixed)
+
+
+def _with_foundation(
+    flock: Flock, outlooks: dict[str, Outlook], levels: tuple[float, ...] | None = None
+) -> dict[str, Outlook]:
+    lacking = {name: own.future for name, own in outlooks.items() if flock.options.foundation and own.mixed is None}
+    mixed = mixed_forecasts(flock, lacking, levels) if lacking else {}
+    return outlooks | {name: outlooks[name]._replace(mixed=bands) for name, bands in mixed.items()}
+
+
+def mixed_forecasts(
+    flock: Flock, futures: Mapping[str, np.ndarray], levels: tuple[float, ...] | None
+) -> dict[str, np.ndarray]:
+    """Of the sites that have `futures`. The foundation model reads each beside others, as it does in a run."""
+    found: dict[str, np.ndarray] = {}
+    cutoffs = [(tick, name) for name, tick in flock.cutoffs().items()]
+    for group in foundation.groups(flock.sites, cutoffs, set(flock.sharing)):
+        names = [name for _, name in group]
+        if futures.keys() & names:
+            asked = [foundation.ask(flock.sites, name, futures.get(name, flock.future(name)), levels) for name in names]
+            found.update(zip(names, foundation.mix(asked), strict=True))
+    return {name: found[name] for name in futures if name in found}
 
 
 def _peers(flock: Flock, name: str, found: Mapping[str, Stretch], levels: tuple[float, ...] | None) -> list[Stretch]:

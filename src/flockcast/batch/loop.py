@@ -159,12 +159,19 @@ class Loop:
         return stretches
 
     def _mixed(self, stretches: dict[str, Stretch], drained: Drained) -> dict[str, Stretch]:
-        mixed = {name: stretches[name].bands.copy() for name in {name for name, _, _ in drained.questions}}
-        asked = [(question, mixed[name][:, tick - stretches[name].start]) for name, tick, question in drained.questions]
-        foundation.mix(asked, self._flock.sites.outputs)
-        for name, tick, _ in drained.questions:
-            if tick == stretches[name].end:
-                self._newest[name] = self._newest[name]._replace(mixed=mixed[name][:, -1].copy())
+        sites = self._flock.sites
+        pending = {
+            (tick, name): foundation.Pending(
+                sites.outputs, stretches[name].bands[:, tick - stretches[name].start], asked
+            )
+            for name, tick, asked in drained.questions
+        }
+        mixed = {name: stretches[name].bands.copy() for name in {name for _, name in pending}}
+        for group in foundation.groups(sites, pending, set(self._flock.sharing)):
+            for (tick, name), bands in zip(group, foundation.mix([pending[cutoff] for cutoff in group]), strict=True):
+                mixed[name][:, tick - stretches[name].start] = bands
+                if tick == stretches[name].end:
+                    self._newest[name] = self._newest[name]._replace(mixed=bands)
         return with_mixed(stretches, mixed, self._flock.members, self._flock.options.sum_over)
 
     def _with_newcomers(self, stretches: Mapping[str, Stretch]) -> dict[str, Stretch]:

@@ -15,7 +15,7 @@ from flockcast.core.spec import Spec
 from flockcast.driver.ensemble import resolve
 from flockcast.driver.monitored import take_episodes
 from flockcast.driver.sites import Sites
-from flockcast.foundation import Asker, Question
+from flockcast.foundation.questions import Asker, Question
 from flockcast.monitors.episodes import Episode
 from flockcast.sharing import Place
 from flockcast.storage import Tree
