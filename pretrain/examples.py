@@ -9,9 +9,10 @@ from flockcast.members.pretrained import inputs, memory
 from flockcast.members.pretrained.skill import lead_for
 from pretrain import series
 
-LAST = 48  # readings of a series, among which it has
-CUTOFFS = 8  # so many cutoffs. A long one costs more to make, so it has a further cutoff in
-SPACING = 40  # every so many readings
+LAST = 48  # readings of a series, among which it has its cutoffs
+FAST_CUTOFFS = 8
+SLOW_CUTOFFS = 20  # a slow series is short, and would be outnumbered
+SPACING = 55  # readings for each further cutoff, since a long series costs more to make
 STEPS = 4  # for a cutoff
 
 
@@ -39,7 +40,7 @@ def draw(rng: np.random.Generator, count: int) -> Examples:
     filled = 0
     while filled < count:
         plan = series.plan(rng)
-        cutoffs = _cutoffs(rng, max(plan.history, LAST))[: count - filled]
+        cutoffs = _cutoffs(rng, max(plan.history, LAST), plan.slow)[: count - filled]
         readings = series.draw(rng, plan, max(plan.history, LAST) + plan.horizon)
         steps = _steps(rng, plan.horizon, len(cutoffs))
         _fill(memory.blank(plan.horizon, plan.seasons), readings, cutoffs, steps, examples, filled)
@@ -47,8 +48,8 @@ def draw(rng: np.random.Generator, count: int) -> Examples:
     return examples
 
 
-def _cutoffs(rng: np.random.Generator, history: int) -> np.ndarray:
-    late = history - 1 - rng.choice(LAST, CUTOFFS, replace=False)
+def _cutoffs(rng: np.random.Generator, history: int, slow: bool) -> np.ndarray:
+    late = history - 1 - rng.choice(LAST, SLOW_CUTOFFS if slow else FAST_CUTOFFS, replace=False)
     return np.union1d(late, rng.integers(history, size=(history - LAST) // SPACING))
 
 

@@ -10,7 +10,7 @@ from pytorch_optimizer import SOAP
 from pretrain import examples
 from pretrain.model import Model, loss
 
-SEED, ROUNDS = 0, 200
+SEED, ROUNDS = 0, 400
 BATCH = 1024  # cutoffs
 BATCHES, PASSES = 50, 3  # a round draws so many batches, and learns from each so many times
 RATE = 4e-3

@@ -159,13 +159,10 @@ class Loop:
         return stretches
 
     def _mixed(self, stretches: dict[str, Stretch], drained: Drained) -> dict[str, Stretch]:
-        sites = self._flock.sites
-        pending = {
-            (tick, name): foundation.Pending(
-                sites.outputs, stretches[name].bands[:, tick - stretches[name].start], asked
-            )
-            for name, tick, asked in drained.questions
-        }
+        sites, pending = self._flock.sites, {}
+        for name, tick, question in drained.questions:
+            bands = stretches[name].bands[:, tick - stretches[name].start]
+            pending[tick, name] = foundation.Pending(sites.outputs, bands, question)
         mixed = {name: stretches[name].bands.copy() for name in {name for _, name in pending}}
         for group in foundation.groups(sites, pending, set(self._flock.sharing)):
             for (tick, name), bands in zip(group, foundation.mix([pending[cutoff] for cutoff in group]), strict=True):
