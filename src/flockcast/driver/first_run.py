@@ -30,6 +30,7 @@ def main(design: Design, shares: bool) -> None:
 
 
 def _exchange_nothing() -> None:
+    """Compile the kernels of `sharing.beliefs`. One that is left out here is compiled at the first exchange."""
     blank, members, edges, nobody = marks.blank(1), np.zeros(1, marks.MEMBER), np.zeros(0, marks.EDGE), np.zeros(0, int)
     marks.move(blank, nobody, marks.own(blank, members, nobody))
     marks.offer(blank, members, edges, nobody)
