@@ -338,6 +338,7 @@ def test_gateways_pass_beliefs_though_their_sites_have_the_same_names(tmp_path):
         ("--target y --every 1h --lateness -1", "--lateness"),
         ("--target y --every 1h --tls-cert missing.pem", "missing.pem"),
         ("--target y --every 1h --mqtt localhost", "HOST:PORT"),
+        ("--target y --every 1h --mqtt 127.0..1:1883", "HOST:PORT"),
         ("--target y --every 1h --mqtt-topic a/#/b", "--mqtt-topic"),
     ],
 )

@@ -5,6 +5,7 @@ import fcntl
 import json
 import re
 import resource
+import shlex
 import shutil
 import signal
 import stat
@@ -347,6 +348,20 @@ def test_members_are_added_removed_and_renewed(tmp_path, flockcast):
     assert "already holds" in flockcast("init", tmp_path, "--nodes", "x=127.0.0.1:1", status=2)
 
 
+def test_the_last_node_cannot_be_removed(tmp_path, flockcast):
+    Nodes(tmp_path, "a", *FLAGS)
+    assert "needs a node" in flockcast("init", tmp_path, "--remove", "a", status=2)
+    assert list(config.read(tmp_path / "flock.toml", config.FlockConfig).nodes) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "command", "path"), [("", "node", "north pole/node.toml"), ("--site s --every 1", "serve", "north pole")]
+)
+def test_init_prints_a_command_that_a_shell_can_run(tmp_path, flockcast, flags, command, path):
+    printed = flockcast("init", tmp_path, "--nodes", "north pole=127.0.0.1:1", "--target", "y", *flags.split())
+    assert shlex.split(printed) == ["flockcast", command, str(tmp_path / path)]
+
+
 def test_nodes_start_from_a_replay(tmp_path):
     table = Y[list("ab")].reset_index()
     run(table[:100], wide=True, seasons=24, state=tmp_path / "state")
@@ -392,6 +407,7 @@ def test_a_time_in_several_columns_is_one_key_live(tmp_path, flockcast):
     [
         ("--nodes a=127.0.0.1:1", "--target"),
         ("--nodes a=127.0.0.1 --target y", "HOST:PORT"),
+        ("--nodes a=127.0..1:1 --target y", "HOST:PORT"),
         ("--nodes ../a=127.0.0.1:1 --target y", "cannot name a node"),
         ("--nodes a=127.0.0.1:1,b=127.0.0.1:1 --target y", "is taken"),
         ("--nodes a=127.0.0.1:1 --target y --trainer pf", "--time"),

@@ -9,9 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from flockcast.transport.addresses import host_and_port
+
 PATIENCE = 3.0  # seconds
-_EXPIRED, _WRONG_HOST, _WRONG_ADDRESS = 10, 62, 64  # OpenSSL's codes for a certificate that fails
-_NOT_YET_VALID = 9
+_NOT_YET_VALID, _EXPIRED, _WRONG_HOST, _WRONG_ADDRESS = 9, 10, 62, 64  # OpenSSL's codes for a certificate that fails
 log = logging.getLogger(__name__)
 
 
@@ -52,7 +53,7 @@ def obstacle(neighbour: str, address: str, credentials: Credentials) -> str:
 
 def warn_if_unreachable(listen: str, neighbours: Iterable[str]) -> None:
     """Debian maps a machine's own name to 127.0.1.1, where no other machine can reach it."""
-    host = split(listen)[0]
+    host = host_and_port(listen)[0]
     with suppress(socket.gaierror):
         found = _resolve(host)
         by_surprise = found.is_loopback and host not in ("localhost", str(found))
@@ -62,11 +63,6 @@ def warn_if_unreachable(listen: str, neighbours: Iterable[str]) -> None:
                 host,
                 found,
             )
-
-
-def split(address: str) -> tuple[str, int]:
-    host, _, port = address.rpartition(":")
-    return host.strip("[]"), int(port)
 
 
 def _resolve(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
@@ -79,7 +75,7 @@ def _handshake(address: str, credentials: Credentials) -> str:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_verify_locations(credentials.authority)
     context.load_cert_chain(credentials.certificate, credentials.key)
-    host, port = split(address)
+    host, port = host_and_port(address)
     with (
         socket.create_connection((str(_resolve(host)), port), PATIENCE) as plain,
         context.wrap_socket(plain, server_hostname=host) as secure,

@@ -1,6 +1,5 @@
 """flock.toml, which `init` keeps, each node's node.toml, and how these and service.toml are read and written."""
 
-import re
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -14,6 +13,7 @@ from flockcast.options import Options
 from flockcast.regression.options import Regression
 from flockcast.sharing import Place
 from flockcast.sharing.graph import uniform
+from flockcast.transport.addresses import host_and_port
 
 FLOCK, NODE, SERVICE = "flock.toml", "node.toml", "service.toml"
 
@@ -46,18 +46,11 @@ class NodeConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
         positive("deadline", self.deadline)
         positive("exponent", self.exponent)
         for address in (self.listen, *self.neighbours.values()):
-            host(address)
+            host_and_port(address)
 
     def place(self) -> Place:
         neighbours = tuple(sorted(self.neighbours))
         return Place(self.name, neighbours, uniform(len(neighbours)), self.exponent, self.model.sharing())
-
-
-def host(address: str) -> str:
-    match = re.fullmatch(r"(?:([A-Za-z0-9._-]+)|\[([0-9A-Fa-f:.]+)\]):(\d{1,5})", address)
-    if not match or not 0 < int(match[3]) < 65536:
-        raise InputError(f"{address!r} is not an address; write HOST:PORT, such as 10.0.0.5:7447")
-    return match[1] or match[2]
 
 
 def read(path: Path, kind: type[Config]) -> Config:

@@ -3,7 +3,7 @@
 import re
 
 from flockcast.errors import InputError
-from flockcast.serve.flock.config import host
+from flockcast.transport.addresses import host_and_port
 
 
 class Changes:
@@ -23,6 +23,8 @@ class Changes:
             nodes[name] = address
         if unknown := ({*self.listen, *self.renewed} - {*nodes}) | ({*self.removed} - {*before}):
             raise InputError(f"there is no node {min(unknown)!r}; there are {', '.join(nodes)}")
+        if not nodes:
+            raise InputError("a flock needs a node; keep one, or --add another")
         return nodes
 
 
@@ -39,6 +41,6 @@ def _addresses(text: str | None) -> dict[str, str]:
             raise InputError(f"{name!r} cannot name a node and its folder; use up to 64 letters, digits, - and _")
         if name in found:
             raise InputError(f"the node {name!r} is named twice")
-        host(address)
+        host_and_port(address)
         found[name] = address
     return found

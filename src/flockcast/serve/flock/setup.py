@@ -1,5 +1,6 @@
 """`flockcast init`: a new flock's folders, or a change to its members."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ from flockcast.serve.flock import authority, config, model
 from flockcast.serve.flock.config import FLOCK, NODE, FlockConfig, NodeConfig
 from flockcast.serve.flock.members import Changes
 from flockcast.sharing import Place
+from flockcast.transport.addresses import host_and_port
 
 if TYPE_CHECKING:
     from flockcast.batch.flock import Flock
@@ -57,17 +59,17 @@ def initialise(folder: Path, flags: dict[str, object], state: Path | None, chang
         if url is not None:
             webhook.remember(url, path.parent)
         if name in changes.added or name in changes.renewed:
-            authority.issue(folder, name, config.host(flock.nodes[name]), days)
+            authority.issue(folder, name, host_and_port(flock.nodes[name])[0], days)
         if replay and name in replay.names:
             Files(path.parent, name).write(name, Checkpoint.of_replay(replay, name).to_bytes())
         if name in changes.added and flock.gateways:
-            told.append(f"flockcast serve {path.parent}")
+            told.append(f"flockcast serve {shlex.quote(str(path.parent))}")
         elif name in changes.added:
-            afresh = replay and name not in replay.names
-            told.append(f"flockcast node {path}" + ("  # with no saved site, it starts afresh" if afresh else ""))
+            remark = "  # with no saved site, it starts afresh" if replay and name not in replay.names else ""
+            told.append(f"flockcast node {shlex.quote(str(path))}{remark}")
         elif changed or name in changes.renewed or url is not None:
-            files = "node.toml, " + "webhook.url, " * (url not in (None, "none")) + "node.pem and node.key"
-            told.append(f"{path.parent} has changed: copy {files} over, and restart it")
+            files = "node.toml" if url in (None, "none") else "node.toml, webhook.url"
+            told.append(f"{path.parent} has changed: copy {files}, node.pem and node.key over, and restart it")
     config.write(folder / FLOCK, flock)
     return told or ["Nothing changed; see --add, --remove, --renew and --listen."]
 

@@ -12,10 +12,10 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from flockcast.errors import InputError
-from flockcast.serve.flock.config import host
 from flockcast.serve.gateway.serving import Serving
 from flockcast.serve.http.connections import KEEP_ALIVE, Connections, Listener
 from flockcast.serve.http.guard import Guard, is_loopback
+from flockcast.transport.addresses import host_and_port
 
 FAREWELL = 5  # seconds that open requests get, once stopping
 THREADS = 4  # that read bodies and write long answers
@@ -24,7 +24,8 @@ THREADS = 4  # that read bodies and write long answers
 @contextmanager
 def listening(app: ASGIApp, serving: Serving) -> Iterator[str]:
     """Yields its URL."""
-    name, port, token = host(serving.listen), int(serving.listen.rpartition(":")[2]), serving.token()
+    name, port = host_and_port(serving.listen)
+    token = serving.token()
     if not token and not is_loopback(name):
         raise InputError(f"{serving.listen} is not loopback, so it needs a token; set FLOCKCAST_TOKEN or --token-file")
     connections = Connections()

@@ -5,8 +5,8 @@ import ssl
 from paho.mqtt import client as paho
 
 from flockcast.errors import InputError
-from flockcast.serve.flock.config import host
 from flockcast.serve.gateway.serving import Serving
+from flockcast.transport.addresses import host_and_port
 
 KEEPALIVE = 30  # seconds
 OWN_TOPICS = ("forecasts", "alerts", "episodes", "rejected")  # under the prefix
@@ -26,4 +26,4 @@ def with_credentials(client: paho.Client, serving: Serving) -> paho.Client:
 
 def address(serving: Serving) -> tuple[str, int]:
     assert serving.mqtt
-    return host(serving.mqtt), int(serving.mqtt.rpartition(":")[2])
+    return host_and_port(serving.mqtt)
