@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 from nodes import Nodes
 
-from flockcast import InputError
+from flockcast import InputError, storage
 from flockcast.serve.flock import config
 from flockcast.serve.node.regressing import RegressingNode
+from flockcast.sharing import post
 
 FLAGS = "--target", "y", "--inputs", "a,b", "--hidden", "2", "--networks", "2"
 
@@ -111,6 +112,15 @@ def test_a_crash_changes_nothing_and_bad_lines_are_refused(tmp_path):
     (tmp_path / "b/node.state").unlink()
     with pytest.raises(InputError, match="does not follow on from"):
         opened(tmp_path / "b")
+
+
+def test_a_neighbour_of_another_release_costs_one_line(tmp_path, caplog):
+    Nodes(tmp_path, "ab", *FLAGS)
+    with closing(opened(tmp_path / "b")) as node:
+        node.neighbours.receive([("a", b"\x00" + storage.pack(None, post.WIRE + 1))] * 5)
+        assert node.neighbours.dropped == 5
+    (line,) = caplog.messages
+    assert "once this node is upgraded" in line
 
 
 def test_init_keeps_the_two_kinds_of_node_apart(tmp_path, flockcast):

@@ -11,6 +11,7 @@ from flockcast.errors import InputError, positive
 from flockcast.layout import Layout
 from flockcast.options import Options
 from flockcast.regression.options import Regression
+from flockcast.serve.engine.endpoint import DEADLINE
 from flockcast.sharing import Place
 from flockcast.sharing.graph import uniform
 from flockcast.transport.addresses import host_and_port
@@ -34,7 +35,7 @@ class NodeConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     version: Literal[1]
     name: str
     listen: str
-    deadline: float = 2.0  # seconds that a round of particles may take
+    deadline: float = DEADLINE  # seconds that a round of particles may take
     exponent: float
     neighbours: dict[str, str]
     columns: Layout

@@ -1,12 +1,12 @@
-"""A service's life in its flock: the link to its neighbours, and the certificate that it runs on."""
+"""A member's link to its neighbours, and the warning that its certificate is about to expire."""
 
 import logging
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Protocol
 
+from flockcast.serve.engine.endpoint import Endpoint
 from flockcast.serve.flock import authority
 from flockcast.serve.flock.config import NodeConfig
 from flockcast.transport.link import Credentials, Link
@@ -15,27 +15,10 @@ NOTICE = timedelta(days=60)  # before a certificate expires
 log = logging.getLogger(__name__)
 
 
-class Neighbours(Protocol):
-    """A service's side of the sharing, which does no I/O."""
-
-    alive: frozenset[str]
-    outbox: list[tuple[str, bytes]]  # with their receivers
-
-    def largest_message(self) -> int: ...
-
-    def meet(self, alive: frozenset[str]) -> None: ...
-
-    def share(self) -> None: ...
-
-    def keep_time(self, now: float) -> None: ...
-
-    def receive(self, messages: list[tuple[str, bytes | None]]) -> None: ...
-
-
 class Sender:
-    """Moves messages between a service's `Neighbours` and the network."""
+    """Moves messages between a member's endpoint and the network."""
 
-    def __init__(self, folder: Path, config: NodeConfig, neighbours: Neighbours, wake: Callable[[], None]) -> None:
+    def __init__(self, folder: Path, config: NodeConfig, neighbours: Endpoint, wake: Callable[[], None]) -> None:
         self._neighbours, self._expiry = neighbours, authority.expiry(folder)
         self._next_warning = self._expiry - NOTICE
         files = Credentials(folder / authority.AUTHORITY, folder / authority.CERTIFICATE, folder / authority.KEY)

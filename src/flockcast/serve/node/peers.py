@@ -1,4 +1,4 @@
-"""A regressing node's sharing. Messages come and go as bytes, with no I/O here.
+"""A regressing node's sharing.
 
 Each network shares with the neighbours' networks of its own number, which is a message's first byte. Now and then a
 node also tells the means and variances of its columns, so that all scale them alike.
@@ -7,8 +7,6 @@ Examples have no common time, so rounds are kept as a Lamport clock: a node with
 latest that it knows of, and a node that particles reach opens their round, with no label, so that they can walk on.
 """
 
-import logging
-from collections import deque
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -16,6 +14,7 @@ import numpy as np
 from flockcast import limits, storage
 from flockcast.errors import PeerError
 from flockcast.regression.network import PERIOD, SCALING, Network
+from flockcast.serve.engine.endpoint import Endpoint, Received
 from flockcast.sharing import Place, Protocol, Travelling, Walk, post
 from flockcast.sharing.exchange import Exchange
 from flockcast.sharing.messages import Envelope, Particles
@@ -23,23 +22,18 @@ from flockcast.sharing.messages import Envelope, Particles
 CLOCK = 0  # as the hop of a message with no particles, which only tells a neighbour that has come back the round
 SCALES = b"\xff"  # the first byte of a message with means and variances
 LAST_ROUND = 2**60
-log = logging.getLogger(__name__)
 
 
-class Peers:
+class Peers(Endpoint):
     def __init__(
         self, place: Place, networks: Sequence[Network], fingerprint: str, deadline: float, round: int
     ) -> None:
         """`deadline` is the seconds that a round of particles may take."""
-        self._place, self._networks, self._fingerprint, self._deadline = place, networks, fingerprint, deadline
+        super().__init__(deadline)
+        self._place, self._networks, self._fingerprint = place, networks, fingerprint
         self._protocols = [network.learner for network in networks if isinstance(network.learner, Protocol)]
         self._exchanges = [Exchange({place.name: protocol}) for protocol in self._protocols]
-        self._opened: list[int] = []  # rounds that have no deadline yet
-        self._deadlines: deque[tuple[float, int]] = deque(maxlen=64)
         self.round = round
-        self.alive: frozenset[str] = frozenset()
-        self.dropped = 0
-        self.outbox: list[tuple[str, bytes]] = []  # with their receivers
         self.meet(self.alive)
 
     @property
@@ -53,7 +47,7 @@ class Peers:
         return {other: mark.passed for other, mark in sorted(marks.items())} or {name: rows}
 
     def open(self, round: int) -> None:
-        self.round, self._opened = round, [*self._opened[-1:], round]
+        self.round, self._opened = round, {max(self._opened, default=round), round}
         self._each(lambda exchange: exchange.exchange(round))
         if round % PERIOD == 0:
             for network in self._networks:
@@ -65,44 +59,29 @@ class Peers:
     def share(self) -> None:
         """No round waits to be opened."""
 
-    def keep_time(self, now: float) -> None:
-        """End the walks that have taken too long. `now` is in seconds, on any steady clock."""
-        self._deadlines += [(now + self._deadline, round) for round in self._opened]
-        self._opened = []
-        while self._deadlines and self._deadlines[0][0] <= now:
-            self._each(lambda exchange: exchange.expire(self._deadlines[0][1]))
-            self._deadlines.popleft()
-
     def meet(self, alive: frozenset[str]) -> None:
-        for name in sorted(alive ^ self.alive):
-            log.info("the neighbour %s is %s", name, "here" if name in alive else "gone")
-        returned, self.alive = alive - self.alive, alive
+        returned = alive - self.alive
+        super().meet(alive)
         if isinstance(walk := self._networks[0].learner, Walk):
             clock = Particles(self.round, CLOCK, walk.own.particles[:, :0], np.empty(0))
             self._post(0, [Envelope(self._place.name, name, clock) for name in sorted(returned)])
         self._each(lambda exchange: exchange.meet(self._place.name, alive))
 
-    def receive(self, messages: list[tuple[str, bytes | None]]) -> None:
-        """By sender. None stands for a message that was too large to keep."""
-        for sender, data in messages:
-            try:
-                if data and data.startswith(SCALES):
-                    self._take_scales(data)
-                else:
-                    self._take(*self._unseal(data, sender))
-            except PeerError as error:
-                self.dropped += 1
-                if self.dropped <= 100 or self.dropped % 1000 == 0:  # a broken neighbour must not fill the disk
-                    log.warning("dropped a message from %s: %.200s (%d so far)", sender, error, self.dropped)
+    def receive(self, messages: Received) -> None:
+        self._take_each(messages, self._take)
 
-    def largest_message(self) -> int:
-        """In bytes. The particles that meet at a hub may be several times those of one node."""
+    def _expire(self, round: int) -> None:
+        self._each(lambda exchange: exchange.expire(round))
+
+    def _model_bytes(self) -> int:
         learner = self._networks[0].learner
-        size = len(storage.pack(getattr(learner, "own", learner).state()))
-        limits.check("the size of a message in bytes", size, limits.MESSAGE_BYTES)
-        return min(8 * size + 262_144, limits.MESSAGE_BYTES + 262_144)
+        return len(storage.pack(getattr(learner, "own", learner).state()))
 
-    def _take(self, number: int, envelope: Envelope) -> None:
+    def _take(self, sender: str, data: bytes) -> None:
+        if data.startswith(SCALES):
+            self._take_scales(data)
+            return
+        number, envelope = self._unseal(sender, data)
         match envelope.message:
             case Particles(round, hop) if hop == CLOCK:
                 self.round = max(self.round, round)
@@ -127,9 +106,7 @@ class Peers:
             else:
                 network.scaler.adopt(moments)
 
-    def _unseal(self, data: bytes | None, sender: str) -> tuple[int, Envelope]:
-        if data is None:
-            raise PeerError("it is too large for this model")
+    def _unseal(self, sender: str, data: bytes) -> tuple[int, Envelope]:
         if not data or data[0] >= len(self._protocols):
             raise PeerError("it is for another model")
         envelope = post.unseal(data[1:], self._fingerprint)
