@@ -120,6 +120,11 @@ def test_a_given_step_needs_one_time_or_none(every, time, label):
     assert np.diff(infer_calendar([], every).ticks([time, label])) == 1
 
 
+@pytest.mark.parametrize(("every", "step"), [("4.1s", 4_100_000), ("1.1h", 3_960_000_000), ("8.2min", 492_000_000)])
+def test_a_step_may_have_a_fraction_that_floats_lack(every, step):
+    assert infer_calendar([], every).step == step
+
+
 PANDAS_STEPS = "W 2W W-WED YE YE-JUN YS-APR QS-FEB QE QE-NOV ME MS BME BMS BQE BQS-FEB BYE-JUN 1h30min 2min30s"
 
 

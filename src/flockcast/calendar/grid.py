@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from fractions import Fraction
 from typing import Any, Literal
 
 import msgspec
@@ -237,13 +238,13 @@ def parse_every(every: str) -> Calendar:
 
 
 def _simple_step(text: str) -> Calendar | None:
-    match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?)?\s*([a-zA-Z ]*)(?:-([a-zA-Z]{3}))?", text)
+    match = re.fullmatch(r"(\d{1,12}(?:\.\d{1,20})?)?\s*([a-zA-Z ]*)(?:-([a-zA-Z]{3}))?", text)
     if not match or not (match[1] or match[2]):
         return None
-    count, word, suffix = float(match[1] or 1), match[2], (match[3] or "").lower()
+    count, word, suffix = Fraction(match[1] or 1), match[2], (match[3] or "").lower()
     if not word:
         scale = SECOND if count % 1 else 1
-        return Calendar("number", round(count * scale), scale=scale) if count >= 1e-6 else None
+        return Calendar("number", round(count * scale), scale=scale) if count * SECOND >= 1 else None
     for pattern, (unit, size) in reversed(_SPELLINGS.items()):  # "MS" is a month before it is a millisecond
         if re.fullmatch(pattern, word, re.IGNORECASE) and count * size % 1 == 0 and 0 < count < 1e16 / size:
             step, closing = int(count * size), bool(_CLOSING.fullmatch(word))
