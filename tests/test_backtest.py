@@ -11,8 +11,9 @@ from flockcast import InputError, load, run
 from flockcast.batch import issued
 from flockcast.batch.backtest import Backtest
 from flockcast.batch.output import Forecasts
+from flockcast.batch.selection import Choice, Selection
 from flockcast.batch.stretch import Stretch
-from flockcast.calendar import Calendar
+from flockcast.calendar import Calendar, infer_calendar
 from flockcast.core.blocks import VERDICT
 from flockcast.core.rows import Rows
 
@@ -237,3 +238,8 @@ def test_demand_is_learnt_from_sales_that_ran_out():
     result = run(table, censored="out", horizon=2, score_from=500)
     assert result.forecasts["forecast"].mean() == pytest.approx(20, rel=0.03)
     assert not result.alerts["time"].isin(table["time"][table["out"]]).any()
+
+
+def test_a_night_with_no_new_rows_takes_a_daily_cutoff_in_a_zone_that_has_moved():
+    calendar = infer_calendar([], "1h", "Asia/Singapore")  # which was half an hour off the grid in 1970
+    assert Selection(Choice.parse("12:00", None, None), calendar, 1, range(0), {}).notes() == []

@@ -130,6 +130,8 @@ def _daily_ticks(clock: time, calendar: Calendar, span: range) -> np.ndarray:
     """One for each day of the span, and of a year more. Where the clocks skip the time, it is the one an hour on."""
     if calendar.unit in ("number", "month") or calendar.length > DAY:
         raise InputError(f"--cutoffs {clock:%H:%M} needs times of day, and this series runs {calendar.describe()}")
+    if not span:
+        return np.empty(0, np.int64)
     first, last = calendar.moments([span.start, span.stop]).tz_localize(None).normalize()
     days = pd.date_range(first, last + pd.Timedelta(days=366), freq="B" if calendar.unit == "business" else "D")
     times = (days + pd.Timedelta(clock.isoformat())).as_unit("us")
