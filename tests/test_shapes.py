@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from flockcast import InputError
+from flockcast.options import Options
 from flockcast.tables import Layout, read
 
 
@@ -153,3 +154,15 @@ def test_rare_sales_do_not_hide_the_step(load):
 def test_a_column_that_cannot_serve_is_named(load, flags, cause):
     with pytest.raises(InputError, match=cause):
         load("time,site,y,brand,stock\n1,a,1,X,0\n2,a,1,,7\n3,a,1,Y,1\n", **flags)
+
+
+def test_a_header_that_starts_as_parquet_does_is_text(load):
+    table = load("PAR1,PAR2,time\n5,50,1\n6,60,2\n", wide=True)
+    assert {name: series.y.tolist() for name, series in table.sites.items()} == {"PAR1": [5, 6], "PAR2": [50, 60]}
+
+
+@pytest.mark.parametrize("site", ["Main Street", "Main\u00a0Street"], ids=["from a cell", "from a wide header"])
+def test_an_edge_finds_its_site_despite_a_no_break_space(site):
+    options = Options(graph=[("Main\u00a0Street", "Park")])
+    assert not options.absent([site, "Park"])
+    assert list(options.places([site, "Park"])["Park"].neighbours) == [site]

@@ -18,6 +18,8 @@ _CHOICES = {
     "decimal": (".", ","),
     "duplicates": ("mean", "min", "max", "sum"),
 }
+_ODD_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u205f]")
+_NO_WIDTH = re.compile("[\u200b\u2060\ufeff]")
 
 Text = str | None
 Names = tuple[str, ...]
@@ -106,3 +108,8 @@ class Layout(msgspec.Struct, frozen=True):
 def fold(name: str) -> str:
     """A column's name, less its case and spacing."""
     return re.sub(r"[\s_]+", "_", name.strip()).casefold()
+
+
+def plain_spaces(name: str) -> str:
+    """A name as it looks: a no-break space is a space, and a space of no width is nothing."""
+    return _ODD_SPACE.sub(" ", _NO_WIDTH.sub("", name)).strip()

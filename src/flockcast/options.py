@@ -11,7 +11,7 @@ import msgspec
 from flockcast import limits
 from flockcast.errors import InputError, whole
 from flockcast.flags import Flag
-from flockcast.layout import Layout
+from flockcast.layout import Layout, plain_spaces
 
 if TYPE_CHECKING:
     from flockcast.calendar import Calendar
@@ -118,7 +118,7 @@ class Options(msgspec.Struct, frozen=True):
 
     def absent(self, names: Sequence[str]) -> set[str]:
         """The ends of edges that are not among `names`."""
-        return set() if isinstance(self.graph, str) else {name for edge in self.graph for name in edge} - set(names)
+        return {end for edge in self._edges(names) for end in edge} - set(names)
 
     def places(self, names: Sequence[str], strict: bool = True) -> dict[str, "Place"]:
         """Unless `strict`, an edge may name a site that has not joined yet."""
@@ -134,5 +134,14 @@ class Options(msgspec.Struct, frozen=True):
             graph = nx.empty_graph(names)
             if strict and (absent := self.absent(names)):
                 raise InputError(f"--graph has an edge to {min(absent)!r}, which is not a site; remove or correct it")
-            graph.add_edges_from(edge for edge in self.graph if edge[0] in graph and edge[1] in graph)
+            graph.add_edges_from(edge for edge in self._edges(names) if edge[0] in graph and edge[1] in graph)
         return {place.name: place for place in places(graph, self.sharing()).values()} if names else {}
+
+    def _edges(self, names: Sequence[str]) -> Edges:
+        """The listed ones. An end also matches the name that a table's reader makes of it, with plain spaces."""
+        if isinstance(self.graph, str):
+            return []
+        sites = set(names)
+        unmatched = {end for edge in self.graph for end in edge} - sites
+        respaced = {end: plain for end in unmatched if (plain := plain_spaces(end)) in sites}
+        return [(respaced.get(a, a), respaced.get(b, b)) for a, b in self.graph]

@@ -12,7 +12,7 @@ import pandas as pd
 
 from flockcast import limits
 from flockcast.errors import InputError
-from flockcast.layout import Layout
+from flockcast.layout import Layout, plain_spaces
 from flockcast.tables.columns import spell
 from flockcast.tables.layout import MISSING
 
@@ -22,8 +22,6 @@ _CURRENCY = re.compile(r"^([-+])[$€£¥] ?")  # after a sign
 _NUMBERS = {".": re.compile(_GROUPED.format(", '", ".")), ",": re.compile(_GROUPED.format(". '", ","))}
 _MEASURE = re.compile(r"([-+−]?[\d.,' ]*\d(?:[eE][-+]?\d+)?)\s*((?:[^\W\d_]|[°℃℉‰]).{0,11})?")  # and its unit
 _BOUND = re.compile(r"(<=?|≤) ?(?=[\d.,])")  # before a number, as in <1 or a laboratory's <0.05
-_ODD_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u205f]")
-_NO_WIDTH = re.compile("[\u200b\u2060\ufeff]")
 _SAMPLE = 1000  # cells that show a column's unit
 _CODES = 0.05  # more words than this for each number, and the likes of 2WD and 4WD are codes, not measures
 _FEW_WORDS = 3  # more than these, among numbers, are not ways to say "no value"
@@ -62,11 +60,6 @@ def factorize(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     codes, distinct = pd.factorize(column)
     again, texts = pd.factorize(np.array([*map(spell, distinct), ""], object))
     return again[codes], pd.Index(texts, dtype=object)
-
-
-def plain_spaces(name: str) -> str:
-    """A name as it looks: a no-break space is a space, and a space of no width is nothing."""
-    return _ODD_SPACE.sub(" ", _NO_WIDTH.sub("", name)).strip()
 
 
 def factorize_names(column: pd.Series) -> tuple[np.ndarray, pd.Index]:

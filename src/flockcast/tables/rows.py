@@ -10,9 +10,9 @@ import pandas as pd
 
 from flockcast import limits
 from flockcast.errors import InputError
-from flockcast.layout import Layout, Memory, fold
+from flockcast.layout import Layout, Memory, fold, plain_spaces
 from flockcast.tables.aside import Sieve
-from flockcast.tables.cells import factorize, is_number, plain_spaces, read_values, unit_of
+from flockcast.tables.cells import factorize, is_number, read_values, unit_of
 from flockcast.tables.columns import Fault, Kind, Source, spell
 from flockcast.tables.layout import SITE_JOINER, Roles
 from flockcast.tables.times import read_times

@@ -62,7 +62,7 @@ def opened(source: Input, layout: Layout, notes: list[str]) -> Iterator[Source]:
             stream = _unpacked(source, Path(folder, "input"), stack)
             start = stream.read(4)
             stream.seek(0)
-            if start == b"PAR1":
+            if start == b"PAR1" and not _starts_with_text(stream):  # a column may have that name
                 with copy.open("wb") as file:
                     shutil.copyfileobj(stream, file)
                 yield _parquet(database, copy, layout)
@@ -109,6 +109,13 @@ def _unpacked(source: str | os.PathLike[str], spool: Path, stack: ExitStack) -> 
         stream.seek(0)
     decompress = next((opener for magic, opener in _DECOMPRESSORS.items() if start.startswith(magic)), None)
     return stack.enter_context(decompress(stream)) if decompress else stream
+
+
+def _starts_with_text(stream: IO[bytes]) -> bool:
+    """Whether the first line is whole, and has no control character."""
+    line = stream.readline(limits.LINE_BYTES)
+    stream.seek(0)
+    return bool(re.match(rb"[\t -\xff]*[\r\n]", line))
 
 
 def _copy_text(stream: IO[bytes], copy: Path, encoding: str | None) -> str:
