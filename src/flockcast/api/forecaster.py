@@ -11,7 +11,8 @@ from flockcast import foundation, limits
 from flockcast.api import frames
 from flockcast.api.estimator import Estimator
 from flockcast.api.frames import Column, Future, Table, Time
-from flockcast.api.group import Group, Opening
+from flockcast.api.group import Group
+from flockcast.api.opening import Opening
 from flockcast.core import calibration
 from flockcast.core.blocks import FORECAST, LOWER, QUANTILES, UPPER, band_columns
 from flockcast.core.columns import Values
@@ -102,8 +103,8 @@ class Forecaster(Estimator):
     def _begin(self, settings: Settings) -> None:
         self.settings = settings
         self._group, self._name = Group(self.settings, [""]), ""
-        self._alone = not settings.foundation  # whether nothing but its own rows can change its forecast,
-        self._latest: np.ndarray | None = None  # so that the one that came with the last row still holds
+        self._alone = not settings.foundation  # whether only its own rows can change its forecast
+        self._latest: np.ndarray | None = None  # if so, the bands that came with the last row
 
     def _load_foundation(self) -> None:
         """So that a wrong name is found now."""

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 import numpy as np
 import pandas as pd
 
-from flockcast import limits
-from flockcast.api.group import Group, is_censored
+from flockcast.api.group import Group, check_later, is_censored
 from flockcast.calendar import Calendar
 from flockcast.core.columns import Covariates, Values, by_step, number
 from flockcast.core.rows import Rows
@@ -22,8 +21,8 @@ Column: TypeAlias = "pd.Series | pd.Index | pl.Series | np.ndarray | Sequence[ob
 Table: TypeAlias = "pd.DataFrame | pl.DataFrame | Mapping[str, Column]"
 Future: TypeAlias = "Table | Sequence[Values] | None"  # the known covariates, by name and step or by step and name
 
-BLOCK = 100_000  # forecasts made at once, within
-BLOCK_TICKS = 5_000  # which is less than a gap that drops a site's past
+BLOCK = 100_000  # the most forecasts that are made at once
+BLOCK_TICKS = 5_000  # the most ticks in a block: fewer than in a gap that drops a site's past
 TIMES = "time", "ds"  # the names of a time column that need not be given
 
 
@@ -92,20 +91,21 @@ def blocks(group: Group, name: str, rows: Columns) -> list[Rows]:
     given = {name: rows.covariates.get(name, absent) for name in (*covariates.known, *covariates.past)}
     checked = {name: own if name in covariates.categories else _numbers(name, own) for name, own in given.items()}
     limited = [_numbers(name, rows.covariates.get(name, absent)) if name else absent for name in group.limit_columns]
-    values = np.column_stack([covariates.table(rows.readings, checked), *limited, rows.censored])
+    table, alert_limits = covariates.table(rows.readings, checked), np.column_stack(limited)
 
     found, length = [], min(BLOCK // group.settings.horizon, BLOCK_TICKS)
     edges = np.flatnonzero(np.diff((ticks - ticks[0]) // length)) + 1
-    for own_ticks, own in zip(np.split(ticks, edges), np.split(values, edges), strict=True):
-        block = np.full((own_ticks[-1] + 1 - own_ticks[0], own.shape[1]), np.nan)
-        block[own_ticks - own_ticks[0]] = own
+    for part in np.split(np.arange(len(ticks)), edges):
+        start = int(ticks[part[0]])
+        offsets = ticks[part] - start
+        values = _with_gaps(table[part], offsets)
         found.append(
             Rows(
-                start=int(own_ticks[0]),
-                readings=block[:, 0],
-                covariates=block[:, 1:-3],
-                limits=block[:, -3:-1] if any(group.limit_columns) else None,
-                censored=block[:, -1] == 1,
+                start=start,
+                readings=values[:, 0],
+                covariates=values[:, 1:],
+                limits=_with_gaps(alert_limits[part], offsets) if any(group.limit_columns) else None,
+                censored=_with_gaps(rows.censored[part], offsets) == 1,
             )
         )
     return found
@@ -127,12 +127,16 @@ def coming(calendar: Calendar | None, tick: int, horizon: int) -> pd.Index:
 def _ticks(calendar: Calendar, times: pd.Index) -> np.ndarray:
     ticks = calendar.ticks(times)
     if len(steps := np.diff(ticks)):
-        if steps.min() < 1:
-            time = times[1 + int(np.argmax(steps < 1))]
-            raise InputError(f"the time {time!s:.40} is not a step later than the last ({calendar.describe()})")
-        time = times[1 + int(steps.argmax())]
-        limits.check(f"the gap in steps before the time {time!s:.40}", int(steps.max()) - 1, limits.GAP)
+        worst = int(np.argmax(steps < 1) if steps.min() < 1 else steps.argmax())
+        check_later(calendar, times[1 + worst], int(steps[worst]))
     return ticks
+
+
+def _with_gaps(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Each row at its offset, and NaN between."""
+    filled = np.full((offsets[-1] + 1, *values.shape[1:]), np.nan)
+    filled[offsets] = values
+    return filled
 
 
 def _named(table: Any) -> dict[str, Column]:

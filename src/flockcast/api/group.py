@@ -3,19 +3,17 @@
 import atexit
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
 
 from flockcast import limits
-from flockcast.calendar import Calendar, infer_calendar, parse_time
+from flockcast.calendar import Calendar, parse_time
 from flockcast.core.alerts import Alert
 from flockcast.core.columns import Covariates, Values, number
 from flockcast.core.rows import Rows
 from flockcast.core.settings import Settings
-from flockcast.driver.ensemble import resolve
 from flockcast.driver.monitored import take_episodes
 from flockcast.driver.sites import Sites
 from flockcast.errors import InputError
@@ -24,7 +22,6 @@ from flockcast.monitors.log import EpisodeLog
 from flockcast.monitors.webhook import Webhook
 from flockcast.storage import Tree
 
-HELD = 4  # rows whose times show the step; nothing is learnt from so few anyway
 ALERTS = 1000  # kept for each site
 LAST_WAIT = 5.0  # seconds that the webhook is given when the program ends
 
@@ -96,12 +93,10 @@ class Group:
         row = self.values(self.covariates, y, x, censored)
         if time is None:
             return row
-        calendar = _needed(self.calendar)
+        calendar = needed(self.calendar)
         tick, last = calendar.tick(time), self.sites.tick(name)
         if last is not None:
-            if tick <= last:
-                raise InputError(f"the time {time!s:.40} is not a step later than the last ({calendar.describe()})")
-            limits.check(f"the gap in steps before the time {time!s:.40}", tick - last - 1, limits.GAP)
+            check_later(calendar, time, tick - last)
         return row._replace(tick=tick)
 
     def learn(self, rows: Mapping[str, Row], round: int | None = None) -> int | None:
@@ -118,7 +113,9 @@ class Group:
         if row.tick is not None:
             return row.tick
         last = self.sites.tick(name)
-        return (round or 0) if last is None else last + 1 if round is None else max(last + 1, round)
+        if last is None:
+            return round or 0
+        return last + 1 if round is None else max(last + 1, round)
 
     def keep_alerts(self, post: bool = True) -> None:
         """Take the alerts and episodes that the latest rows have raised."""
@@ -162,52 +159,6 @@ class Group:
         return group
 
 
-class Opening:
-    """A round of a group's first rows. Nothing changes before `commit`, so any row may still be refused."""
-
-    def __init__(self, group: Group) -> None:
-        self._group, self._settings = group, group.settings
-        self._covariates = group.covariates
-        self._held = {name: list(rows) for name, rows in group.held.items()}
-        self._settled = False
-        self._calendar: Calendar | None = None
-
-    def add(self, name: str, y: object, x: Values | None = None, time: object = None, censored: object = False) -> None:
-        group, settings, held = self._group, self._settings, self._held[name]
-        if self._covariates is None:
-            _check_limit_columns(group, x)
-            self._covariates = Covariates.of(group.covariates_in(x), settings.known, settings.categories)
-        row = group.values(self._covariates, y, x, censored)._replace(time=None if time is None else parse_time(time))
-        times = (*(earlier.time for earlier in held), row.time)
-        if held and (type(row.time) is not type(times[0]) or not row.time > times[-2]):
-            raise InputError(f"each of the first rows needs a time later than the last, not {row.time}")
-        if self._settled and row.time is not None:
-            _needed(self._calendar).tick(row.time)
-        elif row.time is not None and (settings.every or held):
-            _check_grid(times, tuple(map(str, times)), settings.every, settings.timezone)
-        held.append(row)
-        if not self._settled and (row.time is None or settings.every or len(held) == HELD):
-            self._settled = True
-            if row.time is not None:
-                self._calendar = infer_calendar(list(times), settings.every, settings.timezone)
-
-    def commit(self, round: int | None = None) -> int | None:
-        """Returns the latest tick, if the grid is now known."""
-        group, calendar = self._group, self._calendar
-        if not (self._settled and self._covariates):
-            group.covariates, group.held = self._covariates, self._held
-            return None
-        queues = {name: _on_grid(rows, calendar) for name, rows in self._held.items()}
-        sites = Sites(resolve(self._settings.design(self._covariates, calendar)), self._settings.outputs)
-        group.covariates, group.sites, group.held = self._covariates, sites, {name: [] for name in queues}
-        group.on_opening()
-        sites.add(queues)
-        ticks = []
-        for turn in range(max(map(len, queues.values()))):
-            ticks.append(group.learn({name: rows[turn] for name, rows in queues.items() if turn < len(rows)}, round))
-        return max(tick for tick in ticks if tick is not None)
-
-
 def is_censored(flag: object) -> bool:
     """A missing flag says that it is not."""
     value = number("censored", flag)
@@ -216,32 +167,14 @@ def is_censored(flag: object) -> bool:
     return value == 1
 
 
-def _check_limit_columns(group: Group, x: Values | None) -> None:
-    """So that a misspelt one does not keep every warning back in silence."""
-    for name in group.limit_columns:
-        if name and not (isinstance(x, Mapping) and name in x):
-            raise InputError(f"the limit to alert at is the column {name!r:.40}, which the first row's x does not have")
+def check_later(calendar: Calendar, time: object, steps: int) -> None:
+    """Refuse a time that is so many `steps` after the last, unless that is later, and not too much later."""
+    if steps < 1:
+        raise InputError(f"the time {time!s:.40} is not a step later than the last ({calendar.describe()})")
+    limits.check(f"the gap in steps before the time {time!s:.40}", steps - 1, limits.GAP)
 
 
-def _needed(calendar: Calendar | None) -> Calendar:
+def needed(calendar: Calendar | None) -> Calendar:
     if calendar is None:
         raise InputError("the first row had no time, so later rows cannot have one")
     return calendar
-
-
-@lru_cache(maxsize=16)
-def _check_grid(times: tuple[Any, ...], spelt: tuple[str, ...], every: str | None, timezone: str | None) -> None:
-    """A fleet's nodes mostly have the same times. `spelt` tells apart those that differ only in their zone."""
-    if (np.diff(infer_calendar(list(times), every, timezone).ticks(list(times))) < 1).any():
-        raise InputError("the first times lie on no regular grid; give the step with every=")
-
-
-def _on_grid(rows: list[Row], calendar: Calendar | None) -> list[Row]:
-    """The grid may be another node's, and coarser. Then the first row of each step is kept."""
-    if calendar is None:
-        return rows
-    placed: dict[int | None, Row] = {}
-    for row in rows:
-        tick = None if row.time is None else calendar.tick(row.time)
-        placed.setdefault(tick, row._replace(tick=tick))
-    return list(placed.values())

@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from flockcast.api.forecaster import Forecaster
-from flockcast.api.group import Group, Opening
-from flockcast.api.regressor import Regressor
+from flockcast.api.group import Group
+from flockcast.api.opening import Opening
+from flockcast.api.regressor import Regressor, Settings
 from flockcast.errors import InputError
 from flockcast.sharing import Place
 from flockcast.sharing.exchange import Exchange
@@ -22,7 +23,7 @@ class NodeError(InputError):
 
 
 class Regressors:
-    def __init__(self, settings: Any, models: dict[str, Regressor]) -> None:
+    def __init__(self, settings: Settings, models: dict[str, Regressor]) -> None:
         self.settings, self.models = settings, models
 
     def join(self, places: Mapping[str, Place]) -> None:

@@ -62,7 +62,7 @@ class Saved(View):
         return AlertRows(self._flock.alerts.recent, self._flock.calendar).frame()
 
     def forecast(
-        self, site: str | None = None, known: Any = None, quantiles: Iterable[float] | None = None
+        self, site: str | None = None, known: frames.Future = None, quantiles: Iterable[float] | None = None
     ) -> pd.DataFrame:
         """From the site's last cutoff, as `Forecaster.forecast_frame` has it.
 
