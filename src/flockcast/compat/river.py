@@ -37,7 +37,7 @@ class Regressor(base.Regressor):
 class Forecaster(time_series.base.Forecaster):
     """`flockcast.Forecaster`. As everywhere in River, `x` holds covariates whose future values are known.
 
-    Each step has weights of its own, so the furthest `horizon` is set here. River's rows are consecutive steps, so a
+    Near and far steps are learnt apart, so the furthest `horizon` is set here. River's rows are consecutive steps, so a
     date in `x` is left out, and it is `seasons` that tells the model of a year or a week.
     """
 

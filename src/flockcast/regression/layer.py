@@ -1,4 +1,4 @@
-"""The networks that have one number in their sites' ensembles. They share with each other, and with no other layer."""
+"""A layer is the n-th network of every site's ensemble. These share with each other, and with no other layer."""
 
 from collections.abc import Mapping
 from itertools import pairwise
@@ -82,15 +82,16 @@ class Layer:
         results, networks = np.empty((2, len(examples.label))), list(self.networks.values())
         for site in np.unique(examples.site):
             own = examples.site == site
-            results[0, own], results[1, own] = (
-                networks[site].predict(examples.take(own).sequences()),
-                networks[site].count,
-            )
+            results[0, own] = networks[site].predict(examples.take(own).sequences())
+            results[1, own] = networks[site].count
         return results
 
     def to_tree(self) -> Tree:
         networks = {name: network.state() for name, network in self.networks.items()}
-        return {"design": self.design, "number": self.number, "round": self.round} | {
+        return {
+            "design": self.design,
+            "number": self.number,
+            "round": self.round,
             "places": self.places,
             "networks": networks,
         }
@@ -102,7 +103,7 @@ class Layer:
         layer.join(msgspec.convert(tree["places"], dict[str, Place]))
         for name, network in layer.networks.items():
             network.restore(tree["networks"][name])
-        layer.join(layer.places)  # for the learners that have taken the first ones' places
+        layer.join(layer.places)  # again, since restoring has replaced the learners
         return layer
 
     def _lesson(self, examples: Examples) -> Lesson:

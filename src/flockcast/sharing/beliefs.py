@@ -144,7 +144,7 @@ class Beliefs:
 
         passed = marks.own(self._marks, self._members, takers)["passed"]
         self._relay(takers, givers)
-        self._settle(takers, passed)
+        self._after_adoption(takers, passed)
         for site, edge, belief in arrived:
             self._consider(site, edge, belief)
 
@@ -224,8 +224,8 @@ class Beliefs:
         counts, latest = self._holder.absorb(self._places[sites], self.own_marks(sites)["time"].copy())
         self.advance(sites[counts > 0], counts[counts > 0], latest[counts > 0])
 
-    def _settle(self, sites: np.ndarray, passed: np.ndarray) -> None:
-        """After an adoption. Rows too old for the log count as `passed`, or hubs would starve the rest."""
+    def _after_adoption(self, sites: np.ndarray, passed: np.ndarray) -> None:
+        """Replay the sites' logs. Rows too old for the log count as `passed`, or hubs would starve the rest."""
         ledgers = self._marks.ledgers[sites]
         self._holder.adopted(self._places[sites], self._rounds[sites], ledgers["total"] / ledgers["count"].clip(1))
         counts, latest = self._holder.absorb(self._places[sites], self.own_marks(sites)["time"].copy())
@@ -256,7 +256,7 @@ class Beliefs:
             array[self._places[site]] = values
         for ours, values in zip(self._marks, theirs, strict=True):
             ours[site] = values[0]
-        self._settle(sites, passed)
+        self._after_adoption(sites, passed)
 
     def _advert(self, name: str, other: str) -> Envelope:
         return Envelope(name, other, Advert(int(marks.others(self._marks, self._sites[name], self._key(other)))))

@@ -1,17 +1,17 @@
 """From a graph to each node's place in it."""
 
 from collections.abc import Hashable
-from typing import Any
 
 import networkx as nx
 import numpy as np
+from numpy.typing import ArrayLike
 
 from flockcast import limits
 from flockcast.errors import InputError
 from flockcast.sharing.protocol import Place, Sharing
 
 
-def places(graph: nx.Graph, sharing: Sharing, transition: Any = None) -> dict[Hashable, Place]:
+def places(graph: nx.Graph, sharing: Sharing, transition: ArrayLike | None = None) -> dict[Hashable, Place]:
     """`transition` has a row and a column for each vertex, in the graph's order. None is the paper's uniform walk."""
     if not isinstance(graph, nx.Graph) or not len(graph):
         raise InputError("the graph must be a NetworkX graph with at least one node")
@@ -47,7 +47,7 @@ def uniform(degree: int) -> tuple[float, ...]:
     return (*(1 / degree for _ in range(degree)), float(not degree))
 
 
-def _checked(transition: Any, graph: nx.Graph) -> np.ndarray:
+def _checked(transition: ArrayLike, graph: nx.Graph) -> np.ndarray:
     nodes = list(graph)
     try:
         matrix = np.array(transition, float)

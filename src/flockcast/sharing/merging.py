@@ -12,7 +12,7 @@ from flockcast.trainers import Learner, Samples
 
 
 class Merging(Protocol):
-    """Rows that come late must not be forecast from the neighbours' future, so a silent node leaves a copy behind."""
+    """Rows that come late must not be forecast from the neighbours' future, so a silent node keeps its old model."""
 
     def __init__(self, own: Learner, place: Place) -> None:
         self.own, self.place, self.architecture = own, place, own.architecture

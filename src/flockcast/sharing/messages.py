@@ -1,4 +1,4 @@
-"""Everything that one node can say to another. None of it is a row, but a `Signal` tells much of one."""
+"""Everything that one node can say to another. None of it is a row, but a `Signal` reveals much of one."""
 
 from typing import Annotated
 
@@ -48,7 +48,7 @@ class Weights(msgspec.Struct, frozen=True, tag=True):
 
 
 class Signal(msgspec.Struct, frozen=True, tag=True):
-    """How the sender has just been surprised. The values are free of its unit, and are NaN if it had no reading."""
+    """The sender's latest error and level. The values are free of its unit, and are NaN if it had no reading."""
 
     tick: Time
     error: float  # of its forecast of this tick,

@@ -1,4 +1,4 @@
-"""Values to bytes, bytes to files, and old formats to the current one."""
+"""Values and arrays to bytes, bytes to files, and back."""
 
 from flockcast.storage.codec import VERSION, Tree, pack, unpack, version_of
 from flockcast.storage.files import locked, write

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -49,7 +49,7 @@ class Storable:
         raise NotImplementedError
 
     @classmethod
-    def from_tree(cls, tree: Tree) -> Any:
+    def from_tree(cls, tree: Tree) -> Self:
         raise NotImplementedError
 
     @classmethod
@@ -61,7 +61,7 @@ class Storable:
         return pack((self.kind, self.to_tree()))
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> Any:
+    def from_bytes(cls, data: bytes) -> Self:
         kind, tree = unpack(data, tuple[str, Tree])
         if kind != cls.kind:
             raise ValueError(f"it holds a {kind:.20}, not a {cls.kind}")
@@ -76,7 +76,7 @@ class Storable:
         write(Path(path), self.to_bytes())
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Any:
+    def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read what `save` wrote. It goes on exactly as the saved one would have."""
         data = Path(path).read_bytes()
         try:

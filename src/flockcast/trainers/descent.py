@@ -35,7 +35,7 @@ class Kalman(Learner):
         # Left to drift for ever, a weight that no input excites would get an ever larger variance.
         self.drift = np.array([drift * prior, 2 * prior])
         if trainer.state_noise is not None:
-            self.drift[0], self.drift[1] = trainer.state_noise, np.inf
+            self.drift[kalman.RATE], self.drift[kalman.CEILING] = trainer.state_noise, np.inf
         self._settings = descent.Settings(self.drift, POOLINGS.index(architecture.pooling), architecture.carry)
 
     def learn(self, samples: Samples) -> np.ndarray:

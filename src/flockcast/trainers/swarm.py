@@ -11,6 +11,8 @@ from flockcast.trainers.settings import ParticleFilter, RaoBlackwellisedFilter
 
 # The drift at each sample, as a share of the prior variance. Sampled weights can only learn by drifting.
 SAMPLED_DRIFT, GATE_DRIFT, INTEGRATED_DRIFT = 1e-3, 1e-4, 3e-5
+# Of each row of the particles: its first mean and variance, the variance of its noise, its drift, and where that stops.
+_MEAN, _VARIANCE, _NOISE, _DRIFT, _CEILING = _PRIORS = range(5)
 
 
 class Swarm(Learner):
@@ -31,25 +33,7 @@ class Swarm(Learner):
             architecture.hidden, POOLINGS.index(architecture.pooling), architecture.carry, integrated, size
         )
 
-        prior = architecture.each(SPREAD**2, SPREAD**2, architecture.linear_variance)
-        if trainer.prior_variance is not None:
-            prior[:] = trainer.prior_variance
-        drift = prior * (
-            architecture.each(GATE_DRIFT, INTEGRATED_DRIFT, INTEGRATED_DRIFT) if integrated else SAMPLED_DRIFT
-        )
-        ceiling = 2 * prior
-        if trainer.state_noise is not None:
-            drift[:], ceiling[:] = trainer.state_noise, np.inf
-
-        # For each row: its first mean and variance, then the variance of its noise, its drift, and where that stops.
-        carried = 2 * architecture.hidden * architecture.carry
-        weights = np.zeros((size + 2 * carried, 5))
-        weights[:size, 0] = architecture.each(0, 0, architecture.linear_mean)
-        weights[:sampled, 1], weights[:sampled, 2] = prior[:sampled], drift[:sampled]
-        weights[size + carried :, 1:3] = drift[0]
-        covariance = np.zeros((len(_triangle(prior[sampled:])), 5))
-        covariance[:, [0, 3, 4]] = np.transpose([_triangle(part[sampled:]) for part in (prior, drift, ceiling)])
-        mean, variance, noise, drift, ceiling = np.concatenate([weights, covariance], dtype=np.float32).T.copy()
+        mean, variance, noise, drift, ceiling = _row_priors(trainer, architecture, sampled)
         draws = normals(self.key, len(mean) * trainer.particles).reshape(len(mean), -1)
         self.particles = aligned(mean[:, None] + np.sqrt(variance)[:, None] * draws)
         self._motion = swarm.Motion(np.sqrt(noise), drift, ceiling, normal_table(), self.key)
@@ -79,6 +63,32 @@ class Swarm(Learner):
         verdict = swarm.Verdict(pooled, log_weights)
         self.effective_size = swarm.renew(self.particles, self.form, motion, self.step, held, verdict)
         self.step += 1
+
+
+def _row_priors(
+    trainer: ParticleFilter | RaoBlackwellisedFilter, architecture: Architecture, sampled: int
+) -> np.ndarray:
+    """By `_PRIORS` and row. The first `sampled` weights are drawn, and the others have a covariance."""
+    prior = architecture.each(SPREAD**2, SPREAD**2, architecture.linear_variance)
+    if trainer.prior_variance is not None:
+        prior[:] = trainer.prior_variance
+    drift, ceiling = prior * SAMPLED_DRIFT, 2 * prior
+    if isinstance(trainer, RaoBlackwellisedFilter):
+        drift = prior * architecture.each(GATE_DRIFT, INTEGRATED_DRIFT, INTEGRATED_DRIFT)
+    if trainer.state_noise is not None:
+        drift[:], ceiling[:] = trainer.state_noise, np.inf
+
+    size, carried = architecture.size, 2 * architecture.hidden * architecture.carry
+    weights = np.zeros((size + 2 * carried, len(_PRIORS)))
+    weights[:size, _MEAN] = architecture.each(0, 0, architecture.linear_mean)
+    weights[:sampled, _VARIANCE] = prior[:sampled]
+    weights[:sampled, _NOISE] = drift[:sampled]
+    weights[size + carried :, [_VARIANCE, _NOISE]] = drift[0]
+
+    triangles = np.transpose([_triangle(part[sampled:]) for part in (prior, drift, ceiling)])
+    covariance = np.zeros((len(triangles), len(_PRIORS)))
+    covariance[:, [_MEAN, _DRIFT, _CEILING]] = triangles
+    return np.concatenate([weights, covariance], dtype=np.float32).T.copy()
 
 
 def _triangle(variances: np.ndarray) -> np.ndarray:

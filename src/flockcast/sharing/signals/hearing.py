@@ -1,4 +1,4 @@
-"""From the signals that have come to a site's features, and who is to have a seat among them."""
+"""From the signals that a site has received to its features, and which neighbours get a seat: weights of their own."""
 
 import numpy as np
 
@@ -70,7 +70,7 @@ def seat(state: State, links: Links, spans: np.ndarray) -> None:
 
 @helper
 def reseat(state: State, links: Links, span: Record) -> None:
-    """The most telling neighbour without a seat takes that of the least telling, if it is clearly better."""
+    """The best predictor without a seat takes that of the worst, if it is clearly better."""
     best, worst = NONE, NONE
     for number in range(span.first, span.end):
         edge = links.edges[number]

@@ -16,7 +16,7 @@ from flockcast.sharing.signals import correcting, hearing, state, telling
 from flockcast.sharing.signals.state import FIRST_SEAT, KEPT, NONE, SEATS, SIGNAL, SPAN, TILE, VALUES, Links, State
 from flockcast.storage import Tree, arrays
 
-TELLING = 0.001  # the least share of the squared error that makes a neighbour a helper
+LEAST_GAIN = 0.001  # the least share of the squared error that makes a neighbour a helper
 
 
 class Signals:
@@ -97,7 +97,7 @@ class Signals:
         """The share of the site's recent squared error at the first step that each neighbour's signals remove."""
         square = float(self._store.site(name).hearers["square"][0])
         gains = zip(self._places[name].neighbours, self._links_of(name).edges["gain"].tolist(), strict=True)
-        return {other: min(gain / square, 1.0) for other, gain in gains if gain > TELLING * square}
+        return {other: min(gain / square, 1.0) for other, gain in gains if gain > LEAST_GAIN * square}
 
     def site_tree(self, name: str) -> Tree:
         """Its arrays are views, so pack it before the site's next row."""
