@@ -189,11 +189,11 @@ def sites():
     rows = []
     for name, environment in {"flockcast": os.environ, RELEASE: last_release()}.items():
         peaks = []
-        for count in (200, 1200):
+        for count in (3, 200, 1200):  # the first is only to compile, which has a peak of its own
             synthetic(count, 72).to_csv(FOLDER / "in.csv", index=False)
             words = command("--horizon", 24, "--cutoffs", "last", seasons="24,168")
             peaks.append(measure(*words, env=environment)[1])
-        rows.append([name, (peaks[1] - peaks[0]) / 1000])
+        rows.append([name, (peaks[2] - peaks[1]) / 1000])
     show("Horizon 24, seasons 24 and 168, on a ring", ["", "MB for each further site"], rows)
 
 
