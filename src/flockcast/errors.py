@@ -1,9 +1,9 @@
 """The ways in which something outside the program can be wrong, and checks that find them."""
 
 import math
+from collections.abc import Sequence
 from importlib.util import find_spec
 from numbers import Integral, Real
-from typing import Any
 
 
 class InputError(ValueError):
@@ -22,6 +22,12 @@ class RunError(RuntimeError):
     """Nobody's mistake: something that the run depends on has failed."""
 
 
+def first_few(names: Sequence[str], most: int, ellipsis: str = "…") -> str:
+    """Names for a message, quoted and cut short."""
+    shown = [f"{name!r:.40}" for name in names[:most]]
+    return ", ".join([*shown, ellipsis] if len(names) > most else shown)
+
+
 def require(module: str, extra: str, purpose: str) -> None:
     if find_spec(module) is None:
         raise InputError(
@@ -29,13 +35,13 @@ def require(module: str, extra: str, purpose: str) -> None:
         )
 
 
-def whole(name: str, value: Any, least: int, most: int) -> int:
+def whole(name: str, value: object, least: int, most: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
         raise InputError(f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}")
     return int(value)
 
 
-def positive(name: str, value: Any, zero: bool = False) -> None:
+def positive(name: str, value: object, zero: bool = False) -> None:
     """Check a setting that may be left as None."""
     if value is not None and not (isinstance(value, Real) and 0 <= float(value) < math.inf and (value or zero)):
         raise InputError(f"{name} must be a number {'from zero up' if zero else 'above zero'}, not {value!r}")

@@ -97,6 +97,11 @@ class Layout(msgspec.Struct, frozen=True):
         return tuple(dict.fromkeys(name for name in names if name))
 
     @property
+    def has_decimal_comma(self) -> bool:
+        """As --decimal says, or else as earlier files showed."""
+        return (self.decimal or self.usual_decimal) == ","
+
+    @property
     def fill_value(self) -> float | None:
         """The number that --fill gives, if it gives one."""
         try:

@@ -15,6 +15,8 @@ COLUMNS = ["where", "site", "time", "value", "reason"]
 
 @dataclass
 class Sieve:
+    """The cells of the columns in use, and the rows of them that have been set aside so far."""
+
     source: Source
     roles: Roles
     cells: Mapping[int, pd.Series]

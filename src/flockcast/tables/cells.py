@@ -58,15 +58,19 @@ class _Spelt:
 def factorize(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     """Each row's place among the column's distinct texts. An empty cell is ""."""
     codes, distinct = pd.factorize(column)
-    again, texts = pd.factorize(np.array([*map(spell, distinct), ""], object))
-    return again[codes], pd.Index(texts, dtype=object)
+    return recoded(codes, [*map(spell, distinct), ""])
 
 
 def factorize_names(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     """`factorize`, with names that differ only in the kind of their spaces taken as one."""
     codes, texts = factorize(column)
-    again, names = pd.factorize(np.array([*map(plain_spaces, texts)], object))
-    return again[codes], pd.Index(names, dtype=object)
+    return recoded(codes, [*map(plain_spaces, texts)])
+
+
+def recoded(codes: np.ndarray, texts: list[str]) -> tuple[np.ndarray, pd.Index]:
+    """Places among `texts` as places among the distinct ones, and those."""
+    again, distinct = pd.factorize(np.array(texts, object))
+    return again[codes], pd.Index(distinct, dtype=object)
 
 
 def unit_of(column: pd.Series) -> str:
@@ -94,32 +98,9 @@ def read_values(
 ) -> Values:
     """Read all the columns together, since one may show the decimal mark of another."""
     absent = {word.strip().casefold() for word in layout.missing}
-    values, spelt = {}, {}
-    for name, column in columns.items():
-        if column.dtype.kind in "biuf" and name not in layout.categories:
-            values[name] = column.to_numpy(float, na_value=np.nan)
-            continue
-        if column.dtype == object and layout.decimal == "," and name not in layout.categories:
-            column = column.map(lambda cell: spell(cell).replace(".", ",") if _is_fraction(cell) else cell)
-        codes, texts = factorize(column)
-        unit = units[name] if units[name] and unit_of(column) else ""  # a later file may have bare numbers
-        readings = _readings(texts, MISSING | absent, unit)
-        best = np.minimum(*map(np.abs, readings.values()))[codes]
-        bounds = np.isfinite(best) & np.array([bool(_BOUND.match(text)) for text in texts.tolist()])[codes]
-        words, numbers = np.isinf(best).sum(), np.isfinite(best).sum() - bounds.sum()  # <5 may be a class, as 5-9 is
-        # A saved model's covariates keep their kinds, whatever a short file holds.
-        may_be_category = name in (*layout.past, *layout.known) and layout.memory is None
-        if name in layout.categories or (may_be_category and words > numbers * (_CODES if unit else 1)):
-            # Fewer words mean missing here: "None" is a kind of rain.
-            blank = texts.str.casefold().isin({"", "na", "n/a", "nan", "null", "#n/a", *absent})
-            values[name] = np.where(blank, None, texts)[codes]
-        elif layout.wide and not np.isfinite(best).any() and not units[name]:
-            values[name] = np.full(len(codes), np.nan)
-        else:
-            spelt[name] = _Spelt(codes, texts, readings)
-            if bounds.any():
-                example = texts[codes[bounds.argmax()]]
-                notes.append(f"In {name!r}, read cells such as {example!r:.20} as half their bound: {bounds.sum():,}.")
+    parsed = {name: _parse(name, column, units[name], layout, absent, notes) for name, column in columns.items()}
+    spelt = {name: column for name, column in parsed.items() if isinstance(column, _Spelt)}
+    values = {name: column for name, column in parsed.items() if not isinstance(column, _Spelt)}
 
     proofs = {name: _proofs(column.readings) for name, column in spelt.items()}
     all_proofs = set().union(*proofs.values())
@@ -157,6 +138,38 @@ def read_values(
     return Values({name: values[name] for name in columns}, decimal, seen, flaws)
 
 
+def _parse(
+    name: str, column: pd.Series, unit: str, layout: Layout, absent: set[str], notes: list[str]
+) -> np.ndarray | _Spelt:
+    """One column's values; or, if they are numbers written as text, their readings under each decimal mark."""
+    is_category = name in layout.categories
+    if column.dtype.kind in "biuf" and not is_category:
+        return column.to_numpy(float, na_value=np.nan)
+    if column.dtype == object and layout.decimal == "," and not is_category:
+        column = column.map(lambda cell: spell(cell).replace(".", ",") if _is_fraction(cell) else cell)
+    codes, texts = factorize(column)
+    written_unit = unit if unit and unit_of(column) else ""  # a later file may have bare numbers
+    readings = _readings(texts, MISSING | absent, written_unit)
+    best = np.minimum(*map(np.abs, readings.values()))[codes]
+    bounds = np.isfinite(best) & np.array([bool(_BOUND.match(text)) for text in texts.tolist()])[codes]
+    words, numbers = np.isinf(best).sum(), np.isfinite(best).sum() - bounds.sum()  # <5 may be a class, as 5-9 is
+    if is_category or (_may_be_category(name, layout) and words > numbers * (_CODES if written_unit else 1)):
+        # Fewer words mean missing here: "None" is a kind of rain.
+        blank = texts.str.casefold().isin({"", "na", "n/a", "nan", "null", "#n/a", *absent})
+        return np.where(blank, None, texts)[codes]
+    if layout.wide and not np.isfinite(best).any() and not unit:
+        return np.full(len(codes), np.nan)
+    if bounds.any():
+        example = texts[codes[bounds.argmax()]]
+        notes.append(f"In {name!r}, read cells such as {example!r:.20} as half their bound: {bounds.sum():,}.")
+    return _Spelt(codes, texts, readings)
+
+
+def _may_be_category(name: str, layout: Layout) -> bool:
+    """A saved model's covariates keep their kinds, whatever a short file holds."""
+    return name in (*layout.past, *layout.known) and layout.memory is None
+
+
 def _unreadable(name: str, column: _Spelt, rows: np.ndarray, unit: str, layout: Layout) -> Flaw:
     first = column.codes[rows.argmax()]
     text, words = column.texts[first], column.texts[pd.unique(column.codes[rows])]
@@ -168,7 +181,7 @@ def _unreadable(name: str, column: _Spelt, rows: np.ndarray, unit: str, layout: 
     else:
         if len(words) <= _FEW_WORDS and not any("," in word for word in words):
             cure += f", or give --missing {','.join([*layout.missing, *words])!r:.80} if that means no value"
-        if name in (*layout.past, *layout.known) and layout.memory is None:
+        if _may_be_category(name, layout):
             cure += f", or --categories {name!r}"
     return Flaw(name, rows, f"the cell in {name!r} {cause}", f": {text!r:.40} in {name!r} {cause}; {cure}", habit)
 

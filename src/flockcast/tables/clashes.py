@@ -20,18 +20,18 @@ _ISSUE = re.compile(r"issue|vintage|as.?of|run|init|publish", re.IGNORECASE)
 
 def cure(rows: Rows, roles: Roles, ticks: np.ndarray, row: int, layout: Layout, calendar: Calendar) -> str:
     """The end of the message about a clash in `row`."""
-    if issued := _column_of_issues(rows, roles, ticks, layout):
+    key = _combined(rows.site, pd.factorize(ticks)[0])
+    if issued := _column_of_issues(rows, roles, key, layout):
         return (
             f"if {issued!r} is when each forecast of the --known columns was issued, "
             f"give --known-file with this table, and --issued {issued!r}"
         )
-    if telling := _telling_columns(rows, roles, ticks, layout):
+    if telling := _telling_columns(rows, roles, key, layout):
         return telling
     time, merge = rows.times[row], "--duplicates mean"
     if calendar.unit == "elapsed" and not calendar.zone:
-        repeats = _repeats(_combined(rows.site, pd.factorize(ticks)[0]))
         zone = next((zone for zone in COMMON_ZONES if time.tz_localize(zone, "NaT", "shift_forward") is pd.NaT), None)
-        if zone and repeats < WIDESPREAD:
+        if zone and _repeats(key) < WIDESPREAD:
             return f"if the clocks went back, give the zone, as in --timezone {zone}; if not, give {merge}"
         merge += ", or --timezone if the clocks went back"
     if calendar.unit != "number":
@@ -41,9 +41,8 @@ def cure(rows: Rows, roles: Roles, ticks: np.ndarray, row: int, layout: Layout, 
     return f"remove one, or give {merge}; for transactions, give --duplicates sum"
 
 
-def _column_of_issues(rows: Rows, roles: Roles, ticks: np.ndarray, layout: Layout) -> str | None:
+def _column_of_issues(rows: Rows, roles: Roles, key: np.ndarray, layout: Layout) -> str | None:
     """An unused column of times that tells apart rows which have one reading, and differ in a known covariate."""
-    key = _combined(rows.site, pd.factorize(ticks)[0])
     differing = {name for name, values in rows.values.items() if pd.Series(values).groupby(key).nunique().max() > 1}
     if not differing <= set(layout.known):
         return None
@@ -61,7 +60,7 @@ def _unused(rows: Rows, roles: Roles) -> list[int]:
     return [at for at, name in enumerate(rows.source.names) if name and at not in used][:CANDIDATES]
 
 
-def _telling_columns(rows: Rows, roles: Roles, ticks: np.ndarray, layout: Layout) -> str | None:
+def _telling_columns(rows: Rows, roles: Roles, by_tick: np.ndarray, layout: Layout) -> str | None:
     """Advice that names the unused columns which tell the rows apart: a time of day, or further parts of the site."""
     names, unused = rows.source.names, _unused(rows, roles)
     if not unused:
@@ -69,7 +68,7 @@ def _telling_columns(rows: Rows, roles: Roles, ticks: np.ndarray, layout: Layout
     # Several readings to a step have times of their own, and no column could part their ticks.
     key = _combined(rows.site, pd.factorize(rows.times)[0])
     if _repeats(key) < WIDESPREAD:
-        key = _combined(rows.site, pd.factorize(ticks)[0])
+        key = by_tick
     if _repeats(key) < WIDESPREAD:
         return None
     cells = rows.source.load(dict.fromkeys(unused, "label"))
@@ -103,6 +102,7 @@ def _telling_columns(rows: Rows, roles: Roles, ticks: np.ndarray, layout: Layout
 
 
 def _combined(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """A key: one number for each distinct pair of codes."""
     return pd.factorize(one * (other.max() + 1) + other)[0]
 
 

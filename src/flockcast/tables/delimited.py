@@ -27,8 +27,10 @@ _OPTIONS: dict[str, Any] = {
     "quotechar": '"',
     "escapechar": '"',
     "null_padding": True,
+    "parallel": False,
+    "max_line_size": 2 * limits.LINE_BYTES,
+    "buffer_size": 8 * limits.LINE_BYTES,
 }
-_OPTIONS |= {"parallel": False, "max_line_size": 2 * limits.LINE_BYTES, "buffer_size": 8 * limits.LINE_BYTES}
 
 
 class _Record(NamedTuple):
@@ -181,7 +183,7 @@ def delimited(
     if _holds_values(names, first, layout):
         raise InputError(f"the table has no header, as line {line} holds values; add a line that names the columns")
 
-    doubtful = (layout.decimal or layout.usual_decimal) == "," or (separator == ";" and not layout.decimal)
+    doubtful = layout.has_decimal_comma or (separator == ";" and not layout.decimal)
     body = _Body(database, path.with_name("body"), separator, len(names), header=line, cast=not doubtful)
     quotes = 0
     with path.open("rb") as whole, body.path.open("wb") as file:

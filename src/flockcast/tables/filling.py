@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 
 import numpy as np
-import pandas as pd
 
 from flockcast import limits
 from flockcast.calendar import Calendar
@@ -56,9 +55,8 @@ def run_on(sites: dict[str, Series], layout: Layout, cutoffs: Mapping[str, int])
         if len(present := np.flatnonzero(~np.isnan(series.y))):
             lasts[name] = max(series.start + int(present[-1]), lasts.get(name, series.start))
     end, filled = max(lasts.values(), default=0), dict(sites)
-    limits.check(
-        "the number of values on the time grid", sum(end - last for last in lasts.values()), limits.GRID_VALUES
-    )
+    added = sum(end - last for last in lasts.values())
+    limits.check("the number of values on the time grid", added, limits.GRID_VALUES)
     no_rows = {name: np.empty(0, object if name in layout.categories else float) for name in layout.companions}
     for name, last in lasts.items():
         if last < end:
@@ -69,11 +67,10 @@ def run_on(sites: dict[str, Series], layout: Layout, cutoffs: Mapping[str, int])
 
 def _readings(rows: Rows, ticks: np.ndarray, layout: Layout) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """Each site's name, and the tick and value of each of its readings, in the order of their times."""
-    times = rows.times.asi8 if isinstance(rows.times, pd.DatetimeIndex) else rows.times.to_numpy()
     for target, values in rows.values.items():
         if target in layout.companions:
             continue
-        order = np.lexsort((values, times, ticks, rows.site))
+        order = np.lexsort((values, rows.counts, ticks, rows.site))
         order = order[~np.isnan(values[order])]
         parts = np.split(order, np.searchsorted(rows.site[order], np.arange(1, len(rows.names))))
         for site, own in zip(rows.names, parts, strict=True):

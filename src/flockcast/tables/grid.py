@@ -1,6 +1,6 @@
 """Rows in any order, put in their places on the time grid."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import msgspec
 import numpy as np
@@ -11,9 +11,7 @@ from flockcast.calendar import Calendar, infer_calendar
 from flockcast.calendar.values import DAY
 from flockcast.errors import InputError
 from flockcast.layout import Layout
-from flockcast.tables.aside import Sieve
 from flockcast.tables.clashes import cure
-from flockcast.tables.columns import Fault
 from flockcast.tables.layout import Roles
 from flockcast.tables.rows import Rows
 
@@ -60,42 +58,18 @@ def _of_transactions(times: pd.Index, every: str | None, zone: str | None) -> Ca
     return msgspec.structs.replace(by_the_clock, zone=calendar.zone, epoch=calendar.epoch)
 
 
-def on_the_clock(rows: Rows, calendar: Calendar, layout: Layout, sieve: Sieve, notes: list[str]) -> Rows:
-    """Local times as moments, less the rows at times that the calendar does not have."""
-    if not isinstance(rows.times, pd.DatetimeIndex):
-        return rows
-    if calendar.unit == "business":
-        problem = "is at a weekend, but the step is a business day; start with --every 1d"
-        return _without(rows, calendar.weekends(rows.times), "its time is at a weekend", problem, sieve)
-    if rows.times.tz is None and calendar.unit == "elapsed" and calendar.zone and calendar.zone[0] not in "+-":
-        return _localize(rows, calendar.zone, layout, sieve, notes)
-    return rows
-
-
 def place(rows: Rows, calendar: Calendar, saved: bool, layout: Layout, notes: list[str]) -> np.ndarray:
     """Each row's tick, on a calendar that was found from these rows or `saved` from earlier ones."""
     times = rows.times
-    dated = isinstance(times, pd.DatetimeIndex)
     try:
         ticks = calendar.ticks(times)
     except InputError as error:
         raise InputError(f"{rows.where(_first_refused(calendar, times))}: {error}") from None
     _check_span(rows, ticks, calendar, sparse=layout.duplicates == "sum")
 
-    # Lateness is measured on the clock that the times were written by.
-    grid = pd.Index(calendar.times(ticks))
-    if dated and calendar.epoch:
-        grid = pd.to_datetime(grid, unit=calendar.epoch, utc=True).tz_convert(calendar.zone)
-    if dated:
-        late = times.asi8 - (grid.tz_localize(None) if times.tz is None else grid).as_unit("us").asi8
-    else:
-        late = (times - grid).to_numpy()
+    late = _lateness(times, ticks, calendar)
     moved = np.abs(late) > 1e-6
-    order = np.lexsort((ticks, rows.site))
-    within = np.diff(rows.site[order]) == 0
-    strides = np.diff(ticks[order])[within & (np.diff((times.asi8 if dated else times.to_numpy())[order]) != 0)]
-    finer = len(strides) > 2 and np.mean(strides == 0) > 0.3
-    coarser = len(strides) > 2 and 1 < strides.min() > 0.8 * strides.max()
+    finer, coarser = _pace(rows, ticks)
     if layout.fill or layout.duplicates == "sum":  # changes and sales come at any pace, and all nights are read alike
         finer, coarser = finer or bool(layout.duplicates and moved.any()), False
     if saved and (coarser or (finer and not layout.duplicates)):
@@ -103,7 +77,7 @@ def place(rows: Rows, calendar: Calendar, saved: bool, layout: Layout, notes: li
         raise InputError(f"these rows come {found}, but the saved series runs {calendar.describe()}; use a new --state")
     if finer:  # several readings to a step are not jitter: each belongs to the step that it falls in
         notes.append("There are several times to a step, and each is put in the step that it falls in.")
-        if calendar.closing and dated:
+        if calendar.closing and isinstance(times, pd.DatetimeIndex):
             return ticks + (late >= DAY)
         return ticks - (moved & (late < 0))
     if moved.any():
@@ -112,6 +86,26 @@ def place(rows: Rows, calendar: Calendar, saved: bool, layout: Layout, notes: li
             f"Snapped times: {moved.sum():,}, the furthest {times[row]} to {calendar.labels(ticks[[row]])[0]}."
         )
     return ticks
+
+
+def _lateness(times: pd.Index, ticks: np.ndarray, calendar: Calendar) -> np.ndarray:
+    """How long after its tick each time is, on the clock that it was written by."""
+    grid = pd.Index(calendar.times(ticks))
+    if not isinstance(times, pd.DatetimeIndex):
+        return (times - grid).to_numpy()
+    if calendar.epoch:
+        grid = pd.to_datetime(grid, unit=calendar.epoch, utc=True).tz_convert(calendar.zone)
+    return times.asi8 - (grid.tz_localize(None) if times.tz is None else grid).as_unit("us").asi8
+
+
+def _pace(rows: Rows, ticks: np.ndarray) -> tuple[bool, bool]:
+    """Whether the rows come several to a step, and whether they come regularly, several steps apart."""
+    order = np.lexsort((ticks, rows.site))
+    same_site, later = np.diff(rows.site[order]) == 0, np.diff(rows.counts[order]) != 0
+    strides = np.diff(ticks[order])[same_site & later]
+    if len(strides) <= 2:
+        return False, False
+    return bool(np.mean(strides == 0) > 0.3), bool(1 < strides.min() > 0.8 * strides.max())
 
 
 def spread(
@@ -145,13 +139,13 @@ def spread(
             )
         # Sorted, so that not even a mean's rounding depends on the order of the rows.
         among = np.flatnonzero(present & np.isin(places, places[clashes]))
-        rivalry = pd.DataFrame({"place": places[among], "value": values[among]}).sort_values("value")
-        settled = rivalry.groupby("place")["value"].agg(_merge(name, values, layout))
-        column[settled.index] = settled.to_numpy()
-    settled_rows = np.isin(places, places[merged])
-    if settled_rows.any():
-        notes.append(f"Took the {layout.duplicates} where a step has several values: {settled_rows.sum():,} rows.")
-    if len(repeats := places[shared & ~settled_rows]):
+        clashing = pd.DataFrame({"place": places[among], "value": values[among]}).sort_values("value")
+        combined = clashing.groupby("place")["value"].agg(_merge(name, values, layout))
+        column[combined.index] = combined.to_numpy()
+    merged_rows = np.isin(places, places[merged])
+    if merged_rows.any():
+        notes.append(f"Took the {layout.duplicates} where a step has several values: {merged_rows.sum():,} rows.")
+    if len(repeats := places[shared & ~merged_rows]):
         notes.append(f"Dropped repeated rows: {len(repeats) - len(np.unique(repeats)):,}.")
     return [
         (int(start), {name: column[end - length : end] for name, column in columns.items()})
@@ -198,50 +192,3 @@ def _first_refused(calendar: Calendar, times: pd.Index) -> int:
         except InputError:
             high = middle
     return low
-
-
-def _without(rows: Rows, absent: np.ndarray, reason: str, problem: str, sieve: Sieve) -> Rows:
-    """Less the rows at impossible times. Some exports keep an empty row for each, which is no fault."""
-    faulty = absent & np.any([~pd.isna(values) for values in rows.values.values()], axis=0)
-    if faulty.any():
-        sieve.refuse(Fault(rows.origin[faulty], reason, f": {rows.times[faulty.argmax()]} {problem}"))
-    return rows.without(absent)
-
-
-def _localize(rows: Rows, zone: str, layout: Layout, sieve: Sieve, notes: list[str]) -> Rows:
-    """Local times as moments, on the nights when the clocks change too."""
-
-    def moments(wall: pd.DatetimeIndex, lag: pd.Timedelta, early: bool) -> pd.DatetimeIndex:
-        return (wall - lag).tz_localize(zone, np.full(len(wall), early), "NaT") + lag
-
-    # Meters label an hour by its end: they skip 03:00 and repeat 02:00 where clocks skip 02:00 and repeat 01:00.
-    lags = pd.Timedelta(0, "us").as_unit("us"), pd.Timedelta(1, "us").as_unit("us")
-    skipped = {lag: moments(rows.times, lag, early=True).isna() for lag in lags}
-    lag = min(lags, key=lambda lag: skipped[lag].sum())
-    if lag:
-        notes.append("The clock changes show that each time is the end of its interval.")
-    problem = f"was skipped by the clocks of {zone}; correct it, or drop --timezone"
-    rows = _without(rows, skipped[lag], "the clocks skipped its time", problem, sieve)
-    wall = rows.times
-    first, second = moments(wall, lag, early=True), moments(wall, lag, early=False)
-    repeated = np.flatnonzero(first != second)
-    if not len(repeated):
-        return replace(rows, times=first)
-    readings = pd.DataFrame({name: values[repeated] for name, values in rows.values.items()})
-    content = pd.util.hash_pandas_object(readings, index=False)
-    groups = content.groupby([rows.site[repeated], wall.asi8[repeated]])
-    differ = (groups.transform("nunique") > 1).to_numpy()
-    # Only the order of the rows tells which of two readings came first.
-    directions = np.sign(pd.Series(wall.asi8).groupby(rows.site).diff())
-    forward = directions[directions != 0].mean()
-    if differ.any() and abs(forward) < 0.5:
-        if layout.duplicates:
-            return replace(rows, times=first)
-        row = int(repeated[differ.argmax()])
-        raise InputError(
-            f"{rows.where(row)}: {wall[row]} came twice in {zone}; sort the rows by time, or give --duplicates mean"
-        )
-    earlier = content == groups.transform("last" if forward < 0 else "first")
-    early = np.ones(len(wall), bool)
-    early[repeated] = np.where(differ, earlier, groups.cumcount() == 0)
-    return replace(rows, times=first.where(early, second))

@@ -13,7 +13,7 @@ from flockcast.errors import InputError
 from flockcast.layout import Layout
 from flockcast.tables import grid
 from flockcast.tables.columns import Fault, Source
-from flockcast.tables.layout import Columns, Roles
+from flockcast.tables.layout import SITE_COLUMNS, Columns, Roles
 from flockcast.tables.rows import Rows, load, read_rows
 from flockcast.tables.times import read_times
 
@@ -47,7 +47,7 @@ def read_issues(
     if layout.memory and not any(source.first_row):  # a night may bring no new issue
         return {}, ()
     covariates = {name: columns.find("known", name) for name in known}
-    site = layout.site or next((name for name in ("unique_id", "site") if layout.wide and name in columns), None)
+    site = layout.site or next((name for name in SITE_COLUMNS if layout.wide and name in columns), None)
     roles = Roles(
         time=columns.find_all("time", layout.time),
         site=columns.find_all("site", site) if site and columns.has_all(site) else [],

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from flockcast import limits
-from flockcast.errors import InputError
+from flockcast.errors import InputError, first_few
 from flockcast.layout import Layout, fold
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ _CLOCK = r"\d\d?:\d\d(:\d\d)?( ?[ap]m)?"
 TIME_OF_DAY = re.compile(rf"{_CLOCK}( ?[-–] ?{_CLOCK})?", re.IGNORECASE)  # or a span of them
 _DATE = re.compile(r"\d{1,4}([-/. ])(\d\d?|[A-Za-z]{3,9})\1\d{1,4}(\b|T\d)|\d{4}-\d\d$|(19|20)\d{6}[:T_ ]\d\d")
 _TIMES = ("ds", "timestamp", "datetime", "date_time", "date", "time")
-_SITES = ("unique_id", "site")
+SITE_COLUMNS = ("unique_id", "site")
 # Codes that strftime has, and strptime lacks.
 _SHORTHANDS = {"F": "%Y-%m-%d", "T": "%H:%M:%S", "R": "%H:%M", "D": "%m/%d/%y", "r": "%I:%M:%S %p"}
 _SHORTHANDS |= {"e": "%d", "h": "%b", "k": "%H", "l": "%I", "P": "%p"}
@@ -46,7 +46,7 @@ class Columns:
         self.positions: dict[str, list[int]] = {}
         for position, name in enumerate(names):
             self.positions.setdefault(fold(name), []).append(position)
-        self.listing = ", ".join(f"{name!r:.40}" for name in names[:20]) + (", ..." if len(names) > 20 else "")
+        self.listing = first_few(names, 20, "...")
 
     def __contains__(self, name: str) -> bool:
         return fold(name) in self.positions
@@ -93,7 +93,7 @@ def assign(source: "Source", layout: Layout, untimed: bool) -> tuple[Layout, Rol
             raise InputError(f"name the column of days with --time; there are {listing}")
         time.append(source.clock)
     if not site and not layout.wide:
-        site = [free[key] for key in _SITES if key in free and free[key] not in time][:1]
+        site = [free[key] for key in SITE_COLUMNS if key in free and free[key] not in time][:1]
     if not targets:
         taken |= {*time, *site, *groups.values()}
         targets = [at for at, name in enumerate(names) if at not in taken and not is_index(name)]

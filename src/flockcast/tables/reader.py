@@ -14,6 +14,7 @@ from flockcast.errors import InputError
 from flockcast.layout import Layout, Memory, fold
 from flockcast.tables import aside, filling, grid
 from flockcast.tables.cells import factorize
+from flockcast.tables.clocks import on_the_clock
 from flockcast.tables.columns import Fault, Source
 from flockcast.tables.days import unrolled
 from flockcast.tables.grid import Series
@@ -193,7 +194,7 @@ def _on_grid(
             raise InputError("the table has no time column that is known by its name; name one with --time")
         return _COUNTED, rows, rows.times.to_numpy()
     calendar = saved or grid.find_calendar(rows, layout)
-    rows = grid.on_the_clock(rows, calendar, layout, sieve, notes)
+    rows = on_the_clock(rows, calendar, layout, sieve, notes)
     ticks = grid.place(rows, calendar, saved is not None, layout, notes) if len(rows) else np.empty(0, np.int64)
     return calendar, rows, ticks
 

@@ -12,7 +12,7 @@ from flockcast import limits
 from flockcast.errors import InputError
 from flockcast.layout import Layout, Memory, fold, plain_spaces
 from flockcast.tables.aside import Sieve
-from flockcast.tables.cells import factorize, is_number, read_values, unit_of
+from flockcast.tables.cells import factorize, is_number, read_values, recoded, unit_of
 from flockcast.tables.columns import Fault, Kind, Source, spell
 from flockcast.tables.layout import SITE_JOINER, Roles
 from flockcast.tables.times import read_times
@@ -30,6 +30,11 @@ class Rows:
     def __len__(self) -> int:
         return len(self.origin)
 
+    @property
+    def counts(self) -> np.ndarray:
+        """The times as numbers: microseconds, where they are dates."""
+        return self.times.asi8 if isinstance(self.times, pd.DatetimeIndex) else self.times.to_numpy()
+
     def where(self, row: int) -> str:
         """A row as the user would look for it, such as "line 12"."""
         return self.source.where(int(self.origin[row]))
@@ -46,7 +51,6 @@ class Rows:
 
 
 def load(source: Source, roles: Roles, layout: Layout) -> Sieve:
-    """The cells of the columns in use, in the sieve that their bad rows will go to."""
     kinds: dict[int, Kind] = dict.fromkeys(roles.targets, "value")
     kinds |= {at: "label" if name in layout.categories else "value" for name, at in roles.covariates.items()}
     kinds |= dict.fromkeys(roles.time, "time" if len(roles.time) == 1 and not layout.time_format else "label")
@@ -167,8 +171,7 @@ def _respaced(codes: np.ndarray, texts: pd.Index, saved: Collection[str]) -> tup
     names = [text if text in saved else earlier.get(plain := plain_spaces(text), plain) for text in texts.tolist()]
     if names == texts.tolist():
         return codes, texts
-    again, distinct = pd.factorize(np.array(names, object))
-    return again[codes], pd.Index(distinct, dtype=object)
+    return recoded(codes, names)
 
 
 def _joined(columns: list[pd.Series]) -> tuple[np.ndarray, pd.Index]:

@@ -7,7 +7,7 @@ import pandas as pd
 from msgspec.structs import replace
 
 from flockcast import limits
-from flockcast.errors import InputError
+from flockcast.errors import InputError, first_few
 from flockcast.layout import Layout, fold
 from flockcast.tables import aside
 from flockcast.tables.columns import Fault, Source
@@ -42,7 +42,8 @@ def read_sequences(source: Input, layout: Layout, sequence: str, inputs: tuple[s
 
         texts = [name for name in layout.past if name in layout.categories and name not in named]
         if texts:
-            notes.append(f"Left out columns of text: {_listed(texts)}. Name one in --inputs to use it as a category.")
+            some = first_few(texts, 5, "...")
+            notes.append(f"Left out columns of text: {some}. Name one in --inputs to use it as a category.")
         used = tuple(name for name in layout.past if name not in texts)
         if not used:
             raise InputError("the table has no column of numbers to predict from; name the inputs with --inputs")
@@ -111,7 +112,3 @@ def _ordered(
     order, positions = step[~repeats].sort_values().index, number[~repeats].sort_values(kind="stable").index
     columns = {name: values[name].to_numpy()[order] for name in names}
     return keys.loc[order].assign(position=positions).reset_index(drop=True), columns
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(f"{name!r:.40}" for name in names[:5]) + ", ..." * (len(names) > 5)

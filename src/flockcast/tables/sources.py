@@ -183,7 +183,7 @@ def _json(database: DuckDBPyConnection, path: Path, layout: Layout) -> Source:
     every_key: dict[str, Any] = {"map_inference_threshold": -1, "field_appearance_threshold": 0.0}
     keys = database.read_json(str(path), sample_size=-1, maximum_depth=1, records="true", **every_key).columns
     # As text, since DuckDB's own dates would lose their offsets. JSON is slower, but tells a number from text.
-    kind = "JSON" if _has_decimal_comma(layout) else "VARCHAR"
+    kind = "JSON" if layout.has_decimal_comma else "VARCHAR"
     return _typed(database, database.read_json(str(path), columns=dict.fromkeys(keys, kind)), layout)
 
 
@@ -218,7 +218,7 @@ def _parquet(database: DuckDBPyConnection, path: Path, layout: Layout) -> Source
 def _typed(database: DuckDBPyConnection, relation: DuckDBPyRelation, layout: Layout) -> Source:
     names, types = relation.columns, [str(kind) for kind in relation.types]
     limits.check("the number of columns", len(names), limits.COLUMNS)
-    comma = _has_decimal_comma(layout)
+    comma = layout.has_decimal_comma
 
     def text(at: int, is_value: bool) -> str:
         """A true number is given the decimal mark that the text beside it has."""
@@ -233,10 +233,6 @@ def _typed(database: DuckDBPyConnection, relation: DuckDBPyRelation, layout: Lay
 
     first = [cell or "" for cell in [*as_text({}).limit(1).fetchall(), ("",) * len(names)][0]]
     return Source(names, first, lambda kinds: fetch(database, as_text(kinds), kinds, cast=not comma))
-
-
-def _has_decimal_comma(layout: Layout) -> bool:
-    return (layout.decimal or layout.usual_decimal) == ","
 
 
 def _frame(frame: "pd.DataFrame | pl.DataFrame | pl.LazyFrame") -> Source:
