@@ -18,7 +18,7 @@ from flockcast.batch.windows import window
 from flockcast.calendar import Calendar
 from flockcast.core.scores import Figures, Scores
 from flockcast.driver.sites import Sites
-from flockcast.errors import InputError
+from flockcast.errors import InputError, first_few
 from flockcast.layout import Layout
 from flockcast.monitors.episodes import Episode
 from flockcast.monitors.sums import SumTable
@@ -158,8 +158,7 @@ class Flock(Storable):
     @staticmethod
     def checked(name: object, names: Sequence[str]) -> str:
         if str(name) not in names:
-            some = ", ".join(f"{other!r:.40}" for other in names[:3]) + ", …" * (len(names) > 3)
-            raise InputError(f"there is no site {name!r:.40}; the sites are {some or 'none yet'}")
+            raise InputError(f"there is no site {name!r:.40}; the sites are {first_few(names, 3) or 'none yet'}")
         return str(name)
 
     def future(self, name: str, revised: np.ndarray | None = None) -> np.ndarray:
@@ -289,9 +288,9 @@ class Flock(Storable):
         state += signals.bytes_each(horizon, degree) if degree and self.options.sharing().signals else 0
         copies = 3 if saved else 1  # in the arrays, as bytes, and as the tree between them
         each = copies * state + horizon * (FIGURES_BYTES + self.chunk(sites) * FORECAST_BYTES)
-        cure = "use fewer sites at a time, a shorter --horizon or shorter --seasons" + ", or --graph none" * (
-            degree > 0
-        )
+        cure = "use fewer sites at a time, a shorter --horizon or shorter --seasons"
+        if degree:
+            cure += ", or --graph none"
         memory.check(sites * each, f"{sites:,} sites of {each / 1e6:,.1f} MB each", cure)
 
 

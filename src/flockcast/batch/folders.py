@@ -6,6 +6,7 @@ marks, and the same signature on both sides, they were never committed and it cu
 cannot claim are someone's history, and it keeps them under another name.
 """
 
+import os
 import secrets
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
@@ -18,9 +19,18 @@ from flockcast import storage
 from flockcast.batch.flock import Flock
 from flockcast.batch.history import History, Mark, draft_of, naming, sync
 from flockcast.batch.store import Claim, Store
+from flockcast.errors import InputError
 
 SUMMARIES = ("latest.csv", "episodes.csv", "metrics.json", "report.html")  # written whole by each run
 MARKS = 100  # kept in a state, which may be given a new output folder every night
+
+
+def check_not_overwritten(source: object, out: Path | None, names: Iterable[str]) -> None:
+    """Refuse an input that is one of these files of the output folder."""
+    if out and isinstance(source, str | os.PathLike):
+        for path in (out / name for name in names):
+            if path.exists() and Path(source).exists() and path.samefile(source):
+                raise InputError(f"the run would overwrite its own input, {path}; give another --out")
 
 
 class Ledger(msgspec.Struct, frozen=True):
@@ -120,7 +130,7 @@ class Folders(ExitStack):
     def _begin(self, flock: Flock, store: Store) -> None:
         writer = secrets.token_hex(8)
         self._claim = self._mark(writer)
-        store.stake({flock.saves: self._claim})
+        store.write_claims({flock.saves: self._claim})
         self._write_ledger(Ledger(writer=writer))
 
     def _commit(self, flock: Flock, store: Store) -> None:

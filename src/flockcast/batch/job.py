@@ -15,7 +15,7 @@ from flockcast.batch.actors import actors
 from flockcast.batch.engines import check_engine
 from flockcast.batch.feeding import feed
 from flockcast.batch.flock import Flock
-from flockcast.batch.folders import Folders
+from flockcast.batch.folders import Folders, check_not_overwritten
 from flockcast.batch.loop import Launcher, Loop, locally
 from flockcast.batch.results import FILES, Results, Watcher
 from flockcast.batch.selection import Choice, Cutoffs, Steps, Time
@@ -25,7 +25,7 @@ from flockcast.calendar.dates import labels_weeks_by_end
 from flockcast.calendar.holidays import regions_note
 from flockcast.calendar.values import WEEK
 from flockcast.configure import configure
-from flockcast.errors import InputError
+from flockcast.errors import InputError, first_few
 from flockcast.monitors.webhook import Webhook, check_url
 from flockcast.options import Options
 from flockcast.tables import databases
@@ -129,10 +129,8 @@ class Job:
         if self.webhook not in (None, "none"):
             check_url(str(self.webhook))
         for source in (self.source, self.known_file):
-            if self.out and isinstance(source, str | os.PathLike) and not databases.is_url(source):
-                for path in (self.out / name for name in FILES):
-                    if path.exists() and Path(source).exists() and path.samefile(source):
-                        raise InputError(f"the run would overwrite its own input, {path}; give another --out")
+            if not databases.is_url(source):
+                check_not_overwritten(source, self.out, FILES)
 
     def _read(self, flock: Flock | None) -> tuple[Flock, tables.Table]:
         """The table, and the flock for it: the saved one, or else a new one."""
@@ -208,5 +206,5 @@ def _describe(flock: Flock, before: Options | None) -> Iterator[str]:
 
 def _left_out(flock: Flock) -> Iterator[str]:
     if flock.totals and (silent := sorted(flock.totals.left_out(TOTAL))):
-        some = ", ".join(f"{name!r:.40}" for name in silent[:5]) + ", …" * (len(silent) > 5)
+        some = first_few(silent, 5)
         yield f"Sites that the total leaves out, as they have gone silent: {len(silent):,} ({some})."

@@ -22,8 +22,12 @@ def latest(flock: Flock, levels: tuple[float, ...] | None = None) -> dict[str, S
     else:
         outlooks = {name: _completed(flock, name, Outlook(flock.future(name)), levels) for name in cutoffs}
         outlooks = _with_foundation(flock, outlooks, levels)
-    found = {name: Stretch.latest(tick, outlooks[name].bands, outlooks[name].sums) for name, tick in cutoffs.items()}  # type: ignore[arg-type]
-    members = flock.totals.members if flock.totals else {}
+    found = {}
+    for name, tick in cutoffs.items():
+        _, bands, sums, _ = outlooks[name]
+        assert bands is not None
+        found[name] = Stretch.latest(tick, bands, sums)
+    members = flock.members
     for total in members:
         if flock.totals and (bands := flock.totals.latest(total, outputs)) is not None:
             found[total] = Stretch.latest(flock.totals.tick, bands, flock.sums_of(total, bands, levels))
@@ -32,11 +36,11 @@ def latest(flock: Flock, levels: tuple[float, ...] | None = None) -> dict[str, S
 
     for name in flock.newcomers:
         peers = _peers(flock, name, found, levels)
-        sums = [peer.sums[:, 0] for peer in peers if peer.sums is not None]
+        of_sums = [peer.sums[:, 0] for peer in peers if peer.sums is not None]
         found[name] = Stretch.latest(
             flock.clock,
             newcomers.pooled([peer.bands[:, 0] for peer in peers], outputs),
-            newcomers.pooled(sums, outputs, np.array(outputs.sum_over)) if sums else None,
+            newcomers.pooled(of_sums, outputs, np.array(outputs.sum_over)) if of_sums else None,
         )
         for total in (total for total, sites in members.items() if name in sites):
             found[total] = _added(found[total], found[name]) if total in found else found[name]

@@ -71,7 +71,7 @@ class Loop:
         self._newest: dict[str, Outlook] = {}
 
     def chunks(self, launch: Launcher) -> Iterator[Chunk]:
-        """The last has no forecasts. It tells of the sites that the others have left behind."""
+        """The last has no forecasts, only the alerts and episodes of sites whose rows have stopped."""
         flock = self._flock
         if self._span:
             if flock.totals:

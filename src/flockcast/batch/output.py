@@ -108,10 +108,8 @@ class Forecasts:
         steps = self.steps
         ticks, at = self._ticks()
         names = [_cell(name) or b'""' for name in self.names]
-        sites, initials = (
-            _verbatim(_START + name[1:] for name in names),
-            np.array([name[0] for name in names], np.uint8),
-        )
+        sites = _verbatim(_START + name[1:] for name in names)
+        initials = np.array([name[0] for name in names], np.uint8)
         times = _verbatim(str(label).encode() for label in self.calendar.labels(ticks).tolist())
         keys = len(SUM_KEYS if self.summed else KEYS)
         entries, empty = max(BLOCK // len(steps), 1), _verbatim([b""])

@@ -40,7 +40,7 @@ class Sheet(Protocol):
 
 
 class Watcher:
-    """Hears how a job goes."""
+    """Is told of a job's notes, progress and rows. This one ignores them."""
 
     def note(self, text: str) -> None:
         pass

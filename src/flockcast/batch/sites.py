@@ -163,9 +163,8 @@ class Replay:
         if self.twins and (twinned := np.array([name in self.twins.index for name in names])).any():
             theirs = runs[twinned]
             theirs["site"] = [self.twins.index[name] for name in names if name in self.twins.index]
-            issued.alone[twinned.repeat(runs["count"])] = self.twins.observe_block(self._block, theirs).bands[
-                FORECAST, :, 0
-            ]
+            bands = self.twins.observe_block(self._block, theirs).bands
+            issued.alone[twinned.repeat(runs["count"])] = bands[FORECAST, :, 0]
             self.twins.take_alerts()
             take_episodes(self.twins)
 

@@ -42,13 +42,13 @@ class Store:
             return Claim()
         return Claim(unmarked=flock.saves > 0)
 
-    def stake(self, claims: dict[int, Claim]) -> None:
+    def write_claims(self, claims: dict[int, Claim]) -> None:
         with naming(self._claims):
             storage.write(self._claims, storage.pack(claims))
         self._appending.unlink(missing_ok=True)
 
     def commit(self, flock: Flock, before: Claim, after: Claim) -> None:
-        self.stake({flock.saves: before, flock.saves + 1: after})
+        self.write_claims({flock.saves: before, flock.saves + 1: after})
         flock.saves += 1
         with naming(self.path):
             flock.save(self.path)

@@ -56,7 +56,7 @@ class _Terms(NamedTuple):
     negative: np.ndarray  # whether the band goes below zero
 
 
-class _Came(NamedTuple):
+class _Observed(NamedTuple):
     """By tick and site."""
 
     readings: np.ndarray  # these go on for a horizon past the last cutoff
@@ -114,22 +114,22 @@ class Totals:
         names = sorted(self.held.keys() | rows.keys())
         nothing = Held(first - 1, self._patience + 1, np.zeros((UPPER + 1, self.horizon)))
         held = [self.held.get(name, nothing) for name in names]
-        came = self._came(names, range(first, through + 1), stretches, rows, outputs)
+        observed = self._observed(names, range(first, through + 1), stretches, rows, outputs)
         bands = np.zeros((1 + count, len(names), UPPER + 1, self.horizon))  # the held ones, and then by cutoff
         for site, name in enumerate(names):
             bands[0, site] = held[site].bands
             if stretch := stretches.get(name):
                 bands[1:, site] = window(stretch.bands[: UPPER + 1].swapaxes(0, 1), first - stretch.start, count)
 
-        present = ~np.isnan(came.readings)
+        present = ~np.isnan(observed.readings)
         rounds = present.any(axis=1).cumsum()[:, None]
         missed = rounds - _carried(rounds, present, [-own.missed for own in held])
         counts = missed <= self._patience
         present, ticks = present[:count], np.arange(first, through + 1)[:, None]
-        heard = _carried(ticks, present, [own.tick for own in held])
-        bands, ages = bands[np.maximum(heard + 1 - first, 0), np.arange(len(names))], ticks - heard
+        last_read = _carried(ticks, present, [own.tick for own in held])
+        bands, ages = bands[np.maximum(last_read + 1 - first, 0), np.arange(len(names))], ticks - last_read
         expected = np.take_along_axis(bands[:, :, FORECAST], self._within(ages - 1)[..., None], axis=2)[..., 0]
-        came.completed[~present] = expected[~present]
+        observed.completed[~present] = expected[~present]
 
         terms, totals, places = self._terms(bands, ages, outputs), {}, {name: at for at, name in enumerate(names)}
         for total, members in self.members.items():
@@ -137,13 +137,14 @@ class Totals:
             begun = counts[:count, own].any(axis=1) | (total in self.spreaders)
             if begun.any():
                 part = np.s_[int(begun.argmax()) :, own]
-                own_terms, own_came = _Terms(*(each[part] for each in terms)), _Came(*(each[part] for each in came))
-                totals[total] = self._total(total, through, own_terms, own_came, counts[part], outputs)
+                own_terms = _Terms(*(each[part] for each in terms))
+                own_observed = _Observed(*(each[part] for each in observed))
+                totals[total] = self._total(total, through, own_terms, own_observed, counts[part], outputs)
 
         self.tick = through
         for site, name in enumerate(names):
             if name in self.held or present[:, site].any():
-                self.held[name] = Held(int(heard[-1, site]), int(missed[count - 1, site]), bands[-1, site].copy())
+                self.held[name] = Held(int(last_read[-1, site]), int(missed[count - 1, site]), bands[-1, site].copy())
         return totals
 
     def to_tree(self) -> Tree:
@@ -183,14 +184,14 @@ class Totals:
             if len(late):
                 self.hold(name, stretch.start + int(late[-1]), stretch.bands[:, late[-1]])
 
-    def _came(
+    def _observed(
         self,
         names: list[str],
         ticks: range,
         stretches: Mapping[str, Stretch],
         rows: Mapping[str, Rows],
         outputs: Outputs,
-    ) -> _Came:
+    ) -> _Observed:
         readings = np.full((len(ticks) + self.horizon, len(names)), np.nan)
         shape = len(ticks), len(names)
         verdicts, censored, compared = np.zeros(shape, VERDICT), np.zeros(shape, bool), np.full(shape, np.nan)
@@ -206,7 +207,7 @@ class Totals:
         suspect = verdicts["suspect"] != 0
         completed = np.where(suspect, verdicts["forecast"], readings[: len(ticks)])
         completed[censored] = mean_above(completed[censored], verdicts[censored], outputs.deviations)
-        return _Came(readings, completed, suspect, censored, compared)
+        return _Observed(readings, completed, suspect, censored, compared)
 
     def _terms(self, bands: np.ndarray, ages: np.ndarray, outputs: Outputs) -> _Terms:
         """The arguments are by cutoff and site, and `ages` are those of `bands`."""
@@ -217,24 +218,24 @@ class Totals:
         return _Terms(bands[:, :, FORECAST], deviation, bands[:, :, LOWER] < 0)
 
     def _total(
-        self, total: str, through: int, terms: _Terms, came: _Came, counts: np.ndarray, outputs: Outputs
+        self, total: str, through: int, terms: _Terms, observed: _Observed, counts: np.ndarray, outputs: Outputs
     ) -> Stretch:
         """The arguments have only this total's sites, and the cutoffs up to `through` at which it has begun."""
         count = len(terms.forecast)
-        actual = np.where(counts.any(axis=1), _sum(came.readings, counts), np.nan)
+        actual = np.where(counts.any(axis=1), _sum(observed.readings, counts), np.nan)
         counts = counts[:count]
-        sites, trusted = counts.sum(axis=1), (~np.isnan(came.readings[:count]) & ~came.suspect).sum(axis=1)
-        completed = np.where((trusted >= QUORUM * sites) & (sites > 0), _sum(came.completed, counts), np.nan)
+        sites, trusted = counts.sum(axis=1), (~np.isnan(observed.readings[:count]) & ~observed.suspect).sum(axis=1)
+        completed = np.where((trusted >= QUORUM * sites) & (sites > 0), _sum(observed.completed, counts), np.nan)
         bands = self._spreader(total).observe(through + 1 - count, completed, _sums(terms, counts, outputs), outputs)
         bands[:, sites == 0] = np.nan
         verdicts = np.zeros(count, VERDICT)
-        verdicts["suspect"] = came.suspect.any(axis=1)
-        compared = _sum(came.compared, counts)
+        verdicts["suspect"] = observed.suspect.any(axis=1)
+        compared = _sum(observed.compared, counts)
         return Stretch(
             start=through + 1 - count,
             bands=bands,
             readings=actual,
-            censored=np.asarray(came.censored.any(axis=1)),
+            censored=np.asarray(observed.censored.any(axis=1)),
             verdicts=verdicts,
             alone=np.full(count, np.nan),
             compared=compared if np.isfinite(compared).any() else None,

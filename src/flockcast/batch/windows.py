@@ -1,4 +1,4 @@
-"""Stretches of rows that may run past either end."""
+"""Slices of rows that may run past either end."""
 
 import numpy as np
 

@@ -22,7 +22,7 @@ OWN_PARTS = ("level", "seasons", "holidays", "rest")
 
 
 def scored_steps(horizon: int) -> np.ndarray:
-    return _spread(horizon, STEPS) + 1
+    return evenly_spaced(horizon, STEPS) + 1
 
 
 def drawn_ticks(site: Site, horizon: int) -> range:
@@ -35,7 +35,7 @@ def detail(site: Site, run: Run, alerts: list[Alert], episodes: "list[Episode]")
     ticks = drawn_ticks(site, run.horizon)
     steps = scored_steps(run.horizon) - 1
     scores = {column.name: getattr(site.scores, column.name) for column in fields(site.scores)}
-    levels = np.sort(list(site.quantiles))[_spread(len(site.quantiles), QUANTILES)].tolist()
+    levels = np.sort(list(site.quantiles))[evenly_spaced(len(site.quantiles), QUANTILES)].tolist()
     helpers = sorted(site.helpers.items(), key=lambda helper: -helper[1])[:HELPERS]
 
     def band(values: Band, part: slice) -> Json:
@@ -102,7 +102,7 @@ def _of_rmse(share: float) -> float:
     return 1 - max(1 - float(share), 0) ** 0.5
 
 
-def _spread(count: int, most: int) -> np.ndarray:
+def evenly_spaced(count: int, most: int) -> np.ndarray:
     """The indices of all of `count` things, or of `most` of them, evenly from the first to the last."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from flockcast.errors import InputError, require
+from flockcast.errors import InputError, first_few, require
 from flockcast.report import wording
 from flockcast.report.content import Content, Run, Site
 
@@ -31,7 +31,7 @@ def plot(content: Content, site: str | None = None) -> "Figure":
     axes = figure.subplots()
     times = _time_axis(axes, run, ticks)
 
-    members = {site.name for site in content.sites if chosen.is_total and site.belongs_to(chosen)}
+    members = {other.name for other in content.sites if chosen.is_total and other.belongs_to(chosen)}
     alerts = [
         alert
         for alert in content.alerts or ()
@@ -62,9 +62,10 @@ def plot(content: Content, site: str | None = None) -> "Figure":
 
 def _find(content: Content, name: str | None) -> Site:
     for site in content.sites:
-        if ((site.is_total and not site.groups) or len(content.sites) == 1) if name is None else site.name == str(name):
+        is_default = (site.is_total and not site.groups) or len(content.sites) == 1
+        if is_default if name is None else site.name == str(name):
             return site
-    known = ", ".join(f"{site.name!r:.40}" for site in content.sites[:3]) + ", …" * (len(content.sites) > 3)
+    known = first_few([site.name for site in content.sites], 3)
     cause = "name the site to plot" if name is None else f"there is no site {name!r:.40}"
     raise InputError(f"{cause}; the sites are {known or 'none yet'}")
 

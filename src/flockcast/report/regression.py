@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from flockcast.report import wording
+from flockcast.report.detail import evenly_spaced
 from flockcast.report.page import shell
 from flockcast.report.payload import encode
 
@@ -73,7 +74,7 @@ def _sequences(made: pd.DataFrame, places: int) -> list[dict[str, object]]:
 
 
 def _chart(own: pd.DataFrame, places: int) -> dict[str, list]:
-    own = own.iloc[np.linspace(0, len(own) - 1, min(len(own), STEPS)).round().astype(int)]
+    own = own.iloc[evenly_spaced(len(own), STEPS)]
     columns = {name: _rounded(own[name], places) for name in ("actual", "prediction", "lower", "upper")}
     return {"time": own["time"].tolist(), **columns}
 

@@ -17,7 +17,7 @@ SEQUENCE = ["site", "sequence"]
 _CONTEXT = -1  # the position in the file of a row from an earlier one
 
 
-class Course(NamedTuple):
+class Schedule(NamedTuple):
     keys: pd.DataFrame  # each example's site, sequence, time and position in the file
     examples: Examples  # the labelled ones come first
     labelled: int
@@ -37,7 +37,7 @@ def check_lengths(table: Sequences, window: int | None) -> None:
         )
 
 
-def plan(table: Sequences, state: State, in_order: bool) -> Course:
+def plan(table: Sequences, state: State, in_order: bool) -> Schedule:
     """`state` remembers these examples from now on."""
     window = state.design.regression.window
     keys, rows = _with_context(table, state)
@@ -60,7 +60,7 @@ def plan(table: Sequences, state: State, in_order: bool) -> Course:
         label=keys["label"].to_numpy(float),
         **{name: keys[name].to_numpy(np.int64) for name in ("start", "end", "round", "fold")},
     )
-    return Course(keys[[*SEQUENCE, "time", "position"]], examples, len(labelled), repeated)
+    return Schedule(keys[[*SEQUENCE, "time", "position"]], examples, len(labelled), repeated)
 
 
 def _inputs(layout: Layout) -> Covariates:

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from msgspec.structs import replace
 
 from flockcast import storage
 from flockcast.batch import output
+from flockcast.batch.folders import check_not_overwritten
 from flockcast.batch.regress import examples, predicting
 from flockcast.batch.regress.engines import Engine
 from flockcast.batch.regress.state import FILE, State
@@ -56,7 +56,7 @@ class Outcome(NamedTuple):
 
 @dataclass
 class Job:
-    source: Input
+    source: Input = field(repr=False)  # a URL may hold a password
     flags: Mapping[str, object]  # of the table and the model
     out: Path | None = None
     state: Path | None = None
@@ -73,15 +73,15 @@ class Job:
                 stack.enter_context(storage.locked(self.state))
                 saved = State.load(self.state / FILE)
             state, table = self._read(saved)
-            course = examples.plan(table, state, self.in_order)
-            for text in (*_describe(table, course, state), *table.notes):
+            schedule = examples.plan(table, state, self.in_order)
+            for text in (*_describe(table, schedule, state), *table.notes):
                 watcher.note(text)
             if self.state and not saved:  # only now, so that a refusal leaves no folder behind
                 stack.enter_context(storage.locked(self.state))
             if self.out:
                 stack.enter_context(storage.locked(self.out / ".flockcast"))
 
-            made = predicting.predict(course, state, self.engine, watcher.progress, watcher.note)
+            made = predicting.predict(schedule, state, self.engine, watcher.progress, watcher.note)
             made["is_scored"] = _later_half(made)
             metrics = self._metrics(made, state.design)
             made = made.sort_values("position", ignore_index=True)
@@ -100,10 +100,8 @@ class Job:
             raise InputError(f"there is no option {min(unknown)!r}; there are {', '.join(options)}")
         if self.state and (self.state / "replay.state").exists():
             raise InputError(f"{self.state} holds the state of flockcast run; give regress a --state of its own")
-        if self.out and isinstance(self.source, str | os.PathLike) and not self.query and Path(self.source).exists():
-            for path in (self.out / name for name in FILES):
-                if path.exists() and path.samefile(self.source):
-                    raise InputError(f"the run would overwrite its own input, {path}; give another --out")
+        if not self.query:
+            check_not_overwritten(self.source, self.out, FILES)
 
     def _read(self, saved: State | None) -> tuple[State, Sequences]:
         regression = Regression.of(self.flags, saved.design.regression if saved else None)
@@ -151,20 +149,23 @@ class Job:
                 (self.out / name).replace(self.out / name.replace(".", ".old."))
 
 
-def _describe(table: Sequences, course: examples.Course, state: State) -> list[str]:
+def _describe(table: Sequences, schedule: examples.Schedule, state: State) -> list[str]:
     options, regression, layout = state.design.options, state.design.regression, table.layout
     sequences, sites = table.keys.groupby(examples.SEQUENCE).ngroups, table.keys["site"].nunique()
     inputs = ", ".join(f"{name:.40}" for name in layout.past[:8]) + ", ..." * (len(layout.past) > 8)
     kind = f"windows of {counted(regression.window, 'row')}" if regression.window else "whole sequences"
     graph = options.graph if isinstance(options.graph, str) else counted(len(options.graph), "edge")
+    unlabelled = len(schedule.keys) - schedule.labelled
     lines = [
         f"Target {layout.target!r}: {counted(len(table.keys), 'row')} in {counted(sequences, 'sequence')} "
         f"at {counted(sites, 'site')}, in the order of {repr(layout.time) if layout.time else 'the file'}.",
         f"{counted(len(layout.past), 'input')}: {inputs}",
-        f"Examples are {kind}: {course.labelled:,} to learn, and {len(course.keys) - course.labelled:,} to predict.",
+        f"Examples are {kind}: {schedule.labelled:,} to learn, and {unlabelled:,} to predict.",
         f"Networks: {regression.networks}. Trainer: {options.trainer}." + f" Graph: {graph}." * (len(state.sites) > 1),
     ]
-    return lines + [f"Skipped examples that an earlier run has learnt: {course.repeated:,}."] * bool(course.repeated)
+    return lines + [f"Skipped examples that an earlier run has learnt: {schedule.repeated:,}."] * bool(
+        schedule.repeated
+    )
 
 
 def _later_half(made: pd.DataFrame) -> pd.Series:

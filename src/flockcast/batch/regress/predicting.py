@@ -7,39 +7,38 @@ import numpy as np
 import pandas as pd
 
 from flockcast.batch.regress.engines import Engine
-from flockcast.batch.regress.examples import Course
+from flockcast.batch.regress.examples import Schedule
 from flockcast.batch.regress.state import Site, State
 from flockcast.regression.intervals import Bands
 from flockcast.regression.layer import NO_FOLD, Examples
 from flockcast.regression.network import combined
 
 STRETCH = 1024  # examples between reports of progress
-QUORUM = (
-    0.25  # of the most that any network has learnt, which one needs for its prediction of a held-out sequence to count
-)
+# A network's prediction of a held-out sequence counts once it has learnt this share of the most that any has.
+QUORUM = 0.25
 COLUMNS = (*Bands._fields, "unseen", "covered", "linear", "mean")
 
 
 def predict(
-    course: Course, state: State, engine: Engine, progress: Callable[[float], None], note: Callable[[str], None]
+    schedule: Schedule, state: State, engine: Engine, progress: Callable[[float], None], note: Callable[[str], None]
 ) -> pd.DataFrame:
-    """The course's keys, `actual`, and COLUMNS. `unseen` is a prediction made without any of the example's sequence,
+    """The schedule's keys, `actual`, and COLUMNS. `unseen` is a prediction made without any of the example's sequence,
     and `covered` is whether the interval around that one held."""
-    examples, total = course.examples, len(course.examples.label)
+    examples, total = schedule.examples, len(schedule.examples.label)
     values = np.full((total, len(COLUMNS)), np.nan)
-    if course.labelled:
-        labelled, outputs = examples.take(slice(course.labelled)), []
+    if schedule.labelled:
+        labelled, outputs = examples.take(slice(schedule.labelled)), []
         with engine.learning(state.layers, labelled) as learn:
-            for start in range(0, course.labelled, STRETCH):
+            for start in range(0, schedule.labelled, STRETCH):
                 outputs.append(learn(slice(start, start + STRETCH)))
-                progress(min(start + STRETCH, course.labelled) / total)
+                progress(min(start + STRETCH, schedule.labelled) / total)
         predictions, counts = np.concatenate(outputs, axis=2).swapaxes(0, 1)
         for number, site in enumerate(state.sites.values()):
             if len(own := np.flatnonzero(labelled.site == number)):
                 values[own] = _scored(site, labelled.take(own), predictions[:, own], counts[:, own], state)
 
-    sites, predictors = list(state.sites.values()), _predictors(state, examples.site[course.labelled :], note)
-    asked = course.labelled + np.flatnonzero(predictors[examples.site[course.labelled :]] >= 0)
+    sites, predictors = list(state.sites.values()), _predictors(state, examples.site[schedule.labelled :], note)
+    asked = schedule.labelled + np.flatnonzero(predictors[examples.site[schedule.labelled :]] >= 0)
     for start in range(0, len(asked), STRETCH):
         part = asked[start : start + STRETCH]
         questions = examples.take(part)._replace(site=predictors[examples.site[part]])
@@ -48,7 +47,7 @@ def predict(
             own = questions.site == number
             values[part[own], : len(Bands._fields)] = np.transpose(sites[number].intervals.around(means[own]))
         progress((part[-1] + 1) / total)
-    return course.keys.assign(actual=examples.label, **dict(zip(COLUMNS, values.T, strict=True)))
+    return schedule.keys.assign(actual=examples.label, **dict(zip(COLUMNS, values.T, strict=True)))
 
 
 def _scored(site: Site, examples: Examples, predictions: np.ndarray, counts: np.ndarray, state: State) -> np.ndarray:
@@ -79,10 +78,10 @@ def _summary(rows: np.ndarray) -> np.ndarray:
 def _predictors(state: State, asking: np.ndarray, note: Callable[[str], None]) -> np.ndarray:
     """For each site, the one that predicts for it, or -1. One with no label yet has no scale, and takes the nearest."""
     names = list(state.sites)
-    taught = [name for name, site in state.sites.items() if site.intervals.count]
+    trained = [name for name, site in state.sites.items() if site.intervals.count]
     graph = nx.Graph({name: place.neighbours for name, place in state.layers[0].places.items()})
-    paths = nx.multi_source_dijkstra_path(graph, taught) if taught else {}
-    for name in (names[number] for number in np.unique(asking) if names[number] not in taught):
+    paths = nx.multi_source_dijkstra_path(graph, trained) if trained else {}
+    for name in (names[number] for number in np.unique(asking) if names[number] not in trained):
         cure = f"those of {paths[name][0]!r:.40} predict for it" if name in paths else "its predictions are empty"
         note(f"The site {name!r:.40} has had no label to teach its networks, so {cure}.")
     return pd.Index(names).get_indexer([paths[name][0] if name in paths else None for name in names])
