@@ -35,7 +35,7 @@ for command in (
 def main(arguments: list[str] | None = None) -> int:
     """A user's mistake is one line on standard error, and status 2."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin, and flockcast has no use for them
-    # The libraries' own objects last as long as the process, and searching them for garbage took a third of the start.
+    # The libraries' own objects last as long as the process, and searching them for garbage is a third of the start.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):

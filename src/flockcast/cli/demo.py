@@ -11,10 +11,13 @@ from flockcast.cli.flags import Out
 if TYPE_CHECKING:
     import pandas as pd
 
+    from flockcast.batch.flock import Flock
+
 ZONE = "America/New_York"
 FIRST, LAST = "2013-03-01 00:00", "2013-05-14 23:00"  # a part of the year, so that it takes seconds
 TABLE = {"target": "temp", "past": "dewp,humid,wind_speed"}
 DAY_AHEAD = {"horizon": 24, "quantiles": "0.1,0.5,0.9", "share": "signals"}
+ALERTS = 3  # that are shown
 
 
 def demo(
@@ -41,12 +44,12 @@ def demo(
         paper = {"trainer": "pf", "pretrained": False}
         errors["particles (the paper's)"] = error(**paper, graph="none"), error(**paper)
 
-    terminal.show_coming(flock, "JFK", every=3)
+    _show_coming(flock, "JFK", every=3)
     terminal.say(
         f"A day ahead, the RMSE has been {overall['24']['relative_rmse']:.2f} of that of repeating the day before, "
         f"and the 90% band has held {overall['24']['coverage']:.0%} of the readings."
     )
-    terminal.show_alerts(flock, "Alerts. None was planted: they are in the published data")
+    _show_alerts(flock, "Alerts. None was planted: they are in the published data")
     terminal.show_table(
         "What the flock gave: RMSE an hour ahead, as a share of repeating the last value's",
         ["the airports share", "each alone", "on a ring", "change"],
@@ -62,3 +65,35 @@ def _weather() -> "pd.DataFrame":
         table = pd.read_csv(path)
     table["time"] = pd.to_datetime(table["time"], utc=True).dt.tz_convert(ZONE)
     return table[table["time"].between(FIRST, LAST)]
+
+
+def _show_coming(flock: "Flock", name: str, every: int) -> None:
+    """One site's latest forecast, at every so many steps."""
+    from flockcast.batch.latest import latest
+    from flockcast.cli.terminal import show_table
+    from flockcast.core.blocks import band_columns
+    from flockcast.report.wording import duration, when
+
+    cutoff, bands, *_ = latest(flock)[name]
+    steps = range(every, flock.options.horizon + 1, every)
+    times = when(flock.calendar, [cutoff + step for step in steps])
+    rows = [
+        [time, *(f"{value:.1f}" for value in bands[:, 0, step - 1])] for time, step in zip(times, steps, strict=True)
+    ]
+    title = f"The next {duration(flock.calendar, flock.options.horizon)} at {name}"
+    show_table(title, ["time", *band_columns(flock.options.quantiles)], rows)
+
+
+def _show_alerts(flock: "Flock", title: str) -> None:
+    """The few whose readings were furthest from their forecasts."""
+    from flockcast.cli.terminal import show_table
+    from flockcast.report.wording import when
+
+    read = [alert for alert in flock.alerts.recent if alert.kind != "silent"]
+    worst = sorted(read, key=lambda alert: -abs(alert.actual - alert.forecast))[:ALERTS]
+    times = when(flock.calendar, [alert.tick for alert in worst])
+    rows = [
+        [time, site, kind, *(f"{value:.1f}" for value in values)]
+        for time, (site, _, kind, *values) in zip(times, worst, strict=True)
+    ]
+    show_table(title, ["time", "site", "alert", "reading", "forecast", "lower", "upper"], rows)

@@ -23,16 +23,27 @@ def of_table(names: Iterable[str]) -> dict[str, Declaration]:
     return {name: declared(Layout)[name] for name in names}
 
 
+def reworded(declarations: Mapping[str, Declaration], flags: Mapping[str, Flag]) -> dict[str, Declaration]:
+    """With other help for some of them."""
+    return {name: own._replace(flag=flags.get(name, own.flag)) for name, own in declarations.items()}
+
+
 TABLE = declared(Layout)
 _KEYS = {  # a live row has no header to guess from
     "target": Flag("KEY", "The value to forecast."),
     "time": Flag("KEY", "The time of a row.", default="time, at a gateway"),
     "site": Flag("KEY", "The site of a gateway's row.", default="site, in serve"),
 }
-ROWS = {name: own._replace(flag=_KEYS.get(name, own.flag)) for name, own in of_table([*OF_ROWS, "site"]).items()}
+ROWS = reworded(of_table([*OF_ROWS, "site"]), _KEYS)
 MODEL = declared(Options)
 
 Out = Annotated[Path, option("DIR", "The folder for the results.")]
+State = Annotated[Path | None, option("DIR", "Go on from the state saved here, and save it again.")]
+Query = Annotated[str | None, option("SQL", "The rows to read, where FILE is a database's URL.")]
+Report = Annotated[bool, typer.Option(help="Write report.html.")]
+Threads = Annotated[int | None, option("N", "Threads, or Ray actors. Results do not depend on it.")]
+Address = Annotated[str | None, option("HOST:PORT", "A Ray cluster to use, not a private one.")]
+Origin = Annotated[str | None, option("TIME", "One time on the grid.  [default: a midnight]")]
 Webhook = Annotated[  # no part of `Options`, which is saved and shown, since its URL may hold a secret
     str | None,
     typer.Option(metavar="URL", envvar="FLOCKCAST_WEBHOOK", help="Post each episode here, as it is raised and ends."),

@@ -5,17 +5,16 @@ from typing import Annotated
 
 import typer
 
-from flockcast.cli.flags import MODEL, ROWS, Webhook, of_table, option, taking
+from flockcast.cli.flags import MODEL, ROWS, Origin, Webhook, of_table, option, reworded, taking
 from flockcast.errors import require
 from flockcast.flags import Flag, declared
 from flockcast.regression.options import Regression
 
 _INPUTS = Flag("A,B", "Make nodes that regress on sequences of these, and do not forecast.")
 _REGRESSION = {name: declared(Regression)[name] for name in ("inputs", "pooling", "networks")}
-_REGRESSION["inputs"] = _REGRESSION["inputs"]._replace(flag=_INPUTS)
 
 
-@taking(ROWS | of_table(["censored"]) | MODEL | _REGRESSION)
+@taking(ROWS | of_table(["censored"]) | MODEL | reworded(_REGRESSION, {"inputs": _INPUTS}))
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The flock's folder.")],
     nodes: Annotated[
@@ -27,7 +26,7 @@ def init(
     renew: Annotated[str | None, option("a,b", "Give nodes new keys and certificates.")] = None,
     days: Annotated[int, option("N", "How long new certificates last.")] = 825,
     state: Annotated[Path | None, option("DIR", "Start the nodes from this saved run.")] = None,
-    origin: Annotated[str | None, option("TIME", "One time on the grid.  [default: a midnight]")] = None,
+    origin: Origin = None,
     webhook: Webhook = None,
     **flags: object,
 ) -> None:

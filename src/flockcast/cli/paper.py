@@ -1,7 +1,7 @@
 """`flockcast paper`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from flockcast.cli.flags import Out, option
 from flockcast.errors import require
@@ -15,7 +15,19 @@ def paper(
     """Redraw the paper's Figures 2 and 3, and measure Table 1."""
     for module in ("matplotlib", "vaderSentiment"):
         require(module, "paper", "flockcast paper")
-    from flockcast.cli.terminal import show_paper
     from flockcast.paper import reproduce
 
-    show_paper(reproduce(data, out, seeds), out)
+    _show(reproduce(data, out, seeds), out)
+
+
+def _show(results: dict[str, Any], out: Path) -> None:
+    from flockcast.cli.terminal import figure, say, show_table
+
+    names = results["names"]
+    rows = [
+        [names[key], *(figure(results[task].get(key), ".4g") for task in ("exchange", "sentences"))] for key in names
+    ]
+    show_table(f"Mean squared error, over {results['seeds']} seeds", ["", "exchange rate", "sentences"], rows)
+    growth = [[names[key], f"weights^{power:.2f}"] for key, power in results["growth"].items()]
+    show_table("Cost of a sample", ["", "grows as"], growth)
+    say(f"\nWrote figure2.png, figure3.png and results.json in {out}")

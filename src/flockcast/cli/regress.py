@@ -1,11 +1,10 @@
 """`flockcast regress`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flockcast.cli.flags import MODEL, TABLE, Out, option, taking
+from flockcast.cli.flags import MODEL, TABLE, Address, Out, Query, Report, State, Threads, option, reworded, taking
 from flockcast.flags import Flag, declared
 from flockcast.regression.options import OF_MODEL, OF_TABLE, Regression
 
@@ -19,22 +18,20 @@ _REWORDED = {
     "duplicates": Flag("mean|min|max", "How to merge different values for one sequence and time."),
 }
 _SHARED = {name: (TABLE | MODEL)[name] for name in (*OF_TABLE, *OF_MODEL)}
-_FLAGS = declared(Regression) | {
-    name: own._replace(flag=_REWORDED.get(name, own.flag)) for name, own in _SHARED.items()
-}
+_FLAGS = declared(Regression) | reworded(_SHARED, _REWORDED)
 
 
 @taking(_FLAGS)
 def regress(
     file: Annotated[str, typer.Argument(metavar="FILE", help="Any table that run reads.")],
     out: Out,
-    query: Annotated[str | None, option("SQL", "The rows to read, where FILE is a database's URL.")] = None,
-    state: Annotated[Path | None, option("DIR", "Go on from the state saved here, and save it again.")] = None,
+    query: Query = None,
+    state: State = None,
     in_order: Annotated[bool, typer.Option("--in-order", help="Learn in the file's order, not in a shuffle.")] = False,
-    report: Annotated[bool, typer.Option(help="Write report.html.")] = True,
+    report: Report = True,
     engine: Annotated[str, option("local|ray", "Where the networks learn.")] = "local",
-    threads: Annotated[int | None, option("N", "Threads, or Ray actors. Results do not depend on it.")] = None,
-    address: Annotated[str | None, option("HOST:PORT", "A Ray cluster to use, not a private one.")] = None,
+    threads: Threads = None,
+    address: Address = None,
     **flags: object,
 ) -> None:
     """Predict a number from a sequence of rows, such as a machine's remaining life from its sensors."""

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from flockcast.cli.flags import MODEL, TABLE, Webhook, option, taking
+from flockcast.cli.flags import MODEL, TABLE, Address, Query, Report, State, Threads, Webhook, option, taking
 from flockcast.errors import InputError
 
 
@@ -20,8 +20,8 @@ def run(
     out: Annotated[
         Path | None, option("DIR", "The folder for the results. Required, unless --write-to is given.")
     ] = None,
-    state: Annotated[Path | None, option("DIR", "Go on from the state saved here, and save it again.")] = None,
-    query: Annotated[str | None, option("SQL", "The rows to read, where FILE is a database's URL.")] = None,
+    state: State = None,
+    query: Query = None,
     write_to: Annotated[
         str | None, option("URL", "Also write the results into this database, in one transaction.")
     ] = None,
@@ -39,10 +39,10 @@ def run(
     total: Annotated[
         bool | None, typer.Option(help="Add the sum of the sites, and of each --group, with intervals of their own.")
     ] = None,
-    report: Annotated[bool, typer.Option(help="Write report.html.")] = True,
+    report: Report = True,
     engine: Annotated[str, option("local|ray", "Where the sites run.")] = "local",
-    threads: Annotated[int | None, option("N", "Threads, or Ray actors. Results do not depend on it.")] = None,
-    address: Annotated[str | None, option("HOST:PORT", "A Ray cluster to use, not a private one.")] = None,
+    threads: Threads = None,
+    address: Address = None,
     webhook: Webhook = None,
     **flags: object,
 ) -> None:
@@ -50,7 +50,7 @@ def run(
     if not (out or write_to):
         raise InputError("Missing option '--out'. Give a folder for the results, or a database with --write-to")
     from flockcast.batch.job import Job
-    from flockcast.cli import terminal
+    from flockcast.cli import scores, terminal
 
     job = Job(
         source=file,
@@ -71,6 +71,6 @@ def run(
         webhook=webhook,
     )
     flock = terminal.watch(job)
-    terminal.show_scores(flock)
-    terminal.show_comparison(flock)
+    scores.show_scores(flock)
+    scores.show_comparison(flock)
     terminal.show_written(out, report, sums=bool(flock.sums), database=bool(write_to))

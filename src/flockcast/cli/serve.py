@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from flockcast.cli.flags import MODEL, ROWS, Webhook, of_table, option, taking
+from flockcast.cli.flags import MODEL, ROWS, Origin, Webhook, of_table, option, taking
 from flockcast.errors import require
 from flockcast.flags import declared
 from flockcast.serve.gateway.serving import Serving
@@ -15,7 +15,7 @@ from flockcast.serve.gateway.serving import Serving
 def serve(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Holds all its state. A restart needs only this.")],
     state: Annotated[Path | None, option("DIR", "Start the sites from this saved run.")] = None,
-    origin: Annotated[str | None, option("TIME", "One time on the grid.  [default: a midnight]")] = None,
+    origin: Origin = None,
     webhook: Webhook = None,
     **flags: object,
 ) -> None:
