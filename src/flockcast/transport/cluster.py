@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 from flockcast.errors import InputError, RunError
 
@@ -43,7 +43,7 @@ def start(
 
 
 @contextmanager
-def _connected(address: str | None, cores: int) -> Iterator[Any]:
+def _connected(address: str | None, cores: int) -> Iterator[ModuleType]:
     if (ray := sys.modules.get("ray")) and ray.is_initialized():  # the calling program has a cluster of its own
         yield ray
         return

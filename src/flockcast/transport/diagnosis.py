@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from flockcast.transport.addresses import host_and_port
 
-PATIENCE = 3.0  # seconds
+TIMEOUT = 3.0  # seconds
 _NOT_YET_VALID, _EXPIRED, _WRONG_HOST, _WRONG_ADDRESS = 9, 10, 62, 64  # OpenSSL's codes for a certificate that fails
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ def _handshake(address: str, credentials: Credentials) -> str:
     context.load_cert_chain(credentials.certificate, credentials.key)
     host, port = host_and_port(address)
     with (
-        socket.create_connection((str(_resolve(host)), port), PATIENCE) as plain,
+        socket.create_connection((str(_resolve(host)), port), TIMEOUT) as plain,
         context.wrap_socket(plain, server_hostname=host) as secure,
     ):
         certificate: Any = secure.getpeercert()

@@ -8,7 +8,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any
 
 from flockcast import limits
 from flockcast.errors import InputError
@@ -20,7 +19,7 @@ import zenoh
 
 QUEUE = 32  # messages for each neighbour and direction; beyond that the oldest is lost, which the protocols allow
 PIECE = 32_768  # bytes; Zenoh gives a whole message one deadline, which no size would suit on every line
-GRACE, RECHECK = 3.0, 30.0  # seconds before asking why a neighbour is absent, and between askings
+GRACE, RECHECK = 3.0, 30.0  # seconds before the first look at why a neighbour is absent, and between looks
 _BLOCK = zenoh.CongestionControl.BLOCK
 _LABEL = struct.Struct("<QQ")  # of a piece: where it starts, and the length of its message
 log = logging.getLogger(__name__)
@@ -53,11 +52,11 @@ class Pieces:
 
 
 def topic(sender: str, receiver: str | None = None) -> str:
-    """The key of one node's messages to another, or of its sign of life. In hex, no name is a wildcard."""
+    """The key of one node's messages to another, or of its liveliness token. In hex, no name is a wildcard."""
     return f"flockcast/{sender.encode().hex()}/{'alive' if receiver is None else receiver.encode().hex()}"
 
 
-def settings(name: str, listen: str, neighbours: Mapping[str, str], credentials: Credentials) -> dict[str, Any]:
+def settings(name: str, listen: str, neighbours: Mapping[str, str], credentials: Credentials) -> dict[str, object]:
     authority, certificate, key = map(str, credentials)
     tls = {"root_ca_certificate": authority, "enable_mtls": True, "close_link_on_expiration": True}
     for side in ("listen", "connect"):
@@ -87,7 +86,7 @@ def settings(name: str, listen: str, neighbours: Mapping[str, str], credentials:
     }
 
 
-def _access_control(name: str, neighbours: list[str]) -> dict[str, Any]:
+def _access_control(name: str, neighbours: list[str]) -> dict[str, object]:
     """TLS alone would let any member write under any name, and the dialling side also trusts the web's authorities."""
     rules, subjects, policies = [], [], []
     data = ["put", "liveliness_token"]
@@ -105,7 +104,7 @@ def _access_control(name: str, neighbours: list[str]) -> dict[str, Any]:
     return {"enabled": True, "default_permission": "deny", "rules": rules, "subjects": subjects, "policies": policies}
 
 
-def open_session(values: dict[str, Any]) -> zenoh.Session:
+def open_session(values: Mapping[str, object]) -> zenoh.Session:
     config = zenoh.Config()
     for key, value in values.items():
         config.insert_json5(key, json.dumps(value))
@@ -137,11 +136,13 @@ class Link:
             cause = "the address is in use" if "in use" in str(error) else str(error).split(" at /")[0]
             raise InputError(f"cannot listen on {listen}: {cause}; check `listen` in node.toml, and the key") from None
         warn_if_unreachable(listen, neighbours.values())
-        self._declared: list[Any] = []
+        self._declared: list[object] = []  # Zenoh undeclares what is not referred to
         for other, address in neighbours.items():
             self._declared += [
                 session.declare_subscriber(topic(other, name), partial(self._on_message, other)),
-                session.liveliness().declare_subscriber(topic(other), partial(self._on_life, other), history=True),
+                session.liveliness().declare_subscriber(
+                    topic(other), partial(self._on_liveliness, other), history=True
+                ),
             ]
             threading.Thread(target=self._send_to, args=(other,), daemon=True).start()
             threading.Thread(target=self._watch, args=(other, address), daemon=True).start()
@@ -172,7 +173,7 @@ class Link:
             self._inboxes[sender].extend(whole)
             self._wake()
 
-    def _on_life(self, neighbour: str, sample: zenoh.Sample) -> None:
+    def _on_liveliness(self, neighbour: str, sample: zenoh.Sample) -> None:
         with self._changed:
             self.alive = self.alive | {neighbour} if sample.kind == zenoh.SampleKind.PUT else self.alive - {neighbour}
             self._changed.notify_all()
@@ -195,7 +196,7 @@ class Link:
             told, wait = cause, RECHECK
 
     def _send_to(self, neighbour: str) -> None:
-        """A thread for each neighbour, so that a slow one holds up only its own mail."""
+        """A thread for each neighbour, so that a slow one holds up only its own messages."""
         outbox, key = self._outboxes[neighbour], topic(self._name, neighbour)
         while True:
             with self._changed:

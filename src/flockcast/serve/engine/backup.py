@@ -15,10 +15,9 @@ from pathlib import Path
 import filelock
 
 from flockcast.errors import InputError, RunError
-from flockcast.serve.engine.files import flush_folder, make_folder
+from flockcast.serve.engine.files import NODE, SERVICE, flush_folder, make_folder
 from flockcast.serve.engine.journal import BACKUP_LOCK, JOURNAL
 
-SETTINGS = ("service.toml", "node.toml")
 ATTEMPTS = 20  # at a journal whose log starts again while it is being copied
 _LOG_HEADER = 32  # bytes, which change whenever a log starts again
 _NOT_COPIED = ("lock", BACKUP_LOCK, "*.partial", "*.damaged", "*.sqlite-wal", "*.sqlite-shm", "*.sqlite-journal")
@@ -26,7 +25,7 @@ _NOT_COPIED = ("lock", BACKUP_LOCK, "*.partial", "*.damaged", "*.sqlite-wal", "*
 
 def back_up(folder: Path, copy: Path) -> int:
     """Returns how many bytes were copied. `copy` appears only once it is whole."""
-    if not any((folder / name).is_file() for name in SETTINGS):
+    if not any((folder / name).is_file() for name in (SERVICE, NODE)):
         raise InputError(f"{folder} is not the folder of a gateway or a node")
     if copy.exists() and (not copy.is_dir() or any(copy.iterdir())):
         raise InputError(f"{copy} exists; name a new folder, so that no earlier backup is lost")

@@ -60,7 +60,8 @@ class Summary(NamedTuple):
             stored: _Stored = unpack(data, tuple[str, _Stored])[1]
             return cls._of(stored, _spec(bytes(stored.spec)))
         check_bytes(data)
-        return Checkpoint.load(path).summary()  # which knows the older formats, and says what is wrong with a file
+        saved = Checkpoint.load(path)  # which knows the older formats, and says what is wrong with a file
+        return cls._of(saved, saved.spec)
 
     @classmethod
     def read_end(cls, path: Path) -> Self:

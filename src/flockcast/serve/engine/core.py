@@ -35,6 +35,7 @@ CHUNK = 12_000  # rows times the horizon that a replay or a preview runs between
 TOGETHER = 32  # sites with rows to run, up to which all go through each round at once, just as in a replay
 PACE = 8  # neighbours that keep pace with a site whose forecast is awaited
 AWAITED = 1_000  # ticks that a neighbour may have to run beyond the site's own, for its signal to be waited for
+LOAD_COST = 8  # rows of a step that reading one site's checkpoint counts for
 JOINING = 500  # sites that one step gives their models
 log = logging.getLogger(__name__)
 
@@ -296,8 +297,9 @@ class Core:
         for name in names:
             site = self.sites[name]
             for needed in [name, *self._neighbours_of(name)] if self.unloaded else ():
-                count += 8 * (needed in self.unloaded)
-                self.load(needed)
+                if needed in self.unloaded:
+                    count += LOAD_COST
+                    self.load(needed)
             if site.timeline.revised and replayed < STEP:
                 replayed += self._replay(site)
             if site.backlog and not site.timeline.revised:

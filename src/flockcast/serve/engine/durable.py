@@ -17,7 +17,7 @@ from flockcast import storage
 from flockcast.errors import InputError
 from flockcast.serve.engine.checkpoint import Checkpoint, Damaged, Summary, check_bytes
 from flockcast.serve.engine.core import Core
-from flockcast.serve.engine.files import Files
+from flockcast.serve.engine.files import NODE, SERVICE, Files
 from flockcast.serve.engine.journal import Journal
 from flockcast.serve.engine.rows import Row
 from flockcast.serve.engine.timeline import Outcome
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 
 
 class Batch(msgspec.Struct, frozen=True, tag=True):
-    """With the rules of its day, since the same rows must have the same outcomes when they are read back."""
+    """With the rules under which it came, since the same rows must have the same outcomes when they are read back."""
 
     rows: Sequence[Row]
     window: int
@@ -196,16 +196,26 @@ class Service:
     def _recover(self, life: int) -> None:
         """Nothing is written until every file has been read."""
         forgotten = {entry.site: number for number, entry in self._entries() if isinstance(entry, Forget)}
-        required, (held, damaged) = self._journal.saved(), self._restore(forgotten)
-        if self.files.node is not None and self._journal.last:
-            required[self.files.node] = self._journal.first - 1
+        node, required = self.files.node, self._journal.saved()
+        held, damaged = self._restore(forgotten)
+        if node is not None and self._journal.last:
+            required[node] = self._journal.first - 1
         short = [site for site, number in required.items() if max(held.get(site, 0), forgotten.get(site, 0)) < number]
-        if self.files.node is not None and short:
-            path = self.files.of(self.files.node)
-            raise self._journal.unusable(f"it does not follow on from {path}, which is missing or old")
-        if self.files.node is not None and not held:
-            self.core.add(self.files.node, life)
+        if node is not None and short:
+            raise self._journal.not_following(self.files.of(node))
+        if node is not None and not held:
+            self.core.add(node, life)
 
+        self._admit_journal(held, forgotten)
+        self._set_aside(damaged, short)
+        self._saved = dict.fromkeys(short) | held
+        last_saved = max(held.values(), default=0)
+        if last_saved > self._journal.last and not self.save_all():  # files of a careless copy: the journal is cleared
+            raise InputError(f"cannot write the checkpoints in {self.files.folder}; make room, and start again")
+        self._journal.open(last_saved)
+
+    def _admit_journal(self, held: dict[str, int], forgotten: dict[str, int]) -> None:
+        """Each site's rows from the entries after its checkpoint, and after its deletion."""
         caught_up = 0
         for number, entry in self._entries():
             if isinstance(entry, Forget):
@@ -216,13 +226,6 @@ class Service:
             while self._rows - caught_up > REPLAYED and self.core.behind:
                 self.core.step()
             caught_up = caught_up if self.core.behind else self._rows
-
-        self._set_aside(damaged, short)
-        self._saved = dict.fromkeys(short) | held
-        last_saved = max(held.values(), default=0)
-        if last_saved > self._journal.last and not self.save_all():  # files of a careless copy: the journal is cleared
-            raise InputError(f"cannot write the checkpoints in {self.files.folder}; make room, and start again")
-        self._journal.open(last_saved)
 
     def _restore(self, forgotten: dict[str, int]) -> tuple[dict[str, int], dict[Path, str]]:
         """Returns the number that each site's checkpoint holds, and what is wrong with each damaged file."""
@@ -238,7 +241,7 @@ class Service:
                 damaged[path] = str(error)
                 continue
             if not saved.fits(core.spec) or self.files.node not in (None, saved.name):
-                settings = "service.toml" if self.files.node is None else "node.toml"
+                settings = SERVICE if self.files.node is None else NODE
                 raise InputError(f"{path} does not hold the model of {settings}; undo the edit, or move it away")
             if saved.number >= forgotten.get(saved.name, 0):
                 summaries[path] = saved
@@ -298,5 +301,5 @@ def _entry(data: bytes, node: str) -> Batch | Forget:
         entry: Batch | Forget = storage.unpack(data, Batch | Forget)
         return entry
     tick, values = storage.unpack(data, tuple[int, list[float]])
-    reading, *covariates = (value if abs(value) < float("inf") else None for value in values)
+    reading, *covariates = (value if math.isfinite(value) else None for value in values)
     return Batch([Row(node, tick, reading, tuple(covariates), True)], window=0)

@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from flockcast import storage
 
+NODE, SERVICE = "node.toml", "service.toml"  # the settings of a node, and of a gateway
+NODE_STATE = "node.state"
+
 
 class Files(NamedTuple):
     folder: Path
@@ -14,11 +17,11 @@ class Files(NamedTuple):
 
     def of(self, site: str) -> Path:
         if self.node is not None:
-            return self.folder / "node.state"
+            return self.folder / NODE_STATE
         return self.folder / "sites" / f"{hashlib.sha256(site.encode()).hexdigest()[:32]}.state"
 
     def existing(self) -> list[Path]:
-        return sorted(self.folder.glob("sites/*.state" if self.node is None else "node.state"))
+        return sorted(self.folder.glob("sites/*.state" if self.node is None else NODE_STATE))
 
     def write(self, site: str, data: bytes | None) -> None:
         """None removes the file."""

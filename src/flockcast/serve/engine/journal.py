@@ -126,6 +126,9 @@ class Journal:
         advice = f"restore a backup, or move {JOURNAL}* away to go on from the checkpoints, less their later rows"
         return InputError(f"cannot load {self.path}: {cause}. The file was left as it is; {advice}")
 
+    def not_following(self, checkpoint: Path) -> InputError:
+        return self.unusable(f"it does not follow on from {checkpoint}, which is missing or old")
+
     def _failure(self, error: sqlite3.Error) -> InputError:
         """Only damage is a reason to move the journal away."""
         if error.sqlite_errorcode & 0xFF not in _OF_THE_DISK:

@@ -6,6 +6,7 @@ The *inbound* one offers those the best belief of the other gateways. One site f
 local belief.
 """
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -23,7 +24,7 @@ from flockcast.sharing.graph import uniform
 from flockcast.sharing.messages import Envelope, Request
 from flockcast.transport.shard import Shard
 
-BORDER = 4  # sites
+BORDER = 4  # sites, at most
 RELAYS = 8  # silent sites that pass beliefs on in one round, at the least
 SMALL = 16  # sites, among which a whole graph is laid quickly
 
@@ -64,7 +65,8 @@ class Neighbours(Endpoint):
             return
         places = self._places(lives)
         if self.member and self._outbound:
-            border = list(places)[:: max(-(-len(places) // BORDER), 1)]
+            stride = max(math.ceil(len(places) / BORDER), 1)
+            border = list(places)[::stride]
             places |= {key: _linked(places[key], [self._inbound]) for key in border}
             places[self._outbound] = _linked(self.member.place, border)
             places[self._inbound] = replace(self.member.place, name=self._inbound)

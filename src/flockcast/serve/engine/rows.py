@@ -7,7 +7,6 @@ import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
-from typing import Any
 
 import msgspec
 
@@ -19,6 +18,7 @@ from flockcast.layout import Layout
 from flockcast.serve.engine.times import Arrivals, Times
 
 ARRIVAL = "arrival"  # as the name of the time's key
+MEASUREMENT = "_measurement"  # the key of a point's name, in InfluxDB's line protocol
 ABSENT = object()
 CONTAINERS = 1_000_000  # in one batch of JSON, since each takes far more memory than its text
 _LINE = re.compile(rb"\S[^\r\n]*")
@@ -53,7 +53,7 @@ class TooMany(InputError):
     """A batch is past a limit, and none of it was taken."""
 
 
-def decode(text: bytes) -> Any:
+def decode(text: bytes) -> object:
     try:
         return json.loads(text.decode("utf-8-sig", "surrogateescape"))  # so that a bad byte spoils only its own row
     except (ValueError, RecursionError) as error:

@@ -71,9 +71,8 @@ class Site:
         """For a site whose model is lost. Its recent rows are all to be run again."""
         line = self.timeline
         line.reached, line.revised, line.unlearnt = None, False, set()
-        if not any(
-            row.happened and line.complete is not None and row.tick <= line.complete for row in line.rows.values()
-        ):
+        complete = line.complete
+        if complete is None or not any(row.happened and row.tick <= complete for row in line.rows.values()):
             self.timeline = Timeline(future=line.future, held=line.held, doubtful=line.doubtful, begun=True)
 
     def is_short_of(self, tick: int) -> bool:

@@ -25,7 +25,7 @@ Value = TypeVar("Value")
 
 class Rules(NamedTuple):
     window: int  # the latest steps that a row may still fill or correct; with none, rows must come in order
-    farthest: int | None  # the longest jump, where no clock can vouch for a time
+    farthest: int | None  # the longest jump, where no clock can check a time
     longest_gap: int  # after a longer one the history starts again
     now: int | None = None  # the tick of the clock
     duplicates: str | None = None  # how the readings of one step are combined; otherwise the last one stands

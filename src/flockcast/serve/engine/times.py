@@ -53,7 +53,7 @@ class Times:
         self._cached = lru_cache(maxsize=4096, typed=True)(self._place)  # most rows of a batch share their times
         self._start = lru_cache(maxsize=4096)(self._find_start)
         self._is_first = not containing
-        self._vouched: float = -math.inf  # the latest tick that the clock has allowed
+        self._allowed: float = -math.inf  # the latest tick that has passed the check against the clock
 
     def place(self, given: object) -> Placed:
         is_short = isinstance(given, int | float | Instant) or (isinstance(given, str) and len(given) < 64)
@@ -61,10 +61,10 @@ class Times:
 
     def of_reading(self, given: object) -> Placed:
         placed = self.place(given)
-        if placed.tick > self._vouched and self._calendar.unit != "number":
+        if placed.tick > self._allowed and self._calendar.unit != "number":
             if self._start(placed.tick - 1) > (datetime.now(UTC) + LEEWAY - _EPOCH) // _MICROSECOND:
                 raise InputError(f"the time {given!s:.40} is ahead of this machine's clock; correct one or the other")
-            self._vouched = placed.tick
+            self._allowed = placed.tick
         return placed
 
     def _place(self, given: object) -> Placed:

@@ -16,7 +16,7 @@ from flockcast.sharing import Place
 from flockcast.sharing.graph import uniform
 from flockcast.transport.addresses import host_and_port
 
-FLOCK, NODE, SERVICE = "flock.toml", "node.toml", "service.toml"
+FLOCK = "flock.toml"
 
 Config = TypeVar("Config")
 
@@ -27,7 +27,7 @@ class FlockConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     columns: Layout
     model: Options
     calendar: Calendar | None = None
-    gateways: bool = False  # whether the members are, and not nodes
+    gateways: bool = False  # whether the members are gateways, and not nodes
     regression: Regression | None = None  # where the nodes regress, and do not forecast
 
 

@@ -27,11 +27,8 @@ class Model(NamedTuple):
     def check_keys(self, other: str | None) -> None:
         """`other` is one more key that a row has."""
         columns = self.columns
-        names = [
-            name
-            for name in (columns.target, columns.time, *columns.past, *columns.known, columns.censored, other)
-            if name
-        ]
+        keys = columns.target, columns.time, *columns.past, *columns.known, columns.censored, other
+        names = [key for key in keys if key]
         if len(set(names)) < len(names):
             raise InputError(f"each column needs its own name and one role, and no other may be called {other!r}")
 
@@ -47,6 +44,11 @@ def from_flags(flags: Mapping[str, object]) -> Model:
         return Model(columns, options, None)
     calendar = infer_calendar([parse_time(origin) for origin in origins], columns.every, columns.timezone)
     return Model(columns, options.on(calendar), calendar)
+
+
+def check_gateway_trainer(options: Options) -> None:
+    if options.trainer != "ekf":
+        raise InputError("gateways pass beliefs to one another, so a flock of them needs --trainer ekf")
 
 
 def saved_run(state: Path) -> "Flock":

@@ -14,10 +14,10 @@ from flockcast.regression.network import Network
 from flockcast.regression.options import OF_MODEL, Regression
 from flockcast.serve.engine.checkpoint import Checkpoint
 from flockcast.serve.engine.core import Core
-from flockcast.serve.engine.files import Files, flush_folder, make_folder
+from flockcast.serve.engine.files import NODE, Files, flush_folder, make_folder
 from flockcast.serve.engine.neighbours import Membership
 from flockcast.serve.flock import authority, config, model
-from flockcast.serve.flock.config import FLOCK, NODE, FlockConfig, NodeConfig
+from flockcast.serve.flock.config import FLOCK, FlockConfig, NodeConfig
 from flockcast.serve.flock.members import Changes
 from flockcast.sharing import Place
 from flockcast.transport.addresses import host_and_port
@@ -99,11 +99,9 @@ def _new(flags: dict[str, object], replay: "Flock | None") -> FlockConfig:
         return FlockConfig(1, {}, *model.from_flags(flags), regression=regression)
     if gateways and replay:
         raise InputError("a gateway starts from a saved run with flockcast serve --state, so leave it out here")
-    made = (
-        model.from_replay(replay, flags)
-        if replay
-        else model.from_flags({"time": "time"} | flags if gateways else flags)
-    )
+    if gateways:
+        flags = {"time": "time"} | flags
+    made = model.from_replay(replay, flags) if replay else model.from_flags(flags)
     made.check_keys(made.columns.site if gateways else "future")
     return FlockConfig(1, {}, *made, gateways)
 
@@ -124,8 +122,8 @@ def _check(flock: FlockConfig, place: Place) -> None:
         return
     if flock.model.trainer in ("pf", "rbpf") and not flock.columns.time:
         raise InputError("live particles walk once for each point of a time grid, so they need --time and --every")
-    if flock.gateways and flock.model.trainer != "ekf":
-        raise InputError("gateways pass beliefs to one another, so a flock of them needs --trainer ekf")
+    if flock.gateways:
+        model.check_gateway_trainer(flock.model)
     core = Core(flock.columns, flock.model, flock.calendar, Membership(place, is_gateway=False))
     core.add(place.name, life=0)
     core.neighbours.largest_message()

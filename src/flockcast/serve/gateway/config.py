@@ -15,11 +15,11 @@ from flockcast.layout import Layout
 from flockcast.options import Options
 from flockcast.serve.engine.answers import finite
 from flockcast.serve.engine.checkpoint import Checkpoint
-from flockcast.serve.engine.files import Files
+from flockcast.serve.engine.files import NODE, NODE_STATE, SERVICE, Files
 from flockcast.serve.engine.rows import Row
 from flockcast.serve.flock import config
-from flockcast.serve.flock.config import NODE, SERVICE, NodeConfig
-from flockcast.serve.flock.model import Model, from_flags, from_replay, revised, saved_run
+from flockcast.serve.flock.config import NodeConfig
+from flockcast.serve.flock.model import Model, check_gateway_trainer, from_flags, from_replay, revised, saved_run
 from flockcast.serve.gateway.serving import FILES, Serving
 
 if TYPE_CHECKING:
@@ -64,8 +64,8 @@ def plan(folder: Path, flags: Mapping[str, object], state: Path | None) -> Plan:
     given = {name: value for name, value in flags.items() if name in declared(Serving)}
     flags = {name: value for name, value in flags.items() if name not in given}
     member = config.read(folder / NODE, NodeConfig) if (folder / NODE).exists() else None
-    if (folder / "node.state").exists():
-        raise InputError(f"{folder} is a node's folder; start it with flockcast node, or move node.state away")
+    if (folder / NODE_STATE).exists():
+        raise InputError(f"{folder} is a node's folder; start it with flockcast node, or move {NODE_STATE} away")
 
     if (folder / SERVICE).exists():
         saved = config.read(folder / SERVICE, ServiceConfig)
@@ -120,8 +120,7 @@ def _planned(replay: "Flock", name: str) -> list[Row]:
 
 
 def _check_member(model: Model, member: NodeConfig) -> None:
-    if model.options.trainer != "ekf":
-        raise InputError("gateways pass beliefs to one another, so a flock of them needs --trainer ekf")
+    check_gateway_trainer(model.options)
     if model.options.spec(model.columns, model.calendar) != member.model.spec(member.columns, member.calendar):
         raise InputError(f"this gateway's model is not that of its flock, in {NODE}; give both the same flags")
 

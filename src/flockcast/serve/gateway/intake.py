@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 
 from flockcast.errors import InputError
-from flockcast.serve.engine.rows import Reader, Row
+from flockcast.serve.engine.rows import MEASUREMENT, Reader, Row
 from flockcast.serve.gateway.config import ServiceConfig
 from flockcast.serve.gateway.metrics import Metrics
 from flockcast.serve.gateway.queue import RequestQueue
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 class Intake:
     def __init__(self, config: ServiceConfig, queue: RequestQueue, metrics: Metrics) -> None:
         containing = config.serving.duplicates is not None
-        self.reader = Reader(config.columns, config.calendar, ["_measurement"], config.model.limit_columns, containing)
+        self.reader = Reader(config.columns, config.calendar, [MEASUREMENT], config.model.limit_columns, containing)
         self._queue, self._metrics = queue, metrics
         self._logged_at, self._logged = -math.inf, set[str]()
 
@@ -51,6 +51,7 @@ class Intake:
         """Its sender may never look at the answer. A hundred new reasons are logged as they come."""
         is_new = reason not in self._logged and len(self._logged) < 100
         if is_new or time.monotonic() > self._logged_at + QUIET:
-            self._logged |= {reason} if is_new else set()
+            if is_new:
+                self._logged.add(reason)
             self._logged_at = time.monotonic()
             log.warning("every row of a batch of %d was rejected; the first because %.200a", count, reason)

@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import signal
 import sys
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
@@ -13,6 +12,7 @@ from flockcast.calendar.holidays import regions_note
 from flockcast.errors import require
 from flockcast.monitors.episodes import Episode
 from flockcast.monitors.webhook import Webhook, check_url
+from flockcast.serve import process
 from flockcast.serve.engine.core import Core
 from flockcast.serve.engine.durable import Service
 from flockcast.serve.engine.files import Files, make_folder
@@ -64,7 +64,9 @@ def run(folder: Path, flags: Mapping[str, object], state: Path | None, webhook: 
         url = stack.enter_context(listening(app, serving))
         make_folder(folder)
         stack.enter_context(locked(folder))
-        stopping = _take_over_process()
+        process.log_to_stderr()
+        stopping = process.catch_stop_signals()
+        sys.setswitchinterval(0.0005)  # a request changes threads several times, and waits this long at each
         stack.enter_context(closing(snapshots))
         plan.commit()
         del plan  # and the saved run in it
@@ -94,13 +96,3 @@ def run(folder: Path, flags: Mapping[str, object], state: Path | None, webhook: 
             worker.turn()
             if sender:
                 sender.transfer()
-
-
-def _take_over_process() -> list[int]:
-    """Returns a list that fills when a signal says to stop."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    sys.setswitchinterval(0.0005)  # a request changes threads several times, and waits this long at each
-    stopping: list[int] = []
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda number, frame: stopping.append(number))
-    return stopping

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
-from flockcast.core.screening import KINDS
+from flockcast.core import screening
+from flockcast.monitors import tracker
 from flockcast.monitors.episodes import Episode
 from flockcast.monitors.webhook import Webhook
 from flockcast.serve.engine.durable import Service
@@ -17,7 +18,7 @@ GAUGES = {
     "silent_sites": "Sites whose rows are overdue.",
     "lag_rows": "Rows that wait for the journal, or to be learnt.",
     "held_rows": "Rows that are held until their sites reach their times.",
-    "damaged_sites": "Sites whose checkpoints were damaged, missing or old at the start.",
+    "damaged_sites": "Sites whose checkpoints were damaged, missing or old.",
     "open_episodes": "Episodes that have not ended.",
     "webhook_waiting": "Messages that the webhook has yet to take.",
     "webhook_failures": "Tries at the webhook that have failed, since the start.",
@@ -47,9 +48,9 @@ class Metrics:
         self.deferred = counter("requests_deferred", "Requests that were told to come again.")
         self.alerts = counter("alerts", "Alerts.", "kind")
         self.episodes = counter("episodes", "Episodes that were raised.", "kind")
-        for kind in KINDS:
+        for kind in screening.KINDS:
             self.alerts.labels(kind)
-        for kind in (*KINDS, "unusual", "expected"):
+        for kind in tracker.KINDS:
             self.episodes.labels(kind)
         self.webhook: Webhook | None = None
         self.sessions_lost = counter("mqtt_sessions_lost", "Times that the broker had lost the gateway's session.")

@@ -15,7 +15,7 @@ FILES = ("token_file", "tls_cert", "tls_key", "mqtt_password_file", "mqtt_ca", "
 
 
 class Serving(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Each may change at a restart, and `none` puts one back to its default. Secrets stay in files of their own."""
+    """Each may change at a restart, and `none` puts a text back to its default. Secrets stay in their own files."""
 
     listen: Annotated[str, Flag("HOST:PORT", "Where to serve HTTP. Beyond loopback it needs a token.")] = (
         "127.0.0.1:8750"
@@ -48,8 +48,10 @@ class Serving(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise InputError("--mqtt-key needs --mqtt-cert, and that needs --mqtt-ca")
         if not self.mqtt_prefix or {"#", "+", "\0"} & set(self.mqtt_prefix):
             raise InputError(f"--mqtt-prefix must be a topic with no wildcard, not {self.mqtt_prefix!r:.40}")
-        *levels, last = self.mqtt_topic.split("/")
-        plain = [level for level in [*levels, *[last] * (last != "#")] if level != "+"]
+        levels = self.mqtt_topic.split("/")
+        if levels[-1] == "#":
+            levels.pop()
+        plain = [level for level in levels if level != "+"]
         if not self.mqtt_topic or self.mqtt_topic.startswith("$") or {"#", "+", "\0"} & set("".join(plain)):
             raise InputError(f"--mqtt-topic must be a filter such as plant/+/load, not {self.mqtt_topic!r:.40}")
 

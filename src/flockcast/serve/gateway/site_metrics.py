@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 from flockcast.calendar import Calendar
 from flockcast.core.blocks import FORECAST, LOWER, QUANTILES, UPPER
 from flockcast.serve.engine.answers import Json
-from flockcast.serve.gateway.views import Standing
+from flockcast.serve.gateway.views import Status
 
 BANDS = {
     FORECAST: ("forecast", "The forecast for a step ahead."),
@@ -28,11 +28,11 @@ SUMMARIES = {
 class SiteMetrics(Collector):
     def __init__(self, calendar: Calendar, levels: Sequence[float], steps: Sequence[int]) -> None:
         self._calendar, self._levels, self._steps = calendar, levels, steps
-        self._standings: Sequence[Standing] = ()
+        self._statuses: Sequence[Status] = ()
         self._summaries: Sequence[Json] = ()
 
-    def text(self, standings: Sequence[Standing], summaries: Sequence[Json]) -> bytes:
-        self._standings, self._summaries = standings, summaries
+    def text(self, statuses: Sequence[Status], summaries: Sequence[Json]) -> bytes:
+        self._statuses, self._summaries = statuses, summaries
         return generate_latest(self)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
@@ -51,7 +51,7 @@ class SiteMetrics(Collector):
             yield family
 
     def _by_step(self, family: GaugeMetricFamily, band: int, *labels: str) -> GaugeMetricFamily:
-        for site in self._standings:
+        for site in self._statuses:
             values = site.bands[band].tolist()
             for step in self._steps:
                 family.add_metric([site.name, str(step), *labels], values[step - 1])
@@ -61,9 +61,9 @@ class SiteMetrics(Collector):
         cutoff = _family("cutoff_seconds", "The time that the forecast is from: since 1970, or the plain number.")
         reading = _family("reading", "The reading at the cutoff.")
         episode = _family("episode_open", "1 while the site has an open episode of that kind.", "kind")
-        ticks, calendar = [site.cutoff for site in self._standings], self._calendar
+        ticks, calendar = [site.cutoff for site in self._statuses], self._calendar
         times = calendar.times(ticks) if calendar.unit == "number" else calendar.moments(ticks).asi8 / 1e6
-        for site, time in zip(self._standings, times.tolist(), strict=True):
+        for site, time in zip(self._statuses, times.tolist(), strict=True):
             cutoff.add_metric([site.name], time)
             if site.reading is not None:
                 reading.add_metric([site.name], site.reading)

@@ -20,7 +20,7 @@ FAR_BEHIND = 5_000  # ticks to go, beyond which a view of many sites shows this 
 View = TypeVar("View")
 
 
-class Standing(NamedTuple):
+class Status(NamedTuple):
     """One site, for Prometheus."""
 
     name: str
@@ -133,17 +133,17 @@ def summaries(core: Core, names: list[str]) -> list[Json]:
     return found
 
 
-def standings(core: Core, only: Sequence[str] | None) -> Steps[tuple[list[Standing], list[Json]]]:
+def statuses(core: Core, only: Sequence[str] | None) -> Steps[tuple[list[Status], list[Json]]]:
     """Of every site, or of those that are named. The summaries are also of sites that have no forecast yet."""
 
-    def standing(name: str, inputs: Inputs) -> Standing:
+    def status(name: str, inputs: Inputs) -> Status:
         line, bands = core.sites[name].timeline, inputs.models.forecast(inputs.key, inputs.known)
         row = line.tentative or line.rows.get(inputs.cutoff)
         kinds = {episode.kind for episode in core.episodes.log.of(name) if episode.ended is None}
-        return Standing(name, inputs.cutoff, row.reading if row else None, bands, sorted(kinds))
+        return Status(name, inputs.cutoff, row.reading if row else None, bands, sorted(kinds))
 
     names = sorted(core.sites if only is None else set(only))
-    found = yield from each(core, names, standing)
+    found = yield from each(core, names, status)
     return found, summaries(core, [name for name in names if name in core.sites])
 
 

@@ -17,8 +17,9 @@ from flockcast.serve.gateway.config import ServiceConfig
 from flockcast.serve.gateway.intake import Intake
 from flockcast.serve.gateway.metrics import Metrics
 from flockcast.serve.gateway.queue import RequestQueue, Unavailable
+from flockcast.serve.http.guard import OPEN
 from flockcast.serve.http.reading import Reading
-from flockcast.serve.http.replies import Json, later
+from flockcast.serve.http.replies import JsonReply, later
 from flockcast.serve.http.schemas import SECURITY, TEXT, Schemas, failures, page, record, response
 from flockcast.serve.http.writing import Writing
 
@@ -39,18 +40,18 @@ def application(
     _add_writing(app, Writing(queue, intake, forgotten), schemas)
     _add_reading(app, Reading(config, queue, metrics), schemas)
 
-    async def explain(request: Request, error: Exception) -> Json:
+    async def explain(request: Request, error: Exception) -> JsonReply:
         """Every failure is an object with one line under `error`."""
         match error:
             case Unavailable() | NotKept():
                 metrics.deferred.inc()
                 return later(str(error))
             case HTTPException():
-                return Json({"error": error.detail}, error.status_code, error.headers)
+                return JsonReply({"error": error.detail}, error.status_code, error.headers)
             case RequestValidationError():
                 first = error.errors()[0]
-                return Json({"error": f"{first['loc'][-1]}: {first['msg']}"}, 400)
-        return Json({"error": str(error)}, 413 if isinstance(error, TooMany) else 400)
+                return JsonReply({"error": f"{first['loc'][-1]}: {first['msg']}"}, 400)
+        return JsonReply({"error": str(error)}, 413 if isinstance(error, TooMany) else 400)
 
     for kind in (InputError, Unavailable, NotKept, HTTPException, RequestValidationError, ClientDisconnect):
         app.add_exception_handler(kind, explain)
@@ -78,7 +79,8 @@ def _add_writing(app: FastAPI, writing: Writing, schemas: Schemas) -> None:
 
 def _add_reading(app: FastAPI, reading: Reading, schemas: Schemas) -> None:
     def get(path: str, route: Callable[..., object], schema: Schema, media: str = "application/json") -> None:
-        statuses = [503] if path == "/health" else [400, 401, 403, *[404] * ("{" in path), 503]
+        of_a_site = [404] if "{site" in path else []
+        statuses = [503] if path in OPEN else [400, 401, 403, *of_a_site, 503]
         app.get(path, responses={200: response("The answer.", schema, media)} | failures(*statuses))(route)
         app.head(path, include_in_schema=False)(route)
 
@@ -100,6 +102,6 @@ def _corrected(description: Schema, has_token: bool) -> Schema:
         for method, operation in operations.items():
             if method != "post":
                 operation["responses"].pop("422", None)
-            if has_token and path != "/health":
+            if has_token and path not in OPEN:
                 operation["security"] = [{name: []} for name in SECURITY]
     return description | {"components": {"securitySchemes": SECURITY}}

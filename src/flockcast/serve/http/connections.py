@@ -15,7 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from flockcast import memory
 
-PATIENCE = 20  # seconds for a first request's headers, for the next part of a body, or for an answer to be taken
+TIMEOUT = 20  # seconds for a first request's headers, for the next part of a body, or for an answer to be taken
 KEEP_ALIVE = 75  # seconds between requests
 SLOWEST = 100  # bytes a second, on average, at which a body may come
 SWEEP = 0.5  # seconds between looks at the deadlines
@@ -50,7 +50,7 @@ class Connections:
 
     def add(self, accepted: socket.socket, address: Address) -> None:
         self._open[address] = Connection(accepted)
-        self._open[address].wait(PATIENCE)
+        self._open[address].wait(TIMEOUT)
 
     def make_way(self) -> bool:
         """Whether there is a place for one more. If not, the connection that has been idle the longest is ended."""
@@ -79,18 +79,18 @@ class Connections:
         async def watched(scope: Scope, receive: Receive, send: Send) -> None:
             if not (connection := self._open.get(tuple(scope["client"] or ()))):  # it has gone already
                 return await app(scope, receive, send)
-            allowed = time.monotonic() + PATIENCE  # for the body, which earns more as it comes
+            allowed = time.monotonic() + TIMEOUT  # for the body, which earns more as it comes
 
             async def timed_receive() -> Message:
                 nonlocal allowed
-                connection.wait(min(allowed - time.monotonic(), PATIENCE))
+                connection.wait(min(allowed - time.monotonic(), TIMEOUT))
                 message = await receive()
                 connection.stop_waiting()
                 allowed += len(message.get("body", b"")) / SLOWEST
                 return message
 
             async def timed_send(message: Message) -> None:
-                connection.wait(PATIENCE)
+                connection.wait(TIMEOUT)
                 await send(message)
 
             connection.stop_waiting()

@@ -9,11 +9,10 @@ from line_protocol_parser import LineFormatError, parse_line
 
 from flockcast import limits
 from flockcast.errors import InputError
-from flockcast.serve.engine.rows import Reader, check_count
+from flockcast.serve.engine.rows import MEASUREMENT, Reader, check_count
 from flockcast.serve.engine.times import Instant
 
 NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
-MEASUREMENT = "_measurement"  # the key of its name
 # A point ends at a newline that is not within a field's quoted text. Quotes in its measurement and tags are plain.
 _POINT = re.compile(rb'(?=[^\n])(?:[^ \n\\]++|\\[^\n]?)*+(?:[^\n=]++|="(?:[^"\\]++|\\.)*+"|=)*+', re.DOTALL)
 

@@ -23,7 +23,7 @@ from flockcast.serve.gateway.metrics import Metrics
 from flockcast.serve.gateway.queue import RequestQueue, Steps
 from flockcast.serve.gateway.site_metrics import SiteMetrics
 from flockcast.serve.http import replies
-from flockcast.serve.http.replies import Json
+from flockcast.serve.http.replies import JsonReply
 
 Answer = TypeVar("Answer")
 Offset = Annotated[int, Query(ge=0, le=10**9, description="Where the page starts: the `next` of the one before.")]
@@ -41,20 +41,20 @@ class Reading:
         self._reporting, self._scraping = asyncio.Lock(), asyncio.Lock()  # each holds every site in memory
         self._mixer = ThreadPoolExecutor(1)  # so that the foundation model holds up nothing else
 
-    async def forecast(self, site: str, quantiles: Quantiles = None, mixed: Mixed = True) -> Json:
+    async def forecast(self, site: str, quantiles: Quantiles = None, mixed: Mixed = True) -> JsonReply:
         """The site's forecast, with every accepted row in it."""
         levels = _levels(quantiles)
         if mixed and self._config.model.foundation:
-            return Json(_found(site, await self._mixed_forecast(site, levels)))
-        return Json(_found(site, await self._ask(lambda core: views.forecast_in_steps(core, site, levels))))
+            return JsonReply(_found(site, await self._mixed_forecast(site, levels)))
+        return JsonReply(_found(site, await self._ask(lambda core: views.forecast_in_steps(core, site, levels))))
 
-    async def forecasts(self, quantiles: Quantiles = None, offset: Offset = 0, limit: Limit = 100) -> Json:
+    async def forecasts(self, quantiles: Quantiles = None, offset: Offset = 0, limit: Limit = 100) -> JsonReply:
         """Every site's own forecast, in the order of their names."""
         levels = _levels(quantiles)
         found, total = await self._ask(lambda core: views.forecasts(core, offset, limit, levels))
         return await asyncio.to_thread(replies.page, "forecasts", found, offset, limit, total)
 
-    async def history(self, site: str, since: Since = None, offset: Offset = 0, limit: Limit = 100) -> Json:
+    async def history(self, site: str, since: Since = None, offset: Offset = 0, limit: Limit = 100) -> JsonReply:
         """The site's last 360 steps, oldest first: each reading, beside the forecast from one step before."""
         first, steps = self._first(since), _found(site, await self._ask(lambda core: views.history(core, site)))
         steps = [(tick, values) for tick, values in steps if tick >= first]
@@ -63,19 +63,19 @@ class Reading:
         found = [{"time": time, **values} for time, (_, values) in zip(times, shown, strict=True)]
         return replies.page("history", found, offset, limit, len(steps))
 
-    async def sites(self, offset: Offset = 0, limit: Limit = 100) -> Json:
+    async def sites(self, offset: Offset = 0, limit: Limit = 100) -> JsonReply:
         """Each site's last time, and its recent accuracy one step ahead."""
         found, total = await self._ask(lambda core: views.sites(core, offset, limit))
         return replies.page("sites", found, offset, limit, total)
 
     async def alerts(
         self, since: Since = None, site: str | None = None, offset: Offset = 0, limit: Limit = 100
-    ) -> Json:
+    ) -> JsonReply:
         """Alerts, oldest first. Each site keeps its latest hundred."""
         first = self._first(since)
         every = await asyncio.wrap_future(self._queue.ask(lambda service: views.alerts(service.core, site)))
 
-        def listed() -> Json:
+        def listed() -> JsonReply:
             found = [alert for alert in every if alert.tick >= first]
             shown = heapq.nsmallest(offset + limit, found, key=lambda one: (one.tick, one.site, one.kind))[offset:]
             items = [answers.alert(self._calendar, alert) for alert in shown]
@@ -92,20 +92,20 @@ class Reading:
         ] = None,
         offset: Offset = 0,
         limit: Limit = 100,
-    ) -> Json:
+    ) -> JsonReply:
         """Episodes, in the order in which they were raised. Each site keeps its latest fifty."""
         first, every = self._first(since), await self._ask(lambda core: views.episodes(core, site))
 
-        def listed() -> Json:
+        def listed() -> JsonReply:
             found = [one for one in every if one.raised >= first and is_open in (None, one.ended is None)]
             shown = heapq.nsmallest(offset + limit, found, key=lambda one: (one.raised, one.site, one.id))[offset:]
             return replies.page("episodes", [record(one, self._calendar) for one in shown], offset, limit, len(found))
 
         return await asyncio.to_thread(listed)
 
-    async def health(self) -> Json:
+    async def health(self) -> JsonReply:
         """503 until the gateway is ready, and then 200. It needs no token."""
-        return replies.later(self._queue.closed) if self._queue.closed else Json({"status": "ready"})
+        return replies.later(self._queue.closed) if self._queue.closed else JsonReply({"status": "ready"})
 
     async def metrics(self) -> Response:
         """The gateway's own figures, for Prometheus."""
@@ -121,7 +121,7 @@ class Reading:
         options = self._config.model
         gauges = SiteMetrics(self._calendar, options.quantiles, _steps(steps, options.horizon))
         async with self._scraping:
-            text = await asyncio.to_thread(gauges.text, *await self._ask(lambda core: views.standings(core, site)))
+            text = await asyncio.to_thread(gauges.text, *await self._ask(lambda core: views.statuses(core, site)))
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def report(self) -> HTMLResponse:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fastapi import Response
 
 
-class Json(Response):
+class JsonReply(Response):
     media_type = "application/json"
 
     def render(self, content: object) -> bytes:
@@ -14,9 +14,9 @@ class Json(Response):
         return json.dumps(content, separators=(",", ":")).encode()
 
 
-def page(key: str, items: Sequence[object], offset: int, limit: int, total: int) -> Json:
-    return Json({key: items, "total": total, "next": offset + limit if offset + limit < total else None})
+def page(key: str, items: Sequence[object], offset: int, limit: int, total: int) -> JsonReply:
+    return JsonReply({key: items, "total": total, "next": offset + limit if offset + limit < total else None})
 
 
-def later(reason: str) -> Json:
-    return Json({"error": reason}, 503, {"Retry-After": "1"})
+def later(reason: str) -> JsonReply:
+    return JsonReply({"error": reason}, 503, {"Retry-After": "1"})

@@ -6,6 +6,7 @@ from flockcast.serve.engine import answers
 from flockcast.serve.engine.answers import Json
 from flockcast.serve.engine.rows import ARRIVAL
 from flockcast.serve.gateway.config import ServiceConfig
+from flockcast.serve.gateway.views import RECENT
 
 TEXT, NUMBER, WHOLE, FLAG = ({"type": kind} for kind in ("string", "number", "integer", "boolean"))
 FAILURES = {
@@ -68,7 +69,7 @@ class Schemas:
         self.alert = record({"site": TEXT, "time": time, "kind": kind, **compared})
         self.site = record(
             {"site": TEXT, "last_time": nullable(time), "rows": WHOLE, "held": WHOLE, "silent": FLAG}
-            | dict.fromkeys(("recent_rmse", "recent_relative_rmse", "recent_coverage"), figure)
+            | dict.fromkeys(RECENT, figure)
         )
         self.episode = record(
             {"site": TEXT, "kind": kind, "raised": time, "ended": nullable(time), "time": time}
@@ -88,7 +89,8 @@ class Schemas:
         }
         needed = [key for key in keys if key != ARRIVAL and "." not in str(key)]  # a path may lead into objects
         for name in filter(None, (*columns.known, *columns.past, *self._config.model.limit_columns)):
-            keys[name] = {"type": ["number", "boolean", "null", *["string"] * (name in columns.categories)]}
+            text = ["string"] if name in columns.categories else []
+            keys[name] = {"type": ["number", "boolean", "null", *text]}
         if columns.censored:
             keys[columns.censored] = {"enum": [0, 1, False, True, None]}
         row = {"type": "object", "required": needed, "properties": keys}

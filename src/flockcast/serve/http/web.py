@@ -17,7 +17,7 @@ from flockcast.serve.http.connections import KEEP_ALIVE, Connections, Listener
 from flockcast.serve.http.guard import Guard, is_loopback
 from flockcast.transport.addresses import host_and_port
 
-FAREWELL = 5  # seconds that open requests get, once stopping
+SHUTDOWN = 5  # seconds that open requests get, once stopping
 THREADS = 4  # that read bodies and write long answers
 
 
@@ -39,7 +39,7 @@ def listening(app: ASGIApp, serving: Serving) -> Iterator[str]:
         log_level="error",
         access_log=False,
         timeout_keep_alive=KEEP_ALIVE,
-        timeout_graceful_shutdown=FAREWELL,
+        timeout_graceful_shutdown=SHUTDOWN,
         ssl_certfile=serving.tls_cert,
         ssl_keyfile=serving.tls_key,
     )
@@ -55,7 +55,7 @@ def listening(app: ASGIApp, serving: Serving) -> Iterator[str]:
             yield f"{'https' if serving.tls_cert else 'http'}://{serving.listen}"
         finally:
             server.should_exit = True
-            thread.join(2 * FAREWELL)
+            thread.join(2 * SHUTDOWN)
 
 
 async def _serve(server: uvicorn.Server, listener: Listener, connections: Connections) -> None:

@@ -17,7 +17,7 @@ from flockcast.serve.engine.rows import Row, TooMany, split
 from flockcast.serve.gateway.intake import Intake
 from flockcast.serve.gateway.queue import RequestQueue, Unavailable
 from flockcast.serve.http import line_protocol
-from flockcast.serve.http.replies import Json
+from flockcast.serve.http.replies import JsonReply
 
 UPLOADS = 4 * limits.BODY_BYTES  # in memory at once,
 SMALL = 64_000  # but for bodies of up to so many bytes, which stalled uploads must not keep out
@@ -31,7 +31,7 @@ class Writing:
         self._queue, self._intake, self._forgotten = queue, intake, forgotten
         self._uploading = 0  # bytes
 
-    async def rows(self, request: Request, strict: Strict = False) -> Json:
+    async def rows(self, request: Request, strict: Strict = False) -> JsonReply:
         """Take a row, a JSON array of rows, or JSON Lines. It answers once they are on the disk, and sending them again
         is safe. A null target with known covariates sets or revises the future."""
         async with self._body(request) as body:
@@ -40,8 +40,8 @@ class Writing:
         rejected = [{"index": index, "error": reason} for index, reason in refusals.items()]
         answer = {"accepted": len(read) - len(rejected), "rejected": rejected}
         if strict and rejected:
-            return Json(answer | {"error": f"{len(rejected):,} of the {len(read):,} rows were rejected"}, 422)
-        return Json(answer)
+            return JsonReply(answer | {"error": f"{len(rejected):,} of the {len(read):,} rows were rejected"}, 422)
+        return JsonReply(answer)
 
     async def write(self, request: Request, precision: Literal["ns", "us", "ms", "s"] = "ns") -> Response:
         """Take InfluxDB's line protocol. Tags and fields are a row's keys, and a point with none of the gateway's
@@ -60,9 +60,9 @@ class Writing:
         if points.lines:
             message = f"{len(refusals):,} of {len(read):,} points were rejected; line {points.lines[first]}: {message}"
         code, status = ("invalid", 400) if is_malformed else ("unprocessable entity", 422)
-        return Json({"error": message, "code": code, "message": message}, status)
+        return JsonReply({"error": message, "code": code, "message": message}, status)
 
-    async def forget(self, site: str) -> Json:
+    async def forget(self, site: str) -> JsonReply:
         """Forget the site. Its next row starts it afresh."""
 
         def forget(service: Service) -> None:
@@ -72,7 +72,7 @@ class Writing:
             self._forgotten(site)
 
         await asyncio.wrap_future(self._queue.ask(forget))
-        return Json({"deleted": site})
+        return JsonReply({"deleted": site})
 
     @asynccontextmanager
     async def _body(self, request: Request) -> AsyncIterator[bytes]:

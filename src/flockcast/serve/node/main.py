@@ -2,7 +2,6 @@
 
 import json
 import logging
-import signal
 import sys
 import time
 from collections.abc import Callable
@@ -12,9 +11,11 @@ from pathlib import Path
 from flockcast import foundation
 from flockcast.errors import InputError, RunError
 from flockcast.monitors.webhook import Webhook, check_url
+from flockcast.serve import process
+from flockcast.serve.engine.files import SERVICE
 from flockcast.serve.engine.warm_up import warm_up
 from flockcast.serve.flock import authority
-from flockcast.serve.flock.config import SERVICE, NodeConfig, read
+from flockcast.serve.flock.config import NodeConfig, read
 from flockcast.serve.flock.sender import Sender
 from flockcast.serve.node.node import Node, set_aside
 from flockcast.serve.node.pipes import GRACE, Pipes
@@ -41,10 +42,8 @@ def serve(path: Path, reset: bool = False, wait: float = 0.0, webhook: str | Non
     if config.model.foundation:
         foundation.load(config.model.foundation)
     authority.expiry(folder)  # a damaged certificate is named before anything is written
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    stopping: list[int] = []
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda number, frame: stopping.append(number))
+    process.log_to_stderr()
+    stopping = process.catch_stop_signals()
 
     with ExitStack() as stack:
         stack.enter_context(locked(folder))

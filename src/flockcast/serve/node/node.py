@@ -31,7 +31,7 @@ class Node:
         self.neighbours = self.core.neighbours
         self._webhook, self._episodes = webhook, list[Episode]()  # those that no answer has had yet
         self.core.episodes.listener = self._announce
-        # Times name their rows for good. Mere counts start again with a new disk, so that life needs a new name.
+        # Rows with no times are counted from 0 again on a new disk. A random life tells the new ones from the old.
         life = secrets.randbits(60) if reset or not config.columns.time else 0
         self.service = Service(files, self.core, window=0, life=life)
         self._reader = Reader(config.columns, config.calendar, also=["future"], limits=config.model.limit_columns)
@@ -102,6 +102,7 @@ class Node:
         limits.check("the length of the line", len(line), limits.LINE_BYTES)
         item, latest = decode(line), self._timeline.latest
         row = self._reader.of_node(item, self.config.name, 0 if latest is None else latest + 1)
+        assert isinstance(item, dict)  # or the reader would have refused it
         future = item.get("future") or []
         if not isinstance(future, list) or not all(isinstance(step, dict) for step in future):
             raise InputError("'future' must be a list with an object for each step")

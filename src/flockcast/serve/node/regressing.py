@@ -54,7 +54,7 @@ class RegressingNode:
         self._inputs, self._target = regression.inputs, config.columns.target
         self._path, self._journal = Files(folder, config.name).of(config.name), Journal(folder)
         saved = Checkpoint.load(self._path).tree if self._path.exists() else None
-        # Its rounds are mere counts, which start again with a new disk, so that life needs a new name.
+        # Its rounds are counts, which start again with a new disk. A random life tells the new ones from the old.
         self._life = saved["life"] if saved else secrets.randbits(60)
         place = replace(config.place(), life=self._life)
         self._networks = [
@@ -120,7 +120,7 @@ class RegressingNode:
         x = np.array([[_number("'x'", value) for value in step] for step in steps])
         label = self._target if self._target in item else "y"
         y = _number(repr(label), item.get(label))
-        return Example(_held(x), None if np.isnan(y) else y)
+        return Example(_filled_forward(x), None if np.isnan(y) else y)
 
     def _predict_and_learn(self, example: Example) -> Bands:
         counts = np.array([[network.count] for network in self._networks])
@@ -156,7 +156,7 @@ class RegressingNode:
         """Learn the journal's examples past number `held`. Nothing is written until all are found sound."""
         for number, data in self._journal.entries():
             if self._journal.first > held + 1:
-                raise self._journal.unusable(f"it does not follow on from {self._path}, which is missing or old")
+                raise self._journal.not_following(self._path)
             try:
                 example = storage.unpack(data, Example)
             except ValueError as error:
@@ -198,7 +198,7 @@ def _number(name: str, value: object) -> float:
     return float(value)
 
 
-def _held(x: np.ndarray) -> np.ndarray:
+def _filled_forward(x: np.ndarray) -> np.ndarray:
     """A missing value is the one before it, as in a table."""
     sources = np.maximum.accumulate(np.where(np.isnan(x), 0, np.arange(len(x))[:, None]))
     return np.take_along_axis(x, sources, axis=0)
