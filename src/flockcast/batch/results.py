@@ -1,7 +1,8 @@
 """Where a run's results go: files, a database, and whoever watches."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -107,12 +108,13 @@ class Results(ExitStack):
 
     def finish(self, with_report: bool) -> None:
         """The database commits first. If the state is then not saved, the next run writes the same rows over these."""
-        flock, files = self._flock, {}
+        flock = self._flock
+        files: dict[str, Iterable[bytes]] = {}
         sheets: dict[str, Sheet] = {"latest": latest_forecasts(flock), "episodes": EpisodeRows.of(flock)}
         if self._out:
             metrics = flock.metrics()
-            files = {f"{name}.csv": [self._header(name), *sheet.lines()] for name, sheet in sheets.items()}
-            files["metrics.json"] = [msgspec.json.format(msgspec.json.encode(metrics, enc_hook=dict), indent=1), b"\n"]
+            files = {f"{name}.csv": chain([self._header(name)], sheet.lines()) for name, sheet in sheets.items()}
+            files["metrics.json"] = chain(_indented(metrics), [b"\n"])
             if with_report:
                 files["report.html"] = [report.render(report_content(flock, metrics)).encode()]
         if self._database:
@@ -123,6 +125,18 @@ class Results(ExitStack):
 
     def _header(self, name: str) -> bytes:
         return output.line(self._columns[name])
+
+
+def _indented(value: object, depth: int = 0) -> Iterator[bytes]:
+    """JSON, with its two outer levels in pieces, so that no more than one site's is ever in memory."""
+    newline = b"\n" + b" " * depth
+    if depth < 2 and isinstance(value, dict) and value:
+        for number, (key, part) in enumerate(value.items()):
+            yield (b"," if number else b"{") + newline + b" " + msgspec.json.encode(key) + b": "
+            yield from _indented(part, depth + 1)
+        yield newline + b"}"
+    else:
+        yield msgspec.json.format(msgspec.json.encode(value, enc_hook=dict), indent=1).replace(b"\n", newline)
 
 
 def latest_forecasts(flock: Flock) -> Forecasts:
