@@ -1,8 +1,7 @@
 """How every kernel is compiled."""
 
-import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Self, TypeAlias
 
 import numba
@@ -79,23 +78,11 @@ def kernel(function: Any) -> Kernel:
         """Wait so many seconds for another process that is compiling it, or by default until that is done."""
         if tuple(signature) in compiled.overloads or not compiled.cache or compiled.cache.has(signature):
             return alone(signature)
-        with global_compiler_lock, compiled.cache.lock(signature, patience), _without_collection():
+        with global_compiler_lock, compiled.cache.lock(signature, patience):
             return alone(signature)
 
     compiled.compile = in_turn
     return compiled
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """The compiler makes millions of objects that live until it is done, and the collector would search them often."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def allocating(function: Callable[..., Any]) -> Any:
