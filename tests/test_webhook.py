@@ -7,11 +7,12 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import networkx as nx
 import pytest
 from incidents import clean
 from msgspec.structs import replace
 
-from flockcast import Forecaster, InputError
+from flockcast import Fleet, Forecaster, InputError
 from flockcast.monitors import webhook
 from flockcast.monitors.episodes import Episode
 from flockcast.monitors.webhook import Webhook
@@ -127,6 +128,19 @@ def test_rows_go_on_while_the_receiver_is_slow(receiver):
     model.post_to(None)
     glitches = [(message["raised"], message["ended"]) for message in receiver.taken if message["kind"] == "glitch"]
     assert glitches == [(600, None), (600, 624), (695, None)]
+
+
+def test_a_fleet_goes_on_posting_once_its_model_has_stopped(receiver):
+    readings = clean(0, 100, weather=False)["y"].to_numpy(copy=True)
+    readings[95] = -9999
+    model = Forecaster(seasons=[24], webhook=receiver.start().url)
+    fleet = Fleet(model, nx.empty_graph(["north"]))
+    model.post_to(None)
+    for reading in readings:
+        fleet.learn_one({"north": reading})
+    fleet.post_to(None)
+    posted = [(message["site"], message["kind"], message["raised"]) for message in receiver.taken]
+    assert posted == [("north", "glitch", 95)]
 
 
 def test_a_slow_answer_is_tried_again(receiver, monkeypatch):

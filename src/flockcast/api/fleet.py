@@ -58,7 +58,7 @@ class Fleet(Mapping[Hashable, Any], Storable):
         if webhook is not None:
             self.post_to(webhook)
         elif isinstance(model, Forecaster):
-            self._group.webhook = model._group.webhook
+            self.post_to(model._group.webhook_url)
 
     def __getitem__(self, node: Hashable) -> Any:
         return self._members.models[self._places[node].name]

@@ -53,6 +53,7 @@ class Group:
         self.alerts: dict[str, deque[Alert]] = defaultdict(lambda: deque(maxlen=ALERTS))
         self.episodes = EpisodeLog()
         self.webhook: Webhook | None = None
+        self.webhook_url: str | None = None
         self.limit_columns = settings.outputs.limit_columns
         # A limit is no covariate, unless it is declared as one.
         self.only_limits = {name for name in self.limit_columns if name} - {*settings.known, *settings.categories}
@@ -65,6 +66,7 @@ class Group:
     def post_to(self, url: str | None) -> None:
         """Post episodes from now on, from a queue in memory. None stops it."""
         old, self.webhook = self.webhook, Webhook.open(url, None)
+        self.webhook_url = url
         if self.webhook:
             atexit.register(self.webhook.close, LAST_WAIT)
         if old:
