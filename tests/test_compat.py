@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from river import checks, datasets, dummy, evaluate, metrics, stats, time_series
@@ -12,6 +13,13 @@ from flockcast.compat import river, sklearn
 @pytest.mark.parametrize("model", [river.Regressor(), river.Forecaster()], ids=["regressor", "forecaster"])
 def test_rivers_checks(model):
     checks.check_estimator(model)
+
+
+def test_a_date_that_is_missing_counts_as_absent():
+    model = river.Regressor()
+    for day, date in enumerate(pd.date_range("2024-01-01", periods=20)):
+        model.learn_one({"date": date, "size": day % 3}, day)
+    assert model.predict_one({"date": pd.NaT, "size": 1}) == model.predict_one({"size": 1})
 
 
 @parametrize_with_checks([sklearn.Regressor()])

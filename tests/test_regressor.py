@@ -87,6 +87,7 @@ def test_awkward_inputs_do_not_blow_up_the_scaler():
         (np.ones((0, 2)), 1, "empty"),
         ([], 1, "empty"),
         ([[1, 2], [3]], 1, "array of numbers"),
+        ([[1, 10**400]], 1, "array of numbers"),
         (np.ones((1, 2)), "high", "one number"),
     ],
 )

@@ -199,7 +199,7 @@ class Regressor(Stateful, Estimator):
     def _sequence(self, x: ArrayLike, width: int | None) -> np.ndarray:
         try:
             sequence = np.asarray(x, float)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             raise InputError("x must be an array of numbers, shaped (length, features)") from None
         if sequence.ndim and not sequence.size:
             raise InputError(f"x is an empty sequence, of shape {sequence.shape}; it needs a step and a feature")

@@ -1,5 +1,6 @@
 """flockcast's models as River estimators. The first row fixes the features; later, an absent one is missing."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from typing import Any
@@ -74,7 +75,8 @@ def _undated(x: Mapping[Any, Any] | None) -> dict[Any, Any] | None:
 
 
 def _dates_as_days(x: Mapping[Any, Any]) -> dict[Any, Any]:
-    return {
-        name: pd.Timestamp(value).timestamp() / 86_400 if isinstance(value, date) else value
-        for name, value in x.items()
-    }
+    return {name: _days(value) if isinstance(value, date) else value for name, value in x.items()}
+
+
+def _days(value: date) -> float:
+    return math.nan if value is pd.NaT else pd.Timestamp(value).timestamp() / 86_400
