@@ -122,6 +122,17 @@ def test_a_saved_model_predicts_a_later_file_and_learns_nothing_twice(tmp_path):
         regress(new, window=5, **folders)
 
 
+def test_an_example_at_midnight_is_listed_once_however_its_time_was_written(tmp_path):
+    def dated(table):
+        return table.assign(time=pd.Timestamp("2025-01-01") + pd.to_timedelta(12 * table["time"], "h"))
+
+    old, new, folders = dated(machines(4)), dated(machines(1, seed=1)), {"state": tmp_path / "state", "out": tmp_path}
+    regress(old, **SMALL, window=4, **folders, report=False)
+    regress(new[:1].assign(life=np.nan), **folders, report=False)
+    regress(new, **folders, report=False)
+    assert pd.read_csv(tmp_path / "predictions.csv")["actual"].tolist() == [*old["life"], *new["life"]]
+
+
 def test_a_plant_with_few_machines_gains_from_the_ring():
     table, new = machines(60, plants=2), machines(20, seed=1).assign(plant="small")
     table = pd.concat([table, machines(1, seed=2).assign(plant="small"), new.assign(life=np.nan)])

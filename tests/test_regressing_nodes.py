@@ -133,3 +133,4 @@ def test_init_keeps_the_two_kinds_of_node_apart(tmp_path, flockcast):
     flockcast("init", tmp_path, "--add", "b=127.0.0.1:7448")
     assert config.read(tmp_path / "b/node.toml", config.NodeConfig).regression.inputs == ("a", "b")
     assert "--inputs differs" in flockcast("init", tmp_path, "--inputs", "a", status=2)
+    assert "raise none" in flockcast("node", tmp_path / "a/node.toml", "--webhook", "http://127.0.0.1:9/", status=2)

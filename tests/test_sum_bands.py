@@ -7,7 +7,7 @@ import pytest
 from flockcast import Forecaster, InputError
 from flockcast.core.calibration import normal
 from flockcast.core.outputs import Outputs
-from flockcast.monitors.sums import Series, SumTable, actuals
+from flockcast.monitors.sum_table import Series, SumTable, actuals
 
 OUTPUTS = Outputs(quantiles=(0.1, 0.5, 0.9), sum_over=(3, 8))
 

@@ -21,7 +21,7 @@ from flockcast.driver.sites import Sites
 from flockcast.errors import InputError, first_few
 from flockcast.layout import Layout
 from flockcast.monitors.episodes import Episode
-from flockcast.monitors.sums import SumTable
+from flockcast.monitors.sum_table import SumTable
 from flockcast.options import Options
 from flockcast.sharing import Place
 from flockcast.sharing.messages import NEVER

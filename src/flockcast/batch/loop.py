@@ -22,7 +22,7 @@ from flockcast.core.rows import Rows
 from flockcast.driver.monitored import open_episodes
 from flockcast.monitors.episodes import Episode
 from flockcast.monitors.log import EpisodeLog
-from flockcast.monitors.sums import Series
+from flockcast.monitors.sum_table import Series
 from flockcast.sharing.messages import NEVER
 
 QUESTIONS = 64  # for a foundation model in one chunk. Each is large, and takes a second or so
@@ -65,7 +65,7 @@ class Loop:
         ends = {name: own.start + len(own.readings) - 1 for name, own in fed.rows.items()}
         self._span = _span(flock, fed.rows, ends)
         self.selection = Selection(choice, flock.calendar, flock.options.horizon, self._span, ends)
-        self._log = EpisodeLog(flock.calendar, flock.episodes.values())
+        self._log = EpisodeLog(flock.episodes.values())
         self._backtest = Backtest(flock.names, flock.members, flock.options.horizon, flock.options.quantiles)
         self._engine: Engine = flock.replay
         self._newest: dict[str, Outlook] = {}

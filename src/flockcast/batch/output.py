@@ -13,7 +13,7 @@ import pandas as pd
 from flockcast.batch.stretch import Stretch
 from flockcast.calendar import Calendar
 from flockcast.core.blocks import FORECAST, band_columns
-from flockcast.monitors.sums import actuals
+from flockcast.monitors.sum_table import actuals
 
 KEYS = ("site", "cutoff", "time", "step")
 SUM_KEYS = ("site", "cutoff", "steps")

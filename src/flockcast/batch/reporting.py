@@ -36,7 +36,7 @@ def report_content(flock: Flock, metrics: Metrics) -> content.Content:
         run=run,
         sites=[_site(flock, name, stretch, metrics) for name, stretch in latest(flock).items()],
         alerts=[content.Alert(*alert) for alert in flock.alerts.recent],  # type: ignore[arg-type]
-        episodes=EpisodeLog(flock.calendar, flock.episodes.values()).all(),
+        episodes=EpisodeLog(flock.episodes.values()).all(),
         backtest=flock.backtest and flock.backtest["overall"],
     )
 

@@ -6,7 +6,6 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from flockcast.calendar import Calendar
 from flockcast.core.alerts import Alert
 from flockcast.monitors.episodes import Episode, identifier, of_silence
 
@@ -19,8 +18,7 @@ MANY_SHARE = 0.02  # and this share of all the sites more, since in a large floc
 class EpisodeLog:
     """It passes over an episode that it has had already, so rows may be run again."""
 
-    def __init__(self, calendar: Calendar | None = None, saved: Iterable[Episode] = ()) -> None:
-        self.calendar = calendar
+    def __init__(self, saved: Iterable[Episode] = ()) -> None:
         self._by_site: dict[str, dict[str, Episode]] = {}  # and then by id
         self._by_tick: dict[int, dict[str, str]] = defaultdict(dict)  # the site of each id raised then
         self._changed: dict[str, Episode] = {}

@@ -106,8 +106,9 @@ class Webhook:
             except sqlite3.Error as error:  # as on a full disk, which must not stop the rows
                 log.warning("cannot queue messages for the webhook: %s", error)
                 dropped = len(messages)
-            if dropped and not self.dropped:
-                log.warning("the webhook's queue is full, so messages are being dropped")
+            else:
+                if dropped and not self.dropped:
+                    log.warning("the webhook's queue is full, so messages are being dropped")
             self.dropped += dropped
         self._wake()
 

@@ -78,6 +78,8 @@ class Job:
                 watcher.note(text)
             if self.state and not saved:  # only now, so that a refusal leaves no folder behind
                 stack.enter_context(storage.locked(self.state))
+                if (self.state / FILE).exists():
+                    raise InputError(f"another flockcast has just saved in {self.state}; run this again")
             if self.out:
                 stack.enter_context(storage.locked(self.out / ".flockcast"))
 
@@ -194,7 +196,7 @@ def _earlier(path: Path, lines: list[bytes]) -> list[bytes]:
     """The lines of an earlier run's file, less those of the examples that `lines` have too."""
 
     def key(line: bytes) -> bytes:
-        return line.rsplit(b",", len(COLUMNS) - 3)[0]
+        return line.rsplit(b",", len(COLUMNS) - 3)[0].removesuffix(b"T00:00:00")  # see `_labels`
 
     if not path.exists():
         return []

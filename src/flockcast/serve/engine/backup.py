@@ -15,8 +15,9 @@ from pathlib import Path
 import filelock
 
 from flockcast.errors import InputError, RunError
-from flockcast.serve.engine.files import NODE, SERVICE, flush_folder, make_folder
+from flockcast.serve.engine.files import NODE, SERVICE, make_folder
 from flockcast.serve.engine.journal import BACKUP_LOCK, JOURNAL
+from flockcast.storage import flush_folder
 
 ATTEMPTS = 20  # at a journal whose log starts again while it is being copied
 _LOG_HEADER = 32  # bytes, which change whenever a log starts again

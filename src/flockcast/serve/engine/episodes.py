@@ -18,7 +18,7 @@ SLACK = 2  # ticks by which two spans may miss each other, and still be one inci
 
 class Episodes:
     def __init__(self, models: Sites, neighbours: Neighbours, sites: dict[str, Site]) -> None:
-        self.log = EpisodeLog(models.spec.design.calendar)
+        self.log = EpisodeLog()
         self.listener: Callable[[list[Episode]], None] = lambda episodes: None  # told before any checkpoint has them
         self._models, self._neighbours, self._sites = models, neighbours, sites
         self._unsure: set[str] = set()  # sites whose open episodes their models may not bear out

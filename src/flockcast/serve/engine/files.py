@@ -1,7 +1,6 @@
 """Where a service's checkpoints lie: a node's one file, or else a file for each site, named by a hash of any name."""
 
 import hashlib
-import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,7 +28,7 @@ class Files(NamedTuple):
         make_folder(path.parent)
         if data is None:
             path.unlink(missing_ok=True)
-            flush_folder(path.parent)
+            storage.flush_folder(path.parent)
         else:
             storage.write(path, data)
 
@@ -39,14 +38,4 @@ def make_folder(folder: Path) -> None:
     if not folder.is_dir():
         make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
-        flush_folder(folder.parent)
-
-
-def flush_folder(folder: Path) -> None:
-    """A name is durable only once its folder is."""
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        storage.flush_folder(folder.parent)

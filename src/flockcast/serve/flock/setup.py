@@ -14,12 +14,13 @@ from flockcast.regression.network import Network
 from flockcast.regression.options import OF_MODEL, Regression
 from flockcast.serve.engine.checkpoint import Checkpoint
 from flockcast.serve.engine.core import Core
-from flockcast.serve.engine.files import NODE, Files, flush_folder, make_folder
+from flockcast.serve.engine.files import NODE, Files, make_folder
 from flockcast.serve.engine.neighbours import Membership
 from flockcast.serve.flock import authority, config, model
 from flockcast.serve.flock.config import FLOCK, FlockConfig, NodeConfig
 from flockcast.serve.flock.members import Changes
 from flockcast.sharing import Place
+from flockcast.storage import flush_folder
 from flockcast.transport.addresses import host_and_port
 
 if TYPE_CHECKING:

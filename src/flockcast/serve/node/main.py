@@ -35,6 +35,8 @@ def serve(path: Path, reset: bool = False, wait: float = 0.0, webhook: str | Non
         raise InputError("--wait is for signals, which this flock does not pass; give flockcast init --share signals")
     if (folder / SERVICE).exists():
         raise InputError(f"{folder} is a gateway's folder; start it with flockcast serve")
+    if config.regression and webhook not in (None, "none"):
+        raise InputError("--webhook is for episodes, and nodes that regress raise none; leave it out")
     if config.regression:
         wait = config.deadline  # for its particles
     if webhook:
