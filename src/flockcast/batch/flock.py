@@ -16,7 +16,8 @@ from flockcast.batch.sites import Replay
 from flockcast.batch.total import TOTAL, Totals, memberships
 from flockcast.batch.windows import window
 from flockcast.calendar import Calendar
-from flockcast.core.scores import Figures, Scores
+from flockcast.core.figures import Figures
+from flockcast.core.scores import Scores
 from flockcast.driver.sites import Sites
 from flockcast.errors import InputError, first_few
 from flockcast.layout import Layout

@@ -1,11 +1,12 @@
 """Each site's errors, gathered as its forecasts stream past, in memory that does not grow with them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from flockcast.core.blocks import FORECAST, LOWER, RUN, UPPER, VERDICT, Issued
+from flockcast.core.figures import ByStep, Figures, as_records, from_sums, over_sites
 from flockcast.kernels.compiler import inline, kernel
 from flockcast.kernels.records import Record, finite, floats
 from flockcast.storage import Tree, arrays
@@ -41,8 +42,6 @@ DOUBT = floats(
     "reading",  # and the latest of those
 )
 POINT = floats("squares", "last_squares")
-
-Figures = Mapping[str, dict[str, float | None]]  # by step, and by name
 
 
 class Sheets(NamedTuple):
@@ -115,15 +114,19 @@ class Scores:
         places = [self.store.index[name] for name in names]
         sums, alone = self.store.arrays.sums[places], self.store.arrays.alone[places]
         with np.errstate(all="ignore"):
-            columns = _columns(sums)
+            columns = from_sums(sums)
             shared = np.sqrt(alone["squares"] / alone["lone_squares"])
             combined = {
-                name: _mean(name, values) for name, values in columns.items() if "relative" in name or "cover" in name
+                name: over_sites(name, values)
+                for name, values in columns.items()
+                if "relative" in name or "cover" in name
             }
-            overall = _ByStep(_records(combined), float(_mean("relative", shared)), sum(map(self.suspects, names)))
-        records = _records({"count": sums["count"].astype(int)} | columns)
+            overall = ByStep(
+                as_records(combined), float(over_sites("relative", shared)), sum(map(self.suspects, names))
+            )
+        records = as_records({"count": sums["count"].astype(int)} | columns)
         each: dict[str, Figures] = {
-            name: _ByStep(steps, relative, self.suspects(name))
+            name: ByStep(steps, relative, self.suspects(name))
             for name, steps, relative in zip(names, records, shared.tolist(), strict=True)
         }
         return each, overall
@@ -131,12 +134,12 @@ class Scores:
     def first_step(self, names: Iterable[str]) -> dict[str, np.ndarray]:
         """Each figure of the first step, by site. It is quick even for all the sites of a gateway."""
         with np.errstate(all="ignore"):
-            return _columns(self.store.arrays.sums[[self.store.index[name] for name in names], 0])
+            return from_sums(self.store.arrays.sums[[self.store.index[name] for name in names], 0])
 
     def overall(self, figure: str) -> float:
         """One ratio or coverage of the first step, over all the sites."""
         with np.errstate(all="ignore"):
-            return float(_mean(figure, self.first_step(self.store.index)[figure]))
+            return float(over_sites(figure, self.first_step(self.store.index)[figure]))
 
     def site_tree(self, name: str) -> Tree:
         return arrays.to_tree(self.store.site(name))
@@ -158,63 +161,6 @@ class Scores:
 
 def _unknown(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return np.full((*shape, dtype.itemsize // 8), np.nan).view(dtype).reshape(shape)
-
-
-def _columns(sums: np.ndarray) -> dict[str, np.ndarray]:
-    count, recent = sums["count"], sums["recent_count"]
-    return {
-        "rmse": np.sqrt(sums["squares"] / count),
-        "mae": sums["absolutes"] / count,
-        "coverage": sums["covered"] / count,
-        "width": sums["widths"] / count,
-        "last_value_rmse": np.sqrt(sums["last_squares"] / count),
-        "last_value_mae": sums["last_absolutes"] / count,
-        "seasonal_naive_rmse": np.sqrt(sums["seasonal_squares"] / count),
-        "relative_rmse": np.sqrt(sums["squares"] / sums["last_squares"]),
-        "seasonal_naive_relative_rmse": np.sqrt(sums["seasonal_squares"] / sums["last_squares"]),
-        "recent_rmse": np.sqrt(sums["recent_squares"] / recent),
-        "recent_relative_rmse": np.sqrt(sums["recent_squares"] / sums["recent_last_squares"]),
-        "recent_coverage": sums["recent_covered"] / recent,
-    }
-
-
-def _mean(name: str, values: np.ndarray) -> np.ndarray:
-    """Over the sites that have the figure. That of a ratio is geometric."""
-    known = np.isfinite(values)
-    if "relative" in name:
-        return np.exp(np.log(np.where(known, values, 1.0)).sum(axis=0) / known.sum(axis=0))
-    return np.where(known, values, 0.0).sum(axis=0) / known.sum(axis=0)
-
-
-def _records(columns: Mapping[str, np.ndarray]) -> np.ndarray:
-    return np.asarray(np.rec.fromarrays(list(columns.values()), names=list(columns)))  # type: ignore[call-overload]
-
-
-class _ByStep(Figures):
-    """A step's figures are made when they are read: as Python's objects they take ten times the memory.
-
-    One that cannot be had, such as a ratio to no error at all, is None.
-    """
-
-    def __init__(self, records: np.ndarray, relative_to_alone: float, suspects: int) -> None:
-        self._records = records
-        self._of_first = {"relative_to_alone": _plain(relative_to_alone), "suspect": suspects}
-
-    def __getitem__(self, step: str) -> dict[str, float | None]:
-        if not (step.isdecimal() and 1 <= int(step) <= len(self)):
-            raise KeyError(step)
-        values = map(_plain, self._records.item(int(step) - 1))
-        return dict(zip(self._records.dtype.names or (), values, strict=True)) | (self._of_first if step == "1" else {})
-
-    def __iter__(self) -> Iterator[str]:
-        return map(str, range(1, len(self) + 1))
-
-    def __len__(self) -> int:
-        return len(self._records)
-
-
-def _plain(value: float) -> float | None:
-    return value if abs(value) < np.inf else None
 
 
 @kernel

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from flockcast.core.blocks import QUANTILES
-from flockcast.core.scores import Figures, Scores
+from flockcast.core.figures import Figures
+from flockcast.core.scores import Scores
 from flockcast.report import content
 
 
