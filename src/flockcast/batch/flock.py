@@ -233,10 +233,10 @@ class Flock(Storable):
         return format_1.replay(tree)
 
     def _find_metrics(self) -> Metrics:
-        sites, overall = self.scores.figures(self.names)
+        sites, overall = self.scores.compact_figures(self.names)
         if self.totals:
             self.scores.store.add(self.members)
-            sites |= self.scores.figures(self.members)[0]
+            sites |= self.scores.compact_figures(self.members)[0]
         graph = self.options.graph if isinstance(self.options.graph, str) else "edges"
         return {
             "target": self.layout.target,

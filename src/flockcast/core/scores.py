@@ -110,6 +110,11 @@ class Scores:
 
     def figures(self, names: Iterable[str]) -> tuple[dict[str, Figures], Figures]:
         """Of each site, and of all. Sites differ in size, so only ratios and coverage are combined."""
+        each, overall = self.compact_figures(names)
+        return {name: dict(steps) for name, steps in each.items()}, dict(overall)
+
+    def compact_figures(self, names: Iterable[str]) -> tuple[dict[str, Figures], Figures]:
+        """The same in a tenth of the memory, for many sites."""
         names = list(names)
         places = [self.store.index[name] for name in names]
         sums, alone = self.store.arrays.sums[places], self.store.arrays.alone[places]
