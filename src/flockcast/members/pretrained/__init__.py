@@ -16,7 +16,7 @@ from flockcast.members.pretrained import memory, network, stage
 from flockcast.members.pretrained.stage import Past, Plan
 from flockcast.storage import arrays
 
-WEIGHTS = "decoder-2"  # a saved model names its weights, so new ones need a new name
+WEIGHTS = "decoder-3"  # a saved model names its weights, so new ones need a new name
 
 READINGS = Column("pretrained", share=1.0, spread=True)
 EFFECTS = Column("effects and pretrained", share=0.55, young=0.0, confidence=1, spread=True)
