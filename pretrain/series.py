@@ -10,6 +10,8 @@ import numba
 import numpy as np
 from numpy.random import Generator
 
+from flockcast.members.pretrained.inputs import OLDEST
+
 # Seasons, and how often each set is drawn. None stands for one to four of any lengths.
 _CALENDARS = {
     (): 14,
@@ -29,7 +31,6 @@ _CALENDARS = {
     (288, 2016): 0.3,
     None: 7,
 }
-LONGEST = 3500  # readings before a cutoff
 _ODDS = np.cumsum(list(_CALENDARS.values())) / sum(_CALENDARS.values())
 
 
@@ -54,9 +55,9 @@ def plan(rng: Generator) -> Plan:
     if slow:
         history = 0 if _chance(rng, 0.6 if first < 12 else 0.35) else _between(rng, 60, max(170, 6 * first))
     else:
-        history = 0 if _chance(rng, 0.15) else _between(rng, 100, min(max(10 * longest, 30 * first, 700), LONGEST))
+        history = 0 if _chance(rng, 0.15) else _between(rng, 100, min(max(10 * longest, 30 * first, 700), OLDEST))
         if _chance(rng, 0.5):
-            history = max(history, min(longest * rng.uniform(2, 9), LONGEST))
+            history = max(history, min(longest * rng.uniform(2, 9), OLDEST))
     horizon = min(max(2 * first, 9 if slow else 30), 64) if first != 52 else 26
     if _chance(rng, 0.1 if history > 200 else 0.01):
         horizon = _between(rng, 64, 1000 if _chance(rng, 0.3) else 200)

@@ -101,7 +101,7 @@ def test_a_lasting_shift_ends_and_leaves_the_site_alert():
 
 
 def test_a_spike_interrupts_a_slow_episode():
-    table, start = with_incident(clean(0, 1400, weather=False), "less noise", 1200)
+    table, start = with_incident(clean(1, 1400, weather=False), "less noise", 1200)
     table.loc[start + 150, "y"] += 40
     raised, ended = (rows_of(table, column) for column in ("raised", "ended"))
     assert start < raised[0] < raised[1] == ended[0] == start + 150

@@ -4,7 +4,17 @@ from collections.abc import Callable, Sequence
 
 from flockcast.core.design import Design
 from flockcast.core.stages import Column, Stage
-from flockcast.members import autoregression, effects, lags, multiplicative, naive, neighbours, period, pretrained
+from flockcast.members import (
+    autoregression,
+    effects,
+    lags,
+    multiplicative,
+    naive,
+    neighbours,
+    period,
+    pretrained,
+    sparse,
+)
 
 Builder = Callable[[Design, Sequence[Column]], Stage | None]
 
@@ -22,5 +32,6 @@ REGISTRY: list[Builder] = [
     lags.member,
     pretrained.on_lags,
     autoregression.member,
+    sparse.member,
     neighbours.member,
 ]

@@ -22,6 +22,7 @@ from flockcast.members.pretrained.memory import (
 from flockcast.members.pretrained.skill import block_span, consensus, observe
 
 FARTHEST = 1000  # later steps and longer gaps look like this one
+OLDEST = 3500  # readings in the longest series that it was trained on. An older one must look no older
 
 
 @inline
@@ -90,7 +91,7 @@ def take_reading(site: Site, reading: float) -> None:
     out[8] = reading == 0
     out[9] = reading == before and series["steps"] > 1
     out[10] = series["gap"] > 0
-    out[11] = 2 / np.sqrt(series["steps"])
+    out[11] = 2 / np.sqrt(min(series["steps"], OLDEST))
     for season in range(min(len(site.seasons), 2)):
         out[12 + 2 * season] = _squash(site.cycles[season]["surprise"] / scale)
         out[13 + 2 * season] = _squash(2 * site.cycles[season]["change"] / spread)
@@ -144,10 +145,11 @@ def describe_lead(site: Site, shown: tuple[int, int], lead: int, out: np.ndarray
             skills[DISTANCE, first:],
             out[SHOWN + block_span(slot)[0] :],
         )
-        evidence = float32(3 * scored[block] / (scored[block] + 3 * LEADS[lead]))
+        scores = min(scored[block], OLDEST)
+        evidence = float32(3 * scores / (scores + 3 * LEADS[lead]))
         for i in range(count):
             target[i] = evidence * float32(products[i]) / np.sqrt(float32(distances[i] * power + 1e-4))
-        context[slot] = 2 / np.sqrt(1 + scored[block] / LEADS[lead])
+        context[slot] = 2 / np.sqrt(1 + scores / LEADS[lead])
     context[3] = _log(power)
     context[4] = 2 * _log(series["size"][lead] + 0.05)
     context[5] = 2 * _log(series["recent_size"][lead] + 0.05)
@@ -197,7 +199,7 @@ def describe_step(
     context[4] = _squash((agreed - series["levels"][4]) / deviation(series))
     context[5] = _squash((agreed - series["lowest"]) / scale / 4)
     context[6] = _squash((series["highest"] - agreed) / scale / 4)
-    context[7] = min(step / series["steps"], 2.0)
+    context[7] = min(step / min(series["steps"], OLDEST), 2.0)
     least = 0.01 * series["scale"][0]
     for slot in range(2):
         if shown[slot] >= 0:
