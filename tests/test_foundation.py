@@ -55,7 +55,7 @@ def test_the_forecast_is_a_weighted_mean_of_ours_and_two_of_the_makers_own_calls
     (upright,), _ = predict([question], 4, [0.05, 0.95, *LEVELS])
     (negated,), _ = predict([question | {"target": -question["target"]}], 4, [0.95, 0.05, *LEVELS[::-1]])
     mixed = latest(table, foundation=NAME)
-    assert mixed[:, 1:] == pytest.approx((latest(table)[:, 1:] + (upright - negated)[0].numpy()) / 3, abs=0.01)
+    assert mixed[:, 1:] == pytest.approx(0.3 * latest(table)[:, 1:] + 0.35 * (upright - negated)[0].numpy(), abs=0.01)
 
     model = Forecaster(4, [7], known=["price"], quantiles=LEVELS, foundation=NAME)
     model.learn_many(past, target="y", time="time")
@@ -116,6 +116,15 @@ def test_a_category_and_a_flat_or_sparse_series():
     assert mixed[:, 0] == pytest.approx(10.0 * (table["price"][-4:] == "low"), abs=2)
     assert mixed.min() >= 0
     assert latest(sales().assign(y=7.0), foundation=NAME)[:, 0] == pytest.approx(7.0, rel=1e-3)
+
+
+@needs_it
+def test_the_quantiles_of_a_count_are_counts_in_any_unit():
+    table = sales().assign(y=np.random.default_rng(0).poisson(3, 100))
+    mixed = latest(table, foundation=NAME)
+    assert (mixed[:, 3:] == mixed[:, 3:].round()).all()
+    assert (mixed[:, 0] != mixed[:, 0].round()).all()
+    assert latest(table.assign(y=table["y"] * 0.7), foundation=NAME) == pytest.approx(0.7 * mixed, abs=0.01)
 
 
 @needs_it

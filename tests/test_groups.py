@@ -134,7 +134,7 @@ def test_totals_and_sums_move_with_a_foundation_model_and_nothing_learns_from_it
     mixed = run(table, foundation="optimist", state=tmp_path, **options)
     wide, last = by_site(mixed.forecasts), table.pivot(index="time", columns="site", values="y")["b1"]
     theirs = 2 * last[1::2].repeat(4).to_numpy()
-    np.testing.assert_allclose(wide["b1"], (by_site(plain.forecasts)["b1"] + 2 * theirs) / 3)
+    np.testing.assert_allclose(wide["b1"], 0.3 * by_site(plain.forecasts)["b1"] + 0.7 * theirs)
     check_they_add_up(wide)
     np.testing.assert_allclose(by_site(mixed.sums, ["cutoff"]), wide.groupby("cutoff").sum())
     assert_frame_equal(mixed.latest, mixed.forecasts[-len(mixed.latest) :].reset_index(drop=True))

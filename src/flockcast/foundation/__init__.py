@@ -7,13 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from flockcast.core.blocks import QUANTILES
 from flockcast.core.outputs import Outputs
 from flockcast.driver.sites import Sites
 from flockcast.foundation.model import MOST_SERIES, interpolation, load
 from flockcast.foundation.questions import Question, latest_question
 from flockcast.kernels.levels import masses
 
-WEIGHT = 2 / 3  # of the foundation model: a third for each of its two views, and a third for flockcast
+WEIGHT = 0.7  # of the foundation model
+MOVES = 20  # that show a series to take only whole steps of one size
 
 
 class Pending(NamedTuple):
@@ -73,4 +75,18 @@ def mix(group: Sequence[Pending]) -> list[np.ndarray]:
         floor = usual_floor if outputs.minimum is None else outputs.minimum
         ours, theirs = mixed[place], (to_bands @ quantiles.clip(floor, outputs.maximum)).clip(floor, outputs.maximum)
         mixed[place] = np.where(np.isfinite(theirs), ours + WEIGHT * (theirs - ours), ours)
+        mixed[place][QUANTILES:] = _possible(mixed[place][QUANTILES:], question.readings).clip(floor, outputs.maximum)
     return mixed
+
+
+def _possible(quantiles: np.ndarray, readings: np.ndarray) -> np.ndarray:
+    """The nearest values that the series can take. The quantile of a count is a count, in whatever unit."""
+    readings = readings[~np.isnan(readings)]
+    if np.count_nonzero(np.diff(readings)) < MOVES:
+        return quantiles
+    values = np.unique(readings)
+    step = np.diff(values).min()
+    steps = (values - values[0]) / step
+    if abs(steps - steps.round()).max() > 1e-6:
+        return quantiles
+    return values[0] + step * ((quantiles - values[0]) / step).round()
