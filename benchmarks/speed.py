@@ -55,7 +55,7 @@ def seconds(*works, repeats=5):
 
 
 def measure(*command, status=0, **options):
-    """Seconds, and megabytes at the peak."""
+    """Seconds, and megabytes at the peak. Linux gives no less than this process has, so run such a section alone."""
     began = time.perf_counter()
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, **options)
     _, result, usage = os.wait4(process.pid, 0)
