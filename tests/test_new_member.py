@@ -51,7 +51,7 @@ def python(tmp_path_factory):
     registry = registry.replace(
         "    autoregression.member,\n", "    seasonal_naive.member,\n    autoregression.member,\n"
     )
-    registry = registry.replace("from flockcast.members import ", "from flockcast.members import seasonal_naive, ")
+    registry = registry.replace("\nBuilder = ", "from flockcast.members import seasonal_naive\n\nBuilder = ")
     (members / "__init__.py").write_text(registry)
     paths = os.pathsep.join(map(str, (home, ROOT / "tests", ROOT / "benchmarks")))
 
