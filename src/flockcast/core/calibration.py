@@ -5,13 +5,13 @@ much wider or narrower each step must be; the same for each time of day; and a n
 moves until that level holds.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from flockcast.kernels.compiler import helper, inline
-from flockcast.kernels.levels import LEVELS, NORMAL, normal
+from flockcast.kernels.levels import LEVELS, normal
 from flockcast.kernels.records import Record, floats
 
 _BAND = LEVELS.tolist().index(0.05)
@@ -49,11 +49,11 @@ def blank(steps: Sequence[int]) -> Calibration:
     return Calibration(sizes, np.ones((1, SPANS, HOURS)), np.zeros((1, len(steps), len(LEVELS))))
 
 
-def positions(levels: list[float]) -> np.ndarray:
-    """Where levels lie among LEVELS, on the scale of a normal distribution. They may lie beyond the ends."""
-    wanted = normal(levels)
-    below = (NORMAL.searchsorted(wanted) - 1).clip(0, len(LEVELS) - 2)
-    return below + (wanted - NORMAL[below]) / (NORMAL[below + 1] - NORMAL[below])
+def positions(levels: Iterable[float], given: np.ndarray = LEVELS) -> np.ndarray:
+    """Where levels lie among the `given` ones, on the scale of a normal distribution. They may lie beyond the ends."""
+    knots, wanted = normal(given), normal(levels)
+    below = (knots.searchsorted(wanted) - 1).clip(0, len(knots) - 2)
+    return below + (wanted - knots[below]) / (knots[below + 1] - knots[below])
 
 
 @inline

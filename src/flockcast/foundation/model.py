@@ -6,9 +6,9 @@ from functools import cache
 
 import numpy as np
 
+from flockcast.core.calibration import positions
 from flockcast.errors import InputError, require
 from flockcast.foundation.questions import Question
-from flockcast.kernels.levels import normal
 
 MOST_SERIES = 64  # targets and covariates, that the model reads side by side
 REMEMBERED = 4_000_000  # values of its latest answers, since a forecast is often asked for twice
@@ -81,9 +81,9 @@ def interpolation(given: np.ndarray, levels: np.ndarray) -> np.ndarray:
 
     It is linear between and beyond the given ones, on the scale of a normal distribution.
     """
-    knots, wanted = normal(given), normal(levels)
-    below = (knots.searchsorted(wanted) - 1).clip(0, len(knots) - 2)
-    share = (wanted - knots[below]) / (knots[below + 1] - knots[below])
+    places = positions(levels, given)
+    below = places.astype(int).clip(0, len(given) - 2)
+    share = places - below
     weights, rows = np.zeros((len(levels), len(given))), np.arange(len(levels))
     weights[rows, below] = 1 - share
     weights[rows, below + 1] = share

@@ -165,9 +165,9 @@ def _describe(table: Sequences, schedule: examples.Schedule, state: State) -> li
         f"Examples are {kind}: {schedule.labelled:,} to learn, and {unlabelled:,} to predict.",
         f"Networks: {regression.networks}. Trainer: {options.trainer}." + f" Graph: {graph}." * (len(state.sites) > 1),
     ]
-    return lines + [f"Skipped examples that an earlier run has learnt: {schedule.repeated:,}."] * bool(
-        schedule.repeated
-    )
+    if schedule.repeated:
+        lines.append(f"Skipped examples that an earlier run has learnt: {schedule.repeated:,}.")
+    return lines
 
 
 def _later_half(made: pd.DataFrame) -> pd.Series:

@@ -109,10 +109,7 @@ def _take_row(
 @helper
 def _predict(weights: np.ndarray, features: np.ndarray, width: int) -> float:
     """Over the site's own width, so that the rounding does not depend on which sites it is kept with."""
-    total = 0.0
-    for i in range(width):
-        total += weights[i] * features[i]
-    return total
+    return filters.predict_linear(weights[:width], features)
 
 
 @inline
