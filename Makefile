@@ -3,7 +3,7 @@ BIN = .venv/bin
 
 # The newest Python for which every dependency has a wheel, and the tests that need no extra.
 NEWEST = 3.15
-CORE = $(patsubst %,tests/test_%.py,bad_rows calendar core dates exports forecaster tables)
+CORE = $(patsubst %,tests/readings/test_%.py,bad_rows calendar dates exports tables) tests/model/test_core.py tests/api/test_forecaster.py
 
 .PHONY: demo test test-lowest test-newest test-beside lint bench pretrain
 

@@ -17,13 +17,13 @@ from common import data_folder, run_sections, show
 from incidents import INCIDENTS, KNOWN, clean, with_incident
 
 import flockcast
-from flockcast.calendar.dates import Dates
-from flockcast.core.design import Covariate, Design
-from flockcast.core.outputs import SENSITIVITIES, Outputs
-from flockcast.core.rows import Rows
-from flockcast.driver.ensemble import resolve
-from flockcast.driver.sites import Sites
-from flockcast.monitors.tracker import Tracker
+from flockcast.model.design import Covariate, Design
+from flockcast.model.driver.ensemble import resolve
+from flockcast.model.driver.sites import Sites
+from flockcast.model.monitors.tracker import Tracker
+from flockcast.model.outputs import SENSITIVITIES, Outputs
+from flockcast.model.rows import Rows
+from flockcast.readings.calendar.dates import Dates
 
 FALSE_COST = 0.11
 SEEDS = 20

@@ -21,13 +21,13 @@ import scoring
 from common import FLOCKCAST, data_folder, run_sections, show, synthetic
 
 from flockcast import Forecaster, ParticleFilter, Regressor
-from flockcast.core.blocks import FORECAST
-from flockcast.core.design import Covariate, Design
-from flockcast.core.outputs import Outputs
-from flockcast.core.rows import Rows
-from flockcast.driver.ensemble import resolve
-from flockcast.driver.sites import Sites
 from flockcast.kernels import compiler, descent, kalman, swarm
+from flockcast.model.blocks import FORECAST
+from flockcast.model.design import Covariate, Design
+from flockcast.model.driver.ensemble import resolve
+from flockcast.model.driver.sites import Sites
+from flockcast.model.outputs import Outputs
+from flockcast.model.rows import Rows
 from flockcast.paper import experiments
 
 RELEASE = "97e146f"

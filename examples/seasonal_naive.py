@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from flockcast.core.batch import Job
-from flockcast.core.design import Design
-from flockcast.core.history import reading_at
-from flockcast.core.stages import Column, Stage
 from flockcast.kernels.compiler import kernel
+from flockcast.model.batch import Work
+from flockcast.model.design import Design
+from flockcast.model.stage import Column, Stage
+from flockcast.model.stages.history import reading_at
 
 COLUMN = Column("seasonal naive", share=0.1, young=0.0)
 
@@ -23,7 +23,7 @@ def member(design: Design, before: Sequence[Column]) -> Stage | None:
 
 
 @kernel
-def forecast(job: Job) -> None:
+def forecast(job: Work) -> None:
     batch, season = job.batch, job.plan.season
     for row in batch.rows[: batch.size[0].rows]:
         for number in range(row.labels, row.end):

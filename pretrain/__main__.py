@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from flockcast.members import pretrained
+from flockcast.model.members import pretrained
 from pretrain.training import ROUNDS, SEED, train
 
 

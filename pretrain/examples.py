@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from flockcast.members.pretrained import inputs, memory
-from flockcast.members.pretrained.skill import lead_for
+from flockcast.model.members.pretrained import inputs, memory
+from flockcast.model.members.pretrained.skill import lead_for
 from pretrain import series
 
 LAST = 48  # readings of a series, among which it has its cutoffs

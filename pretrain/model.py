@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from flockcast.members.pretrained import memory, network
-from flockcast.members.pretrained.memory import MARKS, SHOWN
-from flockcast.members.pretrained.network import NARROW, WIDE
+from flockcast.model.members.pretrained import memory, network
+from flockcast.model.members.pretrained.memory import MARKS, SHOWN
+from flockcast.model.members.pretrained.network import NARROW, WIDE
 from pretrain.examples import Examples
 
 _LEVELS = torch.tensor(network.LEVELS).float()

@@ -10,7 +10,7 @@ import numba
 import numpy as np
 from numpy.random import Generator
 
-from flockcast.members.pretrained.inputs import OLDEST
+from flockcast.model.members.pretrained.inputs import OLDEST
 
 # Seasons, and how often each set is drawn. None stands for one to four of any lengths.
 _CALENDARS = {

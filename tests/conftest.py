@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from flockcast.cli import main
-from flockcast.tables import Layout, read
+from flockcast.readings.tables import Layout, read
 
 
 @pytest.fixture

@@ -5,39 +5,29 @@ from pathlib import Path
 
 import flockcast
 
-# A module belongs to the longest of these that its name starts with. It may import from its own and from earlier ones.
+# A top folder may import from itself and from earlier ones.
 LAYERS = """
-errors limits flags memory layout storage calendar kernels trainers core members monitors sharing migrations driver
-sharing.signals foundation transport options tables configure report api regression batch
-api.result api.saved api.views api.regression api.compiling serve paper compat cli
+errors storage options readings kernels trainers sharing model transport
+report batch regression serve api paper compat cli
 """.split()  # noqa: SIM905
 HOME = Path(flockcast.__file__).parent
-ABOVE_BATCH = LAYERS.index("api.result")
 
 
-def layer(name):
-    found = [each for each in LAYERS if f"{name}.".startswith(f"{each}.")]
-    number = LAYERS.index(max(found, key=len)) if found else None
-    return ABOVE_BATCH if found and LAYERS[number].startswith("api.") else number
-
-
-def imports(node):
-    """Those that only a type checker follows are left out."""
-    if isinstance(node, ast.ImportFrom) and node.module.startswith("flockcast"):
-        yield from (f"{node.module}.{each.name}".removeprefix("flockcast.") for each in node.names)
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-        for child in ast.iter_child_nodes(node):
-            yield from imports(child)
+def imported_layers(path):
+    """Wherever the import stands: in a function, or under TYPE_CHECKING."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("flockcast"):
+            yield from (f"{node.module}.{each.name}".split(".")[1] for each in node.names)
 
 
 def test_no_layer_imports_from_a_later_one():
-    modules = {".".join(path.relative_to(HOME).with_suffix("").parts): path for path in HOME.rglob("*.py")}
-    assert {name for name in modules if layer(name) is None} == {"__init__", "__main__", "moved"}
-    upward = [
-        (name, imported)
-        for name, path in modules.items()
-        if layer(name) is not None
-        for imported in imports(ast.parse(path.read_text()))
-        if (layer(imported) or 0) > layer(name)
-    ]
+    layers = {path: path.relative_to(HOME).with_suffix("").parts[0] for path in HOME.rglob("*.py")}
+    assert set(layers.values()) - set(LAYERS) == {"__init__", "__main__"}
+    upward = {
+        (str(path.relative_to(HOME)), imported)
+        for path, layer in layers.items()
+        if layer in LAYERS
+        for imported in imported_layers(path)
+        if imported not in LAYERS[: LAYERS.index(layer) + 1]
+    }
     assert not upward

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from flockcast.api.regressor import Regressor
     from flockcast.api.result import run
     from flockcast.api.saved import load
-    from flockcast.trainers.settings import SGD, ExtendedKalmanFilter, ParticleFilter, RaoBlackwellisedFilter
+    from flockcast.options.trainers import SGD, ExtendedKalmanFilter, ParticleFilter, RaoBlackwellisedFilter
 
 __all__ = [
     "SGD",
@@ -48,7 +48,7 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that `flockcast --help` need not wait for Numba."""
     if name not in __all__:
         raise AttributeError(f"module 'flockcast' has no attribute {name!r}")
-    return getattr(import_module(f"flockcast.{_HOMES.get(name, 'trainers.settings')}"), name)
+    return getattr(import_module(f"flockcast.{_HOMES.get(name, 'options.trainers')}"), name)
 
 
 def __dir__() -> list[str]:

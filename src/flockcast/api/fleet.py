@@ -12,10 +12,10 @@ from flockcast.api.forecaster import Forecaster
 from flockcast.api.group import Group
 from flockcast.api.nodes import Forecasters, NodeError, Regressors
 from flockcast.api.regressor import Regressor
-from flockcast.core.settings import Settings
 from flockcast.errors import InputError
-from flockcast.monitors import episodes
-from flockcast.options import passes_signals
+from flockcast.model.monitors import episodes
+from flockcast.model.settings import Settings
+from flockcast.options.model import passes_signals
 from flockcast.sharing import Place, Sharing
 from flockcast.sharing.graph import places, uniform
 from flockcast.storage import Storable, Tree
@@ -157,7 +157,7 @@ class Fleet(Mapping[Hashable, Any], Storable):
 
     @classmethod
     def from_version_1(cls, tree: Tree) -> Tree:
-        from flockcast.migrations import format_1
+        from flockcast.storage.migrations import format_1
 
         return format_1.fleet(tree)
 

@@ -7,24 +7,25 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from flockcast import foundation, limits
 from flockcast.api import frames
 from flockcast.api.estimator import Estimator
 from flockcast.api.frames import Column, Future, Table, Time
 from flockcast.api.group import Group
 from flockcast.api.opening import Opening
-from flockcast.core import calibration
-from flockcast.core.blocks import FORECAST, LOWER, QUANTILES, UPPER, band_columns
-from flockcast.core.columns import Values
-from flockcast.core.settings import Settings, checked_quantiles
-from flockcast.driver.explaining import explain
-from flockcast.driver.monitored import sum_bands
-from flockcast.driver.sites import Sites
 from flockcast.errors import InputError
-from flockcast.monitors import episodes
+from flockcast.model import foundation
+from flockcast.model.blocks import FORECAST, LOWER, QUANTILES, UPPER, band_columns
+from flockcast.model.columns import Values
+from flockcast.model.driver.explaining import explain
+from flockcast.model.driver.monitored import sum_bands
+from flockcast.model.driver.sites import Sites
+from flockcast.model.monitors import episodes
+from flockcast.model.settings import Settings, checked_quantiles
+from flockcast.model.stages import calibration
+from flockcast.options import limits
+from flockcast.options.trainers import Trainer
 from flockcast.storage import Tree
 from flockcast.trainers import Learner
-from flockcast.trainers.settings import Trainer
 
 
 class Forecast(NamedTuple):
@@ -246,7 +247,7 @@ class Forecaster(Estimator):
 
     @classmethod
     def from_version_1(cls, tree: Tree) -> Tree:
-        from flockcast.migrations import format_1
+        from flockcast.storage.migrations import format_1
 
         return format_1.forecaster(tree)
 

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from flockcast.api.group import Group, check_later, is_censored
-from flockcast.calendar import Calendar
-from flockcast.core.columns import Covariates, Values, by_step, number
-from flockcast.core.rows import Rows
 from flockcast.errors import InputError
+from flockcast.model.columns import Covariates, Values, by_step, number
+from flockcast.model.rows import Rows
+from flockcast.readings.calendar import Calendar
 
 if TYPE_CHECKING:
     import polars as pl

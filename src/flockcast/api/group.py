@@ -8,18 +8,18 @@ from typing import Any, NamedTuple, Self
 import msgspec
 import numpy as np
 
-from flockcast import limits
-from flockcast.calendar import Calendar, parse_time
-from flockcast.core.alerts import Alert
-from flockcast.core.columns import Covariates, Values, number
-from flockcast.core.rows import Rows
-from flockcast.core.settings import Settings
-from flockcast.driver.monitored import take_episodes
-from flockcast.driver.sites import Sites
 from flockcast.errors import InputError
-from flockcast.monitors.episodes import Episode
-from flockcast.monitors.log import EpisodeLog
-from flockcast.monitors.webhook import Webhook
+from flockcast.model.alerts import Alert
+from flockcast.model.columns import Covariates, Values, number
+from flockcast.model.driver.monitored import take_episodes
+from flockcast.model.driver.sites import Sites
+from flockcast.model.monitors.episodes import Episode
+from flockcast.model.monitors.log import EpisodeLog
+from flockcast.model.monitors.webhook import Webhook
+from flockcast.model.rows import Rows
+from flockcast.model.settings import Settings
+from flockcast.options import limits
+from flockcast.readings.calendar import Calendar, parse_time
 from flockcast.storage import Tree
 
 ALERTS = 1000  # kept for each site

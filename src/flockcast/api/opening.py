@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from flockcast.api.group import Group, Row, needed
-from flockcast.calendar import Calendar, infer_calendar, parse_time
-from flockcast.core.columns import Covariates, Values
-from flockcast.driver.ensemble import resolve
-from flockcast.driver.sites import Sites
 from flockcast.errors import InputError
+from flockcast.model.columns import Covariates, Values
+from flockcast.model.driver.ensemble import resolve
+from flockcast.model.driver.sites import Sites
+from flockcast.readings.calendar import Calendar, infer_calendar, parse_time
 
 HELD = 4  # rows whose times show the step; nothing is learnt from so few anyway
 

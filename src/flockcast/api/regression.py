@@ -7,10 +7,10 @@ from typing import NamedTuple
 import msgspec
 import pandas as pd
 
-from flockcast.batch.regress.engines import Engine
-from flockcast.batch.regress.job import Job
 from flockcast.batch.results import Watcher
-from flockcast.tables.sources import Input
+from flockcast.readings.tables.sources import Input
+from flockcast.regression.engines import Engine
+from flockcast.regression.job import Job
 
 
 class Predictions(NamedTuple):

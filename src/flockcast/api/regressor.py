@@ -7,16 +7,17 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flockcast import limits, trainers
+from flockcast import trainers
 from flockcast.api.estimator import Estimator
 from flockcast.api.scaler import Scaler, from_moments
 from flockcast.errors import InputError, whole
 from flockcast.kernels import scaling
+from flockcast.options import limits
+from flockcast.options.trainers import Trainer, resolve
 from flockcast.sharing import Place, Protocol, share
 from flockcast.storage import Stateful, Tree
 from flockcast.trainers import Architecture, Learner, Samples
 from flockcast.trainers.base import POOLINGS
-from flockcast.trainers.settings import Trainer, resolve
 
 LINEAR_VARIANCE = 0.1
 UNSCALED = 1e15  # the largest input that is taken as it is: more would overflow the particles' float32

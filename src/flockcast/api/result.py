@@ -13,8 +13,8 @@ from flockcast.batch.flock import Flock, Metrics
 from flockcast.batch.job import Job
 from flockcast.batch.results import Sheet, Watcher, latest_forecasts, latest_sums
 from flockcast.batch.selection import Cutoffs, Steps, Time
+from flockcast.readings.tables.sources import Input
 from flockcast.report.wording import counted
-from flockcast.tables.sources import Input
 
 
 class _Tables(NamedTuple):

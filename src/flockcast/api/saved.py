@@ -16,10 +16,10 @@ from flockcast.batch.episodes import EpisodeRows
 from flockcast.batch.flock import Metrics
 from flockcast.batch.latest import latest, mixed_forecasts
 from flockcast.batch.results import latest_forecasts, latest_sums
-from flockcast.core.blocks import band_columns
-from flockcast.core.settings import checked_quantiles
 from flockcast.errors import InputError
-from flockcast.tables.sources import Input
+from flockcast.model.blocks import band_columns
+from flockcast.model.settings import checked_quantiles
+from flockcast.readings.tables.sources import Input
 
 
 class Saved(View):

@@ -10,8 +10,8 @@ from flockcast.batch.flock import Flock
 from flockcast.batch.latest import latest
 from flockcast.batch.reporting import parts, report_content
 from flockcast.batch.total import TOTAL
-from flockcast.core.blocks import FORECAST
 from flockcast.errors import InputError
+from flockcast.model.blocks import FORECAST
 from flockcast.report import wording
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ import numpy as np
 
 from flockcast import storage
 from flockcast.batch.sites import Drained, Replay, Task
-from flockcast.core.blocks import VERDICT
-from flockcast.core.rows import Rows
+from flockcast.model.blocks import VERDICT
+from flockcast.model.rows import Rows
 from flockcast.sharing.exchange import Phase
 from flockcast.sharing.messages import Envelope
 from flockcast.transport import cluster

@@ -9,10 +9,10 @@ import pandas as pd
 
 from flockcast.batch import output
 from flockcast.batch.stretch import Stretch
-from flockcast.calendar import Calendar
-from flockcast.core.alerts import Alert
-from flockcast.core.blocks import QUANTILES
-from flockcast.driver.sites import Sites
+from flockcast.model.alerts import Alert
+from flockcast.model.blocks import QUANTILES
+from flockcast.model.driver.sites import Sites
+from flockcast.readings.calendar import Calendar
 
 COLUMNS = "site", "time", "kind", "actual", "forecast", "lower", "upper"
 KEPT = 2_000  # for the report

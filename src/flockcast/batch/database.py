@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
-from flockcast.calendar import Calendar
 from flockcast.errors import InputError
-from flockcast.tables import databases
+from flockcast.readings.calendar import Calendar
+from flockcast.readings.tables import databases
 
 # A new row takes the place of the old ones that agree with it in these columns. With none, of all the old ones.
 REPLACED_BY = {

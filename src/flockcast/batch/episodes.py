@@ -9,9 +9,9 @@ import pandas as pd
 
 from flockcast.batch import output
 from flockcast.batch.flock import Flock
-from flockcast.calendar import Calendar
-from flockcast.monitors import episodes
-from flockcast.monitors.episodes import Episode
+from flockcast.model.monitors import episodes
+from flockcast.model.monitors.episodes import Episode
+from flockcast.readings.calendar import Calendar
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flockcast import limits, memory
 from flockcast.batch import issued
 from flockcast.batch.flock import Flock, Outlook
 from flockcast.batch.newcomers import Newcomer
 from flockcast.batch.total import TOTAL
 from flockcast.batch.windows import window
-from flockcast.core.rows import Rows
 from flockcast.errors import InputError
+from flockcast.model.rows import Rows
+from flockcast.options import limits, memory
+from flockcast.readings.tables import Series, Table
+from flockcast.readings.tables.issues import EVERY_SITE
 from flockcast.sharing.messages import NEVER
-from flockcast.tables import Series, Table
-from flockcast.tables.issues import EVERY_SITE
 
 
 class Fed(NamedTuple):

@@ -8,25 +8,25 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from flockcast import memory
 from flockcast.batch import issued
 from flockcast.batch.alerts import Alerts
 from flockcast.batch.newcomers import Newcomer
 from flockcast.batch.sites import Replay
 from flockcast.batch.total import TOTAL, Totals, memberships
 from flockcast.batch.windows import window
-from flockcast.calendar import Calendar
-from flockcast.core.figures import Figures
-from flockcast.core.scores import Scores
-from flockcast.driver.sites import Sites
 from flockcast.errors import InputError, first_few
-from flockcast.layout import Layout
-from flockcast.monitors.episodes import Episode
-from flockcast.monitors.sum_table import SumTable
-from flockcast.options import Options
+from flockcast.model.driver import signals
+from flockcast.model.driver.sites import Sites
+from flockcast.model.figures import Figures
+from flockcast.model.monitors.episodes import Episode
+from flockcast.model.monitors.sum_table import SumTable
+from flockcast.model.scores import Scores
+from flockcast.options import memory
+from flockcast.options.layout import Layout
+from flockcast.options.model import Options
+from flockcast.readings.calendar import Calendar
 from flockcast.sharing import Place
 from flockcast.sharing.messages import NEVER
-from flockcast.sharing.signals import protocol as signals
 from flockcast.storage import Storable, Tree, arrays
 
 CHUNK = 250_000  # forecasts held before they are written out
@@ -228,7 +228,7 @@ class Flock(Storable):
 
     @classmethod
     def from_version_1(cls, tree: Tree) -> Tree:
-        from flockcast.migrations import format_1
+        from flockcast.storage.migrations import format_1
 
         return format_1.replay(tree)
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from flockcast import limits
-from flockcast.core.columns import Covariates
-from flockcast.core.rows import Rows
-from flockcast.tables import Table
-from flockcast.tables.issues import EVERY_SITE
+from flockcast.model.columns import Covariates
+from flockcast.model.rows import Rows
+from flockcast.options import limits
+from flockcast.readings.tables import Table
+from flockcast.readings.tables.issues import EVERY_SITE
 
 
 class Issues(NamedTuple):

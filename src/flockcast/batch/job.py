@@ -10,7 +10,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from flockcast import foundation, tables
 from flockcast.batch.actors import actors
 from flockcast.batch.engines import check_engine
 from flockcast.batch.feeding import feed
@@ -21,15 +20,17 @@ from flockcast.batch.results import FILES, Results, Watcher
 from flockcast.batch.selection import Choice, Cutoffs, Steps, Time
 from flockcast.batch.store import Store
 from flockcast.batch.total import TOTAL
-from flockcast.calendar.dates import labels_weeks_by_end
-from flockcast.calendar.holidays import regions_note
-from flockcast.calendar.values import WEEK
-from flockcast.configure import configure
 from flockcast.errors import InputError, first_few
-from flockcast.monitors.webhook import Webhook, check_url
-from flockcast.options import Options
-from flockcast.tables import databases
-from flockcast.tables.sources import Input
+from flockcast.model import foundation
+from flockcast.model.monitors.webhook import Webhook, check_url
+from flockcast.options.model import Options
+from flockcast.readings import tables
+from flockcast.readings.calendar.dates import labels_weeks_by_end
+from flockcast.readings.calendar.holidays import regions_note
+from flockcast.readings.calendar.values import WEEK
+from flockcast.readings.configure import configure
+from flockcast.readings.tables import databases
+from flockcast.readings.tables.sources import Input
 
 CHECKPOINT = 60.0  # seconds of work that a crash may cost a run with saved state
 WEBHOOK_WAIT = 10.0  # seconds that a run which is over waits for its messages to be taken

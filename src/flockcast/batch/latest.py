@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 from msgspec.structs import replace
 
-from flockcast import foundation
 from flockcast.batch import newcomers
 from flockcast.batch.flock import Flock, Outlook
 from flockcast.batch.mixing import with_mixed
 from flockcast.batch.stretch import Stretch
 from flockcast.batch.windows import window
+from flockcast.model import foundation
 
 
 def latest(flock: Flock, levels: tuple[float, ...] | None = None) -> dict[str, Stretch]:

@@ -6,7 +6,6 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from flockcast import foundation
 from flockcast.batch.backtest import Backtest
 from flockcast.batch.feeding import Fed
 from flockcast.batch.flock import Flock, Outlook
@@ -16,13 +15,14 @@ from flockcast.batch.output import Forecasts
 from flockcast.batch.selection import Choice, Selection
 from flockcast.batch.sites import Drained, Replay, Task
 from flockcast.batch.stretch import Stretch, score
-from flockcast.core.alerts import Alert
-from flockcast.core.blocks import FORECAST
-from flockcast.core.rows import Rows
-from flockcast.driver.monitored import open_episodes
-from flockcast.monitors.episodes import Episode
-from flockcast.monitors.log import EpisodeLog
-from flockcast.monitors.sum_table import Series
+from flockcast.model import foundation
+from flockcast.model.alerts import Alert
+from flockcast.model.blocks import FORECAST
+from flockcast.model.driver.monitored import open_episodes
+from flockcast.model.monitors.episodes import Episode
+from flockcast.model.monitors.log import EpisodeLog
+from flockcast.model.monitors.sum_table import Series
+from flockcast.model.rows import Rows
 from flockcast.sharing.messages import NEVER
 
 QUESTIONS = 64  # for a foundation model in one chunk. Each is large, and takes a second or so

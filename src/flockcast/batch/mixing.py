@@ -6,7 +6,7 @@ import numpy as np
 
 from flockcast.batch.stretch import Stretch
 from flockcast.batch.windows import window
-from flockcast.core.blocks import FORECAST
+from flockcast.model.blocks import FORECAST
 
 
 def with_mixed(

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flockcast.core import calibration
-from flockcast.core.blocks import FORECAST, LOWER, UPPER
-from flockcast.core.outputs import Outputs
+from flockcast.model.blocks import FORECAST, LOWER, UPPER
+from flockcast.model.outputs import Outputs
+from flockcast.model.stages import calibration
 
 DRAWS = 41  # from each peer's forecast
 PEERS = 200  # the most that are drawn from

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from flockcast.batch.stretch import Stretch
-from flockcast.calendar import Calendar
-from flockcast.core.blocks import FORECAST, band_columns
-from flockcast.monitors.sum_table import actuals
+from flockcast.model.blocks import FORECAST, band_columns
+from flockcast.model.monitors.sum_table import actuals
+from flockcast.readings.calendar import Calendar
 
 KEYS = ("site", "cutoff", "time", "step")
 SUM_KEYS = ("site", "cutoff", "steps")

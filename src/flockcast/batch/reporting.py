@@ -10,10 +10,10 @@ from flockcast.batch.flock import Flock, Metrics
 from flockcast.batch.latest import latest
 from flockcast.batch.stretch import Stretch
 from flockcast.batch.total import TOTAL, total_of
-from flockcast.core.blocks import FORECAST
-from flockcast.core.scores import Scores
-from flockcast.driver.explaining import Parts, explain
-from flockcast.monitors.log import EpisodeLog
+from flockcast.model.blocks import FORECAST
+from flockcast.model.driver.explaining import Parts, explain
+from flockcast.model.monitors.log import EpisodeLog
+from flockcast.model.scores import Scores
 from flockcast.report import content
 from flockcast.report.scored import reported_site
 

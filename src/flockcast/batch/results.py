@@ -20,8 +20,8 @@ from flockcast.batch.latest import latest
 from flockcast.batch.loop import Chunk
 from flockcast.batch.output import Forecasts
 from flockcast.batch.reporting import report_content
-from flockcast.monitors.episodes import COLUMNS as EPISODE_COLUMNS
-from flockcast.tables.aside import COLUMNS as ASIDE_COLUMNS
+from flockcast.model.monitors.episodes import COLUMNS as EPISODE_COLUMNS
+from flockcast.readings.tables.aside import COLUMNS as ASIDE_COLUMNS
 
 if TYPE_CHECKING:
     from flockcast.batch.database import Database

@@ -10,11 +10,11 @@ from typing import Literal, Self
 import numpy as np
 import pandas as pd
 
-from flockcast import limits
-from flockcast.calendar import Calendar, parse_time
-from flockcast.calendar.values import DAY
 from flockcast.errors import InputError
-from flockcast.tables.issues import first_cutoffs
+from flockcast.options import limits
+from flockcast.readings.calendar import Calendar, parse_time
+from flockcast.readings.calendar.values import DAY
+from flockcast.readings.tables.issues import first_cutoffs
 
 Cutoffs = str | int | time
 Steps = str | int | Iterable[int]

@@ -7,16 +7,16 @@ import numpy as np
 from msgspec.structs import replace
 
 from flockcast.batch.stretch import Stretch
-from flockcast.core.alerts import Alert
-from flockcast.core.blocks import FORECAST, RUN, VERDICT, Issued
-from flockcast.core.outputs import Outputs
-from flockcast.core.rows import Rows
-from flockcast.core.spec import Spec
-from flockcast.driver.ensemble import resolve
-from flockcast.driver.monitored import take_episodes
-from flockcast.driver.sites import Sites
-from flockcast.foundation.questions import Asker, Question
-from flockcast.monitors.episodes import Episode
+from flockcast.model.alerts import Alert
+from flockcast.model.blocks import FORECAST, RUN, VERDICT, Issued
+from flockcast.model.driver.ensemble import resolve
+from flockcast.model.driver.monitored import take_episodes
+from flockcast.model.driver.sites import Sites
+from flockcast.model.foundation.questions import Asker, Question
+from flockcast.model.monitors.episodes import Episode
+from flockcast.model.outputs import Outputs
+from flockcast.model.rows import Rows
+from flockcast.model.spec import Spec
 from flockcast.sharing import Place
 from flockcast.storage import Tree
 from flockcast.transport.shard import Shard

@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from flockcast.core.blocks import RUN, VERDICT, Issued
-from flockcast.core.scores import Scores
+from flockcast.model.blocks import RUN, VERDICT, Issued
+from flockcast.model.scores import Scores
 
 
 class Stretch(NamedTuple):

@@ -12,13 +12,13 @@ import msgspec
 import numpy as np
 
 from flockcast.batch.stretch import Stretch
+from flockcast.batch.total_bands import SUM, Spreader
 from flockcast.batch.windows import window
-from flockcast.core.blocks import FORECAST, LOWER, UPPER, VERDICT
-from flockcast.core.censoring import mean_above
-from flockcast.core.design import Design
-from flockcast.core.outputs import Outputs
-from flockcast.core.rows import Rows
-from flockcast.core.sum_calibration import SUM, Spreader
+from flockcast.model.blocks import FORECAST, LOWER, UPPER, VERDICT
+from flockcast.model.design import Design
+from flockcast.model.outputs import Outputs
+from flockcast.model.rows import Rows
+from flockcast.model.stages.censoring import mean_above
 from flockcast.sharing.messages import NEVER
 from flockcast.storage import Tree
 

@@ -71,7 +71,7 @@ def _show_coming(flock: "Flock", name: str, every: int) -> None:
     """One site's latest forecast, at every so many steps."""
     from flockcast.batch.latest import latest
     from flockcast.cli.terminal import show_table
-    from flockcast.core.blocks import band_columns
+    from flockcast.model.blocks import band_columns
     from flockcast.report.wording import duration, when
 
     cutoff, bands, *_ = latest(flock)[name]

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
-from flockcast.flags import Declaration, Flag, declared, spelt
-from flockcast.layout import OF_ROWS, Layout
-from flockcast.options import Options
+from flockcast.options.flags import Declaration, Flag, declared, spelt
+from flockcast.options.layout import OF_ROWS, Layout
+from flockcast.options.model import Options
 
 Command = Callable[..., None]
 

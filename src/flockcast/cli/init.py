@@ -7,7 +7,7 @@ import typer
 
 from flockcast.cli.flags import MODEL, ROWS, Origin, Webhook, of_table, option, reworded, taking
 from flockcast.errors import require
-from flockcast.flags import Flag, declared
+from flockcast.options.flags import Flag, declared
 from flockcast.regression.options import Regression
 
 _INPUTS = Flag("A,B", "Make nodes that regress on sequences of these, and do not forecast.")

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from flockcast.cli.flags import MODEL, TABLE, Address, Out, Query, Report, State, Threads, option, reworded, taking
-from flockcast.flags import Flag, declared
+from flockcast.options.flags import Flag, declared
 from flockcast.regression.options import OF_MODEL, OF_TABLE, Regression
 
 if TYPE_CHECKING:
-    from flockcast.batch.regress.job import Metrics
+    from flockcast.regression.job import Metrics
 
 _REWORDED = {
     "target": Flag("COL", "The column to predict. An example whose target is empty is only predicted."),
@@ -35,9 +35,9 @@ def regress(
     **flags: object,
 ) -> None:
     """Predict a number from a sequence of rows, such as a machine's remaining life from its sensors."""
-    from flockcast.batch.regress.engines import Engine
-    from flockcast.batch.regress.job import Job
     from flockcast.cli.terminal import say, watch
+    from flockcast.regression.engines import Engine
+    from flockcast.regression.job import Job
 
     job = Job(file, flags, out, state, in_order, report, Engine(engine, threads, address), query)
     _show(watch(job, "Learning").metrics)

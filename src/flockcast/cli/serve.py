@@ -7,7 +7,7 @@ import typer
 
 from flockcast.cli.flags import MODEL, ROWS, Origin, Webhook, of_table, option, taking
 from flockcast.errors import require
-from flockcast.flags import declared
+from flockcast.options.flags import declared
 from flockcast.serve.gateway.serving import Serving
 
 

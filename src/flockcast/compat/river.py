@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from flockcast.api import forecaster, regressor
-from flockcast.core.columns import Covariates
 from flockcast.errors import require, whole
+from flockcast.model.columns import Covariates
 
 require("river", "river", "flockcast.compat.river")
 from river import base, time_series  # noqa: E402

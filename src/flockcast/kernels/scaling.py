@@ -10,7 +10,7 @@ import numpy as np
 
 from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.lstm import pool
-from flockcast.limits import VALUE
+from flockcast.options.limits import VALUE
 
 LARGEST = 8.0  # standard deviations
 YOUNG = 16  # samples. So few leave the weights free to bend to one clipped value, and they do not bend back

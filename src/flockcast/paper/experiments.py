@@ -8,8 +8,8 @@ import numpy as np
 
 from flockcast.api.fleet import Fleet
 from flockcast.api.regressor import Regressor
+from flockcast.options.trainers import SGD, ExtendedKalmanFilter, ParticleFilter, Trainer
 from flockcast.paper.data import Stream
-from flockcast.trainers.settings import SGD, ExtendedKalmanFilter, ParticleFilter, Trainer
 
 NODES = 4
 NAMES = {

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import msgspec
 import numpy as np
 
-from flockcast.options import Options
+from flockcast.options.model import Options
 from flockcast.regression.network import PERIOD, SCALING, Lesson, Network
 from flockcast.regression.options import Regression
 from flockcast.sharing import Place, Protocol, Travelling

@@ -11,7 +11,7 @@ import numpy as np
 from flockcast.api.regressor import PRESENT, Regressor
 from flockcast.api.scaler import Scaler
 from flockcast.kernels import scaling
-from flockcast.options import Options
+from flockcast.options.model import Options
 from flockcast.regression.options import Regression
 from flockcast.sharing import Place, Travelling, Walk
 from flockcast.storage import Stateful, Tree

@@ -5,9 +5,9 @@ from typing import Annotated, Self
 
 import msgspec
 
-from flockcast import limits
 from flockcast.errors import InputError, whole
-from flockcast.flags import Flag, declared, spelt
+from flockcast.options import limits
+from flockcast.options.flags import Flag, declared, spelt
 
 LONGEST = 10_000  # rows in one example
 NETWORKS = 32  # the most

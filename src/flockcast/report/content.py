@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 import numpy as np
 
-from flockcast.calendar import Calendar
+from flockcast.readings.calendar import Calendar
 
 if TYPE_CHECKING:
-    from flockcast.monitors.episodes import Episode
+    from flockcast.model.monitors.episodes import Episode
 
 AlertKind = Literal["glitch", "outside", "stuck", "silent"]
 Backtest = Mapping[str, object]  # an entry of `backtest` in metrics.json

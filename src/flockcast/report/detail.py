@@ -11,7 +11,7 @@ from flockcast.report.content import Alert, Band, Run, Site
 from flockcast.report.incidents import Json, episodes_drawn
 
 if TYPE_CHECKING:
-    from flockcast.monitors.episodes import Episode
+    from flockcast.model.monitors.episodes import Episode
 
 STEPS = 48  # the most whose scores are shown, of a long horizon
 COVARIATES = 5  # named in an explanation; weaker ones are summed

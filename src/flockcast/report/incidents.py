@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from flockcast.calendar import Calendar
+from flockcast.readings.calendar import Calendar
 from flockcast.report import wording
 from flockcast.report.content import Alert, Site
 
 if TYPE_CHECKING:
-    from flockcast.monitors.episodes import Episode
+    from flockcast.model.monitors.episodes import Episode
 
 LISTED = 500  # of alerts, and of episodes
 TEXT = 300  # characters shown of an episode's sentence

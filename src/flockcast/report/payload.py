@@ -6,7 +6,7 @@ import msgspec
 import networkx as nx
 import numpy as np
 
-from flockcast.calendar import Calendar
+from flockcast.readings.calendar import Calendar
 from flockcast.report import incidents, standing, wording
 from flockcast.report.comparison import compared, comparison
 from flockcast.report.content import Content, Run, Site

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from flockcast.core.blocks import QUANTILES
-from flockcast.core.figures import Figures
-from flockcast.core.scores import Scores
+from flockcast.model.blocks import QUANTILES
+from flockcast.model.figures import Figures
+from flockcast.model.scores import Scores
 from flockcast.report import content
 
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from flockcast.calendar import Calendar
-from flockcast.calendar.values import DAY, HOUR, MINUTE, SECOND, SPANS, WEEK
+from flockcast.readings.calendar import Calendar
+from flockcast.readings.calendar.values import DAY, HOUR, MINUTE, SECOND, SPANS, WEEK
 from flockcast.report.content import AlertKind, Site
 
 NAME = 200  # characters shown of a name

@@ -10,7 +10,7 @@ from flockcast.sharing.post import ask, deliver
 from flockcast.trainers import Learner
 
 if TYPE_CHECKING:  # regressors have no use for the forecaster's code
-    from flockcast.sharing.signals.protocol import Signals
+    from flockcast.model.driver.signals import Signals
 
 
 class Phase(NamedTuple):

@@ -6,8 +6,8 @@ import networkx as nx
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flockcast import limits
 from flockcast.errors import InputError
+from flockcast.options import limits
 from flockcast.sharing.protocol import Place, Sharing
 
 

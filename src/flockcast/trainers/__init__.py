@@ -1,8 +1,8 @@
 """The trainers, behind one interface on scaled samples. They know nothing of time or graphs."""
 
+from flockcast.options.trainers import SGD, ExtendedKalmanFilter, Trainer
 from flockcast.trainers.base import Architecture, Learner, Samples
 from flockcast.trainers.descent import GradientDescent, Kalman
-from flockcast.trainers.settings import SGD, ExtendedKalmanFilter, Trainer
 from flockcast.trainers.swarm import Swarm
 
 __all__ = ["Architecture", "GradientDescent", "Kalman", "Learner", "Samples", "Swarm", "build"]

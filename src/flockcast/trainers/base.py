@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flockcast import limits
 from flockcast.kernels.noise import normals
+from flockcast.options import limits
 from flockcast.storage import Stateful
 
 POOLINGS = ("mean", "max", "last")  # in the order of the kernels' codes

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from flockcast import limits
 from flockcast.kernels import descent, kalman, surprise
 from flockcast.kernels.vectors import aligned
+from flockcast.options import limits
+from flockcast.options.trainers import SGD, ExtendedKalmanFilter
 from flockcast.storage import Tree
 from flockcast.trainers.base import POOLINGS, Architecture, Learner, Samples
-from flockcast.trainers.settings import SGD, ExtendedKalmanFilter
 
 READOUT_VARIANCE = 1.5
 DRIFT = 5e-5  # of a weight's prior variance, at each sample

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from flockcast import limits
 from flockcast.kernels import surprise, swarm
 from flockcast.kernels.noise import normal_table, normals
 from flockcast.kernels.vectors import aligned
+from flockcast.options import limits
+from flockcast.options.trainers import ParticleFilter, RaoBlackwellisedFilter
 from flockcast.trainers.base import POOLINGS, SPREAD, Architecture, Learner, Samples, key
-from flockcast.trainers.settings import ParticleFilter, RaoBlackwellisedFilter
 
 # The drift at each sample, as a share of the prior variance. Sampled weights can only learn by drifting.
 SAMPLED_DRIFT, GATE_DRIFT, INTEGRATED_DRIFT = 1e-3, 1e-4, 3e-5

@@ -9,8 +9,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
-from flockcast import limits
 from flockcast.errors import InputError
+from flockcast.options import limits
 from flockcast.transport.diagnosis import Credentials, obstacle, warn_if_unreachable
 
 # With Zenoh's few default threads, one frozen neighbour can stall the links to healthy ones. Read at import.

@@ -5,16 +5,16 @@ from typing import Self
 
 import msgspec
 
-from flockcast.core.spec import Spec
-from flockcast.driver.beliefs import SharedBeliefs
-from flockcast.driver.sites import Sites
 from flockcast.errors import PeerError
-from flockcast.members import neighbours
+from flockcast.model.driver.beliefs import SharedBeliefs
+from flockcast.model.driver.signals import Signals
+from flockcast.model.driver.sites import Sites
+from flockcast.model.members import neighbours
+from flockcast.model.spec import Spec
 from flockcast.sharing import Place, Protocol, post, share
 from flockcast.sharing.beliefs import Beliefs
 from flockcast.sharing.exchange import Exchange
 from flockcast.sharing.messages import AboutBeliefs, Envelope, Signal
-from flockcast.sharing.signals.protocol import Signals
 from flockcast.storage import Tree
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from flockcast import limits
-from flockcast.calendar import Calendar
-from flockcast.core.alerts import Alert
+from flockcast.model.alerts import Alert
+from flockcast.options import limits
+from flockcast.readings.calendar import Calendar
 from flockcast.serve.engine.rows import Row
 from flockcast.serve.engine.timeline import Outcome, Timeline
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 import msgspec
 
-from flockcast.core.alerts import Alert
-from flockcast.core.spec import Spec
-from flockcast.monitors.episodes import Episode
+from flockcast.model.alerts import Alert
+from flockcast.model.monitors.episodes import Episode
+from flockcast.model.spec import Spec
 from flockcast.serve.engine.rows import Row
 from flockcast.serve.engine.timeline import Timeline
 from flockcast.storage import Storable, Tree, pack, unpack, version_of
@@ -139,7 +139,7 @@ class Checkpoint(Storable):
 
     @classmethod
     def from_version_1(cls, tree: Tree) -> Tree:
-        from flockcast.migrations import format_1
+        from flockcast.storage.migrations import format_1
 
         place = tree["model"]["place"]
         shard = format_1.shard({place["name"]: tree["model"]})

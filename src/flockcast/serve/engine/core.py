@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flockcast import limits
-from flockcast.calendar import Calendar
-from flockcast.core.alerts import Alert
-from flockcast.core.rows import Rows
-from flockcast.core.scores import Scores
-from flockcast.driver.sites import Sites
-from flockcast.layout import Layout
-from flockcast.options import Options
+from flockcast.model.alerts import Alert
+from flockcast.model.driver.sites import Sites
+from flockcast.model.rows import Rows
+from flockcast.model.scores import Scores
+from flockcast.options import limits
+from flockcast.options.layout import Layout
+from flockcast.options.model import Options
+from flockcast.readings.calendar import Calendar
 from flockcast.serve.engine.checkpoint import Checkpoint, Summary
 from flockcast.serve.engine.episodes import Episodes
 from flockcast.serve.engine.neighbours import Membership, Neighbours

@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 
-from flockcast import limits
 from flockcast.errors import OtherVersionError, PeerError
+from flockcast.options import limits
 
 DEADLINE = 2.0  # seconds that a round of particles may take, by default
 OVERHEAD = 262_144  # bytes of a message beside its model

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from flockcast.core.alerts import Alert
-from flockcast.driver.monitored import open_episodes, take_episodes
-from flockcast.driver.sites import Sites
-from flockcast.monitors.episodes import Episode
-from flockcast.monitors.log import EpisodeLog
+from flockcast.model.alerts import Alert
+from flockcast.model.driver.monitored import open_episodes, take_episodes
+from flockcast.model.driver.sites import Sites
+from flockcast.model.monitors.episodes import Episode
+from flockcast.model.monitors.log import EpisodeLog
 from flockcast.serve.engine.neighbours import Neighbours
 from flockcast.serve.engine.site import Site
 

@@ -14,9 +14,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from flockcast import storage
-from flockcast.driver.beliefs import SharedBeliefs
-from flockcast.driver.sites import Sites
-from flockcast.options import Options
+from flockcast.model.driver.beliefs import SharedBeliefs
+from flockcast.model.driver.sites import Sites
+from flockcast.options.model import Options
 from flockcast.serve.engine.endpoint import DEADLINE, Endpoint, Received
 from flockcast.sharing import Place
 from flockcast.sharing.beliefs import parts_of

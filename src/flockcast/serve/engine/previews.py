@@ -3,8 +3,8 @@
 from collections.abc import Hashable, MutableMapping
 
 from flockcast import storage
-from flockcast.driver.monitored import take_episodes
-from flockcast.driver.sites import Sites
+from flockcast.model.driver.monitored import take_episodes
+from flockcast.model.driver.sites import Sites
 from flockcast.serve.engine.rows import Row
 from flockcast.serve.engine.site import Site
 from flockcast.storage import Tree

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from flockcast.core.rows import Rows
-from flockcast.driver.sites import Sites
+from flockcast.model.driver.sites import Sites
+from flockcast.model.rows import Rows
 from flockcast.serve.engine.site import Site
 from flockcast.serve.engine.snapshots import Snapshots
 

@@ -10,11 +10,11 @@ from itertools import islice
 
 import msgspec
 
-from flockcast import limits
-from flockcast.calendar import Calendar
-from flockcast.core.columns import Covariates, number
 from flockcast.errors import InputError
-from flockcast.layout import Layout
+from flockcast.model.columns import Covariates, number
+from flockcast.options import limits
+from flockcast.options.layout import Layout
+from flockcast.readings.calendar import Calendar
 from flockcast.serve.engine.times import Arrivals, Times
 
 ARRIVAL = "arrival"  # as the name of the time's key

@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from flockcast.core.alerts import Alert
-from flockcast.core.design import Design
-from flockcast.core.rows import Rows
+from flockcast.model.alerts import Alert
+from flockcast.model.design import Design
+from flockcast.model.rows import Rows
 from flockcast.serve.engine.rows import Row
 from flockcast.serve.engine.timeline import Timeline
 

@@ -9,15 +9,15 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from flockcast import storage
-from flockcast.core import intake
-from flockcast.core.scores import Scores, Sheets
-from flockcast.core.spec import Spec
-from flockcast.driver import saving
-from flockcast.driver.ensemble import State
-from flockcast.driver.sites import Sites
-from flockcast.members import neighbours
-from flockcast.migrations import format_2
+from flockcast.model.driver import saving
+from flockcast.model.driver.ensemble import State
+from flockcast.model.driver.sites import Sites
+from flockcast.model.members import neighbours
+from flockcast.model.scores import Scores, Sheets
+from flockcast.model.spec import Spec
+from flockcast.model.stages import queries as intake
 from flockcast.storage import Tree, arrays
+from flockcast.storage.migrations import format_2
 
 
 class Own(NamedTuple):

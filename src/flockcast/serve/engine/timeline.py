@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from flockcast import limits
+from flockcast.options import limits
 from flockcast.serve.engine.combining import Readings
 from flockcast.serve.engine.rows import Row
 

@@ -8,10 +8,10 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
-from flockcast.calendar import Calendar
-from flockcast.calendar.inference import epoch_of
-from flockcast.calendar.values import DAY, EPOCHS, SECOND, parse, time_zone
 from flockcast.errors import InputError
+from flockcast.readings.calendar import Calendar
+from flockcast.readings.calendar.inference import epoch_of
+from flockcast.readings.calendar.values import DAY, EPOCHS, SECOND, parse, time_zone
 
 LEEWAY = timedelta(days=1)  # for a wrong clock, or times with no zone
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from flockcast.calendar import Calendar
-from flockcast.layout import Layout
-from flockcast.options import Options
+from flockcast.options.layout import Layout
+from flockcast.options.model import Options
+from flockcast.readings.calendar import Calendar
 from flockcast.serve.engine.core import Core
 from flockcast.serve.engine.rows import Row
 

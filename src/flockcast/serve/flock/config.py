@@ -6,10 +6,10 @@ from typing import Literal, TypeVar
 import msgspec
 
 from flockcast import storage
-from flockcast.calendar import Calendar
 from flockcast.errors import InputError, positive
-from flockcast.layout import Layout
-from flockcast.options import Options
+from flockcast.options.layout import Layout
+from flockcast.options.model import Options
+from flockcast.readings.calendar import Calendar
 from flockcast.regression.options import Regression
 from flockcast.serve.engine.endpoint import DEADLINE
 from flockcast.sharing import Place

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 from msgspec.structs import replace
 
-from flockcast.calendar import Calendar, infer_calendar, parse_time
-from flockcast.configure import configure
 from flockcast.errors import InputError
-from flockcast.layout import Layout
-from flockcast.options import Options
+from flockcast.options.layout import Layout
+from flockcast.options.model import Options
+from flockcast.readings.calendar import Calendar, infer_calendar, parse_time
+from flockcast.readings.configure import configure
 
 if TYPE_CHECKING:
     from flockcast.batch.flock import Flock

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from flockcast import foundation
 from flockcast.errors import InputError, whole
-from flockcast.flags import declared, spelt
-from flockcast.monitors import webhook
+from flockcast.model import foundation
+from flockcast.model.monitors import webhook
+from flockcast.options.flags import declared, spelt
 from flockcast.regression.network import Network
 from flockcast.regression.options import OF_MODEL, Regression
 from flockcast.serve.engine.checkpoint import Checkpoint

@@ -1,9 +1,9 @@
 """How many sites a gateway may have."""
 
-from flockcast import limits, memory
+from flockcast.model.driver import signals
+from flockcast.options import limits, memory
 from flockcast.serve.engine.core import Core
 from flockcast.serve.gateway.serving import Serving
-from flockcast.sharing.signals import protocol as signals
 from flockcast.storage import arrays
 
 BESIDE_MODEL = 100_000  # bytes of a site's rows, marks, alerts and episodes

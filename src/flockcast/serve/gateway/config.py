@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 from msgspec.structs import replace
 
-from flockcast.calendar import Calendar
 from flockcast.errors import InputError
-from flockcast.flags import declared
-from flockcast.layout import Layout
-from flockcast.options import Options
+from flockcast.options.flags import declared
+from flockcast.options.layout import Layout
+from flockcast.options.model import Options
+from flockcast.readings.calendar import Calendar
 from flockcast.serve.engine.answers import finite
 from flockcast.serve.engine.checkpoint import Checkpoint
 from flockcast.serve.engine.files import NODE, NODE_STATE, SERVICE, Files

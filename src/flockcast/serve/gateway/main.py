@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from flockcast import foundation, memory
-from flockcast.calendar.holidays import regions_note
 from flockcast.errors import require
-from flockcast.monitors.episodes import Episode
-from flockcast.monitors.webhook import Webhook, check_url
+from flockcast.model import foundation
+from flockcast.model.monitors.episodes import Episode
+from flockcast.model.monitors.webhook import Webhook, check_url
+from flockcast.options import memory
+from flockcast.readings.calendar.holidays import regions_note
 from flockcast.serve import process
 from flockcast.serve.engine.core import Core
 from flockcast.serve.engine.durable import Service

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
-from flockcast.core import screening
-from flockcast.monitors import tracker
-from flockcast.monitors.episodes import Episode
-from flockcast.monitors.webhook import Webhook
+from flockcast.model.monitors import tracker
+from flockcast.model.monitors.episodes import Episode
+from flockcast.model.monitors.webhook import Webhook
+from flockcast.model.stages import screening
 from flockcast.serve.engine.durable import Service
 from flockcast.serve.engine.timeline import REFUSED, Outcome
 from flockcast.serve.gateway import silence

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from flockcast.core.blocks import FORECAST
-from flockcast.driver.explaining import explain
-from flockcast.driver.monitored import sum_bands
+from flockcast.model.blocks import FORECAST
+from flockcast.model.driver.explaining import explain
+from flockcast.model.driver.monitored import sum_bands
 from flockcast.report import content
 from flockcast.report.scored import reported_site
 from flockcast.serve.engine.core import Core

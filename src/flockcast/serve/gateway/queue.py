@@ -8,8 +8,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar, overload
 
-from flockcast import limits
 from flockcast.errors import RunError
+from flockcast.options import limits
 from flockcast.serve.engine.durable import Service
 from flockcast.serve.engine.rows import Row
 

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import msgspec
 
-from flockcast import limits
 from flockcast.errors import InputError, whole
-from flockcast.flags import Flag
+from flockcast.options import limits
+from flockcast.options.flags import Flag
 
 Text = str | None
 FILES = ("token_file", "tls_cert", "tls_key", "mqtt_password_file", "mqtt_ca", "mqtt_cert", "mqtt_key")

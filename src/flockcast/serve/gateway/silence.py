@@ -4,8 +4,8 @@ import math
 import statistics
 import time
 
-from flockcast.calendar import Calendar
-from flockcast.core.alerts import Alert
+from flockcast.model.alerts import Alert
+from flockcast.readings.calendar import Calendar
 from flockcast.serve.engine.core import Core
 
 NEW_SITE = 3  # steps of patience, before a site has a model

@@ -6,9 +6,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from flockcast.core.alerts import Alert
-from flockcast.driver.monitored import sum_bands
-from flockcast.monitors.episodes import Episode
+from flockcast.model.alerts import Alert
+from flockcast.model.driver.monitored import sum_bands
+from flockcast.model.monitors.episodes import Episode
 from flockcast.serve.engine import answers
 from flockcast.serve.engine.answers import Json
 from flockcast.serve.engine.core import Core, Inputs

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 
-from flockcast.core.alerts import Alert
+from flockcast.model.alerts import Alert
 from flockcast.serve.engine import answers
 from flockcast.serve.engine.durable import Service
 from flockcast.serve.engine.journal import NotKept

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from flockcast import memory
+from flockcast.options import memory
 
 TIMEOUT = 20  # seconds for a first request's headers, for the next part of a body, or for an answer to be taken
 KEEP_ALIVE = 75  # seconds between requests

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from line_protocol_parser import LineFormatError, parse_line
 
-from flockcast import limits
 from flockcast.errors import InputError
+from flockcast.options import limits
 from flockcast.serve.engine.rows import MEASUREMENT, Reader, check_count
 from flockcast.serve.engine.times import Instant
 

@@ -10,10 +10,11 @@ from fastapi import HTTPException, Query, Response
 from fastapi.responses import HTMLResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from flockcast import foundation, report
-from flockcast.core.settings import checked_quantiles
+from flockcast import report
 from flockcast.errors import InputError
-from flockcast.monitors.episodes import record
+from flockcast.model import foundation
+from flockcast.model.monitors.episodes import record
+from flockcast.model.settings import checked_quantiles
 from flockcast.serve.engine import answers
 from flockcast.serve.engine.core import Core
 from flockcast.serve.engine.timeline import NEVER

@@ -1,7 +1,7 @@
 """What the routes take and give, as OpenAPI describes it. The routes check rows themselves, so that a bad one costs
 only itself; a test holds their real answers against these."""
 
-from flockcast.monitors.tracker import KINDS
+from flockcast.model.monitors.tracker import KINDS
 from flockcast.serve.engine import answers
 from flockcast.serve.engine.answers import Json
 from flockcast.serve.engine.rows import ARRIVAL

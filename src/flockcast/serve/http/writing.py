@@ -10,8 +10,8 @@ from typing import Annotated, Literal
 
 from fastapi import HTTPException, Query, Request, Response
 
-from flockcast import limits
 from flockcast.errors import InputError
+from flockcast.options import limits
 from flockcast.serve.engine.durable import Service
 from flockcast.serve.engine.rows import Row, TooMany, split
 from flockcast.serve.gateway.intake import Intake

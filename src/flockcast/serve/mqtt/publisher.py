@@ -19,9 +19,9 @@ from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
-from flockcast.core.alerts import Alert
 from flockcast.errors import InputError
-from flockcast.monitors.episodes import Episode, record
+from flockcast.model.alerts import Alert
+from flockcast.model.monitors.episodes import Episode, record
 from flockcast.serve.engine import answers
 from flockcast.serve.engine.core import Core
 from flockcast.serve.gateway import views

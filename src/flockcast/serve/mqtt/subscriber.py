@@ -15,8 +15,9 @@ from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
-from flockcast import limits, storage
+from flockcast import storage
 from flockcast.errors import InputError
+from flockcast.options import limits
 from flockcast.serve.engine.durable import Service
 from flockcast.serve.engine.rows import ARRIVAL, Row, split
 from flockcast.serve.gateway.config import ServiceConfig

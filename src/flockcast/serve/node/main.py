@@ -8,9 +8,9 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from flockcast import foundation
 from flockcast.errors import InputError, RunError
-from flockcast.monitors.webhook import Webhook, check_url
+from flockcast.model import foundation
+from flockcast.model.monitors.webhook import Webhook, check_url
 from flockcast.serve import process
 from flockcast.serve.engine.files import SERVICE
 from flockcast.serve.engine.warm_up import warm_up

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from flockcast import foundation, limits
-from flockcast.driver.monitored import sum_bands
 from flockcast.errors import InputError
-from flockcast.monitors.episodes import Episode, record
-from flockcast.monitors.webhook import Webhook
+from flockcast.model import foundation
+from flockcast.model.driver.monitored import sum_bands
+from flockcast.model.monitors.episodes import Episode, record
+from flockcast.model.monitors.webhook import Webhook
+from flockcast.options import limits
 from flockcast.serve.engine import answers
 from flockcast.serve.engine.core import Core
 from flockcast.serve.engine.durable import Service

@@ -11,8 +11,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from flockcast import limits, storage
+from flockcast import storage
 from flockcast.errors import PeerError
+from flockcast.options import limits
 from flockcast.regression.network import PERIOD, SCALING, Network
 from flockcast.serve.engine.endpoint import Endpoint, Received
 from flockcast.sharing import Place, Protocol, Travelling, Walk, post

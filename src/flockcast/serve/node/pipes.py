@@ -8,7 +8,7 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from flockcast import limits
+from flockcast.options import limits
 
 GRACE = 2.0  # seconds, once stopping, for the rest of a line or for a reader
 READ_SIZE = 512  # bytes read at once, unless a line is longer. A crash loses what was read and not answered

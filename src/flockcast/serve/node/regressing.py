@@ -11,8 +11,9 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from flockcast import limits, storage
+from flockcast import storage
 from flockcast.errors import InputError
+from flockcast.options import limits
 from flockcast.regression.intervals import Bands, Intervals
 from flockcast.regression.network import Lesson, Network, combined
 from flockcast.regression.options import LONGEST

@@ -1,1 +1,0 @@
-"""`flockcast regress`: from a table of sequences to a prediction for each example."""

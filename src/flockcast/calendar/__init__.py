@@ -1,7 +1,0 @@
-"""The grid of times that a series lives on. A *tick* is a position on it, counted from 1970 (or from zero)."""
-
-from flockcast.calendar.grid import Calendar
-from flockcast.calendar.inference import infer_calendar
-from flockcast.calendar.values import FIRST_YEAR, LAST_YEAR, parse_time
-
-__all__ = ["FIRST_YEAR", "LAST_YEAR", "Calendar", "infer_calendar", "parse_time"]

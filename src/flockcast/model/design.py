@@ -1,0 +1,42 @@
+"""What a user chooses of a model, once the first rows have settled what was left open."""
+
+import msgspec
+
+from flockcast.options.trainers import ExtendedKalmanFilter, Trainer
+from flockcast.readings.calendar import Calendar
+
+
+class Covariate(msgspec.Struct, frozen=True):
+    name: str
+    known: bool  # whether its future values are
+    width: int = 1  # a category takes several columns
+
+    @property
+    def columns(self) -> list[str]:
+        return [f"{self.name!r}[{column}]" for column in range(self.width)]
+
+
+class Design(msgspec.Struct, frozen=True):
+    horizon: int
+    seasons: tuple[int, ...] = ()
+    covariates: tuple[Covariate, ...] = ()  # the known ones first
+    calendar: Calendar | None = None  # None where rows have no times
+    holidays: str | None = None
+    pretrained: bool = True
+    trainer: Trainer = ExtendedKalmanFilter()
+    hidden: int = 4
+    seed: int = 0
+    finds_period: bool = False  # true where the seasons are only the usual ones for the step
+
+    @property
+    def columns(self) -> list[str]:
+        return [column for covariate in self.covariates for column in covariate.columns]
+
+    @property
+    def known_columns(self) -> list[str]:
+        return [column for covariate in self.covariates if covariate.known for column in covariate.columns]
+
+    @property
+    def compiled(self) -> bool:
+        """Whether the first step is learnt in the state's arrays. Other trainers have an object for each site."""
+        return isinstance(self.trainer, ExtendedKalmanFilter)

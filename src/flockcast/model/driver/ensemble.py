@@ -1,0 +1,155 @@
+"""The stages of one design, and the one loop that takes rows through them.
+
+Python calls each stage once for a batch of rows. So no function is passed into a kernel, and each compiles by itself.
+"""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from flockcast.kernels import preparing
+from flockcast.kernels.preparing import Call
+from flockcast.model import batch, members
+from flockcast.model.bands import bands
+from flockcast.model.batch import Batch, Work
+from flockcast.model.blocks import Block, Issued, Wanted, nothing_issued
+from flockcast.model.design import Design
+from flockcast.model.members import pretrained
+from flockcast.model.rows import BlockMaker
+from flockcast.model.spec import REVISION, Spec
+from flockcast.model.stage import Column, Own, Stage, priors
+from flockcast.model.stages import answers
+from flockcast.model.stages.censoring import WANTED
+from flockcast.model.stages.queries import VISIT, Intake, Past, Shared
+from flockcast.model.stages.stacking import Stacker
+
+Hook = Callable[[Batch, tuple], None]  # Python's part in a stage. It is given the stage's workspace
+
+
+class State(NamedTuple):
+    """Each stage's arrays, by its name. See `Stage` for the three parts."""
+
+    past: dict[str, tuple]
+    learnt: dict[str, tuple]
+    shared: dict[str, tuple]
+
+    def of(self, name: str) -> Own:
+        return Own(self.past[name], self.learnt[name], self.shared[name])
+
+
+class Ensemble:
+    """All that a row passes through, in order. It never changes."""
+
+    def __init__(self, design: Design, registry: Sequence[members.Builder]) -> None:
+        self.design, self.horizon, self.known = design, design.horizon, len(design.known_columns)
+        self.bands = bands(design.horizon, design.seed)
+        self.columns: list[Column] = []
+        stages: list[Stage] = [Intake(design)]
+        for build in registry:
+            if member := build(design, tuple(self.columns)):
+                stages.append(member)
+                self.columns += member.columns
+        stages += Stacker(self.bands, self.columns), answers.Calibrator(design, self.bands)
+        self.stages = {stage.name: stage for stage in stages}
+
+    def blank(self, log: int | None) -> State:
+        """One new site. It logs `log` rows for its neighbours, or shares nothing."""
+        return State(
+            past={name: stage.past for name, stage in self.stages.items()},
+            learnt={name: stage.learnt for name, stage in self.stages.items()},
+            shared={name: stage.shared(log) for name, stage in self.stages.items()},
+        )
+
+
+def ensemble_of(design: Design) -> Ensemble:
+    return _ensemble(design, tuple(members.REGISTRY))
+
+
+_ensemble = lru_cache(maxsize=16)(Ensemble)
+
+
+def resolve(design: Design) -> Spec:
+    names = {name: dict(stage.names) for name, stage in ensemble_of(design).stages.items()}
+    return Spec(design, REVISION, pretrained.WEIGHTS if design.pretrained else None, names)
+
+
+class Pipeline:
+    """One thread's batch, with every stage bound to it and to the sites' arrays.
+
+    A hook runs just before its stage's last kernel, or in place of kernels where the stage has none.
+    """
+
+    def __init__(self, ensemble: Ensemble, state: State, hooks: Mapping[str, Hook], rows: int) -> None:
+        self._design, self._hooks = ensemble.design, dict(hooks)
+        self._shares = Shared(*state.shared["intake"]).ticks.size > 0
+        self._stages = list(ensemble.stages.values())
+        self._intake, *self._middle, self._calibrator = self._stages
+        readings = Past(*state.past[self._intake.name]).history
+        self.batch = batch.empty(ensemble.design, ensemble.bands, priors(ensemble.columns), readings, rows)
+        self._size = self.batch.size
+        # A member that Python fills may read the stack's weights, which must then be those of the row before.
+        self._most = rows if all(ensemble.stages[name].kernels for name in hooks) else 1
+        self._scratch = answers.scratch()
+        self._workspaces = {stage.name: stage.workspace(self.batch) for stage in self._middle}
+        self._workspaces[self._intake.name] = BlockMaker(ensemble.design).single()  # these two, until it is aimed
+        nothing = nothing_issued(ensemble.horizon, WANTED, 0)
+        self._workspaces[self._calibrator.name] = answers.Sheet(WANTED, nothing, *self._scratch)
+        self._jobs, column = {}, 0
+        for name, stage in ensemble.stages.items():
+            own, workspace = state.of(name)._asdict(), self._workspaces[name]
+            self._jobs[name] = Work(batch=self.batch, plan=stage.plan, **own, workspace=workspace, column=column)
+            column += len(stage.columns)
+        self._steps: list[Callable[[], object]] = []
+
+    def aim(self, block: Block, wanted: Wanted, issued: Issued) -> None:
+        """Take rows from this block, and write their forecasts there. Both may be filled again, and used again."""
+        if not self._steps:
+            self._prepare()
+        self._take = self._aimed(self._intake, block)
+        self._answer = self._aimed(self._calibrator, answers.Sheet(wanted, issued, *self._scratch))
+
+    def run(self, new: bool) -> None:
+        """Learn each of the block's rows and forecast from it. Unless they are `new`, only forecast again."""
+        self._size[0] = 0, 0, 0, self._most, new
+        more = True
+        while more:
+            more = bool(self._take())
+            for step in self._steps:
+                step()
+            self._answer()
+
+    def absorb(self, visits: np.ndarray) -> None:
+        for stage in self._stages:
+            if stage.absorb:
+                stage.absorb(self._jobs[stage.name], visits)
+
+    def calls(self) -> list[Call]:
+        """Of every kernel that the design uses."""
+        calls = []
+        for stage in self._stages:
+            job = self._jobs[stage.name]
+            calls += [Call(stage.name, kernel, (job,)) for kernel in stage.kernels]
+            if stage.absorb and self._shares:
+                calls.append(Call(f"sharing of {stage.name}", stage.absorb, (job, np.zeros(0, VISIT))))
+        return calls
+
+    def _prepare(self) -> None:
+        design = msgspec.json.encode(self._design).decode()
+        preparing.prepare(
+            self.calls(), [sys.executable, "-m", "flockcast.model.driver.first_run", design, str(self._shares)]
+        )
+        for stage in self._middle:
+            steps = [self._jobs[stage.name].bound(kernel) for kernel in stage.kernels]
+            if stage.name in self._hooks:
+                steps.insert(-1, partial(self._hooks[stage.name], self.batch, self._workspaces[stage.name]))
+            self._steps += steps
+        if self._calibrator.name in self._hooks:
+            self._steps.append(partial(self._hooks[self._calibrator.name], self.batch, ()))
+
+    def _aimed(self, stage: Stage, workspace: tuple) -> Callable[[], object]:
+        self._jobs[stage.name].update(workspace=workspace)
+        return self._jobs[stage.name].bound(stage.kernels[0])

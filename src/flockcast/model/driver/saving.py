@@ -1,0 +1,69 @@
+"""One site's arrays, to a tree and back, under the same spec or another.
+
+A kernel checks no bounds, so all that is read from a file is checked here first.
+"""
+
+from flockcast.errors import whole
+from flockcast.model.design import Design
+from flockcast.model.driver.ensemble import Ensemble, State
+from flockcast.model.spec import Spec
+from flockcast.model.stage import Saved
+from flockcast.options import limits
+from flockcast.storage import Tree, arrays
+
+LONGEST_LOG = 100_000
+WIDEST = 64  # columns of one covariate
+
+
+def restore(ensemble: Ensemble, site: State, tree: Tree) -> None:
+    """Into a new site, from a tree of the same spec. What is shared stays new if the site shares only now."""
+    arrays.restore(site.past, tree["past"])
+    arrays.restore(site.learnt, tree["learnt"])
+    if tree["shared"]["intake"]["ticks"].shape == site.shared["intake"].ticks.shape:  # type: ignore[attr-defined]
+        arrays.restore(site.shared, tree["shared"])
+    check(ensemble, site)
+
+
+def carry(ensemble: Ensemble, site: State, tree: Tree, spec: Spec) -> None:
+    """Into a new site, from a tree of another spec. A stage that the tree lacks stays new."""
+    tick = int(tree["past"]["intake"]["progress"]["tick"][0])
+    for name, stage in ensemble.stages.items():
+        if name in tree["past"]:
+            parts = (tree[part].get(name, {}) for part in State._fields)
+            stage.carry(site.of(name), Saved(*parts, spec.stages.get(name, {}), spec.design, tick))  # type: ignore[call-arg]
+    check(ensemble, site)
+
+
+def check(ensemble: Ensemble, site: State) -> None:
+    for name, stage in ensemble.stages.items():
+        stage.check(site.of(name))
+
+
+def check_sizes(design: Design, log: int | None, sites: Tree) -> None:
+    """They are within the limits, and a saved site has arrays to match, so a small file cannot ask for much memory."""
+    whole("its horizon", design.horizon, 1, limits.HORIZON)
+    whole("its number of units", design.hidden, 0, 1_000)
+    whole("its log", 1 if log is None else log, 1, LONGEST_LOG)
+    limits.check("its number of seasons", len(design.seasons), limits.SEASONS)
+    limits.check("its number of covariates", len(design.covariates), limits.COVARIATES)
+    for season in design.seasons:
+        whole("its season", season, 2, limits.SEASON)
+    for covariate in design.covariates:
+        whole("a covariate's width", covariate.width, 1, WIDEST)
+    if design.calendar and min(design.calendar.step, design.calendar.scale) < 1:
+        raise ValueError("its calendar has no step")
+    if sites and not _fits(design, next(iter(sites.values()))["arrays"]):
+        raise ValueError("its arrays do not fit the model")
+
+
+def _fits(design: Design, tree: Tree) -> bool:
+    """Every format has the autoregression's arrays, though the first two held them at the top."""
+    rings = tree["past"].get("autoregression") or tree["past"]["rings"]
+    weights = (tree["learnt"].get("autoregression") or tree["learnt"]["filters"])["first"]["weights"]
+    _, ticks, seasons = rings["phases"]["visits"].shape
+    return (
+        rings["covariates"]["value"].shape[2] == len(design.columns)
+        and seasons == len(design.seasons)
+        and ticks > 2 * design.horizon + max(design.seasons, default=0) // 2
+        and (not design.compiled or weights.shape[-1] > 4 * design.hidden**2)
+    )

@@ -1,0 +1,175 @@
+"""The paper's member: an LSTM that learns online, beside a linear path on features of the site's past.
+
+Each band of steps has a filter on the scaled change over its steps. A site has its own filters, and where it has
+neighbours, shared ones too, which `sharing` keeps up to date. Any of the four trainers may learn the first step.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from flockcast.kernels import filters, kalman
+from flockcast.kernels.filters import Filters
+from flockcast.model.bands import bands
+from flockcast.model.batch import Batch
+from flockcast.model.design import Design
+from flockcast.model.members.autoregression import carrying, features, learning, reference, samples, statistics
+from flockcast.model.members.autoregression.features import sequence
+from flockcast.model.members.autoregression.state import SAMPLE, Drifts, Learnt, Log, Plan, Shared, Steps, Workspace
+from flockcast.model.members.autoregression.statistics import WINDOW
+from flockcast.model.stage import Column, Kind, Own, Saved, Stage
+from flockcast.options.trainers import ExtendedKalmanFilter
+from flockcast.trainers import Architecture, Kalman
+
+LOGGED = 2  # of the later bands, for each row. Their labels overlap, so the rest would say little more
+NAME = "autoregression"
+
+
+class Priors(NamedTuple):
+    own: Column
+    shared: Column
+    gates: float  # the variance of a gate's weight
+    first: float  # the variance of a linear weight at the first step,
+    later: float  # and at a later one
+    pull: float  # the mean of the weight on the pull towards the long-run mean, at a later step
+    drift: float  # of a weight's variance, at each sample of the first step,
+    later_drift: float  # and of a later one
+    shared_drift: float  # lower, since a shared filter takes several sites' rows for each step of time
+    caution: float  # times a shared linear variance: sites move together, so their rows say less than they seem
+    warm_up: float
+
+
+WITH_NETWORK = Priors(
+    own=Column(NAME, share=0.65, confidence=4),
+    shared=Column(f"shared {NAME}", share=0.3, young=0.45, half_way=300, confidence=3, shared=True),
+    gates=0.5,
+    first=0.003,
+    later=0.06,
+    pull=0.12,
+    drift=3e-5,
+    later_drift=1e-5,
+    shared_drift=1e-5,
+    caution=0.15,
+    warm_up=100.0,
+)
+WITHOUT_NETWORK = WITH_NETWORK._replace(  # the filters then count from the start
+    own=Column(NAME, share=1.0, confidence=20),
+    shared=Column(f"shared {NAME}", share=0.4, young=0.8, half_way=300, confidence=8, shared=True),
+    first=0.005,
+    drift=5e-5,
+    later_drift=5e-5,
+    shared_drift=3e-5,
+    caution=0.1,
+    warm_up=0.0,
+)
+
+
+def member(design: Design, before: Sequence[Column]) -> Stage:
+    return Autoregression(design, before)
+
+
+class Autoregression(Stage):
+    learnt: Learnt
+
+    def __init__(self, design: Design, before: Sequence[Column]) -> None:
+        self.design = design
+        self.priors = priors = WITH_NETWORK if design.pretrained else WITHOUT_NETWORK
+        read = [number for number, column in enumerate(before) if column.kind == Kind.FORECAST and not column.shared]
+        read = read if len(read) > 1 else []  # one alone is the members' forecast
+        named = [before[number].name for number in read]
+        self.names = {
+            "inputs": sequence.names(design),
+            "first": features.names(design, named, first=True),
+            "later": features.names(design, named, first=False),
+        }
+        self._later = len(bands(design.horizon)) - 1
+        stride = max(-(-self._later // LOGGED), 1)
+        own, own_drifts = self._filters(design.seed, priors.drift)
+        self._shared, shared_drifts = self._filters(design.seed + 1, priors.shared_drift, priors.caution, stride)
+        plan = Plan(
+            seasons=np.array(design.seasons, np.int64),
+            read=np.array(read, np.int64),
+            first_width=len(self.names["first"]),
+            later_width=len(self.names["later"]),
+            own_drifts=own_drifts,
+            shared_drifts=shared_drifts,
+            stride=stride,
+            warm_up=priors.warm_up,
+            bridges=design.pretrained,
+        )
+        learnt = Learnt(*own, np.zeros((1, 1 + self._later, len(before)), reference.RECORD))
+        kernels, columns = [samples.describe, learning.learn], [priors.own, priors.shared]
+        super().__init__(NAME, kernels, columns, plan, statistics.blank(design), learnt, self.names, learning.absorb)
+
+    def architecture(self, first: bool = True, caution: float = 1.0, stride: int = 1) -> Architecture:
+        """Of the first step's filter, or of the later bands'."""
+        design, priors, names = self.design, self.priors, self.names["first" if first else "later"]
+        return Architecture(
+            inputs=len(self.names["inputs"]),
+            hidden=design.hidden if first else 0,
+            pooling="last",
+            carry=False,
+            linear_mean=np.array([priors.pull if name == "pull" and not first else 0.0 for name in names]),
+            linear_variance=np.full(len(names), caution * (priors.first if first else priors.later)),
+            gate_variance=priors.gates,
+            overlaps=(1,) if first else tuple(np.maximum(bands(design.horizon)["middle"][1:] // stride, 1).tolist()),
+        )
+
+    def shared(self, log: int | None) -> Shared:
+        kept, length = min(self._later, LOGGED), log or 0
+        samples = Log(
+            total=np.zeros(1, np.int64),
+            ticks=np.zeros((1, length), np.int64),
+            sequences=np.zeros((1, length, WINDOW, len(self.names["inputs"])), np.float32),
+            first=np.zeros((1, length, len(self.names["first"])), np.int16),
+            later=np.zeros((1, length, kept, len(self.names["later"])), np.int16),
+            labels=np.zeros((1, length, 1 + kept)),
+        )
+        return Shared(Steps(*map(_none, self._shared)) if log is None else self._shared, samples)
+
+    def workspace(self, batch: Batch) -> Workspace:
+        count = len(batch.queries)
+        return Workspace(
+            samples=np.zeros(count, SAMPLE),
+            features=np.zeros((count, max(len(self.names["first"]), len(self.names["later"]))), np.float32),
+            sequences=np.zeros((count, WINDOW, len(self.names["inputs"])), np.float32),
+            first=filters.workspace(self.learnt.first, WINDOW, len(self.names["inputs"]), self.design.hidden),
+            later=filters.workspace(self.learnt.later, WINDOW),
+        )
+
+    def carry(self, site: Own, saved: Saved) -> None:
+        carrying.carry(site, saved, self.design, self.names)
+
+    def logs(self, shared: tuple) -> Log:
+        return Shared(*shared).log
+
+    def beliefs(self, shared: tuple) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [(each.weights, each.covariance) for each in Shared(*shared).filters if each.weights.size]
+
+    def _filters(self, seed: int, drift: float, caution: float = 1.0, stride: int = 1) -> tuple[Steps, Drifts]:
+        trainer = self.design.trainer
+        later = Kalman(
+            ExtendedKalmanFilter(), self.architecture(False, caution, stride), seed, min(drift, self.priors.later_drift)
+        )
+        if not isinstance(trainer, ExtendedKalmanFilter):  # it has an object for each site instead
+            return Steps(_none(_arrays(later)), _arrays(later)), Drifts(_drift(later), _drift(later))
+        first = Kalman(trainer, self.architecture(True, caution), seed, drift)
+        return Steps(_arrays(first), _arrays(later)), Drifts(_drift(first), _drift(later))
+
+
+def _arrays(prior: Kalman) -> Filters:
+    """The gates all have the same prior, so their order does not matter here."""
+    shape, weights = prior.architecture, prior.weights.astype(np.float32)
+    _, decoupled = filters.order(shape.size, shape.inputs, shape.hidden)
+    covariance = kalman.packed(prior.unpack(prior.covariance).astype(np.float32), decoupled)
+    earlier = np.stack([weights] * 2, axis=1)
+    return Filters(weights[None], covariance[None], prior.noise.reshape(1, -1, 4), earlier[None])
+
+
+def _none(some: Filters) -> Filters:
+    return Filters(*(array[:, :0] for array in some))
+
+
+def _drift(prior: Kalman) -> np.ndarray:
+    return prior.drift.astype(np.float32)

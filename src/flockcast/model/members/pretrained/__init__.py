@@ -1,0 +1,70 @@
+"""A small frozen network that weighs simple guesses. See docs/pretrained.md.
+
+It forecasts the readings, what the effects leave of them, what the lags leave, and the readings by a period found.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from flockcast.model.bands import bands, ring_length
+from flockcast.model.batch import Batch
+from flockcast.model.design import Design
+from flockcast.model.members.pretrained import memory, network, stage
+from flockcast.model.members.pretrained.stage import Past, Plan
+from flockcast.model.stage import Column, Own, Saved, Stage, place
+from flockcast.model.stages.history import LONGEST_PERIOD
+from flockcast.storage import arrays
+
+WEIGHTS = "decoder-3"  # a saved model names its weights, so new ones need a new name
+
+READINGS = Column("pretrained", share=1.0, spread=True)
+EFFECTS = Column("effects and pretrained", share=0.55, young=0.0, confidence=1, spread=True)
+PERIOD = Column("pretrained by period", share=0.1, confidence=1, spread=True)
+LAGS = Column("lags and pretrained", share=0.5, young=0.0, confidence=1, spread=True)
+
+
+def on_readings(design: Design, before: Sequence[Column]) -> Stage | None:
+    return Pretrained(design, READINGS) if design.pretrained else None
+
+
+def on_effects(design: Design, before: Sequence[Column]) -> Stage | None:
+    base = place(before, "effects")
+    return Pretrained(design, EFFECTS, base) if design.pretrained and base >= 0 else None
+
+
+def on_lags(design: Design, before: Sequence[Column]) -> Stage | None:
+    return Pretrained(design, LAGS, base) if (base := place(before, "lags")) >= 0 else None
+
+
+def on_period(design: Design, before: Sequence[Column]) -> Stage | None:
+    return Pretrained(design, PERIOD, period=period) if (period := place(before, "period")) >= 0 else None
+
+
+class Pretrained(Stage):
+    def __init__(self, design: Design, column: Column, base: int = -1, period: int = -1) -> None:
+        self._seasons = design.seasons if period < 0 else (LONGEST_PERIOD,)
+        pending = np.zeros((1, ring_length(bands(design.horizon))), stage.PENDING)
+        past = Past(memory.blank(design.horizon, self._seasons), np.zeros(1, np.int64), pending)
+        super().__init__(column.name, [stage.forecast], [column], Plan(network.load(WEIGHTS), base, period), past)
+
+    def workspace(self, batch: Batch) -> network.Queue:
+        return network.queue(stage.QUEUED + batch.ahead.shape[1])
+
+    def check(self, site: Own) -> None:
+        own = Past(*site.past).memory
+        seasons, starts, phases = own.seasons[0], own.cycles["start"][0], own.cycles["phase"][0]
+        if (seasons < 1).any() or (seasons > self._seasons).any():
+            raise ValueError("its seasons do not fit the model")
+        if (
+            own.series["steps"][0]
+            and ((starts != seasons.cumsum() - seasons) | (phases < 0) | (phases >= seasons)).any()
+        ):
+            raise ValueError("its seasons do not fit the model")
+
+    def carry(self, site: Own, saved: Saved) -> None:
+        """Its memory does not depend on the weights, so new ones cost a site nothing."""
+        ours, short = Past(*site.past), memory.blank(saved.design.horizon, self._seasons)
+        arrays.restore(short, saved.past["memory"])
+        memory.lengthen(short, ours.memory)
+        arrays.restore(ours, {name: saved.past[name] for name in ("clock", "pending") if name in saved.past}, False)

@@ -1,0 +1,57 @@
+"""The long-run mean of a series that is mostly zero, such as the sales of a spare part.
+
+The other members are robust to outliers. Here every sale looks like one, so they forecast too little.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from flockcast.kernels.compiler import kernel
+from flockcast.kernels.records import finite, floats, towards
+from flockcast.model.batch import Work
+from flockcast.model.design import Design
+from flockcast.model.stage import Column, Own, Saved, Stage
+from flockcast.model.stages.history import ring_length
+from flockcast.storage import arrays
+
+# The stack discounts outliers too, so the prior must be firm.
+COLUMN = Column("sparse mean", share=0.5, young=0.0, half_way=300, confidence=40)
+RATE = 0.002
+MOSTLY = 0.85  # the share of zeros below which it abstains
+
+AVERAGES = floats("readings", "mean", "zeros")
+
+
+class Past(NamedTuple):
+    averages: np.ndarray  # a ring of AVERAGES, by tick
+
+
+class Sparse(Stage):
+    def carry(self, site: Own, saved: Saved) -> None:
+        arrays.carry_ring(site.past, saved.past, saved.tick)
+
+
+def member(design: Design, before: Sequence[Column]) -> Stage:
+    past = Past(np.zeros((1, ring_length(design.horizon + 1)), AVERAGES))
+    return Sparse(COLUMN.name, [forecast], [COLUMN], past=past)
+
+
+@kernel
+def forecast(job: Work) -> None:
+    batch, rings = job.batch, job.past.averages
+    mask = rings.shape[1] - 1
+    for row in batch.rows[: batch.size[0].rows]:
+        ring = rings[row.site]
+        if row.new:
+            ring[row.tick & mask] = ring[(row.tick - 1) & mask]
+            now = ring[row.tick & mask]
+            if finite(row.reading):
+                now.readings = 1 if row.restart else now.readings + 1
+                now.mean = towards(now.mean, row.reading, RATE, now.readings)
+                now.zeros = towards(now.zeros, 1.0 * (row.reading == 0), RATE, now.readings)
+        for at in range(row.labels, row.end):
+            then = ring[batch.queries[at].cutoff & mask]
+            if then.zeros > MOSTLY:
+                batch.forecasts[at, job.column] = then.mean

@@ -1,0 +1,130 @@
+"""What a stage declares. Running, saving, upgrading, explaining and the estimate of memory all follow from that."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from flockcast.kernels.compiler import Kernel, inline
+from flockcast.kernels.records import Record
+from flockcast.model.batch import Batch
+from flockcast.model.design import Design
+from flockcast.storage import Tree, arrays
+
+Names = Mapping[str, tuple[str, ...]]
+
+
+class Kind(IntEnum):
+    FORECAST = 0  # the weights of these add up to one
+    CORRECTION = 1  # it is added to their mean, with a weight between zero and one
+    INPUT = 2  # only later members read it
+
+
+class Column(NamedTuple):
+    """One column of forecasts, and its prior weight: the share that it takes from all the columns before it."""
+
+    name: str
+    share: float = 0.0  # in the end,
+    young: float = np.nan  # and at first, where that differs
+    half_way: float = 100.0  # the labels that take it half-way from the one to the other
+    confidence: float = 2.0  # in the share, as a number of telling labels
+    kind: Kind = Kind.FORECAST
+    shared: bool = False  # whether it draws on other sites
+    spread: bool = False  # whether it comes with quantiles
+    follows: bool = False  # whether it counts only as far as the column before it has done well
+
+
+PRIOR = np.dtype(list(zip(Column._fields[1:], ("f8", "f8", "f8", "f8", "i8", "?", "?", "?"), strict=True)), align=True)
+
+
+def priors(columns: Sequence[Column]) -> np.ndarray:
+    """As kernels read them."""
+    found = np.array([column[1:] for column in columns], PRIOR)
+    found["young"] = np.where(np.isnan(found["young"]), found["share"], found["young"])
+    return found
+
+
+@inline
+def share(prior: Record, labels: float) -> float:
+    return prior.share + (prior.young - prior.share) / (1 + labels / prior.half_way)
+
+
+class Own(NamedTuple):
+    """One stage's arrays of one site."""
+
+    past: tuple
+    learnt: tuple
+    shared: tuple
+
+
+class Saved(NamedTuple):
+    """The same as a file holds them, from a model with other members, weights or steps."""
+
+    past: Tree
+    learnt: Tree
+    shared: Tree
+    names: Names
+    design: Design
+    tick: int  # of the site's last row
+
+
+class Question(NamedTuple):
+    """The steps after a site's last row."""
+
+    tick: int
+    dates: np.ndarray
+    known: np.ndarray  # the known covariates, by step,
+    means: np.ndarray  # and their usual values
+
+
+@dataclass
+class Stage:
+    """Its arrays are named tuples that hold one new site, with the sites along the first axis of each."""
+
+    name: str
+    kernels: Sequence[Kernel]  # each takes the whole batch, in this order
+    columns: Sequence[Column] = ()  # that it fills, if it is a member
+    plan: tuple = ()  # what all sites have in common
+    past: tuple = ()  # what follows from a site's rows alone, so that it can be wound back and played again
+    learnt: tuple = ()  # what is learnt from each row once
+    names: Names = field(default_factory=dict)  # of its weights, by which they are carried to a later model
+    absorb: Kernel | None = None  # of a job and `intake.VISIT`s: it teaches what travels the sites' latest rows
+
+    def shared(self, log: int | None) -> tuple:
+        """What it keeps from other sites, where each logs that many rows for its neighbours, or shares nothing."""
+        return ()
+
+    def workspace(self, batch: Batch) -> tuple:
+        """Scratch for one thread."""
+        return ()
+
+    def check(self, site: Own) -> None:
+        """Raise ValueError if a saved number that kernels use as a place is out of range."""
+
+    def carry(self, site: Own, saved: Saved) -> None:
+        """Fill a new site with what still holds of a saved one. By default, that is each array of the same shape."""
+        for ours, theirs in zip(site, saved, strict=False):
+            arrays.restore(ours, theirs, strict=False)  # type: ignore[arg-type]
+
+    def parts(self, site: Own, question: Question) -> np.ndarray | None:
+        """Its forecasts as a sum, by step, of the level, the seasons, the holidays and each known covariate."""
+        return None
+
+    def logs(self, shared: tuple) -> tuple:
+        """What it keeps there of the site's own rows, which is wound back with them."""
+        return ()
+
+    def beliefs(self, shared: tuple) -> Sequence[tuple[np.ndarray, np.ndarray]]:
+        """The weights and covariances that travel from site to site."""
+        return ()
+
+    def pools(self, shared: tuple) -> Sequence[np.ndarray]:
+        """Other arrays that travel with them."""
+        return ()
+
+
+def place(columns: Sequence[Column], name: str) -> int:
+    """Of the column of that name, or -1."""
+    return next((number for number, column in enumerate(columns) if column.name == name), -1)

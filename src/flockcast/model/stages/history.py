@@ -1,0 +1,31 @@
+"""Each site's believed readings, in a ring that every member may read."""
+
+import numpy as np
+
+from flockcast.kernels.compiler import inline
+from flockcast.model.design import Design
+
+ROWS = 256  # the most in one batch. The ring is written that far ahead of the row that a member is at
+LONGEST_PERIOD = 1024  # that is looked for
+
+
+def blank(design: Design) -> np.ndarray:
+    longest = max(*design.seasons, 3 * LONGEST_PERIOD // 4 * design.finds_period, 32)
+    return np.full((1, ring_length(2 * longest + design.horizon + ROWS)), np.nan)
+
+
+def ring_length(least: int) -> int:
+    """A power of two, so that a tick's place is its last bits."""
+    return 1 << (least - 1).bit_length()
+
+
+@inline
+def reach(history: np.ndarray) -> int:
+    """How many ticks before a row's own may be read: at least two of the longest season, and a horizon."""
+    return history.shape[1] - ROWS
+
+
+@inline
+def reading_at(history: np.ndarray, site: int, tick: int) -> float:
+    """NaN where it was missing or doubted."""
+    return history[site, tick & (history.shape[1] - 1)]

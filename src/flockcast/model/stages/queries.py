@@ -1,0 +1,273 @@
+"""The first stage: take a block's next rows into the batch, screen them, and lay out their queries."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from flockcast.kernels.compiler import helper, inline, kernel
+from flockcast.kernels.records import Record, finite
+from flockcast.model.bands import drawn
+from flockcast.model.batch import Batch, Work
+from flockcast.model.blocks import Block
+from flockcast.model.design import Design
+from flockcast.model.stage import Own, Saved, Stage
+from flockcast.model.stages import calibration, clock, covariates, history, screening
+from flockcast.readings.calendar.dates import is_dated
+from flockcast.readings.calendar.values import DAY
+from flockcast.storage import arrays
+
+WARM_UP = 4  # ticks before a cutoff's forecasts are worth learning from
+SPARSE = 0.25  # of the readings
+NEVER_ADOPTED = 2**62
+
+PROGRESS = np.dtype(
+    [
+        ("started", "i8"),  # 1 once it has had a row
+        ("tick", "i8"),  # of the last one
+        ("first", "i8"),  # the tick at which it started or restarted
+    ]
+)
+VISIT = np.dtype(  # of the travelling beliefs to a site
+    [
+        ("site", "i8"),
+        ("after", "i8"),  # the tick up to which they have passed its rows
+        ("count", "i8"),  # the later rows in its log,
+        ("latest", "i8"),  # and the tick of the last
+    ]
+)
+
+
+class Plan(NamedTuple):
+    seasons: np.ndarray
+    cycles: np.ndarray  # the lags at which a leap may have a precedent
+
+
+class Past(NamedTuple):
+    progress: np.ndarray  # PROGRESS
+    watch: np.ndarray
+    leaps: np.ndarray
+    clock: np.ndarray
+    usual: np.ndarray
+    covariates: np.ndarray
+    history: np.ndarray
+
+
+class Shared(NamedTuple):
+    since: np.ndarray  # the round in which the shared beliefs were adopted. Earlier rows must not be forecast from them
+    ages: np.ndarray  # the rows that they had then passed, for each site that they knew
+    total: np.ndarray  # rows ever logged for them,
+    ticks: np.ndarray  # and a ring of the latest
+
+
+class Log(NamedTuple):
+    total: np.ndarray
+    ticks: np.ndarray
+
+
+class Intake(Stage):
+    def __init__(self, design: Design) -> None:
+        leaps = np.zeros((1, screening.LEAPS), screening.LEAP)
+        leaps["tick"] = np.nan
+        past = Past(
+            progress=np.zeros(1, PROGRESS),
+            watch=np.zeros(1, screening.WATCH),
+            leaps=leaps,
+            clock=np.zeros(1, clock.CLOCK),
+            usual=np.zeros((1, min(design.seasons, default=0)), clock.USUAL),
+            covariates=np.zeros((1, len(design.columns)), covariates.COVARIATE),
+            history=history.blank(design),
+        )
+        super().__init__(
+            "intake", [take], plan=Plan(np.array(design.seasons, np.int64), _cycles(design)), past=past, absorb=_count
+        )
+
+    def shared(self, log: int | None) -> Shared:
+        return Shared(np.full(1, NEVER_ADOPTED), np.zeros(1), np.zeros(1, np.int64), np.zeros((1, log or 0), np.int64))
+
+    def carry(self, site: Own, saved: Saved) -> None:
+        """The log is dropped, since members' samples may have changed."""
+        arrays.restore(site.past, saved.past, strict=False)
+        arrays.carry_ring(site.past.history, saved.past["history"], saved.tick)  # type: ignore[attr-defined]
+        arrays.restore(site.shared, {name: saved.shared[name] for name in ("since", "ages") if name in saved.shared})
+
+    def logs(self, shared: tuple) -> Log:
+        return Log(*shared[2:])
+
+
+def _cycles(design: Design) -> np.ndarray:
+    lags = {times * season for season in design.seasons for times in (1, 2)}
+    if design.calendar and is_dated(design.calendar) and design.calendar.unit in ("elapsed", "wall"):
+        steps_a_day = DAY / design.calendar.step
+        lags |= {round(days * steps_a_day) for days in (28, 29, 30, 31, 364, 365, 366, 371)}
+    return np.array(sorted(lags), np.int64)
+
+
+@kernel
+def take(job: Work) -> bool:
+    """Returns whether the block has more rows. None of its runs is empty."""
+    batch, plan, past, shared, block = job.batch, job.plan, job.past, job.shared, job.workspace
+    size, bands, horizon = batch.size[0], batch.bands, batch.ahead.shape[1]
+    count = taken = end = 0
+    while size.run < len(block.runs) and taken < size.most:
+        if count == len(batch.rows) or end + len(bands) + horizon > len(batch.queries):
+            break
+        run = block.runs[size.run]
+        row, index, date = batch.rows[count], run.row + size.done, run.date + size.done
+        watch, own_clock = past.watch[run.site], past.clock[run.site]
+        row.site = run.site
+        row.tick = run.tick + size.done
+        row.out = run.out + size.done
+        row.new = size.new
+        row.fresh = size.new and block.fresh[index]
+        row.flock_rows = shared.ages[run.site]
+        row.labels = row.questions = end
+
+        if size.new:
+            before = screening.hold(watch, 1), watch.negative, watch.variance
+            _record(plan, past, row, block.readings[index], block.covariates[index], block.dates[date], batch.known)
+            row.questions += len(bands) if row.fresh and finite(row.reading) else 1
+            for band in range(row.questions - row.labels):
+                label = batch.queries[end + band]
+                step = drawn(bands[band], row.tick)
+                _pose(batch, end + band, row.tick - step, step, band, block.dates[date], own_clock, plan.seasons)
+                _as_expected(batch.known[end + band], block.expected, index, step, past.covariates[run.site])
+                _label(label, row, past, before[1], before[2])
+                label.shares = row.tick > shared.since[run.site]
+                if step == 1:
+                    label.held, label.hold = before[0]
+            if row.fresh and finite(row.reading) and shared.ticks.shape[1]:
+                shared.ticks[run.site, shared.total[run.site] % shared.ticks.shape[1]] = row.tick
+                shared.total[run.site] += 1
+        else:
+            row.actual = row.reading = np.nan
+            row.restart = False
+
+        _describe(batch, count, past, block.dates[date:])
+        row.end = end = row.questions + (horizon if block.asked[index] else 1)
+        _ask(batch, row, block, index, date, past, plan.seasons, row.tick >= shared.since[run.site])
+        size.done += 1
+        count += 1
+        taken += 1
+        if size.done == run.count:
+            size.run += 1
+            size.done = taken = 0
+    size.rows = count
+    return size.run < len(block.runs)
+
+
+@helper
+def _record(
+    plan: Plan, past: Past, row: Record, reading: float, values: np.ndarray, date: Record, known: np.ndarray
+) -> None:
+    site, progress, watch = row.site, past.progress[row.site], past.watch[row.site]
+    row.explained = date.holiday > 0
+    for column in range(len(values)):
+        covariates.record(past.covariates[site, column], values[column])
+        row.explained |= column < known.shape[1] and covariates.is_unusual(past.covariates[site, column])
+
+    row.actual = reading if finite(reading) else np.nan
+    follows, variance = watch.readings and not watch.gap, watch.variance
+    longest = plan.seasons[-1] if len(plan.seasons) else 0
+    screening.weigh(watch, past.leaps[site], plan.cycles, row, longest)
+    if row.restart:
+        progress.first = row.tick
+        for phase in past.usual[site]:
+            phase.visits = phase.change = phase.square = 0
+    change = watch.change if follows and finite(row.reading) and not row.restart else np.nan
+    clock.follow(past.clock[site], past.usual[site], row.tick, float(date.clock - row.tick), change, variance)
+    past.history[site, row.tick & (past.history.shape[1] - 1)] = row.reading
+    progress.started = 1
+    progress.tick = row.tick
+
+
+@inline
+def _describe(batch: Batch, number: int, past: Past, dates: np.ndarray) -> None:
+    """What members may know of the row, once it is recorded."""
+    row = batch.rows[number]
+    watch, own_clock = past.watch[row.site], past.clock[row.site]
+    row.clock = row.tick + int(own_clock.shift)
+    row.age = row.tick - past.progress[row.site].first if watch.readings else -1
+    row.scale = np.sqrt(watch.variance)
+    row.negative = watch.negative > 0
+    row.held = watch.stuck > 0 or watch.leap > 1
+    for column in range(batch.covariates.shape[1]):
+        batch.covariates[number, column] = past.covariates[row.site, column]
+    for column in range(batch.fitted.shape[1]):
+        batch.fitted[number, column] = np.nan
+    for step in range(1, 1 + batch.ahead.shape[1]):
+        batch.ahead[number, step - 1] = step if own_clock.sun else dates[step].clock - dates[0].clock
+
+
+@helper
+def _pose(
+    batch: Batch, number: int, cutoff: int, step: int, band: int, date: Record, own_clock: Record, seasons: np.ndarray
+) -> None:
+    query, tick = batch.queries[number], cutoff + step
+    query.cutoff = cutoff
+    query.step = step
+    query.band = band
+    query.reading = np.nan
+    query.factor = 1.0
+    query.offset = query.held = query.hold = 0.0
+    batch.dates[number] = date
+    batch.dates[number].clock = tick + int(clock.shift_at(own_clock, date.clock - tick))
+    query.hour = calibration.hour(batch.dates[number].clock, seasons)
+    for column in range(batch.forecasts.shape[1]):
+        batch.forecasts[number, column] = np.nan
+
+
+@inline
+def _label(label: Record, row: Record, past: Past, negative: float, variance: float) -> None:
+    watch, usual = past.watch[row.site], past.usual[row.site]
+    label.age = label.cutoff - past.progress[row.site].first
+    if row.fresh and finite(row.reading) and label.age >= WARM_UP and variance > 0:
+        label.reading = row.actual
+    label.floor = -np.inf if negative else 0.0
+    label.sparse = watch.zeros > SPARSE
+    label.varies = True
+    if len(usual):
+        phase = usual[(row.tick + int(past.clock[row.site].shift)) % len(usual)]
+        label.varies = not phase.visits or phase.square >= 1e-6 * variance
+
+
+@inline
+def _as_expected(known: np.ndarray, expected: np.ndarray, index: int, step: int, statistics: np.ndarray) -> None:
+    """A label is learnt from the covariates as they were forecast, so that the bands allow for their error."""
+    for column in range(len(known)):
+        value = covariates.believed(statistics[column], expected[index, step - 1, column]) if len(expected) else np.nan
+        known[column] = statistics[column].value if np.isnan(value) else value
+
+
+@inline
+def _ask(
+    batch: Batch, row: Record, block: Block, index: int, date: int, past: Past, seasons: np.ndarray, shares: bool
+) -> None:
+    watch, statistics, band = past.watch[row.site], past.covariates[row.site], 0
+    for step in range(1, 1 + row.end - row.questions):
+        number = row.questions + step - 1
+        band += step > batch.bands[band].last
+        _pose(batch, number, row.tick, step, band, block.dates[date + step], past.clock[row.site], seasons)
+        question = batch.queries[number]
+        question.age = row.age
+        question.held, question.hold = screening.hold(watch, step)
+        question.floor = -np.inf if watch.negative else 0.0
+        question.sparse = watch.zeros > SPARSE
+        question.shares = shares
+        for column in range(batch.known.shape[1]):  # one that is missing or wild stays as it was
+            given = block.covariates[index + step, column]
+            if len(block.expected):
+                given = block.expected[index + step, step - 1, column]
+            value = covariates.believed(statistics[column], given)
+            before = statistics[column].value if step == 1 else batch.known[number - 1, column]
+            batch.known[number, column] = before if np.isnan(value) else value
+
+
+@kernel
+def _count(job: Work, visits: np.ndarray) -> None:
+    shared = job.shared
+    for visit in visits:
+        visit.count = 0
+        visit.latest = visit.after
+        for tick in shared.ticks[visit.site, : shared.total[visit.site]]:
+            visit.count += tick > visit.after
+            visit.latest = max(visit.latest, tick)

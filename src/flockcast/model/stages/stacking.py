@@ -1,0 +1,292 @@
+"""Combine the members' forecasts, with weights learnt from their errors.
+
+For each band of steps, a site keeps the running products of the members' errors: a Gram matrix G. The weights minimise
+
+    wᵀ G w + Σ confidence · (w - prior)²
+
+with none below zero, and those of the forecasts adding up to one. A member that abstains is scored as the stack is.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from flockcast.kernels.compiler import helper, inline, kernel
+from flockcast.kernels.levels import LEVELS, MASS
+from flockcast.kernels.records import Record, finite, towards
+from flockcast.model.batch import Batch, Work
+from flockcast.model.stage import Column, Kind, Own, Saved, Stage, share
+
+RATE = 0.0018  # at which the first step's Gram matrix fades,
+FASTEST = 0.1  # and the most that this becomes
+RECENT = 0.03  # the rate of the stack's squared error
+INFLUENCE = 64.0  # the most that one label counts for, in usual ones
+SLIGHT = 1e-9  # added to a weight, for when all the members that have any abstain
+TINY = 1e-300  # its inverse is finite
+EVEN = 5.0  # labels' worth of error that is added to each member's, where they are compared
+
+
+class Stacks(NamedTuple):
+    """By site and slot. There is a slot for each band, and a last one for the first step without shared members."""
+
+    weights: np.ndarray  # by column
+    labels: np.ndarray  # by column: those that it has had a forecast for
+    gram: np.ndarray
+    squares: np.ndarray  # by column: the member's recent squared error
+    square: np.ndarray  # the stack's recent squared error,
+    errors: np.ndarray  # and how many have gone into that
+
+
+class Workspace(NamedTuple):
+    forecasts: np.ndarray  # of one query, with any event, and within its floor
+    errors: np.ndarray
+    mean: np.ndarray  # the weights of the members that forecast, over their sum
+    of_mean: np.ndarray  # the gradient's part from those,
+    of_rest: np.ndarray  # and from the corrections and the prior
+
+
+class Stacker(Stage):
+    def __init__(self, bands: np.ndarray, columns: Sequence[Column]) -> None:
+        slots, size = len(bands) + 1, len(columns)
+        stacks = Stacks(
+            weights=np.zeros((1, slots, size)),
+            labels=np.zeros((1, slots, size)),
+            gram=np.zeros((1, slots, size, size)),
+            squares=np.zeros((1, slots, size)),
+            square=np.zeros((1, slots)),
+            errors=np.zeros((1, slots)),
+        )
+        names = {"columns": tuple(column.name for column in columns)}
+        super().__init__("stack", [stack], learnt=stacks, names=names)
+
+    def workspace(self, batch: Batch) -> Workspace:
+        return Workspace(*np.zeros((len(Workspace._fields), len(batch.priors))))
+
+    def carry(self, site: Own, saved: Saved) -> None:
+        """A new band starts from the last one. A new member starts as one that has abstained so far."""
+        ours, theirs, old = Stacks(*site.learnt), Stacks(**saved.learnt), saved.names["columns"]
+        bands, old_bands = ours.weights.shape[1] - 1, theirs.weights.shape[1] - 1
+        slots = np.array([*np.arange(bands).clip(max=old_bands - 1), old_bands])
+        kept = np.array([[name == other for other in old] for name in self.names["columns"]], float)
+        weights = theirs.weights[0, slots]
+        as_old = np.where(kept.any(axis=1, keepdims=True), kept, weights[:, None])
+        ours.weights[0] = weights @ kept.T
+        ours.labels[0] = theirs.labels[0, slots] @ kept.T
+        ours.gram[0] = as_old @ theirs.gram[0, slots] @ as_old.mT
+        ours.squares[0] = np.einsum("sij,sj->si", as_old, theirs.squares[0, slots])
+        ours.square[0] = theirs.square[0, slots]
+        ours.errors[0] = theirs.errors[0, slots]
+
+
+@kernel
+def stack(job: Work) -> None:
+    """Fill in each query's forecast, width and shape, and learn from each label."""
+    batch, stacks, work = job.batch, job.learnt, job.workspace
+    priors, alone = batch.priors, len(batch.bands)
+    for row in batch.rows[: batch.size[0].rows]:
+        for number in range(row.labels, row.end):
+            query, site = batch.queries[number], row.site
+            gather(priors, stacks.gram[site, query.band], batch.forecasts[number], query, work.forecasts)
+            query.forecast = combine(priors, stacks, site, query.band, work.forecasts)
+            _spread(priors, stacks, site, query, work.forecasts, batch.spreads[number])
+            if finite(query.reading):
+                _learn(priors, stacks, site, query.band, query, query.forecast, work)
+            if query.step == 1:
+                for column in range(len(priors)):
+                    work.forecasts[column] = np.nan if priors[column].shared else work.forecasts[column]
+                query.alone = combine(priors, stacks, site, alone, work.forecasts)
+                if finite(query.reading):
+                    _learn(priors, stacks, site, alone, query, query.alone, work)
+
+
+@inline
+def gather(priors: np.ndarray, gram: np.ndarray, forecasts: np.ndarray, query: Record, out: np.ndarray) -> None:
+    """The members' forecasts, with any recurring event put back."""
+    for column in range(len(priors)):
+        forecast = forecasts[column] * query.factor
+        if priors[column].kind == Kind.INPUT or not finite(forecast):
+            out[column] = np.nan
+        elif priors[column].kind == Kind.CORRECTION:
+            out[column] = forecast * _skill(priors, gram, column - 1) if priors[column].follows else forecast
+        else:
+            out[column] = max(forecast + query.offset, query.floor)
+
+
+@inline
+def _skill(priors: np.ndarray, gram: np.ndarray, column: int) -> float:
+    """The best member's error over this one's."""
+    least = gram[column, column]
+    for other in range(len(priors)):
+        least = min(least, gram[other, other]) if priors[other].kind == Kind.FORECAST else least
+    return np.sqrt((least + EVEN) / (gram[column, column] + EVEN))
+
+
+@helper
+def combine(priors: np.ndarray, stacks: Stacks, site: int, slot: int, forecasts: np.ndarray) -> float:
+    """A member that has had no label yet takes its prior share of the others' mean. If all abstain, it is zero."""
+    weights, labels = stacks.weights[site, slot], stacks.labels[site, slot]
+    origin, total, mass, correction = np.nan, 0.0, 0.0, 0.0
+    for column in range(len(priors)):
+        if finite(forecasts[column]) and priors[column].kind == Kind.FORECAST and labels[column]:
+            origin = origin if mass else forecasts[column]  # so that a huge level costs no digits
+            total += (weights[column] + SLIGHT) * (forecasts[column] - origin)
+            mass += weights[column] + SLIGHT
+    mean = origin + total / mass
+    for column in range(len(priors)):
+        forecast, prior = forecasts[column], priors[column]
+        if not finite(forecast):
+            continue
+        if prior.kind == Kind.CORRECTION:
+            correction += forecast * (weights[column] if labels[column] else prior.young)
+        elif not labels[column]:
+            mean = mean + prior.young * (forecast - mean) if finite(mean) else forecast
+    return mean + correction if finite(mean) else 0.0
+
+
+@inline
+def _spread(
+    priors: np.ndarray,
+    stacks: Stacks,
+    site: int,
+    query: Record,
+    forecasts: np.ndarray,
+    spreads: np.ndarray,
+) -> None:
+    """The mean of the members' quantiles about their own forecasts. Those with smaller errors count for more."""
+    gram, labels = stacks.gram[site, query.band], stacks.labels[site, query.band]
+    mass = distance = said = 0.0
+    first = -1
+    for column in range(len(priors)):
+        if priors[column].share and priors[column].kind == Kind.FORECAST and finite(forecasts[column]):
+            distance += abs(forecasts[column] - query.forecast)
+            said += 1
+        if priors[column].spread and finite(forecasts[column]):
+            weight = (share(priors[column], labels[column]) + SLIGHT) / (gram[column, column] + EVEN) ** 2
+            mass += weight
+            first = column if first < 0 else first
+            for level in range(len(LEVELS)):  # the first one's row gathers the mean
+                spreads[first, level] += weight / mass * (spreads[column, level] - spreads[first, level])
+    width = 0.0
+    for level in range(len(LEVELS) if mass else 0):
+        width += MASS[level] * abs(spreads[first, level])
+    query.width = width * query.factor
+    query.disagreement = distance / max(said, 1.0)
+    query.spread_from = forecasts[first] if mass else np.nan
+    for level in range(len(LEVELS)):
+        query.shape[level] = spreads[first, level] / width if width > 0 else 0.0
+
+
+@helper
+def _learn(
+    priors: np.ndarray,
+    stacks: Stacks,
+    site: int,
+    slot: int,
+    label: Record,
+    forecast: float,
+    work: Workspace,
+) -> None:
+    weights, labels, gram = stacks.weights[site, slot], stacks.labels[site, slot], stacks.gram[site, slot]
+    error, errors, farthest = forecast - label.reading, work.errors, 0.0
+    for column in range(len(priors)):
+        said, corrects = work.forecasts[column], priors[column].kind == Kind.CORRECTION
+        if not finite(said):
+            # A network that has only abstained, such as that of a period, must not inherit the whole stack's record.
+            is_network = priors[column].spread and not labels[column] and finite(label.spread_from)
+            errors[column] = label.spread_from - label.reading if is_network else 0.0 if corrects else error
+            continue
+        errors[column] = said if corrects else said - label.reading
+        farthest = max(farthest, (errors[column] if corrects else said - forecast) ** 2)
+        if not labels[column]:
+            _admit(priors, weights, column)
+        labels[column] += 1
+
+    # Dividing by the recent errors lets calm and wild stretches count alike. Those of a far step overlap, so each says
+    # less; only in a random walk do all `step` of them.
+    stacks.errors[site, slot] += 1
+    stacks.square[site, slot] = towards(stacks.square[site, slot], error * error, RECENT, stacks.errors[site, slot])
+    square = least = stacks.square[site, slot]
+    for column in range(len(priors)):
+        if priors[column].kind == Kind.FORECAST:
+            own = towards(stacks.squares[site, slot, column], errors[column] ** 2, RECENT, stacks.errors[site, slot])
+            stacks.squares[site, slot, column] = own
+            least = min(least, own)
+    overlap = np.sqrt(label.step)
+    noise = overlap * (square + (error * error + farthest) / INFLUENCE)
+    if TINY < noise < np.inf:
+        # Where one member has lately done far better than the stack, what went before no longer holds.
+        behind = square / least if square > least else 1.0  # both are zero while the stack has been exact
+        kept = 1 - min(RATE / np.sqrt(overlap) * behind**2, FASTEST)
+        for i in range(len(priors)):
+            scaled = errors[i] / noise
+            for j in range(len(priors)):
+                gram[i, j] = kept * gram[i, j] + scaled * errors[j]
+    _solve(priors, weights, labels, gram, work)
+
+
+@inline
+def _admit(priors: np.ndarray, weights: np.ndarray, column: int) -> None:
+    """Give a member its first weight."""
+    others = 0.0
+    for other in range(len(priors)):
+        if priors[column].kind == priors[other].kind == Kind.FORECAST:
+            others += weights[other]
+            weights[other] *= 1 - priors[column].young
+    weights[column] = priors[column].young if others or priors[column].kind == Kind.CORRECTION else 1.0
+
+
+@inline
+def _solve(priors: np.ndarray, weights: np.ndarray, labels: np.ndarray, gram: np.ndarray, work: Workspace) -> None:
+    """Move each weight in turn to its best value, from where the last label left them.
+
+    Those of the members that abstained stay as they are, and the others' keep their sum.
+    """
+    size, mean, of_mean, of_rest = len(priors), work.mean, work.of_mean, work.of_rest
+    left, mass = 1.0, 0.0
+    for i in range(size - 1, -1, -1):
+        prior = share(priors[i], labels[i]) if finite(work.forecasts[i]) else 0.0
+        mean[i] = of_mean[i] = 0.0
+        if priors[i].kind == Kind.FORECAST and finite(work.forecasts[i]):
+            prior *= left
+            left -= prior
+            mean[i] = weights[i] + SLIGHT
+            mass += mean[i]
+        of_rest[i] = -priors[i].confidence * prior
+    for i in range(size):
+        if mean[i]:
+            mean[i] /= mass
+            _add_column(priors, gram, i, mean[i], of_mean)
+        elif finite(work.forecasts[i]):
+            _add_column(priors, gram, i, weights[i], of_rest)
+
+    for i in range(size):
+        if not finite(work.forecasts[i]):
+            continue
+        slope, curvature = of_mean[i] + of_rest[i], gram[i, i] + priors[i].confidence
+        if priors[i].kind == Kind.CORRECTION:
+            step = min(max(-slope / curvature, -weights[i]), 1 - weights[i])
+            weights[i] += step
+            _add_column(priors, gram, i, step, of_rest)
+        elif mean[i] < 1 - 1e-6:  # a forecast's weight grows at the cost of all the others, in proportion
+            curvature -= 2 * of_mean[i]
+            for j in range(size):
+                slope -= mean[j] * (of_mean[j] + of_rest[j])
+                curvature += mean[j] * of_mean[j]
+            step = min(max(-slope / curvature, -mean[i] / (1 - mean[i])), 1.0)
+            for j in range(size):
+                mean[j] *= 1 - step
+                of_mean[j] *= 1 - step
+            mean[i] = max(mean[i] + step, 0.0)
+            _add_column(priors, gram, i, step, of_mean)
+    for i in range(size):
+        if priors[i].kind == Kind.FORECAST and finite(work.forecasts[i]):
+            weights[i] = min(mass, 1.0) * mean[i]
+
+
+@inline
+def _add_column(priors: np.ndarray, gram: np.ndarray, column: int, times: float, out: np.ndarray) -> None:
+    """Of the Gram matrix, with the confidences on its diagonal."""
+    for i in range(len(out)):
+        out[i] += times * gram[column, i]
+    out[column] += times * priors[column].confidence

@@ -1,0 +1,1 @@
+"""Every option and limit, declared once for Python and for each command."""

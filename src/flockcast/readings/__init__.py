@@ -1,0 +1,1 @@
+"""From files, databases and payloads to steps: tables, the calendar, and the rules that make steps of rows."""

@@ -1,0 +1,90 @@
+"""All that one run of `regress` leaves for the next."""
+
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from flockcast.api.regressor import Regressor
+from flockcast.options.layout import Layout
+from flockcast.options.trainers import ExtendedKalmanFilter
+from flockcast.regression.intervals import Intervals
+from flockcast.regression.layer import Design, Layer
+from flockcast.storage import Storable, Tree
+
+FILE = "regress.state"
+
+
+class Remembered(msgspec.Struct, array_like=True):
+    """Of one sequence. Times are numbers, or microseconds."""
+
+    fold: int | None = None  # once it has had a label
+    learnt: float = -np.inf  # the time of its last example that was
+    times: np.ndarray = msgspec.field(default_factory=lambda: np.empty(0))  # of the rows that its next window needs
+    rows: np.ndarray = msgspec.field(default_factory=lambda: np.empty((0, 0)))
+
+
+class Site:
+    """What a site has besides its networks."""
+
+    def __init__(self, level: float) -> None:
+        self.intervals = Intervals(level)
+        self.sequences: dict[str, Remembered] = {}
+        # The baselines. With no LSTM and no drift, the filter is recursive least squares.
+        self.linear = Regressor(ExtendedKalmanFilter(state_noise=0.0), hidden=0)
+        self.label_sum = 0.0
+
+    def to_tree(self) -> Tree:
+        models = {"intervals": self.intervals.state(), "linear": self.linear.to_tree()}
+        return models | {"sequences": self.sequences, "label_sum": self.label_sum}
+
+    @classmethod
+    def from_tree(cls, tree: Tree, level: float) -> Self:
+        site = cls(level)
+        site.intervals.restore(tree["intervals"])
+        site.sequences = {name: Remembered(*fields) for name, fields in tree["sequences"].items()}
+        site.linear, site.label_sum = Regressor.from_tree(tree["linear"]), float(tree["label_sum"])
+        return site
+
+
+class State(Storable):
+    kind = "Regression"
+
+    def __init__(self, layout: Layout, design: Design) -> None:
+        self.layout, self.design = layout, design
+        self.layers = [Layer(design, number) for number in range(design.regression.networks)]
+        self.sites: dict[str, Site] = {}  # in the order of their names, as in the layers
+        self.in_round: set[str] = set()  # the sites that have had their example of the latest round
+
+    def join(self, names: list[str], strict: bool) -> None:
+        """Add these sites. If `strict`, every edge must be between sites."""
+        options, names = self.design.options, sorted({*names, *self.sites})
+        places = options.places(names, strict)
+        self.sites = {name: self.sites.get(name) or Site(options.level) for name in names}
+        for layer in self.layers:
+            layer.join({name: places[name] for name in names})
+
+    def revise(self, layout: Layout, design: Design) -> None:
+        """Take options that change no network: the level, the edges, and how files are spelt."""
+        if design.options.level != self.design.options.level:
+            for site in self.sites.values():
+                site.intervals.level = design.options.level
+                site.intervals.fit()
+        self.layout, self.design = layout, design
+
+    def to_tree(self) -> Tree:
+        return {
+            "layout": self.layout,
+            "design": self.design,
+            "layers": [layer.to_tree() for layer in self.layers],
+            "sites": {name: site.to_tree() for name, site in self.sites.items()},
+            "in_round": sorted(self.in_round),
+        }
+
+    @classmethod
+    def from_tree(cls, tree: Tree) -> Self:
+        state = cls(msgspec.convert(tree["layout"], Layout), msgspec.convert(tree["design"], Design))
+        state.layers = [Layer.from_tree(layer) for layer in tree["layers"]]
+        state.sites = {name: Site.from_tree(site, state.design.options.level) for name, site in tree["sites"].items()}
+        state.in_round = set(tree["in_round"])
+        return state
