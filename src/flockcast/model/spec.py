@@ -12,7 +12,7 @@ import msgspec
 from flockcast.model.design import Design
 from flockcast.storage import Tree
 
-REVISION = 3  # of what the arrays mean, where their names stay
+REVISION = 4  # of what the arrays mean, where their names stay
 
 
 class Spec(msgspec.Struct, frozen=True):

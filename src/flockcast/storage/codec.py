@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 MAGIC = b"FLOCKCST"
-VERSION = 3  # of files
+VERSION = 4  # of files
 _HEAD = struct.Struct("<8sHI")
 _ARRAY, _RECORDS = 1, 2  # the MessagePack extension codes
 _DTYPES = ("<f4", "<f8", "<i8", "<i4", "<i2", "|i1", "|b1")

@@ -9,6 +9,7 @@ import numpy as np
 from flockcast.errors import InputError
 from flockcast.storage.codec import Tree, pack, unpack, version_of
 from flockcast.storage.files import write
+from flockcast.storage.migrations import format_3
 
 
 class Stateful:
@@ -65,7 +66,11 @@ class Storable:
         kind, tree = unpack(data, tuple[str, Tree])
         if kind != cls.kind:
             raise ValueError(f"it holds a {kind:.20}, not a {cls.kind}")
-        return cls.from_tree(cls.from_version_1(tree) if version_of(data) == 1 else tree)
+        if version_of(data) == 1:
+            tree = cls.from_version_1(tree)
+        if version_of(data) <= 3 and kind in format_3.FILES:
+            tree = format_3.FILES[kind](tree)
+        return cls.from_tree(tree)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy or a pickle goes through flockcast's own format, since compiled state cannot be pickled."""

@@ -24,7 +24,7 @@ from flockcast.model.stages import queries as intake
 from flockcast.model.stages.history import ROWS
 from flockcast.model.stages.screening import SOUND, patience
 from flockcast.storage import Tree, arrays, pack
-from flockcast.storage.migrations import format_2
+from flockcast.storage.migrations import format_2, format_3
 from flockcast.trainers import Learner
 
 LONG_GAP = 20_000  # steps
@@ -276,7 +276,10 @@ class Sites:
             if learner:
                 learner.restore(tree["learner"])
             return
-        saved, spec = format_2.site(tree["arrays"], spec) if spec.revision < REVISION else (tree["arrays"], spec)
+        saved, spec = format_2.site(tree["arrays"], spec) if spec.revision < 3 else (tree["arrays"], spec)
+        if spec.revision < REVISION:
+            saved, named = format_3.site(saved, msgspec.to_builtins(spec))
+            spec = Spec.saved(named)
         saving.carry(self.plan, self.site(name), saved, spec)
         if learner:
             names = self.spec.stages[autoregression.NAME], spec.stages[autoregression.NAME]
