@@ -12,7 +12,11 @@ from flockcast.options.model import Options
 
 
 def test_a_forecaster_has_every_setting_with_the_commands_default():
-    assert set(inspect.signature(Forecaster).parameters) == {*Settings.__struct_fields__, "webhook"} - {"finds_period"}
+    assert set(inspect.signature(Forecaster).parameters) == {
+        *Settings.__struct_fields__,
+        "webhook",
+        "webhook_format",
+    } - {"finds_period"}
     assert Forecaster().settings == Options().settings()
 
 

@@ -20,6 +20,7 @@ from flockcast.sharing import Place, Sharing
 from flockcast.sharing.graph import places, uniform
 from flockcast.storage import Storable, Tree
 from flockcast.transport.shard import Shard
+from flockcast.transport.webhook import Receiver
 
 
 class Fleet(Mapping[Hashable, Any], Storable):
@@ -45,6 +46,7 @@ class Fleet(Mapping[Hashable, Any], Storable):
         log: int = 64,
         share: str = "models",
         webhook: str | None = None,
+        webhook_format: str | None = None,
     ) -> None:
         if not isinstance(model, Regressor | Forecaster):
             raise InputError(f"a fleet is made of a Regressor or a Forecaster, not {model!r:.40}")
@@ -56,9 +58,9 @@ class Fleet(Mapping[Hashable, Any], Storable):
         self._round = 0
         self._join(places(graph, Sharing(hops, bool(exact), interval, log, signals), transition))
         if webhook is not None:
-            self.post_to(webhook)
+            self.post_to(webhook, webhook_format)
         elif isinstance(model, Forecaster):
-            self.post_to(model._group.webhook_url)
+            self._group.post_to(model._group.receiver)
 
     def __getitem__(self, node: Hashable) -> Any:
         return self._members.models[self._places[node].name]
@@ -76,9 +78,9 @@ class Fleet(Mapping[Hashable, Any], Storable):
         nodes = {place.name: node for node, place in self._places.items()}
         return table.assign(site=[nodes[name] for name in table["site"]])
 
-    def post_to(self, webhook: str | None) -> None:
+    def post_to(self, webhook: str | None, webhook_format: str | None = None) -> None:
         """Post each episode to this URL from now on, as after `load`. None stops it."""
-        self._group.post_to(webhook)
+        self._group.post_to(Receiver(webhook, webhook_format))
 
     def learn_one(self, rows: Mapping[Hashable, Any]) -> None:
         """One round. Each value is the arguments of that node's `learn_one`; a node may have none this round.

@@ -26,6 +26,7 @@ from flockcast.options import limits
 from flockcast.options.trainers import Trainer
 from flockcast.storage import Tree
 from flockcast.trainers import Learner
+from flockcast.transport.webhook import Receiver
 
 
 class Forecast(NamedTuple):
@@ -60,7 +61,7 @@ class Forecaster(Estimator):
     `sum_over` has the lengths of the sums that `sums` forecasts. `sensitivity` is how readily an episode is raised:
     "low", "normal" or "high". One is also open while some coming step is above `alert_above` or below `alert_below`
     with a chance of `alert_chance`; a limit is a number, or the name of a value in `x`. `webhook` is a URL to post
-    episodes to. It is not saved with the model.
+    episodes to, in `webhook_format` if its host does not show that. Neither is saved with the model.
     """
 
     kind = "Forecaster"
@@ -90,10 +91,11 @@ class Forecaster(Estimator):
         alert_chance: float = 0.5,
         foundation: str | None = None,
         webhook: str | None = None,
+        webhook_format: str | None = None,
     ) -> None:
         self._begin(Settings.checked(locals()))
         self._load_foundation()
-        self.post_to(webhook)
+        self.post_to(webhook, webhook_format)
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
@@ -142,9 +144,9 @@ class Forecaster(Estimator):
         """The latest incidents and warnings, oldest first, with the columns of episodes.csv but `site`."""
         return episodes.frame(self._group.episodes.of(self._name), self._group.calendar).drop(columns="site")
 
-    def post_to(self, webhook: str | None) -> None:
+    def post_to(self, webhook: str | None, webhook_format: str | None = None) -> None:
         """Post each episode to this URL from now on, as after `load`. None stops it."""
-        self._group.post_to(webhook)
+        self._group.post_to(Receiver(webhook, webhook_format))
 
     def learn_one(
         self, y: float | None, x: Values | None = None, time: "Time | None" = None, censored: bool = False

@@ -15,15 +15,15 @@ from flockcast.model.driver.monitored import take_episodes
 from flockcast.model.driver.sites import Sites
 from flockcast.model.monitors.episodes import Episode
 from flockcast.model.monitors.log import EpisodeLog
-from flockcast.model.monitors.webhook import Webhook
 from flockcast.model.rows import Rows
 from flockcast.model.settings import Settings
 from flockcast.options import limits
 from flockcast.readings.calendar import Calendar, parse_time
 from flockcast.storage import Tree
+from flockcast.transport.webhook import Receiver, Webhook
 
 ALERTS = 1000  # kept for each site
-LAST_WAIT = 5.0  # seconds that the webhook is given when the program ends
+LAST_WAIT = 5.0  # seconds that the webhook is given for each message, when the program ends
 
 
 class Row(NamedTuple):
@@ -53,7 +53,7 @@ class Group:
         self.alerts: dict[str, deque[Alert]] = defaultdict(lambda: deque(maxlen=ALERTS))
         self.episodes = EpisodeLog()
         self.webhook: Webhook | None = None
-        self.webhook_url: str | None = None
+        self.receiver = Receiver()
         self.limit_columns = settings.outputs.limit_columns
         # A limit is no covariate, unless it is declared as one.
         self.only_limits = {name for name in self.limit_columns if name} - {*settings.known, *settings.categories}
@@ -63,10 +63,10 @@ class Group:
     def calendar(self) -> Calendar | None:
         return self.sites.spec.design.calendar if self.sites else None
 
-    def post_to(self, url: str | None) -> None:
-        """Post episodes from now on, from a queue in memory. None stops it."""
-        old, self.webhook = self.webhook, Webhook.open(url, None)
-        self.webhook_url = url
+    def post_to(self, receiver: Receiver) -> None:
+        """Post episodes from now on, from a queue in memory. One with no URL stops it."""
+        old, self.webhook = self.webhook, Webhook.open(receiver, None)
+        self.receiver = receiver
         if self.webhook:
             atexit.register(self.webhook.close, LAST_WAIT)
         if old:

@@ -69,6 +69,7 @@ def run(
     query: str | None = None,
     write_to: str | None = None,
     webhook: str | None = None,
+    webhook_format: str | None = None,
     **options: object,
 ) -> Result:
     """Replay a pandas or Polars frame, a file or a database's `query`.
@@ -93,6 +94,7 @@ def run(
         query=query,
         write_to=write_to,
         webhook=webhook,
+        webhook_format=webhook_format,
     )
     collector = _Collector()
     return Result.of(job.run(collector), collector)

@@ -20,9 +20,8 @@ from flockcast.batch.results import FILES, Results, Watcher
 from flockcast.batch.selection import Choice, Cutoffs, Steps, Time
 from flockcast.batch.store import Store
 from flockcast.batch.total import TOTAL
-from flockcast.errors import InputError, first_few
+from flockcast.errors import InputError, RunError, first_few
 from flockcast.model import foundation
-from flockcast.model.monitors.webhook import Webhook, check_url
 from flockcast.options.model import Options
 from flockcast.readings import tables
 from flockcast.readings.calendar.dates import labels_weeks_by_end
@@ -31,9 +30,10 @@ from flockcast.readings.calendar.values import WEEK
 from flockcast.readings.configure import configure
 from flockcast.readings.tables import databases
 from flockcast.readings.tables.sources import Input
+from flockcast.transport.webhook import Receiver, Webhook
 
 CHECKPOINT = 60.0  # seconds of work that a crash may cost a run with saved state
-WEBHOOK_WAIT = 10.0  # seconds that a run which is over waits for its messages to be taken
+WEBHOOK_WAIT = 15.0  # seconds that a run which is over waits for each of its messages to be taken
 
 
 @dataclass
@@ -54,6 +54,7 @@ class Job:
     query: str | None = None
     write_to: str | None = field(default=None, repr=False)
     webhook: str | None = field(default=None, repr=False)
+    webhook_format: str | None = None
 
     def run(self, watcher: Watcher) -> Flock:
         launch, choice = self._launcher(), Choice.parse(self.cutoffs, self.steps, self.score_from)
@@ -101,15 +102,18 @@ class Job:
 
     @contextmanager
     def _webhook(self, watcher: Watcher) -> Iterator[Webhook | None]:
-        webhook, wait = Webhook.open(self.webhook, self.state), 0.0
+        webhook, patience = Webhook.open(Receiver(self.webhook, self.webhook_format), self.state), 0.0
         try:
             yield webhook
-            wait = WEBHOOK_WAIT
+            patience = WEBHOOK_WAIT
         finally:
-            if webhook and (unsent := webhook.close(wait)):
-                outcome = "The next run tries again." if self.state else "With --state, they would be kept."
-                cause = webhook.failure or "it is slow to answer"
-                watcher.note(f"Messages that the webhook has not taken: {unsent:,}, as {cause}. {outcome}")
+            unsent = webhook.close(patience) if webhook else 0
+        if webhook and (missed := unsent + webhook.dropped):
+            cause = webhook.failure or ("it is slow to answer" if unsent else "it refused them, or there were too many")
+            text = f"Messages that the webhook has not taken: {missed:,}, as {cause}."
+            if not self.state:
+                raise RunError(f"{text} The results are written; with --state, the messages would be kept")
+            watcher.note(text + f" The next run tries {unsent:,} again." * bool(unsent))
 
     def _launcher(self) -> Launcher:
         check_engine(self.engine, self.threads, self.address)
@@ -127,8 +131,7 @@ class Job:
             raise InputError("--known-file must be a file; to use a database's forecasts, join them in --query")
         if self.write_to:
             databases.parsed(self.write_to, "--write-to")
-        if self.webhook not in (None, "none"):
-            check_url(str(self.webhook))
+        Receiver(self.webhook, self.webhook_format)
         for source in (self.source, self.known_file):
             if not databases.is_url(source):
                 check_not_overwritten(source, self.out, FILES)

@@ -48,6 +48,9 @@ Webhook = Annotated[  # no part of `Options`, which is saved and shown, since it
     str | None,
     typer.Option(metavar="URL", envvar="FLOCKCAST_WEBHOOK", help="Post each episode here, as it is raised and ends."),
 ]
+WebhookFormat = Annotated[
+    str | None, option("json|slack|teams|discord|google", "What the webhook takes.  [default: as its host shows]")
+]
 
 
 def taking(declarations: Mapping[str, Declaration]) -> Callable[[Command], Command]:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from flockcast.cli.flags import MODEL, ROWS, Origin, Webhook, of_table, option, reworded, taking
+from flockcast.cli.flags import MODEL, ROWS, Origin, Webhook, WebhookFormat, of_table, option, reworded, taking
 from flockcast.errors import require
 from flockcast.options.flags import Flag, declared
 from flockcast.regression.options import Regression
@@ -28,16 +28,17 @@ def init(
     state: Annotated[Path | None, option("DIR", "Start the nodes from this saved run.")] = None,
     origin: Origin = None,
     webhook: Webhook = None,
+    webhook_format: WebhookFormat = None,
     **flags: object,
 ) -> None:
     """Write a folder for each live node, or with --site for each gateway, or change a flock's members."""
     require("cryptography", "net", "flockcast init")
     from flockcast.serve.flock.members import Changes
     from flockcast.serve.flock.setup import initialise
+    from flockcast.transport.webhook import Receiver
 
     if origin is not None:
         flags["origin"] = origin
-    if webhook is not None:
-        flags["webhook"] = webhook
-    for line in initialise(folder, flags, state, Changes(nodes, listen, add, remove, renew), days):
+    changes = Changes(nodes, listen, add, remove, renew)
+    for line in initialise(folder, flags, state, changes, days, Receiver(webhook, webhook_format)):
         print(line)

@@ -5,7 +5,19 @@ from typing import Annotated
 
 import typer
 
-from flockcast.cli.flags import MODEL, TABLE, Address, Query, Report, State, Threads, Webhook, option, taking
+from flockcast.cli.flags import (
+    MODEL,
+    TABLE,
+    Address,
+    Query,
+    Report,
+    State,
+    Threads,
+    Webhook,
+    WebhookFormat,
+    option,
+    taking,
+)
 from flockcast.errors import InputError
 
 
@@ -44,6 +56,7 @@ def run(
     threads: Threads = None,
     address: Address = None,
     webhook: Webhook = None,
+    webhook_format: WebhookFormat = None,
     **flags: object,
 ) -> None:
     """Replay a table in time order, one node for each site: forecast, then learn."""
@@ -69,6 +82,7 @@ def run(
         query=query,
         write_to=write_to,
         webhook=webhook,
+        webhook_format=webhook_format,
     )
     flock = terminal.watch(job)
     scores.show_scores(flock)

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from flockcast.errors import InputError, whole
 from flockcast.model import foundation
-from flockcast.model.monitors import webhook
 from flockcast.options.flags import declared, spelt
 from flockcast.regression.network import Network
 from flockcast.regression.options import OF_MODEL, Regression
@@ -22,17 +21,20 @@ from flockcast.serve.flock.members import Changes
 from flockcast.sharing import Place
 from flockcast.storage import flush_folder
 from flockcast.transport.addresses import host_and_port
+from flockcast.transport.webhook import Receiver
 
 if TYPE_CHECKING:
     from flockcast.batch.flock import Flock
 
 
-def initialise(folder: Path, flags: dict[str, object], state: Path | None, changes: Changes, days: int) -> list[str]:
+def initialise(
+    folder: Path, flags: dict[str, object], state: Path | None, changes: Changes, days: int, webhook: Receiver
+) -> list[str]:
     """Everything is checked before anything is written. Returns what to tell the user."""
     whole("--days", days, 1, 10_000)
-    url = str(flags.pop("webhook")) if "webhook" in flags else None
-    if url is not None:
-        webhook.check_url(url)
+    url = webhook.url
+    if webhook.format and url is None:
+        raise InputError("--webhook-format needs --webhook")
     exists = (folder / FLOCK).exists()
     if exists and (changes.founding or state):
         raise InputError(f"{folder} already holds a flock; change it with --add, --remove or --renew")
@@ -58,7 +60,7 @@ def initialise(folder: Path, flags: dict[str, object], state: Path | None, chang
         path = folder / name / NODE
         changed = _write_node(path, flock, place, changes)
         if url is not None:
-            webhook.remember(url, path.parent)
+            webhook.remembered_in(path.parent)
         if name in changes.added or name in changes.renewed:
             authority.issue(folder, name, host_and_port(flock.nodes[name])[0], days)
         if replay and name in replay.names:

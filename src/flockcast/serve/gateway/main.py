@@ -10,7 +10,6 @@ from pathlib import Path
 from flockcast.errors import require
 from flockcast.model import foundation
 from flockcast.model.monitors.episodes import Episode
-from flockcast.model.monitors.webhook import Webhook, check_url
 from flockcast.options import memory
 from flockcast.readings.calendar.holidays import regions_note
 from flockcast.serve import process
@@ -30,11 +29,12 @@ from flockcast.serve.http.application import application
 from flockcast.serve.http.web import listening
 from flockcast.serve.mqtt import Bridge
 from flockcast.storage import locked
+from flockcast.transport.webhook import Receiver, Webhook
 
 log = logging.getLogger(__name__)
 
 
-def run(folder: Path, flags: Mapping[str, object], state: Path | None, webhook: str | None = None) -> None:
+def run(folder: Path, flags: Mapping[str, object], state: Path | None, webhook: Receiver) -> None:
     """Until SIGTERM or SIGINT. A mistake in the flags is found before anything is written."""
     memory.share_one_heap()
     plan = configuration.plan(folder, flags, state)
@@ -42,8 +42,6 @@ def run(folder: Path, flags: Mapping[str, object], state: Path | None, webhook: 
     membership = Membership(member.place(), is_gateway=True) if member else None
     if member:
         require("zenoh", "net", "a gateway in a flock")
-    if webhook:
-        check_url(webhook)
     if config.model.foundation:
         foundation.load(config.model.foundation)
     snapshots = SpillFile(folder)

@@ -7,11 +7,11 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 from flockcast.model.monitors import tracker
 from flockcast.model.monitors.episodes import Episode
-from flockcast.model.monitors.webhook import Webhook
 from flockcast.model.stages import screening
 from flockcast.serve.engine.durable import Service
 from flockcast.serve.engine.timeline import REFUSED, Outcome
 from flockcast.serve.gateway import silence
+from flockcast.transport.webhook import Webhook
 
 GAUGES = {
     "sites": "Sites.",

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from flockcast.errors import InputError, RunError
 from flockcast.model import foundation
-from flockcast.model.monitors.webhook import Webhook, check_url
 from flockcast.serve import process
 from flockcast.serve.engine.files import SERVICE
 from flockcast.serve.engine.warm_up import warm_up
@@ -21,12 +20,13 @@ from flockcast.serve.node.node import Node, set_aside
 from flockcast.serve.node.pipes import GRACE, Pipes
 from flockcast.serve.node.regressing import RegressingNode
 from flockcast.storage import locked
+from flockcast.transport.webhook import Receiver, Webhook
 
 LONGEST_WAIT = 3_600  # seconds
 log = logging.getLogger(__name__)
 
 
-def serve(path: Path, reset: bool = False, wait: float = 0.0, webhook: str | None = None) -> None:
+def serve(path: Path, reset: bool, wait: float, webhook: Receiver) -> None:
     """`wait` is the longest, in seconds, that an answer waits for the neighbours' signals."""
     config, folder = read(path, NodeConfig), path.parent
     if not 0 <= wait <= LONGEST_WAIT:
@@ -35,12 +35,10 @@ def serve(path: Path, reset: bool = False, wait: float = 0.0, webhook: str | Non
         raise InputError("--wait is for signals, which this flock does not pass; give flockcast init --share signals")
     if (folder / SERVICE).exists():
         raise InputError(f"{folder} is a gateway's folder; start it with flockcast serve")
-    if config.regression and webhook not in (None, "none"):
+    if config.regression and webhook.is_given:
         raise InputError("--webhook is for episodes, and nodes that regress raise none; leave it out")
     if config.regression:
         wait = config.deadline  # for its particles
-    if webhook:
-        check_url(webhook)
     if config.model.foundation:
         foundation.load(config.model.foundation)
     authority.expiry(folder)  # a damaged certificate is named before anything is written
@@ -51,7 +49,7 @@ def serve(path: Path, reset: bool = False, wait: float = 0.0, webhook: str | Non
         stack.enter_context(locked(folder))
         pipes = stack.enter_context(closing(Pipes(sys.stdin.fileno(), sys.stdout.fileno())))
         if hook := Webhook.open(webhook, folder):
-            stack.callback(hook.close, wait=GRACE)
+            stack.callback(hook.close, GRACE)
         node = stack.enter_context(closing(_node(folder, config, reset, hook)))
         sender = stack.enter_context(closing(Sender(folder, config, node.neighbours, pipes.wake)))
 

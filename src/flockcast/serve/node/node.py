@@ -10,7 +10,6 @@ from flockcast.errors import InputError
 from flockcast.model import foundation
 from flockcast.model.driver.monitored import sum_bands
 from flockcast.model.monitors.episodes import Episode, record
-from flockcast.model.monitors.webhook import Webhook
 from flockcast.options import limits
 from flockcast.serve.engine import answers
 from flockcast.serve.engine.core import Core
@@ -20,6 +19,7 @@ from flockcast.serve.engine.journal import JOURNAL, NotKept
 from flockcast.serve.engine.neighbours import Membership
 from flockcast.serve.engine.rows import Reader, decode
 from flockcast.serve.flock.config import NodeConfig
+from flockcast.transport.webhook import Webhook
 
 
 class Node:
