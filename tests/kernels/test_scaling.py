@@ -7,8 +7,8 @@ import twins
 from numpy.testing import assert_allclose, assert_array_equal
 
 from flockcast import Regressor
-from flockcast.api.scaler import Scaler
 from flockcast.kernels import scaling
+from flockcast.regression.scaler import Scaler
 from flockcast.trainers.base import POOLINGS
 
 

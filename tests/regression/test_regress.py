@@ -13,8 +13,8 @@ from namespaces import ISOLATED, needs_namespaces
 from pandas.testing import assert_frame_equal
 
 from flockcast import InputError, regress
-from flockcast.api.scaler import Scaler
 from flockcast.regression.intervals import Intervals
+from flockcast.regression.scaler import Scaler
 
 SMALL = {"target": "life", "sequence": "unit", "hidden": 2, "networks": 2}
 FLAGS = [word for name, value in SMALL.items() for word in (f"--{name}", str(value))]

@@ -7,8 +7,9 @@ from typing import Any
 from flockcast.api.forecaster import Forecaster
 from flockcast.api.group import Group
 from flockcast.api.opening import Opening
-from flockcast.api.regressor import Regressor, Settings
+from flockcast.api.regressor import Regressor
 from flockcast.errors import InputError
+from flockcast.regression.model import Settings
 from flockcast.sharing import Place
 from flockcast.sharing.exchange import Exchange
 from flockcast.transport.shard import Shard

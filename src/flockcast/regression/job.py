@@ -22,12 +22,11 @@ from flockcast.readings.configure import configure
 from flockcast.readings.tables import databases
 from flockcast.readings.tables.sequences import Sequences, read_sequences
 from flockcast.readings.tables.sources import Input
-from flockcast.regression import examples, predicting
+from flockcast.regression import examples, predicting, report
 from flockcast.regression.engines import Engine
 from flockcast.regression.layer import Design
 from flockcast.regression.options import OF_MODEL, OF_TABLE, Regression
 from flockcast.regression.state import FILE, State
-from flockcast.report import regression as report
 from flockcast.report.wording import counted
 
 if TYPE_CHECKING:

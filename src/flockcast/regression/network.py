@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flockcast.api.regressor import PRESENT, Regressor
-from flockcast.api.scaler import Scaler
 from flockcast.kernels import scaling
 from flockcast.options.model import Options
+from flockcast.options.trainers import resolve
+from flockcast.regression.model import PRESENT, SequenceModel, Settings
 from flockcast.regression.options import Regression
+from flockcast.regression.scaler import Scaler
 from flockcast.sharing import Place, Travelling, Walk
 from flockcast.storage import Stateful, Tree
 from flockcast.trainers import GradientDescent, Kalman, Learner
@@ -38,7 +39,7 @@ class Lesson(NamedTuple):
     unseen: np.ndarray  # whether it has never learnt an example of the same sequence
 
 
-class _Model(Regressor):
+class _Model(SequenceModel):
     """Its linear path sees both the last row and the mean of the rows, so few examples do as a linear model would."""
 
     def _least_gain(self, shape: int) -> float:
@@ -59,13 +60,13 @@ class Network(Stateful):
 
     def __init__(self, options: Options, regression: Regression, width: int, number: int, place: Place) -> None:
         seed = 2 * (options.seed % 2**40 * regression.networks + number)  # a shared belief takes the next
-        self._model = _Model(options.trainer, options.hidden, regression.pooling, seed=seed)
+        self._model = _Model(Settings(resolve(options.trainer), options.hidden, regression.pooling, seed=seed))
         self._model.place = place
         self._model.prepare(width)
         self._model.scaler.damp(DAMPING)
         if isinstance(learner := self.learner, Travelling):  # the sites' examples are independent, so need no caution
             learner.shared.covariance[:] = learner.own.covariance
-        self._means = [_Model("sgd", options.hidden, regression.pooling) for _ in ("own", "shared")]
+        self._means = [_Model(Settings(resolve("sgd"), options.hidden, regression.pooling)) for _ in ("own", "shared")]
         for mean in self._means:  # they never learn, so they take the trainer that holds nothing but weights
             mean.prepare(width)
         self.count = 0  # of the examples learnt

@@ -62,7 +62,7 @@ def _scored(site: Site, examples: Examples, predictions: np.ndarray, counts: np.
 
     sums = np.concatenate([[site.label_sum], labels]).cumsum()
     site.label_sum, mean = float(sums[-1]), sums[:-1] / np.maximum(site.intervals.count + each, 1)
-    linear = site.linear.learn_many(np.array([[_summary(rows)] for rows in examples.sequences()]), labels)
+    linear = site.linear.learn(np.array([[_summary(rows)] for rows in examples.sequences()]), labels)
     bands, of_unseen = site.intervals.learn(np.array([means, unseen]), unseen, labels)
     covered = (of_unseen.lower <= labels) & (labels <= of_unseen.upper)
     return np.column_stack([*bands, np.where(is_unseen, of_unseen.prediction, np.nan), covered, linear, mean])

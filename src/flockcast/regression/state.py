@@ -5,11 +5,11 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from flockcast.api.regressor import Regressor
 from flockcast.options.layout import Layout
 from flockcast.options.trainers import ExtendedKalmanFilter
 from flockcast.regression.intervals import Intervals
 from flockcast.regression.layer import Design, Layer
+from flockcast.regression.model import SequenceModel, Settings
 from flockcast.storage import Storable, Tree
 
 FILE = "regress.state"
@@ -31,7 +31,7 @@ class Site:
         self.intervals = Intervals(level)
         self.sequences: dict[str, Remembered] = {}
         # The baselines. With no LSTM and no drift, the filter is recursive least squares.
-        self.linear = Regressor(ExtendedKalmanFilter(state_noise=0.0), hidden=0)
+        self.linear = SequenceModel(Settings(ExtendedKalmanFilter(state_noise=0.0), hidden=0, pooling="mean"))
         self.label_sum = 0.0
 
     def to_tree(self) -> Tree:
@@ -43,7 +43,7 @@ class Site:
         site = cls(level)
         site.intervals.restore(tree["intervals"])
         site.sequences = {name: Remembered(*fields) for name, fields in tree["sequences"].items()}
-        site.linear, site.label_sum = Regressor.from_tree(tree["linear"]), float(tree["label_sum"])
+        site.linear, site.label_sum = SequenceModel.from_tree(tree["linear"]), float(tree["label_sum"])
         return site
 
 
