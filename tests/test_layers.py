@@ -8,7 +8,7 @@ import flockcast
 # A top folder may import from itself and from earlier ones.
 LAYERS = """
 errors storage options readings kernels trainers sharing model transport
-report batch regression serve api paper compat cli
+report batch serve regression api paper compat cli
 """.split()  # noqa: SIM905
 HOME = Path(flockcast.__file__).parent
 

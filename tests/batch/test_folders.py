@@ -17,7 +17,7 @@ from flockcast import InputError, run, storage
 from flockcast.batch import job
 from flockcast.batch.folders import Folders
 from flockcast.batch.history import History
-from flockcast.batch.store import Store
+from flockcast.batch.store import Store, replay_store
 
 START = pd.Timestamp("2024-01-01")
 TABLE = synthetic(2, 700).assign(time=lambda table: START + pd.to_timedelta(table["time"], "h"))
@@ -119,7 +119,10 @@ def test_a_fault_at_any_step_loses_and_doubles_nothing(kind):
         if kind == "full":
             assert Path(f"{number}/o/forecasts.csv").read_bytes().endswith(b"\n")
         latest = pd.Timestamp(history(f"{number}/o/latest.csv")["cutoff"].max())
-        assert latest <= Store(Path(folders[0])).load().calendar.times([Store(Path(folders[0])).load().clock])[0]
+        assert (
+            latest
+            <= replay_store(Path(folders[0])).load().calendar.times([replay_store(Path(folders[0])).load().clock])[0]
+        )
         night(hours(10, 150), *folders)
         assert_frame_equal(history(f"{number}/o/forecasts.csv"), whole)
         assert contents(folders[1]).keys() - {"lock"} == {
@@ -270,7 +273,7 @@ def test_folders_of_format_1_go_on(killed, moved):
     if killed:
         killed_while_appending(hours(20, 40))
         os.truncate(forecasts, forecasts.stat().st_size - 9)
-        Path("s/appending").write_bytes(storage.pack((Store(Path("s")).load().saves, str(forecasts), size)))
+        Path("s/appending").write_bytes(storage.pack((replay_store(Path("s")).load().saves, str(forecasts), size)))
     Path("s/replay.claims").unlink()
     shutil.rmtree("o/.flockcast")
     out, before = shutil.copytree("o", "p") if moved else "o", forecasts.read_bytes()

@@ -9,8 +9,8 @@ import pytest
 from nodes import Nodes
 
 from flockcast import InputError, storage
+from flockcast.regression.node import RegressingNode
 from flockcast.serve.flock import config
-from flockcast.serve.node.regressing import RegressingNode
 from flockcast.sharing import post
 
 FLAGS = "--target", "y", "--inputs", "a,b", "--hidden", "2", "--networks", "2"

@@ -9,8 +9,7 @@ import pandas as pd
 
 from flockcast.batch.results import Watcher
 from flockcast.readings.tables.sources import Input
-from flockcast.regression.engines import Engine
-from flockcast.regression.job import Job
+from flockcast.regression.job import RegressionJob
 
 
 class Predictions(NamedTuple):
@@ -41,14 +40,16 @@ def regress(
 
     Each option is the flag of `flockcast regress` with that name. Files are written only where `out` is given.
     """
-    job = Job(
+    job = RegressionJob(
         table,
         options,
         out=Path(out) if out else None,
         state=Path(state) if state else None,
         in_order=in_order,
         report=report,
-        engine=Engine(engine, threads, address),
+        engine=engine,
+        threads=threads,
+        address=address,
         query=query,
     )
     listener = _Listener()

@@ -10,7 +10,7 @@ from flockcast.api.views import View
 from flockcast.batch.alerts import AlertRows
 from flockcast.batch.episodes import EpisodeRows
 from flockcast.batch.flock import Flock, Metrics
-from flockcast.batch.job import Job
+from flockcast.batch.job import ForecastJob
 from flockcast.batch.results import Sheet, Watcher, latest_forecasts, latest_sums
 from flockcast.batch.selection import Cutoffs, Steps, Time
 from flockcast.readings.tables.sources import Input
@@ -77,7 +77,7 @@ def run(
     Each option is the flag of `flockcast run` with that name. Lists may be lists, `known_file` may be a frame,
     and `graph` may be a NetworkX graph. Files are written only where `out` is given.
     """
-    job = Job(
+    job = ForecastJob(
         table,
         options,
         out=Path(out) if out else None,

@@ -11,14 +11,13 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Self
+from typing import Generic, Self
 
 import msgspec
 
 from flockcast import storage
-from flockcast.batch.flock import Flock
 from flockcast.batch.history import History, Mark, draft_of, naming, sync
-from flockcast.batch.store import Claim, Store
+from flockcast.batch.store import Claim, Saved, Store
 from flockcast.errors import InputError
 
 SUMMARIES = ("latest.csv", "episodes.csv", "metrics.json", "report.html")  # written whole by each run
@@ -40,13 +39,14 @@ class Ledger(msgspec.Struct, frozen=True):
     disposable: tuple[Mark, ...] = ()  # the files of a run without state, which another such run replaces
 
 
-class Folders(ExitStack):
+class Folders(ExitStack, Generic[Saved]):
     """In a `with` block: `load`, `open`, then `append` and `checkpoint` at will, and `finish`."""
 
-    def __init__(self, out: Path | None, state: Path | None, note: Callable[[str], object]) -> None:
+    def __init__(self, out: Path | None, store: Store[Saved] | None, note: Callable[[str], object]) -> None:
         super().__init__()
         self._out = out
-        self._store = Store(state) if state else None
+        self._store = store
+        self._is_locked = False
         self._note = note
         self._histories: dict[str, History] = {}
         self._claim = Claim()
@@ -54,20 +54,26 @@ class Folders(ExitStack):
         self._whole: dict[str, int] = {}  # the sizes to go back to, if the run fails
 
     def __enter__(self) -> Self:
-        if self._store:
+        """A folder of state is made only by `open`, so that a refusal leaves none behind."""
+        if self._store and self._store.path.parent.exists():
             self.enter_context(storage.locked(self._store.path.parent))
+            self._is_locked = True
         return self
 
-    def load(self) -> Flock | None:
+    def load(self) -> Saved | None:
         return self._store.load() if self._store else None
 
-    def open(self, flock: Flock, headers: Mapping[str, bytes], outdated: Mapping[str, str]) -> None:
+    def open(self, saved: Saved, headers: Mapping[str, bytes], outdated: Mapping[str, str]) -> None:
         """`headers` has each file that may be appended to. One that is never given rows is not made.
 
         `outdated` has those that must start afresh though their header is the same, each with the reason.
         """
+        if self._store and not self._is_locked:
+            self.enter_context(storage.locked(self._store.path.parent))
+            if self._store.path.exists():
+                raise InputError(f"another flockcast has just saved in {self._store.path.parent}; run this again")
         if self._store:
-            self._claim = self._store.claim(flock)
+            self._claim = self._store.claim(saved)
         if not self._out:
             return
         self.enter_context(storage.locked(self._ledger.parent))
@@ -80,28 +86,29 @@ class Folders(ExitStack):
             for name, reason in outdated.items():
                 self._retire(self._histories[name], reason)
             self._elsewhere = tuple(mark for mark in self._claim.marks if mark not in own)[:MARKS]
-            self._begin(flock, self._store)
+            self._begin(saved, self._store)
 
     def append(self, name: str, blocks: Iterable[bytes]) -> None:
         """Without state, the last run's file stays until this one's is whole."""
         history = self._histories[name]
         (history if self._store else History(draft_of(history.path), history.header)).append(blocks)
 
-    def checkpoint(self, flock: Flock) -> None:
+    def checkpoint(self, saved: Saved) -> None:
         if self._store:
-            self._commit(flock, self._store)
+            self._commit(saved, self._store)
             if self._out:
-                self._begin(flock, self._store)
+                self._begin(saved, self._store)
 
-    def finish(self, flock: Flock, summaries: Mapping[str, Iterable[bytes]]) -> None:
+    def finish(self, saved: Saved, summaries: Mapping[str, Iterable[bytes]]) -> None:
         """The summaries take their names only after the commit, so they never tell of rows that the state lacks."""
         files = {self._out / name: pieces for name, pieces in summaries.items()} if self._out else {}
         for path, pieces in files.items():
+            self.callback(draft_of(path).unlink, missing_ok=True)
             with naming(path), draft_of(path).open("wb") as draft:
                 draft.writelines(pieces)
             sync(draft_of(path))
         if self._store:
-            self._commit(flock, self._store)
+            self._commit(saved, self._store)
         elif self._out:
             self._replace_histories()
         for path in files:
@@ -127,17 +134,17 @@ class Folders(ExitStack):
             self._retire(history, "has other columns")
         return own
 
-    def _begin(self, flock: Flock, store: Store) -> None:
+    def _begin(self, saved: Saved, store: Store[Saved]) -> None:
         writer = secrets.token_hex(8)
         self._claim = self._mark(writer)
-        store.write_claims({flock.saves: self._claim})
+        store.write_claims({saved.saves: self._claim})
         self._write_ledger(Ledger(writer=writer))
 
-    def _commit(self, flock: Flock, store: Store) -> None:
+    def _commit(self, saved: Saved, store: Store[Saved]) -> None:
         before = self._claim
         if self._out:
             self._claim = self._mark(writer=None)
-        store.commit(flock, before, self._claim)
+        store.commit(saved, before, self._claim)
         if self._out:
             self._write_ledger(Ledger())
 

@@ -1,6 +1,5 @@
 """One run from start to end: read the table, replay it, write the results, save the state."""
 
-import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,14 +10,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from flockcast.batch.actors import actors
-from flockcast.batch.engines import check_engine
+from flockcast.batch.engines import Engine
 from flockcast.batch.feeding import feed
 from flockcast.batch.flock import Flock
 from flockcast.batch.folders import Folders, check_not_overwritten
 from flockcast.batch.loop import Launcher, Loop, locally
 from flockcast.batch.results import FILES, Results, Watcher
 from flockcast.batch.selection import Choice, Cutoffs, Steps, Time
-from flockcast.batch.store import Store
+from flockcast.batch.store import replay_store
 from flockcast.batch.total import TOTAL
 from flockcast.errors import InputError, RunError, first_few
 from flockcast.model import foundation
@@ -38,6 +37,8 @@ WEBHOOK_WAIT = 15.0  # seconds that a run which is over waits for each of its me
 
 @dataclass
 class Job:
+    """What `run` and `regress` are both given."""
+
     source: Input = field(repr=False)  # a URL may hold a password
     flags: dict[str, object]  # of the table and the model, None where not given
     out: Path | None = None
@@ -46,12 +47,31 @@ class Job:
     engine: str = "local"
     threads: int | None = None
     address: str | None = None  # of a Ray cluster
+    query: str | None = None  # where the source is a database's URL
+
+    def _engine(self) -> Engine:
+        return Engine(self.engine, self.threads, self.address)
+
+    def _check_source(self, files: Iterable[str]) -> None:
+        """`files` are those that the job writes."""
+        if databases.is_url(self.source) and not self.query:
+            raise InputError("a database's URL needs --query, as in --query 'select * from sales'")
+        if self.query and not databases.is_url(self.source):
+            raise InputError("--query needs a database's URL in place of the file, such as sqlite:///sales.db")
+        if not self.query:
+            check_not_overwritten(self.source, self.out, files)
+
+    def _input(self) -> Input:
+        return databases.query(str(self.source), self.query) if self.query else self.source
+
+
+@dataclass
+class ForecastJob(Job):
     cutoffs: Cutoffs = "all"
     total: bool | None = None  # None leaves it as the saved state has it
     steps: Steps | None = None
     score_from: Time | None = None
     known_file: "Input | None" = None
-    query: str | None = None
     write_to: str | None = field(default=None, repr=False)
     webhook: str | None = field(default=None, repr=False)
     webhook_format: str | None = None
@@ -59,7 +79,7 @@ class Job:
     def run(self, watcher: Watcher) -> Flock:
         launch, choice = self._launcher(), Choice.parse(self.cutoffs, self.steps, self.score_from)
         self._check()
-        with Folders(self.out, self.state, watcher.note) as folders:
+        with Folders(self.out, replay_store(self.state) if self.state else None, watcher.note) as folders:
             saved = folders.load()
             before = saved.options if saved else None
             flock, table = self._read(saved)
@@ -116,25 +136,21 @@ class Job:
             watcher.note(text + f" The next run tries {unsent:,} again." * bool(unsent))
 
     def _launcher(self) -> Launcher:
-        check_engine(self.engine, self.threads, self.address)
-        if self.engine == "local":
-            return partial(locally, threads=self.threads or 1)
-        return partial(actors, count=self.threads or os.cpu_count() or 1, address=self.address)
+        engine = self._engine()
+        if engine.is_local:
+            return partial(locally, threads=engine.workers)
+        return partial(actors, count=engine.workers, address=engine.address)
 
     def _check(self) -> None:
         """What can be refused before the table is read."""
-        if databases.is_url(self.source) and not self.query:
-            raise InputError("a database's URL needs --query, as in --query 'select * from sales'")
-        if self.query and not databases.is_url(self.source):
-            raise InputError("--query needs a database's URL in place of the file, such as sqlite:///sales.db")
+        self._check_source(FILES)
         if databases.is_url(self.known_file) and not (isinstance(self.source, str) and self.known_file == self.source):
             raise InputError("--known-file must be a file; to use a database's forecasts, join them in --query")
         if self.write_to:
             databases.parsed(self.write_to, "--write-to")
         Receiver(self.webhook, self.webhook_format)
-        for source in (self.source, self.known_file):
-            if not databases.is_url(source):
-                check_not_overwritten(source, self.out, FILES)
+        if not databases.is_url(self.known_file):
+            check_not_overwritten(self.known_file, self.out, FILES)
 
     def _read(self, flock: Flock | None) -> tuple[Flock, tables.Table]:
         """The table, and the flock for it: the saved one, or else a new one."""
@@ -142,10 +158,8 @@ class Job:
         layout = replace(layout, limits=tuple(name for name in options.limit_columns if name))
         if options.foundation:
             foundation.load(options.foundation)
-        source, known_file = self.source, self.known_file
-        if self.query:
-            source = databases.query(str(self.source), self.query)
-            known_file = source if databases.is_url(known_file) else known_file
+        source = self._input()
+        known_file = source if databases.is_url(self.known_file) else self.known_file
         if flock is None:
             table = tables.read(source, layout, known_file=known_file)
             options = options.on(table.calendar)
@@ -172,7 +186,7 @@ def saved_flock(state: Path) -> Flock:
 def forget(state: Path, names: Iterable[str]) -> Flock:
     """Drop these sites from a saved state."""
     path = _state_file(state)
-    with Folders(None, state, Watcher().note) as folders:
+    with Folders(None, replay_store(state), Watcher().note) as folders:
         flock = Flock.load(path)
         folders.open(flock, headers={}, outdated={})
         flock.forget(names)
@@ -181,7 +195,7 @@ def forget(state: Path, names: Iterable[str]) -> Flock:
 
 
 def _state_file(state: Path) -> Path:
-    if not (path := Store(state).path).is_file():
+    if not (path := replay_store(state).path).is_file():
         raise InputError(f"there is no saved state in {state}; give the folder that flockcast run --state wrote")
     return path
 

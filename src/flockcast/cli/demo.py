@@ -25,17 +25,17 @@ def demo(
     particles: Annotated[bool, typer.Option(help="Also run the paper's particle filter, alone and on a ring.")] = True,
 ) -> None:
     """Forecast tomorrow's temperature at New York's three airports, find a faulty reading, and compare sharing."""
-    from flockcast.batch.job import Job
+    from flockcast.batch.job import ForecastJob
     from flockcast.cli import terminal
 
     terminal.say("Hourly temperature (°F) at New York's three airports, in the spring of 2013.")
 
     table = _weather()
-    flock = terminal.watch(Job(table, TABLE | DAY_AHEAD, out), "Learning", quiet=True)
+    flock = terminal.watch(ForecastJob(table, TABLE | DAY_AHEAD, out), "Learning", quiet=True)
     overall = flock.metrics()["overall"]
 
     def error(**flags: object) -> float:
-        other = terminal.watch(Job(table, TABLE | flags), "Comparing", quiet=True)
+        other = terminal.watch(ForecastJob(table, TABLE | flags), "Comparing", quiet=True)
         return float(other.metrics()["overall"]["1"]["relative_rmse"])
 
     alone = error(graph="none")

@@ -8,7 +8,7 @@ import typer
 from flockcast.cli.flags import MODEL, ROWS, Origin, Webhook, WebhookFormat, of_table, option, reworded, taking
 from flockcast.errors import require
 from flockcast.options.flags import Flag, declared
-from flockcast.regression.options import Regression
+from flockcast.options.regression import Regression
 
 _INPUTS = Flag("A,B", "Make nodes that regress on sequences of these, and do not forecast.")
 _REGRESSION = {name: declared(Regression)[name] for name in ("inputs", "pooling", "networks")}
@@ -33,6 +33,7 @@ def init(
 ) -> None:
     """Write a folder for each live node, or with --site for each gateway, or change a flock's members."""
     require("cryptography", "net", "flockcast init")
+    from flockcast.regression.node import check_size
     from flockcast.serve.flock.members import Changes
     from flockcast.serve.flock.setup import initialise
     from flockcast.transport.webhook import Receiver
@@ -40,5 +41,5 @@ def init(
     if origin is not None:
         flags["origin"] = origin
     changes = Changes(nodes, listen, add, remove, renew)
-    for line in initialise(folder, flags, state, changes, days, Receiver(webhook, webhook_format)):
+    for line in initialise(folder, flags, state, changes, days, Receiver(webhook, webhook_format), check_size):
         print(line)

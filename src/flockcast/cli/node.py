@@ -19,7 +19,11 @@ def node(
     """Run one live node: rows or examples in on standard input, answers out on standard output, as JSON Lines."""
     for module in ("zenoh", "cryptography"):
         require(module, "net", "flockcast node")
-    from flockcast.serve.node.main import serve
+    from flockcast.regression.node import regressing_node
+    from flockcast.serve.flock.config import NodeConfig, read
+    from flockcast.serve.node.main import forecasting_node, serve
     from flockcast.transport.webhook import Receiver
 
-    serve(config, reset, wait, Receiver(webhook, webhook_format))
+    settings = read(config, NodeConfig)
+    start = regressing_node if settings.regression else forecasting_node
+    serve(config.parent, settings, start, reset, wait, Receiver(webhook, webhook_format))

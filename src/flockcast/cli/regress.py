@@ -6,7 +6,7 @@ import typer
 
 from flockcast.cli.flags import MODEL, TABLE, Address, Out, Query, Report, State, Threads, option, reworded, taking
 from flockcast.options.flags import Flag, declared
-from flockcast.regression.options import OF_MODEL, OF_TABLE, Regression
+from flockcast.options.regression import OF_MODEL, OF_TABLE, Regression
 
 if TYPE_CHECKING:
     from flockcast.regression.job import Metrics
@@ -36,10 +36,9 @@ def regress(
 ) -> None:
     """Predict a number from a sequence of rows, such as a machine's remaining life from its sensors."""
     from flockcast.cli.terminal import say, watch
-    from flockcast.regression.engines import Engine
-    from flockcast.regression.job import Job
+    from flockcast.regression.job import RegressionJob
 
-    job = Job(file, flags, out, state, in_order, report, Engine(engine, threads, address), query)
+    job = RegressionJob(file, flags, out, state, report, engine, threads, address, query, in_order)
     _show(watch(job, "Learning").metrics)
     say(f"\nWrote predictions.csv{', report.html' * report} and metrics.json in {out}")
 

@@ -62,10 +62,10 @@ def run(
     """Replay a table in time order, one node for each site: forecast, then learn."""
     if not (out or write_to):
         raise InputError("Missing option '--out'. Give a folder for the results, or a database with --write-to")
-    from flockcast.batch.job import Job
+    from flockcast.batch.job import ForecastJob
     from flockcast.cli import scores, terminal
 
-    job = Job(
+    job = ForecastJob(
         source=file,
         flags=flags,
         out=out,

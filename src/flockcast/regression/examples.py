@@ -8,9 +8,9 @@ import pandas as pd
 from flockcast.errors import InputError
 from flockcast.model.columns import Covariates
 from flockcast.options.layout import Layout
+from flockcast.options.regression import LONGEST
 from flockcast.readings.tables.sequences import Sequences
 from flockcast.regression.layer import NO_FOLD, Examples
-from flockcast.regression.options import LONGEST
 from flockcast.regression.state import Remembered, State
 
 SEQUENCE = ["site", "sequence"]

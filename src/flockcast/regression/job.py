@@ -2,35 +2,29 @@
 
 import csv
 import io
-from collections.abc import Mapping
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 import pandas as pd
 from msgspec.structs import replace
 
-from flockcast import storage
-from flockcast.batch import output
-from flockcast.batch.folders import check_not_overwritten
+from flockcast.batch import aside, output
+from flockcast.batch.folders import Folders
+from flockcast.batch.job import Job
+from flockcast.batch.results import Watcher
+from flockcast.batch.store import Store, replay_store
 from flockcast.errors import InputError
 from flockcast.options.flags import declared
+from flockcast.options.regression import OF_MODEL, OF_TABLE, Regression
 from flockcast.readings.configure import configure
-from flockcast.readings.tables import databases
 from flockcast.readings.tables.sequences import Sequences, read_sequences
-from flockcast.readings.tables.sources import Input
 from flockcast.regression import examples, predicting, report
-from flockcast.regression.engines import Engine
 from flockcast.regression.layer import Design
-from flockcast.regression.options import OF_MODEL, OF_TABLE, Regression
-from flockcast.regression.state import FILE, State
+from flockcast.regression.state import State
 from flockcast.report.wording import counted
-
-if TYPE_CHECKING:
-    from flockcast.batch.results import Watcher
 
 COLUMNS = ["site", "sequence", "time", "actual", "prediction", "lower", "upper"]
 PREDICTIONS, METRICS, REPORT, SET_ASIDE = FILES = "predictions.csv", "metrics.json", "report.html", "set-aside.csv"
@@ -54,55 +48,36 @@ class Outcome(NamedTuple):
 
 
 @dataclass
-class Job:
-    source: Input = field(repr=False)  # a URL may hold a password
-    flags: Mapping[str, object]  # of the table and the model
-    out: Path | None = None
-    state: Path | None = None
+class RegressionJob(Job):
     in_order: bool = False
-    report: bool = True
-    engine: Engine = field(default_factory=Engine)
-    query: str | None = None  # where the source is a database's URL
 
-    def run(self, watcher: "Watcher") -> Outcome:
+    def run(self, watcher: Watcher) -> Outcome:
+        engine = self._engine()
         self._check()
-        with ExitStack() as stack:
-            saved = None
-            if self.state and (self.state / FILE).exists():
-                stack.enter_context(storage.locked(self.state))
-                saved = State.load(self.state / FILE)
+        with Folders(self.out, Store(self.state, "regress", State) if self.state else None, watcher.note) as folders:
+            saved = folders.load()
             state, table = self._read(saved)
             schedule = examples.plan(table, state, self.in_order)
             for text in (*_describe(table, schedule, state), *table.notes):
                 watcher.note(text)
-            if self.state and not saved:  # only now, so that a refusal leaves no folder behind
-                stack.enter_context(storage.locked(self.state))
-                if (self.state / FILE).exists():
-                    raise InputError(f"another flockcast has just saved in {self.state}; run this again")
-            if self.out:
-                stack.enter_context(storage.locked(self.out / ".flockcast"))
+            folders.open(state, headers={SET_ASIDE: output.line(list(table.set_aside))}, outdated={})
 
-            made = predicting.predict(schedule, state, self.engine, watcher.progress, watcher.note)
+            made = predicting.predict(schedule, state, engine, watcher.progress, watcher.note)
             made["is_scored"] = _later_half(made)
             metrics = self._metrics(made, state.design)
             made = made.sort_values("position", ignore_index=True)
-            if self.out:  # before the state: a run that is killed between the two can then be run again
-                self._write(made, metrics, table, resumed=saved is not None)
-            if self.state:
-                state.save(self.state / FILE)
+            if self.out and len(table.set_aside):
+                folders.append(SET_ASIDE, aside.lines(table.set_aside, self.out / SET_ASIDE if self.state else None))
+            folders.finish(state, self._summaries(made, metrics, table, resumed=saved is not None) if self.out else {})
         return Outcome(made[COLUMNS], metrics)
 
     def _check(self) -> None:
-        self.engine.check()
-        if databases.is_url(self.source) != bool(self.query):
-            raise InputError("a database's URL and --query go together, as in sqlite:///a.db --query 'select * from t'")
+        self._check_source(FILES)
         options = [*declared(Regression), *OF_TABLE, *OF_MODEL]
         if unknown := self.flags.keys() - set(options):
             raise InputError(f"there is no option {min(unknown)!r}; there are {', '.join(options)}")
-        if self.state and (self.state / "replay.state").exists():
+        if self.state and replay_store(self.state).path.exists():
             raise InputError(f"{self.state} holds the state of flockcast run; give regress a --state of its own")
-        if not self.query:
-            check_not_overwritten(self.source, self.out, FILES)
 
     def _read(self, saved: State | None) -> tuple[State, Sequences]:
         regression = Regression.of(self.flags, saved.design.regression if saved else None)
@@ -114,8 +89,7 @@ class Job:
             raise InputError(
                 "name the column to predict with --target, and the one that parts the rows with --sequence"
             )
-        source = databases.query(str(self.source), self.query) if self.query else self.source
-        table = read_sequences(source, layout, regression.sequence, regression.inputs)
+        table = read_sequences(self._input(), layout, regression.sequence, regression.inputs)
         examples.check_lengths(table, regression.window)
         if not saved and np.isnan(table.labels).all():
             raise InputError(f"the column {layout.target!r} has no values; name another with --target")
@@ -130,7 +104,9 @@ class Job:
         sites = {str(name): _figures(own) for name, own in scored.groupby("site")}
         return Metrics(design.options.level, design.regression.window, self.in_order, _figures(scored), sites)
 
-    def _write(self, made: pd.DataFrame, metrics: Metrics, table: Sequences, resumed: bool) -> None:
+    def _summaries(
+        self, made: pd.DataFrame, metrics: Metrics, table: Sequences, resumed: bool
+    ) -> dict[str, list[bytes]]:
         assert self.out
         made = made.assign(time=_labels(made["time"]))
         path = self.out / PREDICTIONS
@@ -141,13 +117,7 @@ class Job:
         }
         if self.report:
             files[REPORT] = report.render(made, msgspec.to_builtins(metrics), table.layout.target or "").encode()
-        if len(table.set_aside):
-            files[SET_ASIDE] = b"".join(map(output.line, [list(table.set_aside), *table.set_aside.to_numpy().tolist()]))
-        for name in FILES:
-            if name in files:
-                storage.write(self.out / name, files[name])
-            elif (self.out / name).exists():  # it tells of an earlier run
-                (self.out / name).replace(self.out / name.replace(".", ".old."))
+        return {name: [data] for name, data in files.items()}
 
 
 def _describe(table: Sequences, schedule: examples.Schedule, state: State) -> list[str]:

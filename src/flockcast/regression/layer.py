@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 
 from flockcast.options.model import Options
+from flockcast.options.regression import Regression
 from flockcast.regression.network import PERIOD, SCALING, Lesson, Network
-from flockcast.regression.options import Regression
 from flockcast.sharing import Place, Protocol, Travelling
 from flockcast.sharing.exchange import Exchange
 from flockcast.storage import Tree

@@ -10,9 +10,9 @@ import numpy as np
 
 from flockcast.kernels import scaling
 from flockcast.options.model import Options
+from flockcast.options.regression import Regression
 from flockcast.options.trainers import resolve
 from flockcast.regression.model import PRESENT, SequenceModel, Settings
-from flockcast.regression.options import Regression
 from flockcast.regression.scaler import Scaler
 from flockcast.sharing import Place, Travelling, Walk
 from flockcast.storage import Stateful, Tree

@@ -6,10 +6,11 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from flockcast.regression.engines import Engine
+from flockcast.batch.engines import Engine
 from flockcast.regression.examples import Schedule
 from flockcast.regression.intervals import Bands
 from flockcast.regression.layer import NO_FOLD, Examples
+from flockcast.regression.learning import learning
 from flockcast.regression.network import combined
 from flockcast.regression.state import Site, State
 
@@ -28,7 +29,7 @@ def predict(
     values = np.full((total, len(COLUMNS)), np.nan)
     if schedule.labelled:
         labelled, outputs = examples.take(slice(schedule.labelled)), []
-        with engine.learning(state.layers, labelled) as learn:
+        with learning(state.layers, labelled, engine) as learn:
             for start in range(0, schedule.labelled, STRETCH):
                 outputs.append(learn(slice(start, start + STRETCH)))
                 progress(min(start + STRETCH, schedule.labelled) / total)

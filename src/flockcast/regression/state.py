@@ -12,8 +12,6 @@ from flockcast.regression.layer import Design, Layer
 from flockcast.regression.model import SequenceModel, Settings
 from flockcast.storage import Storable, Tree
 
-FILE = "regress.state"
-
 
 class Remembered(msgspec.Struct, array_like=True):
     """Of one sequence. Times are numbers, or microseconds."""
@@ -54,6 +52,7 @@ class State(Storable):
         self.layout, self.design = layout, design
         self.layers = [Layer(design, number) for number in range(design.regression.networks)]
         self.sites: dict[str, Site] = {}  # in the order of their names, as in the layers
+        self.saves = 0
         self.in_round: set[str] = set()  # the sites that have had their example of the latest round
 
     def join(self, names: list[str], strict: bool) -> None:
@@ -78,6 +77,7 @@ class State(Storable):
             "design": self.design,
             "layers": [layer.to_tree() for layer in self.layers],
             "sites": {name: site.to_tree() for name, site in self.sites.items()},
+            "saves": self.saves,
             "in_round": sorted(self.in_round),
         }
 
@@ -86,5 +86,5 @@ class State(Storable):
         state = cls(msgspec.convert(tree["layout"], Layout), msgspec.convert(tree["design"], Design))
         state.layers = [Layer.from_tree(layer) for layer in tree["layers"]]
         state.sites = {name: Site.from_tree(site, state.design.options.level) for name, site in tree["sites"].items()}
-        state.in_round = set(tree["in_round"])
+        state.in_round, state.saves = set(tree["in_round"]), int(tree.get("saves", 0))
         return state

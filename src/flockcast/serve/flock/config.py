@@ -9,8 +9,8 @@ from flockcast import storage
 from flockcast.errors import InputError, positive
 from flockcast.options.layout import Layout
 from flockcast.options.model import Options
+from flockcast.options.regression import Regression
 from flockcast.readings.calendar import Calendar
-from flockcast.regression.options import Regression
 from flockcast.serve.engine.endpoint import DEADLINE
 from flockcast.sharing import Place
 from flockcast.sharing.graph import uniform

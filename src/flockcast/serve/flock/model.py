@@ -52,9 +52,9 @@ def check_gateway_trainer(options: Options) -> None:
 
 
 def saved_run(state: Path) -> "Flock":
-    from flockcast.batch.store import Store  # which loads the table readers
+    from flockcast.batch.store import replay_store  # which loads the table readers
 
-    if not (replay := Store(state).load()):
+    if not (replay := replay_store(state).load()):
         raise InputError(f"there is no saved run in {state}; make one with flockcast run --state")
     return replay
 

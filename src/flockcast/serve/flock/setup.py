@@ -1,6 +1,7 @@
 """`flockcast init`: a new flock's folders, or a change to its members."""
 
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,8 +10,7 @@ from msgspec.structs import replace
 from flockcast.errors import InputError, whole
 from flockcast.model import foundation
 from flockcast.options.flags import declared, spelt
-from flockcast.regression.network import Network
-from flockcast.regression.options import OF_MODEL, Regression
+from flockcast.options.regression import OF_MODEL, Regression
 from flockcast.serve.engine.checkpoint import Checkpoint
 from flockcast.serve.engine.core import Core
 from flockcast.serve.engine.files import NODE, Files, make_folder
@@ -28,7 +28,13 @@ if TYPE_CHECKING:
 
 
 def initialise(
-    folder: Path, flags: dict[str, object], state: Path | None, changes: Changes, days: int, webhook: Receiver
+    folder: Path,
+    flags: dict[str, object],
+    state: Path | None,
+    changes: Changes,
+    days: int,
+    webhook: Receiver,
+    check_regression: Callable[[FlockConfig, Place], None],
 ) -> list[str]:
     """Everything is checked before anything is written. Returns what to tell the user."""
     whole("--days", days, 1, 10_000)
@@ -50,7 +56,7 @@ def initialise(
         raise InputError("--webhook is for episodes, and nodes that regress raise none; leave it out")
     if flock.model.foundation and "foundation" in flags:
         foundation.load(flock.model.foundation)
-    _check(flock, next(iter(places.values())))
+    (check_regression if flock.regression else _check)(flock, next(iter(places.values())))
 
     if not exists:
         make_folder(folder)
@@ -120,9 +126,6 @@ def _of_model(flags: dict[str, object], regresses: bool) -> dict[str, object]:
 
 
 def _check(flock: FlockConfig, place: Place) -> None:
-    if flock.regression:
-        Network(flock.model, flock.regression, len(flock.regression.inputs), 0, place)  # which refuses too large a one
-        return
     if flock.model.trainer in ("pf", "rbpf") and not flock.columns.time:
         raise InputError("live particles walk once for each point of a time grid, so they need --time and --every")
     if flock.gateways:

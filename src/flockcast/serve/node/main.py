@@ -7,18 +7,19 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import Protocol
 
 from flockcast.errors import InputError, RunError
 from flockcast.model import foundation
 from flockcast.serve import process
+from flockcast.serve.engine.endpoint import Endpoint
 from flockcast.serve.engine.files import SERVICE
 from flockcast.serve.engine.warm_up import warm_up
 from flockcast.serve.flock import authority
-from flockcast.serve.flock.config import NodeConfig, read
+from flockcast.serve.flock.config import NodeConfig
 from flockcast.serve.flock.sender import Sender
-from flockcast.serve.node.node import Node, set_aside
+from flockcast.serve.node.node import Node
 from flockcast.serve.node.pipes import GRACE, Pipes
-from flockcast.serve.node.regressing import RegressingNode
 from flockcast.storage import locked
 from flockcast.transport.webhook import Receiver, Webhook
 
@@ -26,9 +27,31 @@ LONGEST_WAIT = 3_600  # seconds
 log = logging.getLogger(__name__)
 
 
-def serve(path: Path, reset: bool, wait: float, webhook: Receiver) -> None:
+class Answering(Protocol):
+    """A node of either kind, less its sockets and pipes."""
+
+    @property
+    def neighbours(self) -> Endpoint: ...
+
+    @property
+    def rows(self) -> int: ...
+
+    @property
+    def awaited(self) -> object:
+        """True while its answer waits for a neighbour."""
+
+    def answer(self, line: bytes, listen: Callable[[], None]) -> dict[str, object]: ...
+
+    def save_some(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+Start = Callable[[Path, NodeConfig, bool, Webhook | None], Answering]  # given the folder, and whether to reset it
+
+
+def serve(folder: Path, config: NodeConfig, start: Start, reset: bool, wait: float, webhook: Receiver) -> None:
     """`wait` is the longest, in seconds, that an answer waits for the neighbours' signals."""
-    config, folder = read(path, NodeConfig), path.parent
     if not 0 <= wait <= LONGEST_WAIT:
         raise InputError(f"--wait must be a number of seconds from 0 to {LONGEST_WAIT:,}, not {wait:g}")
     if wait and not config.model.sharing().signals:
@@ -50,7 +73,7 @@ def serve(path: Path, reset: bool, wait: float, webhook: Receiver) -> None:
         pipes = stack.enter_context(closing(Pipes(sys.stdin.fileno(), sys.stdout.fileno())))
         if hook := Webhook.open(webhook, folder):
             stack.callback(hook.close, GRACE)
-        node = stack.enter_context(closing(_node(folder, config, reset, hook)))
+        node = stack.enter_context(closing(start(folder, config, reset, hook)))
         sender = stack.enter_context(closing(Sender(folder, config, node.neighbours, pipes.wake)))
 
         def listen() -> None:
@@ -75,14 +98,10 @@ def serve(path: Path, reset: bool, wait: float, webhook: Receiver) -> None:
         raise RunError(f"the answers cannot be written ({pipes.broken.strerror}); every row that was read is kept")
 
 
-def _node(folder: Path, config: NodeConfig, reset: bool, webhook: Webhook | None) -> Node | RegressingNode:
-    if not config.regression:
-        warm_up(config.columns, config.model, config.calendar)
-        return Node(folder, config, reset, webhook)
-    if reset:
-        set_aside(folder, config.name)
-    return RegressingNode(folder, config)
+def forecasting_node(folder: Path, config: NodeConfig, reset: bool, webhook: Webhook | None) -> Node:
+    warm_up(config.columns, config.model, config.calendar)
+    return Node(folder, config, reset, webhook)
 
 
-def _answer(node: Node | RegressingNode, pipes: Pipes, listen: Callable[[], None]) -> None:
+def _answer(node: Answering, pipes: Pipes, listen: Callable[[], None]) -> None:
     pipes.write(json.dumps(node.answer(pipes.lines.popleft(), listen)).encode() + b"\n")

@@ -14,14 +14,16 @@ from msgspec.structs import replace
 from flockcast import storage
 from flockcast.errors import InputError
 from flockcast.options import limits
+from flockcast.options.regression import LONGEST
 from flockcast.regression.intervals import Bands, Intervals
 from flockcast.regression.network import Lesson, Network, combined
-from flockcast.regression.options import LONGEST
+from flockcast.regression.peers import Peers
 from flockcast.serve.engine.files import Files
 from flockcast.serve.engine.journal import Journal, NotKept
 from flockcast.serve.engine.rows import decode
-from flockcast.serve.flock.config import NodeConfig
-from flockcast.serve.node.peers import Peers
+from flockcast.serve.flock.config import FlockConfig, NodeConfig
+from flockcast.serve.node.node import set_aside
+from flockcast.sharing import Place
 from flockcast.storage import Storable, Tree
 from flockcast.trainers.base import key
 
@@ -189,6 +191,19 @@ class RegressingNode:
                 shorten_journal()
         except (OSError, sqlite3.Error) as error:
             log.error("the journal keeps its examples: %s", error)
+
+
+def regressing_node(folder: Path, config: NodeConfig, reset: bool, webhook: object) -> RegressingNode:
+    """It raises no episodes, so it has no use for a webhook."""
+    if reset:
+        set_aside(folder, config.name)
+    return RegressingNode(folder, config)
+
+
+def check_size(flock: FlockConfig, place: Place) -> None:
+    """A network that is too large refuses to be made."""
+    if flock.regression:
+        Network(flock.model, flock.regression, len(flock.regression.inputs), 0, place)
 
 
 def _number(name: str, value: object) -> float:
