@@ -21,8 +21,9 @@ from flockcast.model.design import Covariate, Design
 from flockcast.model.driver.ensemble import resolve
 from flockcast.model.driver.sites import Sites
 from flockcast.model.monitors.tracker import Tracker
-from flockcast.model.outputs import SENSITIVITIES, Outputs
 from flockcast.model.rows import Rows
+from flockcast.options.checks import SENSITIVITIES
+from flockcast.options.model import Outputs
 from flockcast.readings.calendar.dates import Dates
 
 FALSE_COST = 0.11

@@ -26,8 +26,8 @@ from flockcast.model.blocks import FORECAST
 from flockcast.model.design import Covariate, Design
 from flockcast.model.driver.ensemble import resolve
 from flockcast.model.driver.sites import Sites
-from flockcast.model.outputs import Outputs
 from flockcast.model.rows import Rows
+from flockcast.options.model import Outputs
 from flockcast.paper import experiments
 
 RELEASE = "97e146f"

@@ -11,8 +11,8 @@ from flockcast.model.driver.ensemble import resolve
 from flockcast.model.driver.sites import Sites
 from flockcast.model.monitors import baseline, detector, tracker
 from flockcast.model.monitors.detector import DEVIATIONS, MARGINS, SPANS
-from flockcast.model.outputs import Outputs
 from flockcast.model.rows import Rows
+from flockcast.options.model import Outputs
 from flockcast.readings.calendar.dates import Dates
 
 

@@ -12,7 +12,7 @@ from flockcast.model.driver.beliefs import SharedBeliefs
 from flockcast.model.driver.ensemble import resolve
 from flockcast.model.driver.sites import Sites
 from flockcast.model.members.effects import pooling, stage
-from flockcast.model.outputs import Outputs
+from flockcast.options.model import Outputs
 
 DAYS = pd.date_range("2023-01-02", periods=200)
 WEEK = np.array([1, 0.9, 0.95, 1, 1.2, 1.4, 0.7])

@@ -17,11 +17,13 @@ from flockcast.errors import PeerError
 from flockcast.kernels import surprise
 from flockcast.kernels.levels import MASS
 from flockcast.model.blocks import FORECAST
+from flockcast.model.driver.ensemble import spec_for
 from flockcast.model.driver.sites import Sites
 from flockcast.model.members.signals import correcting, state
 from flockcast.model.rows import Rows
 from flockcast.options.layout import Layout
 from flockcast.options.model import Options
+from flockcast.sharing.graph import site_places
 from flockcast.sharing.messages import Envelope, Signal
 from flockcast.transport.shard import Shard
 
@@ -59,8 +61,8 @@ class Flock:
 
     def __init__(self, groups, graph, post=lambda envelope: [envelope], **options):
         self.options = Options(**{"seasons": (), "graph": graph, "share": "signals"} | options)
-        self.spec, self.post = self.options.spec(Layout(target="y"), None), post
-        places = self.options.places([name for group in groups for name in group])
+        self.spec, self.post = spec_for(self.options, Layout(target="y"), None), post
+        places = site_places(self.options, [name for group in groups for name in group])
         self.shards = [
             Shard(Sites(self.spec, self.options.outputs()), {name: places[name] for name in group}) for group in groups
         ]

@@ -6,8 +6,8 @@ import pytest
 
 from flockcast import Forecaster, InputError
 from flockcast.model.monitors.sum_table import Series, SumTable, actuals
-from flockcast.model.outputs import Outputs
 from flockcast.model.stages.calibration import normal
+from flockcast.options.model import Outputs
 
 OUTPUTS = Outputs(quantiles=(0.1, 0.5, 0.9), sum_over=(3, 8))
 

@@ -8,8 +8,8 @@ import numpy as np
 from flockcast.model import members
 from flockcast.model.driver.ensemble import resolve
 from flockcast.model.driver.sites import Sites
-from flockcast.model.outputs import Outputs
 from flockcast.model.rows import Rows
+from flockcast.options.model import Outputs
 
 
 class Watched:

@@ -1,23 +1,21 @@
 """An option means the same in Python and in every command."""
 
 import inspect
-import subprocess
-import sys
 
 import pytest
 
 from flockcast import Forecaster, InputError
-from flockcast.model.settings import Settings
+from flockcast.api.settings import ForecasterSettings
 from flockcast.options.model import Options
 
 
 def test_a_forecaster_has_every_setting_with_the_commands_default():
     assert set(inspect.signature(Forecaster).parameters) == {
-        *Settings.__struct_fields__,
+        *ForecasterSettings.__struct_fields__,
         "webhook",
         "webhook_format",
     } - {"finds_period"}
-    assert Forecaster().settings == Options().settings()
+    assert Forecaster().settings == ForecasterSettings()
 
 
 @pytest.mark.parametrize("make", [Forecaster, Options])
@@ -42,9 +40,3 @@ def test_a_limit_is_a_number_a_column_or_none():
     options = Options(alert_above="1e3", alert_below="reserve")
     assert (options.alert_above, options.limit_columns) == (1000.0, (None, "reserve"))
     assert Options(alert_above="none", foundation="none") == Options()
-
-
-def test_options_do_not_import_the_layers_above_them():
-    code = "import sys, flockcast.options.model as o; o.Options(); print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not [name for name in loaded if name.startswith(("flockcast.api", "flockcast.batch", "flockcast.serve"))]

@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 from flockcast import InputError
 from flockcast.options.model import Options
 from flockcast.readings.tables import Layout, read
+from flockcast.sharing.graph import absent_ends, site_places
 
 
 def readings(table):
@@ -164,5 +165,5 @@ def test_a_header_that_starts_as_parquet_does_is_text(load):
 @pytest.mark.parametrize("site", ["Main Street", "Main\u00a0Street"], ids=["from a cell", "from a wide header"])
 def test_an_edge_finds_its_site_despite_a_no_break_space(site):
     options = Options(graph=[("Main\u00a0Street", "Park")])
-    assert not options.absent([site, "Park"])
-    assert list(options.places([site, "Park"])["Park"].neighbours) == [site]
+    assert not absent_ends(options, [site, "Park"])
+    assert list(site_places(options, [site, "Park"])["Park"].neighbours) == [site]

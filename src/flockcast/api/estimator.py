@@ -1,5 +1,6 @@
 """What a regressor and a forecaster have in common."""
 
+import inspect
 import warnings
 from typing import Any, Self
 
@@ -14,7 +15,8 @@ class Estimator(Storable):
     settings: Any  # its arguments, checked
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}{repr(self.settings).removeprefix('Settings')}"
+        names = [name for name in inspect.signature(type(self)).parameters if name in self.settings.__struct_fields__]
+        return f"{type(self).__name__}({', '.join(f'{name}={getattr(self.settings, name)!r}' for name in names)})"
 
     def __setattr__(self, name: str, value: object) -> None:
         if name[0] != "_" and name in getattr(self.__dict__.get("settings"), "__struct_fields__", ()):

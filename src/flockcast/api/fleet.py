@@ -12,10 +12,10 @@ from flockcast.api.forecaster import Forecaster
 from flockcast.api.group import Group
 from flockcast.api.nodes import Forecasters, NodeError, Regressors
 from flockcast.api.regressor import Regressor
+from flockcast.api.settings import ForecasterSettings
 from flockcast.errors import InputError
 from flockcast.model.monitors import episodes
-from flockcast.model.settings import Settings
-from flockcast.options.model import passes_signals
+from flockcast.options import checks
 from flockcast.sharing import Place, Sharing
 from flockcast.sharing.graph import places, uniform
 from flockcast.storage import Storable, Tree
@@ -50,7 +50,7 @@ class Fleet(Mapping[Hashable, Any], Storable):
     ) -> None:
         if not isinstance(model, Regressor | Forecaster):
             raise InputError(f"a fleet is made of a Regressor or a Forecaster, not {model!r:.40}")
-        if (signals := passes_signals(share)) and isinstance(model, Regressor):
+        if (signals := checks.share(share) == "signals") and isinstance(model, Regressor):
             raise InputError("only forecasters can share signals, since a regressor's samples have no common time")
         self._members: Regressors | Forecasters = (
             Regressors(model.settings, {}) if isinstance(model, Regressor) else Forecasters(Group(model.settings, ()))
@@ -148,7 +148,7 @@ class Fleet(Mapping[Hashable, Any], Storable):
             fleet._members = Regressors(models[0].settings, by_name)
         else:
             found = [msgspec.convert(place, Place) for place in nodes.values()]
-            settings = Forecaster.from_settings(msgspec.convert(tree["group"]["settings"], Settings)).settings
+            settings = msgspec.convert(tree["group"]["settings"], ForecasterSettings)
             shard = None if tree["shard"] is None else Shard.from_tree(tree["shard"])
             fleet._members = Forecasters(
                 Group.from_tree(tree["group"], settings, shard.sites if shard else None), shard

@@ -12,6 +12,7 @@ from flockcast.api.estimator import Estimator
 from flockcast.api.frames import Column, Future, Table, Time
 from flockcast.api.group import Group
 from flockcast.api.opening import Opening
+from flockcast.api.settings import ForecasterSettings
 from flockcast.errors import InputError
 from flockcast.model import foundation
 from flockcast.model.blocks import FORECAST, LOWER, QUANTILES, UPPER, band_columns
@@ -20,9 +21,8 @@ from flockcast.model.driver.explaining import explain
 from flockcast.model.driver.monitored import sum_bands
 from flockcast.model.driver.sites import Sites
 from flockcast.model.monitors import episodes
-from flockcast.model.settings import Settings, checked_quantiles
 from flockcast.model.stages import calibration
-from flockcast.options import limits
+from flockcast.options import checks, limits
 from flockcast.options.trainers import Trainer
 from flockcast.storage import Tree
 from flockcast.trainers import Learner
@@ -93,17 +93,18 @@ class Forecaster(Estimator):
         webhook: str | None = None,
         webhook_format: str | None = None,
     ) -> None:
-        self._begin(Settings.checked(locals()))
+        given = {name: value for name, value in locals().items() if name in ForecasterSettings.__struct_fields__}
+        self._begin(ForecasterSettings(**given))
         self._load_foundation()
         self.post_to(webhook, webhook_format)
 
     @classmethod
-    def from_settings(cls, settings: Settings) -> Self:
+    def from_settings(cls, settings: ForecasterSettings) -> Self:
         model = cls.__new__(cls)
-        model._begin(Settings.checked(msgspec.structs.asdict(settings)))
+        model._begin(settings)
         return model
 
-    def _begin(self, settings: Settings) -> None:
+    def _begin(self, settings: ForecasterSettings) -> None:
         self.settings = settings
         self._group, self._name = Group(self.settings, [""]), ""
         self._alone = not settings.foundation  # whether only its own rows can change its forecast
@@ -241,7 +242,7 @@ class Forecaster(Estimator):
 
     @classmethod
     def from_tree(cls, tree: Tree) -> Self:
-        model = cls.from_settings(msgspec.convert(tree["group"]["settings"], Settings))
+        model = cls.from_settings(msgspec.convert(tree["group"]["settings"], ForecasterSettings))
         sites = None if tree["sites"] is None else Sites.from_tree(tree["sites"])
         model._group = Group.from_tree(tree["group"], model.settings, sites)
         (model._name,) = sites.index if sites else model._group.held
@@ -265,7 +266,7 @@ class Forecaster(Estimator):
         return columns.after(count)
 
     def _levels(self, given: Iterable[float] | None) -> tuple[float, ...]:
-        return self.settings.quantiles if given is None else checked_quantiles(given)
+        return self.settings.quantiles if given is None else checks.quantiles(given)
 
     def _coming(self) -> pd.Index:
         if self.tick is None:

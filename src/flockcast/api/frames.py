@@ -9,8 +9,9 @@ import pandas as pd
 
 from flockcast.api.group import Group, check_later, is_censored
 from flockcast.errors import InputError
-from flockcast.model.columns import Covariates, Values, by_step, number
+from flockcast.model.columns import Covariates, Values, by_step
 from flockcast.model.rows import Rows
+from flockcast.options.checks import number
 from flockcast.readings.calendar import Calendar
 
 if TYPE_CHECKING:

@@ -8,16 +8,18 @@ from typing import Any, NamedTuple, Self
 import msgspec
 import numpy as np
 
+from flockcast.api.settings import ForecasterSettings
 from flockcast.errors import InputError
 from flockcast.model.alerts import Alert
-from flockcast.model.columns import Covariates, Values, number
+from flockcast.model.columns import Covariates, Values
+from flockcast.model.design import Design
 from flockcast.model.driver.monitored import take_episodes
 from flockcast.model.driver.sites import Sites
 from flockcast.model.monitors.episodes import Episode
 from flockcast.model.monitors.log import EpisodeLog
 from flockcast.model.rows import Rows
-from flockcast.model.settings import Settings
 from flockcast.options import limits
+from flockcast.options.checks import number
 from flockcast.readings.calendar import Calendar, parse_time
 from flockcast.storage import Tree
 from flockcast.transport.webhook import Receiver, Webhook
@@ -45,7 +47,7 @@ class Row(NamedTuple):
 
 
 class Group:
-    def __init__(self, settings: Settings, names: Iterable[str]) -> None:
+    def __init__(self, settings: ForecasterSettings, names: Iterable[str]) -> None:
         self.settings = settings
         self.covariates: Covariates | None = None
         self.sites: Sites | None = None  # until the grid is known,
@@ -54,7 +56,7 @@ class Group:
         self.episodes = EpisodeLog()
         self.webhook: Webhook | None = None
         self.receiver = Receiver()
-        self.limit_columns = settings.outputs.limit_columns
+        self.limit_columns = settings.limit_columns
         # A limit is no covariate, unless it is declared as one.
         self.only_limits = {name for name in self.limit_columns if name} - {*settings.known, *settings.categories}
         self.on_opening: Callable[[], None] = lambda: None  # called once there are sites, before their first rows
@@ -142,7 +144,7 @@ class Group:
         }
 
     @classmethod
-    def from_tree(cls, tree: Tree, settings: Settings, sites: Sites | None) -> Self:
+    def from_tree(cls, tree: Tree, settings: ForecasterSettings, sites: Sites | None) -> Self:
         group = cls(settings, ())
         group.covariates, group.sites = msgspec.convert(tree["covariates"], Covariates | None), sites
         for name, rows in msgspec.convert(tree["held"], dict[str, list[tuple[float, list[float], str]]]).items():
@@ -154,9 +156,10 @@ class Group:
         group.episodes.restore(msgspec.convert(tree.get("episodes", []), list[Episode]))
         if sites and group.held.keys() != sites.index.keys():
             raise ValueError("it lacks some of its sites")
-        if sites:  # a model from before periods were looked for goes on without
-            settings = msgspec.structs.replace(settings, finds_period=sites.spec.design.finds_period)
-            if not (group.covariates and settings.design(group.covariates, group.calendar) == sites.spec.design):
+        if sites:
+            saved = sites.spec.design  # one from before periods were looked for goes on without
+            design = group.covariates and Design.of(settings, group.covariates, group.calendar)
+            if not design or msgspec.structs.replace(design, finds_period=saved.finds_period) != saved:
                 raise ValueError("its settings do not fit the model")
         return group
 

@@ -9,6 +9,7 @@ import numpy as np
 from flockcast.api.group import Group, Row, needed
 from flockcast.errors import InputError
 from flockcast.model.columns import Covariates, Values
+from flockcast.model.design import Design
 from flockcast.model.driver.ensemble import resolve
 from flockcast.model.driver.sites import Sites
 from flockcast.readings.calendar import Calendar, infer_calendar, parse_time
@@ -52,7 +53,7 @@ class Opening:
             group.covariates, group.held = self._covariates, self._held
             return None
         queues = {name: _on_grid(rows, calendar) for name, rows in self._held.items()}
-        sites = Sites(resolve(self._settings.design(self._covariates, calendar)), self._settings.outputs)
+        sites = Sites(resolve(Design.of(self._settings, self._covariates, calendar)), self._settings.outputs())
         group.covariates, group.sites, group.held = self._covariates, sites, {name: [] for name in queues}
         group.on_opening()
         sites.add(queues)

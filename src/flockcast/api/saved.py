@@ -18,7 +18,8 @@ from flockcast.batch.latest import latest, mixed_forecasts
 from flockcast.batch.results import latest_forecasts, latest_sums
 from flockcast.errors import InputError
 from flockcast.model.blocks import band_columns
-from flockcast.model.settings import checked_quantiles
+from flockcast.model.columns import Covariates
+from flockcast.options import checks
 from flockcast.readings.tables.sources import Input
 
 
@@ -69,7 +70,7 @@ class Saved(View):
         `known` takes the place of the saved future covariates, where it has a value. Nothing is saved.
         """
         flock, name = self._flock, self._chosen(site)
-        levels = flock.options.quantiles if quantiles is None else checked_quantiles(quantiles)
+        levels = flock.options.quantiles if quantiles is None else checks.quantiles(quantiles)
         if name in flock.members or name in flock.newcomers:
             if known is not None:
                 raise InputError(
@@ -78,7 +79,7 @@ class Saved(View):
             last = latest(flock, None if quantiles is None else levels)[name]
             tick, bands = last.start, last.bands[:, 0]
         else:
-            revised = frames.future(flock.options.covariates(flock.layout), known, flock.options.horizon)
+            revised = frames.future(Covariates.of_layout(flock.layout), known, flock.options.horizon)
             tick, future = flock.cutoffs()[name], flock.future(name, revised)
             if flock.options.foundation:
                 bands = mixed_forecasts(flock, {name: future}, levels)[name]

@@ -11,10 +11,12 @@ from flockcast.batch.newcomers import Newcomer
 from flockcast.batch.total import TOTAL
 from flockcast.batch.windows import window
 from flockcast.errors import InputError
+from flockcast.model.columns import Covariates
 from flockcast.model.rows import Rows
 from flockcast.options import limits, memory
 from flockcast.readings.tables import Series, Table
 from flockcast.readings.tables.issues import EVERY_SITE
+from flockcast.sharing.graph import absent_ends
 from flockcast.sharing.messages import NEVER
 
 
@@ -63,7 +65,7 @@ def _admit(flock: Flock, table: Table, saved: bool) -> list[str]:
     notes += [f"Skipped the site {name!r}, which has no readings." for name in sorted(empty - flock.newcomers.keys())]
     notes += [f"The site {name!r} joins." for name in fresh if old and name not in empty]
     flock.join(names, saved)
-    if absent := flock.options.absent(names):
+    if absent := absent_ends(flock.options, names):
         notes.append(f"Sites in --graph that have not joined: {len(absent):,}, such as {min(absent)!r}.")
     if flock.totals:
         alike = [name for name in names if name.strip().casefold() == TOTAL]
@@ -132,7 +134,7 @@ def _placed(flock: Flock, name: str, series: Series) -> Series:
 def _columns(flock: Flock, series: Series) -> np.ndarray:
     """The readings, and then the model's covariates. Those that come as forecasts are left empty."""
     absent = dict.fromkeys(flock.layout.known, np.full(len(series.y), np.nan))
-    return flock.options.covariates(flock.layout).table(series.y, absent | series.covariates)
+    return Covariates.of_layout(flock.layout).table(series.y, absent | series.covariates)
 
 
 def _new_rows(flock: Flock, table: Table, name: str, series: Series) -> Rows:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from flockcast.model.blocks import FORECAST, LOWER, UPPER
-from flockcast.model.outputs import Outputs
 from flockcast.model.stages import calibration
+from flockcast.options.model import Outputs
 
 DRAWS = 41  # from each peer's forecast
 PEERS = 200  # the most that are drawn from

@@ -14,9 +14,9 @@ from flockcast.model.driver.monitored import take_episodes
 from flockcast.model.driver.sites import Sites
 from flockcast.model.foundation.questions import Asker, Question
 from flockcast.model.monitors.episodes import Episode
-from flockcast.model.outputs import Outputs
 from flockcast.model.rows import Rows
 from flockcast.model.spec import Spec
+from flockcast.options.model import Outputs
 from flockcast.sharing import Place
 from flockcast.storage import Tree
 from flockcast.transport.shard import Shard

@@ -16,9 +16,9 @@ from flockcast.batch.total_bands import SUM, Spreader
 from flockcast.batch.windows import window
 from flockcast.model.blocks import FORECAST, LOWER, UPPER, VERDICT
 from flockcast.model.design import Design
-from flockcast.model.outputs import Outputs
 from flockcast.model.rows import Rows
 from flockcast.model.stages.censoring import mean_above
+from flockcast.options.model import Outputs
 from flockcast.sharing.messages import NEVER
 from flockcast.storage import Tree
 

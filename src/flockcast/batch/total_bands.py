@@ -6,9 +6,10 @@ from flockcast.kernels.compiler import inline, kernel
 from flockcast.kernels.levels import LEVELS, MEAN_ERROR, NORMAL
 from flockcast.kernels.records import Record, finite, floats
 from flockcast.model.blocks import FORECAST, LOWER, UPPER
-from flockcast.model.outputs import Outputs
+from flockcast.model.outputs import wanted_by
 from flockcast.model.stages import calibration
 from flockcast.model.stages.calibration import FRAME, Calibration, Rates
+from flockcast.options.model import Outputs
 from flockcast.storage import Tree, arrays
 
 SUM = floats("forecast", "deviation", "minimum", "maximum")  # of the sites, at one cutoff and step
@@ -41,7 +42,7 @@ class Spreader:
     def _run(
         self, issued: np.ndarray, first: int, readings: np.ndarray, sums: np.ndarray, outputs: Outputs
     ) -> np.ndarray:
-        positions, frames = outputs.wanted().positions, np.zeros(1, FRAME)
+        positions, frames = wanted_by(outputs).positions, np.zeros(1, FRAME)
         frames["shape"] = NORMAL / MEAN_ERROR
         bands = np.empty((1 + len(positions), *sums.shape))
         _spread(self._calibration, RATES, self._seasons, issued, frames, first, readings, sums, positions, bands)

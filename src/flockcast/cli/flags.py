@@ -35,7 +35,7 @@ _KEYS = {  # a live row has no header to guess from
     "site": Flag("KEY", "The site of a gateway's row.", default="site, in serve"),
 }
 ROWS = reworded(of_table([*OF_ROWS, "site"]), _KEYS)
-MODEL = declared(Options)
+MODEL = {name: declared(Options)[name] for name in ("horizon", "seasons")} | declared(Options)  # the commonest first
 
 Out = Annotated[Path, option("DIR", "The folder for the results.")]
 State = Annotated[Path | None, option("DIR", "Go on from the state saved here, and save it again.")]
@@ -71,7 +71,7 @@ def taking(declarations: Mapping[str, Declaration]) -> Callable[[Command], Comma
 
 
 def _parameter(name: str, declaration: Declaration) -> inspect.Parameter:
-    flag, kind, default = declaration
+    flag, kind, default = declaration.flag, declaration.type, declaration.default
     if kind is bool:
         switch = f"{spelt(name)}/{spelt('no_' + name)}" if default else spelt(name)
         info = typer.Option(switch, help=flag.help, show_default=False)

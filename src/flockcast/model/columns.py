@@ -11,6 +11,8 @@ import numpy as np
 
 from flockcast.errors import InputError
 from flockcast.kernels.noise import normals
+from flockcast.options.checks import number
+from flockcast.options.layout import Layout
 from flockcast.trainers.base import key
 
 CODE = 8  # columns for a category
@@ -29,6 +31,10 @@ class Covariates(msgspec.Struct, frozen=True):
         x = {str(name): value for name, value in x.items()} if isinstance(x, Mapping) else {}
         texts = {name for name in x if isinstance(x[name], str)}
         return cls(known, tuple(sorted({*x, *categories} - {*known})), tuple(sorted({*texts, *categories})))
+
+    @classmethod
+    def of_layout(cls, layout: Layout) -> "Covariates":
+        return cls(layout.known, layout.past, layout.categories)
 
     def width(self, names: tuple[str, ...]) -> int:
         return sum(CODE if name in self.categories else 1 for name in names)
@@ -55,15 +61,6 @@ class Covariates(msgspec.Struct, frozen=True):
             for name in (*self.known, *self.past)
         ]
         return np.column_stack([readings, *parts])
-
-
-def number(name: str, value: Any) -> float:
-    try:
-        if isinstance(value, str | bytes):
-            raise TypeError
-        return np.nan if value is None or str(value) == "<NA>" else float(value)
-    except (TypeError, ValueError, OverflowError):
-        raise InputError(f"{name} must be a number, not {value!r:.40}") from None
 
 
 def by_step(known: Any, horizon: int) -> Sequence[Values]:

@@ -1,8 +1,14 @@
 """What a user chooses of a model, once the first rows have settled what was left open."""
 
+from typing import Self
+
 import msgspec
 
-from flockcast.options.trainers import ExtendedKalmanFilter, Trainer
+from flockcast.errors import InputError
+from flockcast.model.columns import Covariates
+from flockcast.options import limits
+from flockcast.options.model import SiteOptions
+from flockcast.options.trainers import ExtendedKalmanFilter, Trainer, resolve
 from flockcast.readings.calendar import Calendar
 
 
@@ -27,6 +33,26 @@ class Design(msgspec.Struct, frozen=True):
     hidden: int = 4
     seed: int = 0
     finds_period: bool = False  # true where the seasons are only the usual ones for the step
+
+    @classmethod
+    def of(cls, options: SiteOptions, covariates: Covariates, calendar: Calendar | None) -> Self:
+        names = covariates.known + covariates.past
+        limits.check("the number of covariates", len(names), limits.COVARIATES)
+        if options.holidays and (calendar is None or calendar.unit == "number"):
+            raise InputError("holidays need times that are dates; give the rows such times, or leave the holidays out")
+        options = options.with_usual_seasons(calendar.seasons() if calendar else ())
+        return cls(
+            horizon=options.horizon,
+            seasons=options.seasons or (),
+            covariates=tuple(Covariate(name, name in covariates.known, covariates.width((name,))) for name in names),
+            calendar=calendar,
+            holidays=options.holidays,
+            pretrained=options.pretrained,
+            trainer=resolve(options.trainer),
+            hidden=options.hidden,
+            seed=options.seed,
+            finds_period=options.finds_period,
+        )
 
     @property
     def columns(self) -> list[str]:

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any, get_args, get_origin
 
 import networkx as nx
-from msgspec.structs import asdict, replace
 
 from flockcast.errors import InputError
-from flockcast.options.flags import declared, spelt
+from flockcast.options import checks
+from flockcast.options.flags import declared, flags_of, spelt, with_flags
 from flockcast.options.layout import Layout, fold
 from flockcast.options.model import SHAPES, Edges, Options
 from flockcast.readings.calendar import Calendar
+from flockcast.readings.calendar.holidays import check_holidays
 
 _DECLARED = declared(Layout) | declared(Options)
 
@@ -26,14 +27,11 @@ def configure(
     given = {name: _tidy(name, value, flags.get("encoding")) for name, value in flags.items() if value is not None}
     layout, options, calendar = saved or (Layout(), Options(), None)
     if saved:
-        before = asdict(layout) | asdict(options)
+        before = flags_of(layout) | flags_of(options)
         if calendar and layout.time:  # the step and the zone may have been inferred
             before |= {"every": calendar, "timezone": calendar.zone}
         given = _revisions(given, before)
-    return (
-        replace(layout, **{name: value for name, value in given.items() if name in declared(Layout)}),
-        replace(options, **{name: value for name, value in given.items() if name in declared(Options)}),
-    )
+    return with_flags(layout, given), with_flags(options, given)
 
 
 def _revisions(given: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
@@ -60,7 +58,9 @@ def _tidy(name: str, value: Any, encoding: str | None) -> Any:
         return _graph(value, encoding)
     if name == "seasons":
         periods = _items(name, value, int) if isinstance(value, str) else value
-        return Options(seasons=periods).settings().seasons
+        return checks.seasons(periods)
+    if name == "holidays":
+        check_holidays(value)
     if get_origin(kind) is tuple:
         return _items(name, value, get_args(kind)[0])
     if name in ("time", "site") and isinstance(value, list | tuple):

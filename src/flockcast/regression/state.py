@@ -10,6 +10,7 @@ from flockcast.options.trainers import ExtendedKalmanFilter
 from flockcast.regression.intervals import Intervals
 from flockcast.regression.layer import Design, Layer
 from flockcast.regression.model import SequenceModel, Settings
+from flockcast.sharing.graph import site_places
 from flockcast.storage import Storable, Tree
 
 
@@ -58,7 +59,7 @@ class State(Storable):
     def join(self, names: list[str], strict: bool) -> None:
         """Add these sites. If `strict`, every edge must be between sites."""
         options, names = self.design.options, sorted({*names, *self.sites})
-        places = options.places(names, strict)
+        places = site_places(options, names, strict)
         self.sites = {name: self.sites.get(name) or Site(options.level) for name in names}
         for layer in self.layers:
             layer.join({name: places[name] for name in names})

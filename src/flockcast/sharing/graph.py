@@ -1,6 +1,6 @@
 """From a graph to each node's place in it."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import networkx as nx
 import numpy as np
@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 
 from flockcast.errors import InputError
 from flockcast.options import limits
+from flockcast.options.layout import plain_spaces
+from flockcast.options.model import Edges, Options
 from flockcast.sharing.protocol import Place, Sharing
 
 
@@ -42,9 +44,38 @@ def places(graph: nx.Graph, sharing: Sharing, transition: ArrayLike | None = Non
     return {node: found[node] for node in graph}
 
 
+def site_places(options: Options, names: Sequence[str], strict: bool = True) -> dict[str, Place]:
+    """On the graph that the options give. Unless `strict`, an edge may name a site that has not joined yet."""
+    if isinstance(options.graph, str):
+        if options.graph == "complete":
+            limits.check("the number of sites in a complete graph", len(names), limits.COMPLETE)
+        graph = {"ring": nx.cycle_graph, "complete": nx.complete_graph, "none": nx.empty_graph}[options.graph](names)
+    else:
+        graph = nx.empty_graph(names)
+        if strict and (absent := absent_ends(options, names)):
+            raise InputError(f"--graph has an edge to {min(absent)!r}, which is not a site; remove or correct it")
+        graph.add_edges_from(edge for edge in _edges(options, names) if edge[0] in graph and edge[1] in graph)
+    return {place.name: place for place in places(graph, Sharing.of(options)).values()} if names else {}
+
+
+def absent_ends(options: Options, names: Sequence[str]) -> set[str]:
+    """The ends of listed edges that are not among `names`."""
+    return {end for edge in _edges(options, names) for end in edge} - set(names)
+
+
 def uniform(degree: int) -> tuple[float, ...]:
     """The paper's walk: to any neighbour alike. A particle stays only where there is none."""
     return (*(1 / degree for _ in range(degree)), float(not degree))
+
+
+def _edges(options: Options, names: Sequence[str]) -> Edges:
+    """The listed ones. An end also matches the name that a table's reader makes of it, with plain spaces."""
+    if isinstance(options.graph, str):
+        return []
+    sites = set(names)
+    unmatched = {end for edge in options.graph for end in edge} - sites
+    respaced = {end: plain for end in unmatched if (plain := plain_spaces(end)) in sites}
+    return [(respaced.get(a, a), respaced.get(b, b)) for a, b in options.graph]
 
 
 def _checked(transition: ArrayLike, graph: nx.Graph) -> np.ndarray:

@@ -4,6 +4,7 @@ import msgspec
 import numpy as np
 
 from flockcast.errors import PeerError, whole
+from flockcast.options.model import Options
 from flockcast.sharing.messages import Mail, Message
 from flockcast.storage import alike
 from flockcast.trainers import Learner
@@ -19,6 +20,10 @@ class Sharing(msgspec.Struct, frozen=True):
     def __post_init__(self) -> None:
         for name in ("hops", "interval", "log"):
             whole(name, getattr(self, name), 1, 100_000)
+
+    @classmethod
+    def of(cls, options: Options) -> "Sharing":
+        return cls(interval=options.interval, log=8 * options.interval, signals=options.share == "signals")
 
 
 class Place(msgspec.Struct, frozen=True):

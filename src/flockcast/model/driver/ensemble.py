@@ -17,6 +17,7 @@ from flockcast.model import batch, members
 from flockcast.model.bands import bands
 from flockcast.model.batch import Batch, Work
 from flockcast.model.blocks import Block, Issued, Wanted, nothing_issued
+from flockcast.model.columns import Covariates
 from flockcast.model.design import Design
 from flockcast.model.members import pretrained
 from flockcast.model.rows import BlockMaker
@@ -26,6 +27,9 @@ from flockcast.model.stages import answers
 from flockcast.model.stages.censoring import WANTED
 from flockcast.model.stages.queries import VISIT, Intake, Past, Shared
 from flockcast.model.stages.stacking import Stacker
+from flockcast.options.layout import Layout
+from flockcast.options.model import SiteOptions
+from flockcast.readings.calendar import Calendar
 
 Hook = Callable[[Batch, tuple], None]  # Python's part in a stage. It is given the stage's workspace
 
@@ -75,6 +79,10 @@ _ensemble = lru_cache(maxsize=16)(Ensemble)
 def resolve(design: Design) -> Spec:
     names = {name: dict(stage.names) for name, stage in ensemble_of(design).stages.items()}
     return Spec(design, REVISION, pretrained.WEIGHTS if design.pretrained else None, names)
+
+
+def spec_for(options: SiteOptions, layout: Layout, calendar: Calendar | None) -> Spec:
+    return resolve(Design.of(options, Covariates.of_layout(layout), calendar))
 
 
 class Pipeline:

@@ -13,15 +13,16 @@ from flockcast.model.blocks import RUN, nothing_issued
 from flockcast.model.design import Design
 from flockcast.model.driver.ensemble import Pipeline, resolve
 from flockcast.model.driver.sites import Sites
-from flockcast.model.outputs import Outputs
+from flockcast.model.outputs import wanted_by
 from flockcast.model.scores import Scores
+from flockcast.options.model import Outputs
 from flockcast.sharing import marks
 from flockcast.sharing.relay import relay
 
 
 def main(design: Design, shares: bool) -> None:
     sites = Sites(resolve(design), Outputs(), log=1 if shares else None)
-    block, issued = sites.lay_out({}), nothing_issued(design.horizon, sites.outputs.wanted(), 0)
+    block, issued = sites.lay_out({}), nothing_issued(design.horizon, wanted_by(sites.outputs), 0)
     sites.monitoring.observe(block, issued)
     Scores(design.horizon, design.seasons).add_runs(np.zeros(0, RUN), block.readings, issued)
     if shares:

@@ -3,7 +3,7 @@
 from flockcast.model import monitors
 from flockcast.model.blocks import Block, Issued
 from flockcast.model.design import Design
-from flockcast.model.outputs import Outputs
+from flockcast.options.model import Outputs
 from flockcast.storage import Tree, arrays
 
 

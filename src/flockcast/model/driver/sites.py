@@ -16,13 +16,14 @@ from flockcast.model.driver.ensemble import Hook, Pipeline, State, ensemble_of, 
 from flockcast.model.driver.monitoring import Monitoring
 from flockcast.model.members import autoregression
 from flockcast.model.members.autoregression import carrying, outside
-from flockcast.model.outputs import Outputs
+from flockcast.model.outputs import wanted_by
 from flockcast.model.rows import BlockMaker, Rows
 from flockcast.model.spec import REVISION, Spec
 from flockcast.model.stages import censoring
 from flockcast.model.stages import queries as intake
 from flockcast.model.stages.history import ROWS
 from flockcast.model.stages.screening import SOUND, patience
+from flockcast.options.model import Outputs
 from flockcast.storage import Tree, arrays, pack
 from flockcast.storage.migrations import format_2, format_3
 from flockcast.trainers import Learner
@@ -53,7 +54,7 @@ class Sites:
         self._alerts: list[Alert] = []
         self._hooks: dict[str, Hook] = {} if spec.design.compiled else {autoregression.NAME: self._learn_first_step}
         self.monitoring = Monitoring(spec.design, outputs, self._store)
-        self._outputs, self._wanted = outputs, outputs.wanted()
+        self._outputs, self._wanted = outputs, wanted_by(outputs)
         self._unbind()
 
     @property
@@ -65,7 +66,7 @@ class Sites:
         before, self.monitoring = self.monitoring, Monitoring(self.spec.design, outputs, self._store)
         for name in self.index:
             self.monitoring.restore(name, before.site_tree(name))
-        self._outputs, self._wanted = outputs, outputs.wanted()
+        self._outputs, self._wanted = outputs, wanted_by(outputs)
         self._unbind()
 
     @property
@@ -230,7 +231,7 @@ class Sites:
         if levels is None:
             pipeline.run(new=False)
         else:
-            wanted = msgspec.structs.replace(self.outputs, quantiles=levels).wanted()
+            wanted = wanted_by(msgspec.structs.replace(self.outputs, quantiles=levels))
             self._run(block, wanted, issued := self._nothing_issued(block.runs, wanted), new=False)
         return issued.bands[:, 0].copy()
 

@@ -12,7 +12,7 @@ from flockcast.model.blocks import QUANTILES
 from flockcast.model.driver.sites import Sites
 from flockcast.model.foundation.model import MOST_SERIES, interpolation, load
 from flockcast.model.foundation.questions import Question, latest_question
-from flockcast.model.outputs import Outputs
+from flockcast.options.model import Outputs
 
 WEIGHT = 0.7  # of the foundation model
 MOVES = 20  # that show a series to take only whole steps of one size

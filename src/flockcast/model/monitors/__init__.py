@@ -7,7 +7,7 @@ from flockcast.model.design import Design
 from flockcast.model.monitors.context import Context
 from flockcast.model.monitors.sums import Sums
 from flockcast.model.monitors.tracker import Tracker
-from flockcast.model.outputs import Outputs
+from flockcast.options.model import Outputs
 from flockcast.storage import Tree
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from flockcast.kernels.compiler import helper
 from flockcast.model.blocks import FORECAST, LOWER, UPPER
-from flockcast.model.outputs import Outputs
 from flockcast.model.stages import calibration
+from flockcast.options.model import Outputs
 
 ABOVE, BELOW = range(2)
 WARM_UP = 12  # readings before a band can be trusted with a warning

@@ -7,7 +7,7 @@ import numpy as np
 
 from flockcast.model.blocks import RUN, UPPER
 from flockcast.model.monitors.sums import Cutoffs, Sums, learn_and_answer
-from flockcast.model.outputs import Outputs
+from flockcast.options.model import Outputs
 from flockcast.storage import Tree, arrays
 
 

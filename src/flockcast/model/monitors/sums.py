@@ -15,9 +15,10 @@ from flockcast.kernels.compiler import allocating, helper, inline, kernel
 from flockcast.kernels.levels import LEVELS, MEAN_ERROR, NORMAL
 from flockcast.kernels.records import Record, finite, floats
 from flockcast.model.blocks import FORECAST, LOWER, UPPER, Block, Issued
-from flockcast.model.outputs import Outputs
+from flockcast.model.outputs import wanted_by
 from flockcast.model.stages import calibration
 from flockcast.model.stages.calibration import Calibration, Rates
+from flockcast.options.model import Outputs
 from flockcast.storage import Tree, arrays
 
 CORRELATION = 0.3  # of the steps' errors, until a site's own sums say otherwise
@@ -108,7 +109,7 @@ class Sums:
 
 
 def _rules(outputs: Outputs) -> Rules:
-    wanted = outputs.wanted()
+    wanted = wanted_by(outputs)
     lengths = np.array(outputs.sum_over, np.int64)
     return Rules(lengths, wanted.positions, outputs.deviations, wanted.minimum, wanted.maximum, RATES)
 

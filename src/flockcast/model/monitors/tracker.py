@@ -11,9 +11,9 @@ from flockcast.model.blocks import FORECAST, Block, Issued
 from flockcast.model.design import Design
 from flockcast.model.monitors import ahead, baseline, detector
 from flockcast.model.monitors.detector import DEPARTURE, ERROR, LEVEL, NOISE
-from flockcast.model.outputs import Outputs
 from flockcast.model.stages import screening
 from flockcast.model.stages.screening import GLITCH, OUTSIDE, SILENT, STUCK
+from flockcast.options.model import Outputs
 from flockcast.storage import Tree, arrays
 
 KINDS = (*screening.KINDS, "unusual", "expected")

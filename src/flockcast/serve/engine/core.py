@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flockcast.model.alerts import Alert
+from flockcast.model.driver.ensemble import spec_for
 from flockcast.model.driver.sites import Sites
 from flockcast.model.rows import Rows
 from flockcast.model.scores import Scores
@@ -29,6 +30,7 @@ from flockcast.serve.engine.rows import Row
 from flockcast.serve.engine.site import Site
 from flockcast.serve.engine.snapshots import Snapshots
 from flockcast.serve.engine.timeline import REFUSED, Outcome, Rules
+from flockcast.sharing import Sharing
 
 STEP = 64  # rows that one step runs, about
 CHUNK = 12_000  # rows times the horizon that a replay or a preview runs between pauses, each of which copies the site
@@ -59,10 +61,10 @@ class Core:
         store: MutableMapping[Hashable, bytes] | None = None,
     ) -> None:
         """`store` is where to keep the snapshots, if not in memory."""
-        spec, store = options.spec(columns, calendar), {} if store is None else store
+        spec, store = spec_for(options, columns, calendar), {} if store is None else store
         shares = options.graph != "none" or bool(member and member.place.neighbours)
         self.spec, self.options = spec, options
-        self.models = Sites(spec, options.outputs(), options.sharing().log if shares else None)
+        self.models = Sites(spec, options.outputs(), Sharing.of(options).log if shares else None)
         self.neighbours = Neighbours(self.models, options, member)
         self.scores = Scores(spec.design.horizon, spec.design.seasons)
         self.sites: dict[str, Site] = {}

@@ -20,7 +20,7 @@ from flockcast.options.model import Options
 from flockcast.serve.engine.endpoint import DEADLINE, Endpoint, Received
 from flockcast.sharing import Place
 from flockcast.sharing.beliefs import parts_of
-from flockcast.sharing.graph import uniform
+from flockcast.sharing.graph import site_places, uniform
 from flockcast.sharing.messages import Envelope, Request
 from flockcast.transport.shard import Shard
 
@@ -116,9 +116,9 @@ class Neighbours(Endpoint):
                 self.key(name): replace(
                     place, name=self.key(name), neighbours=tuple(map(self.key, place.neighbours)), life=lives[name]
                 )
-                for name, place in self._options.places(names, strict=False).items()
+                for name, place in site_places(self._options, names, strict=False).items()
             }
-        keys, like = [self._prefix + name for name in names], self._options.places(names[:SMALL])[names[0]]
+        keys, like = [self._prefix + name for name in names], site_places(self._options, names[:SMALL])[names[0]]
         sides = zip(keys[-1:] + keys[:-1], keys[1:] + keys[:1], strict=True)
         ends = [(a, b) if a < b else (b, a) for a, b in sides] if graph == "ring" else [()] * len(keys)
         exponent = like.exponent * (len(names) / SMALL if graph == "ring" else 1)

@@ -11,8 +11,9 @@ from itertools import islice
 import msgspec
 
 from flockcast.errors import InputError
-from flockcast.model.columns import Covariates, number
+from flockcast.model.columns import Covariates
 from flockcast.options import limits
+from flockcast.options.checks import number
 from flockcast.options.layout import Layout
 from flockcast.readings.calendar import Calendar
 from flockcast.serve.engine.times import Arrivals, Times

@@ -43,7 +43,7 @@ def from_flags(flags: Mapping[str, object]) -> Model:
     if not columns.every:
         return Model(columns, options, None)
     calendar = infer_calendar([parse_time(origin) for origin in origins], columns.every, columns.timezone)
-    return Model(columns, options.on(calendar), calendar)
+    return Model(columns, options.with_usual_seasons(calendar.seasons()), calendar)
 
 
 def check_gateway_trainer(options: Options) -> None:

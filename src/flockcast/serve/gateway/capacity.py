@@ -4,6 +4,7 @@ from flockcast.model.driver import signals
 from flockcast.options import limits, memory
 from flockcast.serve.engine.core import Core
 from flockcast.serve.gateway.serving import Serving
+from flockcast.sharing import Sharing
 from flockcast.storage import arrays
 
 BESIDE_MODEL = 100_000  # bytes of a site's rows, marks, alerts and episodes
@@ -17,7 +18,7 @@ def bytes_each(core: Core, serving: Serving) -> int:
     options, models = core.options, core.models
     scores = sum(part.nbytes for part in arrays.leaves(core.scores.store.blank))
     each = models.bytes_each(models.log) + scores + BESIDE_MODEL
-    if options.sharing().signals:
+    if Sharing.of(options).signals:
         each += signals.bytes_each(options.horizon, degree=2 if options.graph == "ring" else _most(core))
     if serving.duplicates:
         each += (serving.lateness + 1) * STEP_READINGS * (2 + len(core.spec.design.columns))

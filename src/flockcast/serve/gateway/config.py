@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from flockcast.errors import InputError
+from flockcast.model.driver.ensemble import spec_for
 from flockcast.options.flags import declared
 from flockcast.options.layout import Layout
 from flockcast.options.model import Options
@@ -121,7 +122,9 @@ def _planned(replay: "Flock", name: str) -> list[Row]:
 
 def _check_member(model: Model, member: NodeConfig) -> None:
     check_gateway_trainer(model.options)
-    if model.options.spec(model.columns, model.calendar) != member.model.spec(member.columns, member.calendar):
+    if spec_for(model.options, model.columns, model.calendar) != spec_for(
+        member.model, member.columns, member.calendar
+    ):
         raise InputError(f"this gateway's model is not that of its flock, in {NODE}; give both the same flags")
 
 

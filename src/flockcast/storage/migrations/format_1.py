@@ -7,11 +7,11 @@ The names here are frozen: they describe what the release of format 1 stored, wh
 import msgspec
 import numpy as np
 
+from flockcast.api.settings import ForecasterSettings
 from flockcast.kernels.blend import TALLY
 from flockcast.model.columns import Covariates
 from flockcast.model.design import Design
 from flockcast.model.scores import BAND, SUMS, TAIL
-from flockcast.model.settings import Settings
 from flockcast.model.spec import Spec
 from flockcast.model.stages.queries import NEVER_ADOPTED
 from flockcast.readings.calendar import Calendar
@@ -62,12 +62,12 @@ def shard(models: dict[str, Tree]) -> Tree | None:
     """Forecasters of one shape, by name, for `Shard.from_tree` or `Sites.from_tree`. None if they have no shape yet."""
     if not models or (first := next(iter(models.values())))["shape"] is None:
         return None
-    settings, shape = msgspec.convert(first["settings"], Settings), first["shape"]
+    settings, shape = msgspec.convert(first["settings"], ForecasterSettings), first["shape"]
     calendar = msgspec.convert(shape["calendar"], Calendar | None)
-    spec = _spec(settings.design(msgspec.convert(shape["covariates"], Covariates), calendar))
+    spec = _spec(Design.of(settings, msgspec.convert(shape["covariates"], Covariates), calendar))
     logs = [model["place"]["sharing"]["log"] for model in models.values() if model["shared"]]
     sites = {name: _site(model, spec) for name, model in models.items()}
-    return {"spec": spec, "outputs": settings.outputs, "log": logs[0] if logs else None, "sites": sites}
+    return {"spec": spec, "outputs": first["settings"], "log": logs[0] if logs else None, "sites": sites}
 
 
 def _group(models: dict[str, Tree]) -> Tree:
