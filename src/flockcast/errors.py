@@ -1,9 +1,13 @@
 """The ways in which something outside the program can be wrong, and checks that find them."""
 
 import math
+import re
 from collections.abc import Sequence
 from importlib.util import find_spec
 from numbers import Integral, Real
+
+# user:password@host, with or without a scheme; or a connection string's password=. A Path keeps one of two slashes.
+_PASSWORD = re.compile(r"(?i)\w\w:/+[^/:]*:.*@|^[\w.-]{2,}:[^\s\\]*@|^jdbc:|(password|passwd|pwd)\s*=")
 
 
 class InputError(ValueError):
@@ -26,6 +30,16 @@ def first_few(names: Sequence[str], most: int, ellipsis: str = "…") -> str:
     """Names for a message, quoted and cut short."""
     shown = [f"{name!r:.40}" for name in names[:most]]
     return ", ".join([*shown, ellipsis] if len(names) > most else shown)
+
+
+def may_hold_password(value: object) -> bool:
+    return bool(_PASSWORD.search(str(value)))
+
+
+def refuse_password(what: str, value: object) -> None:
+    """For a place that takes no password, where one would be printed, or would name a folder."""
+    if may_hold_password(value):
+        raise InputError(f"{what} seems to hold a password, which does not belong there; it is not shown or saved")
 
 
 def require(module: str, extra: str, purpose: str) -> None:

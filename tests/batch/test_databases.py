@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import sqlite3
 import subprocess
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -157,3 +159,50 @@ def test_a_missing_sqlite_file_is_not_made(tmp_path):
     with pytest.raises(InputError, match="there is no SQLite database"):
         run(f"sqlite:///{tmp_path}/none.db", query="select 1")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("kind", ["numeric(30)", "bigint"])
+def test_long_ids_are_exact(url, kind, monkeypatch):
+    monkeypatch.setattr(databases, "CHUNK", 5)
+    ids = [871234567890123456 + site for site in range(3)]
+    rows = ", ".join(f"({time}, {site}, {time % 3})" for site in [*ids, "null"] for time in range(8))
+    execute(url, f"create table meters (time int, site {kind}, y numeric(5, 1))", f"insert into meters values {rows}")
+    result = run(url.replace("postgresql:", "postgres:"), query="select * from meters", skip_bad_rows=True)
+    assert list(result.latest["site"]) == list(map(str, ids))
+
+
+def test_a_column_of_arrays_is_refused_in_one_line(postgres, flockcast, tmp_path):
+    query = "select n as time, n as y, json_build_array(n) as tags from generate_series(1, 30) n"
+    assert "holds lists" in flockcast("run", postgres, "--query", query, "--past", "tags", "--out", tmp_path, status=2)
+
+
+@pytest.mark.parametrize(
+    "url", ["sqlite:///", "sqlite://", "sqlite:///:memory:", "mysql://@/none?unix_socket=none", "duckdb:///:memory:"]
+)
+def test_a_database_that_would_not_keep_the_rows_is_refused(url, tmp_path):
+    with pytest.raises(InputError, match=r"names no file|tested only"):
+        run(SALES, write_to=url, state=tmp_path)
+    assert not (tmp_path / "replay.state").exists()
+
+
+def test_other_programs_use_sqlite_during_a_run(tmp_path, monkeypatch):
+    url, commit = f"sqlite:///{tmp_path}/shop.db", Database.commit
+    first = run(SALES[:40], write_to=url)
+    with closing(sqlite3.connect(tmp_path / "shop.db", timeout=0, isolation_level=None)) as other:
+
+        def beside_another(database):
+            other.executescript("create table own (a); begin; select * from forecasts")
+            commit(database)
+            assert other.execute("select count(*) from forecasts").fetchone() == (len(first.forecasts),)
+
+        monkeypatch.setattr(Database, "commit", beside_another)
+        second = run(SALES, write_to=url)
+        other.rollback()
+        assert other.execute("select count(*) from forecasts").fetchone() == (len(second.forecasts),)
+
+
+def test_rows_set_aside_again_are_listed_once(url):
+    bad = pd.DataFrame({"time": range(3000), "y": ["1"] * 2000 + ["ERR"] * 1000})
+    for _ in range(2):
+        run(bad, write_to=url, skip_bad_rows=True, score_from="last")
+    assert len(pd.read_sql_table("set_aside", engine(url))) == 1000

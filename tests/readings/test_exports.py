@@ -27,7 +27,7 @@ def follow(load):
             except InputError as error:
                 words = shlex.split(re.search(r"(--[a-z-]+[ =]('[^']*'|[^\s;,]+) ?)+", str(error))[0])
             for flag, value in zip(words[::2], words[1::2], strict=True):
-                flags[flag[2:]] = tuple(value.split(",")) if flag == "--missing" else value
+                flags[flag[2:]] = tuple(value.split(",")) if flag in ("--missing", "--footnotes") else value
         pytest.fail(f"the advice led to {flags}, and the file is still refused")
 
     return follow
@@ -269,3 +269,73 @@ def test_a_bad_filling_is_refused(fill):
 def test_edges(tmp_path):
     (tmp_path / "edges.csv").write_text("from;to;weight\n007;b;0,5\n\nb;NA;1\n")
     assert read_edges(tmp_path / "edges.csv") == [("007", "b"), ("b", "NA")]
+
+
+def test_advice_keeps_the_values_that_have_footnotes(follow):
+    months = [f"2024-{month:02} " for month in range(1, 7)]
+    rows = [["unit,geo\\TIME_PERIOD", *months], ["NR,AA", "1 ", "2 e", ": c", ": ", "5 p", "6 p"]]
+    table, flags = follow("".join("\t".join(row) + "\n" for row in rows))
+    assert flags == {"footnotes": ("c", "e", "p")}
+    assert_array_equal(table.sites["NR,AA"].y, [1, 2, np.nan, np.nan, 5, 6])
+    mostly = [f"{value} p" if at else value for at, value in enumerate(Y)]
+    assert_hourly(follow(csv(time=HOURS, y=mostly))[0])
+
+
+@pytest.mark.parametrize("pattern", ["%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"])
+def test_a_column_of_dates_in_digits_is_the_time(load, pattern):
+    assert_hourly(load(csv(station=20240101, MESS_DATUM=HOURS.strftime(pattern), TT=Y), target="TT"))
+
+
+def test_amounts_that_begin_like_a_date_are_no_time(load):
+    amounts = 20240101 + 1234 * np.arange(120)
+    assert load(csv(amount=amounts, y=Y)).layout.time is None
+    assert load(csv(amount=amounts)).layout.target == "amount"
+
+
+@pytest.mark.parametrize("length", ["1h", "3599s"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_start_and_an_end_are_a_span(load, length, order):
+    columns = {"Début": HOURS, "Fin": HOURS + pd.Timedelta(length)}
+    columns = {name: times.strftime("%d/%m/%Y %X")[::order] for name, times in [*columns.items()][::order]}
+    assert_hourly(load(csv(**columns, Valeur=Y[::order])))
+    with pytest.raises(InputError, match="several columns hold dates"):
+        load(csv(ordered=HOURS, shipped=HOURS + pd.Timedelta("3h"), y=Y))
+
+
+def test_long_ids_are_exact_or_refused(load):
+    ids = [871234567890123456 + site for site in range(3)]
+    rows = {"time": [*range(8)] * 3 + [8], "site": [*np.repeat(ids, 8).tolist(), None], "y": [1.0] * 25}
+    lines = "\n".join(json.dumps(dict(zip(rows, row, strict=True))) for row in zip(*rows.values(), strict=True))
+    assert list(load(lines, skip_bad_rows=True).sites) == list(map(str, ids))
+    frame = pytest.importorskip("polars").DataFrame(rows)
+    assert list(read(frame, Layout(skip_bad_rows=True)).sites) == list(map(str, ids))
+    with pytest.raises(InputError, match="rounded"):
+        read(pd.DataFrame(rows), Layout(skip_bad_rows=True))
+    with pytest.raises(InputError, match="rounded"):
+        load(csv(time=HOURS, site="8.71235E+17", y=Y))
+
+
+def test_a_folder_of_parquet_files_is_one_table(tmp_path):
+    folder = tmp_path / "sales' [2024]*"
+    rows = pd.DataFrame({"time": HOURS.repeat(2), "site": ["007", "a/b"] * 120, "y": Y.repeat(2).astype(str)})
+    rows[:200].to_parquet(folder, partition_cols=["site"])
+    rows[200:].assign(later=1)[["later", "y", "site", "time"]].to_parquet(folder, partition_cols=["site"])
+    for name in ("_SUCCESS", ".part.crc", "README.md"):
+        (folder / name).write_text("no table")
+    table = read(folder, Layout())
+    for site in ("007", "a/b"):
+        assert_hourly(table, site=site)
+    assert any("README.md" in note for note in table.notes)
+
+    rows[:2].assign(y=["1", "ERR"]).drop(columns="site").to_parquet(folder / "site=007/z.parquet")
+    with pytest.raises(InputError, match=r"row 2 of site=007/z\.parquet"):
+        read(folder, Layout())
+    (folder / "site=007/z.parquet").write_bytes(b"")
+    with pytest.raises(InputError, match=r"cannot read .*z\.parquet"):
+        read(folder, Layout())
+
+
+def test_parts_with_no_times_come_in_the_order_of_their_numbers(tmp_path):
+    for part in range(12):
+        pd.DataFrame({"y": Y[10 * part : 10 * part + 10]}).to_parquet(tmp_path / f"part-{part}")
+    assert_array_equal(read(tmp_path, Layout()).sites["all"].y, Y)

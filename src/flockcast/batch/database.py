@@ -1,4 +1,7 @@
-"""--write-to: a run's results as tables of a database, all in one transaction."""
+"""--write-to: a run's results as tables of a database, all in one transaction.
+
+Rows gather in temporary tables, so the database's own are locked only at the end, and each takes two statements.
+"""
 
 import secrets
 from collections.abc import Iterator, Mapping
@@ -24,32 +27,67 @@ REPLACED_BY = {
 UNIQUE = {"forecasts": ("site", "cutoff", "step"), "sums": ("site", "cutoff", "steps"), "alerts": REPLACED_BY["alerts"]}
 TIMES = ("cutoff", "time", "raised", "ended")
 WORDS = ("site", "kind", "id", "text", "event")
+TESTED = ("sqlite", "postgresql")  # others differ in their types, their temporary tables and the case of names
+PATIENCE = 60  # seconds that SQLite waits for another program's lock
 BATCH = 10_000  # rows sent at once
 
 
 class Database:
     def __init__(self, url: sa.URL, connection: sa.Connection, calendar: Calendar) -> None:
         self._url, self._connection, self._calendar = url, connection, calendar
-        self._tables: dict[str, sa.Table] = {}
-        self._new: set[str] = set()  # the tables that this transaction has made
+        self._staged: dict[str, sa.Table] = {}
+        self._written: set[str] = set()
         # SQLite has no type for times, and its usual text for them would lose the offset.
         self._as_text = connection.dialect.name == "sqlite" and not (calendar.unit == "number" or calendar.epoch)
 
-    def prepare(self, name: str, columns: list[str]) -> None:
+    def prepare(self, tables: Mapping[str, list[str]]) -> None:
+        """The tables are made and unmade, so that what would fail at the end fails now."""
+        for name, columns in tables.items():
+            typed = (sa.Column(column, self._type(name, column)) for column in columns)
+            self._staged[name] = sa.Table(f"flockcast_new_{name}", sa.MetaData(), *typed, prefixes=["TEMPORARY"])
+            self._staged[name].create(self._connection)
+        self._connection.commit()
+        self._begin()
+        for name in tables:
+            self._made(name)
+        self._connection.rollback()
+
+    def write(self, name: str, frame: pd.DataFrame) -> None:
+        self._written.add(name)
+        with databases.explaining(self._url, f"--write-to: cannot write the table {name!r}"):
+            for rows in self._batches(name, frame):
+                self._connection.execute(self._staged[name].insert(), rows)
+            self._connection.commit()
+
+    def commit(self) -> None:
+        with databases.explaining(self._url, "--write-to: cannot commit"):
+            self._begin()
+            for name, staged in self._staged.items():
+                table, keys = self._made(name), REPLACED_BY[name]
+                if name not in self._written:
+                    continue
+                replaced = [sa.tuple_(*table.c[keys]).in_(sa.select(*staged.c[keys]))] if keys else []
+                self._connection.execute(table.delete().where(*replaced))
+                self._connection.execute(table.insert().from_select(staged.c.keys(), staged.select()))
+            self._connection.commit()
+
+    def _begin(self) -> None:
+        if self._connection.dialect.name == "sqlite":  # whose driver would begin only at the first row
+            self._connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    def _made(self, name: str) -> sa.Table:
         """Make the table, or give one that an earlier run made the columns that it lacks.
 
         An index with a name of flockcast's marks a table as its own, and goes wherever the table goes.
         """
         connection, mark = self._connection, f"flockcast_{name}_"
-        types = {column: self._type(name, column) for column in columns}
-        table = self._tables[name] = sa.Table(name, sa.MetaData(), *map(sa.Column, types, types.values()))
+        table = sa.Table(name, sa.MetaData(), *(sa.Column(own.name, own.type) for own in self._staged[name].c))
         inspector = sa.inspect(connection)
         if not inspector.has_table(name):
             keys = UNIQUE.get(name, ("site",))
             sa.Index(mark + secrets.token_hex(4), *(table.c[key] for key in keys), unique=name in UNIQUE)
             table.create(connection)
-            self._new.add(name)
-            return
+            return table
         if not any((index["name"] or "").startswith(mark) for index in inspector.get_indexes(name)):
             raise InputError(
                 f"--write-to: the database has a table {name!r} that flockcast did not make; "
@@ -59,22 +97,7 @@ class Database:
         for column in (column for column in table.columns if column.name not in had):
             definition = sa.schema.CreateColumn(column).compile(connection)
             connection.exec_driver_sql(f"ALTER TABLE {name} ADD {definition}")
-
-    def write(self, name: str, frame: pd.DataFrame) -> None:
-        table, keys = self._tables[name], REPLACED_BY[name]
-        with databases.explaining(self._url, f"--write-to: cannot write the table {name!r}"):
-            if name not in self._new and not keys:
-                self._connection.execute(table.delete())
-            elif name not in self._new:
-                matching = table.delete().where(*(table.c[key] == sa.bindparam(key) for key in keys))
-                for rows in self._batches(name, frame[list(keys)].drop_duplicates()):
-                    self._connection.execute(matching, rows)
-            for rows in self._batches(name, frame):
-                self._connection.execute(table.insert(), rows)
-
-    def commit(self) -> None:
-        with databases.explaining(self._url, "--write-to: cannot commit"):
-            self._connection.commit()
+        return table
 
     def _type(self, table: str, column: str) -> sa.types.TypeEngine:
         calendar = self._calendar
@@ -102,15 +125,32 @@ class Database:
         return np.append(values, [None])[codes].tolist()
 
 
+def checked(text: str) -> sa.URL:
+    url = databases.parsed(text, "--write-to")
+    if url.get_backend_name() not in TESTED:
+        raise InputError(
+            f"--write-to is tested only on SQLite and PostgreSQL, and not on {url.get_backend_name():.20}; "
+            "give --out, and load its files"
+        )
+    return url
+
+
 @contextmanager
 def opened(text: str, calendar: Calendar, tables: Mapping[str, list[str]]) -> Iterator[Database]:
     """With these tables and columns ready. Nothing is kept unless it is committed."""
-    url = databases.parsed(text, "--write-to")
+    url = checked(text)
     with databases.connected(url) as connection:
         database = Database(url, connection, calendar)
         with databases.explaining(url, "--write-to: cannot prepare the tables"):
-            if connection.dialect.name == "sqlite":  # whose driver would begin only at the first row
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            for name, columns in tables.items():
-                database.prepare(name, columns)
+            if connection.dialect.name == "sqlite":
+                _share(connection)
+            database.prepare(tables)
         yield database
+
+
+def _share(connection: sa.Connection) -> None:
+    """With a write-ahead log, SQLite's readers and its writer do not wait for each other."""
+    if not connection.exec_driver_sql("SELECT file FROM pragma_database_list WHERE name = 'main'").scalar():
+        raise InputError("--write-to names no file, so the tables would be lost; write it as in sqlite:///sales.db")
+    connection.exec_driver_sql(f"PRAGMA busy_timeout = {PATIENCE * 1000}")
+    connection.exec_driver_sql("PRAGMA journal_mode = WAL").close()

@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from flockcast.cli import backup, compile, demo, forget, init, node, paper, regress, run, serve
+from flockcast.cli import backup, compile, demo, forget, init, node, paper, regress, run, secrets, serve
 from flockcast.errors import InputError, RunError
 
 app = typer.Typer(
@@ -42,9 +42,10 @@ def main(arguments: list[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a letter of a site's name
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
+        secrets.check(arguments)
         return app(arguments or ["--help"], "flockcast", standalone_mode=False) or 0
     except typer.TyperException as error:
-        return _fail(f"{error.format_message()} See flockcast --help.", 2)
+        return _fail(f"{secrets.hidden(error.format_message(), arguments)} See flockcast --help.", 2)
     except InputError as error:
         return _fail(str(error), 2)
     except OSError as error:

@@ -72,6 +72,7 @@ class Layout(msgspec.Struct, frozen=True):
         Text, Flag("COL", "The forecast in use today. It is scored, and is never an input.", revisable=True)
     ] = None
     limits: Names = ()  # the columns of --alert-above and --alert-below
+    footnotes: Annotated[Names, Flag("p,e", "Marks after a number that leave it as it is.", revisable=True)] = ()
 
     def __post_init__(self) -> None:
         check("the number of covariates", len(self.past) + len(self.known), COVARIATES)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import filelock
 
-from flockcast.errors import InputError
+from flockcast.errors import InputError, refuse_password
 
 
 def write(path: Path, data: bytes, mode: int = 0o666) -> None:
@@ -37,6 +37,7 @@ def flush_folder(folder: Path) -> None:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """The system lets go of this lock when its process ends, however it ends."""
+    refuse_password("a folder's name", folder)
     folder.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder / "lock", blocking=False)
     try:

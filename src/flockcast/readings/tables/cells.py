@@ -14,14 +14,17 @@ from flockcast.errors import InputError
 from flockcast.options import limits
 from flockcast.options.layout import Layout, plain_spaces
 from flockcast.readings.tables.columns import spell
-from flockcast.readings.tables.headers import MISSING
 
+MISSING = {"", "na", "n/a", "n.a.", "nan", "-nan", "<na>", "null", "none", "nil", "missing", "\\n", "#n/a"}
+MISSING |= {"-", "--", "–", "—", "?", ".", "..", ":", "#div/0!", "#value!", "#num!", "#ref!"}
 _WORDS = {"true": 1.0, "false": 0.0} | {sign + word: np.nan for sign in ("", "+", "-") for word in ("inf", "infinity")}
 _GROUPED = r"[-+]?((\d+|[1-9]\d?\d?([{0}]\d\d)*([{0}]\d\d\d)+)([{1}]\d*)?|[{1}]\d+)(e[-+]?\d+)?"
 _CURRENCY = re.compile(r"^([-+])[$€£¥] ?")  # after a sign
 _NUMBERS = {".": re.compile(_GROUPED.format(", '", ".")), ",": re.compile(_GROUPED.format(". '", ","))}
 _MEASURE = re.compile(r"([-+−]?[\d.,' ]*\d(?:[eE][-+]?\d+)?)\s*((?:[^\W\d_]|[°℃℉‰]).{0,11})?")  # and its unit
 _BOUND = re.compile(r"(<=?|≤) ?(?=[\d.,])")  # before a number, as in <1 or a laboratory's <0.05
+_FOOTNOTE = re.compile(r"(?:[-+−]?[\d.,' ]*\d|:)(?: ([a-z]{1,3}|\([a-z]\)|\[[a-z]\])| ?(\*+))")  # as in 9269 p
+_NO_FOOTNOTES = {"k", "m", "mn", "bn"}  # they multiply
 _SAMPLE = 1000  # cells that show a column's unit
 _CODES = 0.05  # more words than this for each number, and the likes of 2WD and 4WD are codes, not measures
 _FEW_WORDS = 3  # more than these, among numbers, are not ways to say "no value"
@@ -98,6 +101,7 @@ def read_values(
 ) -> Values:
     """Read all the columns together, since one may show the decimal mark of another."""
     absent = {word.strip().casefold() for word in layout.missing}
+    units = {name: "" if unit in layout.footnotes else unit for name, unit in units.items()}
     parsed = {name: _parse(name, column, units[name], layout, absent, notes) for name, column in columns.items()}
     spelt = {name: column for name, column in parsed.items() if isinstance(column, _Spelt)}
     values = {name: column for name, column in parsed.items() if not isinstance(column, _Spelt)}
@@ -149,7 +153,7 @@ def _parse(
         column = column.map(lambda cell: spell(cell).replace(".", ",") if _is_fraction(cell) else cell)
     codes, texts = factorize(column)
     written_unit = unit if unit and unit_of(column) else ""  # a later file may have bare numbers
-    readings = _readings(texts, MISSING | absent, written_unit)
+    readings = _readings(_without_footnotes(texts, layout), MISSING | absent, written_unit)
     best = np.minimum(*map(np.abs, readings.values()))[codes]
     bounds = np.isfinite(best) & np.array([bool(_BOUND.match(text)) for text in texts.tolist()])[codes]
     words, numbers = np.isinf(best).sum(), np.isfinite(best).sum() - bounds.sum()  # <5 may be a class, as 5-9 is
@@ -165,6 +169,18 @@ def _parse(
     return _Spelt(codes, texts, readings)
 
 
+def _footnote(text: str) -> str | None:
+    match = _FOOTNOTE.fullmatch(text)
+    return match[1] or match[2] if match else None
+
+
+def _without_footnotes(texts: pd.Index, layout: Layout) -> pd.Index:
+    if not layout.footnotes:
+        return texts
+    marks = (mark if mark and mark in layout.footnotes else "" for mark in map(_footnote, texts))
+    return pd.Index([text.removesuffix(mark).strip() for text, mark in zip(texts, marks, strict=True)], dtype=object)
+
+
 def _may_be_category(name: str, layout: Layout) -> bool:
     """A saved model's covariates keep their kinds, whatever a short file holds."""
     return name in (*layout.past, *layout.known) and layout.memory is None
@@ -174,10 +190,15 @@ def _unreadable(name: str, column: _Spelt, rows: np.ndarray, unit: str, layout: 
     first = column.codes[rows.argmax()]
     text, words = column.texts[first], column.texts[pd.unique(column.codes[rows])]
     cause, cure, habit = "is not a number", "correct it", False
+    marks = {mark for mark in map(_footnote, column.texts) if mark}
     if any(np.isfinite(reading[first]) for reading in column.readings.values()):
         cure, habit = "write one decimal mark throughout, and name it with --decimal", True
     elif (measure := _MEASURE.fullmatch(text)) and unit and measure[2] and measure[2] != unit:
         cause, cure, habit = f"is not a number in {unit}", "export the column in one unit", True
+    elif (_footnote(text) or (_footnote(f"0 {unit}") and measure)) and not marks & _NO_FOOTNOTES:
+        cause, habit = "differs from other cells by a mark after its number", True
+        listed = ",".join(sorted({*layout.footnotes, *marks}))
+        cure = f"give --footnotes {listed!r:.80} if that is a footnote, as p is for provisional, or else use one unit"
     else:
         if len(words) <= _FEW_WORDS and not any("," in word for word in words):
             cure += f", or give --missing {','.join([*layout.missing, *words])!r:.80} if that means no value"

@@ -8,9 +8,9 @@ import pandas as pd
 from flockcast.options.layout import Layout
 from flockcast.readings.calendar import Calendar
 from flockcast.readings.tables.cells import factorize
-from flockcast.readings.tables.headers import TIME_OF_DAY, Roles, is_date
+from flockcast.readings.tables.headers import Roles, is_date
 from flockcast.readings.tables.rows import Rows
-from flockcast.readings.tables.times import COMMON_ZONES
+from flockcast.readings.tables.times import COMMON_ZONES, TIME_OF_DAY
 
 CANDIDATES = 40  # unused columns that are looked at
 WIDESPREAD = 0.2  # the share of rows that repeat a time, above which a column must be missing from the key

@@ -10,6 +10,7 @@ import pandas as pd
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 from flockcast.options import limits
+from flockcast.options.layout import Layout
 
 # A site and a label keep their spelling. A time or a value may come converted, where there is one way to read it.
 Kind = Literal["time", "site", "label", "value"]
@@ -89,6 +90,27 @@ def connect(folder: str) -> DuckDBPyConnection:
     database = duckdb.connect(config=settings)
     database.execute("set enable_progress_bar = false; set timezone = 'UTC'")
     return database
+
+
+def typed(database: DuckDBPyConnection, relation: DuckDBPyRelation, layout: Layout) -> Source:
+    """A table whose columns have names and types of their own."""
+    names, types = relation.columns, [str(kind) for kind in relation.types]
+    limits.check("the number of columns", len(names), limits.COLUMNS)
+    comma = layout.has_decimal_comma
+
+    def text(at: int, is_value: bool) -> str:
+        """A true number is given the decimal mark that the text beside it has."""
+        cell = f"(#{at + 1} ->> '$')" if types[at] == "JSON" else f"#{at + 1}::varchar"
+        if not (comma and is_value) or types[at] == "VARCHAR":
+            return cell
+        is_number = f"json_type(#{at + 1}) = 'DOUBLE'" if types[at] == "JSON" else "true"
+        return f"case when {is_number} then replace({cell}, '.', ',') else {cell} end"
+
+    def as_text(kinds: dict[int, Kind]) -> DuckDBPyRelation:
+        return relation.project(", ".join(f"{text(at, kinds.get(at) == 'value')} as c{at}" for at in range(len(names))))
+
+    first = [cell or "" for cell in [*as_text({}).limit(1).fetchall(), ("",) * len(names)][0]]
+    return Source(names, first, lambda kinds: fetch(database, as_text(kinds), kinds, cast=not comma))
 
 
 def fetch(

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import pandas as pd
 
-from flockcast.errors import InputError, require
+from flockcast.errors import InputError, may_hold_password, require
 from flockcast.options import limits
 
 if TYPE_CHECKING:
@@ -19,7 +19,8 @@ CHUNK = 50_000  # rows fetched at once, so that only so many are ever Python obj
 
 
 def is_url(source: object) -> bool:
-    return isinstance(source, str) and bool(re.match(r"[A-Za-z][\w+]+://", source))
+    """Or another kind of connection string, which is then refused without being shown."""
+    return isinstance(source, str) and (bool(re.match(r"[A-Za-z][\w+]+://", source)) or may_hold_password(source))
 
 
 def query(text: str, sql: str) -> pd.DataFrame:
@@ -39,11 +40,22 @@ def query(text: str, sql: str) -> pd.DataFrame:
         for rows in result.partitions(CHUNK):
             cells += len(rows) * len(names)
             limits.check("the number of cells that --query gives", cells, limits.GRID_VALUES)
-            chunks.append(pd.DataFrame.from_records(rows, columns=range(len(names)), coerce_float=True))
+            chunks.append(pd.DataFrame(dict(enumerate(map(_column, zip(*rows, strict=True))))))
     if not chunks:
         return pd.DataFrame(columns=names)
     table = pd.concat(chunks, ignore_index=True).infer_objects()  # a chunk may have had only NULL in a column
     return table.set_axis(names, axis="columns")
+
+
+def _column(cells: tuple[Any, ...]) -> pd.Series:
+    """Whole numbers stay exact, since they may be long ids. pandas would make floats of them beside a NULL."""
+    kind = pd.api.types.infer_dtype(cells)
+    if kind == "decimal" and not all(cell is None or (cell.is_finite() and cell == int(cell)) for cell in cells):
+        return pd.Series(cells, dtype=float)
+    if kind not in ("integer", "decimal"):
+        return pd.Series(cells)
+    whole = [None if cell is None else int(cell) for cell in cells]
+    return pd.Series(whole, dtype="Int64" if all(abs(cell) < 2**63 for cell in whole if cell) else object)
 
 
 def parsed(text: str, flag: str) -> "URL":
@@ -58,9 +70,9 @@ def parsed(text: str, flag: str) -> "URL":
     if url is None or "@" in f"{url.host}{url.database if url.username else ''}":
         raise InputError(
             f"{flag} needs a database's URL, such as sqlite:///sales.db or postgresql://user@host/name; "
-            "in a password, write @ as %40"
+            "leave out any jdbc:, and in a password, write @ as %40"
         )
-    return url
+    return url.set(drivername=re.sub(r"^postgres\b", "postgresql", url.drivername))  # libpq's other name for it
 
 
 @contextmanager

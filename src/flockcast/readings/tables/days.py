@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from flockcast.options.layout import Layout, fold
 from flockcast.readings.tables.columns import Source, stacked
-from flockcast.readings.tables.headers import TIME_OF_DAY
+from flockcast.readings.tables.times import TIME_OF_DAY
 
 FEWEST_COLUMNS = 4
 CLOCK = "hour"  # the new column of times of day, by a name that joins a date

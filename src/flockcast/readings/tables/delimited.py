@@ -18,7 +18,7 @@ from flockcast.errors import InputError
 from flockcast.options import limits
 from flockcast.options.layout import Layout, fold
 from flockcast.readings.tables.columns import Fault, Kind, Source, fetch
-from flockcast.readings.tables.headers import TIME_OF_DAY
+from flockcast.readings.tables.times import TIME_OF_DAY
 
 HEAD_ROWS = 100  # in which the header is looked for
 _OPTIONS: dict[str, Any] = {

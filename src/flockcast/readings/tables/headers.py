@@ -1,31 +1,26 @@
 """Which columns of a table a layout means."""
 
 import re
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 import msgspec
+import numpy as np
+import pandas as pd
 from msgspec.structs import replace
 
 from flockcast.errors import InputError, first_few
 from flockcast.options import limits
 from flockcast.options.layout import Layout, fold
+from flockcast.readings.tables.cells import MISSING
+from flockcast.readings.tables.columns import Source
+from flockcast.readings.tables.times import TIME_PARTS, by_pattern, read_times
 
-if TYPE_CHECKING:
-    from flockcast.readings.tables.columns import Source
-
-TIME_PARTS = ("year", "month", "day", "hour", "minute", "second")
-MISSING = {"", "na", "n/a", "n.a.", "nan", "-nan", "<na>", "null", "none", "nil", "missing", "\\n", "#n/a"}
-MISSING |= {"-", "--", "–", "—", "?", ".", "..", "#div/0!", "#value!", "#num!", "#ref!"}
 SITE_JOINER = "/"  # between the parts of a site's name, where several columns give it
-_CLOCK = r"\d\d?:\d\d(:\d\d)?( ?[ap]m)?"
-TIME_OF_DAY = re.compile(rf"{_CLOCK}( ?[-–] ?{_CLOCK})?", re.IGNORECASE)  # or a span of them
 _DATE = re.compile(r"\d{1,4}([-/. ])(\d\d?|[A-Za-z]{3,9})\1\d{1,4}(\b|T\d)|\d{4}-\d\d$|(19|20)\d{6}[:T_ ]\d\d")
+_DIGITS = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(\d\d){0,4}")  # from 202401 to 20240131235959
+_FEWEST_DATES = 5  # that such a column must have, since a few amounts may look so by chance
+_MOST = 0.7  # of the rows. The others come before gaps, such as weekends
 _TIMES = ("ds", "timestamp", "datetime", "date_time", "date", "time")
 SITE_COLUMNS = ("unique_id", "site")
-# Codes that strftime has, and strptime lacks.
-_SHORTHANDS = {"F": "%Y-%m-%d", "T": "%H:%M:%S", "R": "%H:%M", "D": "%m/%d/%y", "r": "%I:%M:%S %p"}
-_SHORTHANDS |= {"e": "%d", "h": "%b", "k": "%H", "l": "%I", "P": "%p"}
 
 
 class Roles(msgspec.Struct, frozen=True):
@@ -70,7 +65,7 @@ class Columns:
         return [listed] if listed in self else listed.split(",")
 
 
-def assign(source: "Source", layout: Layout, untimed: bool) -> tuple[Layout, Roles]:
+def assign(source: Source, layout: Layout, untimed: bool) -> tuple[Layout, Roles]:
     """Find the columns that `layout` names, and choose those that it leaves open; but no time, if `untimed`."""
     names, columns = source.names, Columns(source.names)
     find, find_all, listing = columns.find, columns.find_all, columns.listing
@@ -87,7 +82,7 @@ def assign(source: "Source", layout: Layout, untimed: bool) -> tuple[Layout, Rol
     if layout.time is not None:
         time = find_all("time", layout.time)
     else:
-        time = [] if untimed else _time_columns(free, source.first_row, layout.time_format)
+        time = [] if untimed else _time_columns(source, free, layout)
     if source.clock is not None and source.clock not in time:
         if not time:
             raise InputError(f"name the column of days with --time; there are {listing}")
@@ -125,7 +120,8 @@ def names_a_time(name: str) -> bool:
     return fold(name) in (*_TIMES, "year")
 
 
-def _time_columns(free: dict[str, int], first_row: list[str], pattern: str | None) -> list[int]:
+def _time_columns(source: Source, free: dict[str, int], layout: Layout) -> list[int]:
+    first_row, pattern = source.first_row, layout.time_format
     if pattern and (fitting := [at for at in free.values() if by_pattern(first_row[at], pattern)]):
         return fitting[:1]
     dated = [at for at in free.values() if is_date(first_row[at])]
@@ -135,29 +131,36 @@ def _time_columns(free: dict[str, int], first_row: list[str], pattern: str | Non
         return [at, *clocks[:1]] if at in dated and ":" not in first_row[at] else [at]
     if "year" in free:
         return [free[part] for part in TIME_PARTS if part in free]
-    if dated:
+    if not dated and len(free) > (not layout.target):
+        digits = [at for at in free.values() if _DIGITS.fullmatch(first_row[at])]
+        dated = [at for at in digits if _times(source, at, layout).nunique() >= _FEWEST_DATES]
+    if len(dated) == 2:
+        a, b = (_times(source, at, layout) for at in dated)
+        dated = dated[:1] if _is_span(a, b) else dated[1:] if _is_span(b, a) else dated
+    if len(dated) > 1:
         raise InputError("several columns hold dates; name the one to use with --time")
-    return []
+    return dated
 
 
-def by_pattern(text: str, pattern: str) -> datetime | None:
-    """The time that `strftime` would write as this text."""
-    pattern = re.sub(r"%[-_0#^]?(.)", lambda match: _SHORTHANDS.get(match[1], "%" + match[1]), pattern)
-    codes = set(re.findall(r"%(.)", pattern))
-    if codes & set("UWV") and not codes & set("aAuw"):  # a week is its first day
-        text, pattern = text + (" 7" if "U" in codes else " 1"), pattern + " %u"
-    try:
-        if pattern == "%s":
-            return datetime.fromtimestamp(int(text), UTC)
-        return datetime.strptime(text, pattern)
-    except (ValueError, OverflowError, OSError, re.error):
-        return None
+def _times(source: Source, at: int, layout: Layout) -> pd.DatetimeIndex:
+    """Each row's date; or none at all, if the column holds something else."""
+    times, _ = read_times({source.names[at]: source.load({at: "time"})[at]}, layout, source.where, [])
+    return times if isinstance(times, pd.DatetimeIndex) else pd.DatetimeIndex([])
+
+
+def _is_span(starts: pd.DatetimeIndex, ends: pd.DatetimeIndex) -> bool:
+    """Whether nearly every row ends one step after it starts: at the next start, or just before it."""
+    if len(starts) != len(ends) or (starts.tz is None) != (ends.tz is None):
+        return False
+    spans = pd.DataFrame({"start": starts, "end": ends}).dropna().drop_duplicates().sort_values("start")
+    shares = ((spans["end"] - spans["start"]) / -spans["start"].diff(-1)).dropna()
+    return len(shares) > 0 and bool(np.mean((shares > 0.5) & (shares <= 1)) > _MOST)
 
 
 def _is_word(cell: str, layout: Layout) -> bool:
-    """Whether this cell shows that its column holds text, such as a currency's name, and so is no target."""
+    """Whether this cell shows that its column holds text, such as a currency's name or a date, and so is no target."""
     no_text = {*MISSING, "true", "false", "inf", "infinity", *(word.casefold() for word in layout.missing)}
-    return cell[:1].isalpha() and cell.casefold() not in no_text
+    return is_date(cell) or (cell[:1].isalpha() and cell.casefold() not in no_text)
 
 
 def is_index(name: str) -> bool:

@@ -5,7 +5,6 @@ import csv
 import errno
 import gzip
 import io
-import json
 import lzma
 import os
 import re
@@ -14,7 +13,7 @@ import sys
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import date, time, timedelta
@@ -25,14 +24,15 @@ from typing import IO, TYPE_CHECKING, Any, TypeAlias
 import duckdb
 import numpy as np
 import pandas as pd
-from duckdb import DuckDBPyConnection, DuckDBPyRelation
+from duckdb import DuckDBPyConnection
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
-from flockcast.errors import InputError
+from flockcast.errors import InputError, refuse_password
 from flockcast.options import limits
 from flockcast.options.layout import Layout, fold
 from flockcast.readings.calendar.values import without_arrow
-from flockcast.readings.tables.columns import Kind, Source, connect, fetch, spell
+from flockcast.readings.tables import parquet
+from flockcast.readings.tables.columns import Kind, Source, connect, spell, typed
 from flockcast.readings.tables.delimited import HEAD_ROWS, delimited
 
 if TYPE_CHECKING:
@@ -42,30 +42,57 @@ Input: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | pl.DataFrame | pl.La
 
 _JSON_ARRAY = re.compile(r'\s*\[\s*\{\s*"')
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+(1[1-9]|[23]\d)")  # as spreadsheets save a number of over 11 digits
 _ENCRYPTED = 1  # among the flags of a zip's member
 _DAMAGE = (OSError, EOFError, csv.Error, zlib.error, lzma.LZMAError, zipfile.BadZipFile, CalamineError, duckdb.Error)
 
 
 @contextmanager
 def opened(source: Input, layout: Layout, notes: list[str]) -> Iterator[Source]:
+    with _opened(source, layout, notes) as table:
+
+        def load(kinds: dict[int, Kind]) -> dict[int, pd.Series]:
+            columns = table.load(kinds)
+            for at in (at for at, kind in kinds.items() if kind == "site"):
+                _check_ids(table.names[at], columns[at])
+            return columns
+
+        yield replace(table, load=load)
+
+
+def _check_ids(name: str, column: pd.Series) -> None:
+    """A long id that has been through a float has lost its last digits, so several sites may have become one."""
+    for cell in column.dropna().unique():
+        if np.spacing(abs(cell)) > 1 if isinstance(cell, float | np.floating) else _ROUNDED.fullmatch(str(cell)):
+            raise InputError(
+                f"the site {spell(cell)!r} in {name!r} is a long id that has been rounded; export that column as text"
+            )
+
+
+@contextmanager
+def _opened(source: Input, layout: Layout, notes: list[str]) -> Iterator[Source]:
     if not isinstance(source, str | os.PathLike):
         if not hasattr(source, "columns"):
             raise InputError(f"a table must be a path, or a pandas or Polars data frame, not a {type(source).__name__}")
         yield _frame(source)
         return
+    refuse_password("a file's name", source)
     name = "standard input" if source == "-" else str(source)
     with tempfile.TemporaryDirectory(prefix="flockcast-") as folder, ExitStack() as stack:
         # DuckDB is given only a copy: it would take the user's file name for a pattern or an address.
         copy = Path(folder, "table")
         try:
             database = stack.enter_context(connect(folder))
+            if source != "-" and Path(source).is_dir():
+                yield parquet.of_folder(database, Path(source), layout, notes)
+                return
             stream = _unpacked(source, Path(folder, "input"), stack)
             start = stream.read(4)
             stream.seek(0)
-            if start == b"PAR1" and not _starts_with_text(stream):  # a column may have that name
+            if start == parquet.MAGIC and not _starts_with_text(stream):  # a column may have that name
                 with copy.open("wb") as file:
                     shutil.copyfileobj(stream, file)
-                yield _parquet(database, copy, layout)
+                yield parquet.of_files(database, [copy], layout)
             elif start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
                 _copy_sheet(stream, copy, layout, notes)
                 yield delimited(database, copy, "\t", layout, notes)
@@ -184,55 +211,7 @@ def _json(database: DuckDBPyConnection, path: Path, layout: Layout) -> Source:
     keys = database.read_json(str(path), sample_size=-1, maximum_depth=1, records="true", **every_key).columns
     # As text, since DuckDB's own dates would lose their offsets. JSON is slower, but tells a number from text.
     kind = "JSON" if layout.has_decimal_comma else "VARCHAR"
-    return _typed(database, database.read_json(str(path), columns=dict.fromkeys(keys, kind)), layout)
-
-
-def _parquet(database: DuckDBPyConnection, path: Path, layout: Layout) -> Source:
-    """pandas writes a Period as a count, and its frequency in the file's metadata."""
-    source = _typed(database, database.read_parquet(str(path)), layout)
-    query = "select value from parquet_kv_metadata(?) where key = 'pandas'"
-    try:
-        periods = {
-            source.names.index(column["field_name"]): pd.PeriodDtype(column["numpy_type"])
-            for (metadata,) in database.execute(query, [str(path)]).fetchall()
-            for column in json.loads(metadata)["columns"]
-            if column["numpy_type"].startswith("period[") and column["field_name"] in source.names
-        }
-    except (ValueError, LookupError, TypeError, AttributeError):
-        raise duckdb.InvalidInputException("its pandas metadata is damaged") from None
-
-    def starts(counts: pd.Series, at: int) -> pd.Series:
-        ordinals = pd.to_numeric(counts.astype(object)).astype("Int64").to_numpy(np.int64, na_value=pd.NaT.value)
-        return pd.Series(pd.PeriodIndex.from_ordinals(ordinals, freq=periods[at].freq).start_time)
-
-    def load(kinds: dict[int, Kind]) -> dict[int, pd.Series]:
-        return {at: starts(cells, at) if at in periods else cells for at, cells in source.load(kinds).items()}
-
-    first = [
-        spell(starts(pd.Series([cell]), at)[0]) if cell and at in periods else cell
-        for at, cell in enumerate(source.first_row)
-    ]
-    return replace(source, first_row=first, load=load)
-
-
-def _typed(database: DuckDBPyConnection, relation: DuckDBPyRelation, layout: Layout) -> Source:
-    names, types = relation.columns, [str(kind) for kind in relation.types]
-    limits.check("the number of columns", len(names), limits.COLUMNS)
-    comma = layout.has_decimal_comma
-
-    def text(at: int, is_value: bool) -> str:
-        """A true number is given the decimal mark that the text beside it has."""
-        cell = f"(#{at + 1} ->> '$')" if types[at] == "JSON" else f"#{at + 1}::varchar"
-        if not (comma and is_value) or types[at] == "VARCHAR":
-            return cell
-        is_number = f"json_type(#{at + 1}) = 'DOUBLE'" if types[at] == "JSON" else "true"
-        return f"case when {is_number} then replace({cell}, '.', ',') else {cell} end"
-
-    def as_text(kinds: dict[int, Kind]) -> DuckDBPyRelation:
-        return relation.project(", ".join(f"{text(at, kinds.get(at) == 'value')} as c{at}" for at in range(len(names))))
-
-    first = [cell or "" for cell in [*as_text({}).limit(1).fetchall(), ("",) * len(names)][0]]
-    return Source(names, first, lambda kinds: fetch(database, as_text(kinds), kinds, cast=not comma))
+    return typed(database, database.read_json(str(path), columns=dict.fromkeys(keys, kind)), layout)
 
 
 def _frame(frame: "pd.DataFrame | pl.DataFrame | pl.LazyFrame") -> Source:
@@ -244,11 +223,20 @@ def _frame(frame: "pd.DataFrame | pl.DataFrame | pl.LazyFrame") -> Source:
         frame = frame.reset_index(allow_duplicates=True)
     first = [spell(column.iloc[0]) if len(column) else "" for _, column in frame.items()]
     names = [spell(name) for name in frame.columns]
-    return Source(names, first, lambda kinds: {at: pd.Series(without_arrow(frame.iloc[:, at].array)) for at in kinds})
+    return Source(names, first, lambda kinds: {at: _cells(names[at], frame.iloc[:, at]) for at in kinds})
+
+
+def _cells(name: str, column: pd.Series) -> pd.Series:
+    cells = pd.Series(without_arrow(column.array))
+    if cells.dtype == object and not all(issubclass(kind, Hashable) for kind in set(map(type, cells.to_numpy()))):
+        raise InputError(f"the column {name!r} holds lists or objects; give each of their parts a column of its own")
+    return cells
 
 
 def _from_polars(column: "pl.Series") -> pd.Series:
     """Through NumPy, since Polars' own conversion needs pyarrow."""
+    if column.dtype.is_integer() and column.null_count():  # NumPy would make floats of long ids
+        return pd.Series(pd.array(column.to_list()))
     series = pd.Series(column.to_numpy())
     zone = getattr(column.dtype, "time_zone", None)
     return series.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else series

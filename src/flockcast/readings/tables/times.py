@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC, datetime
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,13 @@ from flockcast.errors import InputError
 from flockcast.options.layout import Layout, fold
 from flockcast.readings.calendar import FIRST_YEAR, LAST_YEAR
 from flockcast.readings.tables.cells import factorize
-from flockcast.readings.tables.headers import TIME_OF_DAY, TIME_PARTS, by_pattern
 
+TIME_PARTS = ("year", "month", "day", "hour", "minute", "second")
+_HOUR = r"\d\d?:\d\d(:\d\d)?( ?[ap]m)?"
+TIME_OF_DAY = re.compile(rf"{_HOUR}( ?[-–] ?{_HOUR})?", re.IGNORECASE)  # or a span of them
+# Codes that strftime has, and strptime lacks.
+_SHORTHANDS = {"F": "%Y-%m-%d", "T": "%H:%M:%S", "R": "%H:%M", "D": "%m/%d/%y", "r": "%I:%M:%S %p"}
+_SHORTHANDS |= {"e": "%d", "h": "%b", "k": "%H", "l": "%I", "P": "%p"}
 _CLOCK = re.compile(
     r"^(?P<date>.*?)(?:(?:[\s,_]+|t)(?P<hour>\d\d?)(?::(?P<minute>\d\d?)(?::(?P<second>\d\d?(?:[.,]\d+)?))?|(?=\s*[ap]m))"
     r"\s*(?P<half>[ap]m)?\s*(?P<utc>z|utc|gmt)?\s*(?:(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?)?$",
@@ -72,6 +78,20 @@ def read_times(
     elif times.dtype.kind in "iu" and (codes < 0).any():
         times = times.astype("Int64")  # floats would round nanoseconds
     return pd.Index(times.array.take(codes, allow_fill=True)), order
+
+
+def by_pattern(text: str, pattern: str) -> datetime | None:
+    """The time that `strftime` would write as this text."""
+    pattern = re.sub(r"%[-_0#^]?(.)", lambda match: _SHORTHANDS.get(match[1], "%" + match[1]), pattern)
+    codes = set(re.findall(r"%(.)", pattern))
+    if codes & set("UWV") and not codes & set("aAuw"):  # a week is its first day
+        text, pattern = text + (" 7" if "U" in codes else " 1"), pattern + " %u"
+    try:
+        if pattern == "%s":
+            return datetime.fromtimestamp(int(text), UTC)
+        return datetime.strptime(text, pattern)
+    except (ValueError, OverflowError, OSError, re.error):
+        return None
 
 
 def _serial_or_not(numbers: pd.Index, layout: Layout, notes: list[str]) -> str | None:
