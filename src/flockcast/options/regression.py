@@ -13,7 +13,7 @@ LONGEST = 10_000  # rows in one example
 NETWORKS = 32  # the most
 # The fields of `Options` and of `Layout` that apply too.
 OF_MODEL = ("trainer", "hidden", "seed", "level", "graph", "interval")
-_OF_SPELLING = ("encoding", "sheet", "dates", "time_format", "decimal")
+_OF_SPELLING = ("encoding", "sheet", "dates", "time_format", "decimal", "footnotes")
 OF_TABLE = ("target", "time", "site", "categories", "duplicates", "missing", "skip_bad_rows", *_OF_SPELLING)
 
 
