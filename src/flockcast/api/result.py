@@ -70,6 +70,7 @@ def run(
     write_to: str | None = None,
     webhook: str | None = None,
     webhook_format: str | None = None,
+    format: str | None = None,
     **options: object,
 ) -> Result:
     """Replay a pandas or Polars frame, a file or a database's `query`.
@@ -95,6 +96,7 @@ def run(
         write_to=write_to,
         webhook=webhook,
         webhook_format=webhook_format,
+        format=format,
     )
     collector = _Collector()
     return Result.of(job.run(collector), collector)

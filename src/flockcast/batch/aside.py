@@ -1,24 +1,40 @@
 """set-aside.csv: the rows of the input that were not used."""
 
 import csv
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import pandas as pd
 
 from flockcast.batch import output
+from flockcast.batch.parts import Parts
 
 
-def lines(set_aside: pd.DataFrame, listed: Path | None) -> list[bytes]:
-    """Less the rows that are in the file `listed` already, from an export that overlapped this one."""
-    made = [output.line(row) for row in set_aside.fillna("").astype(str).to_numpy().tolist()]
-    if not (listed and listed.exists()):
-        return made
-    with listed.open(encoding="utf-8", errors="replace", newline="") as file:
-        known = {tuple(row[1:]) for row in csv.reader(file)}  # not `where`, which differs from file to file
-    rows = csv.reader(line.decode() for line in made)
-    # Without a time, a row that looks the same may be another.
-    return [
-        line
-        for line, (_, site, time, *rest) in zip(made, rows, strict=True)
-        if not time or (site, time, *rest) not in known
-    ]
+@dataclass(frozen=True)
+class AsideRows:
+    rows: pd.DataFrame  # of text
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def frame(self) -> pd.DataFrame:
+        return self.rows
+
+    def lines(self) -> Iterator[bytes]:
+        return map(output.line, self.rows.to_numpy().tolist())
+
+    def not_in(self, listed: Path) -> Self:
+        """Less the rows that are listed already, from an export that overlapped this one."""
+        if not listed.exists():
+            return self
+        if listed.suffix == ".parquet":
+            return self._without(Parts(listed, b"").frame().to_numpy(), self.rows.to_numpy())
+        with listed.open(encoding="utf-8", errors="replace", newline="") as file:
+            return self._without(csv.reader(file), csv.reader(line.decode() for line in self.lines()))
+
+    def _without(self, old: Iterable[Sequence[str]], own: Iterable[Sequence[str]]) -> Self:
+        """`where` differs from file to file. Without a time, a row that looks the same may be another."""
+        known = {tuple(row[1:]) for row in old}
+        return type(self)(self.rows[[not time or (site, time, *rest) not in known for _, site, time, *rest in own]])

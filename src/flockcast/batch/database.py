@@ -27,7 +27,6 @@ REPLACED_BY = {
 UNIQUE = {"forecasts": ("site", "cutoff", "step"), "sums": ("site", "cutoff", "steps"), "alerts": REPLACED_BY["alerts"]}
 TIMES = ("cutoff", "time", "raised", "ended")
 WORDS = ("site", "kind", "id", "text", "event")
-TESTED = ("sqlite", "postgresql")  # others differ in their types, their temporary tables and the case of names
 PATIENCE = 60  # seconds that SQLite waits for another program's lock
 BATCH = 10_000  # rows sent at once
 
@@ -125,20 +124,10 @@ class Database:
         return np.append(values, [None])[codes].tolist()
 
 
-def checked(text: str) -> sa.URL:
-    url = databases.parsed(text, "--write-to")
-    if url.get_backend_name() not in TESTED:
-        raise InputError(
-            f"--write-to is tested only on SQLite and PostgreSQL, and not on {url.get_backend_name():.20}; "
-            "give --out, and load its files"
-        )
-    return url
-
-
 @contextmanager
 def opened(text: str, calendar: Calendar, tables: Mapping[str, list[str]]) -> Iterator[Database]:
     """With these tables and columns ready. Nothing is kept unless it is committed."""
-    url = checked(text)
+    url = databases.writable(text)
     with databases.connected(url) as connection:
         database = Database(url, connection, calendar)
         with databases.explaining(url, "--write-to: cannot prepare the tables"):

@@ -11,22 +11,27 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Generic, Self
+from typing import Any, Generic, Self
 
 import msgspec
 
 from flockcast import storage
 from flockcast.batch.history import History, Mark, draft_of, naming, sync
+from flockcast.batch.parts import Parts
 from flockcast.batch.store import Claim, Saved, Store
 from flockcast.errors import InputError
 
-SUMMARIES = ("latest.csv", "episodes.csv", "metrics.json", "report.html")  # written whole by each run
+FORMATS = {"csv": History, "parquet": Parts}  # of tables, each with its kind of history
+TABLES = ("latest", "episodes")  # written whole by each run, as the other summaries are
+SUMMARIES = (*(f"{name}.{format}" for name in TABLES for format in FORMATS), "metrics.json", "report.html")
 MARKS = 100  # kept in a state, which may be given a new output folder every night
 
 
 def check_not_overwritten(source: object, out: Path | None, names: Iterable[str]) -> None:
-    """Refuse an input that is one of these files of the output folder."""
+    """Refuse an input that is one of these files of the output folder, or a folder that has the output folder in it."""
     if out and isinstance(source, str | os.PathLike):
+        if Path(source).is_dir() and out.resolve().is_relative_to(Path(source).resolve()):
+            raise InputError(f"the results would become part of the input, {source}; give an --out elsewhere")
         for path in (out / name for name in names):
             if path.exists() and Path(source).exists() and path.samefile(source):
                 raise InputError(f"the run would overwrite its own input, {path}; give another --out")
@@ -77,7 +82,8 @@ class Folders(ExitStack, Generic[Saved]):
         if not self._out:
             return
         self.enter_context(storage.locked(self._ledger.parent))
-        self._histories = {name: History(self._out / name, header) for name, header in headers.items()}
+        for name, header in headers.items():
+            self._histories[name] = FORMATS[name.rpartition(".")[2]](self._out / name, header)
         self._tidy()
         self.callback(self._tidy)
         if self._store:
@@ -88,10 +94,10 @@ class Folders(ExitStack, Generic[Saved]):
             self._elsewhere = tuple(mark for mark in self._claim.marks if mark not in own)[:MARKS]
             self._begin(saved, self._store)
 
-    def append(self, name: str, blocks: Iterable[bytes]) -> None:
-        """Without state, the last run's file stays until this one's is whole."""
+    def append(self, name: str, blocks: Iterable[Any]) -> None:
+        """Lines, or for Parquet frames. Without state, the last run's file stays until this one's is whole."""
         history = self._histories[name]
-        (history if self._store else History(draft_of(history.path), history.header)).append(blocks)
+        (history if self._store else history.draft).append(blocks)
 
     def checkpoint(self, saved: Saved) -> None:
         if self._store:
@@ -111,11 +117,13 @@ class Folders(ExitStack, Generic[Saved]):
             self._commit(saved, self._store)
         elif self._out:
             self._replace_histories()
+        goes_on = {path.stem for path in files if path.exists()}  # so a file of another format is the user's own copy
         for path in files:
             draft_of(path).replace(path)
-        if self._out and "report.html" not in summaries and (self._out / "report.html").exists():
-            (self._out / "report.html").replace(self._out / "report.old.html")
-            self._note("An earlier run's report.html is out of date, and is kept as report.old.html.")
+        for path in (self._out / name for name in SUMMARIES if name not in summaries) if self._out else ():
+            if path.is_file() and path.stem not in goes_on:
+                kept = path.replace(path.with_suffix(f".old{path.suffix}"))
+                self._note(f"An earlier run's {path.name} is out of date, and is kept as {kept.name}.")
 
     def _resume(self, history: History, ledger: Ledger | None) -> Mark | None:
         """Leave in the file only what the state has committed. Returns the mark that showed how much that is."""
@@ -150,7 +158,7 @@ class Folders(ExitStack, Generic[Saved]):
 
     def _mark(self, writer: str | None) -> Claim:
         for history in self._histories.values():
-            sync(history.path)
+            history.sync()
         marks = [history.mark(writer) for history in self._histories.values()]
         self._whole = {mark.name: mark.size for mark in marks}
         return Claim((*marks, *self._elsewhere))
@@ -158,14 +166,13 @@ class Folders(ExitStack, Generic[Saved]):
     def _replace_histories(self) -> None:
         disposable = (self._read_ledger() or Ledger()).disposable
         for history in self._histories.values():
-            draft = draft_of(history.path)
-            sync(draft)
+            history.draft.sync()
             if history.mark() not in disposable:
                 self._retire(history, "may be a history that this run would replace")
-            if draft.exists():
-                draft.replace(history.path)
-            else:
+            if history.path.is_dir() or not history.draft.path.exists():  # no folder can be renamed over another
                 history.cut(0)
+            if history.draft.path.exists():
+                history.draft.path.replace(history.path)
         self._write_ledger(Ledger(disposable=tuple(history.mark() for history in self._histories.values())))
 
     def _retire(self, history: History, reason: str, size: int = 0) -> None:
@@ -176,7 +183,9 @@ class Folders(ExitStack, Generic[Saved]):
         """Drop what a failed run has half written. Where even that fails, the next run does it."""
         assert self._out
         with suppress(OSError):
-            for name in (*self._histories, *SUMMARIES):
+            for history in self._histories.values():
+                history.draft.cut(0)
+            for name in SUMMARIES:
                 draft_of(self._out / name).unlink(missing_ok=True)
             for name, size in self._whole.items():
                 self._histories[name].cut(size)

@@ -6,8 +6,10 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 from pathlib import Path
+from typing import Any, Self
 
 import msgspec
 
@@ -34,6 +36,11 @@ class History:
     def size(self) -> int:
         return self.path.stat().st_size if self.path.exists() else 0
 
+    @cached_property
+    def draft(self) -> Self:
+        """Where a history that will replace this one is written."""
+        return type(self)(draft_of(self.path), self.header)
+
     def mark(self, writer: str | None = None) -> Mark:
         return Mark(self.path.name, self.size, zlib.crc32(self._before(self.size)), writer)
 
@@ -47,11 +54,15 @@ class History:
     def has_header(self) -> bool:
         return self._before(len(self.header)) == self.header
 
-    def append(self, blocks: Iterable[bytes]) -> None:
+    def append(self, blocks: Iterable[Any]) -> None:
+        """Of whole lines."""
         with naming(self.path), self.path.open("ab") as file:
             if not file.tell():
                 file.write(self.header)
             file.writelines(blocks)
+
+    def sync(self) -> None:
+        sync(self.path)
 
     def end_line(self) -> None:
         """Editors drop the last newline, and a crash may."""
@@ -66,20 +77,25 @@ class History:
 
     def retire(self, size: int = 0) -> Path | None:
         """Cut the file to `size`, but first keep all of it under a new name, unless it has no rows."""
-        if self.size == 0 or (self.size == len(self.header) and self.has_header()):
+        if self._is_empty():
             self.cut(size)
             return None
-        names = (self.path.with_suffix(f".{number}.csv") for number in count(1))
+        names = (self.path.with_suffix(f".{number}{self.path.suffix}") for number in count(1))
         kept = next(name for name in names if not name.exists())
         if size == 0:
             return self.path.rename(kept)
-        copy = draft_of(self.path)
-        with naming(copy):
-            shutil.copyfile(self.path, copy)
-        sync(copy)
-        copy.rename(kept)
+        with naming(self.draft.path):
+            self._copy_to(self.draft.path)
+        self.draft.path.rename(kept)
         self.cut(size)
         return kept
+
+    def _is_empty(self) -> bool:
+        return self.size == 0 or (self.size == len(self.header) and self.has_header())
+
+    def _copy_to(self, copy: Path) -> None:
+        shutil.copyfile(self.path, copy)
+        sync(copy)
 
     def _before(self, end: int) -> bytes:
         if not self.path.exists():

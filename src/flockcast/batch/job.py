@@ -15,7 +15,7 @@ from flockcast.batch.feeding import feed
 from flockcast.batch.flock import Flock
 from flockcast.batch.folders import Folders, check_not_overwritten
 from flockcast.batch.loop import Launcher, Loop, locally
-from flockcast.batch.results import FILES, Results, Watcher
+from flockcast.batch.results import FILES, Results, Watcher, format_in
 from flockcast.batch.selection import Choice, Cutoffs, Steps, Time
 from flockcast.batch.store import replay_store
 from flockcast.batch.total import TOTAL
@@ -75,10 +75,12 @@ class ForecastJob(Job):
     write_to: str | None = field(default=None, repr=False)
     webhook: str | None = field(default=None, repr=False)
     webhook_format: str | None = None
+    format: str | None = None  # of the tables
 
     def run(self, watcher: Watcher) -> Flock:
         launch, choice = self._launcher(), Choice.parse(self.cutoffs, self.steps, self.score_from)
         self._check()
+        format = format_in(self.out, self.format)
         with Folders(self.out, replay_store(self.state) if self.state else None, watcher.note) as folders:
             saved = folders.load()
             before = saved.options if saved else None
@@ -91,7 +93,7 @@ class ForecastJob(Job):
                 watcher.note(text)
             set_aside = table.set_aside
             del table  # the sites have their rows
-            with Results(flock, folders, self.out, watcher) as results:
+            with Results(flock, folders, self.out, format, watcher) as results:
                 grew = before is not None and before.horizon != flock.options.horizon
                 results.open(self.write_to, any_aside=len(set_aside) > 0, horizon_grew=grew)
                 with self._webhook(watcher) as webhook:
@@ -147,7 +149,7 @@ class ForecastJob(Job):
         if databases.is_url(self.known_file) and not (isinstance(self.source, str) and self.known_file == self.source):
             raise InputError("--known-file must be a file; to use a database's forecasts, join them in --query")
         if self.write_to:
-            databases.parsed(self.write_to, "--write-to")
+            databases.writable(self.write_to)
         Receiver(self.webhook, self.webhook_format)
         if not databases.is_url(self.known_file):
             check_not_overwritten(self.known_file, self.out, FILES)

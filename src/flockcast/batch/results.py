@@ -10,16 +10,18 @@ import msgspec
 import pandas as pd
 
 from flockcast import report
-from flockcast.batch import aside, output
+from flockcast.batch import output, parts
 from flockcast.batch.alerts import COLUMNS as ALERT_COLUMNS
 from flockcast.batch.alerts import AlertRows
+from flockcast.batch.aside import AsideRows
 from flockcast.batch.episodes import EpisodeRows
 from flockcast.batch.flock import Flock
-from flockcast.batch.folders import SUMMARIES, Folders
+from flockcast.batch.folders import FORMATS, SUMMARIES, Folders
 from flockcast.batch.latest import latest
 from flockcast.batch.loop import Chunk
 from flockcast.batch.output import Forecasts
 from flockcast.batch.reporting import report_content
+from flockcast.errors import InputError
 from flockcast.model.monitors.episodes import COLUMNS as EPISODE_COLUMNS
 from flockcast.readings.tables.aside import COLUMNS as ASIDE_COLUMNS
 
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
     from flockcast.batch.database import Database
 
 HISTORIES = ("forecasts", "sums", "alerts", "set-aside")  # the files that each run with state appends to
-FILES = (*(f"{name}.csv" for name in HISTORIES), *SUMMARIES)
+FILES = (*(f"{name}.{format}" for name in HISTORIES for format in FORMATS), *SUMMARIES)
 
 
 class Sheet(Protocol):
@@ -56,8 +58,9 @@ class Watcher:
 class Results(ExitStack):
     """In a `with` block: `open`, `add` each chunk, and `finish`."""
 
-    def __init__(self, flock: Flock, folders: Folders, out: Path | None, watcher: Watcher) -> None:
+    def __init__(self, flock: Flock, folders: Folders, out: Path | None, format: str, watcher: Watcher) -> None:
         super().__init__()
+        self._format = format
         self._flock, self._folders, self._out, self._watcher = flock, folders, out, watcher
         self._database: Database | None = None
         values = output.value_columns(flock.options.quantiles)
@@ -77,8 +80,8 @@ class Results(ExitStack):
             unused = {"sums": not self._flock.sums, "set-aside": not any_aside}
             tables = {name.replace("-", "_"): own for name, own in self._columns.items() if not unused.get(name)}
             self._database = self.enter_context(database.opened(url, self._flock.calendar, tables))
-        headers = {f"{name}.csv": self._header(name) for name in HISTORIES}
-        outdated = {"forecasts.csv": "has a shorter horizon"} if horizon_grew else {}
+        headers = {self._file(name): self._header(name) for name in HISTORIES}
+        outdated = {self._file("forecasts"): "has a shorter horizon"} if horizon_grew else {}
         self._folders.open(self._flock, headers, outdated)
 
     def add(self, chunk: Chunk) -> None:
@@ -90,7 +93,7 @@ class Results(ExitStack):
             sheets["sums"] = chunk.sums
         for name, sheet in sheets.items():
             if self._out:
-                self._folders.append(f"{name}.csv", sheet.lines())
+                self._append(name, sheet)
             if len(sheet):
                 self._watcher.rows(name, sheet)
                 if self._database:
@@ -99,11 +102,12 @@ class Results(ExitStack):
 
     def add_aside(self, rows: pd.DataFrame, resumed: bool) -> None:
         """Call it last, so that a run that is resumed lists them once."""
+        sheet = AsideRows(rows.fillna("").astype(str))
         if self._database:
-            self._database.write("set_aside", rows.fillna("").astype(str))
+            self._database.write("set_aside", sheet.frame())
         if self._out:
-            path = self._out / "set-aside.csv"
-            self._folders.append(path.name, aside.lines(rows, listed=path if resumed else None))
+            path = self._out / self._file("set-aside")
+            self._append("set-aside", sheet.not_in(path) if resumed else sheet)
             self._watcher.note(f"The rows that were set aside are in {path}.")
 
     def finish(self, with_report: bool) -> None:
@@ -113,7 +117,7 @@ class Results(ExitStack):
         sheets: dict[str, Sheet] = {"latest": latest_forecasts(flock), "episodes": EpisodeRows.of(flock)}
         if self._out:
             metrics = flock.metrics()
-            files = {f"{name}.csv": chain([self._header(name)], sheet.lines()) for name, sheet in sheets.items()}
+            files = {self._file(name): self._whole(name, sheet) for name, sheet in sheets.items()}
             files["metrics.json"] = chain(_indented(metrics), [b"\n"])
             if with_report:
                 files["report.html"] = [report.render(report_content(flock, metrics)).encode()]
@@ -123,8 +127,24 @@ class Results(ExitStack):
             self._database.commit()
         self._folders.finish(flock, files)
 
+    def _file(self, name: str) -> str:
+        return f"{name}.{self._format}"
+
+    def _append(self, name: str, sheet: Sheet) -> None:
+        self._folders.append(self._file(name), sheet.lines() if self._format == "csv" else [sheet.frame()])
+
+    def _whole(self, name: str, sheet: Sheet) -> Iterable[bytes]:
+        return chain([self._header(name)], sheet.lines()) if self._format == "csv" else [parts.encoded(sheet.frame())]
+
     def _header(self, name: str) -> bytes:
         return output.line(self._columns[name])
+
+
+def format_in(out: Path | None, given: str | None) -> str:
+    """An output folder keeps its format, unless another is given."""
+    if given not in (None, *FORMATS):
+        raise InputError(f"--format must be {' or '.join(FORMATS)}, not {given!r:.40}")
+    return given or next((format for format in FORMATS if out and (out / f"latest.{format}").exists()), "csv")
 
 
 def _indented(value: object, depth: int = 0) -> Iterator[bytes]:

@@ -26,12 +26,14 @@ def run(
     file: Annotated[
         str,
         typer.Argument(
-            metavar="FILE", help="CSV, TSV, Parquet, JSON Lines, Excel or a database's URL; - is standard input."
+            metavar="FILE",
+            help="CSV, TSV, Parquet or a folder of it, JSON Lines, Excel or a database's URL; - is standard input.",
         ),
     ],
     out: Annotated[
         Path | None, option("DIR", "The folder for the results. Required, unless --write-to is given.")
     ] = None,
+    format: Annotated[str | None, option("csv|parquet", "Of the tables.  [default: as --out has, or csv]")] = None,
     state: State = None,
     query: Query = None,
     write_to: Annotated[
@@ -83,6 +85,7 @@ def run(
         write_to=write_to,
         webhook=webhook,
         webhook_format=webhook_format,
+        format=format,
     )
     flock = terminal.watch(job)
     scores.show_scores(flock)

@@ -13,7 +13,7 @@ from rich.progress import Progress
 from rich.segment import Segments
 from rich.table import Table
 
-from flockcast.batch.results import Watcher
+from flockcast.batch.results import Watcher, format_in
 
 SHOWN = 30  # sites in a table; metrics.json has them all
 GAP = 2  # between columns
@@ -82,7 +82,8 @@ def show_written(out: Path | None, report: bool, sums: bool = False, database: b
     if database:
         say(f"Wrote the tables {', '.join(names[:-1])} and {names[-1]} in the database")
     if out:
-        say(f"Wrote {', '.join(f'{name}.csv' for name in names)}{', report.html' * report} and metrics.json in {out}")
+        files = ", ".join(f"{name}.{format_in(out, None)}" for name in names)
+        say(f"Wrote {files}{', report.html' * report} and metrics.json in {out}")
 
 
 def figure(value: float | None, form: str) -> str:

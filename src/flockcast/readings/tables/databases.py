@@ -15,6 +15,7 @@ from flockcast.options import limits
 if TYPE_CHECKING:
     from sqlalchemy import URL, Connection
 
+WRITABLE = ("sqlite", "postgresql")  # others differ in their types, their temporary tables and the case of names
 CHUNK = 50_000  # rows fetched at once, so that only so many are ever Python objects
 
 
@@ -73,6 +74,16 @@ def parsed(text: str, flag: str) -> "URL":
             "leave out any jdbc:, and in a password, write @ as %40"
         )
     return url.set(drivername=re.sub(r"^postgres\b", "postgresql", url.drivername))  # libpq's other name for it
+
+
+def writable(text: str) -> "URL":
+    url = parsed(text, "--write-to")
+    if url.get_backend_name() not in WRITABLE:
+        raise InputError(
+            f"--write-to is tested only on SQLite and PostgreSQL, and not on {url.get_backend_name():.20}; "
+            "give --out, and load its files"
+        )
+    return url
 
 
 @contextmanager
