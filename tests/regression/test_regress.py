@@ -9,27 +9,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from common import FLOCKCAST
+from machines import SMALL, machines
 from namespaces import ISOLATED, needs_namespaces
+from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
 
 from flockcast import InputError, regress
 from flockcast.regression.intervals import Intervals
 from flockcast.regression.scaler import Scaler
 
-SMALL = {"target": "life", "sequence": "unit", "hidden": 2, "networks": 2}
 FLAGS = [word for name, value in SMALL.items() for word in (f"--{name}", str(value))]
-
-
-def machines(count, seed=0, plants=1):
-    """Wear grows to 1 at a pace of the machine's own, so the life that is left shows in its level and its slope."""
-    rng, parts = np.random.default_rng(seed), []
-    for unit in range(count):
-        life = int(rng.integers(15, 40))
-        wear = np.arange(1, life + 1) / life
-        columns = {"wear": wear + rng.normal(0, 0.02, life), "noise": rng.normal(size=life)}
-        keys = {"plant": f"p{unit % plants}", "unit": f"u{seed}-{unit}", "time": np.arange(life)}
-        parts.append(pd.DataFrame(keys | columns | {"life": np.arange(life, 0, -1.0)}))
-    return pd.concat(parts, ignore_index=True).round(4)
 
 
 def rmse(a, b):
@@ -50,7 +39,7 @@ def test_windows_are_learnt_and_new_machines_predicted_within_their_bands(tmp_pa
     assert (
         0.82 < np.mean((asked["lower"].to_numpy() <= new["life"]) & (new["life"] <= asked["upper"].to_numpy())) < 0.98
     )
-    assert "flatters" in said
+    assert overall["rmse"] == pytest.approx(overall["unseen_rmse"], rel=0.01)
     assert "Left out columns of text: 'plant'" in said
 
 
@@ -58,8 +47,10 @@ def test_the_error_on_unseen_sequences_is_not_fooled_by_rote():
     """Each sequence has a label of its own, and a signature that says nothing of any other's."""
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(10, 13)).repeat(80, axis=0), columns=["life", *"abcdefghijkl"])
-    overall = regress(table.assign(unit=np.arange(800) // 80), **SMALL | {"networks": 3}, window=3).metrics["overall"]
-    assert overall["rmse"] / 0.8 < overall["mean_rmse"] < overall["unseen_rmse"]
+    made, metrics, _ = regress(table.assign(unit=np.arange(800) // 80), **SMALL | {"networks": 3}, window=3)
+    overall = metrics["overall"]
+    assert overall["linear_rmse"] / 0.8 < overall["mean_rmse"] < min(overall["rmse"], overall["unseen_rmse"])
+    assert overall["mean_rmse"] < rmse(*made.dropna()[["prediction", "actual"]].to_numpy().T)
 
 
 def test_whole_sequences_of_any_length():
@@ -101,7 +92,8 @@ def test_two_runs_equal_one(tmp_path, trainer):
     regress(table, **flags, out=tmp_path / "one", report=False, threads=2)
     regress(table[:cut], **flags, state=tmp_path / "state", out=tmp_path / "two", report=False)
     regress(table[cut:], in_order=True, state=tmp_path / "state", out=tmp_path / "two", report=False)
-    assert (tmp_path / "two/predictions.csv").read_bytes() == (tmp_path / "one/predictions.csv").read_bytes()
+    for name in ("predictions.csv", "metrics.json"):
+        assert (tmp_path / "two" / name).read_bytes() == (tmp_path / "one" / name).read_bytes()
 
 
 def test_a_saved_model_predicts_a_later_file_and_learns_nothing_twice(tmp_path):
@@ -149,7 +141,8 @@ def test_a_plant_with_few_machines_gains_from_the_ring():
 def test_a_site_with_no_label_is_predicted_by_a_neighbour_or_not_at_all():
     table = pd.concat([machines(6), machines(1, seed=1).assign(plant="new", life=np.nan)])
     linked, alone = (regress(table, **SMALL, window=2, site="plant", graph=graph) for graph in ("ring", "none"))
-    assert linked.predictions["prediction"].notna().all()
+    assert linked.predictions["prediction"].isna().sum() == 1  # the first that was learnt
+    assert linked.predictions.query("site == 'new'")["prediction"].notna().all()
     assert "those of 'p0' predict for it" in linked.notes[-1]
     assert alone.predictions.query("site == 'new'")["prediction"].isna().all()
 
@@ -169,7 +162,7 @@ def test_a_table_as_it_is_really_saved_gives_the_clean_ones_result(tmp_path):
         for source, query in sources
     )
     for other in others:
-        assert other["prediction"].tolist() == clean["prediction"].tolist()
+        assert_array_equal(other["prediction"], clean["prediction"])
 
 
 def test_a_text_input_is_a_category_and_a_name_stays_text(tmp_path):
@@ -203,7 +196,8 @@ def test_a_mistake_is_one_line_and_writes_nothing(tmp_path, flockcast, rows, fla
 def test_intervals_follow_the_size_of_the_errors():
     rng, intervals = np.random.default_rng(0), Intervals(0.9)
     predictions = rng.uniform(1, 10, 6000)
-    (bands,) = intervals.learn(predictions[None], predictions, labels := predictions * rng.normal(1, 0.1, 6000))
+    labels = predictions * rng.normal(1, 0.1, 6000)
+    (bands,) = intervals.learn(predictions[None], predictions, labels, np.arange(6000))
     inside = (bands.lower <= labels) & (labels <= bands.upper)
     assert [inside[predictions < 3].mean(), inside[predictions > 8].mean()] == pytest.approx([0.9, 0.9], abs=0.035)
 

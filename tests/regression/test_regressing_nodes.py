@@ -95,6 +95,8 @@ def test_a_crash_changes_nothing_and_bad_lines_are_refused(tmp_path):
     steady, crashing, stream = opened(tmp_path / "a"), opened(tmp_path / "b"), examples(300, 0)
     bad = [b"", b"[1]", b"[" * 9999, {"y": 1}, {"x": []}, {"x": [1, 2]}, {"x": [[1]]}, {"x": [["a", 1]]}]
     bad += [{"x": [[1, 2]], "y": "a"}, {"x": [[1e200, 2]], "y": 1}, {"x": [[1, 2]] * 10_001, "y": 1}]
+    bad += [{"x": [[1, 2]], "y": 1, "sequence": ["a"]}]
+    stream = [one | {"sequence": number // 10} for number, one in enumerate(stream)]
     for number, one in enumerate(stream):
         question = asking(crashing)({"x": one["x"]})
         ours, theirs = asking(steady)(one), asking(crashing)(one)
@@ -112,6 +114,29 @@ def test_a_crash_changes_nothing_and_bad_lines_are_refused(tmp_path):
     (tmp_path / "b/node.state").unlink()
     with pytest.raises(InputError, match="does not follow on from"):
         opened(tmp_path / "b")
+
+
+def test_a_node_that_knows_nothing_predicts_nothing(tmp_path):
+    Nodes(tmp_path, "a", *FLAGS)
+    with closing(opened(tmp_path / "a")) as node:
+        first, second = (asking(node)(one) for one in examples(2, 0))
+    assert (first["prediction"], first["lower"], first["upper"]) == (None, None, None)
+    assert second["lower"] < second["prediction"] < second["upper"]
+
+
+def test_windows_that_name_their_sequence_give_intervals_that_hold_for_a_new_one(tmp_path):
+    """Each sequence has a label of its own, which its first windows give away."""
+    rng, held = np.random.default_rng(0), {}
+    sequences = [(rng.normal(size=2), rng.normal()) for _ in range(260)]
+    Nodes(tmp_path, "ab", *FLAGS, "--graph", "none")
+    for name in "ab":
+        with closing(opened(tmp_path / name)) as node:
+            for number, (x, y) in enumerate(sequences[:60]):
+                for _ in range(15):
+                    asking(node)({"x": [x.tolist()], "y": y, "sequence": f"s{number}" if name == "a" else None})
+            answers = [(asking(node)({"x": [x.tolist()]}), y) for x, y in sequences[60:]]
+            held[name] = np.mean([answer["lower"] <= y <= answer["upper"] for answer, y in answers])
+    assert held["b"] + 0.05 < held["a"] == pytest.approx(0.9, abs=0.06)
 
 
 def test_a_neighbour_of_another_release_costs_one_line(tmp_path, caplog):

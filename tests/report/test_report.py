@@ -484,13 +484,18 @@ def test_a_live_site_with_no_forecast_yet_is_not_denied(browser, tmp_path):
 def test_a_regressions_page(browser, tmp_path):
     table = pd.DataFrame({"unit": np.repeat([*MARKUP, "running"], 20), "wear": np.tile(np.arange(20.0), 5)})
     table["life"] = (20 - table["wear"]).where(table["unit"] != "running")
-    made = regress(table, target="life", sequence="unit", window=3, networks=2, out=tmp_path).predictions
+    flags = {"target": "life", "sequence": "unit", "window": 3, "networks": 2, "out": tmp_path, "state": tmp_path / "s"}
+    made = regress(table[20:], **flags).predictions
+    regress(table[:20], **flags)  # a night with one of the machines
     with opened(browser, tmp_path / "report.html", PHONE) as page:
         assert column(page, "sequences")[0] == "running"
         assert float(column(page, "sequences", 3)[0]) == pytest.approx(made["prediction"].iloc[-1], abs=0.05)
         assert page.locator("#scatter .scatterlayer .point").count() == 40
         page.locator("#sequences").get_by_role("link", name=MARKUP[0]).click()
         expect(page.locator("#course .readout")).to_have_text(re.compile(r"19Truth 1\.0"))
-        assert "flatters" in page.inner_text("#errors")
+        assert "unseen sequences" in page.inner_text("#errors")
+        assert len(column(page, "sequences")) == 5
+        page.get_by_label("Only those with no label yet").check()
+        assert column(page, "sequences") == ["running"]
         assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
         assert not re.search(r"undefined|null|NaN|false", page.inner_text("body"))

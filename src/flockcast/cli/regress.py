@@ -49,17 +49,18 @@ def _show(metrics: "Metrics") -> None:
     if not metrics.sites:
         return
     columns = {"examples": ("count", ",d"), "flockcast": ("rmse", "#.4g")}
-    if metrics.window:
+    has_unseen = metrics.overall["unseen_rmse"] is not None
+    if metrics.window and metrics.in_order:
         columns["on unseen\nsequences"] = "unseen_rmse", "#.4g"
     columns |= {"linear\nmodel": ("linear_rmse", "#.4g"), "the\nmean": ("mean_rmse", "#.4g")}
     columns[f"in {metrics.level:.0%}\nband"] = "coverage", ".1%"
     shown = list(metrics.sites.items())[:SHOWN] + [("all sites", metrics.overall)] * (len(metrics.sites) > 1)
     rows = [[name, *(figure(figures[key], form) for key, form in columns.values())] for name, figures in shown]
     show_table("RMSE on the later half of the examples, each predicted before it was learnt", ["site", *columns], rows)
-    if metrics.window:
-        windows = "earlier windows" if metrics.in_order else "other shuffled windows"
-        say(f"\nThe error under flockcast flatters, because {windows} of the same sequence had been learnt.")
-        if metrics.overall["unseen_rmse"] is None:
-            say("An error on sequences not yet seen needs several sequences at a site, and several networks.")
-        else:
-            say("Expect the one on unseen sequences, each predicted by a network that learnt none of it.")
+    if metrics.window and not has_unseen:
+        say("\nOther windows of each sequence had been learnt, so expect a larger error on a new one.")
+        say("To measure that takes several sequences at a site, and several networks.")
+    elif metrics.window and metrics.in_order:
+        say("\nEarlier windows of each sequence had been learnt. Expect the error on unseen sequences of a new one.")
+    elif metrics.window:
+        say("\nEach example was predicted by a network that learnt none of its sequence.")

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flockcast.storage import Stateful
+from flockcast.storage import Stateful, Tree
 
 KEPT = 4096  # errors. Of fewer than twice this, the later half count
 BINS, BIN_SIZE = 10, 75  # the most bins, and the fewest errors in one of several
+SEQUENCES = 20  # that each of several bins must draw on, or else half of all: one sequence's errors are much alike
 PILE = 0.02  # the share of labels that makes their largest or least value a bound, as a cap on remaining life is
 PREDICTION, LABEL = range(2)
 CENTRE, BELOW, ABOVE = range(3)
@@ -24,15 +25,20 @@ class Bands(NamedTuple):
 
 
 class Intervals(Stateful):
-    saved = ("count", "pairs", "bins", "bounds", "reaching")
+    saved = ("count", "pairs", "sequences", "bins", "bounds", "reaching")
 
     def __init__(self, level: float) -> None:
         self.level = level
         self.count = 0
         self.pairs = np.zeros((KEPT, 2))  # a ring, by PREDICTION and LABEL
+        self.sequences = np.arange(KEPT)  # a number for the sequence of each pair
         self.bins = np.zeros((3, BINS))  # by CENTRE, BELOW and ABOVE. The last bin in use fills the rest
         self.bounds = np.array([-np.inf, np.inf])
         self.reaching = self.bounds.copy()  # the predictions beyond which an interval reaches each bound
+
+    def restore(self, state: Tree) -> None:
+        """Format 3 did not tell the sequences apart."""
+        super().restore({"sequences": self.sequences} | state)
 
     def around(self, predictions: np.ndarray) -> Bands:
         centres, below, above = self.bins
@@ -41,7 +47,9 @@ class Intervals(Stateful):
         lower[inside <= self.reaching[0]], upper[inside >= self.reaching[1]] = self.bounds
         return Bands(inside, np.minimum(lower, inside).clip(*self.bounds), np.maximum(upper, inside).clip(*self.bounds))
 
-    def learn(self, predictions: np.ndarray, unseen: np.ndarray, labels: np.ndarray) -> list[Bands]:
+    def learn(
+        self, predictions: np.ndarray, unseen: np.ndarray, labels: np.ndarray, sequences: np.ndarray
+    ) -> list[Bands]:
         """Bands for each row of `predictions`. Each example's come from the errors of `unseen` before it."""
         bands, start = np.empty((3, *predictions.shape)), 0
         while start < len(labels):
@@ -50,6 +58,7 @@ class Intervals(Stateful):
             bands[..., part] = self.around(predictions[:, part])
             places = (self.count + np.arange(part.stop - start)) % KEPT
             self.pairs[places] = np.column_stack([unseen[part], labels[part]])
+            self.sequences[places] = sequences[part]
             self.count, start = self.count + len(places), part.stop
             if self.count % stride == 0:
                 self.fit()
@@ -63,16 +72,15 @@ class Intervals(Stateful):
         is_floor, is_cap = ((labels == end).sum() >= max(PILE * len(labels), 8) for end in (low, high))
         self.bounds[:] = low if is_floor else 0.0 if low >= 0 else -np.inf, high if is_cap else np.inf
 
-        recent = self.pairs[np.arange(max(self.count // 2, self.count - KEPT), self.count) % KEPT]
-        recent = recent[recent[:, PREDICTION].argsort(kind="stable")]
-        predictions, labels = recent[:, PREDICTION].clip(*self.bounds), recent[:, LABEL]
+        recent = np.arange(max(self.count // 2, self.count - KEPT), self.count) % KEPT
+        recent = recent[self.pairs[recent, PREDICTION].argsort(kind="stable")]
+        predictions, labels = self.pairs[recent, PREDICTION].clip(*self.bounds), self.pairs[recent, LABEL]
         # An interval that stops just short of a bound would miss all the labels that are piled up there.
         at_floor, at_cap = predictions[is_floor & (labels == low)], predictions[is_cap & (labels == high)]
         self.reaching[0] = np.quantile(at_floor, self.level) if len(at_floor) else -np.inf
         self.reaching[1] = np.quantile(at_cap, 1 - self.level) if len(at_cap) else np.inf
         errors = labels - predictions
-        parts = np.array_split(np.arange(len(errors)), min(max(len(errors) // BIN_SIZE, 1), BINS))
-        for number, part in enumerate(parts):
+        for number, part in enumerate(_binned(self.sequences[recent])):
             self.bins[:, number:] = np.array([np.median(predictions[part]), *self._ends(errors[part])])[:, None]
 
     def _ends(self, errors: np.ndarray) -> tuple[float, float]:
@@ -82,3 +90,13 @@ class Intervals(Stateful):
             return -widest, widest
         below, above = np.quantile(errors, [tail, 1 - tail], method="weibull")
         return below, above
+
+
+def _binned(sequences: np.ndarray) -> list[np.ndarray]:
+    """The places of the errors in each bin."""
+    enough = min(SEQUENCES, len(np.unique(sequences)) / 2)
+    for count in range(min(max(len(sequences) // BIN_SIZE, 1), BINS), 0, -1):
+        parts = np.array_split(np.arange(len(sequences)), count)
+        if np.median([len(np.unique(sequences[part])) for part in parts]) >= enough:
+            break
+    return parts

@@ -1,9 +1,7 @@
 """One run of `regress` from start to end: read the table, learn it, write the results, save the state."""
 
-import csv
-import io
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -21,19 +19,18 @@ from flockcast.options.flags import declared
 from flockcast.options.regression import OF_MODEL, OF_TABLE, Regression
 from flockcast.readings.configure import configure
 from flockcast.readings.tables.sequences import Sequences, read_sequences
-from flockcast.regression import examples, predicting, report
+from flockcast.regression import examples, predicting, predictions, report, rows
 from flockcast.regression.layer import Design
 from flockcast.regression.state import State
 from flockcast.report.wording import counted
 
-COLUMNS = ["site", "sequence", "time", "actual", "prediction", "lower", "upper"]
 PREDICTIONS, METRICS, REPORT, SET_ASIDE = FILES = "predictions.csv", "metrics.json", "report.html", "set-aside.csv"
 
 Figures = dict[str, float | None]
 
 
 class Metrics(msgspec.Struct):
-    """As metrics.json has them. Each figure is over the later half of a site's labelled examples in this run."""
+    """As metrics.json has them. Each figure is over the later half of a site's labelled examples."""
 
     level: float
     window: int | None
@@ -43,7 +40,7 @@ class Metrics(msgspec.Struct):
 
 
 class Outcome(NamedTuple):
-    predictions: pd.DataFrame  # COLUMNS, in the order of the file
+    predictions: pd.DataFrame  # the lines of predictions.csv that this run made
     metrics: Metrics
 
 
@@ -57,19 +54,23 @@ class RegressionJob(Job):
         with Folders(self.out, Store(self.state, "regress", State) if self.state else None, watcher.note) as folders:
             saved = folders.load()
             state, table = self._read(saved)
+            times = table.keys["time"]
+            if state.is_upgraded and self.out and (self.out / PREDICTIONS).exists():
+                state.predictions = predictions.with_file(state.predictions, self.out / PREDICTIONS, times)
             schedule = examples.plan(table, state, self.in_order)
             for text in (*_describe(table, schedule, state), *table.notes):
                 watcher.note(text)
             folders.open(state, headers={SET_ASIDE: output.line(list(table.set_aside))}, outdated={})
 
             made = predicting.predict(schedule, state, engine, watcher.progress, watcher.note)
-            made["is_scored"] = _later_half(made)
-            metrics = self._metrics(made, state.design)
-            made = made.sort_values("position", ignore_index=True)
+            state.predictions = predictions.updated(state.predictions, made, bool(state.design.regression.window))
+            listed = predictions.with_times(state.predictions, times)
+            listed["is_scored"] = _later_half(listed)
+            metrics = self._metrics(listed, state.design)
             if self.out and len(table.set_aside):
                 folders.append(SET_ASIDE, aside.lines(table.set_aside, self.out / SET_ASIDE if self.state else None))
-            folders.finish(state, self._summaries(made, metrics, table, resumed=saved is not None) if self.out else {})
-        return Outcome(made[COLUMNS], metrics)
+            folders.finish(state, self._summaries(listed, metrics, state.layout.target) if self.out else {})
+        return Outcome(predictions.with_times(made.sort_values("place"), times)[predictions.COLUMNS], metrics)
 
     def _check(self) -> None:
         self._check_source(FILES)
@@ -90,10 +91,10 @@ class RegressionJob(Job):
                 "name the column to predict with --target, and the one that parts the rows with --sequence"
             )
         table = read_sequences(self._input(), layout, regression.sequence, regression.inputs)
-        examples.check_lengths(table, regression.window)
         if not saved and np.isnan(table.labels).all():
             raise InputError(f"the column {layout.target!r} has no values; name another with --target")
-        design = Design(options, replace(regression, inputs=table.layout.past), examples.width(table.layout))
+        inputs = table.layout.past
+        design = Design(options, replace(regression, inputs=inputs), rows.covariates(table.layout).width(inputs))
         state = saved or State(table.layout, design)
         state.revise(table.layout, design)
         state.join(table.keys["site"].unique().tolist(), strict=not self.state)
@@ -104,29 +105,24 @@ class RegressionJob(Job):
         sites = {str(name): _figures(own) for name, own in scored.groupby("site")}
         return Metrics(design.options.level, design.regression.window, self.in_order, _figures(scored), sites)
 
-    def _summaries(
-        self, made: pd.DataFrame, metrics: Metrics, table: Sequences, resumed: bool
-    ) -> dict[str, list[bytes]]:
-        assert self.out
-        made = made.assign(time=_labels(made["time"]))
-        path = self.out / PREDICTIONS
-        lines = [output.line(cells) for cells in zip(*(made[name].tolist() for name in COLUMNS), strict=True)]
-        files = {
-            PREDICTIONS: b"".join([output.line(COLUMNS), *(_earlier(path, lines) if resumed else []), *lines]),
-            METRICS: msgspec.json.format(msgspec.json.encode(metrics), indent=1) + b"\n",
+    def _summaries(self, listed: pd.DataFrame, metrics: Metrics, target: str | None) -> dict[str, Iterable[bytes]]:
+        listed = listed.assign(time=predictions.labels(listed["time"]))
+        files: dict[str, Iterable[bytes]] = {
+            PREDICTIONS: predictions.lines(listed),
+            METRICS: [msgspec.json.format(msgspec.json.encode(metrics), indent=1), b"\n"],
         }
         if self.report:
-            files[REPORT] = report.render(made, msgspec.to_builtins(metrics), table.layout.target or "").encode()
-        return {name: [data] for name, data in files.items()}
+            files[REPORT] = [report.render(listed, msgspec.to_builtins(metrics), target or "").encode()]
+        return files
 
 
 def _describe(table: Sequences, schedule: examples.Schedule, state: State) -> list[str]:
     options, regression, layout = state.design.options, state.design.regression, table.layout
-    sequences, sites = table.keys.groupby(examples.SEQUENCE).ngroups, table.keys["site"].nunique()
+    sequences, sites = table.keys.groupby(rows.SEQUENCE).ngroups, table.keys["site"].nunique()
     inputs = ", ".join(f"{name:.40}" for name in layout.past[:8]) + ", ..." * (len(layout.past) > 8)
     kind = f"windows of {counted(regression.window, 'row')}" if regression.window else "whole sequences"
     graph = options.graph if isinstance(options.graph, str) else counted(len(options.graph), "edge")
-    unlabelled = len(schedule.keys) - schedule.labelled
+    unlabelled = len(schedule.places) - schedule.labelled
     lines = [
         f"Target {layout.target!r}: {counted(len(table.keys), 'row')} in {counted(sequences, 'sequence')} "
         f"at {counted(sites, 'site')}, in the order of {repr(layout.time) if layout.time else 'the file'}.",
@@ -141,8 +137,8 @@ def _describe(table: Sequences, schedule: examples.Schedule, state: State) -> li
 
 def _later_half(made: pd.DataFrame) -> pd.Series:
     """Of each site's labelled examples, in the order in which they were learnt."""
-    labelled = made["actual"].notna().groupby(made["site"])
-    return made["actual"].notna() & (2 * labelled.cumsum() > labelled.transform("sum"))
+    rounds = made.groupby("site")["round"]
+    return 2 * rounds.rank() > rounds.transform("count")
 
 
 def _figures(scored: pd.DataFrame) -> Figures:
@@ -151,29 +147,3 @@ def _figures(scored: pd.DataFrame) -> Figures:
     figures = {"rmse": rmse["prediction"], **{f"{name}_rmse": rmse[name] for name in ("unseen", "linear", "mean")}}
     figures["coverage"] = scored["covered"].mean()
     return {"count": len(scored)} | {name: None if np.isnan(value) else float(value) for name, value in figures.items()}
-
-
-def _labels(times: pd.Series) -> pd.Series:
-    """ISO 8601, and only the day where that is all."""
-    if times.dtype.kind != "M":
-        return times
-    whole_days = times.dt.tz is None and (times == times.dt.normalize()).all()
-    return times.dt.strftime("%Y-%m-%d") if whole_days else times.map(pd.Timestamp.isoformat)
-
-
-def _earlier(path: Path, lines: list[bytes]) -> list[bytes]:
-    """The lines of an earlier run's file, less those of the examples that `lines` have too."""
-
-    def key(line: bytes) -> bytes:
-        return line.rsplit(b",", len(COLUMNS) - 3)[0].removesuffix(b"T00:00:00")  # see `_labels`
-
-    if not path.exists():
-        return []
-    text = path.read_bytes().decode("utf-8-sig", errors="replace")
-    physical, new = io.StringIO(text, newline="").readlines(), set(map(key, lines))
-    reader, kept, start = csv.reader(physical), [], 0
-    for cells in reader:  # a name may hold a line break
-        line, start = "".join(physical[start : reader.line_num]).rstrip("\r\n").encode() + b"\n", reader.line_num
-        if cells and cells != COLUMNS and key(line) not in new:
-            kept.append(line)
-    return kept

@@ -9,12 +9,10 @@ import numpy as np
 
 from flockcast.options.model import Options
 from flockcast.options.regression import Regression
-from flockcast.regression.network import PERIOD, SCALING, Lesson, Network
+from flockcast.regression.network import NO_FOLD, PERIOD, SCALING, Lesson, Network
 from flockcast.sharing import Place, Protocol, Travelling
 from flockcast.sharing.exchange import Exchange
 from flockcast.storage import Tree
-
-NO_FOLD = -1
 
 
 class Examples(NamedTuple):
@@ -24,6 +22,7 @@ class Examples(NamedTuple):
     start: np.ndarray
     end: np.ndarray
     site: np.ndarray  # its place among the layer's sites
+    sequence: np.ndarray  # a number that tells it from others
     label: np.ndarray
     round: np.ndarray  # never falling. A site has at most one example in each
     fold: np.ndarray  # the layer that must not learn it, or NO_FOLD where no two examples are of one sequence

@@ -27,6 +27,9 @@ SHARPNESS = 32  # a predictor's weight is its squared error to the minus this
 HANDICAPS = np.array([1.1, 1.0, 1.0])  # on those errors: weights that move may be caught at a bad moment
 FAR = 0.4  # of the length of the weights
 DAMPING = 1.0  # of inputs that are many or slow; see `kernels.scaling`. More than a lone regressor's, to overfit less
+NO_FOLD = -1  # of an example that every network learns
+# A network's prediction of a held-out sequence counts once it has learnt this share of the most that any has.
+QUORUM = 0.25
 
 
 class Lesson(NamedTuple):
@@ -160,6 +163,13 @@ class Network(Stateful):
             [learner.own, learner.shared] if isinstance(learner, Travelling) else [getattr(learner, "own", learner)]
         )
         return [belief.weights.ravel() for belief in beliefs if isinstance(belief, Kalman | GradientDescent)]
+
+
+def held_out(predictions: np.ndarray, counts: np.ndarray, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each example has a network that learns none of its sequence; and its prediction, or else the mean."""
+    each = np.arange(len(folds))
+    is_unseen = (folds != NO_FOLD) & (counts[folds, each] > QUORUM * counts.max(axis=0))
+    return is_unseen, np.where(is_unseen, predictions[folds, each], combined(predictions, counts))
 
 
 def combined(predictions: np.ndarray, counts: np.ndarray) -> np.ndarray:

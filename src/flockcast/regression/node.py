@@ -16,7 +16,7 @@ from flockcast.errors import InputError
 from flockcast.options import limits
 from flockcast.options.regression import LONGEST
 from flockcast.regression.intervals import Bands, Intervals
-from flockcast.regression.network import Lesson, Network, combined
+from flockcast.regression.network import NO_FOLD, Lesson, Network, combined, held_out
 from flockcast.regression.peers import Peers
 from flockcast.serve.engine.files import Files
 from flockcast.serve.engine.journal import Journal, NotKept
@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 class Example(msgspec.Struct, frozen=True):
     x: np.ndarray  # by step and input
     y: float | None
+    sequence: int | None = None  # a hash of its name
 
 
 class Checkpoint(Storable):
@@ -94,7 +95,7 @@ class RegressingNode:
         bands = self._predict_and_learn(example)
         if listen:
             listen()
-        return {name: float(values[0]) for name, values in bands._asdict().items()} | {
+        return {name: None if np.isnan(value) else float(value) for name, (value,) in bands._asdict().items()} | {
             "rows": self.rows,
             "heard": self.neighbours.heard(self.rows),
             "neighbours": sorted(self.neighbours.alive),
@@ -123,26 +124,38 @@ class RegressingNode:
         x = np.array([[_number("'x'", value) for value in step] for step in steps])
         label = self._target if self._target in item else "y"
         y = _number(repr(label), item.get(label))
-        return Example(_filled_forward(x), None if np.isnan(y) else y)
+        return Example(_filled_forward(x), None if np.isnan(y) else y, self._sequence(item))
+
+    def _sequence(self, item: dict) -> int | None:
+        name = None if self._target == "sequence" else item.get("sequence")
+        if not isinstance(name, str | int | None):
+            raise InputError(f"'sequence' must be a name or a whole number, not {name!r:.40}")
+        return None if name is None else key(str(name))
 
     def _predict_and_learn(self, example: Example) -> Bands:
         counts = np.array([[network.count] for network in self._networks])
+        spread = self._networks[0].scaler.label_deviation
         if example.y is None:
             predictions = [network.predict([example.x]) for network in self._networks]
-            return self._around(combined(np.array(predictions), counts))
-        label, yes = np.array([example.y]), np.ones(1, bool)
-        lesson = Lesson([example.x], label, np.array([self.neighbours.round + 1]), learnt=yes, unseen=yes)
-        mean = combined(np.array([network.learn(lesson) for network in self._networks]), counts)
-        bands = self._around(mean)
+            return self._around(combined(np.array(predictions), counts), spread)
+        label, round = np.array([example.y]), np.array([self.neighbours.round + 1])
+        count = len(self._networks)
+        fold = NO_FOLD if example.sequence is None or count == 1 else example.sequence % count  # so no name is kept
+        is_held_out = np.arange(count)[:, None] == fold
+        lessons = [Lesson([example.x], label, round, ~held, held | (fold == NO_FOLD)) for held in is_held_out]
+        made = np.array([network.learn(lesson) for network, lesson in zip(self._networks, lessons, strict=True)])
+        bands = self._around(combined(made, counts), spread)
         self.neighbours.open(self.neighbours.round + 1)
-        self._intervals.learn(mean[None], mean, label)
+        _, unseen = held_out(made, counts, np.array([fold]))
+        self._intervals.learn(unseen[None], unseen, label, np.array([example.sequence or self.rows]))
         return bands
 
-    def _around(self, prediction: np.ndarray) -> Bands:
-        """With no error of its own yet, a node goes by the spread of its neighbours' labels."""
+    def _around(self, prediction: np.ndarray, spread: float) -> Bands:
+        """With no error of its own yet, a node goes by the `spread` of its neighbours' labels, if they have told it."""
         if self.rows:
             return self._intervals.around(prediction)
-        reach = NormalDist().inv_cdf((1 + self._intervals.level) / 2) * self._networks[0].scaler.label_deviation
+        prediction = np.where(spread, prediction, np.nan)
+        reach = NormalDist().inv_cdf((1 + self._intervals.level) / 2) * spread
         return Bands(prediction, prediction - reach, prediction + reach)
 
     def _restore(self, saved: Tree) -> None:

@@ -9,22 +9,20 @@ import pandas as pd
 from flockcast.batch.engines import Engine
 from flockcast.regression.examples import Schedule
 from flockcast.regression.intervals import Bands
-from flockcast.regression.layer import NO_FOLD, Examples
+from flockcast.regression.layer import Examples
 from flockcast.regression.learning import learning
-from flockcast.regression.network import combined
+from flockcast.regression.network import combined, held_out
+from flockcast.regression.predictions import SCORED
 from flockcast.regression.state import Site, State
 
 STRETCH = 1024  # examples between reports of progress
-# A network's prediction of a held-out sequence counts once it has learnt this share of the most that any has.
-QUORUM = 0.25
-COLUMNS = (*Bands._fields, "unseen", "covered", "linear", "mean")
+COLUMNS = (*Bands._fields, *SCORED)
 
 
 def predict(
     schedule: Schedule, state: State, engine: Engine, progress: Callable[[float], None], note: Callable[[str], None]
 ) -> pd.DataFrame:
-    """The schedule's keys, `actual`, and COLUMNS. `unseen` is a prediction made without any of the example's sequence,
-    and `covered` is whether the interval around that one held."""
+    """`predictions.KEPT` for each example."""
     examples, total = schedule.examples, len(schedule.examples.label)
     values = np.full((total, len(COLUMNS)), np.nan)
     if schedule.labelled:
@@ -36,7 +34,9 @@ def predict(
         predictions, counts = np.concatenate(outputs, axis=2).swapaxes(0, 1)
         for number, site in enumerate(state.sites.values()):
             if len(own := np.flatnonzero(labelled.site == number)):
-                values[own] = _scored(site, labelled.take(own), predictions[:, own], counts[:, own], state)
+                values[own] = _scored(
+                    site, labelled.take(own), predictions[:, own], counts[:, own], state, schedule.in_order
+                )
 
     sites, predictors = list(state.sites.values()), _predictors(state, examples.site[schedule.labelled :], note)
     asked = schedule.labelled + np.flatnonzero(predictors[examples.site[schedule.labelled :]] >= 0)
@@ -48,25 +48,33 @@ def predict(
             own = questions.site == number
             values[part[own], : len(Bands._fields)] = np.transpose(sites[number].intervals.around(means[own]))
         progress((part[-1] + 1) / total)
-    return schedule.keys.assign(actual=examples.label, **dict(zip(COLUMNS, values.T, strict=True)))
+    made = pd.DataFrame(values, schedule.places.index, COLUMNS)
+    made.insert(0, "actual", examples.label)
+    return made.assign(place=schedule.places.to_numpy(), round=np.where(examples.round, examples.round, np.nan))
 
 
-def _scored(site: Site, examples: Examples, predictions: np.ndarray, counts: np.ndarray, state: State) -> np.ndarray:
+def _scored(
+    site: Site, examples: Examples, predictions: np.ndarray, counts: np.ndarray, state: State, in_order: bool
+) -> np.ndarray:
     """COLUMNS, for one site's labelled examples. `predictions` and `counts` are by network and example."""
     labels, each = examples.label, np.arange(len(examples.label))
     means = combined(predictions, counts)
     if state.design.regression.window:
-        is_unseen = (examples.fold != NO_FOLD) & (counts[examples.fold, each] > QUORUM * counts.max(axis=0))
-        unseen = np.where(is_unseen, predictions[examples.fold, each], means)
+        is_unseen, unseen = held_out(predictions, counts, examples.fold)
     else:
         is_unseen, unseen = np.ones(len(labels), bool), means
 
     sums = np.concatenate([[site.label_sum], labels]).cumsum()
     site.label_sum, mean = float(sums[-1]), sums[:-1] / np.maximum(site.intervals.count + each, 1)
     linear = site.linear.learn(np.array([[_summary(rows)] for rows in examples.sequences()]), labels)
-    bands, of_unseen = site.intervals.learn(np.array([means, unseen]), unseen, labels)
+    is_first = site.intervals.count + each == 0
+    # In a shuffle, the other networks have learnt later windows of the example's own sequence.
+    bands, of_unseen = site.intervals.learn(
+        np.array([means if in_order else unseen, unseen]), unseen, labels, examples.sequence
+    )
     covered = (of_unseen.lower <= labels) & (labels <= of_unseen.upper)
-    return np.column_stack([*bands, np.where(is_unseen, of_unseen.prediction, np.nan), covered, linear, mean])
+    values = np.column_stack([*bands, np.where(is_unseen, of_unseen.prediction, np.nan), covered, linear, mean])
+    return np.where(is_first[:, None], np.nan, values)  # before any label, there is no scale to predict on
 
 
 def _summary(rows: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ LISTED = 3_000  # sequences, and sites
 
 
 def render(made: pd.DataFrame, metrics: Mapping[str, object], target: str) -> str:
-    """`made` has the columns of predictions.csv, with times as they are written, and `unseen` and `is_scored`."""
+    """`made` has the columns of predictions.csv, with times as text, and `moment`, `unseen` and `is_scored`."""
     values = made["actual"].fillna(made["prediction"]).dropna()
     spread = values.quantile(0.95) - values.quantile(0.05) or values.abs().max()
     places = wording.places_of(min(spread, 5 * (made["upper"] - made["lower"]).median() or np.inf))
@@ -47,6 +47,7 @@ def render(made: pd.DataFrame, metrics: Mapping[str, object], target: str) -> st
 
 def _sequences(made: pd.DataFrame, places: int) -> list[dict[str, object]]:
     """First those whose last example has no label, from the least prediction up; then the worst predicted."""
+    made = made.sort_values("moment", kind="stable")
     groups = made.groupby(["site", "sequence"], sort=False)
     last = made.assign(rmse=groups["squared"].transform("mean") ** 0.5, examples=groups["site"].transform("size"))
     last = last.drop_duplicates(["site", "sequence"], keep="last")

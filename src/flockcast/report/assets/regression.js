@@ -64,6 +64,7 @@ function showScatter() {
 
 function showTrust() {
   const unseen = data.window && overall.unseen_rmse != null;
+  const flatters = data.window && (data.in_order || !unseen);
   fill(
     "verdict",
     sentences(
@@ -74,9 +75,8 @@ function showTrust() {
   fill(
     "errors",
     unseen && tile("Error on unseen sequences", error(overall.unseen_rmse), "What to expect of a new sequence."),
-    data.window
-      ? tile("Error while learning", error(overall.rmse), "It flatters: other windows of the sequence had been learnt.")
-      : tile("Error", error(overall.rmse), "Each sequence was new to it."),
+    flatters && tile("Error while learning", error(overall.rmse), "Other windows of the sequence had been learnt."),
+    !data.window && tile("Error", error(overall.rmse), "Each sequence was new to it."),
     tile("A linear model's", error(overall.linear_rmse), "On the last row, and the mean of the rows.", overall.linear_rmse < overall.rmse),
     tile("The mean's", error(overall.mean_rmse), "Always predicting the mean label so far.", overall.mean_rmse < overall.rmse),
     tile(`In the ${RANGE}`, percent(overall.coverage, 1), `The aim is ${exactPercent(data.level)}.`),
@@ -88,7 +88,7 @@ function showTrust() {
       { ...column("Site", "name", String), kind: "words" },
       column("Examples", "count", number),
       unseen && column("On unseen sequences", "unseen_rmse"),
-      column(data.window ? "While learning" : "Error", "rmse"),
+      (flatters || !data.window) && column(data.window ? "While learning" : "Error", "rmse"),
       column("Linear model", "linear_rmse"),
       column("The mean", "mean_rmse"),
       column("In range", "coverage", (share) => percent(share, 1)),
@@ -115,7 +115,7 @@ function showSequences(chosen) {
       column("Truth", "actual", amount),
       { ...column("Error", "rmse", error), hint: "over its scored rows" },
     ],
-    data.sequences.filter((one) => nameOf(one).toLowerCase().includes(wanted)),
+    data.sequences.filter((one) => nameOf(one).toLowerCase().includes(wanted) && (one.actual == null || !$("running").checked)),
     (one) => one === chosen,
   );
 }
@@ -139,7 +139,8 @@ fill(
 );
 fill("sequence", ...drawn.map((one) => element("option", { value: nameOf(one) }, nameOf(one))));
 $("sequence").onchange = () => (location.hash = new URLSearchParams({ sequence: $("sequence").value }));
-$("find").oninput = window.onhashchange = showCourse;
+reveal("only-running", data.asked > 0);
+$("running").onchange = $("find").oninput = window.onhashchange = showCourse;
 // A chart takes its width when it is drawn, so first settle which sections share the row.
 reveal("truth", data.points.actual.length);
 showCourse();

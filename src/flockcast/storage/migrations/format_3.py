@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from flockcast.storage.codec import Tree
 
 
@@ -27,10 +29,37 @@ def replay(tree: Tree) -> Tree:
     return tree
 
 
+def regression(tree: Tree) -> Tree:
+    """Each sequence had its fold, its last moment that was learnt, and the rows that its next window needs."""
+    keys, moments, inputs = [], [np.empty(0)], [np.empty((0, tree["design"]["width"]))]
+    for site_name, own in tree["sites"].items():
+        own.update(folds={}, learnt_through={})
+        for name, (fold, learnt, times, rows) in own["sequences"].items():
+            if fold is not None:
+                own["folds"][name], own["learnt_through"][name] = fold, learnt
+            if len(times):
+                keys += [(site_name, name)] * len(times)
+                moments.append(times)
+                inputs.append(rows)
+    moment, unknown = np.concatenate(moments), np.full((len(keys), 3), np.nan)  # a row's label, learnt and place
+    rows = {
+        "site": [site_name for site_name, _ in keys],
+        "sequence": [name for _, name in keys],
+        "moment": moment if (moment % 1).any() else moment.astype(np.int64),
+        "values": np.column_stack([unknown, np.concatenate(inputs)]),
+    }
+    return tree | {"rows": rows, "predictions": None, "files": {}, "is_upgraded": True, "saves": 0}
+
+
 def _name_bounds_as_flags(*records: Tree | None) -> None:
     for record in filter(None, records):
         record.update(min=record["minimum"], max=record["maximum"])
 
 
 # By `Storable.kind`. A kind that is not here is stored as it was.
-FILES: dict[str, Callable[[Tree], Tree]] = {"Forecaster": forecaster, "Fleet": fleet, "replay": replay}
+FILES: dict[str, Callable[[Tree], Tree]] = {
+    "Forecaster": forecaster,
+    "Fleet": fleet,
+    "replay": replay,
+    "Regression": regression,
+}
