@@ -157,12 +157,6 @@ class Fleet(Mapping[Hashable, Any], Storable):
         fleet._join(dict(zip(nodes, found, strict=True)))
         return fleet
 
-    @classmethod
-    def from_version_1(cls, tree: Tree) -> Tree:
-        from flockcast.storage.migrations import format_1
-
-        return format_1.fleet(tree)
-
     @property
     def _group(self) -> Group:
         if isinstance(self._members, Regressors):

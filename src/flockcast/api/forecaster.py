@@ -248,12 +248,6 @@ class Forecaster(Estimator):
         (model._name,) = sites.index if sites else model._group.held
         return model
 
-    @classmethod
-    def from_version_1(cls, tree: Tree) -> Tree:
-        from flockcast.storage.migrations import format_1
-
-        return format_1.forecaster(tree)
-
     def _first_learner(self) -> Learner | None:
         return self._group.sites.learners.get(self._name) if self._group.sites else None
 

@@ -11,6 +11,7 @@ import msgspec
 
 from flockcast.model.design import Design
 from flockcast.storage import Tree
+from flockcast.storage.migrations import format_2
 
 REVISION = 4  # of what the arrays mean, where their names stay
 
@@ -25,10 +26,7 @@ class Spec(msgspec.Struct, frozen=True):
     def saved(cls, spec: Tree | Self) -> Self:
         """One of any release. Fields that it does not know are passed over."""
         tree = msgspec.to_builtins(spec)
-        if "stages" not in tree:  # formats 1 and 2
-            tree["stages"] = {"autoregression": {name: tree[name] for name in ("inputs", "first", "later")}}
-            tree["stages"] |= {"effects": {"terms": tree["effects"]}} if tree["effects"] else {}
-        return msgspec.convert(tree, cls)
+        return msgspec.convert(tree if "stages" in tree else format_2.spec(tree), cls)
 
     @property
     def fingerprint(self) -> str:

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from flockcast.errors import InputError
+from flockcast.storage import migrations
 from flockcast.storage.codec import Tree, pack, unpack, version_of
 from flockcast.storage.files import write
-from flockcast.storage.migrations import format_3
 
 
 class Stateful:
@@ -53,11 +53,6 @@ class Storable:
     def from_tree(cls, tree: Tree) -> Self:
         raise NotImplementedError
 
-    @classmethod
-    def from_version_1(cls, tree: Tree) -> Tree:
-        """The tree that today's format would have for one of format 1."""
-        return tree
-
     def to_bytes(self) -> bytes:
         return pack((self.kind, self.to_tree()))
 
@@ -66,11 +61,7 @@ class Storable:
         kind, tree = unpack(data, tuple[str, Tree])
         if kind != cls.kind:
             raise ValueError(f"it holds a {kind:.20}, not a {cls.kind}")
-        if version_of(data) == 1:
-            tree = cls.from_version_1(tree)
-        if version_of(data) <= 3 and kind in format_3.FILES:
-            tree = format_3.FILES[kind](tree)
-        return cls.from_tree(tree)
+        return cls.from_tree(migrations.file(kind, tree, version_of(data)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy or a pickle goes through flockcast's own format, since compiled state cannot be pickled."""

@@ -18,14 +18,13 @@ from flockcast.model.members import autoregression
 from flockcast.model.members.autoregression import carrying, outside
 from flockcast.model.outputs import wanted_by
 from flockcast.model.rows import BlockMaker, Rows
-from flockcast.model.spec import REVISION, Spec
+from flockcast.model.spec import Spec
 from flockcast.model.stages import censoring
 from flockcast.model.stages import queries as intake
 from flockcast.model.stages.history import ROWS
 from flockcast.model.stages.screening import SOUND, patience
 from flockcast.options.model import Outputs
-from flockcast.storage import Tree, arrays, pack
-from flockcast.storage.migrations import format_2, format_3
+from flockcast.storage import Tree, arrays, migrations, pack
 from flockcast.trainers import Learner
 
 LONG_GAP = 20_000  # steps
@@ -277,10 +276,8 @@ class Sites:
             if learner:
                 learner.restore(tree["learner"])
             return
-        saved, spec = format_2.site(tree["arrays"], spec) if spec.revision < 3 else (tree["arrays"], spec)
-        if spec.revision < REVISION:
-            saved, named = format_3.site(saved, msgspec.to_builtins(spec))
-            spec = Spec.saved(named)
+        saved, named = migrations.site(tree["arrays"], msgspec.to_builtins(spec))
+        spec = Spec.saved(named)
         saving.carry(self.plan, self.site(name), saved, spec)
         if learner:
             names = self.spec.stages[autoregression.NAME], spec.stages[autoregression.NAME]

@@ -136,13 +136,3 @@ class Checkpoint(Storable):
     def from_tree(cls, tree: Tree) -> Self:
         renamed = {"snapshot": tree["anchor"]} if "anchor" in tree else {}  # as format 2 has it
         return msgspec.convert(tree | renamed | {"spec": Spec.saved(tree["spec"])}, cls)
-
-    @classmethod
-    def from_version_1(cls, tree: Tree) -> Tree:
-        from flockcast.storage.migrations import format_1
-
-        place = tree["model"]["place"]
-        shard = format_1.shard({place["name"]: tree["model"]})
-        assert shard, "a node's model had its shape from the start"
-        site = {"name": place["name"], "life": place["life"], "model": shard["sites"][place["name"]]}
-        return site | {"spec": shard["spec"], "number": tree["rows"], "accepted": tree["rows"]}

@@ -1,23 +1,8 @@
-"""Trees of format 1, as format 2 has them. Each becomes a site under the spec that format 1 implied; loading it then
-carries it over to today's model, as it would any other.
+"""Trees of format 1, as format 2 has them. Each model becomes a site under the spec that format 1 implied."""
 
-The names here are frozen: they describe what the release of format 1 stored, whatever the features are today.
-"""
-
-import msgspec
 import numpy as np
 
-from flockcast.api.settings import ForecasterSettings
-from flockcast.kernels.blend import TALLY
-from flockcast.model.columns import Covariates
-from flockcast.model.design import Design
-from flockcast.model.scores import BAND, SUMS, TAIL
-from flockcast.model.spec import Spec
-from flockcast.model.stages.queries import NEVER_ADOPTED
-from flockcast.readings.calendar import Calendar
-from flockcast.sharing import Place
-from flockcast.sharing.messages import NEVER, Mark
-from flockcast.storage import Tree
+from flockcast.storage.codec import Tree
 
 _TARGET = (
     *("readings", "moves", "gap", "shift", "last", "anchor", "negative", "level", "change", "variance", "recent"),
@@ -26,47 +11,64 @@ _TARGET = (
 )
 _PHASE = "visits", "level", "change", "square", "total"
 _COVARIATE = "readings", "value", "change", "variance", "medium", "mean", "spread"
+_TALLY = "product", "square", "error", "rows"
+_BAND = "forecast", "lower", "upper"
+_SUMS = "count", "squares", "absolutes", "covered", "widths", "last_squares", "last_absolutes", "seasonal_squares"
+_TAIL = 360  # rows kept to be drawn
+_CODE = 8  # columns for a category
+_MARKS = 128  # the most nodes that a belief names
+_NEVER, _NEVER_ADOPTED = -(2**62), 2**62
+_ALONE = {"name": "", "neighbours": (), "chances": (1.0,), "exponent": 1.0}  # the place of a model with no graph
+_MINUTE = 60_000_000  # microseconds
+_HOUR, _DAY, _WEEK = 60 * _MINUTE, 1_440 * _MINUTE, 10_080 * _MINUTE
+_LONGEST_SEASON = 100_000
 _OF_AGE = 1e6  # rows, so that the old filters count in full
 
 
 def forecaster(tree: Tree) -> Tree:
-    """For `Forecaster.from_tree`."""
     name = tree["place"]["name"] if tree["place"] else ""
-    return {"group": _group({name: tree}), "sites": shard({name: tree})}
+    return {"group": _group({name: tree}), "sites": _shard({name: tree})}
 
 
 def fleet(tree: Tree) -> Tree:
-    """For `Fleet.from_tree`."""
     if tree["kind"] != "Forecaster":
         return tree
     models = {model["place"]["name"]: model for _, model in tree["nodes"]}
     places = [(node, model["place"]) for node, model in tree["nodes"]]
-    return tree | {"nodes": places, "group": _group(models), "shard": shard(models)}
+    return tree | {"nodes": places, "group": _group(models), "shard": _shard(models)}
 
 
 def replay(tree: Tree) -> Tree:
-    """For `Flock.from_tree`."""
     sites = tree["sites"]
     models = {name: site["model"] for name, site in sites.items()}
     twins = {name: site["alone"] for name, site in sites.items() if site["alone"]}
     compiled = tree["head"][1]["trainer"] == "ekf"  # which needs no twin
     replayed = {
-        "shard": shard(models),
-        "twins": None if compiled else shard(twins),
+        "shard": _shard(models),
+        "twins": None if compiled else _shard(twins),
         "scores": {name: _scores(site["scores"]) for name, site in sites.items()},
     }
     return {"head": tree["head"], "replay": replayed if sites else None, "outlooks": {}, "alerts": {}}
 
 
-def shard(models: dict[str, Tree]) -> Tree | None:
-    """Forecasters of one shape, by name, for `Shard.from_tree` or `Sites.from_tree`. None if they have no shape yet."""
+def node(tree: Tree) -> Tree:
+    place = tree["model"]["place"]
+    shard = _shard({place["name"]: tree["model"]})
+    assert shard, "a node's model had its shape from the start"
+    site = {"name": place["name"], "life": place["life"], "model": shard["sites"][place["name"]]}
+    return site | {"spec": shard["spec"], "number": tree["rows"], "accepted": tree["rows"]}
+
+
+FILES = {"Forecaster": forecaster, "Fleet": fleet, "replay": replay, "node": node}
+
+
+def _shard(models: dict[str, Tree]) -> Tree | None:
+    """Forecasters of one shape, by name. None if they have no shape yet."""
     if not models or (first := next(iter(models.values())))["shape"] is None:
         return None
-    settings, shape = msgspec.convert(first["settings"], ForecasterSettings), first["shape"]
-    calendar = msgspec.convert(shape["calendar"], Calendar | None)
-    spec = _spec(Design.of(settings, msgspec.convert(shape["covariates"], Covariates), calendar))
+    spec = _spec(_design(first["settings"], **first["shape"]))
     logs = [model["place"]["sharing"]["log"] for model in models.values() if model["shared"]]
-    sites = {name: _site(model, spec) for name, model in models.items()}
+    sites = {name: _site(model, spec["design"]) for name, model in models.items()}
     return {"spec": spec, "outputs": first["settings"], "log": logs[0] if logs else None, "sites": sites}
 
 
@@ -79,56 +81,84 @@ def _group(models: dict[str, Tree]) -> Tree:
     }
 
 
-def _spec(design: Design) -> Spec:
-    seasonal = ["wave cosine", "wave sine", "usual change"] if design.seasons else []
-    names = {
-        "inputs": ("change", "height", *seasonal, *design.columns),
-        "first": (*_any_step(design, harmonics=5), *_first_step(design)),
-        "later": tuple(_any_step(design, harmonics=3)),
+def _design(settings: Tree, covariates: Tree, calendar: Tree | None) -> Tree:
+    known, categories = covariates["known"], covariates["categories"]
+    return {name: settings[name] for name in ("horizon", "trainer", "hidden", "seed")} | {
+        "seasons": _usual_seasons(calendar) if settings["seasons"] is None else settings["seasons"],
+        "covariates": [
+            {"name": name, "known": name in known, "width": _CODE if name in categories else 1}
+            for name in (*known, *covariates["past"])
+        ],
+        "calendar": calendar,
+        "pretrained": True,
     }
-    return Spec(design, revision=1, network=None, stages={"autoregression": names})
 
 
-def _any_step(design: Design, harmonics: int) -> list[str]:
+def _usual_seasons(calendar: Tree | None) -> list[int]:
+    if calendar is None or calendar["unit"] == "number":
+        return []
+    step = calendar["step"]
+    cycles = {"business": [5], "month": [12]}.get(calendar["unit"], [_MINUTE, _HOUR, _DAY, _WEEK])
+    if step % _DAY == 0:
+        cycles = [_WEEK, (365 if step == _DAY else 364) * _DAY]
+    return [cycle // step for cycle in cycles if cycle % step == 0 and 1 < cycle // step <= _LONGEST_SEASON][-2:]
+
+
+def _columns(design: Tree) -> dict[str, bool]:
+    """Whether each is known ahead."""
+    return {f"{own['name']!r}[{n}]": own["known"] for own in design["covariates"] for n in range(own["width"])}
+
+
+def _spec(design: Tree) -> Tree:
+    seasonal = ["wave cosine", "wave sine", "usual change"] if design["seasons"] else []
+    names = {
+        "inputs": ["change", "height", *seasonal, *_columns(design)],
+        "first": _any_step(design, harmonics=5) + _first_step(design),
+        "later": _any_step(design, harmonics=3),
+    }
+    return {"design": design, "revision": 1, "network": None, "stages": {"autoregression": names}}
+
+
+def _any_step(design: Tree, harmonics: int) -> list[str]:
     names = ["pull", "change 0 ago", "change 1 ago", "fast gap", "medium gap", "slow gap", "height", "unrest"]
-    for season in design.seasons:
+    for season in design["seasons"]:
         waves = [
             f"wave {n + 1} {part}" for n in range(min(harmonics, (season - 1) // 2)) for part in ("cosine", "sine")
         ]
         names += [f"season {season}: {name}" for name in ("last change", "usual change", "usual level", *waves)]
-    for column in design.columns:
-        coming = ["coming height", "coming square", "coming change"] if column in design.known_columns else []
+    for column, is_known in _columns(design).items():
+        coming = ["coming height", "coming square", "coming change"] if is_known else []
         names += [f"{column}: {name}" for name in ("height", "change", "medium gap", *coming)]
     return names
 
 
-def _first_step(design: Design) -> list[str]:
+def _first_step(design: Tree) -> list[str]:
     names = ["constant", "change 2 ago", "change 3 ago", "change 4 ago", "change 5 ago"]
     names += ["carried change", "damped change", "change by height", "distance", "signed square height"]
-    for season in design.seasons:
+    for season in design["seasons"]:
         own = "last level", "last change before", "usual change before", "last change after", "usual change after"
         names += [f"season {season}: {name}" for name in own]
-        if season == design.seasons[0]:
+        if season == design["seasons"][0]:
             names += ["cycle's strength", "surprise", "change by usual unrest"]
             names += ["young change 0 ago", "young change 1 ago", "young usual change"]
             factors = "youth", "change", "height", "medium gap"
             names += [f"{name} by wave {n} {part}" for n in (1, 2) for name in factors for part in ("cosine", "sine")]
-    return names + [f"{column}: change 1 ago" for column in design.columns]
+    return names + [f"{column}: change 1 ago" for column in _columns(design)]
 
 
-def _site(model: Tree, spec: Spec) -> Tree:
+def _site(model: Tree, design: Tree) -> Tree:
     """A lane was the first step's learner or the later steps', inside its protocol if the model shared."""
-    design, lanes, shares = spec.design, model["lanes"], model["shared"]
+    lanes, shares, is_kalman = model["lanes"], model["shared"], design["trainer"]["type"] == "ekf"
     owns = [lane["own"] if shares else lane for lane in lanes]
     beliefs = [lane if "marks" in lane else None for lane in lanes]
     held = [lane for lane in beliefs if lane]
-    own = _filters([owns[0] if design.compiled else None, *owns[1:]])
+    own = _filters([owns[0] if is_kalman else None, *owns[1:]])
     shared = _filters([lane and lane["shared"] for lane in beliefs])
-    since = max((lane["since"] for lane in held), default=NEVER_ADOPTED)
+    since = max((lane["since"] for lane in held), default=_NEVER_ADOPTED)
     return {
         "arrays": {
             "past": _past(model["front"]["series"]),
-            "learnt": {"filters": own, "tallies": _tallies(spec, beliefs)},
+            "learnt": {"filters": own, "tallies": _tallies(design["horizon"], beliefs)},
             "shared": {
                 "filters": shared,
                 "log": {"ticks": np.zeros((1, len(held)))},
@@ -136,10 +166,10 @@ def _site(model: Tree, spec: Spec) -> Tree:
                 "ages": np.array([_OF_AGE]),
             },
         },
-        "learner": {} if design.compiled else owns[0],
-        "place": model["place"] or Place("", (), (1.0,), 1.0),
+        "learner": {} if is_kalman else owns[0],
+        "place": model["place"] or _ALONE,
         "beliefs": {"marks": _marks(held), "round": held[0]["round"]} if held else None,
-        "protocol": lanes[0] if shares and not design.compiled else None,
+        "protocol": lanes[0] if shares and not is_kalman else None,
     }
 
 
@@ -183,12 +213,12 @@ def _filters(lanes: list[Tree | None]) -> Tree:
     }
 
 
-def _tallies(spec: Spec, beliefs: list[Tree | None]) -> Tree:
+def _tallies(horizon: int, beliefs: list[Tree | None]) -> Tree:
     """All the weight is at first on the filters, with the shared ones' share as before."""
-    rows, share = np.zeros((2, 1, spec.design.horizon))
+    rows, share = np.zeros((2, 1, horizon))
     for lane, steps in zip(beliefs, (slice(1), slice(1, None)), strict=False):
         if lane:
-            old = np.ascontiguousarray(lane["trust"]).view(TALLY)[:, 0]
+            old = dict(zip(_TALLY, lane["trust"].T, strict=True))
             guess = 0.5 + 0.5 / (1 + old["rows"] / 300)
             share[0, steps] = ((old["product"] + 10 * guess) / (old["square"] + 10)).clip(0, 1)
             rows[0, steps] = _OF_AGE
@@ -196,16 +226,19 @@ def _tallies(spec: Spec, beliefs: list[Tree | None]) -> Tree:
     return {"own": own, "shared": {"share": share, "rows": rows}}
 
 
-def _marks(lanes: list[Tree]) -> tuple[dict[str, Mark], int]:
-    """Each lane had marks of its own. Where they differ the later one holds, so that no row is counted twice."""
-    marks: dict[str, Mark] = {}
-    floor = NEVER
+def _marks(lanes: list[Tree]) -> tuple[dict[str, list[int]], int]:
+    """Each lane had marks of its own. Where they differ the later one holds, so that no row is counted twice.
+
+    A mark begins with its time.
+    """
+    marks: dict[str, list[int]] = {}
+    floor = _NEVER
     for by_node, lane_floor in (lane["marks"] for lane in lanes):
         floor = max(floor, lane_floor)
-        for name, mark in msgspec.convert(by_node, dict[str, Mark]).items():
-            marks[name] = max(marks.get(name, mark), mark, key=lambda mark: mark.time)
-    crowded_out = list(marks)[:-128]
-    floor = max([floor, *(marks.pop(name).time for name in crowded_out)])
+        for name, mark in by_node.items():
+            marks[name] = max(marks.get(name, mark), mark, key=lambda mark: mark[0])
+    crowded_out = list(marks)[:-_MARKS]
+    floor = max([floor, *(marks.pop(name)[0] for name in crowded_out)])
     return marks, floor
 
 
@@ -217,13 +250,13 @@ def _scores(old: Tree) -> Tree:
         return np.roll(values, rows, axis=0)[None]
 
     def band(columns: np.ndarray) -> Tree:
-        return {name: columns[..., number] for number, name in enumerate(BAND.names or ())}
+        return {name: columns[..., number] for number, name in enumerate(_BAND)}
 
-    tail = ring(old["tail"][-TAIL:])
+    tail = ring(old["tail"][-_TAIL:])
     issued = np.concatenate([ring(old["issued"][-step:, :3, step - 1]) for step in range(1, horizon + 1)], axis=1)
     return {
         "rows": np.array([rows]),
-        "sums": dict(zip(SUMS.names or (), old["sums"][:, None], strict=False)),
+        "sums": dict(zip(_SUMS, old["sums"][:, None], strict=False)),
         "alone": {"forecast": old["issued"][-1, 3, :1], "squares": old["alone"][:1], "lone_squares": old["alone"][1:]},
         "curve": {"squares": old["curve"][:1], "last_squares": old["curve"][1:]},
         "tail": {"actual": tail[..., 0], "near": band(tail[..., 1:4]), "far": band(tail[..., 4:])},

@@ -1,17 +1,13 @@
-"""A site's arrays of format 2, as today's stages have them. Loading then carries them over, as it would any others.
+"""A site's arrays of format 2, as format 3 has them.
 
-Format 2 learnt each step by itself, and mixed four forecasts in a chain of pairs. The names here are frozen.
+Format 2 learnt each step by itself, and mixed four forecasts in a chain of pairs.
 """
 
 from typing import Any
 
-import msgspec
 import numpy as np
 
-from flockcast.model.bands import bands
-from flockcast.model.design import Design
-from flockcast.model.spec import Spec
-from flockcast.storage import Tree
+from flockcast.storage.codec import Tree
 
 # Each pair's first guess at its share: when young, when old, the rows half-way, and its worth in rows.
 _GUESSES = {"effects": (0.0, 0.9, 100.0, 2.0), "own": (0.8, 0.8, 100.0, 10.0), "borrowed": (0.9, 0.9, 100.0, 2.0)}
@@ -29,9 +25,15 @@ NOTHING_SHARED = {  # a gateway's snapshots kept none of it
 }
 
 
-def site(tree: Tree, spec: Spec) -> tuple[Tree, Spec]:
-    past, learnt, shared, design = tree["past"], tree["learnt"], tree["shared"], spec.design
-    tick, steps = int(past["progress"]["tick"][0]), bands(design.horizon)["middle"] - 1
+def spec(tree: Tree) -> Tree:
+    """It named the weights of two members, at its top."""
+    stages = {"autoregression": {name: tree[name] for name in ("inputs", "first", "later")}}
+    return tree | {"stages": stages | ({"effects": {"terms": tree["effects"]}} if tree["effects"] else {})}
+
+
+def site(tree: Tree, spec: Tree) -> tuple[Tree, Tree]:
+    past, learnt, shared, design = tree["past"], tree["learnt"], tree["shared"], spec["design"]
+    tick, steps = int(past["progress"]["tick"][0]), _band_middles(design["horizon"])
     rings = past["rings"]
     target = {"last_level" if name == "anchor" else name: ring for name, ring in rings["target"].items()}
     now = _at(target, tick)
@@ -53,42 +55,52 @@ def site(tree: Tree, spec: Spec) -> tuple[Tree, Spec]:
             {"quantiles": calibration | {"sizes": sizes, "nudges": calibration["nudges"][:, steps]}},
             {},
         )
-    if "effects" in spec.stages:
+    if "effects" in spec["stages"]:
         own = learnt["effects"] | {"events": _events(learnt["spikes"])}
         stages["effects"] = past["effects"], own, {"pool": shared.get("effects")}
     for name, old in (("pretrained", "direct"), ("effects and pretrained", "remainder")):
-        if spec.network and name in columns:
+        if spec["network"] and name in columns:
             stages[name] = {"memory": _memory(past[old]), "clock": past["progress"]["heard"]}, {}, {}
     for name, field in (("last value", "last"), ("last remainder", "remainder")):
-        if not design.pretrained and field in target:
+        if not design["pretrained"] and field in target:
             last = {"value": target[field], "gap": target["gap"], "readings": target["readings"]}
             changes = {"square": rings["variances"][:, steps], "count": np.tile(now["moves"], (1, len(steps)))}
             stages[name] = {"last": last, "changes": changes}, {}, {}
 
     features = {
-        kind: tuple(_FEATURES.get(n, n) for n in names) for kind, names in spec.stages["autoregression"].items()
+        kind: tuple(_FEATURES.get(n, n) for n in names) for kind, names in spec["stages"]["autoregression"].items()
     }
-    names = spec.stages | {"autoregression": features, "stack": {"columns": columns}}
+    names = spec["stages"] | {"autoregression": features, "stack": {"columns": columns}}
     parts = {
         part: {name: own[n] for name, own in stages.items()} for n, part in enumerate(("past", "learnt", "shared"))
     }
-    return parts, msgspec.structs.replace(spec, stages=names)
+    return parts, spec | {"stages": names}
 
 
 def signals(tree: Tree) -> Tree:
-    """Of `sharing.signals`."""
-    steps = bands(tree["features"].shape[1])["middle"] - 1
+    """What a site has learnt of its neighbours' signals."""
+    steps = _band_middles(tree["features"].shape[1])
     return tree | {
         new: {name: values[:, steps] for name, values in tree[old].items()}
         for old, new in (("heads", "filters"), ("units", "units"))
     }
 
 
+def _band_middles(horizon: int) -> np.ndarray:
+    """From 0: the step that stands for each of format 3's bands, which are 1, 2, 3-4, 5-7, 8-12 and so on."""
+    middles, first = [], 1
+    while first <= horizon:
+        last = min(first if first < 3 else first * 3 // 2, horizon)
+        middles.append((first + last) // 2 - 1)
+        first = last + 1
+    return np.array(middles)
+
+
 def _at(rings: Tree, tick: int | np.ndarray) -> Tree:
     return {name: ring[:, tick % ring.shape[1]] for name, ring in rings.items()}
 
 
-def _intake(past: Tree, design: Design, tick: int) -> Tree:
+def _intake(past: Tree, design: Tree, tick: int) -> Tree:
     rings, target = past["rings"], past["rings"]["target"]
     now = _at(target, tick)
     watch = {name: now[name] for name in now.keys() & {"readings", "last", "change", "gap", "moves", "variance"}}
@@ -101,8 +113,8 @@ def _intake(past: Tree, design: Design, tick: int) -> Tree:
         "covariates": _at(rings["covariates"], tick),
         "history": np.where((target["readings"] > 0) & (target["gap"] == 0), target["last"], np.nan),
     }
-    if design.seasons:  # by the phase of the site's clock
-        season = design.seasons[0]
+    if design["seasons"]:  # by the phase of the site's clock
+        season = design["seasons"][0]
         ticks = tick - (tick + int(now["shift"][0]) - np.arange(season)) % season
         found["usual"] = {name: values[..., 0] for name, values in _at(rings["phases"], ticks).items()}
     return found
@@ -113,12 +125,12 @@ def _filters(tree: Tree, steps: np.ndarray) -> Tree:
     return {"first": tree["first"], "later": later}
 
 
-def _stack(tallies: Tree, spec: Spec, steps: np.ndarray, shares: bool) -> tuple[tuple[str, ...], Tree]:
+def _stack(tallies: Tree, spec: Tree, steps: np.ndarray, shares: bool) -> tuple[tuple[str, ...], Tree]:
     """The chain's weights, and a Gram matrix whose best weights they are. The last slot is without shared members."""
-    networked, slots = spec.design.pretrained, np.append(steps, 0)
+    networked, slots = spec["design"]["pretrained"], np.append(steps, 0)
     shared = np.where(slots[:, None] == 0, _SHARED[0] if networked else _SHARED_WITHOUT_NETWORK, _SHARED[1]).T
     chain: dict[str, tuple[str, Any]] = {"pretrained" if networked else "last value": ("own", None)}
-    if "effects" in spec.stages:
+    if "effects" in spec["stages"]:
         chain["effects and pretrained" if networked else "last remainder"] = "effects", _GUESSES["effects"]
     chain["autoregression"] = "own", _GUESSES["own"] if networked else _OWN_WITHOUT_NETWORK
     if shares:
@@ -142,7 +154,7 @@ def _stack(tallies: Tree, spec: Spec, steps: np.ndarray, shares: bool) -> tuple[
         weights[:, column] = share * (labels[:, 0] > 0)
     away = np.eye(len(chain)) - weights[:, :, None]
     gram = np.minimum(labels[:, :1, None], _HEAD_START) * away.mT @ away
-    square = tallies["own"].get("error", np.zeros((1, spec.design.horizon)))[:, slots]
+    square = tallies["own"].get("error", np.zeros((1, spec["design"]["horizon"])))[:, slots]
     count = labels[None, :, 0] * (square > 0)
     return tuple(chain), {
         "weights": weights[None],
