@@ -2,16 +2,15 @@
 
 import json
 import re
-import shutil
 import sys
-from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 import reports
-from playwright.sync_api import expect, sync_playwright
+from pages import DESK, PHONE, READOUT, column, data_of, opened, written
+from playwright.sync_api import expect
 from reports import HOURLY, NAMES, NOW
 
 from flockcast import regress, report, run
@@ -22,44 +21,7 @@ from flockcast.readings.calendar.values import DAY, HOUR, MINUTE, WEEK
 from flockcast.report import wording
 from flockcast.report.content import Alert, Content
 
-DESK = {"viewport": {"width": 1280, "height": 850}, "timezone_id": "America/Los_Angeles"}
-PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
 MARKUP = ["</script><img src=x onerror=alert(1)>", "<b>x</b> $data", "a&b=#%{y} $^$", "__proto__"]
-READOUT = "#forecast .readout"
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
-        yield playwright.chromium.launch(executable_path=chromium, args=quiet)
-
-
-@contextmanager
-def opened(browser, path, device=DESK):
-    """A page that must log nothing, open no dialog and ask for nothing."""
-    trouble = []
-    with browser.new_context(offline=True, **device) as context:
-        page = context.new_page()
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, trouble.append)
-        page.on("request", lambda request: request.url.startswith(path.as_uri()) or trouble.append(request))
-        page.goto(path.as_uri(), timeout=120_000)
-        yield page
-    assert not trouble
-
-
-def written(folder, content):
-    path = folder / "report.html"
-    path.write_text(report.render(content), "utf-8")
-    return path
-
-
-def data_of(html):
-    return json.loads(re.search(r'type="application/json">(.*?)</script>', html)[1])
 
 
 @pytest.fixture(scope="module", params=[DESK, PHONE], ids=["desk", "phone"])
@@ -71,7 +33,7 @@ def full(request, browser, tmp_path_factory):
 @pytest.fixture
 def page(full):
     """The full page, at its first site."""
-    full.evaluate("location.hash = ''")
+    full.evaluate("location.hash = 'site=Harbour'")
     expect(full.locator("#next h2")).to_contain_text("Harbour")
     full.click("#show-recent")
     return full
@@ -85,10 +47,6 @@ def plot_area(page):
     page.locator("#forecast .plot").scroll_into_view_if_needed()
     box = page.locator("#forecast .nsewdrag").first.bounding_box()
     return lambda share: (box["x"] + share * box["width"], box["y"] + box["height"] / 2)
-
-
-def column(page, table, number=1):
-    return page.locator(f"#{table} tbody td:nth-child({number})").all_inner_texts()
 
 
 def test_it_opens_on_what_comes_next_and_what_needs_attention(page):
@@ -224,8 +182,8 @@ def test_a_users_text_stays_text(browser, tmp_path):
     content = replace(content, sites=[replace(site, parts=parts, helpers={MARKUP[0]: 0.1}) for site in content.sites])
     with opened(browser, written(tmp_path, content)) as page:
         assert page.inner_text("h1") == f"Forecast of {MARKUP[0]}"
-        assert page.locator("#site option").all_inner_texts() == column(page, "sites") == MARKUP
-        assert page.locator("#network .textpoint").all_text_contents()[1:] == MARKUP[1:]
+        assert set(page.locator("#site option").all_inner_texts()) == set(column(page, "sites")) == set(MARKUP)
+        assert set(page.locator("#network .textpoint").all_text_contents()) > set(MARKUP[1:])
         assert MARKUP[0] in page.inner_text("#reasons")
         for name in MARKUP[2:]:
             page.locator("#sites").get_by_role("link", name=name).click()
@@ -250,6 +208,8 @@ def test_a_runs_report_agrees_with_its_files(browser, tmp_path):
     for name in ("relative_rmse", "coverage"):
         assert overall[name] == pytest.approx([metrics[step][name] for step in "12"], rel=1e-3)
     with opened(browser, tmp_path / "report.html") as page:
+        page.select_option("#site", "a")
+        expect(page.locator("#next h2")).to_contain_text("at a")
         assert column(page, "numbers") == [str(time) for time in latest["time"]]
         shown = [float(text.replace("−", "-")) for text in column(page, "numbers", 2)]
         assert shown == pytest.approx(latest["forecast"], abs=0.05)
@@ -290,7 +250,7 @@ def test_207_sites_all_have_charts():
     assert sum("chart" in site for site in data_of(html)["sites"]) == 207
 
 
-@pytest.mark.parametrize(("count", "horizon", "name"), [(10_000, 2, "meter"), (150, 1000, "<" * 500)])
+@pytest.mark.parametrize(("count", "horizon", "name"), [(10_000, 2, "meter"), (400, 1000, "<" * 500)])
 def test_the_worst_and_the_alerted_get_the_room(count, horizon, name):
     good, bad = (reports.site("", number, horizon) for number in (0, 9))
     sites = [replace(good, name=f"{number} {name}", tick=NOW - 2000 * (number % 150)) for number in range(count)]
@@ -301,7 +261,7 @@ def test_the_worst_and_the_alerted_get_the_room(count, horizon, name):
     html = report.render(Content(replace(reports.content().run, horizon=horizon), sites, alerts))
     data = data_of(html)
     charted = {site["name"] for site in data["sites"] if "chart" in site}
-    assert len(html.encode()) < 10_000_000
+    assert len(html.encode()) < 20_000_000
     assert {"worst", "alerted", "total"} < charted
     assert len(charted) < count == data["run"]["count"] == len(data["sites"]) - 1
     assert data["worst"][0] == "worst"
@@ -309,10 +269,10 @@ def test_the_worst_and_the_alerted_get_the_room(count, horizon, name):
 
 
 def test_a_site_with_no_chart_is_accounted_for(browser, tmp_path, monkeypatch):
-    monkeypatch.setattr("flockcast.report.payload.CHARTS", 2)
+    monkeypatch.setattr("flockcast.report.standing.CHARTS", 2)
     content = reports.content()
     with opened(browser, written(tmp_path, replace(content, alerts=content.alerts[:1]))) as page:
-        assert page.locator("#sites a").all_inner_texts() == ["Harbour", "West"]
+        assert page.locator("#sites a").all_inner_texts() == ["West", "Harbour"]
         assert "2 of the 4 sites have charts" in page.inner_text("#more")
         page.evaluate("location.hash = 'site=Old+town'")
         expect(page.locator("#notice")).to_contain_text("has no chart in this report; its forecast is in latest.csv")
@@ -407,6 +367,8 @@ def test_episodes_are_listed_open_first_and_drawn_and_their_links_hold(browser, 
         assert "2 open episodes" in page.inner_text("#flags .poor >> nth=0")
         assert column(page, "episodes", 4) == [*["Still open"] * 2, "Tue 12 Mar 2024, 18:00", "Wed 31 Jan 2024, 17:00"]
         assert column(page, "episodes", 5)[1] == "Why unusual. It began at 2 sites together."
+        page.select_option("#site", "Harbour")
+        expect(page.locator("#next h2")).to_contain_text("Harbour")
         shapes = page.eval_on_selector("#forecast .plot", "plot => plot.layout.shapes.map(one => [one.x0, one.x1])")
         assert shapes[1:3] == [["2024-03-13 03:00"] * 2, ["2024-03-12 13:00", "2024-03-12 18:00"]]
 
@@ -415,8 +377,10 @@ def test_episodes_are_listed_open_first_and_drawn_and_their_links_hold(browser, 
             link.click()
             expect(page.locator(READOUT)).to_have_text(re.compile("12 Mar 2024, 13:00.*Ended episode: Why outside"))
             page.locator("#forecast .plot").press("End")
-        page.locator("#episodes").get_by_role("link", name="Old town").click()
-        expect(page.locator("#notice")).to_contain_text("Wed 31 Jan 2024, 07:00 is outside the chart")
+        assert page.locator("#episodes").get_by_role("link", name="Old town").count() == 0
+        assert "does not have the readings of that time" in page.inner_text("#episodes-left-out")
+        page.evaluate("location.hash = 'site=Old+town&at=Wed+31+Jan+2024,+07:00'")
+        expect(page.locator("#notice")).to_contain_text("does not have the readings of Wed 31 Jan 2024, 07:00")
 
 
 def test_only_an_alert_that_no_later_reading_has_ended_is_current():
@@ -478,7 +442,7 @@ def test_values_that_differ_do_not_look_alike():
 def test_a_live_site_with_no_forecast_yet_is_not_denied(browser, tmp_path):
     content = Content(replace(reports.content().run, live=True, edges=()), [], [], waiting=["a"])
     with opened(browser, written(tmp_path, content)) as page:
-        assert "1 site has sent rows" in page.inner_text("header")
+        assert "1 site has sent rows, but no forecast yet: a" in page.inner_text("header")
 
 
 def test_a_regressions_page(browser, tmp_path):

@@ -25,7 +25,8 @@ class View:
 
     def plot(self, site: str | None = None) -> "Figure":
         """The site's last readings, its alerts and its latest forecast, as a Matplotlib figure."""
-        return report.plot(self._content(), self._chosen(site))
+        name = self._chosen(site)
+        return report.plot(self._content(name), name)
 
     def explain(self, site: str | None = None) -> pd.DataFrame:
         """Columns that add up to the site's latest forecast, indexed by its times.
@@ -46,8 +47,8 @@ class View:
         target = f"{wording.shorten(flock.layout.target, 40)} at " if flock.layout.target else ""
         return f"{target}{sites}, {wording.duration(flock.calendar, flock.options.horizon)} ahead"
 
-    def _content(self) -> report.Content:
-        return report_content(self._flock, self._flock.metrics())
+    def _content(self, *drawn: str) -> report.Content:
+        return report_content(self._flock, self._flock.metrics(), drawn)
 
     def _chosen(self, site: object) -> str:
         names = list(latest(self._flock))

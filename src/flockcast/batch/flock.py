@@ -17,6 +17,7 @@ from flockcast.batch.windows import window
 from flockcast.errors import InputError, first_few
 from flockcast.model.driver import signals
 from flockcast.model.driver.sites import Sites
+from flockcast.model.excerpts import Excerpts
 from flockcast.model.figures import Figures
 from flockcast.model.monitors.episodes import Episode
 from flockcast.model.monitors.sum_table import SumTable
@@ -60,6 +61,7 @@ class Flock(Storable):
     outlooks: dict[str, Outlook] = field(default_factory=dict)
     alerts: Alerts = field(default_factory=Alerts)
     episodes: dict[str, Episode] = field(default_factory=dict)  # all that there have been, by id
+    excerpts: Excerpts = field(default_factory=Excerpts)
     groups: dict[str, dict[str, str]] = field(default_factory=dict)  # by site and column
     newcomers: dict[str, Newcomer] = field(default_factory=dict)
     issues: dict[str, issued.Issues] = field(default_factory=dict)
@@ -147,6 +149,7 @@ class Flock(Storable):
         held = self.totals.held if self.totals else {}
         for name in gone:
             self._drop_figures(name)
+            self.excerpts.pop(name, None)
             for by_site in (self.outlooks, self.alerts.silent, self.groups, self.newcomers, self.issues, held):
                 by_site.pop(name, None)
         if not self.names:
@@ -196,6 +199,7 @@ class Flock(Storable):
             "outlooks": self.outlooks,
             "alerts": self.alerts,
             "episodes": list(self.episodes.values()),
+            "excerpts": self.excerpts.to_tree(),
             "groups": self.groups,
             "newcomers": self.newcomers,
             "issues": issued.pending(self.issues, self.cutoffs()),
@@ -214,6 +218,7 @@ class Flock(Storable):
         flock.outlooks = {name: Outlook(*outlook) for name, outlook in tree["outlooks"].items()}
         flock.alerts = msgspec.convert(tree["alerts"], Alerts)
         flock.episodes = {episode.id: episode for episode in msgspec.convert(tree.get("episodes", []), list[Episode])}
+        flock.excerpts = Excerpts.from_tree(tree.get("excerpts", {}))
         flock.groups = msgspec.convert(tree.get("groups", {}), dict[str, dict[str, str]])
         flock.newcomers = {name: Newcomer(*own) for name, own in tree.get("newcomers", {}).items()}
         flock.issues = {name: issued.Issues(*own) for name, own in tree.get("issues", {}).items()}

@@ -12,6 +12,7 @@ from flockcast.batch.flock import Flock, Outlook
 from flockcast.batch.latest import complete_outlooks, latest
 from flockcast.batch.mixing import with_mixed
 from flockcast.batch.output import Forecasts
+from flockcast.batch.reporting import keep_excerpts
 from flockcast.batch.selection import Choice, Selection
 from flockcast.batch.sites import Drained, Replay, Task
 from flockcast.batch.stretch import Stretch, score
@@ -19,6 +20,7 @@ from flockcast.model import foundation
 from flockcast.model.alerts import Alert
 from flockcast.model.blocks import FORECAST
 from flockcast.model.driver.monitored import open_episodes
+from flockcast.model.excerpts import Excerpt
 from flockcast.model.monitors.episodes import Episode
 from flockcast.model.monitors.log import EpisodeLog
 from flockcast.model.monitors.sum_table import Series
@@ -127,11 +129,13 @@ class Loop:
             if flock.newcomers and flock.clock > before:
                 newcomers = self._with_newcomers(stretches)
 
-        self._score(stretches)
+        dropped = self._score(stretches)
         forecasts, sums = self._written(drained.stretches | newcomers | stretches)  # the sites first, the totals last
         self._backtest.add(ticks, stretches, forecasts)
         done = (ticks.stop - self._span.start) / len(self._span)
-        return Chunk(done, forecasts, sums, flock.alerts.raised(drained.alerts), self._note(drained.episodes))
+        chunk = Chunk(done, forecasts, sums, flock.alerts.raised(drained.alerts), self._note(drained.episodes))
+        keep_excerpts(flock, dropped)
+        return chunk
 
     def _learn(self, ticks: range) -> Drained:
         """Rows that come late, from before the flock's clock, are learnt with no exchange."""
@@ -181,12 +185,12 @@ class Loop:
                 sums[:, -1] = added[:, 0]
         return {name: last[name] for name in (*flock.newcomers, *totals) if name not in stretches}
 
-    def _score(self, stretches: dict[str, Stretch]) -> None:
+    def _score(self, stretches: dict[str, Stretch]) -> dict[str, Excerpt]:
         """One site's -9999 would swamp a total, so its suspect times count as missing."""
         members = self._flock.members
         totals = {name: own._replace(readings=own.trusted) for name, own in stretches.items() if name in members}
         scored = {name: self._scored(name, own.start, own.cutoffs) for name, own in stretches.items()}
-        score(self._flock.scores, stretches | totals, scored)
+        return score(self._flock.scores, stretches | totals, scored)
 
     def _written(self, stretches: Mapping[str, Stretch]) -> tuple[Forecasts, Forecasts]:
         """The forecasts of the chosen cutoffs, and their sums."""

@@ -1,8 +1,7 @@
 """A replayed flock, as the report takes it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cache, partial
 
 import numpy as np
 
@@ -10,15 +9,14 @@ from flockcast.batch.flock import Flock, Metrics
 from flockcast.batch.latest import latest
 from flockcast.batch.stretch import Stretch
 from flockcast.batch.total import TOTAL, total_of
+from flockcast.model import excerpts
 from flockcast.model.blocks import FORECAST
 from flockcast.model.driver.explaining import Parts, explain
-from flockcast.model.monitors.log import EpisodeLog
-from flockcast.model.scores import Scores
-from flockcast.report import content
-from flockcast.report.scored import reported_site
+from flockcast.report import content, incidents, scored, to_draw
 
 
-def report_content(flock: Flock, metrics: Metrics) -> content.Content:
+def report_content(flock: Flock, metrics: Metrics, drawn: Iterable[str] | None = None) -> content.Content:
+    """Only the `drawn` sites have their past and their parts. By default they are those that the page has charts of."""
     options, places = flock.options, flock.replay.shard.places
     run = content.Run(
         target=flock.layout.target,
@@ -32,13 +30,24 @@ def report_content(flock: Flock, metrics: Metrics) -> content.Content:
         compare=flock.layout.compare,
         foundation=options.foundation,
     )
-    return content.Content(
+    listed = content.Content(
         run=run,
-        sites=[_site(flock, name, stretch, metrics) for name, stretch in latest(flock).items()],
+        sites=[_listed(flock, name, stretch, metrics) for name, stretch in latest(flock).items()],
         alerts=[content.Alert(*alert) for alert in flock.alerts.recent],  # type: ignore[arg-type]
-        episodes=EpisodeLog(flock.episodes.values()).all(),
+        episodes=list(flock.episodes.values()),
         backtest=flock.backtest and flock.backtest["overall"],
     )
+    names = set(to_draw(listed) if drawn is None else drawn)
+    return replace(listed, sites=[_drawn(flock, site) if site.name in names else site for site in listed.sites])
+
+
+def keep_excerpts(flock: Flock, dropped: Mapping[str, excerpts.Excerpt]) -> None:
+    """Of the rows that the scores have `dropped`, those around the alerts and episodes that the report lists."""
+    if dropped:
+        episodes = incidents.open_first(flock.episodes.values())[: incidents.LISTED]
+        listed: list[excerpts.Incident] = [*episodes, *flock.alerts.recent[-incidents.LISTED :]]
+        flock.excerpts.keep(dropped, listed, flock.sites.patience)
+        flock.excerpts.narrow(listed)
 
 
 def parts(flock: Flock, name: str, forecast: np.ndarray) -> Parts:
@@ -57,42 +66,41 @@ def parts(flock: Flock, name: str, forecast: np.ndarray) -> Parts:
     return sums | {rest: forecast - sum(values for part, values in sums.items() if part != rest)}
 
 
-class _WhenRead(Mapping[str, np.ndarray]):
-    """Parts that are found only if they are read: a report draws at most a few hundred sites."""
-
-    def __init__(self, find: Callable[[], Parts]) -> None:
-        self._parts = cache(find)
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        return self._parts()[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._parts())
-
-    def __len__(self) -> int:
-        return len(self._parts())
-
-
-def _site(flock: Flock, name: str, stretch: Stretch, metrics: Metrics) -> content.Site:
-    options, bands, is_new = flock.options, stretch.bands[:, 0], name in flock.newcomers
-    scores, figures = flock.scores, metrics["sites"].get(name)
-    if is_new:
-        scores = Scores(options.horizon, options.seasons or ())
-        scores.store.add([name])
-        figures = scores.figures([name])[0][name]
-    site = reported_site(name, stretch.start, bands, options.quantiles, scores, figures)
+def _listed(flock: Flock, name: str, stretch: Stretch, metrics: Metrics) -> content.Site:
+    options, design, is_new = flock.options, flock.sites.spec.design, name in flock.newcomers
+    scores = scored.unscored(name, design) if is_new else flock.scores
+    figures = scores.compact_figures([name])[0][name] if is_new else metrics["sites"][name]
+    site = scored.listed_site(name, stretch.start, stretch.bands[:, 0], options.quantiles, scores, figures)
+    first = site.tick + 1 - scores.rows(name)
     return replace(
         site,
         scored=site.scored and (max(site.scored[0], flock.scored_from + 1), site.scored[1]),
-        parts={} if is_new else _WhenRead(partial(parts, flock, name, bands[FORECAST])),
-        helpers=flock.replay.shard.helpers(name) if name in flock.outlooks else {},
+        skipped=max(min(flock.scored_from, site.tick) - first, 0),
         is_total=name in flock.members,
         is_new=is_new,
+        is_silent=name in flock.alerts.silent,
+        unplanned=scored.unplanned(design, flock.future(name)) if name in flock.outlooks else {},
         groups=_groups(flock, name),
-        left_out=flock.totals.left_out(name) if flock.totals and name in flock.members else {},
         sums=None if stretch.sums is None else content.Sums(options.sum_over, stretch.sums[:, 0]),
         backtest=flock.backtest and flock.backtest["sites"].get(name),
     )
+
+
+def _drawn(flock: Flock, site: content.Site) -> content.Site:
+    name = site.name
+    if site.is_new:
+        return scored.with_past(site, excerpts.NOTHING)
+    site = scored.with_past(
+        site, flock.excerpts.get(name, excerpts.NOTHING), excerpts.tail(flock.scores, name, site.tick)
+    )
+    site = replace(site, parts=parts(flock, name, site.coming.forecast))
+    if not (flock.totals and site.is_total):
+        return replace(site, helpers=flock.replay.shard.helpers(name))
+    design, unplanned = flock.sites.spec.design, dict[str, int]()
+    for member in flock.totals.counted(name):
+        for column, steps in scored.unplanned(design, flock.future(member)).items():
+            unplanned[column] = min(steps, unplanned.get(column, steps))
+    return replace(site, left_out=flock.totals.left_out(name), unplanned=unplanned)
 
 
 def _groups(flock: Flock, name: str) -> dict[str, str]:

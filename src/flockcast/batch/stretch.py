@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from flockcast.model.blocks import RUN, VERDICT, Issued
+from flockcast.model.excerpts import Excerpt, pushed_out
 from flockcast.model.scores import Scores
 
 
@@ -42,10 +43,13 @@ class Stretch(NamedTuple):
         return np.where(self.verdicts["suspect"], np.nan, self.readings[: self.cutoffs])
 
 
-def score(scores: Scores, stretches: Mapping[str, Stretch], scored: Mapping[str, np.ndarray]) -> None:
-    """Score the readings, and keep the forecasts of the cutoffs that are `scored` for when theirs come."""
+def score(scores: Scores, stretches: Mapping[str, Stretch], scored: Mapping[str, np.ndarray]) -> dict[str, Excerpt]:
+    """Score the readings, and keep the forecasts of the cutoffs that are `scored` for when theirs come.
+
+    Returns the rows that these have pushed out of each site's tail.
+    """
     if not stretches:
-        return
+        return {}
     scores.store.add(stretches)
     parts, runs = stretches.values(), np.zeros(len(stretches), RUN)
     runs["site"] = [scores.store.index[name] for name in stretches]
@@ -60,4 +64,4 @@ def score(scores: Scores, stretches: Mapping[str, Stretch], scored: Mapping[str,
     issued.bands[:, ~np.concatenate([scored[name] for name in stretches])] = np.nan
     readings = np.concatenate([own.readings[: own.cutoffs] for own in parts])
     censored = np.concatenate([own.censored for own in parts])
-    scores.add_runs(runs, readings, issued, censored)
+    return pushed_out(scores, list(stretches), runs, scores.add_runs(runs, readings, issued, censored))

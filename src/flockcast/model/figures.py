@@ -44,20 +44,20 @@ class ByStep(Figures):
     """
 
     def __init__(self, records: np.ndarray, relative_to_alone: float, suspects: int) -> None:
-        self._records = records
+        self.records = records  # by step, with a field for each figure
         self._of_first = {"relative_to_alone": _plain(relative_to_alone), "suspect": suspects}
 
     def __getitem__(self, step: str) -> dict[str, float | None]:
         if not (step.isdecimal() and 1 <= int(step) <= len(self)):
             raise KeyError(step)
-        values = map(_plain, self._records.item(int(step) - 1))
-        return dict(zip(self._records.dtype.names or (), values, strict=True)) | (self._of_first if step == "1" else {})
+        values = map(_plain, self.records.item(int(step) - 1))
+        return dict(zip(self.records.dtype.names or (), values, strict=True)) | (self._of_first if step == "1" else {})
 
     def __iter__(self) -> Iterator[str]:
         return map(str, range(1, len(self) + 1))
 
     def __len__(self) -> int:
-        return len(self._records)
+        return len(self.records)
 
 
 def _plain(value: float) -> float | None:

@@ -83,12 +83,17 @@ class Scores:
 
     def add_runs(
         self, runs: np.ndarray, readings: np.ndarray, issued: Issued, censored: np.ndarray | None = None
-    ) -> None:
-        """The runs' sites are places in `store`. Suspect and censored readings are drawn, and not scored."""
+    ) -> np.ndarray:
+        """The runs' sites are places in `store`. Suspect and censored readings are drawn, and not scored.
+
+        Returns DRAWN for each row of `issued`: that of TAIL ticks before, which it has pushed out of the tail.
+        """
         verdicts = issued.verdicts if len(issued.verdicts) else np.zeros(len(issued.alone), VERDICT)
         issued = Issued(*map(np.ascontiguousarray, (issued.bands, issued.alone, verdicts)))
         censored = np.zeros(0, bool) if censored is None else np.ascontiguousarray(censored)
-        _add(self.store.arrays, self._lags, runs, np.ascontiguousarray(readings, float), censored, issued)
+        dropped = np.empty(len(verdicts), DRAWN)
+        _add(self.store.arrays, self._lags, runs, np.ascontiguousarray(readings, float), censored, issued, dropped)
+        return dropped
 
     def suspects(self, name: str) -> int:
         """How many readings were named a glitch or stuck, and not found true later."""
@@ -97,10 +102,10 @@ class Scores:
     def rows(self, name: str) -> int:
         return int(self.store.arrays.rows[self.store.index[name]])
 
-    def tail(self, name: str) -> np.ndarray:
+    def tail(self, name: str, most: int = TAIL) -> np.ndarray:
         """DRAWN, for the site's last ticks, oldest first."""
         rows = self.rows(name)
-        return self.store.arrays.tail[self.store.index[name], np.arange(max(rows - TAIL, 0), rows) % TAIL]
+        return self.store.arrays.tail[self.store.index[name], np.arange(max(rows - most, 0), rows) % TAIL]
 
     def curve(self, name: str) -> np.ndarray:
         """The first step's RMSE over the last value's, as the rows went by."""
@@ -113,7 +118,7 @@ class Scores:
         each, overall = self.compact_figures(names)
         return {name: dict(steps) for name, steps in each.items()}, dict(overall)
 
-    def compact_figures(self, names: Iterable[str]) -> tuple[dict[str, Figures], Figures]:
+    def compact_figures(self, names: Iterable[str]) -> tuple[dict[str, ByStep], ByStep]:
         """The same in a tenth of the memory, for many sites."""
         names = list(names)
         places = [self.store.index[name] for name in names]
@@ -130,7 +135,7 @@ class Scores:
                 as_records(combined), float(over_sites("relative", shared)), sum(map(self.suspects, names))
             )
         records = as_records({"count": sums["count"].astype(int)} | columns)
-        each: dict[str, Figures] = {
+        each = {
             name: ByStep(steps, relative, self.suspects(name))
             for name, steps, relative in zip(names, records, shared.tolist(), strict=True)
         }
@@ -170,7 +175,13 @@ def _unknown(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 @kernel
 def _add(
-    sheets: Sheets, lags: np.ndarray, runs: np.ndarray, readings: np.ndarray, censored: np.ndarray, issued: Issued
+    sheets: Sheets,
+    lags: np.ndarray,
+    runs: np.ndarray,
+    readings: np.ndarray,
+    censored: np.ndarray,
+    issued: Issued,
+    dropped: np.ndarray,
 ) -> None:
     bands = issued.bands
     for run in runs:
@@ -178,6 +189,7 @@ def _add(
         for number in range(run.count):
             row, actual, out = sheets.rows[site], readings[run.row + number], run.out + number
             drawn, verdict = sheets.tail[site, row % TAIL], issued.verdicts[out]
+            dropped[out] = drawn
             drawn.actual = actual
             if len(censored) and censored[run.row + number]:
                 actual = np.nan

@@ -30,14 +30,14 @@ class Band(NamedTuple):
 
 @dataclass(frozen=True)
 class Past:
-    """A site's recent ticks, oldest first. The last entry is the site's last tick. Up to 360 are drawn."""
+    """Successive ticks of a site, oldest first. A site that is only listed, and not drawn, has no bands."""
 
     actual: np.ndarray
-    near: Band  # made one step before each tick
-    far: Band  # made a horizon before each tick
+    near: Band | None = None  # made one step before each tick
+    far: Band | None = None  # made a horizon before each tick
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Scores:
     """One entry for each step ahead, under the names of metrics.json. `relative` is over the last value's RMSE."""
 
@@ -52,10 +52,9 @@ class Scores:
     recent_coverage: np.ndarray | None = None
 
     @classmethod
-    def from_metrics(cls, steps: Mapping[str, Mapping[str, float | None]]) -> Self:
-        """From one site's entry in metrics.json: the figures of each step, by name."""
-        names = [column.name for column in fields(cls) if column.name in steps["1"]]
-        return cls(**{name: np.array([figures[name] for figures in steps.values()], float) for name in names})
+    def from_records(cls, steps: np.ndarray) -> Self:
+        """From an array with a record for each step."""
+        return cls(*(steps[column.name] for column in fields(cls)))
 
 
 class Sums(NamedTuple):
@@ -65,11 +64,11 @@ class Sums(NamedTuple):
     bands: np.ndarray  # by forecast, lower, upper and each of the site's quantiles, in their order; and by sum
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Site:
     name: str
     tick: int  # the last one, from which `coming` was forecast
-    past: Past
+    past: Past  # up to that tick
     coming: Band  # steps 1 to the horizon
     scores: Scores
     scored: tuple[int, int] | None = None  # the first and the last tick that the scores cover
@@ -87,11 +86,20 @@ class Site:
     sums: Sums | None = None
     backtest: Backtest | None = None
     suspect: int = 0  # readings that were left out of the scores
+    skipped: int = 0  # first ticks that --score-from left out of them
+    is_silent: bool = False  # whether its readings have stopped, so that `coming` is out of date
+    unplanned: Mapping[str, int] = field(default_factory=dict)  # the steps given, of known covariates with too few
+    earlier: Mapping[int, Past] = field(default_factory=dict)  # around older incidents, each by its last tick
 
     def __post_init__(self) -> None:
         if not len(self.past.actual):  # a chart starts from the cutoff
             unknown = np.full(1, np.nan)
-            object.__setattr__(self, "past", Past(unknown, *[Band(unknown, unknown, unknown)] * 2))
+            band = Band(unknown, unknown, unknown) if self.is_drawn else None
+            object.__setattr__(self, "past", Past(unknown, band, band))
+
+    @property
+    def is_drawn(self) -> bool:
+        return self.past.near is not None
 
     def belongs_to(self, total: "Site") -> bool:
         return not self.is_total and total.groups.items() <= self.groups.items()
@@ -134,3 +142,4 @@ class Content:
     episodes: "Sequence[Episode] | None" = None  # likewise
     backtest: Backtest | None = None  # over all sites but the totals
     waiting: Sequence[str] = ()  # live sites that have sent a row, and have no forecast yet
+    asked_for: str | None = None  # the site that a live page must draw

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from flockcast.report import wording
-from flockcast.report.content import Alert, Band, Run, Site
+from flockcast.report.content import Alert, Band, Past, Run, Site
 from flockcast.report.incidents import Json, episodes_drawn
 
 if TYPE_CHECKING:
@@ -25,36 +25,46 @@ def scored_steps(horizon: int) -> np.ndarray:
     return evenly_spaced(horizon, STEPS) + 1
 
 
-def drawn_ticks(site: Site, horizon: int) -> range:
-    """The past, what comes next, and one tick more, as a margin."""
-    return range(site.tick + 1 - min(len(site.past.actual), wording.DRAWN), site.tick + horizon + 2)
+def drawn_ticks(site: Site, horizon: int, alerts: list[Alert], episodes: "list[Episode]") -> list[range]:
+    """Of each earlier stretch, and last of the past with what comes next. That goes on until a silence was found."""
+    latest = [*(alert.tick for alert in alerts), *(episode.time for episode in episodes)]
+    earlier = [range(last + 1 - len(past.actual), last + 1) for last, past in site.earlier.items()]
+    return [*earlier, range(site.tick + 1 - len(site.past.actual), max([site.tick + horizon, *latest]) + 1)]
 
 
 def detail(site: Site, run: Run, alerts: list[Alert], episodes: "list[Episode]") -> Json:
     places = wording.decimals(site)
-    ticks = drawn_ticks(site, run.horizon)
     steps = scored_steps(run.horizon) - 1
     scores = {column.name: getattr(site.scores, column.name) for column in fields(site.scores)}
     levels = np.sort(list(site.quantiles))[evenly_spaced(len(site.quantiles), QUANTILES)].tolist()
     helpers = sorted(site.helpers.items(), key=lambda helper: -helper[1])[:HELPERS]
 
-    def band(values: Band, part: slice) -> Json:
-        return {name: _rounded(column[part], places) for name, column in values._asdict().items()}
+    def band(values: Band | None) -> Json | None:
+        return values and {name: _rounded(column, places) for name, column in values._asdict().items()}
 
-    past = slice(-wording.DRAWN, None)
+    def stretch(past: Past, ticks: range) -> Json:
+        marks = {(int(alert.tick) - ticks.start, alert.kind) for alert in alerts if int(alert.tick) in ticks}
+        return {
+            "length": len(ticks),
+            "actual": _rounded(past.actual, places),
+            "near": band(past.near),
+            "far": band(past.far) if run.horizon > 1 else None,
+            "marks": sorted(marks),
+            "episodes": episodes_drawn(episodes, site, ticks, past.actual),
+        }
+
+    pasts = [*site.earlier.values(), site.past]
     return {
-        "actual": _rounded(site.past.actual[past], places),
-        "near": band(site.past.near, past),
-        "far": band(site.past.far, past) if run.horizon > 1 else None,
-        "coming": band(site.coming, slice(None)),
+        "stretches": list(map(stretch, pasts, drawn_ticks(site, run.horizon, alerts, episodes))),
+        "coming": band(site.coming),
         "quantiles": [(level, _rounded(site.quantiles[level], places)) for level in levels],
         "parts": [(name, _rounded(values, places)) for name, values in _main_parts(site.parts)],
-        "marks": sorted({(int(alert.tick) - ticks.start, alert.kind) for alert in alerts if int(alert.tick) in ticks}),
-        "episodes": episodes_drawn(episodes, site, ticks),
+        "unplanned": [(wording.shorten(name), steps) for name, steps in site.unplanned.items()],
         "sums": _sums(site, run, levels, places),
         "left_out": _left_out(site, run),
         "new": site.is_new,
         "suspect": site.suspect,
+        "skipped": site.skipped,
         "scored": wording.when(run.calendar, site.scored) if site.scored else None,
         "scores": {name: brief(values[steps]) for name, values in scores.items() if values is not None},
         "count": int(site.scores.count[0]),
@@ -109,7 +119,7 @@ def evenly_spaced(count: int, most: int) -> np.ndarray:
 
 def _rounded(values: np.ndarray, places: int) -> list[float]:
     """Whole numbers lose their ".0", which would be a quarter of the bytes."""
-    rounded = [round(value, places) for value in np.asarray(values, float).tolist()]
+    rounded = np.round(np.asarray(values, float), places).tolist()
     return [int(value) if value.is_integer() and abs(value) < 1e15 else value for value in rounded]
 
 

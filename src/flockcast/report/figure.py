@@ -24,7 +24,7 @@ def plot(content: Content, site: str | None = None) -> "Figure":
     from matplotlib.figure import Figure
 
     run, chosen = content.run, _find(content, site)
-    count = min(len(chosen.past.actual), max(4 * run.horizon, 24), wording.DRAWN)
+    count = min(len(chosen.past.actual), max(4 * run.horizon, 24))
     ticks = np.arange(chosen.tick + 1 - count, chosen.tick + 1 + run.horizon)
     actual = chosen.past.actual[-count:]
     figure = Figure(figsize=(10, 4), layout="constrained")
@@ -50,7 +50,7 @@ def plot(content: Content, site: str | None = None) -> "Figure":
         axes.set_ylim(limits)
 
     ahead = wording.duration(run.calendar, run.horizon).removeprefix("1 ")
-    title = f"{wording.shorten(chosen.name, 60)}: the next {ahead}"
+    title = f"{wording.shorten(chosen.name, 60)}: the next {ahead}" + ", from when it went silent" * chosen.is_silent
     axes.set_title(title, loc="left", parse_math=False)  # a dollar sign in a name is not TeX
     axes.set_ylabel(wording.shorten(run.target or "", 40), parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)

@@ -1,5 +1,6 @@
 """Alerts and episodes as the page lists and draws them, each with whether it still lasts."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -15,8 +16,13 @@ if TYPE_CHECKING:
 
 LISTED = 500  # of alerts, and of episodes
 TEXT = 300  # characters shown of an episode's sentence
+LASTING = ("open", "warning")  # of the states of an episode
 
 Json = dict[str, object]
+
+
+def newest_first(alerts: Iterable[Alert] | None) -> list[Alert]:
+    return sorted(alerts or (), key=lambda alert: (-alert.tick, alert.site))
 
 
 def alerts_listed(alerts: Sequence[Alert], sites: Mapping[str, Site], calendar: Calendar) -> Json:
@@ -41,7 +47,7 @@ def open_first(episodes: "Iterable[Episode] | None") -> "list[Episode]":
     return sorted(episodes or (), key=lambda one: (one.ended is not None, -(one.ended or one.raised), one.site))
 
 
-def episodes_listed(episodes: "Sequence[Episode]", calendar: Calendar) -> Json:
+def episodes_listed(episodes: "Sequence[Episode]", sites: Mapping[str, Site], calendar: Calendar) -> Json:
     listed, sites_of = episodes[:LISTED], Counter(episode.event for episode in episodes if episode.event)
     ticks = sorted({tick for one in listed for tick in (one.raised, one.ended, one.time) if tick is not None})
     label = dict(zip(ticks, wording.when(calendar, np.array(ticks, np.int64)), strict=True))
@@ -49,7 +55,8 @@ def episodes_listed(episodes: "Sequence[Episode]", calendar: Calendar) -> Json:
         {
             "site": wording.shorten(episode.site),
             "title": wording.EPISODES[episode.kind],
-            "text": wording.shorten(episode.text, TEXT),
+            "state": state(episode, sites.get(episode.site)),
+            "text": _sentence(episode),
             "time": label[episode.time],
             "raised": label[episode.raised],
             "ended": None if episode.ended is None else label[episode.ended],
@@ -58,25 +65,45 @@ def episodes_listed(episodes: "Sequence[Episode]", calendar: Calendar) -> Json:
         }
         for episode in listed
     ]
-    return {"count": len(episodes), "open": sum(episode.ended is None for episode in episodes), "rows": rows}
+    lasting = sum(state(episode, sites.get(episode.site)) in LASTING for episode in episodes)
+    return {"count": len(episodes), "open": lasting, "rows": rows}
 
 
-def episodes_drawn(episodes: "Iterable[Episode]", site: Site, ticks: range) -> list[Json]:
-    """As stretches of `ticks`. Each begins at the time that it is about, which for a warning may be a coming one."""
+def state(episode: "Episode", site: Site | None) -> str:
+    """A silent site's warning has lapsed: no reading can end it, and the forecast behind it is out of date."""
+    if episode.ended is not None:
+        return "ended"
+    if episode.kind != "expected":
+        return "open"
+    return "lapsed" if site and site.is_silent else "warning"
+
+
+def episodes_drawn(episodes: "Iterable[Episode]", site: Site, ticks: range, actual: np.ndarray) -> list[Json]:
+    """As stretches of `ticks`, whose first ones have the readings `actual`.
+
+    Each begins at the time that it is about, which for a warning may be a coming one, and a silence where the readings
+    stopped.
+    """
     drawn: list[Json] = []
+    read = ticks.start + np.flatnonzero(~np.isnan(actual))
     for episode in episodes:
         first = episode.time
         last = max(first, site.tick if episode.ended is None else episode.ended)
-        if first < ticks[-1] and last >= ticks.start:
-            state = "ended" if episode.ended is not None else "warning" if episode.kind == "expected" else "open"
-            stretch = {"from": max(first - ticks.start, 0), "to": min(last, ticks[-2]) - ticks.start}
-            drawn.append({**stretch, "state": state, "text": wording.shorten(episode.text, TEXT)})
+        if episode.kind == "silent" and first in ticks:
+            first = int(read[read < first].max(initial=ticks.start - 1)) + 1
+        if first <= ticks[-1] and last >= ticks.start:
+            stretch = {"from": max(first - ticks.start, 0), "to": min(last, ticks[-1]) - ticks.start}
+            drawn.append({**stretch, "state": state(episode, site), "text": _sentence(episode)})
     return drawn
 
 
+def _sentence(episode: "Episode") -> str:
+    return textwrap.shorten(episode.text, TEXT, placeholder="…")
+
+
 def _is_current(alert: Alert, site: Site | None) -> bool:
-    """Whether no later reading has put an end to it."""
-    if site is None:
+    """Whether neither a later reading nor a silence has put an end to it."""
+    if site is None or (site.is_silent and alert.kind != "silent"):
         return False
     later = site.past.actual[alert.tick - site.tick :] if alert.tick < site.tick else np.empty(0)
     later = later[~np.isnan(later)]

@@ -17,17 +17,15 @@ def summary_html(content: Content) -> str:
     if not content.sites:
         return "<p>No site has a reading yet.</p>"
     error, coverage = standing.figure(content, "relative_rmse"), standing.figure(content, "coverage")
-    worst = standing.worst_first(content, error, standing.figure(content, "recent_relative_rmse"))
-    alerts = standing.newest_first(content)
-    counts = Counter(alert.site for alert in alerts)
+    counts = Counter(alert.site for alert in content.alerts or ())
 
     rows = []
-    for index in standing.by_attention(content, worst, alerts)[:ROWS]:
+    for index in standing.by_attention(content, standing.worst_first(content))[:ROWS]:
         site = content.sites[index]
         forecast, lower, upper = (wording.number(values[0], wording.decimals(site)) for values in site.coming)
         row = {
             "Site": wording.shorten(site.name, 60),
-            "Next time": wording.when(run.calendar, [site.tick + 1])[0],
+            "Next time": wording.when(run.calendar, [site.tick + 1])[0] + " (silent since)" * site.is_silent,
             "Forecast": forecast,
             f"{100 * run.level:g}% range": f"{lower} to {upper}",
             "Error": _against_last(error.average[index]),

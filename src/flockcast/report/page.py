@@ -9,7 +9,7 @@ from string import Template
 from flockcast.report.content import Content
 from flockcast.report.payload import payload
 
-LIMIT = 9_500_000  # bytes in the whole page
+LIMIT = 19_500_000  # bytes in the whole page
 COMMON = ("elements", "chart", "table")
 SCRIPTS = ("text", "forecast", "reasons", "accuracy", "sharing", "lists", "episodes", "decisions", "page")
 

@@ -1,6 +1,7 @@
 """The page's data, as JSON that fits in a budget of bytes. Sites that need attention are served first."""
 
 from collections import Counter, defaultdict
+from itertools import chain
 
 import msgspec
 import networkx as nx
@@ -13,73 +14,94 @@ from flockcast.report.content import Content, Run, Site
 from flockcast.report.detail import brief, detail, drawn_ticks, scored_steps, weakest
 from flockcast.report.incidents import Json
 
-CHARTS = 300  # sites that can be drawn
 WORST = 5
-EDGES = 4_000
-TABLE_SHARE = 0.55  # of the budget, the most that the table of sites may take
+ROWS = 10_000  # of the table of sites, besides the totals that come first
+LINKED, EDGES = 300, 4_000  # the most sites and links that are drawn as a network
+NAMED = 20  # of the sites that have no forecast yet
+TABLE_SHARE = 0.3  # of the budget, the most that the table of sites may take
 TIME_BYTES = 80  # the most that one tick's place on the axis and its label take
-NETWORK_BYTES = 12 * EDGES + 40 * CHARTS
+NETWORK_BYTES = 12 * EDGES + 40 * LINKED
 COLUMNS = ("mae", "relative_rmse", "recent_relative_rmse", "coverage")
 
 
 def payload(content: Content, budget: int) -> str:
-    run = content.run
+    run, sites = content.run, {site.name: site for site in content.sites}
     figures = {name: standing.figure(content, name) for name in COLUMNS}
-    alerts = standing.newest_first(content)
-    worst = standing.worst_first(content, figures["relative_rmse"], figures["recent_relative_rmse"])
-    episodes, sites = incidents.open_first(content.episodes), {site.name: site for site in content.sites}
-    alerts_of, episodes_of = defaultdict(list), defaultdict(list)
-    for alert in alerts:
-        alerts_of[alert.site].append(alert)
-    for episode in episodes:
-        episodes_of[episode.site].append(episode)
-    glitches = [alert for alert in alerts if alert.kind == "glitch" and alert.site in sites]
-    of_groups = _of_groups(content)
-
+    alerts, episodes = incidents.newest_first(content.alerts), incidents.open_first(content.episodes)
+    worst = standing.worst_first(content)
     page: Json = {
         "run": _run(content),
         "overall": _overall(content, figures),
         "alerts": None if content.alerts is None else incidents.alerts_listed(alerts, sites, run.calendar),
-        "episodes": None if content.episodes is None else incidents.episodes_listed(episodes, run.calendar),
+        "episodes": None if content.episodes is None else incidents.episodes_listed(episodes, sites, run.calendar),
         "comparison": comparison(content),
         "worst": [wording.shorten(content.sites[index].name) for index in worst[:WORST]],
     }
     budget -= len(encode(page)) + NETWORK_BYTES
 
-    rows: dict[int, Json] = {}
-    table_budget = int(budget * TABLE_SHARE)
-    for index in standing.by_attention(content, worst, alerts):
-        site = content.sites[index]
-        row = _row(site, index, figures) | {"alerts": len(alerts_of[site.name])} | of_groups.get(site.name, {})
-        size = len(encode(row)) + 1
-        if size > table_budget:
-            break
-        rows[index] = row
-        table_budget -= size
-        budget -= size
+    order = standing.by_attention(content, worst)
+    drawn = [name for name in standing.to_draw(content, order) if name in sites and sites[name].is_drawn]
+    rows = _table(content, figures, drawn, order, int(budget * TABLE_SHARE))
+    budget -= len(encode(list(rows.values())))
+    charts, timeline = _charts(content, [sites[name] for name in drawn if name in rows], budget)
+    page["times"] = {"x": _axis(run.calendar, timeline), "labels": wording.when(run.calendar, timeline)}
+    names = [name for index in order if (name := content.sites[index].name) in rows]
+    page["sites"] = [rows[name] | charts.get(name, {}) for name in names]
+    page["network"] = _network(run, names)
+    return encode(page).decode()
 
-    charted: list[int] = []
-    ticks: set[int] = set()
-    for index in list(rows)[:CHARTS]:
+
+def _table(
+    content: Content, figures: dict[str, standing.Figure], drawn: list[str], order: list[int], budget: int
+) -> dict[str, Json]:
+    """A row for each site that there is room for: those that are drawn, and then the others in `order`."""
+    indices = {site.name: index for index, site in enumerate(content.sites)}
+    alerts = Counter(alert.site for alert in content.alerts or ())
+    troubled = {episode.site for episode in content.episodes or () if episode.ended is None}
+    of_groups, rows = _of_groups(content), {}
+    listed = list(dict.fromkeys([*map(indices.__getitem__, drawn), *order]))[: ROWS + standing.TOTALS]
+    ticks = sorted({site.tick for site in content.sites if site.is_silent})
+    labels = dict(zip(ticks, wording.when(content.run.calendar, np.array(ticks, np.int64)), strict=True))
+    for index in listed:
         site = content.sites[index]
+        row = _row(site, index, figures) | {"alerts": alerts[site.name]} | of_groups.get(site.name, {})
+        if site.is_silent:  # what it forecast is for times that have passed
+            row |= {"silent": labels[site.tick], "next": None, "sum": None}
+        elif site.name in troubled:
+            row["open"] = True
+        if (budget := budget - len(encode(row)) - 1) < 0:
+            break
+        rows[site.name] = row
+    return rows
+
+
+def _charts(content: Content, drawn: list[Site], budget: int) -> tuple[dict[str, Json], np.ndarray]:
+    """Of as many of `drawn` as there is room for, and their ticks. The sites mostly share those, so they come once."""
+    run, sites = content.run, {site.name: site for site in content.sites}
+    alerts_of, episodes_of = defaultdict(list), defaultdict(list)
+    for alert in content.alerts or ():
+        alerts_of[alert.site].append(alert)
+    for episode in incidents.open_first(content.episodes):
+        episodes_of[episode.site].append(episode)
+    glitches = [alert for alert in content.alerts or () if alert.kind == "glitch" and alert.site in sites]
+
+    found: dict[str, tuple[bytes, list[int]]] = {}
+    ticks: set[int] = set()
+    for site in drawn:
         # A site's glitch is in its totals' readings too, and must not flatten their charts.
         inherited = [alert for alert in glitches if sites[alert.site].belongs_to(site)] if site.is_total else []
-        chart = encode(detail(site, run, alerts_of[site.name] + inherited, episodes_of[site.name]))
-        fresh = set(drawn_ticks(site, run.horizon)) - ticks
-        budget -= len(chart) + TIME_BYTES * (len(fresh) + 1)
-        if budget < 0:
+        own = alerts_of[site.name] + inherited, episodes_of[site.name][: incidents.LISTED]
+        chart, stretches = encode(detail(site, run, *own)), drawn_ticks(site, run.horizon, *own)
+        fresh = {*chain(*stretches), stretches[-1].stop} - ticks  # with one more, as a margin
+        if (budget := budget - len(chart) - TIME_BYTES * (len(fresh) + len(stretches))) < 0:
             break
-        rows[index]["chart"] = msgspec.Raw(chart)
-        charted.append(index)
+        found[site.name] = chart, [stretch.start for stretch in stretches]
         ticks |= fresh
-
-    timeline = np.array(sorted(ticks), np.int64)  # shared by the sites, which mostly cover the same times
-    for index in charted:
-        rows[index]["start"] = int(timeline.searchsorted(drawn_ticks(content.sites[index], run.horizon).start))
-    page["times"] = {"x": _axis(run.calendar, timeline), "labels": wording.when(run.calendar, timeline)}
-    page["sites"] = [rows[index] for index in sorted(rows)]
-    page["network"] = _network(run, [content.sites[index].name for index in sorted(rows)])
-    return encode(page).decode()
+    timeline = np.array(sorted(ticks), np.int64)
+    return {
+        name: {"chart": msgspec.Raw(chart), "starts": timeline.searchsorted(starts).tolist()}
+        for name, (chart, starts) in found.items()
+    }, timeline
 
 
 def encode(value: object) -> bytes:
@@ -91,9 +113,10 @@ def _run(content: Content) -> Json:
     run, calendar = content.run, content.run.calendar
     steps = scored_steps(run.horizon).tolist()
     scored = [tick for site in content.sites for tick in site.scored or ()]
+    members = [site for site in content.sites if not site.is_total]
     return {
         "target": run.target and wording.shorten(run.target),
-        "count": sum(not site.is_total for site in content.sites),
+        "count": len(members),
         "level": run.level,
         "horizon": run.horizon,
         "steps": steps,
@@ -106,11 +129,14 @@ def _run(content: Content) -> Json:
         "trainer": run.trainer,
         "graph": run.graph,
         "live": run.live,
-        "made": run.made and f"{run.made:%H:%M:%S %Z}".strip(),
-        "waiting": len(content.waiting),
+        "made": run.made and f"{run.made:%a} {run.made.day} {run.made:%b %Y, %H:%M:%S %Z}".strip(),
+        "waiting": {"count": len(content.waiting), "names": list(map(wording.shorten, content.waiting[:NAMED]))},
+        "silent": sum(site.is_silent for site in members),
+        "skipped": any(site.skipped for site in members),
+        "unplanned": Counter(wording.shorten(name) for site in members for name in site.unplanned),
         "compare": run.compare and wording.shorten(run.compare, 40),
         "foundation": run.foundation and wording.shorten(run.foundation),
-        "groupings": list(dict.fromkeys(wording.shorten(name) for site in content.sites for name in site.groups)),
+        "groupings": list(map(wording.shorten, dict.fromkeys(name for site in content.sites for name in site.groups))),
         "sum": next((wording.duration(calendar, site.sums.steps[-1]) for site in content.sites if site.sums), None),
     }
 
@@ -180,13 +206,13 @@ def _axis(calendar: Calendar, ticks: np.ndarray) -> list[str] | list[float]:
 def _network(run: Run, names: list[str]) -> Json | None:
     """The linked sites, by their rows in the table. Too many would draw as a blot."""
     rows = {name: row for row, name in enumerate(names)}
-    if len(names) > CHARTS + 1 or len(run.edges) > EDGES:
+    if len(names) > LINKED + 1 or len(run.edges) > EDGES:
         return None
     edges = sorted((rows[a], rows[b]) for a, b in run.edges if a in rows and b in rows)
     if not edges:
         return None
     graph = nx.Graph()
-    graph.add_nodes_from(sorted({row for edge in edges for row in edge}))
+    graph.add_nodes_from(sorted({row for edge in edges for row in edge}, key=names.__getitem__))
     graph.add_edges_from(edges)
     layout = nx.spring_layout(graph, seed=0, iterations=100) if run.graph == "edges" else nx.circular_layout(graph)
     return {"nodes": [(row, *place.astype(float).round(3).tolist()) for row, place in layout.items()], "edges": edges}

@@ -1,13 +1,17 @@
 """How the sites stand: their scores averaged over the steps or over the sites, and who needs attention first."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import zip_longest
 
 import numpy as np
 
-from flockcast.report.content import Alert, Content
+from flockcast.report import incidents
+from flockcast.report.content import Content
 
 TOTALS = 100  # that come before any other site
+CHARTS = 300  # sites that are drawn, besides those of the listed episodes
+FOREMOST = 50  # of those, that are drawn before the episodes' sites
 
 
 @dataclass(frozen=True)
@@ -42,23 +46,35 @@ def geometric_mean(values: np.ndarray, axis: int = 0) -> np.ndarray:
         return np.exp(plain_mean(np.log(values), axis))
 
 
-def worst_first(content: Content, lifetime: Figure, recent: Figure) -> list[int]:
+def worst_first(content: Content) -> list[int]:
     """The scored sites but the totals, by their relative error over all steps: the recent one, where they have it."""
-    error = np.where(np.isnan(recent.average), lifetime.average, recent.average)
+    lifetime, recent = (figure(content, name).average for name in ("relative_rmse", "recent_relative_rmse"))
+    error = np.where(np.isnan(recent), lifetime, recent)
     order = np.argsort(-error, kind="stable").tolist()
     return [index for index in order if np.isfinite(error[index]) and not content.sites[index].is_total]
 
 
-def newest_first(content: Content) -> list[Alert]:
-    return sorted(content.alerts or (), key=lambda alert: (-alert.tick, alert.site))
+def by_attention(content: Content, worst: list[int]) -> list[int]:
+    """Every site: one that was asked for, the totals, those with open episodes, the silent, and then the worst
+    forecast and the latest alerted by turns."""
+    sites = content.sites
+    indices = {site.name: index for index, site in enumerate(sites)}
 
+    def of(names: Iterable[str | None]) -> list[int]:
+        return [indices[name] for name in dict.fromkeys(names) if name in indices]
 
-def by_attention(content: Content, worst: list[int], alerts: list[Alert]) -> list[int]:
-    """Every site: the totals, those with open episodes, the worst forecast and the latest alerted by turns, others."""
-    indices = {site.name: index for index, site in enumerate(content.sites)}
-    alerted = dict.fromkeys(indices[alert.site] for alert in alerts if alert.site in indices)
-    totals = [index for index, site in enumerate(content.sites) if site.is_total]
-    totals = sorted(totals, key=lambda index: bool(content.sites[index].groups))[:TOTALS]
-    troubled = [indices[one.site] for one in content.episodes or () if one.ended is None and one.site in indices]
+    totals = sorted((index for index, site in enumerate(sites) if site.is_total), key=lambda at: bool(sites[at].groups))
+    troubled = of(episode.site for episode in incidents.open_first(content.episodes) if episode.ended is None)
+    silent = [index for index, site in enumerate(sites) if site.is_silent]
+    alerted = of(alert.site for alert in incidents.newest_first(content.alerts))
     by_turns = [index for pair in zip_longest(worst, alerted) for index in pair if index is not None]
-    return list(dict.fromkeys([*totals, *troubled, *by_turns, *range(len(content.sites))]))
+    first = [*of([content.asked_for]), *totals[:TOTALS], *troubled, *silent, *by_turns]
+    return list(dict.fromkeys([*first, *range(len(sites))]))
+
+
+def to_draw(content: Content, order: list[int] | None = None) -> list[str]:
+    """The sites that the page has charts of, as far as it has room. `order` is that of `by_attention`."""
+    order = by_attention(content, worst_first(content)) if order is None else order
+    needy = [content.sites[index].name for index in order[:CHARTS]]
+    listed = [episode.site for episode in incidents.open_first(content.episodes)[: incidents.LISTED]]
+    return list(dict.fromkeys([*needy[:FOREMOST], *listed, *needy]))

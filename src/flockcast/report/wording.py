@@ -1,6 +1,7 @@
 """Times, spans of time, numbers and alerts, as a person would say them."""
 
 import math
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +12,6 @@ from flockcast.readings.calendar.values import DAY, HOUR, MINUTE, SECOND, SPANS,
 from flockcast.report.content import AlertKind, Site
 
 NAME = 200  # characters shown of a name
-DRAWN = 360  # ticks shown of a site's past
 FINEST = 1e-6  # of the spread of a site's readings: a difference below this is rounding
 
 # For each kind of alert, its title and what it means.
@@ -28,7 +28,12 @@ EPISODES = {kind: title for kind, (title, _) in ALERTS.items()} | {
 
 
 def shorten(name: str, most: int = NAME) -> str:
-    return name if len(name) <= most else name[: most - 1] + "…"
+    """A long name keeps its two ends, and gains a checksum, so that it stays distinct."""
+    if len(name) <= most:
+        return name
+    mark = f" #{zlib.crc32(name.encode(errors='replace')):08x}"
+    end = (most - len(mark) - 1) // 2
+    return f"{name[:end]}…{name[-end:]}{mark}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -79,7 +84,7 @@ def _comes_twice(moments: pd.DatetimeIndex) -> np.ndarray:
 
 def decimals(site: Site) -> int:
     """The decimal places that show how a site's values move, be they near 1e-12 or near 1e12 plus a little."""
-    readings, forecast = (values[np.isfinite(values)] for values in (site.past.actual[-DRAWN:], site.coming.forecast))
+    readings, forecast = (values[np.isfinite(values)] for values in (site.past.actual, site.coming.forecast))
     if len(readings) > 1 and not np.ptp(readings):  # what the forecast adds to these is rounding, as 1e-142 is to 0
         return places_of(abs(readings[0]) or 1.0)
     values = readings if len(readings) > 1 else np.concatenate([readings, forecast])

@@ -100,15 +100,20 @@ function showSteps({ chart: { scores }, places }) {
 }
 
 function showAccuracy(site) {
-  const { scores, scored, count, suspect, weakest } = site.chart;
-  if (!reveal("accuracy", weakest))
-    return fill("site-verdict", "No forecast could be checked yet: that needs more readings.");
+  const { scores, scored, count, suspect, skipped, weakest } = site.chart;
+  const leftOut =
+    skipped > 0 && `The first ${counted(skipped, "step")} served only for learning: --score-from left ${skipped > 1 ? "them" : "it"} out.`;
+  if (!reveal("accuracy", weakest)) {
+    const cause = run.skipped ? "--score-from left out the earlier ones" : "that needs more readings";
+    return fill("site-verdict", leftOut ? `No forecast has been checked yet. ${leftOut}` : `No forecast has been checked yet: ${cause}.`);
+  }
   const period = scored ? `, from ${scored[0]} to ${scored[1]}` : "";
   const useless = [scores.relative_rmse[0], scores.relative_rmse.at(-1)].some(noSkill) && skill(scores.relative_rmse);
   fill(
     "site-verdict",
     sentences(
       `Checked against ${counted(count, "reading")}${period}. Each forecast was made before its reading was seen.`,
+      leftOut,
       suspect > 0 && `${counted(suspect, "suspect reading")} ${suspect > 1 ? "were" : "was"} left out.`,
       useless,
     ),

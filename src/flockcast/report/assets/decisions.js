@@ -6,8 +6,10 @@ const comparisonTable = new Table("compared", "The comparison, by site", 10);
 const groupOf = ({ groups = [] }, column) => groups.find(([name]) => name === column)?.[1];
 const groupsOf = ({ groups }) => groups.map(([column, value]) => `${column} is ${value}`).join(" and ");
 
-function showSums({ chart, places }) {
+function showSums(site) {
+  const { chart, places } = site;
   if (!reveal("sums-section", chart.sums.length)) return;
+  if (reveal("sums-caution", caution(site))) fill("sums-caution", caution(site));
   const column = (title, index) => ({
     title,
     value: ({ values }) => values[index],
@@ -41,7 +43,7 @@ const sumColumn = () =>
   };
 
 function showGroups(chosen) {
-  const totals = data.sites.filter((site) => site.total && site.groups);
+  const totals = data.sites.filter((site) => site.total && site.groups).sort((a, b) => collator.compare(a.name, b.name));
   if (!reveal("all-groups", totals.length)) return;
   groupsTable.draw(
     [

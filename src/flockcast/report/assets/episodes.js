@@ -1,22 +1,23 @@
 // Episodes, one for each incident. The open ones come first.
 const episodesTable = new Table("episodes", "Episodes", 10);
-const isOpen = (episode) => episode.ended == null;
+const STANDING = { open: "open", warning: "open", lapsed: "out of date", ended: "ended" };
+const isOpen = (episode) => lasts(episode.state);
 const together = ({ sites }) => sites > 1 && `It began at ${number(sites)} sites together.`;
 
 function episodesFlag({ count, open }) {
-  const text = open ? `${counted(open, "open episode")}` : `${counted(count, "episode")}, all ended`;
+  const text = open ? `${counted(open, "open episode")}` : `${counted(count, "episode")}, none open`;
   return jump("attention", text, open ? "poor" : "");
 }
 
 function episodeItem(episode) {
-  const { site, time, title, text, raised, ended } = episode;
+  const { site, time, title, state, text, raised, ended } = episode;
   return element(
     "li",
     {},
     siteLink(site, time),
-    element("span", { class: isOpen(episode) ? "poor" : "over" }, `${title}, ${isOpen(episode) ? "open" : "ended"}`),
+    element("span", { class: isOpen(episode) ? "poor" : "over" }, `${title}, ${STANDING[state]}`),
     element("small", {}, sentences(text, together(episode))),
-    element("small", {}, isOpen(episode) ? `Since ${raised}` : `Ended ${ended}`),
+    element("small", {}, ended != null ? `Ended ${ended}` : `${isOpen(episode) ? "Since" : "Raised"} ${raised}`),
   );
 }
 
@@ -43,8 +44,8 @@ function showEpisodes() {
       {
         title: "Ended",
         kind: "time",
-        value: ({ order }) => order[1] ?? Infinity,
-        format: (_, episode) => (isOpen(episode) ? "Still open" : timeText(episode.ended)),
+        value: (episode) => episode.order[1] ?? (isOpen(episode) ? Infinity : null),
+        format: (_, episode) => (episode.ended != null ? timeText(episode.ended) : isOpen(episode) ? "Still open" : "Out of date"),
         poor: (order) => order === Infinity,
       },
       { title: "Why", kind: "sentence", value: (episode) => sentences(episode.text, together(episode)), format: (text) => text },
@@ -52,5 +53,5 @@ function showEpisodes() {
     rows,
   );
   const every = run.live ? "GET /episodes" : "episodes.csv";
-  fill("episodes-left-out", count > rows.length && `These are ${number(rows.length)} of them. ${every} has the others.`);
+  fill("episodes-left-out", sentences(count > rows.length && `These are ${number(rows.length)} of them. ${every} has the others.`, unlinked(rows)));
 }

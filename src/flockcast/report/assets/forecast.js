@@ -2,17 +2,12 @@
 const STATES = {
   open: { title: "Open episode", colour: "rgba(192, 52, 29, 0.2)" },
   warning: { title: "Warning", colour: "rgba(201, 132, 22, 0.3)" },
+  lapsed: { title: "Warning out of date", colour: "rgba(135, 146, 162, 0.22)" },
   ended: { title: "Ended episode", colour: "rgba(135, 146, 162, 0.22)" },
 };
+const lasts = (state) => state === "open" || state === "warning";
+const AROUND = 36; // steps that are shown on each side of an incident
 const FANS = 4; // pairs of quantiles that are shaded
-
-// A site's times: its past, then the forecast from index `now + 1` to `end`, then one more as a margin.
-function timesOf({ chart, start }) {
-  const now = chart.actual.length - 1;
-  const end = now + run.horizon;
-  const [x, labels] = [data.times.x, data.times.labels].map((all) => all.slice(start, start + end + 2));
-  return { now, end, x, labels, comingX: x.slice(now + 1, end + 1), comingLabels: labels.slice(now + 1, end + 1) };
-}
 
 const timeAxis = () =>
   run.dated ? { type: "date", nticks: innerWidth < 600 ? 4 : 9 } : { type: "linear", exponentformat: "none" };
@@ -25,18 +20,16 @@ function episodeShape({ from, to, state }, x) {
 }
 
 class ForecastChart extends Chart {
-  show(site, made, at) {
-    const { chart } = site;
-    const { now, end, x, labels, comingX } = (this.times = timesOf(site));
-    const [earlier, pastX] = [chart[made], x.slice(0, now + 1)];
-    const sameSite = this.site === site;
-    this.site = site;
-    this.band = Object.fromEntries(
-      Object.keys(earlier).map((name) => [name, [...earlier[name], ...chart.coming[name]]]),
-    );
-    const glitches = new Set(chart.marks.filter(([, kind]) => kind === "glitch").map(([index]) => index));
-    this.trusted = chart.actual.map((value, index) => (glitches.has(index) ? null : value));
-    this.marked = chart.marks.map(([index]) => index).filter((index) => chart.actual[index] != null);
+  show(site, made, times, at) {
+    const { stretch, isLatest, now, end, x, labels, comingX } = times;
+    const [earlier, pastX] = [stretch[made], x.slice(0, now + 1)];
+    const coming = isLatest ? site.chart.coming : { forecast: [], lower: [], upper: [] };
+    const isShown = this.times?.stretch === stretch;
+    Object.assign(this, { site, times, quantiles: isLatest ? site.chart.quantiles : [] });
+    this.band = Object.fromEntries(Object.keys(earlier).map((name) => [name, [...earlier[name], ...coming[name]]]));
+    const glitches = new Set(stretch.marks.filter(([, kind]) => kind === "glitch").map(([index]) => index));
+    this.trusted = stretch.actual.map((value, index) => (glitches.has(index) ? null : value));
+    this.marked = stretch.marks.map(([index]) => index).filter((index) => stretch.actual[index] != null);
     this.presets = {
       coming: [now, end],
       recent: [Math.max(0, now - Math.max(2 * run.horizon, 10)), end],
@@ -44,23 +37,23 @@ class ForecastChart extends Chart {
     };
 
     const wanted = labels.slice(0, end + 1).indexOf(at);
-    const cursor = wanted >= 0 ? wanted : sameSite ? this.cursor : now + 1;
-    if (!sameSite) this.view = this.presets.recent;
-    if (at != null && wanted < 0) this.view = this.presets.all;
-    this.view = this.viewAround(cursor);
+    const cursor = wanted >= 0 ? wanted : isShown ? this.cursor : now + 1;
+    if (!isShown) this.view = this.presets.recent;
+    this.view = wanted >= 0 ? this.viewOfIncident(wanted) : this.viewAround(cursor);
 
-    const fan = chart.quantiles.slice(0, Math.min(FANS, chart.quantiles.length >> 1));
-    const { forecast, lower, upper } = chart.coming;
+    const fan = this.quantiles.slice(0, Math.min(FANS, this.quantiles.length >> 1));
+    const { forecast, lower, upper } = coming;
     const shade = (low, high, opacity) =>
       run.horizon > 1
         ? band(comingX, low, high, blue(opacity))
         : line([...comingX, ...comingX], [...low, ...high], blue(opacity + 0.1), { width: 14, dots: false });
+    const future = { x0: x[now], x1: x[end + 1], yref: "paper", y0: 0, y1: 1 };
     const limits = this.limits();
     this.draw({
       traces: [
         band(pastX, earlier.lower, earlier.upper, blue(0.08)),
         shade(lower, upper, 0.17),
-        ...fan.map(([, values], index) => shade(values, chart.quantiles.at(-1 - index)[1], 0.13)),
+        ...fan.map(([, values], index) => shade(values, this.quantiles.at(-1 - index)[1], 0.13)),
         line(pastX, earlier.forecast, PALE, { width: 1.5, dots: false }),
         line(pastX, this.trusted, INK, { width: 1.6 }),
         line(comingX, forecast, BLUE, { width: 2.8 }),
@@ -76,30 +69,20 @@ class ForecastChart extends Chart {
         dragmode: touch ? false : "zoom", // a finger must still scroll the page
         xaxis: { ...timeAxis(), fixedrange: touch, range: this.span() },
         yaxis: { range: limits },
-        shapes: [
-          {
-            type: "rect",
-            layer: "below",
-            x0: x[now],
-            x1: x[end + 1],
-            yref: "paper",
-            y0: 0,
-            y1: 1,
-            fillcolor: blue(0.04),
-            line: { width: 0 },
-          },
-          ...chart.episodes.map((episode) => episodeShape(episode, x)),
-        ],
+        shapes: present([
+          isLatest && { type: "rect", layer: "below", ...future, fillcolor: blue(0.04), line: { width: 0 } },
+          ...stretch.episodes.map((episode) => episodeShape(episode, x)),
+        ]),
       },
       key: [
         ["Reading", INK],
-        ["Forecast", BLUE],
+        isLatest && ["Forecast", BLUE],
         [RANGE, blue(0.2), "box"],
         fan.length > 0 && ["Darker is likelier", blue(0.42), "box"],
         ["Past forecast", PALE],
         this.marked.length > 0 && ["Alert", RED, "mark"],
         ...Object.entries(STATES).map(
-          ([state, { title, colour }]) => chart.episodes.some((one) => one.state === state) && [title, colour, "box"],
+          ([state, { title, colour }]) => stretch.episodes.some((one) => one.state === state) && [title, colour, "box"],
         ),
       ],
       x: x.slice(0, end + 1),
@@ -110,18 +93,18 @@ class ForecastChart extends Chart {
   }
 
   describe(index) {
-    const { chart, places } = this.site;
+    const [{ places }, { actual, marks, episodes }] = [this.site, this.times.stretch];
     const { forecast, lower, upper } = this.band;
     return [
       reading("", this.times.labels[index]),
-      index <= this.times.now &&
-        reading("Reading", chart.actual[index] == null ? "none" : number(chart.actual[index], places)),
+      (index <= this.times.now || this.site.silent != null) &&
+        reading("Reading", actual[index] == null ? "none" : number(actual[index], places)),
       forecast[index] != null && reading("Forecast", number(forecast[index], places)),
       lower[index] != null && reading(RANGE, range(lower[index], upper[index], places)),
-      ...chart.marks.filter(([at]) => at === index).map(([, kind]) => reading("", data.alerts.kinds[kind][0], true)),
-      ...chart.episodes
+      ...marks.filter(([at]) => at === index).map(([, kind]) => reading("", data.alerts.kinds[kind][0], true)),
+      ...episodes
         .filter(({ from, to }) => from <= index && index <= to)
-        .map(({ state, text }) => reading("", `${STATES[state].title}: ${text}`, state !== "ended")),
+        .map(({ state, text }) => reading("", `${STATES[state].title}: ${text}`, lasts(state))),
     ];
   }
 
@@ -147,6 +130,12 @@ class ForecastChart extends Chart {
   viewAround(index) {
     const [from, to] = this.view;
     return from <= index && index <= to ? this.view : this.fitted(index - ((to - from) >> 1), to - from);
+  }
+
+  // What led up to `index` and what followed, from before the last reading, which a silence may have left far behind.
+  viewOfIncident(index) {
+    const lastRead = this.times.stretch.actual.findLastIndex((value, at) => value != null && at <= index);
+    return [Math.max(0, lastRead - AROUND), Math.min(this.times.end, index + AROUND)];
   }
 
   fitted(from, width) {
@@ -178,13 +167,13 @@ class ForecastChart extends Chart {
 
   span() {
     const [from, to] = this.view;
-    return [this.times.x[from], this.times.x[to === this.times.end ? to + 1 : to]];
+    return [this.times.x[from], this.times.x[to === this.times.end && this.times.isLatest ? to + 1 : to]];
   }
 
   // The height fits what is in view. A suspect reading would flatten the rest, so it is marked at the edge instead.
   limits() {
     const [from, to] = this.view;
-    const fans = this.site.chart.quantiles.map(([, values]) => values.slice(0, Math.max(to - this.times.now, 0)));
+    const fans = this.quantiles.map(([, values]) => values.slice(0, Math.max(to - this.times.now, 0)));
     const inView = [this.trusted, ...Object.values(this.band)].map((values) => values.slice(from, to + 1));
     const values = present([...inView, fans[0] ?? [], fans.at(-1) ?? []].flat());
     if (!values.length) return [0, 1];
@@ -195,7 +184,7 @@ class ForecastChart extends Chart {
 
   markHeights([low, high]) {
     const inset = (high - low) * 0.025;
-    return this.marked.map((index) => clamp(this.site.chart.actual[index], low + inset, high - inset));
+    return this.marked.map((index) => clamp(this.times.stretch.actual[index], low + inset, high - inset));
   }
 
   sayView() {
@@ -225,11 +214,22 @@ function leftOut({ count, sites }) {
   return `It leaves out ${counted(count, "site")} that went silent: ${named}${more}.`;
 }
 
-function showForecast(site, made, at) {
-  const { chart, places } = site;
-  const { now, labels, comingLabels } = timesOf(site);
-  const { forecast, lower, upper } = chart.coming;
-  const stale = labels[now] !== run.newest && element("span", { class: "poor" }, " Other sites have newer readings.");
+// What a reader must know before acting on the site's forecast, if anything.
+function caution(site) {
+  const { comingLabels } = timesOf(site);
+  const unplanned = ([name, steps]) =>
+    `“${name}” has no ${steps ? `values after ${comingLabels[steps - 1]}` : "future values"}` +
+    `${site.total ? " at some of its sites" : ""}, so the forecast takes it to stay as it was.`;
+  return sentences(
+    site.silent != null && `This site has been silent since ${site.silent}, so its forecast is out of date.`,
+    ...site.chart.unplanned.map(unplanned),
+  );
+}
+
+function showOrigin(site) {
+  const { chart } = site;
+  const { now, labels } = timesOf(site);
+  const isBehind = labels[now] !== run.newest && !chart.new && site.silent == null;
   fill(
     "origin",
     sentences(
@@ -238,9 +238,22 @@ function showForecast(site, made, at) {
         ? `The next ${spanOf(lastAhead)}. The site has no reading yet, so this is what its group would expect.`
         : `The next ${spanOf(lastAhead)}, from the readings up to ${labels[now]}.`,
     ),
-    !chart.new && stale,
+    isBehind && element("span", { class: "poor" }, " Other sites have newer readings."),
     chart.left_out && element("span", { class: "poor" }, ` ${leftOut(chart.left_out)}`),
   );
+}
+
+// `times` are those of the stretch to draw, which for an old incident is not the latest.
+function showForecast(site, made, times, at) {
+  const { chart, places } = site;
+  const { comingLabels } = timesOf(site);
+  const { forecast, lower, upper } = chart.coming;
+  fill("next-title", !times.isLatest ? "Earlier readings" : site.silent != null ? "The last forecast" : "What comes next");
+  if (times.isLatest) showOrigin(site);
+  else fill("origin", `Around ${at}. `, element("a", { href: addressWith({}) }, "Back to the latest forecast"));
+  if (reveal("caution", times.isLatest && caution(site))) fill("caution", caution(site));
+  reveal("highlights", times.isLatest);
+  reveal("presets", times.isLatest);
 
   const highlight = (title, step) => tile(title, number(forecast[step], places), comingLabels[step]);
   const known = present(forecast);
@@ -250,7 +263,7 @@ function showForecast(site, made, at) {
   ];
   const onlyRange = tile(RANGE, range(lower[0], upper[0], places), "Where the reading should fall");
   fill("highlights", highlight("Next", 0), ...(run.horizon > 1 && known.length ? extremes : [onlyRange]));
-  forecastChart.show(site, made, at);
+  forecastChart.show(site, made, times, at);
 
   const column = (title, values, hint) => ({
     title,
@@ -258,6 +271,7 @@ function showForecast(site, made, at) {
     value: (step) => values[step],
     format: (value) => number(value, places),
   });
+  $("numbers").classList.toggle("wrapped", chart.quantiles.length > 0);
   numbersTable.draw(
     [
       { title: "Time", kind: "time", value: (step) => step, format: (step) => timeText(comingLabels[step]) },

@@ -11,6 +11,28 @@ const placesOf = (alert) => byName.get(alert.site)?.places ?? 2;
 const alertTitle = (alert) => data.alerts.kinds[alert.kind][0];
 const jump = (id, text, kind = "link") => element("button", { class: kind, onclick: () => goTo(id) }, text);
 
+const FILTERS = {
+  all: { title: "all sites", test: () => true },
+  open: { title: "those with an open episode", test: (site) => site.open },
+  silent: { title: "the silent", test: (site) => site.silent != null },
+};
+
+// A note for a list of incidents, if the page lacks the readings of some.
+const unlinked = (rows) =>
+  rows.some(({ site, time }) => siteLink(site, time).tagName !== "A") &&
+  "Where a site's name is no link, this page does not have the readings of that time.";
+
+function silentFlag() {
+  const onclick = () => visit(addressWith({ only: "silent" }), "all-sites");
+  const text = counted(run.silent, "silent site");
+  return run.silent > 0 && (run.count > 1 ? element("button", { class: "poor", onclick }, text) : element("span", { class: "poor" }, "Silent"));
+}
+
+const unplannedFlags = () =>
+  Object.entries(run.unplanned).map(([name, sites]) =>
+    element("span", { class: "poor" }, `“${name}” lacks future values`, run.count > 1 && ` at ${counted(sites, "site")}`),
+  );
+
 function alertItem(alert) {
   const places = placesOf(alert);
   const expected =
@@ -69,6 +91,8 @@ function showAttention() {
   fill(
     "flags",
     episodes?.count > 0 ? episodesFlag(episodes) : alerts?.count > 0 && alertsFlag(alerts),
+    silentFlag(),
+    ...unplannedFlags(),
     comparisonFlag(),
     worst.length > 0 &&
       element("span", { class: noSkill(standingOf(worst[0])) && "poor" }, "Forecast worst: ", siteLink(worst[0].name)),
@@ -79,14 +103,23 @@ function showAttention() {
 function showSites(chosen) {
   if (!reveal("all-sites", data.sites.length > 1)) return;
   const which = SCORED.indexOf($("ahead").value);
-  const wanted = $("find").value.trim().toLowerCase();
+  const typed = $("find").value.trim();
+  const wanted = typed.toLowerCase();
   const score = (index) => (site) => site.scores[index][which];
   const amount = (value, site) => number(value, site.places);
   const miss = (value, site) => magnitude(value, site.places);
+  const isGroup = (site) => Boolean(site.total && site.groups); // those have a table of their own
   const ratio = { format: (value) => compared(value), poor: noSkill };
   sitesTable.draw(
     [
       { title: "Site", kind: "name", value: (site) => site.name, format: (name) => siteLink(name) },
+      data.sites.some((site) => site.open || site.silent != null) && {
+        title: "State",
+        kind: "words",
+        value: ({ silent, open }) => (silent != null ? "Silent" : open ? "Open episode" : null),
+        format: (state, { silent }) => (silent != null ? timeText(`Silent since ${silent}`) : (state ?? "")),
+        poor: (state) => state != null,
+      },
       ...run.groupings.map((column) => ({
         title: column,
         kind: "words",
@@ -118,23 +151,29 @@ function showSites(chosen) {
         format: (count) => number(count),
       },
     ],
-    data.sites.filter(({ name, groups = [] }) =>
-      [name, ...groups.map(([, value]) => value)].some((text) => text.toLowerCase().includes(wanted)),
-    ),
+    data.sites
+      .filter(FILTERS[$("only").value].test)
+      .filter(({ name, groups = [] }) =>
+        [name, ...groups.map(([, value]) => value)].some((text) => text.toLowerCase().includes(wanted)),
+      )
+      .sort((a, b) => isGroup(a) - isGroup(b)),
     (site) => site === chosen,
   );
   const listed = data.sites.filter((site) => !site.total).length;
   const drawn = charted.filter((site) => !site.total).length;
+  const isUnlisted = run.live && listed < run.count && typed !== "" && !byName.has(typed);
   fill("verdict", skill(overall.relative_rmse));
   fill(
     "more",
     sentences(
-      !sitesTable.rows.length && "No site has that in its name.",
-      drawn < run.count &&
-        `To keep this file small, ${number(drawn)} of the ${number(run.count)} sites have charts: those forecast worst and those with the latest alerts.`,
-      listed < run.count && `The table lists ${number(listed)}, chosen in the same way.`,
-      drawn < run.count && `Every site's forecast is ${ELSEWHERE}.`,
+      sitesTable.rows.length ? "Those that need attention come first." : "No site in the table matches.",
+      listed < run.count && `The table lists the first ${number(listed)} of the ${number(run.count)}.`,
+      !run.live &&
+        drawn < run.count &&
+        `To keep this file small, ${number(drawn)} of the ${number(run.count)} sites have charts. Every site's forecast is in latest.csv.`,
     ),
+    isUnlisted && " Ask the gateway for ",
+    isUnlisted && siteLink(typed),
   );
 }
 
@@ -181,7 +220,9 @@ function showAlerts() {
   const everyAlert = run.live ? "GET /alerts" : "alerts.csv";
   fill(
     "alerts-left-out",
-    count > rows.length &&
-      `These are the latest ${number(rows.length)} of ${number(count)}. ${everyAlert} has the others.`,
+    sentences(
+      count > rows.length && `These are the latest ${number(rows.length)} of ${number(count)}. ${everyAlert} has the others.`,
+      unlinked(rows),
+    ),
   );
 }

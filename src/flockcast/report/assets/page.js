@@ -1,5 +1,4 @@
 // The page as a whole. It is drawn from the address alone.
-const ELSEWHERE = run.live ? "at GET /sites/{site}/forecast" : "in latest.csv";
 const TRAINERS = {
   ekf: "After each reading, the model corrects itself in proportion to how unsure it was (a Kalman filter, “ekf”).",
   pf: "Many candidate models are kept, and those that forecast well multiply (a particle filter, “pf”).",
@@ -12,7 +11,7 @@ const GRAPHS = {
   edges: "The sites are linked as your list of links says.",
   none: "Each site learns alone.",
 };
-const opening = grandTotal?.chart ? grandTotal : charted[0];
+const opening = data.sites.find((site) => site.chart); // the one asked for, the total, or the most in need of attention
 let shownSite;
 
 function showAbout() {
@@ -21,7 +20,8 @@ function showAbout() {
     ["Readings", `One every ${spanOf(firstAhead)}.${run.zone ? ` Times are in ${run.zone}.` : ""}`],
     run.scored && [
       "Period scored",
-      `${run.scored[0]} to ${run.scored[1]}, including the start, when the model had learnt little.`,
+      `${run.scored[0]} to ${run.scored[1]}` +
+        (run.skipped ? ". --score-from left out what came before." : ", including the start, when the model had learnt little."),
     ],
     [
       "Seasons",
@@ -49,21 +49,20 @@ function choose(id, value) {
 function show() {
   const wanted = address();
   const name = wanted.get("site");
-  const site = (shownSite = byName.get(name)?.chart ? byName.get(name) : opening);
-  const at = wanted.get("at");
-  const { labels, end } = timesOf(site);
-  const offChart = at != null && !labels.slice(0, end + 1).includes(at);
-  const missing = name != null && name !== site.name;
-  reveal("notice", missing || offChart);
-  const cause = byName.has(name)
-    ? `has no chart in this report; its forecast is ${ELSEWHERE}`
-    : "is not in this report";
-  fill(
-    "notice",
-    missing
-      ? `The site “${name}” ${cause}. This is ${site.name}.`
-      : `${at} is outside the chart, which covers ${labels[0]} to ${labels[end]}.`,
+  const isDrawn = byName.get(name)?.chart;
+  const wasAskedFor = name === new URLSearchParams(location.search).get("site");
+  if (run.live && name != null && !isDrawn && !wasAskedFor) return location.replace(requestFor(name, location.hash));
+  const site = (shownSite = isDrawn ? byName.get(name) : opening);
+  const at = isDrawn || name == null ? wanted.get("at") : null;
+  const number = stretchAt(site, at);
+  const times = number < 0 ? timesOf(site) : timesOf(site, number);
+  const cause = byName.has(name) ? "has no chart in this report; its forecast is in latest.csv" : "is not in this report";
+  const notice = sentences(
+    name != null && !isDrawn && `The site “${name}” ${cause}. This is ${site.name}.`,
+    at != null && number < 0 && `This page does not have the readings of ${at}. These are the latest.`,
   );
+  if (reveal("notice", notice)) fill("notice", notice);
+  choose("only", wanted.get("only"));
   choose("site", site.name);
   choose("ahead", wanted.get("ahead"));
   const made = choose("made", wanted.get("made"));
@@ -77,7 +76,7 @@ function show() {
   reveal("learning", curvePoints(site.chart).length > 1);
   reveal("sharing", hasSharing);
   showAttention();
-  showForecast(site, made, at);
+  showForecast(site, made, times, at);
   const ofSite = [showSums, showReasons, showAccuracy, showLearning, showSharing];
   for (const section of [...ofSite, showComparison, showGroups, showSites, showEpisodes, showAlerts]) section(site);
 }
@@ -86,8 +85,10 @@ function start() {
   reveal("live", run.live);
   if (run.made) fill("live", `live, as of ${run.made}: reload for the newest`);
   fill("title", run.target ? `Forecast of ${run.target}` : "Forecast");
+  const { count, names } = run.waiting;
   const waiting =
-    run.waiting > 0 && `${counted(run.waiting, "site")} ${run.waiting > 1 ? "have" : "has"} sent rows, but no forecast yet`;
+    count > 0 &&
+    `${counted(count, "site")} ${count > 1 ? "have" : "has"} sent rows, but no forecast yet: ${names.join(", ")}${count > names.length ? ", …" : ""}`;
   if (!opening) return fill("subtitle", `${waiting || "No site has a reading yet"}.`);
   fill(
     "subtitle",
@@ -109,11 +110,15 @@ function start() {
     option("first", `${firstAhead} ahead`),
     option("last", `${lastAhead} ahead`),
   );
+  const filters = Object.entries(FILTERS).filter(([, { test }]) => data.sites.some(test));
+  fill("only", ...filters.map(([name, { title }]) => option(name, title)));
+  reveal("only-label", filters.length > 1);
   reveal("site-label", charted.length > 1);
   reveal("made-label", far);
   reveal("ahead-label", far);
-  for (const id of ["site", "made", "ahead"])
-    $(id).onchange = () => (location.hash = addressWith({ [id]: $(id).value }));
+  $("site").onchange = () => (location.hash = addressWith({ site: $("site").value }));
+  for (const id of ["made", "ahead", "only"])
+    $(id).onchange = () => (location.hash = addressWith({ ...Object.fromEntries(address()), [id]: $(id).value }));
   $("find").oninput = () => showSites(shownSite);
   window.onhashchange = show;
 

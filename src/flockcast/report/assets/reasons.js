@@ -19,10 +19,11 @@ function showReasons(site) {
   const steps = comingLabels.map((_, step) => step); // not times, which may repeat or skip with the clock
   let inputs = 0;
   const parts = chart.parts.map(([name, values]) => {
+    const given = chart.unplanned.find(([column]) => name === column || name === `${column} (known)`)?.[1];
     const input = () => ({
       title: name,
       colour: INPUT_COLOURS[inputs++ % INPUT_COLOURS.length],
-      meaning: "from your data",
+      meaning: given === 0 ? "taken to stay as it was" : given ? "from your data, as far as that goes" : "from your data",
     });
     return { name, values, size: Math.max(...values.map(Math.abs)), ...(OWN_PARTS.get(name) ?? input()) };
   });
@@ -67,6 +68,6 @@ function showReasons(site) {
         row(number(chart.coming.forecast[step], places), `Forecast for ${comingLabels[step]}`),
       ),
     ],
-    cursor: 0,
+    cursor: Math.max(0, chart.coming.forecast.indexOf(Math.max(...present(chart.coming.forecast)))), // the peak
   });
 }

@@ -68,7 +68,7 @@ function drawNetwork(chosen) {
   if (!fresh) return;
   $("network-plot").on("plotly_click", ({ points }) => {
     const site = sites[points[0].pointIndex];
-    if (site.chart) location.hash = addressWith({ site: site.name });
+    if (site.chart || run.live) location.hash = addressWith({ site: site.name });
   });
 }
 

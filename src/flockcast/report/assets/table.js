@@ -46,8 +46,12 @@ class Table {
   }
 
   drawRows() {
-    const cell = ({ value, format = String, kind, poor }, row) =>
-      element("td", { class: sentences(kind, poor?.(value(row)) && "poor") || null }, format(value(row), row));
+    const cell = ({ title, value, format = String, kind, poor }, row) =>
+      element(
+        "td",
+        { class: sentences(kind, poor?.(value(row)) && "poor") || null, "data-title": title },
+        format(value(row), row),
+      );
     const tableRow = (row) =>
       element("tr", { class: this.isChosen(row) && "chosen" }, ...this.columns.map((column) => cell(column, row)));
     this.body.replaceChildren(...this.ordered().slice(0, this.shown).map(tableRow));

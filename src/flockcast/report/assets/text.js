@@ -2,7 +2,7 @@
 const { run, overall } = data;
 const byName = new Map(data.sites.map((site) => [site.name, site]));
 const grandTotal = data.sites.find((site) => site.total && !site.groups);
-const charted = data.sites.filter((site) => site.chart);
+const charted = data.sites.filter((site) => site.chart).sort((a, b) => collator.compare(a.name, b.name));
 const [firstAhead, lastAhead] = [run.ahead[0], run.ahead.at(-1)];
 const spanOf = (duration) => duration.replace(/^1 /, ""); // "the next hour", not "the next 1 hour"
 const SAME = 0.01; // a ratio this near to 1 is no difference
@@ -44,17 +44,42 @@ function goTo(id) {
   $(id).focus({ preventScroll: true });
 }
 
-// A site's name: a link, if the site has a chart. `at` is the label of a time to show on it.
+// One stretch of a site's times. It has readings up to index `now`. The last stretch goes on to the forecast.
+function timesOf({ chart, starts }, number = starts.length - 1) {
+  const stretch = chart.stretches[number];
+  const isLatest = number === starts.length - 1;
+  const [now, end] = [stretch.actual.length - 1, stretch.length - 1];
+  const within = (all) => all.slice(starts[number], starts[number] + end + (isLatest ? 2 : 1)); // with a margin
+  const [x, labels] = [within(data.times.x), within(data.times.labels)];
+  const coming = (all) => (isLatest ? all.slice(now + 1, now + 1 + run.horizon) : []);
+  return { stretch, isLatest, now, end, x, labels, comingX: coming(x), comingLabels: coming(labels) };
+}
+
+// The number of the site's stretch that has the time with this label, or -1.
+const placeOfTime = new Map(data.times.labels.map((label, place) => [label, place]));
+const stretchAt = ({ chart, starts }, label) =>
+  starts.findIndex((start, at) => start <= placeOfTime.get(label) && placeOfTime.get(label) < start + chart.stretches[at].length);
+
+// A gateway draws any site that it is asked for.
+const requestFor = (name, hash) => `?${new URLSearchParams({ site: name })}${hash}`;
+
+// A site's name: a link, if its chart can be shown. `at` is the label of a time that the chart must have.
 function siteLink(name, at) {
-  if (!byName.get(name)?.chart) return element("span", {}, name);
+  const site = byName.get(name);
   const href = addressWith(at == null ? { site: name } : { site: name, at });
+  if (!site?.chart) return run.live ? element("a", { href: requestFor(name, href) }, name) : element("span", {}, name);
+  if (at != null && stretchAt(site, at) < 0) return element("span", {}, name);
   const onclick = (event) => {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
-    // Before scrolling, so that Back returns to the link. An address that stays the same raises no event.
-    if (location.hash === href) show();
-    else location.hash = href;
-    goTo("next");
+    visit(href, "next");
   };
   return element("a", { href, onclick }, name);
+}
+
+// The address changes before the page scrolls, so that Back returns to the link.
+function visit(hash, section) {
+  if (location.hash !== hash) history.pushState(null, "", hash);
+  show();
+  goTo(section);
 }

@@ -1,50 +1,86 @@
 """The live report's content, gathered in the service's thread."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from flockcast.model.blocks import FORECAST
+import msgspec
+import numpy as np
+
+from flockcast.model import excerpts
 from flockcast.model.driver.explaining import explain
 from flockcast.model.driver.monitored import sum_bands
-from flockcast.report import content
-from flockcast.report.scored import reported_site
-from flockcast.serve.engine.core import Core
-from flockcast.serve.gateway import views
+from flockcast.model.monitors.episodes import Episode
+from flockcast.model.scores import DRAWN, TAIL
+from flockcast.report import content, scored, to_draw
+from flockcast.serve.engine.core import Core, Inputs
+from flockcast.serve.gateway import silence, views
 from flockcast.serve.gateway.queue import Steps
 
-EXPLAINED = 300  # sites, up to which the report splits each forecast into its parts
+
+def gather(core: Core, target: str | None, asked_for: str | None = None) -> Steps[content.Content]:
+    """With every row that was accepted before it was asked for. The site `asked_for` is drawn, whatever its state."""
+    found = yield from views.each(core, sorted(core.sites), lambda name, inputs: listed(core, name, inputs))
+    sites, episodes = {site.name: site for site in found}, (yield from views.episodes(core))
+    silent = silence.silent(core)
+
+    def as_things_stand() -> content.Content:
+        return content.Content(
+            _run(core, target),
+            [replace(site, is_silent=True) if name in silent else site for name, site in sites.items()],
+            alerts=[content.Alert(*alert) for alert in views.alerts(core) if alert.site in sites],  # type: ignore[arg-type]
+            episodes=[_ended_by_return(episode, sites) for episode in episodes if episode.site in sites],
+            waiting=sorted(
+                name for name, site in core.sites.items() if name not in sites and site.timeline.newest is not None
+            ),
+            asked_for=asked_for,
+        )
+
+    charted = yield from views.each(core, to_draw(as_things_stand()), lambda name, inputs: drawn(core, name, inputs))
+    sites |= {site.name: site for site in charted}
+    return as_things_stand()
 
 
-def gather(core: Core, target: str | None) -> Steps[content.Content]:
-    """With every row that was accepted before it was asked for, but for one that its site may not learn yet."""
-    run = _run(core, target)
-    found = yield from views.each(core, sorted(core.sites), lambda name, _: reported(core, name))
-    sites = [site for site in found if site]
-    drawn = {site.name for site in sites}
-    episodes = yield from views.episodes(core)
-    return content.Content(
-        run,
-        sites,
-        alerts=[content.Alert(*alert) for alert in views.alerts(core) if alert.site in drawn],  # type: ignore[arg-type]
-        episodes=[episode for episode in episodes if episode.site in drawn],
-        waiting=sorted(
-            name for name, site in core.sites.items() if name not in drawn and site.timeline.newest is not None
-        ),
-    )
-
-
-def reported(core: Core, name: str) -> content.Site | None:
-    """As far as the site has learnt, if it has learnt a row."""
-    if not (inputs := core.as_learnt(name)) or name not in core.scores.store.index:
-        return None
-    models, key, tick, known = inputs
-    bands, helpers, lengths = models.forecast(key, known), core.neighbours.shard.helpers(key), core.options.sum_over
+def listed(core: Core, name: str, inputs: Inputs) -> content.Site:
+    """With the forecast that the API gives."""
+    (models, key, tick, known), design, options = inputs, core.spec.design, core.options
+    bands = models.forecast(key, known)
+    scores = core.scores if name in core.scores.store.index else scored.unscored(name, design)
+    site = scored.listed_site(name, tick, bands, options.quantiles, scores, scores.compact_figures([name])[0][name])
     return replace(
-        reported_site(name, tick, bands, core.options.quantiles, core.scores, core.scores.figures([name])[0][name]),
-        parts=explain(models, key, known, bands[FORECAST]) if len(core.sites) <= EXPLAINED else {},
-        helpers={core.neighbours.name(other): share for other, share in helpers.items()},
-        sums=content.Sums(lengths, sum_bands(models, key, bands)) if lengths else None,
+        site,
+        past=content.Past(np.append(site.past.actual, _unlearnt(core, name, tick).rows["actual"])),
+        sums=content.Sums(options.sum_over, sum_bands(models, key, bands)) if options.sum_over else None,
+        unplanned=scored.unplanned(design, known),
     )
+
+
+def drawn(core: Core, name: str, inputs: Inputs) -> content.Site:
+    site, learnt = listed(core, name, inputs), core.as_learnt(name)
+    site = replace(site, parts=explain(inputs.models, inputs.key, inputs.known, site.coming.forecast))
+    if not (learnt and name in core.scores.store.index):
+        return scored.with_past(site, _unlearnt(core, name, site.tick))
+    helpers = {core.neighbours.name(other): share for other, share in core.neighbours.shard.helpers(learnt.key).items()}
+    past = excerpts.tail(core.scores, name, learnt.cutoff), _unlearnt(core, name, site.tick)
+    return scored.with_past(replace(site, helpers=helpers), *past)
+
+
+def _unlearnt(core: Core, name: str, cutoff: int) -> excerpts.Excerpt:
+    """The newest row, if the forecast has it and the site may not learn it yet, with the gap before it."""
+    line = core.sites[name].timeline
+    if not (line.tentative and line.tentative.tick == cutoff):
+        return excerpts.NOTHING
+    count = 1 if line.reached is None else min(cutoff - line.reached, TAIL)
+    rows = np.full(count, np.nan, DRAWN)
+    rows["actual"][-1] = line.tentative.reading
+    return excerpts.Excerpt(np.arange(cutoff + 1 - count, cutoff + 1), rows)
+
+
+def _ended_by_return(episode: Episode, sites: Mapping[str, content.Site]) -> Episode:
+    """A silence is over once a row has come, though the site ends it only on learning that row."""
+    tick = sites[episode.site].tick
+    is_back = episode.kind == "silent" and episode.ended is None and tick >= episode.raised
+    return msgspec.structs.replace(episode, ended=tick) if is_back else episode
 
 
 def _run(core: Core, target: str | None) -> content.Run:

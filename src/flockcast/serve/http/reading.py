@@ -125,10 +125,12 @@ class Reading:
             text = await asyncio.to_thread(gauges.text, *await self._ask(lambda core: views.statuses(core, site)))
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    async def report(self) -> HTMLResponse:
+    async def report(
+        self, site: Annotated[str | None, Query(description="One that must be drawn.")] = None
+    ) -> HTMLResponse:
         """The report, as things stand."""
         async with self._reporting:
-            content = await self._ask(lambda core: page.gather(core, self._config.columns.target))
+            content = await self._ask(lambda core: page.gather(core, self._config.columns.target, site))
             return HTMLResponse(await asyncio.to_thread(report.render, content), headers={"Cache-Control": "no-store"})
 
     async def _ask(self, question: Callable[[Core], Steps[Answer]]) -> Answer:

@@ -9,6 +9,7 @@ from flockcast.serve.gateway.config import ServiceConfig
 from flockcast.serve.gateway.views import RECENT
 
 TEXT, NUMBER, WHOLE, FLAG = ({"type": kind} for kind in ("string", "number", "integer", "boolean"))
+PLACEHOLDER = "NUMBER"  # for an example's reading, so that sending it unchanged makes no site
 FAILURES = {
     400: "The request is malformed.",
     401: "The token is missing or wrong.",
@@ -85,7 +86,7 @@ class Schemas:
         keys = {
             columns.site: {"type": ["string", "integer"], "examples": ["north"]},
             columns.time: {"type": ["string", "number"], "examples": [self._example]},
-            columns.target: nullable(NUMBER),
+            columns.target: nullable(NUMBER) | {"examples": [PLACEHOLDER]},
         }
         needed = [key for key in keys if key != ARRIVAL and "." not in str(key)]  # a path may lead into objects
         for name in filter(None, (*columns.known, *columns.past, *self._config.model.limit_columns)):
@@ -98,7 +99,7 @@ class Schemas:
 
     def lines(self) -> Json:
         columns = self._config.columns
-        example = f"meters,{columns.site}=north {columns.target}=41.5 1709294400000000000"
+        example = f"meters,{columns.site}=north {columns.target}={PLACEHOLDER} 1709294400000000000"
         return _body({"text/plain": TEXT | {"examples": [example]}})
 
 

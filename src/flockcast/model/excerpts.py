@@ -1,0 +1,91 @@
+"""The readings around incidents, kept for the report once they have left their site's last ticks."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from flockcast.model.alerts import Alert
+from flockcast.model.monitors.episodes import Episode
+from flockcast.model.scores import DRAWN, TAIL, Scores
+from flockcast.storage import Tree
+
+MARGIN = 36  # ticks that are kept on each side of an incident
+
+Incident = Alert | Episode
+
+
+class Excerpt(NamedTuple):
+    """Of one site, oldest first. The ticks have gaps between incidents."""
+
+    ticks: np.ndarray
+    rows: np.ndarray  # DRAWN
+
+
+NOTHING = Excerpt(np.empty(0, np.int64), np.empty(0, DRAWN))
+
+
+class Excerpts(dict[str, Excerpt]):
+    """By site."""
+
+    def keep(
+        self, dropped: Mapping[str, Excerpt], incidents: Iterable[Incident], patience: Callable[[str], int]
+    ) -> None:
+        """Of the rows that the scores have `dropped`, those around `incidents`. A silence began `patience` earlier."""
+        spans = defaultdict(list)
+        for incident in incidents:
+            if incident.site in dropped:
+                ticks = _ticks(incident)
+                wait = patience(incident.site) if incident.kind == "silent" else 0
+                spans[incident.site].append((min(ticks) - wait - MARGIN, max(ticks) + MARGIN))
+        for name, own in spans.items():
+            (ticks, rows), (first, last) = dropped[name], np.array(own).T
+            starts, stops = ticks.searchsorted(first), ticks.searchsorted(last, "right")
+            near = np.unique(np.concatenate(list(map(np.arange, starts, stops))))
+            if len(near):
+                old = self.get(name, NOTHING)
+                earlier = old.ticks < ticks[near[0]]  # rows may be run again
+                self[name] = Excerpt(
+                    np.append(old.ticks[earlier], ticks[near]), np.append(old.rows[earlier], rows[near])
+                )
+
+    def narrow(self, incidents: Iterable[Incident]) -> None:
+        """Drop each run of ticks that none of `incidents` is in, or follows. A site's last may lead up to one."""
+        marks = defaultdict(list)
+        for incident in incidents:
+            marks[incident.site] += _ticks(incident)
+        for name, (ticks, rows) in list(self.items()):
+            runs = np.cumsum(np.diff(ticks, prepend=ticks[0]) > 1)
+            before = ticks.searchsorted(marks[name], "right") - 1
+            wanted = np.isin(runs, runs[before[before >= 0]])
+            if not wanted.any():
+                del self[name]
+            elif not wanted.all():
+                self[name] = Excerpt(ticks[wanted], rows[wanted])
+
+    def to_tree(self) -> Tree:
+        return {name: (ticks, rows.view(np.float64)) for name, (ticks, rows) in self.items()}
+
+    @classmethod
+    def from_tree(cls, tree: Tree) -> Self:
+        return cls({name: Excerpt(ticks, values.view(DRAWN)) for name, (ticks, values) in tree.items()})
+
+
+def tail(scores: Scores, name: str, tick: int) -> Excerpt:
+    """The last rows of a site that has learnt up to `tick`."""
+    rows = scores.tail(name)
+    return Excerpt(np.arange(tick + 1 - len(rows), tick + 1), rows)
+
+
+def pushed_out(scores: Scores, names: Sequence[str], runs: np.ndarray, dropped: np.ndarray) -> dict[str, Excerpt]:
+    """What `Scores.add_runs` has just returned for these runs, by site."""
+    found = {}
+    for name, (tick, count, out) in zip(names, runs[["tick", "count", "out"]].tolist(), strict=True):
+        if (real := min(count, scores.rows(name) - TAIL)) > 0:  # a young site's tail had room
+            found[name] = Excerpt(np.arange(count - real, count) + tick - TAIL, dropped[out : out + count][-real:])
+    return found
+
+
+def _ticks(incident: Incident) -> tuple[int, ...]:
+    return (incident.tick,) if isinstance(incident, Alert) else (incident.time, incident.raised)
