@@ -23,7 +23,7 @@ def opened(browser, path, device=DESK):
         page.on("request", lambda request: request.url.startswith(url) or trouble.append(request))
         page.goto(url, timeout=120_000)
         yield page
-    assert not trouble
+    assert not trouble, [str(one) for one in trouble]
 
 
 def written(folder, content):

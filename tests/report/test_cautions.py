@@ -17,31 +17,30 @@ from flockcast.report import wording
 from flockcast.report.content import Content, Past
 
 # Click each link of a table, and say what the page then shows. One call, since each click from outside takes long.
-CLICK_ALL = """table => {
+CLICK_ALL = """async table => {
     const more = document.querySelector(`#${table} .show-more`);
     while (!more.hidden) more.click();
-    const rows = () => document.querySelectorAll(`#${table} tbody tr`);
-    return [...rows().keys()].map(number => {
-        const link = rows()[number].querySelector("a");
-        if (!link) return null;
-        link.click();
+    const rows = () => document.querySelectorAll(`#${table} tbody tr`), shown = [];
+    for (const number of rows().keys()) {
+        rows()[number].querySelector("a").click();
+        await new Promise(setTimeout);
         const plot = document.querySelector("#forecast .plot"), box = plot.getBoundingClientRect();
         const {x, y} = plot.data.find(trace => trace.line?.color === "#1c2430");
         const [from, to] = plot.layout.xaxis.range;
-        return {
+        shown.push({
             site: document.getElementById("site").value,
             cursor: plot.layout.shapes.at(-1).x0,
             readings: x.map((time, at) => [time, y[at]]).filter(([time]) => from <= time && time <= to),
             inSight: box.top >= 0 && box.bottom <= innerHeight && document.getElementById("notice").hidden,
-        };
-    });
+        });
+    }
+    return shown;
 }"""
 
 
 def links_show_their_readings(page, table, incidents, readings):
     """`incidents` have a site and a time, and `readings` are by those. Only a suspect one is not on the line."""
     shown = page.evaluate(CLICK_ALL, table)
-    assert None not in shown
     assert sorted((one["site"], one["cursor"]) for one in shown) == sorted(
         (site, f"{time:%Y-%m-%d %H:%M}") for site, time in zip(incidents["site"], incidents["time"], strict=True)
     )
@@ -81,6 +80,15 @@ def test_every_link_shows_its_own_readings(browser, troubled, device):
         expect(page.locator("#next h2")).to_contain_text("Earlier readings")
         page.get_by_role("link", name="Back to the latest forecast").click()
         expect(page.locator("#highlights")).to_be_visible()
+
+
+def test_every_episode_of_air_links_to_its_readings(browser, data, tmp_path):
+    table = pd.read_csv(data / "air.csv.gz", parse_dates=["time"])
+    episodes = run(table, target="PM2.5", horizon=24, score_from="last", out=tmp_path).episodes
+    readings = table.pivot(index="time", columns="site", values="PM2.5")
+    for device in (DESK, PHONE):
+        with opened(browser, tmp_path / "report.html", device) as page:
+            links_show_their_readings(page, "episodes", episodes, readings)
 
 
 def test_an_open_silence_shows_where_the_readings_stopped(browser, troubled):

@@ -115,7 +115,7 @@ def test_a_forecast_uses_the_signals_that_have_come_when_it_is_asked():
     core.admit([Row("a", 300, 13.0, (), True)], WINDOW)  # accepted, and not yet learnt
     assert abs(bands(core, "b")[0, 0] - 13) < 0.5 * abs(before - 13)
     assert core.updated == {"a", "b"}
-    assert list(page.drawn(core, "b", core.inputs("b")).helpers) == ["a"]
+    assert list(page.reported(core, "b").helpers) == ["a"]
 
 
 def disordered(rows, rng):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -20,7 +21,7 @@ from flockcast.serve.gateway.queue import Steps
 
 def gather(core: Core, target: str | None, asked_for: str | None = None) -> Steps[content.Content]:
     """With every row that was accepted before it was asked for. The site `asked_for` is drawn, whatever its state."""
-    found = yield from views.each(core, sorted(core.sites), lambda name, inputs: listed(core, name, inputs))
+    found = yield from views.each(core, sorted(core.sites), partial(listed, core))
     sites, episodes = {site.name: site for site in found}, (yield from views.episodes(core))
     silent = silence.silent(core)
 
@@ -36,7 +37,7 @@ def gather(core: Core, target: str | None, asked_for: str | None = None) -> Step
             asked_for=asked_for,
         )
 
-    charted = yield from views.each(core, to_draw(as_things_stand()), lambda name, inputs: drawn(core, name, inputs))
+    charted = yield from views.each(core, to_draw(as_things_stand()), partial(reported, core))
     sites |= {site.name: site for site in charted}
     return as_things_stand()
 
@@ -55,7 +56,9 @@ def listed(core: Core, name: str, inputs: Inputs) -> content.Site:
     )
 
 
-def drawn(core: Core, name: str, inputs: Inputs) -> content.Site:
+def reported(core: Core, name: str, inputs: Inputs | None = None) -> content.Site:
+    """With its past and its parts, to be drawn."""
+    inputs = inputs or core.inputs(name)
     site, learnt = listed(core, name, inputs), core.as_learnt(name)
     site = replace(site, parts=explain(inputs.models, inputs.key, inputs.known, site.coming.forecast))
     if not (learnt and name in core.scores.store.index):
