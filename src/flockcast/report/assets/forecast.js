@@ -67,7 +67,8 @@ class ForecastChart extends Chart {
       layout: {
         height: innerWidth < 600 ? 260 : 320,
         dragmode: touch ? false : "zoom", // a finger must still scroll the page
-        xaxis: { ...timeAxis(), fixedrange: touch, range: this.span() },
+        margin: { l: 8, r: 12, t: 10, b: 44 }, // fixed below, or each axis's labels may move the other's without end
+        xaxis: { ...timeAxis(), automargin: false, fixedrange: touch, range: this.span() },
         yaxis: { range: limits },
         shapes: present([
           isLatest && { type: "rect", layer: "below", ...future, fillcolor: blue(0.04), line: { width: 0 } },
