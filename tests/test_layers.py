@@ -7,7 +7,7 @@ import flockcast
 
 # A top folder may import from itself and from earlier ones.
 LAYERS = """
-errors storage options readings kernels trainers sharing model transport
+pickling errors storage options readings kernels trainers sharing model transport
 report batch serve regression api paper compat cli
 """.split()  # noqa: SIM905
 HOME = Path(flockcast.__file__).parent

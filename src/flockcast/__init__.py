@@ -1,47 +1,54 @@
 """Forecasts that learn as the data arrives, on a network of sites with no server."""
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from flockcast import moved
+from flockcast import pickling
 from flockcast.errors import InputError
 
 if TYPE_CHECKING:
     from flockcast.api.fleet import Fleet
-    from flockcast.api.forecaster import Forecast, Forecaster
-    from flockcast.api.regression import regress
+    from flockcast.api.forecaster import Alert, Forecast, Forecaster
+    from flockcast.api.regression import Predictions, regress
     from flockcast.api.regressor import Regressor
-    from flockcast.api.result import run
-    from flockcast.api.saved import load
+    from flockcast.api.result import Result, run
+    from flockcast.api.saved import Saved, load
     from flockcast.options.trainers import SGD, ExtendedKalmanFilter, ParticleFilter, RaoBlackwellisedFilter
 
 __all__ = [
     "SGD",
+    "Alert",
     "ExtendedKalmanFilter",
     "Fleet",
     "Forecast",
     "Forecaster",
     "InputError",
     "ParticleFilter",
+    "Predictions",
     "RaoBlackwellisedFilter",
     "Regressor",
+    "Result",
+    "Saved",
     "load",
     "regress",
     "run",
 ]
 
 _HOMES = {
+    "Alert": "api.forecaster",
     "Fleet": "api.fleet",
     "Forecast": "api.forecaster",
     "Forecaster": "api.forecaster",
+    "Predictions": "api.regression",
     "Regressor": "api.regressor",
+    "Result": "api.result",
+    "Saved": "api.saved",
     "load": "api.saved",
     "regress": "api.regression",
     "run": "api.result",
 }
 
-sys.meta_path.insert(0, moved.Finder())
+pickling.stand_in_for_released_modules()
 
 
 def __getattr__(name: str) -> Any:

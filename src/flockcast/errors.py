@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from numbers import Integral, Real
 
+from flockcast.pickling import public
+
 # user:password@host, with or without a scheme; or a connection string's password=. A Path keeps one of two slashes.
 _PASSWORD = re.compile(r"(?i)\w\w:/+[^/:]*:.*@|^[\w.-]{2,}:[^\s\\]*@|^jdbc:|(password|passwd|pwd)\s*=")
 
 
+@public
 class InputError(ValueError):
     """The user's mistake. The message is one line that names the cause and the cure."""
 

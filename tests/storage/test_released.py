@@ -1,9 +1,8 @@
-"""Programs, pickles and folders of the release 97e146f go on working. formats/released.py wrote the files."""
+"""Pickles and folders of the release 97e146f go on working. formats/released.py wrote the files."""
 
 import json
 import pickle
 import tarfile
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -65,19 +64,3 @@ def test_a_node_with_rows_in_its_journal(folder, expected):
         assert_allclose(live.forecasts(node.core), expected["node"], atol=NOISE)
         line = {"time": released.TIMES[released.SAVED].isoformat(), "y": 90}
         assert node.answer(json.dumps(line).encode())["rows"] == released.SAVED + 1
-
-
-@pytest.mark.parametrize(
-    ("module", "names"),
-    [
-        ("models.forecaster", "Forecaster Forecast"),
-        ("models.regressor", "Regressor"),
-        ("learners.trainers", "SGD ExtendedKalmanFilter ParticleFilter RaoBlackwellisedFilter"),
-        ("runtimes.fleet", "Fleet"),
-        ("replay.frames", "run"),
-        ("replay.saved", "load"),
-    ],
-)
-def test_import_paths(module, names):
-    for name in names.split():
-        assert getattr(import_module(f"flockcast.{module}"), name) is getattr(flockcast, name)

@@ -16,6 +16,7 @@ from flockcast.api.settings import ForecasterSettings
 from flockcast.errors import InputError
 from flockcast.model.monitors import episodes
 from flockcast.options import checks
+from flockcast.pickling import public
 from flockcast.sharing import Place, Sharing
 from flockcast.sharing.graph import places, uniform
 from flockcast.storage import Storable, Tree
@@ -23,6 +24,7 @@ from flockcast.transport.shard import Shard
 from flockcast.transport.webhook import Receiver
 
 
+@public
 class Fleet(Mapping[Hashable, Any], Storable):
     """A node for each vertex of a NetworkX graph, each a new model with the settings of `model`.
 

@@ -24,11 +24,13 @@ from flockcast.model.monitors import episodes
 from flockcast.model.stages import calibration
 from flockcast.options import checks, limits
 from flockcast.options.trainers import Trainer
+from flockcast.pickling import public
 from flockcast.storage import Tree
 from flockcast.trainers import Learner
 from flockcast.transport.webhook import Receiver
 
 
+@public
 class Forecast(NamedTuple):
     """Arrays with a value for each step."""
 
@@ -37,6 +39,7 @@ class Forecast(NamedTuple):
     upper: np.ndarray
 
 
+@public
 class Alert(NamedTuple):
     """A suspect row, and the band that was made for it a step before."""
 
@@ -48,6 +51,7 @@ class Alert(NamedTuple):
     upper: float
 
 
+@public
 class Forecaster(Estimator):
     """Forecasts the next `horizon` steps of a series, and learns from each row.
 

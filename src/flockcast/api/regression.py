@@ -8,10 +8,12 @@ import msgspec
 import pandas as pd
 
 from flockcast.batch.results import Watcher
+from flockcast.pickling import public
 from flockcast.readings.tables.sources import Input
 from flockcast.regression.job import RegressionJob
 
 
+@public
 class Predictions(NamedTuple):
     """What `regress` made."""
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from flockcast.api.estimator import Estimator
 from flockcast.errors import InputError, whole
 from flockcast.options.trainers import Trainer, resolve
+from flockcast.pickling import public
 from flockcast.regression.model import PRESENT, SequenceModel, Sequences, Settings
 from flockcast.trainers import Learner
 from flockcast.trainers.base import POOLINGS
@@ -17,6 +18,7 @@ from flockcast.trainers.base import POOLINGS
 UNSCALED = 1e15  # the largest input that is taken as it is: more would overflow the particles' float32
 
 
+@public
 class Regressor(SequenceModel, Estimator):
     """An LSTM that learns from one labelled sequence at a time.
 

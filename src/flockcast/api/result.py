@@ -13,6 +13,7 @@ from flockcast.batch.flock import Flock, Metrics
 from flockcast.batch.job import ForecastJob
 from flockcast.batch.results import Sheet, Watcher, latest_forecasts, latest_sums
 from flockcast.batch.selection import Cutoffs, Steps, Time
+from flockcast.pickling import public
 from flockcast.readings.tables.sources import Input
 from flockcast.report.wording import counted
 
@@ -24,6 +25,7 @@ class _Tables(NamedTuple):
     notes: list[str]
 
 
+@public
 class Result(_Tables, View):
     """What `run` made. It unpacks as those four, and also has `sums`, `alerts`, `episodes`, `plot` and `explain`."""
 

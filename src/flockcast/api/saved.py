@@ -20,9 +20,11 @@ from flockcast.errors import InputError
 from flockcast.model.blocks import band_columns
 from flockcast.model.columns import Covariates
 from flockcast.options import checks
+from flockcast.pickling import public
 from flockcast.readings.tables.sources import Input
 
 
+@public
 class Saved(View):
     """The state as it was when it was opened. Only `run` and `forget` change the folder."""
 

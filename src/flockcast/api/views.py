@@ -1,6 +1,6 @@
 """What a notebook can ask of a flock, whether it has just run or was saved."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -37,6 +37,15 @@ class View:
         last = latest(flock)[name]
         times = coming(flock.calendar, last.start, flock.options.horizon)
         return pd.DataFrame(parts(flock, name, last.bands[FORECAST, 0]), times)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The flock goes as bytes, so that a pickle does not name its class."""
+        return {name: value.to_bytes() if name == "_flock" else value for name, value in vars(self).items()}
+
+    def __setstate__(self, values: dict[str, Any]) -> None:
+        vars(self).update(values)
+        if isinstance(values.get("_flock"), bytes):  # an earlier release pickled the flock itself
+            self._flock = Flock.from_bytes(values["_flock"])
 
     def _repr_html_(self) -> str:
         return report.summary_html(self._content())

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from typing import Any
 
+import msgspec
 import pandas as pd
 
 from flockcast.api import forecaster, regressor
@@ -33,6 +34,13 @@ class Regressor(base.Regressor):
     def predict_one(self, x: Mapping[Any, Any]) -> float:
         x = _dates_as_days(x)
         return self._model.predict_one([self._features.row(x, self._features.past)]) if self._features else 0.0
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The features go as plain values, so that a pickle does not name their class."""
+        return vars(self) | {"_features": msgspec.to_builtins(self._features)}
+
+    def __setstate__(self, values: dict[str, Any]) -> None:
+        self.__dict__.update(values, _features=msgspec.convert(values["_features"], Covariates | None))
 
 
 class Forecaster(time_series.base.Forecaster):

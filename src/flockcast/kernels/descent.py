@@ -3,17 +3,15 @@
 Both take a block of samples, predict each one and then, if its label is finite, learn it.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from flockcast.kernels import kalman, lstm
 from flockcast.kernels.compiler import helper, kernel
 from flockcast.kernels.records import finite
+from flockcast.kernels.samples import Samples
 from flockcast.kernels.surprise import observation_variance
-
-if TYPE_CHECKING:
-    from flockcast.trainers import Samples
 
 
 class Belief(NamedTuple):
@@ -44,7 +42,7 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
 
 
 @kernel
-def kalman_filter(belief: Belief, settings: Settings, samples: "Samples") -> np.ndarray:
+def kalman_filter(belief: Belief, settings: Settings, samples: Samples) -> np.ndarray:
     """One filter for each output."""
     weights, covariance, noise, carried = belief
     drift, pooling, carry = settings
@@ -72,7 +70,7 @@ def kalman_filter(belief: Belief, settings: Settings, samples: "Samples") -> np.
 
 
 @kernel
-def gradient_descent(weights: np.ndarray, carried: np.ndarray, steps: Steps, samples: "Samples") -> np.ndarray:
+def gradient_descent(weights: np.ndarray, carried: np.ndarray, steps: Steps, samples: Samples) -> np.ndarray:
     """Descend half the squared error."""
     rates, normalise, pooling, carry = steps
     sequences, lengths, linear, labels, _ = samples

@@ -7,7 +7,7 @@ triangle of their covariance. A swarm at rest is already the prior for the next 
 prediction and the likelihood.
 """
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.extending import register_jitable
@@ -18,11 +18,9 @@ from flockcast.kernels.integrated import condition, multiply
 from flockcast.kernels.lstm import OUTPUT, gate_count, pool, sigmoid, tanh
 from flockcast.kernels.noise import branch, jitter, uniform
 from flockcast.kernels.resampling import SOURCE, TARGET, list_moves, resample
+from flockcast.kernels.samples import Samples
 from flockcast.kernels.surprise import observation_variance
 from flockcast.kernels.vectors import DOUBLES, SINGLES, aligned_zeros, load, store
-
-if TYPE_CHECKING:
-    from flockcast.trainers import Samples
 
 BATCH = 4096  # values renewed at once: few enough for the first cache
 GROUP = 4  # vectors of particles gathered at once, so that each visit to a row's page of memory takes several
@@ -273,7 +271,7 @@ def renew(swarm: np.ndarray, form: Form, motion: Motion, step: int, held: np.nda
 
 @kernel
 def particle_filter(
-    swarm: np.ndarray, form: Form, motion: Motion, step: int, noise: np.ndarray, samples: "Samples"
+    swarm: np.ndarray, form: Form, motion: Motion, step: int, noise: np.ndarray, samples: Samples
 ) -> tuple[np.ndarray, int, float]:
     """Filter a block of samples: the predictions, the next step's number, and the last effective sample size."""
     sequences, lengths, linear, labels, _ = samples

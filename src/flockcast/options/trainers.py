@@ -3,8 +3,10 @@
 import msgspec
 
 from flockcast.errors import InputError, positive, whole
+from flockcast.pickling import public
 
 
+@public
 class SGD(msgspec.Struct, frozen=True, tag="sgd"):
     """Stochastic gradient descent. With no `rate`, each step is normalised, which suits any input."""
 
@@ -26,16 +28,19 @@ class _Filter(msgspec.Struct, frozen=True, kw_only=True):
         whole("particles", getattr(self, "particles", 1), 1, 1_000_000)
 
 
+@public
 class ExtendedKalmanFilter(_Filter, frozen=True, tag="ekf"):
     """A Gaussian belief over all the weights."""
 
 
+@public
 class ParticleFilter(_Filter, frozen=True, tag="pf"):
     """The paper's filter, equations (13)-(16)."""
 
     particles: int = 80
 
 
+@public
 class RaoBlackwellisedFilter(_Filter, frozen=True, tag="rbpf"):
     """Particles for the gates, each with an exact Kalman filter for the read-out and the linear path."""
 

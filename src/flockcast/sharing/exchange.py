@@ -2,15 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 from flockcast.sharing.beliefs import Beliefs
 from flockcast.sharing.messages import AboutBeliefs, Envelope, Signal
 from flockcast.sharing.post import ask, deliver
 from flockcast.trainers import Learner
 
-if TYPE_CHECKING:  # regressors have no use for the forecaster's code
-    from flockcast.model.driver.signals import Signals
+
+class Signaller(Protocol):
+    """What tells the neighbours of each site's latest errors, and hears of theirs. Only forecasters have one."""
+
+    def open(self, names: Sequence[str] | None) -> list[Envelope]: ...
+
+    def receive(self, envelopes: list[Envelope]) -> None: ...
 
 
 class Phase(NamedTuple):
@@ -23,7 +28,7 @@ class Exchange:
 
     def __init__(self, learners: Mapping[str, Learner], beliefs: Beliefs | None = None) -> None:
         self.learners, self.beliefs = learners, beliefs
-        self.signals: Signals | None = None
+        self.signals: Signaller | None = None
         self._kept: list[Envelope] = []
 
     def open(self, round: int, names: Sequence[str] | None = None) -> Phase:

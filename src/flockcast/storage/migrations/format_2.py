@@ -121,7 +121,10 @@ def _intake(past: Tree, design: Tree, tick: int) -> Tree:
 
 
 def _filters(tree: Tree, steps: np.ndarray) -> Tree:
-    later = {name: values[:, steps[1:] - 1] if values.shape[1] else values for name, values in tree["later"].items()}
+    """Each band takes the filter of its middle step. A model with no later steps, or that shared none, has none."""
+    later = tree["later"]
+    if later["weights"].shape[1]:
+        later = {name: later[name][:, steps[1:] - 1] for name in ("weights", "covariance", "noise")}
     return {"first": tree["first"], "later": later}
 
 
