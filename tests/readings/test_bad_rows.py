@@ -160,9 +160,7 @@ def test_a_value_beyond_the_limit_in_a_frame():
 
 
 def test_a_layout_needs_no_reader():
-    script = (
-        "import sys, flockcast.options.layout; print({'duckdb', 'pandas', 'python_calamine'} & {*sys.modules})"
-    )
+    script = "import sys, flockcast.options.layout; print({'duckdb', 'pandas', 'python_calamine'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 

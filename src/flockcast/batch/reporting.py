@@ -12,6 +12,7 @@ from flockcast.batch.total import TOTAL, total_of
 from flockcast.model import excerpts
 from flockcast.model.blocks import FORECAST
 from flockcast.model.driver.explaining import Parts, explain
+from flockcast.options import trainers
 from flockcast.report import content, incidents, scored, to_draw
 
 
@@ -24,7 +25,7 @@ def report_content(flock: Flock, metrics: Metrics, drawn: Iterable[str] | None =
         level=options.level,
         horizon=options.horizon,
         seasons=options.seasons or (),
-        trainer=options.trainer,
+        trainer=trainers.name_of(options.trainer),
         graph=metrics["options"]["graph"],
         edges=[(name, other) for name, place in places.items() for other in place.neighbours if name < other],
         compare=flock.layout.compare,

@@ -36,9 +36,9 @@ class Excerpts(dict[str, Excerpt]):
         spans = defaultdict(list)
         for incident in incidents:
             if incident.site in dropped:
-                ticks = _ticks(incident)
+                marked = _ticks(incident)
                 wait = patience(incident.site) if incident.kind == "silent" else 0
-                spans[incident.site].append((min(ticks) - wait - MARGIN, max(ticks) + MARGIN))
+                spans[incident.site].append((min(marked) - wait - MARGIN, max(marked) + MARGIN))
         for name, own in spans.items():
             (ticks, rows), (first, last) = dropped[name], np.array(own).T
             starts, stops = ticks.searchsorted(first), ticks.searchsorted(last, "right")
@@ -52,7 +52,7 @@ class Excerpts(dict[str, Excerpt]):
 
     def narrow(self, incidents: Iterable[Incident]) -> None:
         """Drop each run of ticks that none of `incidents` is in, or follows. A site's last may lead up to one."""
-        marks = defaultdict(list)
+        marks: dict[str, list[int]] = defaultdict(list)
         for incident in incidents:
             marks[incident.site] += _ticks(incident)
         for name, (ticks, rows) in list(self.items()):

@@ -51,6 +51,10 @@ Trainer = SGD | ExtendedKalmanFilter | ParticleFilter | RaoBlackwellisedFilter
 _BY_NAME = {"ekf": ExtendedKalmanFilter, "pf": ParticleFilter, "rbpf": RaoBlackwellisedFilter, "sgd": SGD}
 
 
+def name_of(trainer: str | Trainer) -> str:
+    return str(resolve(trainer).__struct_config__.tag)
+
+
 def resolve(trainer: str | Trainer) -> Trainer:
     if isinstance(trainer, Trainer):
         return trainer

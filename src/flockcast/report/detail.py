@@ -40,7 +40,7 @@ def detail(site: Site, run: Run, alerts: list[Alert], episodes: "list[Episode]")
     helpers = sorted(site.helpers.items(), key=lambda helper: -helper[1])[:HELPERS]
 
     def band(values: Band | None) -> Json | None:
-        return values and {name: _rounded(column, places) for name, column in values._asdict().items()}
+        return {name: _rounded(column, places) for name, column in values._asdict().items()} if values else None
 
     def stretch(past: Past, ticks: range) -> Json:
         marks = {(int(alert.tick) - ticks.start, alert.kind) for alert in alerts if int(alert.tick) in ticks}

@@ -24,6 +24,8 @@ class Shard(Exchange):
     Where the places ask for them, the sites pass signals too.
     """
 
+    signals: Signals | None
+
     def __init__(self, sites: Sites, places: Mapping[str, Place]) -> None:
         super().__init__(sites.learners)
         self.sites = sites

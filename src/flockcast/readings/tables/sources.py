@@ -63,7 +63,7 @@ def opened(source: Input, layout: Layout, notes: list[str]) -> Iterator[Source]:
 def _check_ids(name: str, column: pd.Series) -> None:
     """A long id that has been through a float has lost its last digits, so several sites may have become one."""
     for cell in column.dropna().unique():
-        if np.spacing(abs(cell)) > 1 if isinstance(cell, float | np.floating) else _ROUNDED.fullmatch(str(cell)):
+        if abs(np.spacing(cell)) > 1 if isinstance(cell, float | np.floating) else _ROUNDED.fullmatch(str(cell)):
             raise InputError(
                 f"the site {spell(cell)!r} in {name!r} is a long id that has been rounded; export that column as text"
             )

@@ -13,6 +13,7 @@ from flockcast.model.driver.explaining import explain
 from flockcast.model.driver.monitored import sum_bands
 from flockcast.model.monitors.episodes import Episode
 from flockcast.model.scores import DRAWN, TAIL
+from flockcast.options import trainers
 from flockcast.report import content, scored, to_draw
 from flockcast.serve.engine.core import Core, Inputs
 from flockcast.serve.gateway import silence, views
@@ -96,7 +97,7 @@ def _run(core: Core, target: str | None) -> content.Run:
         level=options.level,
         horizon=options.horizon,
         seasons=core.spec.design.seasons,
-        trainer=options.trainer,
+        trainer=trainers.name_of(options.trainer),
         graph=options.graph if isinstance(options.graph, str) else "edges",
         edges=[pair for pair in pairs if pair[0] in core.sites and pair[1] in core.sites],
         live=True,
