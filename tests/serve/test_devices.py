@@ -224,7 +224,7 @@ def test_the_page_has_every_accepted_row_and_names_a_site_that_has_only_one():
     with pytest.raises(StopIteration) as end:
         while True:
             next(steps)
-    assert ([site.tick for site in end.value.value.sites], end.value.value.waiting) == ([199], ["new"])
+    assert ([site.tick for site in end.value.value.sites], end.value.value.waiting) == ([0, 199], [])
 
 
 def stored(folder, sites="abc", ticks=60):

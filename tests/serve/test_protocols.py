@@ -84,6 +84,13 @@ def test_the_manuals_devices(tmp_path, flags, topic, payload):
         assert (metrics["rows_accepted_total"], list(gateway.last_times())) == (1, ["boiler"])
 
 
+def test_the_manuals_point_is_of_our_time(gateway):
+    point = re.search(r"`(meters,site=north .*?)`", MANUAL)[1].replace("north", "point")
+    assert gateway.request("POST", "/api/v2/write", point)[0] == 204
+    assert gateway.last_times()["point"].startswith("2024-03-01T12:00")
+    gateway.request("DELETE", "/sites/point")
+
+
 def test_paths_and_times():
     model = from_flags({"target": "a.b.c", "time": "arrival", "site": "on.0", "every": "1h"})
     items = [{"a.b.c": 1, "a": {"b": {"c": 9}}}, {"a": {"b.c": 2}}, {"a": {"b": {"c": 3}}, "arrival": 1709294400_000}]

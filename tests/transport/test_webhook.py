@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from flockcast import Fleet, Forecaster, InputError
 from flockcast.cli import main
 from flockcast.model.monitors.episodes import Episode
-from flockcast.transport import chats, outbox, webhook
+from flockcast.transport import chats, webhook
 from flockcast.transport.webhook import Webhook
 
 SECRET = "s3cr3t"
@@ -171,7 +171,7 @@ def test_a_slow_answer_is_tried_again(receiver, monkeypatch):
 
 
 def test_a_full_queue_drops_the_oldest(receiver, monkeypatch):
-    monkeypatch.setattr(outbox, "LENGTH", 4)
+    monkeypatch.setattr(webhook, "QUEUE", 4)
     hook = Webhook(receiver.url)
     hook.post(EPISODES, None)
     assert (hook.waiting, hook.dropped) == (4, 2)

@@ -2,18 +2,18 @@
 
 import sqlite3
 from contextlib import suppress
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 
 from flockcast.errors import InputError
-
-LENGTH = 10_000  # messages; beyond them, the oldest is dropped
 
 
 class Outbox:
     """A message that was sent leaves its key for a while, so that rows that are run again do not repeat it."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, length: int) -> None:
+        """Beyond `length` messages, the oldest is dropped."""
+        self._length = length
         try:
             self._db = sqlite3.connect(path or ":memory:", check_same_thread=False)
             self._db.execute("CREATE TABLE IF NOT EXISTS messages (number INTEGER PRIMARY KEY, key UNIQUE, body)")
@@ -33,7 +33,7 @@ class Outbox:
                 cursor = self._db.execute("INSERT OR IGNORE INTO messages (key, body) VALUES (?, ?)", (key, body))
                 if cursor.rowcount and cursor.lastrowid:
                     added[cursor.lastrowid] = body
-            too_old = max(added, default=0) - LENGTH
+            too_old = max(added, default=0) - self._length
             self._db.execute("DELETE FROM messages WHERE number <= ?", (too_old,))
         self._unsent |= added
         dropped = list(takewhile(lambda number: number <= too_old, self._unsent))
@@ -41,8 +41,9 @@ class Outbox:
             del self._unsent[number]
         return len(dropped)
 
-    def first(self) -> tuple[int, bytes] | None:
-        return next(iter(self._unsent.items()), None)
+    def after(self, number: int, count: int) -> list[tuple[int, bytes]]:
+        """The oldest messages that are later than this one, each with its number."""
+        return list(islice((message for message in self._unsent.items() if message[0] > number), count))
 
     def finish(self, number: int) -> None:
         self._unsent.pop(number, None)

@@ -31,6 +31,7 @@ from flockcast.transport import chats
 from flockcast.transport.outbox import Outbox
 
 URL_FILE, QUEUE_FILE = "webhook.url", "webhook.sqlite"
+QUEUE = 10_000  # messages
 TIMEOUT = 10.0  # seconds for a whole exchange
 FIRST_WAIT, LONGEST_WAIT = 0.5, 60.0  # seconds between tries, doubling from one to the other
 LONGEST_ASKED = 3_600.0  # seconds of a Retry-After that are heeded
@@ -81,7 +82,7 @@ class Webhook:
         self.failure: str | None = None  # why the last try failed, until one succeeds
         self._url, self._headers = _without_password(url)
         self._format = format or chats.format_of(url)
-        self._queue = Outbox(folder / QUEUE_FILE if folder else None)
+        self._queue = Outbox(folder / QUEUE_FILE if folder else None, QUEUE)
         self._changed = threading.Condition()  # it also guards the queue
         self._closed = threading.Event()
         self._sender: threading.Thread | None = None  # there is one only while messages wait
@@ -164,10 +165,10 @@ class Webhook:
 
     def _next(self) -> tuple[int, bytes] | None:
         with self._changed:
-            if self._closed.is_set() or not (message := self._queue.first()):
+            if self._closed.is_set() or not (oldest := self._queue.after(0, 1)):
                 self._sender = None
                 return None
-            return message
+            return oldest[0]
 
     def _send(self, body: bytes) -> None:
         body = msgspec.json.encode(chats.FORMATS[self._format](msgspec.json.decode(body)))

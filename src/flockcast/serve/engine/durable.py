@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from flockcast import storage
 from flockcast.errors import InputError
 from flockcast.serve.engine.checkpoint import Checkpoint, Damaged, Summary, check_bytes
 from flockcast.serve.engine.core import Core
-from flockcast.serve.engine.files import NODE, SERVICE, Files
+from flockcast.serve.engine.files import DAMAGED, NODE, SERVICE, Files
 from flockcast.serve.engine.journal import Journal
 from flockcast.serve.engine.rows import Row
 from flockcast.serve.engine.timeline import Outcome
@@ -33,6 +34,7 @@ SAVED_AT_STOP = 20.0  # seconds, after which the sites that are left stay in the
 REPLAYED = 2 * ROWS_IN_ALL  # rows that are read back from the journal before they are learnt, so that memory is bounded
 TRIM = 256  # entries dropped at once
 RETRY = 30.0  # seconds after a checkpoint has failed
+CURE = "To get its history back from a backup, use flockcast restore"
 log = logging.getLogger(__name__)
 
 
@@ -72,6 +74,7 @@ class Service:
         self._journal = Journal(files.folder)
         self._rows = 0
         self._unsaved: dict[str, Unsaved] = {}  # the oldest first
+        self._urgent: dict[str, None] = {}
         self._saved: dict[str, int | None] = {}  # since the journal was last trimmed
         self._writes: deque[Write] = deque()
         self._writers = [ThreadPoolExecutor(1) for _ in range(WRITERS)]  # a site always has the same one
@@ -88,11 +91,17 @@ class Service:
         number = self._journal.append(storage.pack(Forget(site)))
         self.core.forget(site)
         self._unsaved.pop(site, None)
+        self._urgent.pop(site, None)
         self._write(site, Unsaved(number, self._rows), None)
 
     def touch(self, site: str) -> None:
         """Have the site in the next checkpoints, though it has no new row."""
         self._unsaved.setdefault(site, Unsaved(self._journal.last + 1, self._rows))
+
+    def save_soon(self, site: str) -> None:
+        """For a change that the journal does not hold."""
+        self.touch(site)
+        self._urgent[site] = None
 
     @property
     def is_saving(self) -> bool:
@@ -110,8 +119,8 @@ class Service:
         self._collect()
         allowed = min(ROWS_EACH * len(self.core.sites), ROWS_IN_ALL)
         if self._unsaved and not self._is_writing_enough() and time.monotonic() >= self._retry_at:
-            site, unsaved = next(iter(self._unsaved.items()))
-            if self._rows - unsaved.rows_before >= allowed:
+            site = next(iter(self._urgent or self._unsaved))
+            if self._urgent or self._rows - self._unsaved[site].rows_before >= allowed:
                 self._save(site)
         self._trim()
 
@@ -138,7 +147,7 @@ class Service:
                 for site in self.core.sites.keys() - self.core.unloaded.keys():
                     self.touch(site)
             if self.save_all(SAVED_AT_STOP) and not self._journal.is_being_copied:
-                self._journal.clear()
+                self._journal.clear(self._saved if self.files.node is None else {self.files.node: None})
         except (OSError, sqlite3.Error) as error:
             log.error("the journal keeps its rows: %s", error)
         finally:
@@ -155,6 +164,7 @@ class Service:
 
     def _save(self, site: str) -> None:
         saved = self.core.checkpoint(site, self._journal.last) if site in self.core.sites else None
+        self._urgent.pop(site, None)
         self._write(site, self._unsaved.pop(site), saved)
 
     def _write(self, site: str, unsaved: Unsaved, saved: Checkpoint | None) -> None:
@@ -200,7 +210,8 @@ class Service:
         held, damaged = self._restore(forgotten)
         if node is not None and self._journal.last:
             required[node] = self._journal.first - 1
-        short = [site for site, number in required.items() if max(held.get(site, 0), forgotten.get(site, 0)) < number]
+        absent = 0 if node else -1  # a node has no file until its first checkpoint
+        short = [site for site, at in required.items() if max(held.get(site, absent), forgotten.get(site, absent)) < at]
         if node is not None and short:
             raise self._journal.not_following(self.files.of(node))
         if node is not None and not held:
@@ -280,7 +291,9 @@ class Service:
         for path, cause in damaged.items():
             _keep_damaged(path, cause, names.get(path))
         for path in {self.files.of(site) for site in short} - damaged.keys():
-            log.error("%s is missing or old, so the site %r lacks some of its rows", path, names[path])
+            log.error("%s is missing or old, so the site %r lacks some of its rows. %s", path, names[path], CURE)
+            with suppress(OSError):
+                path.with_suffix(DAMAGED).touch()
         self.damaged += len({*damaged, *map(self.files.of, short)})
 
     def _entries(self) -> Iterator[tuple[int, Batch | Forget]]:
@@ -292,8 +305,8 @@ class Service:
 
 
 def _keep_damaged(path: Path, cause: str, site: str | None) -> None:
-    kept, whose = path.replace(path.with_suffix(".damaged")), f"the site {site!r}" if site else "its site"
-    log.error("%s is damaged: %s. It is kept as %s, and %s starts again", path, cause, kept.name, whose)
+    kept, whose = path.replace(path.with_suffix(DAMAGED)), f"the site {site!r}" if site else "its site"
+    log.error("%s is damaged: %s. It is kept as %s, and %s starts again. %s", path, cause, kept.name, whose, CURE)
 
 
 def _entry(data: bytes, node: str) -> Batch | Forget:

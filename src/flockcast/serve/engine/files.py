@@ -8,6 +8,7 @@ from flockcast import storage
 
 NODE, SERVICE = "node.toml", "service.toml"  # the settings of a node, and of a gateway
 NODE_STATE = "node.state"
+DAMAGED = ".damaged"  # the suffix of a checkpoint that could not be used. It is empty for one that was missing
 
 
 class Files(NamedTuple):
@@ -28,6 +29,7 @@ class Files(NamedTuple):
         make_folder(path.parent)
         if data is None:
             path.unlink(missing_ok=True)
+            path.with_suffix(DAMAGED).unlink(missing_ok=True)
             storage.flush_folder(path.parent)
         else:
             storage.write(path, data)

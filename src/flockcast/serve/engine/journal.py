@@ -6,7 +6,6 @@ counts the entries that were acknowledged, and the journal is read without being
 While a backup holds its lock, the journal only grows: nothing is trimmed, and the log is not folded into the database.
 """
 
-import os
 import shutil
 import sqlite3
 import struct
@@ -14,6 +13,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
+from typing import IO
 
 import filelock
 
@@ -45,7 +45,7 @@ class Journal:
         self.path = folder / JOURNAL
         self.first, self.last = 1, 0  # the numbers of the entries that it holds
         self._count_path = folder / f"{JOURNAL}-count"
-        self._count_file: int | None = None
+        self._count_file: IO[bytes] | None = None
         self._backup = filelock.FileLock(folder / BACKUP_LOCK, blocking=False, mode=0o666)
 
     @property
@@ -71,7 +71,7 @@ class Journal:
             raise self.unusable(f"it is damaged, and has lost the last {lost:,} of its entries")
 
     def saved(self) -> dict[str, int]:
-        """For each site whose entries were trimmed, the number that its checkpoint must have reached."""
+        """For each site that has a checkpoint, the number that this must have reached."""
         return dict(self._read("saved", "SELECT site, number FROM saved"))
 
     def open(self, last_saved: int) -> None:
@@ -80,7 +80,7 @@ class Journal:
             self._database = sqlite3.connect(self.path, check_same_thread=False)
             self._database.executescript(_SETUP)
             if last_saved > self.last:
-                self.clear()
+                self.clear({})
                 self.first, self.last = last_saved + 1, last_saved
         except sqlite3.Error as error:
             raise self._failure(error) from None
@@ -91,12 +91,12 @@ class Journal:
         try:
             if self._count_file is None:
                 storage.write(self._count_path, _counted(self.last if self.last >= self.first else 0))
-                self._count_file = os.open(self._count_path, os.O_WRONLY)
+                self._count_file = self._count_path.open("r+b", buffering=0)
             self._database.execute(f"PRAGMA wal_autocheckpoint = {0 if self.is_being_copied else LOG_PAGES}")
             with self._database:
                 self._database.execute("INSERT OR REPLACE INTO journal VALUES (?, ?)", [number, entry])
-            os.lseek(self._count_file, 0, os.SEEK_SET)
-            os.write(self._count_file, _counted(number))  # not flushed: after a power cut it may lag, but never lead
+            self._count_file.seek(0)
+            self._count_file.write(_counted(number))  # not flushed: after a power cut it may lag, but never lead
         except (sqlite3.Error, OSError) as error:
             raise NotKept(f"it cannot be kept in {self.path}: {error}") from None
         self.last = number
@@ -104,23 +104,17 @@ class Journal:
 
     def trim(self, through: int, saved: Mapping[str, int | None]) -> None:
         """Drop entries that checkpoints hold. `saved` has the new checkpoints, and None for a forgotten site."""
-        through = min(through, self.last - 1)  # the last one shows how far the journal had come
-        with self._database as database:
-            database.execute(_SAVED)
-            database.executemany("DELETE FROM saved WHERE site = ?", [(site,) for site in saved])
-            database.executemany("INSERT INTO saved VALUES (?, ?)", [pair for pair in saved.items() if pair[1]])
-            database.execute("DELETE FROM journal WHERE number <= ?", [through])
-        self.first = max(self.first, through + 1)
+        self._drop(min(through, self.last - 1), saved)  # the last one shows how far the journal had come
 
-    def clear(self) -> None:
-        """Once checkpoints hold everything."""
+    def clear(self, saved: Mapping[str, int | None]) -> None:
+        """Once checkpoints hold everything. The sites stay listed, so that a file which goes missing is noticed."""
+        self._close_count()  # Windows removes no file that is open
         self._count_path.unlink(missing_ok=True)
-        self._database.executescript("BEGIN; DELETE FROM journal; DROP TABLE IF EXISTS saved; COMMIT")
+        self._drop(self.last, saved)
 
     def close(self) -> None:
         self._database.close()
-        if self._count_file is not None:
-            os.close(self._count_file)
+        self._close_count()
 
     def unusable(self, cause: object) -> InputError:
         advice = f"restore a backup, or move {JOURNAL}* away to go on from the checkpoints, less their later rows"
@@ -128,6 +122,19 @@ class Journal:
 
     def not_following(self, checkpoint: Path) -> InputError:
         return self.unusable(f"it does not follow on from {checkpoint}, which is missing or old")
+
+    def _drop(self, through: int, saved: Mapping[str, int | None]) -> None:
+        with self._database as database:
+            database.execute(_SAVED)
+            database.executemany("INSERT OR REPLACE INTO saved VALUES (?, ?)", [(s, n or 0) for s, n in saved.items()])
+            database.executemany("DELETE FROM saved WHERE site = ?", [(s,) for s, n in saved.items() if n is None])
+            database.execute("DELETE FROM journal WHERE number <= ?", [through])
+        self.first = max(self.first, through + 1)
+
+    def _close_count(self) -> None:
+        if self._count_file:
+            self._count_file.close()
+        self._count_file = None
 
     def _failure(self, error: sqlite3.Error) -> InputError:
         """Only damage is a reason to move the journal away."""

@@ -23,7 +23,7 @@ class Intake:
         self._queue, self._metrics = queue, metrics
         self._logged_at, self._logged = -math.inf, set[str]()
 
-    def keep(self, read: Sequence[Row | InputError]) -> Future[dict[int, str]]:
+    def keep(self, read: Sequence[Row | InputError], in_line: bool = False) -> Future[dict[int, str]]:
         """It is done once the rows are on the disk, and gives why each other item was refused, by its index."""
         rows, began = [row for row in read if isinstance(row, Row)], time.monotonic()
         kept: Future[dict[int, str]] = Future()
@@ -40,7 +40,7 @@ class Intake:
             kept.set_result(refused)
 
         if rows:
-            self._queue.submit(rows).add_done_callback(
+            self._queue.submit(rows, in_line).add_done_callback(
                 lambda done: kept.set_exception(error) if (error := done.exception()) else finish(done.result())
             )
         else:

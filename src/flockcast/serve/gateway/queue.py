@@ -39,6 +39,7 @@ class Submission(NamedTuple):
     rows: Sequence[Row]
     sites: Counter[str]  # how many of the rows each has
     refusals: Future[list[str | None]]  # None for each row that is on the disk
+    in_line: bool = False  # whether other sites' rows wait behind it, as they do at a broker
 
 
 class RequestQueue:
@@ -64,8 +65,8 @@ class RequestQueue:
         self.wake()
         return answer
 
-    def submit(self, rows: Sequence[Row]) -> Future[list[str | None]]:
-        submission = Submission(rows, Counter(row.site for row in rows), Future())
+    def submit(self, rows: Sequence[Row], in_line: bool = False) -> Future[list[str | None]]:
+        submission = Submission(rows, Counter(row.site for row in rows), Future(), in_line)
         with self._lock:
             self._check_open()
             if self.waiting and self.waiting + len(rows) > WAITING and len(rows) > SMALL:

@@ -20,10 +20,13 @@ def silent(core: Core) -> dict[str, int]:
     if not latest:
         return {}
     usual, now = statistics.median_high(latest.values()), time.monotonic()
-    step = _seconds(core.spec.design.calendar)
+    step = step_seconds(core.spec.design.calendar)
     waits = core.models.patiences().tolist()
     overdue = {}
     for name, tick in latest.items():
+        if found := [alert.tick for alert in core.sites[name].alerts if alert.kind == "silent" and alert.tick > tick]:
+            overdue[name] = found[-1]  # perhaps before a restart, which sets the clock going again
+            continue
         if name in core.unloaded:  # its patience is in its model
             continue
         place = core.models.index.get(core.neighbours.key(name))
@@ -42,7 +45,7 @@ def alerts(core: Core, unheard_since: float) -> list[Alert]:
     ]
 
 
-def _seconds(calendar: Calendar | None) -> float:
+def step_seconds(calendar: Calendar | None) -> float:
     """The length of a step, on average. Plain numbers have none."""
     if calendar is None or calendar.unit == "number":
         return math.inf

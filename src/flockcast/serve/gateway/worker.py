@@ -19,6 +19,7 @@ FLUSH = 2_000  # rows for one flush of the disk, about
 # Rows in the journal and not yet learnt, beyond which new ones wait in the queue. A site that is visited for several
 # rows at once is read from memory once, so a gateway that falls behind becomes quicker.
 BACKLOG, BACKLOG_EACH = 2_000, 8
+BACKLOG_IN_LINE = 100_000  # the same for one site, where holding its rows back would hold back the others'
 APART = 4  # sites whose long backlogs hold up no rows but their own
 TRICKLE = 8  # rows in a batch that such a site may still be given, or one whose forecast is being waited for
 PATIENCE = 5.0  # seconds of waiting for a forecast, after which its site is given no rows at all
@@ -56,6 +57,7 @@ class Worker:
             for alert in silence.alerts(core, unheard_since=self._swept):
                 if core.note(alert):
                     core.episodes.note_silence(alert)
+                    service.save_soon(alert.site)
             self._swept = now
         core.neighbours.keep_time(now)
         self._tell()
@@ -74,7 +76,10 @@ class Worker:
             if core.behind[name] > BACKLOG and core.sites[name].new_rows > BACKLOG:
                 busy.setdefault(name, 0.0)
         allowed = {name: TRICKLE if wait < PATIENCE else 0 for name, wait in busy.items()}
-        return lambda batch: any(batch.sites[name] > rows for name, rows in allowed.items())
+        in_line = {name: rows for name, rows in allowed.items() if core.behind.get(name, 0) > BACKLOG_IN_LINE}
+        return lambda batch: any(
+            batch.sites[name] > rows for name, rows in (in_line if batch.in_line else allowed).items()
+        )
 
     def _learn(self) -> bool:
         """One step. Returns whether there was anything to do."""

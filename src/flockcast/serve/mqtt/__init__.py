@@ -1,5 +1,6 @@
 """A gateway at an MQTT broker. Rows come in and results go out on two connections, so that neither stops the other."""
 
+import logging
 import threading
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from flockcast.serve.mqtt.publisher import Publisher
 from flockcast.serve.mqtt.subscriber import Subscriber, site_in
 
 __all__ = ["Bridge", "site_in"]
+log = logging.getLogger(__name__)
 
 
 class Bridge:
@@ -18,7 +20,7 @@ class Bridge:
         self, folder: Path, config: ServiceConfig, queue: RequestQueue, intake: Intake, metrics: Metrics
     ) -> None:
         self._stopping = threading.Event()
-        self.publisher = Publisher(config, queue, metrics)
+        self.publisher = Publisher(folder, config, queue, metrics)
         self._subscriber = Subscriber(folder, config, queue, intake, self.publisher)
         self._threads = [
             threading.Thread(target=side.run, args=(self._stopping,), daemon=True)
@@ -26,6 +28,8 @@ class Bridge:
         ]
 
     def start(self) -> None:
+        if waiting := self.publisher.waiting:  # a damaged outbox is named here, and not at the first episode
+            log.info("%d episodes from before the start wait for the broker", waiting)
         for thread in self._threads:
             thread.start()
 

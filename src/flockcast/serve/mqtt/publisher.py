@@ -6,11 +6,14 @@ tried once more and then dropped. MQTT 5 is used where the broker has it, since 
 
 import json
 import logging
+import sqlite3
 import struct
 import threading
 from collections import deque
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -29,10 +32,13 @@ from flockcast.serve.gateway.config import ServiceConfig
 from flockcast.serve.gateway.metrics import Metrics
 from flockcast.serve.gateway.queue import RequestQueue, Steps, Unavailable
 from flockcast.serve.mqtt.client import KEEPALIVE, address, with_credentials
+from flockcast.transport.outbox import Outbox
 
 FORECASTS = 16  # in one question
 IN_FLIGHT = 10  # messages. No broker allows fewer by default
-NOTICES = 10_000  # alerts, episodes and refusals kept while the broker is away
+NOTICES = 10_000  # alerts and refusals kept while the broker is away
+EPISODES, EPISODES_FILE = 200_000, "mqtt.sqlite"  # those are kept on the disk, until the broker has them
+GATHERED = 100  # alerts, and episodes, taken for sending at once
 RETRY = 1.0  # seconds between connections
 log = logging.getLogger(__name__)
 
@@ -42,17 +48,20 @@ class Message(NamedTuple):
     payload: answers.Json | None  # None clears what was retained
     retained: bool = True
     is_suspect: bool = False  # whether a connection has closed on it
+    number: int | None = None  # an episode's, in the outbox
 
 
 class Publisher:
     """Its own thread calls `run`, and any thread the other public methods, none of which waits for the broker."""
 
-    def __init__(self, config: ServiceConfig, queue: RequestQueue, metrics: Metrics) -> None:
+    def __init__(self, folder: Path, config: ServiceConfig, queue: RequestQueue, metrics: Metrics) -> None:
+        self._folder = folder
+        self._taken = 0  # the number of the last episode that has gone from the outbox to be sent
         self._config, self._serving, self._queue, self.metrics = config, config.serving, queue, metrics
         self._stale: dict[str, None] = {}  # sites whose retained forecast is out of date, the oldest first
         self._notices: deque[Message] = deque(maxlen=NOTICES)
         self._wants_all = False
-        self._changed = threading.Condition()  # it guards those three
+        self._changed = threading.Condition()  # it guards those three, and the outbox
         self._outgoing: deque[Message] = deque()
         self._in_flight: dict[int, Message] = {}  # by their numbers, the oldest first
         self._protocols = [MQTTProtocolVersion.MQTTv5, MQTTProtocolVersion.MQTTv311]  # the first is tried next
@@ -67,8 +76,16 @@ class Publisher:
         self._add(sites, [Message(self._topic("alerts", one.site), answers.alert(calendar, one)) for one in alerts])
 
     def announce(self, episodes: Iterable[Episode]) -> None:
+        """Each is published at least once, if need be after the next start."""
         calendar = self._config.calendar
-        self._add((), [Message(self._topic("episodes", one.site), record(one, calendar)) for one in episodes])
+        messages = [(f"{one.id}/{one.ended is None}", json.dumps(record(one, calendar)).encode()) for one in episodes]
+        with self._changed:
+            try:
+                self.metrics.unpublished.inc(self._outbox.add(messages))
+            except sqlite3.Error as error:  # as on a full disk, which must not stop the rows
+                self._log_once(f"episodes wait for the broker only in memory: {error}", "outbox")
+                self._notices += [self._episode(body) for _, body in messages]
+            self._changed.notify()
 
     def reject(self, refusal: answers.Json) -> None:
         self._add((), [Message(f"{self._serving.mqtt_prefix}/rejected", refusal, retained=False)])
@@ -76,6 +93,11 @@ class Publisher:
     def republish(self) -> None:
         self._wants_all = True
         self._add((), [])
+
+    @property
+    def waiting(self) -> int:
+        """Episodes that the broker has yet to take."""
+        return self._outbox.waiting
 
     def run(self, stopping: threading.Event) -> None:
         while not stopping.is_set():
@@ -87,6 +109,20 @@ class Publisher:
                 pass  # the subscriber logs why the broker cannot be reached
             self._take_back()
             stopping.wait(RETRY)
+
+    @cached_property
+    def _outbox(self) -> Outbox:
+        """It is first used once the gateway holds its folder."""
+        return Outbox(self._folder / EPISODES_FILE, EPISODES)
+
+    def _episode(self, body: bytes, number: int | None = None) -> Message:
+        fields = json.loads(body)
+        return Message(self._topic("episodes", fields["site"]), fields, number=number)
+
+    def _finish(self, message: Message) -> None:
+        if message.number is not None:
+            with self._changed:
+                self._outbox.finish(message.number)
 
     def _add(self, sites: Iterable[str], notices: list[Message]) -> None:
         with self._changed:
@@ -112,7 +148,7 @@ class Publisher:
                 if not self._outgoing:
                     self._gather(wait=0 if self._in_flight else 0.2)
                 while self._outgoing and len(self._in_flight) < IN_FLIGHT:
-                    topic, payload, retained, _ = message = self._outgoing.popleft()
+                    topic, payload, retained, *_ = message = self._outgoing.popleft()
                     text = "" if payload is None else json.dumps(payload)
                     self._in_flight[client.publish(topic, text, 1, retained and self._can_retain).mid] = message
                 wait = 0.2 if self._in_flight else 0
@@ -126,11 +162,16 @@ class Publisher:
 
     def _gather(self, wait: float) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: self._wants_all or self._stale or self._notices, wait)
-            names = list(islice(self._stale, FORECASTS))
+            if not (self._wants_all or self._stale or self._notices or self._outbox.after(self._taken, 1)):
+                self._changed.wait(wait)
+            episodes = self._outbox.after(self._taken, GATHERED)
+            self._outgoing += [self._episode(body, number) for number, body in episodes]
+            self._taken = episodes[-1][0] if episodes else self._taken
+            # A deleted site's topics are cleared with its forecast, which must not pass its episodes.
+            names = list(islice(self._stale, FORECASTS if len(episodes) < GATHERED else 0))
             for name in names:
                 del self._stale[name]
-            self._outgoing += [self._notices.popleft() for _ in range(min(len(self._notices), 100))]
+            self._outgoing += [self._notices.popleft() for _ in range(min(len(self._notices), GATHERED))]
         if self._wants_all:
             self._wants_all = False
             self.tell(self._queue.ask(lambda service: list(service.core.sites)).result())
@@ -161,6 +202,7 @@ class Publisher:
         self._outgoing.extendleft(reversed(others))
         if oldest.is_suspect:
             self._note_refusal(oldest, self._cause or "it closes the connection, as for a message that is too large")
+            self._finish(oldest)
         else:
             self._outgoing.appendleft(oldest._replace(is_suspect=True))
 
@@ -184,8 +226,10 @@ class Publisher:
             self._log_once("the broker refuses to retain messages, so forecasts are published without", "retain")
 
     def _on_publish(self, _: paho.Client, __: object, number: int, reason: ReasonCode, ___: object) -> None:
-        if (message := self._in_flight.pop(number, None)) and reason.is_failure:
-            self._note_refusal(message, str(reason).lower())
+        if message := self._in_flight.pop(number, None):
+            self._finish(message)
+            if reason.is_failure:
+                self._note_refusal(message, str(reason).lower())
 
     def _on_end(self, _: paho.Client, __: object, flags: paho.DisconnectFlags, reason: ReasonCode, ___: object) -> None:
         self._cause = str(reason).lower() if flags.is_disconnect_packet_from_server and reason.is_failure else ""

@@ -1,9 +1,16 @@
-"""Rows in from a broker. A message is acknowledged only once its rows are on the disk."""
+"""Rows in from a broker. A message is acknowledged only once its rows are on the disk.
+
+A large message is read in a thread of its own, and other sites' messages go past it.
+"""
 
 import logging
+import os
 import sys
 import threading
 import time
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -19,16 +26,20 @@ from flockcast import storage
 from flockcast.errors import InputError
 from flockcast.options import limits
 from flockcast.serve.engine.durable import Service
-from flockcast.serve.engine.rows import ARRIVAL, Row, split
+from flockcast.serve.engine.rows import ARRIVAL, Row, find, split
 from flockcast.serve.gateway.config import ServiceConfig
 from flockcast.serve.gateway.intake import Intake
 from flockcast.serve.gateway.queue import RequestQueue, Unavailable
+from flockcast.serve.gateway.silence import step_seconds
+from flockcast.serve.mqtt.absence import Backlog, Gaps
 from flockcast.serve.mqtt.client import KEEPALIVE, OWN_TOPICS, address, with_credentials
 from flockcast.serve.mqtt.publisher import Publisher
 
 BATCH = 1_000  # rows for one flush, about
 HELD = 20_000  # messages of QoS 0 that may wait. The broker's window holds back the others
-SESSION = "mqtt-session"  # a file with the broker and the filter of the last subscription
+LARGE = 16_000  # bytes of a message
+BRIEF = 0.1  # of a step: an absence after which a row's arrival is still near enough to its time
+SESSION = "mqtt-session"  # a file with the broker and the filter of the last subscription, touched while it lasts
 log = logging.getLogger(__name__)
 
 
@@ -37,6 +48,13 @@ class Delivery(NamedTuple):
     connection: int  # a message's number means nothing on a later one
     arrived: float  # seconds since 1970
     is_old: bool  # whether it is retained, and an earlier subscription may have had it
+    has_waited: bool  # at the broker, since some earlier step
+
+
+class Unacknowledged(NamedTuple):
+    delivery: Delivery | None  # None stands for the broker's answer to a question about its backlog
+    kept: Future[bool] | None = None  # of one that was passed to the other thread
+    sites: frozenset[str] = frozenset()  # that such a one has rows of
 
 
 class Item(NamedTuple):
@@ -59,8 +77,12 @@ class Subscriber:
     ) -> None:
         self._serving, self._columns, self._queue, self._intake = config.serving, config.columns, queue, intake
         self._publisher, self._metrics = publisher, publisher.metrics
-        self._deliveries: SimpleQueue[Delivery] = SimpleQueue()
-        self._connection = 0
+        self._deliveries: SimpleQueue[Delivery | None] = SimpleQueue()
+        self._unacknowledged: deque[Unacknowledged] = deque()  # MQTT wants acknowledgements in order
+        self._aside = ThreadPoolExecutor(1, "mqtt-large")
+        self._backlog, self._gaps = Backlog(lasts=False), Gaps()
+        self._touched = 0.0
+        self._connection, self._step = 0, step_seconds(config.calendar)
         self._trouble: str | None = None  # the last one logged
         self._session_path = folder / SESSION
         self._subscribed = self._session_path.read_text("utf-8", "replace") if self._session_path.exists() else None
@@ -69,6 +91,7 @@ class Subscriber:
         client = paho.Client(CallbackAPIVersion.VERSION2, config.identity, clean_session=False, manual_ack=True)
         client.on_connect = self._on_connect
         client.on_subscribe = self._on_subscribe
+        client.on_unsubscribe = self._on_answer
         client.on_disconnect = self._on_disconnect
         client.on_connect_fail = self._on_connect_fail
         client.on_message = self._on_message
@@ -79,12 +102,14 @@ class Subscriber:
     def run(self, stopping: threading.Event) -> None:
         self._client.loop_start()
         while not stopping.is_set():
-            deliveries, items = self._gather()
-            if not self._keep(items, stopping):
-                break  # the broker will send them again
-            for message, connection, *_ in deliveries:
-                if connection == self._connection:
-                    self._client.ack(message.mid, message.qos)
+            small, large = self._gather()
+            if not self._keep(_retained_first(small), stopping):
+                break
+            if large:
+                kept = self._aside.submit(lambda own: self._keep(self._items(own), stopping), large.delivery)
+                self._unacknowledged.append(large._replace(kept=kept))
+            self._acknowledge()
+        self._aside.shutdown(cancel_futures=True)  # the broker will send again what is not acknowledged
         self._trouble = "the gateway is stopping"
         self._client.disconnect()
         self._client.loop_stop()
@@ -106,10 +131,14 @@ class Subscriber:
                 broker,
             )
         self._is_first = self._subscribed != self._subscription if self._subscribed else not flags.session_present
+        self._backlog = Backlog(lasts=flags.session_present and self._columns.time == ARRIVAL and self._was_long_away())
+        if self._subscribed:
+            self._gaps.watch()
         client.subscribe(self._serving.mqtt_topic, qos=1)
         self._publisher.republish()  # a broker that is met again may have lost what it retained
 
     def _on_subscribe(self, client: paho.Client, _: object, __: int, reasons: list[ReasonCode], ___: object) -> None:
+        self._on_answer()
         if reasons[0].is_failure:
             self._complain(f"it refuses the subscription to {self._serving.mqtt_topic}")
             return
@@ -121,6 +150,10 @@ class Subscriber:
         self._metrics.mqtt.set(1)
         log.info("subscribed to %s at %s", self._serving.mqtt_topic, self._serving.mqtt)
 
+    def _on_answer(self, *_: object) -> None:
+        if self._backlog.answered():
+            self._deliveries.put(None)
+
     def _on_disconnect(self, client: paho.Client, *_: object) -> None:
         self._connection += 1
         self._metrics.mqtt.set(0)
@@ -131,11 +164,24 @@ class Subscriber:
         self._complain(str(sys.exception() or "it cannot be reached"))  # Paho calls this while handling the error
 
     def _on_message(self, client: paho.Client, _: object, message: paho.MQTTMessage) -> None:
-        if message.qos or self._deliveries.qsize() < HELD:
+        if message.qos or self._deliveries.qsize() + len(self._unacknowledged) < HELD:
+            self._backlog.count(message.qos)
             is_old = bool(message.retain) and not self._is_first
-            self._deliveries.put(Delivery(message, self._connection, time.time(), is_old))
+            self._deliveries.put(Delivery(message, self._connection, time.time(), is_old, self._backlog.lasts))
         else:
             self._metrics.rejected.inc()
+
+    def _was_long_away(self) -> bool:
+        """Whether the rows that came meanwhile may be of another step than this one."""
+        try:
+            left, now = self._session_path.stat().st_mtime, time.time()
+        except OSError:
+            return True
+        if now - left <= BRIEF * self._step:
+            return False
+        probes = [{self._columns.target: None, ARRIVAL: moment} for moment in (left, now)]
+        then, this = self._intake.reader.batch(probes, site="any")
+        return not (isinstance(then, Row) and isinstance(this, Row) and then.tick == this.tick)
 
     @property
     def _subscription(self) -> str:
@@ -146,17 +192,55 @@ class Subscriber:
             log.warning("no rows come from the broker at %s: %s; trying again", self._serving.mqtt, trouble)
         self._trouble = trouble
 
-    # Its own thread calls these.
+    # Its own threads call these.
 
-    def _gather(self) -> tuple[list[Delivery], list[Item]]:
-        """The messages that are waiting, and their rows. A retained row goes before any that might correct it."""
-        deliveries: list[Delivery] = []
+    def _gather(self) -> tuple[list[Item], Unacknowledged | None]:
+        """The rows of the messages that are waiting, up to one that is for the other thread."""
         items: list[Item] = []
+        busy = set[str]().union(*(one.sites for one in self._unacknowledged if one.kept and not one.kept.done()))
         with suppress(Empty):
-            while len(items) < BATCH and len(deliveries) < BATCH:
-                deliveries.append(delivery := self._deliveries.get(block=not deliveries, timeout=0.2))
-                items += [Item(row, delivery, index) for index, row in enumerate(self._read(delivery))]
-        return deliveries, sorted(items, key=lambda item: not item.delivery.message.retain)
+            for count in range(BATCH):
+                delivery = self._deliveries.get(block=not count, timeout=0.01 if self._unacknowledged else 0.2)
+                if delivery is None:
+                    self._unacknowledged.append(Unacknowledged(None))
+                    break
+                is_large = len(delivery.message.payload) > LARGE
+                sites = self._sites_in(delivery) if is_large or busy else frozenset()
+                if is_large or not busy.isdisjoint(sites):  # a site's messages keep their order
+                    return items, Unacknowledged(delivery, sites=sites)
+                self._unacknowledged.append(Unacknowledged(delivery))
+                items += self._items(delivery)
+                if len(items) >= BATCH:
+                    break
+        return items, None
+
+    def _acknowledge(self) -> None:
+        waiting = self._unacknowledged
+        while waiting and ((kept := waiting[0].kept) is None or (kept.done() and kept.result())):
+            if (delivery := waiting.popleft().delivery) is None:
+                self._client.unsubscribe(f"{self._serving.mqtt_prefix}/none")  # any broker answers, and nothing changes
+            elif delivery.connection == self._connection:
+                self._client.ack(delivery.message.mid, delivery.message.qos)
+        if self._client.is_connected() and not self._backlog.lasts and time.monotonic() > self._touched + 1:
+            self._touched = time.monotonic()
+            with suppress(OSError):
+                os.utime(self._session_path)
+
+    def _sites_in(self, delivery: Delivery) -> frozenset[str]:
+        """Far quicker than reading its rows."""
+        by_topic = site_in(delivery.message.topic, self._serving.mqtt_topic)
+        try:
+            named = (find(item, str(self._columns.site)) for item in self._split(delivery))
+        except InputError:
+            return frozenset()
+        return frozenset(str(name if isinstance(name, str | int) else by_topic) for name in named)
+
+    def _split(self, delivery: Delivery) -> Sequence[object]:
+        limits.check("the size of the message in bytes", len(delivery.message.payload), limits.BODY_BYTES)
+        return split(bytes(delivery.message.payload))
+
+    def _items(self, delivery: Delivery) -> list[Item]:
+        return [Item(row, delivery, index) for index, row in enumerate(self._read(delivery))]
 
     def _read(self, delivery: Delivery) -> list[Row | InputError]:
         message, serving, on_arrival = delivery.message, self._serving, self._columns.time == ARRIVAL
@@ -167,12 +251,14 @@ class Subscriber:
         if message.retain and on_arrival:
             return []  # nothing says how old it is
         try:
-            limits.check("the size of the message in bytes", len(message.payload), limits.BODY_BYTES)
-            items = split(bytes(message.payload))
+            items = self._split(delivery)
         except InputError as error:
             return [error]
         if on_arrival and len(items) == 1 and type(items[0]) in (int, float):
             items = [{self._columns.target: items[0]}]
+        if delivery.has_waited:
+            untimed = InputError("the row has no time, and waited at the broker while the gateway was away")
+            items = [item if isinstance(item, dict) and ARRIVAL in item else untimed for item in items]
         return self._intake.reader.batch(items, site_in(message.topic, serving.mqtt_topic), delivery.arrived)
 
     def _keep(self, items: list[Item], stopping: threading.Event) -> bool:
@@ -181,7 +267,10 @@ class Subscriber:
             try:
                 if any(item.delivery.is_old for item in items):
                     items = self._queue.ask(partial(_news, items=items)).result()
-                for number, reason in self._intake.keep([item.row for item in items]).result().items():
+                read = [item.row for item in items]
+                if rows := self._gaps.wants(row for row in read if isinstance(row, Row)):
+                    self._queue.ask(partial(self._look_for_gaps, rows=rows)).result()
+                for number, reason in self._intake.keep(read, in_line=True).result().items():
                     _, delivery, index = items[number]
                     self._publisher.reject({"topic": delivery.message.topic, "index": index, "error": reason})
                 break
@@ -189,6 +278,14 @@ class Subscriber:
                 if stopping.wait(0.5):
                     return False
         return True
+
+    def _look_for_gaps(self, service: Service, rows: list[Row]) -> None:
+        self._gaps.look(service.core, rows)
+
+
+def _retained_first(items: list[Item]) -> list[Item]:
+    """Before any row that might correct them."""
+    return sorted(items, key=lambda item: not item.delivery.message.retain)
 
 
 def _news(service: Service, items: list[Item]) -> list[Item]:
