@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from flockcast.kernels.exponential import LARGEST_EXPONENT
 from flockcast.model.members.pretrained import memory, network
 from flockcast.model.members.pretrained.memory import MARKS, SHOWN
 from flockcast.model.members.pretrained.network import NARROW, WIDE
@@ -52,6 +53,21 @@ class Model(nn.Module):
         median = median + network.COEFFICIENT_UNIT * (leans * batch.steps[..., -MARKS:]).sum(-1, keepdim=True)
         return Forecasts(point[..., 0], median + _exp(gaps + width) @ _LADDER)
 
+    def start_from(self, layers: dict[str, np.ndarray]) -> None:
+        """Take what `layers` gave. If that knew fewer plain guesses or inputs, the new ones start with no weight."""
+        shown = len(layers["step"]) - 1 - memory.CONTEXT - MARKS
+        added, place = SHOWN - shown, memory.PLAIN - (SHOWN - shown)
+        for name, layer in self.named_children():
+            matrix, places = layers[name], [place] * added
+            if name == "outputs":
+                matrix = np.insert(matrix, places + [shown + place] * added, 0, axis=1)[:, : layer.out_features]
+            elif name != "narrow":
+                matrix = np.insert(matrix, places + [shown + place] * added * (name == "lead"), 0, axis=0)
+            weights = np.pad(matrix[:-1], ((0, layer.in_features + 1 - len(matrix)), (0, 0)))
+            layer.weight.data = torch.tensor(weights.T.copy())
+            if layer.bias is not None:
+                layer.bias.data = torch.tensor(matrix[-1])
+
     def layers(self) -> dict[str, np.ndarray]:
         """As the package ships them: a row for each input, and then the bias."""
         layers = {}
@@ -63,7 +79,7 @@ class Model(nn.Module):
 
 
 def _exp(exponent: Tensor) -> Tensor:
-    return exponent.clamp(-network.LARGEST_EXPONENT, network.LARGEST_EXPONENT).exp()
+    return exponent.clamp(-LARGEST_EXPONENT, LARGEST_EXPONENT).exp()
 
 
 def loss(forecasts: Forecasts, batch: Examples) -> Tensor:

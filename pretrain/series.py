@@ -4,13 +4,12 @@ A series is a hidden process, slow like a business's figures or fast like a sens
 It is then measured, as a positive amount, a count or a share, and the measurements are damaged as real ones are.
 """
 
-from typing import NamedTuple
-
-import numba
 import numpy as np
 from numpy.random import Generator
 
 from flockcast.model.members.pretrained.inputs import OLDEST
+from pretrain.lives import life_cycle, running_total
+from pretrain.processes import Plan, between, chance, cycles, persist, profile, regimes, shocks, wander
 
 # Seasons, and how often each set is drawn. None stands for one to four of any lengths.
 _CALENDARS = {
@@ -34,134 +33,86 @@ _CALENDARS = {
 _ODDS = np.cumsum(list(_CALENDARS.values())) / sum(_CALENDARS.values())
 
 
-class Plan(NamedTuple):
-    seasons: tuple[int, ...]
-    slow: bool
-    history: int  # at most this many readings come before a cutoff
-    horizon: int
-
-
 def plan(rng: Generator) -> Plan:
     seasons = list(_CALENDARS)[np.searchsorted(_ODDS, rng.random())]
     if seasons is None:
-        lengths = [int(_between(rng, 2, 70))]
-        if _chance(rng, 0.4):  # as a period that was found is
-            lengths = [int(_between(rng, 5, 500))]
+        lengths = [int(between(rng, 2, 70))]
+        if chance(rng, 0.4):  # as a period that was found is
+            lengths = [int(between(rng, 5, 500))]
         for _ in range(rng.integers(4) * (lengths[0] < 70)):
-            lengths.append(lengths[-1] * rng.integers(2, 8) if _chance(rng, 0.5) else lengths[-1] + rng.integers(1, 90))
+            lengths.append(lengths[-1] * rng.integers(2, 8) if chance(rng, 0.5) else lengths[-1] + rng.integers(1, 90))
         seasons = tuple(int(length) for length in lengths)
     first, longest = (seasons[0], seasons[-1]) if seasons else (0, 0)
-    slow = _chance(rng, 0.75 if first in (0, 4, 12) else 0.35 if first == 52 else 0.08)
+    slow = chance(rng, 0.75 if first in (0, 4, 12) else 0.35 if first == 52 else 0.08)
     if slow:
-        history = 0 if _chance(rng, 0.6 if first < 12 else 0.35) else _between(rng, 60, max(170, 6 * first))
+        history = 0 if chance(rng, 0.6 if first < 12 else 0.35) else between(rng, 60, max(170, 6 * first))
     else:
-        history = 0 if _chance(rng, 0.15) else _between(rng, 100, min(max(10 * longest, 30 * first, 700), OLDEST))
-        if _chance(rng, 0.5):
+        history = 0 if chance(rng, 0.15) else between(rng, 100, min(max(10 * longest, 30 * first, 700), OLDEST))
+        if chance(rng, 0.5):
             history = max(history, min(longest * rng.uniform(2, 9), OLDEST))
     horizon = min(max(2 * first, 9 if slow else 30), 64) if first != 52 else 26
-    if _chance(rng, 0.1 if history > 200 else 0.01):
-        horizon = _between(rng, 64, 1000 if _chance(rng, 0.3) else 200)
+    if chance(rng, 0.1 if history > 200 else 0.01):
+        horizon = between(rng, 64, 1000 if chance(rng, 0.3) else 200)
     return Plan(seasons, slow, int(history), int(max(horizon, 9)))
 
 
 def draw(rng: Generator, plan: Plan, length: int) -> np.ndarray:
     """Readings, with NaN for those that are missing. The first never is."""
-    if _chance(rng, 0.06 if plan.slow else 0.025):
+    if chance(rng, 0.06 if plan.slow else 0.025):
         return _damage(rng, plan, _demand(rng, plan, length))
-    if _chance(rng, 0.04 if plan.slow else 0.2):
+    if chance(rng, 0.015 if plan.slow else 0.07):
+        return _damage(rng, plan, running_total(rng, plan, length))
+    if chance(rng, 0.09 if plan.slow or max(plan.seasons, default=0) == 52 else 0.02):
+        return _damage(rng, plan, life_cycle(rng, plan, length))
+    if chance(rng, 0.04 if plan.slow else 0.2):
         return _damage(rng, plan, rng.choice((_sales, _sales, _runoff, _timetable))(rng, plan, length))
     hidden = _slow(rng, length) if plan.slow else _fast(rng, plan, length)
     hidden /= np.diff(hidden).std()
     hidden += _events(rng, length)
-    if plan.seasons and _chance(rng, 0.85):
-        hidden += _seasons(rng, plan, length) * (0.03 if plan.seasons[:2] == (7, 365) and _chance(rng, 0.35) else 1)
-    if plan.seasons and plan.seasons[-1] in (52, 365) and _chance(rng, 0.5):  # the year, as the weather follows it
-        hidden += np.resize(_shape(rng, plan.seasons[-1]), length) * hidden.std() * _between(rng, 0.2, 3)
-    if _chance(rng, 0.02):  # a steady climb, with little else
-        hidden = hidden * _between(rng, 1e-4, 0.3) + np.arange(length) * rng.choice((-1, 1, 1))
+    if plan.seasons and chance(rng, 0.85):
+        hidden += _seasons(rng, plan, length) * (0.03 if plan.seasons[:2] == (7, 365) and chance(rng, 0.35) else 1)
+    if plan.seasons and plan.seasons[-1] in (52, 365) and chance(rng, 0.5):  # the year, as the weather follows it
+        hidden += np.resize(profile(rng, plan.seasons[-1]), length) * hidden.std() * between(rng, 0.2, 3)
+    if chance(rng, 0.02):  # a steady climb, with little else
+        hidden = hidden * between(rng, 1e-4, 0.3) + np.arange(length) * rng.choice((-1, 1, 1))
     return _damage(rng, plan, _measure(rng, plan, (hidden - hidden.mean()) / hidden.std()))
-
-
-def _chance(rng: Generator, probability: float) -> bool:
-    return rng.random() < probability
-
-
-def _between(rng: Generator, low: float, high: float) -> float:
-    """Uniform in the logarithm."""
-    return low * (high / low) ** rng.random()
-
-
-@numba.njit
-def _persist(shocks: np.ndarray, memory: float) -> np.ndarray:
-    """A stationary AR(1) process of unit variance, which forgets in `memory` steps."""
-    keep = np.exp(-1 / memory)
-    values = shocks * np.sqrt(1 - keep * keep)
-    values[0] = shocks[0]
-    for i in range(1, len(values)):
-        values[i] += keep * values[i - 1]
-    return values
-
-
-def _wander(rng: Generator, length: int, memory: float, smoothness: float = 0.0) -> np.ndarray:
-    values = _persist(rng.standard_normal(length), memory)
-    if smoothness:
-        values = values[0] + _persist(values - values[0], smoothness) * np.sqrt(np.tanh(0.5 / smoothness))
-    return values
-
-
-def _regimes(rng: Generator, length: int, duration: float) -> np.ndarray:
-    """A standard normal value, drawn again about every `duration` steps."""
-    regime = np.cumsum(rng.random(length) < 1 / duration)
-    return rng.standard_normal(regime[-1] + 1)[regime]
-
-
-def _shocks(rng: Generator, length: int, season: int = 0) -> np.ndarray:
-    """Noise that may have heavy tails, skew, calm and wild spells, and a size that follows the season."""
-    shocks = rng.standard_t(2.5 + _between(rng, 0.5, 10), length) if _chance(rng, 0.5) else rng.standard_normal(length)
-    if _chance(rng, 0.25):
-        shocks += rng.uniform(-0.3, 0.3) * (np.minimum(shocks**2, 16) - 1)
-    if _chance(rng, 0.5):
-        shocks *= np.exp(rng.uniform(0, 0.7) * _wander(rng, length, _between(rng, 3, 150)))
-    if season > 4 and _chance(rng, 0.5):
-        shocks *= np.exp(rng.uniform(0, 0.8) * np.cos(2 * np.pi * (np.arange(length) / season + rng.random())))
-    return shocks / np.sqrt(shocks @ shocks / length)
 
 
 def _slow(rng: Generator, length: int) -> np.ndarray:
     """A random walk, noise, a business cycle, and a trend that bends and breaks."""
     values = 0.01 * rng.standard_normal(length)
-    if _chance(rng, 0.9):
-        values += np.cumsum(_shocks(rng, length)) * _between(rng, 0.05, 1)
-    if _chance(rng, 0.8):
-        values += _shocks(rng, length) * _between(rng, 0.05, 2)
-    if _chance(rng, 0.6):
-        values += _persist(_shocks(rng, length), _between(rng, 0.7, 12)) * _between(rng, 0.1, 2)
-    if _chance(rng, 0.6):
-        values += np.cumsum(_wander(rng, length, _between(rng, 1.5, 40))) * _between(rng, 0.01, 0.7)
-    if _chance(rng, 0.3):
-        values += np.cumsum(_regimes(rng, length, _between(rng, 8, 80))) * _between(rng, 0.02, 0.5)
-    if _chance(rng, 0.65):
-        values += np.arange(length) * rng.normal(0.7) * _between(rng, 0.02, 0.7)
+    if chance(rng, 0.9):
+        values += np.cumsum(shocks(rng, length)) * between(rng, 0.05, 1)
+    if chance(rng, 0.8):
+        values += shocks(rng, length) * between(rng, 0.05, 2)
+    if chance(rng, 0.6):
+        values += persist(shocks(rng, length), between(rng, 0.7, 12)) * between(rng, 0.1, 2)
+    if chance(rng, 0.6):
+        values += np.cumsum(wander(rng, length, between(rng, 1.5, 40))) * between(rng, 0.01, 0.7)
+    if chance(rng, 0.3):
+        values += np.cumsum(regimes(rng, length, between(rng, 8, 80))) * between(rng, 0.02, 0.5)
+    if chance(rng, 0.65):
+        values += np.arange(length) * rng.normal(0.7) * between(rng, 0.02, 0.7)
     return values
 
 
 def _fast(rng: Generator, plan: Plan, length: int) -> np.ndarray:
     """A random walk, or a sum of processes that return to their means, each at its own pace."""
     season = plan.seasons[0] if plan.seasons else 0
-    if _chance(rng, 0.1 if season > 7 else 0.3):  # as prices are
-        return np.cumsum(_shocks(rng, length))
+    if chance(rng, 0.1 if season > 7 else 0.3):  # as prices are
+        return np.cumsum(shocks(rng, length))
     values = np.zeros(length)
     for _ in range(rng.integers(1, 4)):
-        part = _persist(_shocks(rng, length, season), _between(rng, 1, 300))
-        if _chance(rng, 0.4):
-            part = _persist(part, _between(rng, 0.4, 6))
-        values += part / np.diff(part).std() ** rng.random() * _between(rng, 0.2, 1)
+        part = persist(shocks(rng, length, season), between(rng, 1, 300))
+        if chance(rng, 0.4):
+            part = persist(part, between(rng, 0.4, 6))
+        values += part / np.diff(part).std() ** rng.random() * between(rng, 0.2, 1)
     unit = np.diff(values).std()
-    if _chance(rng, 0.6):
-        values += _shocks(rng, length, season) * unit * _between(rng, 0.1, 4)
-    if _chance(rng, 0.2):
-        values += np.cumsum(rng.standard_normal(length)) * unit * _between(rng, 0.03, 0.5)
-    if season and _chance(rng, 0.25):  # what happened at this time in the last season happens again, in part
+    if chance(rng, 0.6):
+        values += shocks(rng, length, season) * unit * between(rng, 0.1, 4)
+    if chance(rng, 0.2):
+        values += np.cumsum(rng.standard_normal(length)) * unit * between(rng, 0.03, 0.5)
+    if season and chance(rng, 0.25):  # what happened at this time in the last season happens again, in part
         values[season:] += rng.uniform(0, 0.7) * values[:-season]
     return values
 
@@ -169,65 +120,51 @@ def _fast(rng: Generator, plan: Plan, length: int) -> np.ndarray:
 def _events(rng: Generator, length: int) -> np.ndarray:
     """Shifts that stay, and blows that fade."""
     values = np.zeros(length)
-    if _chance(rng, 0.25):
+    if chance(rng, 0.25):
         for _ in range(rng.integers(1, 4 + length // 200)):
-            values[rng.integers(length) :] += rng.normal() * _between(rng, 1, 8)
-    if _chance(rng, 0.25):
-        blow = rng.choice((-1, 1)) * np.exp(-np.arange(60) / _between(rng, 0.3, 10))
+            values[rng.integers(length) :] += rng.normal() * between(rng, 1, 8)
+    if chance(rng, 0.25):
+        blow = rng.choice((-1, 1)) * np.exp(-np.arange(60) / between(rng, 0.3, 10))
         for start in rng.integers(length, size=rng.integers(1, 3 + length // 60)):
-            values[start : start + 60] += _between(rng, 2, 10) * blow[: length - start]
+            values[start : start + 60] += between(rng, 2, 10) * blow[: length - start]
     return values
-
-
-def _shape(rng: Generator, season: int) -> np.ndarray:
-    """One cycle, of mean zero and variance one: jagged, with a peak, smooth, or flat for part of the time."""
-    if _chance(rng, 0.6 if season <= 12 else 0.05):
-        shape = rng.standard_normal(season)
-        if _chance(rng, 0.5):
-            shape[rng.integers(season)] += _between(rng, 2, 20) * rng.choice((-1, 1, 1))
-    else:
-        harmonics = np.arange(1, min(season // 2, 14) + 1)
-        sizes = rng.standard_normal(2 * len(harmonics)).view(complex) / harmonics ** rng.uniform(0.5, 2.5)
-        shape = np.fft.irfft(np.append(0, sizes), season)
-        if _chance(rng, 0.25):
-            shape = np.maximum(shape, shape.mean() + rng.uniform(-0.6, 0.4) * shape.std()) * rng.choice((-1, 1, 1))
-    shape -= shape.mean()
-    return shape / np.sqrt(shape @ shape / season + 1e-18)
 
 
 def _seasons(rng: Generator, plan: Plan, length: int) -> np.ndarray:
     """Cycles whose size and shape drift, with weekends and holidays. Some dwarf the noise and hardly change."""
     season, time = plan.seasons[0], np.arange(length)
-    size = _between(rng, 0.3, 16) if plan.slow else _between(rng, 0.3, 8) * max(1, season / 6) ** rng.random()
-    crisp = _chance(rng, 0.15 if plan.slow else 0.35)
-    unrest = _between(rng, 0.01, 1) if crisp else 1.0
+    size = between(rng, 0.3, 16) if plan.slow else between(rng, 0.3, 8) * max(1, season / 6) ** rng.random()
+    crisp = chance(rng, 0.15 if plan.slow else 0.35)
+    unrest = between(rng, 0.01, 1) if crisp else 1.0
     if crisp:
-        size *= _between(rng, 1.5, 25)
-    phase, shape = time % season, _shape(rng, season)
+        size *= between(rng, 1.5, 25)
+    phase, shape = time % season, profile(rng, season)
     values = shape[phase]
-    if _chance(rng, 0.5 if season > 12 else 0.25):
-        swell = _wander(rng, length, season * _between(rng, 0.3 if season > 12 else 2, 12), season / 6)
-        values = values * np.exp(swell * _between(rng, 0.05, 0.6) * unrest)
-    if _chance(rng, 0.7):
-        drift = _between(rng, 0.03, 0.6) * unrest
+    if chance(rng, 0.5 if season > 12 else 0.25):
+        swell = wander(rng, length, season * between(rng, 0.3 if season > 12 else 2, 12), season / 6)
+        values = values * np.exp(swell * between(rng, 0.05, 0.6) * unrest)
+    if season > 12 and chance(rng, 0.15):  # a slow envelope, as the year puts on the day
+        values = values * np.exp(wander(rng, length, season * between(rng, 15, 150), 5 * season) * between(rng, 0.2, 1))
+    if chance(rng, 0.7):
+        drift = between(rng, 0.03, 0.6) * unrest
         for _ in range(rng.integers(1, 4)):
             values += (
-                drift * _shape(rng, season)[phase] * _wander(rng, length, season * _between(rng, 1, 40), season / 3)
+                drift * profile(rng, season)[phase] * wander(rng, length, season * between(rng, 1, 40), season / 3)
             )
-    if _chance(rng, 0.06):  # a new timetable
+    if chance(rng, 0.06):  # a new timetable
         start = rng.integers(length)
-        values[start:] += _between(rng, 0.2, 1) * (_shape(rng, season) - shape)[phase[start:]]
+        values[start:] += between(rng, 0.2, 1) * (profile(rng, season) - shape)[phase[start:]]
 
     nested = [longer // season for longer in plan.seasons[1:] if longer % season == 0 and longer <= 7 * season]
-    if season > 12 and _chance(rng, 0.4 + 0.45 * unrest if nested else 0.25):
+    if season > 12 and chance(rng, 0.4 + 0.45 * unrest if nested else 0.25):
         values += _days_off(rng, shape, nested[0] if nested else 7, length)
-    elif season in (5, 7) and _chance(rng, 0.5):
-        values[rng.random(length) < _between(rng, 0.005, 0.04)] = shape.min()
+    elif season in (5, 7) and chance(rng, 0.5):
+        values[rng.random(length) < between(rng, 0.005, 0.04)] = shape.min()
     for longer in plan.seasons[1:]:
-        if _chance(rng, 0.25 if season > 12 and longer == 7 * season else 0.7):
-            values += _shape(rng, longer)[time % longer] * _between(rng, 0.05, 1.5) * unrest
-    if crisp and _chance(rng, 0.4):
-        values += np.cumsum(_wander(rng, length, season * _between(rng, 3, 300))) / season * _between(rng, 0.01, 0.4)
+        if chance(rng, 0.25 if season > 12 and longer == 7 * season else 0.7):
+            values += profile(rng, longer)[time % longer] * between(rng, 0.05, 1.5) * unrest
+    if crisp and chance(rng, 0.4):
+        values += np.cumsum(wander(rng, length, season * between(rng, 3, 300))) / season * between(rng, 0.01, 0.4)
     return size * values
 
 
@@ -237,102 +174,95 @@ def _days_off(rng: Generator, shape: np.ndarray, days: int, length: int) -> np.n
     day, phase = np.divmod(np.arange(length), season)
     week = np.zeros(days)
     week[-2:] = rng.uniform(0.5, 1), 1
-    week += rng.standard_normal(days) * _between(rng, 0.01, 0.3)
+    week += rng.standard_normal(days) * between(rng, 0.01, 0.3)
     off = week[(np.arange(day[-1] + 1) + rng.integers(days)) % days]
-    if _chance(rng, 0.5):
+    if chance(rng, 0.5):
         off[rng.random(len(off)) < 0.03] = 1
     off = off[day]
-    if _chance(rng, 0.5):
-        off = _persist(off, season / 12) * np.sqrt(np.tanh(6 / season))
-    change = -rng.random() * shape + rng.uniform(0, 0.7) * _shape(rng, season) - rng.uniform(-0.2, 1.5)
-    return off * change[phase] * _between(rng, 0.1, 1)
+    if chance(rng, 0.5):
+        off = persist(off, season / 12) * np.sqrt(np.tanh(6 / season))
+    change = -rng.random() * shape + rng.uniform(0, 0.7) * profile(rng, season) - rng.uniform(-0.2, 1.5)
+    return off * change[phase] * between(rng, 0.1, 1)
 
 
 def _measure(rng: Generator, plan: Plan, hidden: np.ndarray) -> np.ndarray:
     kind = rng.random()
     if kind < (0.5 if plan.slow else 0.22):  # it grows by factors
-        values = np.exp(np.minimum(hidden, 6) * _between(rng, 0.05, 0.9))
+        values = np.exp(np.minimum(hidden, 6) * between(rng, 0.05, 0.9))
     elif kind < (0.82 if plan.slow else 0.58):
-        values = hidden - hidden.min() + _between(rng, 0.2, 30)
+        values = hidden - hidden.min() + between(rng, 0.2, 30)
     elif kind < (0.9 if plan.slow else 0.78):  # of either sign, as is the remainder of another model
-        values = hidden + rng.normal() * _between(rng, 0.03, 4)
+        values = hidden + rng.normal() * between(rng, 0.03, 4)
     elif kind < (0.92 if plan.slow else 0.84):
         values = np.maximum(hidden + rng.uniform(-0.3, 1.2), 0)
     elif kind < (0.95 if plan.slow else 0.9):  # a share of a capacity
-        values = 1 / (1 + np.exp(-hidden * _between(rng, 0.7, 2.5) - rng.normal(0, 1.5)))
+        values = 1 / (1 + np.exp(-hidden * between(rng, 0.7, 2.5) - rng.normal(0, 1.5)))
     else:
-        values = rng.poisson(np.exp(np.minimum(hidden, 4) * _between(rng, 0.1, 1.3)) * _between(rng, 0.3, 500)) * 1.0
-    if not plan.slow and _chance(rng, 0.1):  # a price of power, which soars when supply runs short
-        values = values + values.std() * np.maximum(hidden - rng.uniform(0.5, 2), 0) ** 2 * _between(rng, 0.3, 5)
-    if _chance(rng, 0.12):
-        resolution = np.diff(values).std() * _between(rng, 0.05, 1) + 1e-9
+        values = rng.poisson(np.exp(np.minimum(hidden, 4) * between(rng, 0.1, 1.3)) * between(rng, 0.3, 500)) * 1.0
+    if not plan.slow and chance(rng, 0.1):  # a price of power, which soars when supply runs short
+        values = values + values.std() * np.maximum(hidden - rng.uniform(0.5, 2), 0) ** 2 * between(rng, 0.3, 5)
+    if chance(rng, 0.05):  # heavy tails that grow with the level
+        values = values * np.exp(rng.standard_t(2.5, len(values)).clip(-20, 20) * between(rng, 0.005, 0.1))
+    if chance(rng, 0.12):
+        resolution = np.diff(values).std() * between(rng, 0.05, 1) + 1e-9
         values = np.round(values / resolution) * resolution
     return values
 
 
 def _demand(rng: Generator, plan: Plan, length: int) -> np.ndarray:
     """Occasional orders of a few units, for a product that may be launched late or die out."""
-    rate = _wander(rng, length, _between(rng, 5, 200)) * _between(rng, 0.1, 1.2)
-    rate += np.linspace(-1, 1, length) * rng.normal() * _between(rng, 0.1, 1.5)
-    if plan.seasons and _chance(rng, 0.3):
-        rate += np.resize(_shape(rng, plan.seasons[0]), length) * _between(rng, 0.1, 1)
-    orders = rng.poisson(np.exp(np.minimum(rate, 4)) * _between(rng, 0.08, 2))
-    if _chance(rng, 0.2):
+    rate = wander(rng, length, between(rng, 5, 200)) * between(rng, 0.1, 1.2)
+    rate += np.linspace(-1, 1, length) * rng.normal() * between(rng, 0.1, 1.5)
+    if plan.seasons and chance(rng, 0.3):
+        rate += np.resize(profile(rng, plan.seasons[0]), length) * between(rng, 0.1, 1)
+    orders = rng.poisson(np.exp(np.minimum(rate, 4)) * between(rng, 0.08, 2))
+    if chance(rng, 0.2):
         orders[: rng.integers(length // 2)] = 0
-    if _chance(rng, 0.15):
+    if chance(rng, 0.15):
         orders[rng.integers(length // 3, length) :] = 0
-    return orders + rng.poisson(orders * _between(rng, 0.05, 4) * rng.exponential(size=length)) * 1.0
-
-
-def _cycles(rng: Generator, plan: Plan, length: int, largest: float) -> np.ndarray:
-    """The logarithm of a factor for each season, steady from one cycle to the next."""
-    values = np.zeros(length)
-    for season in plan.seasons:
-        if _chance(rng, 0.75):
-            values += np.resize(_shape(rng, season), length).clip(-3, 3) * _between(rng, largest / 10, largest)
-    return values
+    return orders + rng.poisson(orders * between(rng, 0.05, 4) * rng.exponential(size=length)) * 1.0
 
 
 def _sales(rng: Generator, plan: Plan, length: int) -> np.ndarray:
     """An item in a shop, with promotions and changes of price that the network is not told of."""
-    rate = _cycles(rng, plan, length, 0.5) + _wander(rng, length, _between(rng, 10, 400)) * _between(rng, 0.03, 0.6)
-    if _chance(rng, 0.4):
+    rate = cycles(rng, plan, length, 0.5) + wander(rng, length, between(rng, 10, 400)) * between(rng, 0.03, 0.6)
+    if chance(rng, 0.4):
         rate += np.linspace(-1, 1, length) * rng.normal(0, 0.5)
-    if _chance(rng, 0.7):
-        duration, lift = _between(rng, 1, 14), _between(rng, 0.3, 2)
-        promoted = _regimes(rng, length, duration)
+    if chance(rng, 0.7):
+        duration, lift = between(rng, 1, 14), between(rng, 0.3, 2)
+        promoted = regimes(rng, length, duration)
         rate += (promoted > rng.uniform(0.3, 1.8)) * lift * np.exp(0.4 * np.sin(1000 * promoted))
-    if _chance(rng, 0.3):
-        rate += _regimes(rng, length, _between(rng, 3, 60)) * _between(rng, 0.05, 0.6)
-    dispersion = _between(rng, 0.03, 0.8)
+    if chance(rng, 0.3):
+        rate += regimes(rng, length, between(rng, 3, 60)) * between(rng, 0.05, 0.6)
+    dispersion = between(rng, 0.03, 0.8)
     demand = np.exp(rate) * rng.gamma(dispersion**-2, dispersion**2, length)
-    return rng.poisson(demand * _between(rng, 0.5, 60)) * 1.0 if _chance(rng, 0.75) else demand
+    return rng.poisson(demand * between(rng, 0.5, 60)) * 1.0 if chance(rng, 0.75) else demand
 
 
 def _runoff(rng: Generator, plan: Plan, length: int) -> np.ndarray:
     """Bursts of very unequal size that rise quickly and ebb, as floods, queues and smog do."""
-    wetness = _cycles(rng, plan._replace(seasons=plan.seasons[-1:]), length, 1.5)
-    wetness += _wander(rng, length, _between(rng, 3, 200)) * _between(rng, 0.1, 0.8)
-    bursts = (rng.random(length) < _between(rng, 0.02, 0.8)) * rng.lognormal(wetness, _between(rng, 0.4, 1.4))
+    wetness = cycles(rng, plan._replace(seasons=plan.seasons[-1:]), length, 1.5)
+    wetness += wander(rng, length, between(rng, 3, 200)) * between(rng, 0.1, 0.8)
+    bursts = (rng.random(length) < between(rng, 0.02, 0.8)) * rng.lognormal(wetness, between(rng, 0.4, 1.4))
     bursts[0] = bursts.mean()
-    quick = _persist(_persist(bursts, _between(rng, 0.3, 8)), _between(rng, 0.1, 2))
-    slow = _persist(bursts, _between(rng, 8, 80))
-    values = quick / (quick.mean() + 1e-9) + _between(rng, 0.05, 2) * slow / (slow.mean() + 1e-9)
-    return values * np.exp(_shocks(rng, length) * _between(rng, 0.005, 0.2))
+    quick = persist(persist(bursts, between(rng, 0.3, 8)), between(rng, 0.1, 2))
+    slow = persist(bursts, between(rng, 8, 80))
+    values = quick / (quick.mean() + 1e-9) + between(rng, 0.05, 2) * slow / (slow.mean() + 1e-9)
+    return values * np.exp(shocks(rng, length) * between(rng, 0.005, 0.2))
 
 
 def _timetable(rng: Generator, plan: Plan, length: int) -> np.ndarray:
     """Peaks and pauses that come at fixed times, such as a payday or a backup, with noise in proportion."""
-    factors = np.exp(_cycles(rng, plan, length, 0.4))
+    factors = np.exp(cycles(rng, plan, length, 0.4))
     if plan.seasons:
         season = rng.choice(plan.seasons)
         for _ in range(rng.integers(1, 3)):
-            during = (np.arange(length) + rng.integers(season)) % season < _between(rng, 0.5, 1 + season / 3)
-            factors[during] *= _between(rng, 1.5, 12) if _chance(rng, 0.7) else rng.uniform(0, 0.7)
-    level = _wander(rng, length, _between(rng, 5, 1000)) * _between(rng, 0.002, 0.2)
-    if _chance(rng, 0.3):
-        level += _regimes(rng, length, _between(rng, 50, 1000)) * _between(rng, 0.02, 0.3)
-    return factors * np.exp(level + _shocks(rng, length) * _between(rng, 0.005, 0.25))
+            during = (np.arange(length) + rng.integers(season)) % season < between(rng, 0.5, 1 + season / 3)
+            factors[during] *= between(rng, 1.5, 12) if chance(rng, 0.7) else rng.uniform(0, 0.7)
+    level = wander(rng, length, between(rng, 5, 1000)) * between(rng, 0.002, 0.2)
+    if chance(rng, 0.3):
+        level += regimes(rng, length, between(rng, 50, 1000)) * between(rng, 0.02, 0.3)
+    return factors * np.exp(level + shocks(rng, length) * between(rng, 0.005, 0.25))
 
 
 def _damage(rng: Generator, plan: Plan, values: np.ndarray) -> np.ndarray:
@@ -341,27 +271,34 @@ def _damage(rng: Generator, plan: Plan, values: np.ndarray) -> np.ndarray:
 
     def stretches() -> list[slice]:
         starts = rng.integers(length, size=rng.integers(1, 3 + length // 300))
-        return [slice(start, start + int(_between(rng, 2, length / 4))) for start in starts]
+        return [slice(start, start + int(between(rng, 2, length / 4))) for start in starts]
 
-    if _chance(rng, 0.08):  # glitches
-        wrong = rng.random(length) < _between(rng, 0.002, 0.03)
-        values[wrong] = 0 if _chance(rng, 0.3) else values[wrong] + values.std() * _between(rng, 1, 8)
-    if _chance(rng, 0.04 * care):  # a meter is replaced, or the site is extended
+    if chance(rng, 0.08):  # glitches
+        wrong = rng.random(length) < between(rng, 0.002, 0.03)
+        signs = rng.choice((-1, 1), wrong.sum()) if chance(rng, 0.5) else 1
+        wild = values[wrong] + signs * values.std() * between(rng, 1, 8)
+        values[wrong] = 0 if chance(rng, 0.25) else wild if values.min() < 0 else np.abs(wild)
+    if chance(rng, 0.06):  # a strike, a lockdown or a craze, which ends and never returns
         start = rng.integers(length)
-        if _chance(rng, 0.5):
-            values[start:] *= _between(rng, 0.1, 6)
+        values[start : start + int(between(rng, 2, length / 4))] *= between(rng, 0.03, 0.8) ** rng.choice((1, 1, -0.4))
+    if chance(rng, 0.01):  # the end of its life
+        values[rng.integers(length // 3, length) :] = 0
+    if chance(rng, 0.04 * care):  # a meter is replaced, or the site is extended
+        start = rng.integers(length)
+        if chance(rng, 0.5):
+            values[start:] *= between(rng, 0.1, 6)
         else:
-            values[rng.choice((slice(start), slice(start, None)))] += values.std() * _between(rng, 2, 30)
-    if _chance(rng, 0.07 * care):  # a stuck sensor, or an outage that reads as zero
+            values[rng.choice((slice(start), slice(start, None)))] += values.std() * between(rng, 2, 30)
+    if chance(rng, 0.07 * care):  # a stuck sensor, or an outage that reads as zero
         for stretch in stretches():
-            values[stretch] = values[stretch.start] if _chance(rng, 0.75) else 0
-    if plan.seasons and _chance(rng, 0.1 * care):  # closed hours or days
+            values[stretch] = values[stretch.start] if chance(rng, 0.75) else 0
+    if plan.seasons and chance(rng, 0.1 * care):  # closed hours or days
         season = rng.choice(plan.seasons[:2])
         closed = (np.arange(length) + rng.integers(season)) % season < max(1, season * rng.uniform(0, 0.65))
-        values[closed] = np.nan if _chance(rng, 0.6) else 0
-    if _chance(rng, 0.1 * care):
-        values[rng.random(length) < _between(rng, 0.005, 0.5)] = np.nan
-    if _chance(rng, 0.1 * care):
+        values[closed] = np.nan if chance(rng, 0.6) else 0
+    if chance(rng, 0.1 * care):
+        values[rng.random(length) < between(rng, 0.005, 0.5)] = np.nan
+    if chance(rng, 0.1 * care):
         for stretch in stretches():
             values[stretch] = np.nan
     if np.isnan(values[0]):

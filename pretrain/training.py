@@ -13,16 +13,19 @@ from pretrain.model import Model, loss
 SEED, ROUNDS = 0, 400
 BATCH = 1024  # cutoffs
 BATCHES, PASSES = 50, 3  # a round draws so many batches, and learns from each so many times
-RATE = 4e-3
+RATE, FURTHER_RATE = 4e-3, 1.5e-3
 WARM_UP, DECAY = 100, 0.8  # the rate rises for so many steps, and falls to zero over this share of all
 
 
-def train(seed: int, rounds: int, checkpoint: Path) -> Model:
+def train(seed: int, rounds: int, checkpoint: Path, start: Path | None = None) -> Model:
+    """From random weights, or more gently from those in the file `start`."""
     torch.set_num_threads(1)  # more would change the order of sums, and so the weights
     torch.set_flush_denormal(True)
     torch.manual_seed(seed)
-    model = Model()
-    optimiser = SOAP(model.parameters(), RATE, betas=(0.9, 0.98), weight_decay=0.02, precondition_frequency=25)
+    model, rate = Model(), FURTHER_RATE if start else RATE
+    if start:
+        model.start_from(dict(np.load(start, allow_pickle=False)))
+    optimiser = SOAP(model.parameters(), rate, betas=(0.9, 0.98), weight_decay=0.02, precondition_frequency=25)
     done = 0
     if checkpoint.exists():
         saved = torch.load(checkpoint, weights_only=True)
@@ -37,7 +40,7 @@ def train(seed: int, rounds: int, checkpoint: Path) -> Model:
         order = np.concatenate([rng.permutation(BATCHES * BATCH) for _ in range(PASSES)]).reshape(-1, BATCH)
         for step, cutoffs in enumerate(torch.from_numpy(order), number * len(order)):
             batch = examples.Examples(*(field.index_select(0, cutoffs) for field in drawn))
-            optimiser.param_groups[0]["lr"] = RATE * min((step + 1) / WARM_UP, 1, (steps - step) / (DECAY * steps))
+            optimiser.param_groups[0]["lr"] = rate * min((step + 1) / WARM_UP, 1, (steps - step) / (DECAY * steps))
             optimiser.zero_grad()
             loss(model(batch), batch).backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 0.15, error_if_nonfinite=True)

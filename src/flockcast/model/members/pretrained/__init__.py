@@ -16,7 +16,7 @@ from flockcast.model.stage import Column, Own, Saved, Stage, place
 from flockcast.model.stages.history import LONGEST_PERIOD
 from flockcast.storage import arrays
 
-WEIGHTS = "decoder-3"  # a saved model names its weights, so new ones need a new name
+WEIGHTS = "decoder-4"  # a saved model names its weights, so new ones need a new name
 
 READINGS = Column("pretrained", share=1.0, spread=True)
 EFFECTS = Column("effects and pretrained", share=0.55, young=0.0, confidence=1, spread=True)

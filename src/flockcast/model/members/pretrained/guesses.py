@@ -4,7 +4,8 @@ import numpy as np
 
 from flockcast.kernels.compiler import helper, inline
 from flockcast.kernels.records import clip, towards
-from flockcast.model.members.pretrained.memory import MARKS, PLAIN, SEASONAL, Site
+from flockcast.model.members.pretrained import growth
+from flockcast.model.members.pretrained.memory import LINEAR, MARKS, PLAIN, SEASONAL, Site
 
 LEVEL_RATES = (0.5, 0.25, 0.1, 0.03, 0.003)
 TREND_RATES = (0.35, 0.08, 0.01)
@@ -76,11 +77,9 @@ def advance(site: Site, value: float) -> None:
     for i in range(len(TREND_RATES)):
         trends[i] = towards(trends[i], change, TREND_RATES[i], max(steps - 1, 1))
     for i in range(len(LINE_SPANS)):
-        span = min(steps, LINE_SPANS[i])  # with these gains, Holt's method is least squares until the span is full
         error = value - intercepts[i] - slopes[i]
-        intercepts[i] += slopes[i] + error * (4 * span - 2) / (span * (span + 1))
-        if steps > 1:
-            slopes[i] += error * 6 / (span * (span + 1))
+        intercepts[i], slopes[i] = growth.holt(intercepts[i], slopes[i], error, min(steps, LINE_SPANS[i]))
+    growth.advance(site.growth, value, change if steps > 1 else np.nan)
 
     unexplained = change
     for season in range(len(site.seasons)):
@@ -160,6 +159,7 @@ def guess(site: Site, step: int, out: np.ndarray) -> None:
         out[7 + i] = last + series["trends"][i] * _damped(step, TREND_DAMPING[i])
     for i in range(len(LINE_SPANS)):
         out[10 + i] = series["intercepts"][i] + series["slopes"][i] * _damped(step, LINE_DAMPING[i])
+    growth.guess(site.growth, last, series["lowest"] >= 0 and last > 0, step, out[LINEAR:])
 
     softening = 0.1 * deviation(series)
     path = trend = 0.0  # the change that the slow paths so far expect, and the part of it that is no cycle
@@ -194,8 +194,8 @@ def guess(site: Site, step: int, out: np.ndarray) -> None:
         block[13] = last + path - cycle["slow_excess"]
         block[14] = last + path - cycle["slow_excess"] - trend
         if series["lowest"] >= 0:
-            growth = _growth(cycle["slow_level"], cycle["slow_over_slow"], softening)
-            block[15] = last + (path - trend) * growth - cycle["excess"] + trend
+            factor = _growth(cycle["slow_level"], cycle["slow_over_slow"], softening)
+            block[15] = last + (path - trend) * factor - cycle["excess"] + trend
             block[16] = then["slow"] * _growth(cycle["level"], cycle["over_slow"], softening)
             block[17] = latest * _growth(cycle["slow_level"], cycle["slow_drift"], softening)
         else:

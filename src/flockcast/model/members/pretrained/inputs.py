@@ -124,6 +124,19 @@ def describe_cutoff(site: Site, shown: tuple[int, int], out: np.ndarray) -> None
             length = site.seasons[shown[slot]]
             context[12 + 2 * slot] = _log(1.0 * length)
             context[13 + 2 * slot] = 2 * _log(min(series["steps"] / length, 12.0))
+    _describe_growth(site, context[CONTEXT + LATEST :])
+
+
+@inline
+def _describe_growth(site: Site, out: np.ndarray) -> None:
+    """The steadiness of its changes, and whether rare ones dwarf the rest. The same of its logarithm, and its bend."""
+    growth, move = site.growth, stride(site.series)
+    scatter = growth["scatter"] + 0.01 * move
+    out[0] = _squash(growth["drift"] / scatter)
+    out[1] = _log(move / scatter)
+    per_miss = 1 / (growth["miss"] + 0.001) if site.series["lowest"] >= 0 else 0.0
+    out[2] = _squash(2 * growth["slope"] * per_miss)
+    out[3] = _squash(2 * (growth["slope"] - growth["long_slope"]) * per_miss)
 
 
 @helper

@@ -8,8 +8,10 @@ import numpy as np
 
 from flockcast.kernels.compiler import helper
 from flockcast.kernels.records import clear
+from flockcast.model.members.pretrained import growth
 
-PLAIN, SEASONAL = 12, 18  # the guesses that need no season, and those that each season adds
+LINEAR = 12  # guesses from averages and lines
+PLAIN, SEASONAL = LINEAR + growth.GUESSES, 18  # the guesses that need no season, and those that each season adds
 MOST_SEASONS = 4
 SHOWN = PLAIN + 2 * SEASONAL  # the network sees two seasons
 
@@ -22,7 +24,8 @@ FIRST_STEPS = (1, 2, 6, 18)  # the first step that each lead serves
 CONTEXT = 16
 LATEST = 16  # inputs that describe the latest reading
 MARKS = 8  # running quantiles and extremes of the readings, and zero
-CUTOFF_INPUTS = SHOWN + CONTEXT + LATEST
+TRAITS = 4  # inputs that say how steadily the series grows
+CUTOFF_INPUTS = SHOWN + CONTEXT + LATEST + TRAITS
 LEAD_INPUTS = 2 * SHOWN + CONTEXT
 STEP_INPUTS = SHOWN + CONTEXT + MARKS
 
@@ -111,6 +114,7 @@ class Memory(NamedTuple):
     cycles: np.ndarray  # a CYCLE for each season
     phases: np.ndarray  # a PHASE for each step of each season
     skills: np.ndarray  # by lead, then ERROR to PRODUCT, then guess
+    growth: np.ndarray  # growth.GROWTH
     pending: np.ndarray  # for each lead, a ring of the guesses that await their reading, with their consensus last
 
 
@@ -122,6 +126,7 @@ class Site(NamedTuple):
     cycles: np.ndarray
     phases: np.ndarray
     skills: np.ndarray
+    growth: np.void
     pending: np.ndarray
 
 
@@ -137,6 +142,7 @@ def blank(horizon: int, seasons: Sequence[int]) -> Memory:
         cycles=np.zeros((1, len(seasons)), CYCLE),
         phases=np.zeros((1, sum(seasons)), PHASE),
         skills=np.zeros((1, len(leads), 4, guesses)),
+        growth=np.zeros(1, growth.GROWTH),
         pending=np.zeros((1, sum(leads), guesses + 1)),
     )
 
@@ -148,6 +154,7 @@ def lengthen(short: Memory, long: Memory) -> None:
     long.series[:] = short.series
     long.cycles[:] = short.cycles
     long.phases[:] = short.phases
+    long.growth[:] = short.growth
     long.skills[:] = short.skills[:, -1:]
     long.skills[:, :leads] = short.skills
     long.pending[:] = np.nan  # no guess was made
@@ -166,6 +173,7 @@ def site_view(memory: Memory, site: int) -> Site:
         memory.cycles[site],
         memory.phases[site],
         memory.skills[site],
+        memory.growth[site],
         memory.pending[site],
     )
 
@@ -177,6 +185,7 @@ def forget(memory: Memory, site: int) -> None:
     clear(memory.cycles[site])
     clear(memory.phases[site, : _total(memory.seasons[site])])  # the rest were never written
     clear(memory.skills[site])
+    clear(memory.growth[site : site + 1])
     clear(memory.pending[site])
 
 

@@ -10,6 +10,7 @@ from numpy import float32
 from flockcast.errors import InputError
 from flockcast.kernels import vectors
 from flockcast.kernels.compiler import helper, inline
+from flockcast.kernels.exponential import quick_exp
 from flockcast.kernels.levels import LEVELS, MEDIAN, NORMAL
 from flockcast.kernels.vectors import SINGLES
 from flockcast.model.members.pretrained.memory import (
@@ -31,7 +32,6 @@ NORMAL_GAPS = np.diff(NORMAL)
 # Last, how far the median leans towards each mark.
 FACTORS, COEFFICIENTS, GAPS = 0, SHOWN, 2 * SHOWN
 WIDTH, SHIFT, SKEW, LEANS = (GAPS + len(NORMAL_GAPS) + i for i in range(4))
-LARGEST_EXPONENT = 12.0
 COEFFICIENT_UNIT, SHIFT_UNIT = 0.1, 0.3
 
 _ROWS = 6  # that a layer takes at once, so that each weight is read once for all of them
@@ -166,23 +166,13 @@ def _dense(weights: np.ndarray, start: int, inputs: np.ndarray, rows: int, out: 
             vectors.store(out, row * width + column + SINGLES, SINGLES, b)
 
 
-@inline
-def _exp(x: float32) -> float32:
-    """Good to 2e-4 within the limits, and vectorised: a Taylor series for the 64th root."""
-    x = min(max(x, float32(-LARGEST_EXPONENT)), float32(LARGEST_EXPONENT)) * float32(1 / 64)
-    x = float32(1) + x * (float32(1) + x * (float32(1 / 2) + x * (float32(1 / 6) + x * float32(1 / 24))))
-    for _ in range(6):
-        x *= x
-    return x
-
-
 @helper
 def _interpret(queue: Queue, row: int) -> None:
     step, outputs, inputs = queue.steps[row], queue.outputs[row], queue.step_inputs[row]
     distances, merits = queue.distances[row], queue.lead_inputs[step.lead]
     mass = mixture = correction = lean = float32(0)
     for i in range(SHOWN):
-        weight = merits[i] * merits[i] * _exp(outputs[FACTORS + i])
+        weight = merits[i] * merits[i] * quick_exp(outputs[FACTORS + i])
         mass += weight
         mixture += weight * distances[i]
         correction += outputs[COEFFICIENTS + i] * inputs[i]
@@ -192,9 +182,9 @@ def _interpret(queue: Queue, row: int) -> None:
     step.forecast = step.consensus + step.scale * point
 
     width, spread = outputs[WIDTH], step.spread
-    spread[MEDIAN] = step.scale * (SHIFT_UNIT * outputs[SKEW] * _exp(width) + COEFFICIENT_UNIT * lean)
+    spread[MEDIAN] = step.scale * (SHIFT_UNIT * outputs[SKEW] * quick_exp(width) + COEFFICIENT_UNIT * lean)
     for i in range(len(NORMAL_GAPS)):
-        outputs[GAPS + i] = _exp(outputs[GAPS + i] + width)
+        outputs[GAPS + i] = quick_exp(outputs[GAPS + i] + width)
     for i in range(MEDIAN, len(NORMAL_GAPS)):
         spread[i + 1] = spread[i] + step.scale * NORMAL_GAPS[i] * outputs[GAPS + i]
     for i in range(MEDIAN - 1, -1, -1):
