@@ -8,7 +8,7 @@ from watching import Watched
 from flockcast.kernels import kalman
 from flockcast.model.design import Covariate, Design
 from flockcast.model.driver.explaining import explain
-from flockcast.model.members import effects
+from flockcast.model.members import effects, events
 from flockcast.model.members.effects import basis, design, learning, state
 from flockcast.readings.calendar import Calendar
 from flockcast.readings.calendar.values import DAY, HOUR, SECOND
@@ -24,12 +24,13 @@ def designed(calendar, seasons, known=None, holidays=None, horizon=3):
 
 
 class Site(Watched):
-    """With the effects as its only member."""
+    """With the effects and the events as its only members."""
 
-    def __init__(self, calendar, *details, start="2021-01-04", member=effects.member, log=None, **more):
-        super().__init__(designed(calendar, *details, **more), [member], log, calendar.tick(start) if calendar else 0)
+    def __init__(self, calendar, *details, start="2021-01-04", log=None, **more):
+        registry = [effects.member, events.stage]
+        super().__init__(designed(calendar, *details, **more), registry, log, calendar.tick(start) if calendar else 0)
         name = self.columns[0]
-        self.terms, (self.memory, self.learnt, self.shared) = self.sites.plan.stages[name].plan, self.stage(name)
+        self.terms, (self.memory, self.learnt, _) = self.sites.plan.stages[name].plan, self.stage(name)
 
     def run(self, y, *columns, learn=True):
         """`hindsight` has what each step's cutoff said of each row."""
@@ -294,8 +295,8 @@ def test_the_basis_is_capped_and_keeps_its_names():
     rich, plain = (design.Plan(designed(HOURLY, (24, 168), known, "US")).terms for known in (few, many))
     assert len(plain) <= design.MOST_WEIGHTS
     assert {term.name for term in plain if term.part == "x1"} < {term.name for term in rich}
-    assert not effects.is_worthwhile(designed(Calendar("month", 1), (12,)))
-    assert effects.is_worthwhile(designed(DAILY, (7, 365)))
+    assert not design.Plan(designed(Calendar("month", 1), (12,))).is_worthwhile
+    assert design.Plan(designed(DAILY, (7, 365))).is_worthwhile
 
 
 def test_a_site_without_covariates_is_small():

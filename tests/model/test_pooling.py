@@ -1,4 +1,4 @@
-"""The effects that travel: against the exact answer under another prior, and in shops whose promotions are known."""
+"""The priors that a flock learns: against the exact answer, and in shops whose promotions are known."""
 
 import numpy as np
 import pandas as pd
@@ -8,10 +8,9 @@ from test_effects import DAILY, Site
 import flockcast
 from flockcast.kernels import kalman
 from flockcast.model.design import Design
-from flockcast.model.driver.beliefs import SharedBeliefs
 from flockcast.model.driver.ensemble import resolve
 from flockcast.model.driver.sites import Sites
-from flockcast.model.members.effects import pooling, stage
+from flockcast.model.members.effects import pooling
 from flockcast.options.model import Outputs
 
 DAYS = pd.date_range("2023-01-02", periods=200)
@@ -19,93 +18,75 @@ WEEK = np.array([1, 0.9, 0.95, 1, 1.2, 1.4, 0.7])
 FIRST_PROMOTION = 180  # of the shop called "last"
 
 
-def pooled(site, pool):
-    """What the pool adds to the weights, at a tick with no reading."""
-    site.shared.pool[0], site.shared.made[:] = pool, 0
-    SharedBeliefs(site.sites).adopted(np.array([1]), np.array([0]), np.array([1.0]))
-    site.run([np.nan], [np.nan], learn=False)
-    return site.shared.pooled[0, (site.tick - 1) % (site.design.horizon + 1)]
-
-
-def contribute(site, rows, pool):
-    site.shared.pool[0] = pool
-    SharedBeliefs(site.sites).absorb(np.array([1]), np.array([site.tick - 1 - rows]))
-    pool[:] = site.shared.pool[0]
-
-
-def pool_of(mean, square):
-    return np.array([mean, square, np.ones(len(mean))], np.float32)
+def pool_of(sites, name="a"):
+    return sites.commons.store.site(name)[0]["effects"].pool[0]
 
 
 def weekly_site(seed, rows=60):
-    site, random = Site(DAILY, (7,), {"x": 1}, log=64), np.random.default_rng(seed)
-    site.run(WEEK[np.arange(rows) % 7] + random.normal(0, 0.1, rows), random.normal(size=rows))
+    site, random = Site(DAILY, (7,), log=64), np.random.default_rng(seed)
+    site.sites.commons.link("a", None)
+    site.run(WEEK[np.arange(rows) % 7] + random.normal(0, 0.1, rows))
     return site
 
 
-def test_pooling_adds_the_change_that_the_pools_mean_would_have_made_as_a_prior():
+def lean(site):
+    """Take the pool's prior, at a tick with no reading."""
+    site.sites.commons.adopted(np.array([0]), np.array([0]), np.array([1.0]))
+    site.learnt.units["leant"] = 0
+    site.run([np.nan])
+
+
+def test_a_site_that_takes_a_prior_is_as_one_that_started_from_it():
     site, random = weekly_site(0), np.random.default_rng(1)
-    prior, calendar = site.terms.products["variance"].astype(float), site.terms.products["column"] < 0
-    mean = random.normal(0, 0.1, len(prior))
-    gradients, labels = random.normal(size=(20, len(prior))), random.normal(size=20)
+    stated = site.terms.products["variance"].astype(float)
+    gradients, labels = random.normal(size=(20, len(stated))), random.normal(size=20)
+    gradients[:, 0] = 0  # the level is not pooled
 
-    def posterior(centre):
-        gain = prior[:, None] * gradients.T @ np.linalg.inv(gradients * prior @ gradients.T + np.eye(20))
-        return centre + gain @ (labels - gradients @ centre), np.diag(prior) - gain @ gradients * prior
+    def posterior(centre, variances):
+        gain = variances[:, None] * gradients.T @ np.linalg.inv(gradients * variances @ gradients.T + np.eye(20))
+        return centre + gain @ (labels - gradients @ centre), np.diag(variances) - gain @ gradients * variances
 
-    weights, covariance = posterior(np.zeros(len(prior)))
-    site.learnt.covariance[0] = kalman.packed(covariance.astype(np.float32))
-    expected = posterior(mean * calendar)[0] - weights  # the curve of x stays at home
-    assert pooled(site, pool_of(mean, mean**2)) == pytest.approx(expected, abs=1e-4)
-    assert pooled(site, pool_of(mean, 4 * mean**2)) == pytest.approx(expected / 4, abs=1e-4)
+    weights, covariance = posterior(np.zeros(len(stated)), stated)
+    site.learnt.weights[0], site.learnt.covariance[0] = weights, kalman.packed(covariance.astype(np.float32))
+    sites, mean = 9, random.normal(0, 0.1, len(stated))
+    pool_of(site.sites)[:] = [np.full(len(stated), sites), sites * mean, 0.1 * sites * stated]
+    lean(site)
 
-
-def test_between_two_looks_at_the_pool_its_part_follows_the_filter():
-    site, random = (
-        weekly_site(0, rows=stage.POOL_EVERY * 8 - DAILY.tick("2021-01-04") % stage.POOL_EVERY),
-        np.random.default_rng(1),
-    )
-    mean = random.normal(0, 0.1, len(site.terms.products))
-    first = pooled(site, pool_of(mean, mean**2)).copy()
-    site.run(random.normal(1, 0.1, 6), random.normal(size=6))
-    followed = site.shared.pooled[0, (site.tick - 1) % (site.design.horizon + 1)].copy()
-    exact = pooled(site, pool_of(mean, mean**2))
-    assert np.linalg.norm(followed - exact) < 0.2 * np.linalg.norm(first - exact)
+    between = (0.1 * sites + pooling.STATED) * stated / (sites + pooling.STATED)
+    shift = mean * pooling.INDEPENDENT / (pooling.INDEPENDENT + between / (stated + mean**2))
+    assert site.learnt.weights[0, 1:] == pytest.approx(posterior(shift, between)[0][1:], abs=1e-3)
 
 
-def test_the_pool_weighs_each_site_by_its_rows_and_by_what_it_has_learnt():
-    sites, rows = [weekly_site(0), weekly_site(1, rows=10)], [8, 10]
-    products = sites[0].terms.products
-    pool, calendar = np.zeros((3, len(products)), np.float32), products["column"] < 0
-    for site, count in zip(sites, rows, strict=True):
-        contribute(site, count, pool)
-
-    weights = np.array([site.learnt.weights[0] for site in sites])
-    variances = np.array([np.diag(kalman.unpacked(site.learnt.covariance[0], len(products))) for site in sites])
-    evidence = np.array([[8 * np.exp(-10 / pooling.REACH)], [10]]) * (1 - variances / products["variance"]).clip(0)
-    learnt = calendar & (evidence.sum(axis=0) > 0.1)
-    assert learnt.sum() > 10
-    for row, values in ((pooling.MEAN, weights), (pooling.SQUARE, weights**2)):
-        expected = np.average(values[:, learnt], axis=0, weights=evidence[:, learnt])
-        assert pool[row, learnt] == pytest.approx(expected, abs=1e-4)
-    assert not pool[:, ~calendar].any()
+def test_the_pool_weighs_each_site_by_what_it_has_learnt():
+    site = weekly_site(0, rows=10)
+    site.sites.commons.absorb(np.array([0]), np.array([site.tick - 9]))
+    products, pool = site.terms.products, pool_of(site.sites)
+    variances = np.diag(kalman.unpacked(site.learnt.covariance[0], len(products)))
+    certainty = 1 - variances / products["variance"]
+    learnt = certainty > pooling.SLIGHT
+    assert 5 < learnt.sum() < len(learnt)
+    assert pool[pooling.SITES] == pytest.approx(certainty * learnt, abs=1e-5)
+    assert pool[pooling.SUM] == pytest.approx(certainty * learnt * site.learnt.weights[0], abs=1e-5)
 
 
 @pytest.mark.parametrize("value", [0.0, -1e14, 1e14])
-def test_any_pool_that_a_neighbour_may_send_gives_a_finite_change(value):
+def test_any_pool_that_a_neighbour_may_send_gives_a_finite_forecast(value):
     site = weekly_site(0)
-    pool = np.full((3, len(site.terms.products)), value, np.float32)
-    contribute(site, 8, pool)
-    assert np.isfinite(pooled(site, pool)).all()
+    for pool in site.sites.commons.shared_pools:
+        pool[:] = value
+    site.sites.commons.absorb(np.array([0]), np.array([site.tick - 9]))
+    lean(site)
+    assert np.isfinite(site.run(WEEK).bands).all()
 
 
 def test_the_pool_is_carried_over_to_a_longer_horizon():
     old, new = (Sites(resolve(Design(horizon=horizon, seasons=(7,))), Outputs(), log=8) for horizon in (2, 3))
     old.add(["a"])
-    old.state.shared["effects"].pool[:] = 0.5
+    old.commons.link("a", None)
+    pool_of(old)[:] = 0.5
     new.restore("a", old.site_tree("a"), old.spec)
-    assert new.state.shared["effects"].pool.size
-    assert (new.state.shared["effects"].pool == 0.5).all()
+    assert pool_of(new).size
+    assert (pool_of(new) == 0.5).all()
 
 
 def shops(lifts):
@@ -130,10 +111,11 @@ def share_of_the_first_promotion(made):
     return made["forecast"] / made["actual"]
 
 
-def test_a_shops_first_promotion_is_forecast_from_those_of_the_others():
+@pytest.mark.parametrize("graph", ["complete", "ring"])
+def test_a_shops_first_promotion_is_forecast_from_those_of_the_others(graph):
     table = shops([0.6] * 8)
     assert share_of_the_first_promotion(forecasts(table, graph="none")).max() < 0.7
-    assert share_of_the_first_promotion(forecasts(table)).between(0.78, 1.1).all()
+    assert share_of_the_first_promotion(forecasts(table, graph=graph)).between(0.78, 1.1).all()
 
 
 def test_little_is_borrowed_where_the_others_disagree():
@@ -141,15 +123,17 @@ def test_little_is_borrowed_where_the_others_disagree():
     assert shares.between(0.9, 1.1).all()
 
 
-def test_no_forecast_borrows_from_a_neighbours_later_rows():
+@pytest.mark.parametrize("graph", ["complete", "ring"])
+def test_no_forecast_borrows_from_a_neighbours_later_rows(graph):
     table, cut = shops([0.6] * 4), DAYS[100]
     changed = table.assign(sales=table["sales"].where(table["time"] <= cut, table["sales"] * (1 + table["promotion"])))
-    before, after = (forecasts(rows).set_index("cutoff")["forecast"] for rows in (table, changed))
+    before, after = (forecasts(rows, graph=graph).set_index("cutoff")["forecast"] for rows in (table, changed))
     assert before[before.index <= cut].equals(after[after.index <= cut])
     assert not before.equals(after)
 
 
-def test_a_newcomer_borrows_its_first_weekend_for_the_far_steps_at_no_cost_to_the_first():
+@pytest.mark.parametrize("shared", ["complete", "ring"])
+def test_a_newcomer_borrows_its_first_weekend_for_the_far_steps_at_no_cost_to_the_first(shared):
     hours, random = np.arange(600), np.random.default_rng(0)
     week = np.sin(hours * np.pi / 12) - (hours // 24 % 7 >= 5)
     loads = {site: 50 + 10 * week + random.normal(0, 0.2, len(hours)).cumsum() for site in "abcd"}
@@ -161,6 +145,6 @@ def test_a_newcomer_borrows_its_first_weekend_for_the_far_steps_at_no_cost_to_th
         made = made[(made["site"] == "d") & (made["cutoff"] >= 408)]  # from its second day
         return ((made["forecast"] - made["actual"]) ** 2).groupby(made["step"]).mean() ** 0.5
 
-    ratios = errors("ring") / errors("none")
+    ratios = errors(shared) / errors("none")
     assert ratios[1] < 1.01
     assert ratios[12] < 0.9

@@ -98,18 +98,41 @@ def by_phase(values, season, rate):
     )
 
 
+def holt(values, span):
+    """The level and the slope: least squares at first, and then with the gains that it had reached."""
+    slope, level = np.polyfit(np.arange(1 - len(values[:span]), 1), values[:span], 1)
+    for value in values[span:]:
+        error = (value - level - slope) / (span * (span + 1))
+        level, slope = level + slope + error * (4 * span - 2), slope + error * 6
+    return level, slope
+
+
+def twin_growth(y, step):
+    """For under 50 values, all of them positive."""
+    drift = scatter = 0.0
+    for count, change in enumerate(np.diff(y), 1):
+        news = np.clip(change - drift, -2.5 * scatter, 2.5 * scatter) if count > 10 else change - drift
+        drift, scatter = drift + news / count, scatter + max(0.04, 1 / count) * (abs(news) - scatter)
+    logarithms = np.log(y)
+    (level, slope), (long_level, long_slope) = holt(logarithms, 10), holt(logarithms, 40)
+    sizes = [y[0], *(np.exp(holt(logarithms[:end], 10)[0]) for end in range(2, len(y)))]
+    weights = (1 - 1 / 40) ** np.arange(len(sizes))[::-1].clip(max=len(sizes) - 40)
+    bend, free_rate = np.polyfit(sizes, np.diff(logarithms), 1, w=np.sqrt(weights))
+    ceiling = -free_rate / bend
+    verhulst = ceiling / (1 + (ceiling / np.exp(level) - 1) * np.exp(-free_rate * step))
+    return [y[-1] + drift * step, np.exp(level + slope * step), np.exp(long_level + long_slope * step), verhulst]
+
+
 def twin_guesses(y, season, step):
     """Every guess at a step within the season, from the whole history at once."""
     changes, last, then = np.diff(y), y[-1], step - 1 - season
     plain = [last, y[-2], *(smoothed(y, rate)[-1] for rate in (0.5, 0.25, 0.1, 0.03, 0.003))]
     for rate, damping in (0.35, 0.25), (0.08, 0.03), (0.01, 0):
         plain.append(last + smoothed(changes, rate)[-1] * step / (1 + damping * (step - 1)))
-    slope, intercept = np.polyfit(np.arange(-9, 1), y[:10], 1)
-    for value in y[10:]:
-        error = value - intercept - slope
-        intercept, slope = intercept + slope + error * 38 / 110, slope + error * 6 / 110
+    intercept, slope = holt(y, 10)
     plain.append(intercept + slope * step / (1 + 0.04 * (step - 1)))
     plain.append(np.polyval(np.polyfit(np.arange(len(y)), y, 1), len(y) - 1 + step))  # under 50 values
+    plain += twin_growth(y, step)
 
     def over(profile, rate):
         return smoothed(y[season:] - profile[:-season], rate)[-1]
@@ -145,7 +168,7 @@ def twin_guesses(y, season, step):
 def test_the_guesses_against_numpy(step):
     readings, site = daily(47) + np.arange(47) % 7, Network((7,), step)
     site.last(readings)
-    assert site.queue.guesses[: PLAIN + SEASONAL] == pytest.approx(twin_guesses(readings, 7, step))
+    assert site.queue.guesses[: PLAIN + SEASONAL] == pytest.approx(twin_guesses(readings, 7, step), rel=1e-4)
 
 
 def test_the_errors_of_the_guesses_against_numpy():

@@ -24,7 +24,6 @@ from nodes import Nodes, crash_repeatedly, stop_repeatedly
 from slow_line import until
 
 from flockcast import Forecaster, run
-from flockcast.model.driver.beliefs import SharedBeliefs
 from flockcast.serve.flock import config
 from flockcast.serve.node.node import Node
 from flockcast.sharing.messages import Belief, Envelope, Mark
@@ -172,10 +171,11 @@ def test_only_a_neighbour_is_heard_and_only_under_its_own_name(tmp_path, flockca
             settings["transport/link/tls"] = {"root_ca_certificate": str(credentials.authority)}
         with opened(tmp_path / "ours/b") as node:
             shard = node.core.neighbours.shard
-            beliefs = SharedBeliefs(shard.sites)
+            beliefs = shard.sites.commons
             ((weights,),), ((covariance,),) = beliefs.shared_weights, beliefs.shared_covariances
+            pools = [pool[0] for pool in beliefs.shared_pools]
         good, *broken = [
-            shard.seal(Envelope("b", "a", Belief([weights], [sent], {"b": Mark(5, passed)}, 0)))
+            shard.seal(Envelope("b", "a", Belief([weights], [sent], {"b": Mark(5, passed)}, 0, pools)))
             for sent, passed in ((covariance, 777), (-covariance, 999), (covariance * np.nan, 999), (weights, 999))
         ]
         with link.open_session(settings) as session:

@@ -119,7 +119,7 @@ def test_no_node_starves(graph):
 class Counting:
     """Beliefs that are no more than the time of the last row that each has absorbed of each node."""
 
-    threads, shared_covariances, shared_effects, log = 1, (), (), 8
+    threads, shared_covariances, shared_pools, log = 1, (), (), 8
 
     def __init__(self, names, starts):
         self.index = {name: number for number, name in enumerate(names)}

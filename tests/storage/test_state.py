@@ -15,7 +15,6 @@ from numpy.testing import assert_array_equal
 
 from flockcast import Fleet, Forecaster, InputError, Regressor, storage
 from flockcast.errors import PeerError
-from flockcast.model.driver.beliefs import SharedBeliefs
 from flockcast.sharing.messages import Belief, Mark, Particles, Weights
 
 Y = np.random.default_rng(0).normal(size=(60, 4)).cumsum(axis=0)
@@ -200,16 +199,16 @@ def test_a_bad_belief_is_refused(change, cause):
 def test_the_flocks_effects_go_in_a_letter_and_are_vetted():
     a, b = apart(small_fleet("ekf", seasons=[7]))
     letter = envelopes(a)[-1]
-    pool, other = b.unseal(a.seal(letter), "a").message.effects
+    pool, *others = b.unseal(a.seal(letter), "a").message.pools
     assert pool.any()
-    assert_array_equal(pool, SharedBeliefs(a.sites).shared_effects[0][a.sites.index["a"]])
+    assert_array_equal(pool, a.sites.commons.shared_pools[0][a.sites.commons.index["a"]])
     for pools, cause in (
-        ([pool * np.nan, other], "not finite"),
-        ([pool[1:], other], "model's shape"),
+        ([pool * np.nan, *others], "not finite"),
+        ([pool[1:], *others], "model's shape"),
         ([], "model's shape"),
     ):
         with pytest.raises(PeerError, match=cause):
-            b.unseal(a.seal(replace(letter, message=replace(letter.message, effects=pools))), "a")
+            b.unseal(a.seal(replace(letter, message=replace(letter.message, pools=pools))), "a")
 
 
 def test_a_letter_under_another_name_is_refused():

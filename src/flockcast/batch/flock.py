@@ -27,6 +27,7 @@ from flockcast.options.layout import Layout
 from flockcast.options.model import Options
 from flockcast.readings.calendar import Calendar
 from flockcast.sharing import Place
+from flockcast.sharing.graph import site_places
 from flockcast.sharing.messages import NEVER
 from flockcast.storage import Storable, Tree, arrays
 
@@ -94,7 +95,7 @@ class Flock(Storable):
     @property
     def sharing(self) -> list[str]:
         """The sites that have a neighbour."""
-        return [name for name, place in self.replay.shard.places.items() if place.neighbours]
+        return [name for name, place in self.replay.shard.places.items() if place.shares]
 
     def cutoffs(self) -> dict[str, int]:
         """Each site's last one."""
@@ -254,12 +255,18 @@ class Flock(Storable):
 
     def _places(self, names: Sequence[str], strict: bool) -> dict[str, Place]:
         """With groups, a ring or a complete graph is laid within each."""
+        if len(names) == 1 and self.options.has_groups:  # it is quicker with nothing to share
+            return site_places(replace(self.options, graph="none"), names)
         if not (self.layout.group and isinstance(self.options.graph, str)):
             return self.options.places(names, strict)
         by_group: dict[str, list[str]] = {}
         for name in names:
             by_group.setdefault(self.groups[name][self.layout.group[0]], []).append(name)
-        places = {name: place for own in by_group.values() for name, place in self.options.places(own).items()}
+        places = {
+            name: place
+            for group, own in by_group.items()
+            for name, place in site_places(self.options, own, group=group).items()
+        }
         return {name: places[name] for name in names}
 
     def _count_members(self) -> None:
@@ -289,7 +296,8 @@ class Flock(Storable):
     def _check_memory(self, places: dict[str, Place], saved: bool) -> None:
         horizon, sites = self.options.horizon, len(places)
         degree = max((len(place.neighbours) for place in places.values()), default=0)
-        state = self.sites.bytes_each(self.options.sharing().log if degree else None)
+        shares = any(place.shares for place in places.values())
+        state = self.sites.bytes_each(self.options.sharing().log if shares else None, self.options.has_groups)
         state += sum(array.nbytes for array in arrays.leaves(self.scores.store.blank))
         state += signals.bytes_each(horizon, degree) if degree and self.options.sharing().signals else 0
         copies = 3 if saved else 1  # in the arrays, as bytes, and as the tree between them

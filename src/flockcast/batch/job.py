@@ -165,6 +165,7 @@ class ForecastJob(Job):
         if flock is None:
             table = tables.read(source, layout, known_file=known_file)
             options = options.on(table.calendar)
+            options = options.with_usual_graph() if self.flags.get("graph") is None else options
             return Flock(table.layout, options, table.calendar, compare=self.report and self.out is not None), table
         flock.revise(options)
         table = tables.read(source, replace(layout, compare=self._compare), flock.calendar, flock.cutoffs(), known_file)

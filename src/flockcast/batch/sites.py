@@ -156,7 +156,7 @@ class Replay:
     def _compare(self, names: list[str], runs: np.ndarray, issued: Issued) -> None:
         """Leave in `issued.alone` what each site would have forecast with no neighbours, or NaN."""
         if self.shard.sites.spec.design.compiled:
-            linked = np.array([bool(self.shard.places[name].neighbours) for name in names])
+            linked = np.array([self.shard.places[name].shares for name in names])
             issued.alone[~linked.repeat(runs["count"])] = np.nan
             return
         issued.alone[:] = np.nan

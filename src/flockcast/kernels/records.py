@@ -11,6 +11,8 @@ from flockcast.kernels.compiler import inline
 
 Record: TypeAlias = Any  # one element of a structured array; a kernel reads its fields as attributes
 
+SETTLED = 8  # values, from which a scale can tell that another is wild
+
 
 def floats(*names: str) -> np.dtype:
     return np.dtype([(name, float) for name in names])
@@ -37,6 +39,13 @@ def finite(value: float) -> bool:
 def towards(average: float, value: float, rate: float, count: float) -> float:
     """A plain mean of the first values, which becomes an exponential one."""
     return average + max(rate, 1 / count) * (value - average)
+
+
+@inline
+def mean_square(square: float, value: float, wildest: float, rate: float, count: float) -> float:
+    """A running mean square. Once it has settled, no value counts for more than `wildest` times its root."""
+    is_settled = count > SETTLED and square > 0
+    return towards(square, min(value * value, wildest * wildest * square) if is_settled else value * value, rate, count)
 
 
 @inline

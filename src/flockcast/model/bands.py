@@ -44,6 +44,12 @@ def drawn(band: Record, tick: int) -> int:
 
 
 @inline
+def is_taught(band: Record, tick: int, thinning: int) -> bool:
+    """Whether the reading at `tick` teaches the band at all, where one in `thinning` does. Each teaches the first."""
+    return thinning == 1 or band.first == 1 or (np.int64(branch(band.key, tick)) & 0xFFFF) % thinning == 0
+
+
+@inline
 def place(band: Record, tick: int) -> int:
     """Where a ring keeps the band's drawn forecast of `tick`, from its cutoff until its reading comes."""
     return band.start + tick % band.last

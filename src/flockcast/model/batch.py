@@ -12,7 +12,6 @@ from flockcast.kernels.bundles import Bundle
 from flockcast.kernels.levels import LEVELS
 from flockcast.model.design import Design
 from flockcast.model.stages.covariates import COVARIATE
-from flockcast.model.stages.history import ROWS
 from flockcast.readings.calendar.dates import DATE
 
 QUERIES = 768  # in a batch, unless one row has more
@@ -30,7 +29,10 @@ ROW = np.dtype(
         ("actual", "f8"),  # the reading as it came
         ("reading", "f8"),  # what members are to learn: NaN if it is missing or doubted, and less any recurring event
         ("scale", "f8"),  # the size of a usual move
-        ("flock_rows", "f8"),  # that the shared beliefs have passed, for each site that they know
+        ("common", "i8"),  # the place of the common part that it may read, or `common.NONE`
+        ("flock_rows", "f8"),  # that this has seen of each site
+        ("cohort", "i8"),  # see `common.cohort`
+        ("thinning", "i8"),  # one row in so many teaches each later band
         ("alert", "i8"),  # see `screening`
         ("cleared", "i8"),
         ("suspect", "?"),
@@ -38,6 +40,9 @@ ROW = np.dtype(
         ("fresh", "?"),  # false where weights have learnt the row before, and only the past is to follow it
         ("restart", "?"),  # whether all before it is to be forgotten
         ("negative", "?"),  # whether any reading has been
+        ("in_crowd", "?"),  # whether its group has `common.CROWD` sites
+        ("whole", "?"),  # whether every reading has been a whole number
+        ("shut", "?"),  # whether a known covariate says that it is nothing; see `closures`
         ("held", "?"),  # whether it is stuck, or goes on with a leap
         ("explained", "?"),  # whether it is a holiday, or a known covariate has an unusual value
     ],
@@ -50,19 +55,20 @@ QUERY = np.dtype(
         ("band", "i8"),
         ("age", "i8"),  # the site's, at the cutoff
         ("reading", "f8"),  # what came; NaN in a question, and in a label that is not to be learnt from
-        ("factor", "f8"),  # a recurring event multiplies each member's forecast by this,
+        ("factor", "f8"),  # a closure or a recurring event multiplies each member's forecast by this,
         ("offset", "f8"),  # and adds this
         ("held", "f8"),  # a leap or a standstill that members have not seen,
-        ("hold", "f8"),  # and the chance that it lasts until this step
+        ("hold", "f8"),  # the chance that it lasts until this step,
+        ("held_moves", "?"),  # and whether it is a leap
         ("floor", "f8"),
         ("hour", "i8"),  # which part of the first season it is for
         ("forecast", "f8"),  # the stack's,
         ("alone", "f8"),  # and the same without what comes from other sites
         ("disagreement", "f8"),  # the members' mean distance from it
-        ("spread_from", "f8"),  # the forecast of the first member that gives quantiles
+        ("spread_from", "f8"),  # the mean forecast of the members that give quantiles
         ("width", "f8"),  # the expected absolute error, and
         ("shape", "f4", (len(LEVELS),)),  # each quantile's distance from the forecast, in widths
-        ("shares", "?"),  # whether shared beliefs may answer: they may have seen the neighbours' later rows
+        ("shares", "?"),  # whether the common part may answer: it may have seen other sites' later rows
         ("sparse", "?"),  # whether many readings are zero
         ("varies", "?"),  # false at a time of day whose value is constant, where no interval can be judged
     ],
@@ -85,6 +91,7 @@ class Batch(NamedTuple):
     bands: np.ndarray
     priors: np.ndarray  # by column; see `stages.PRIOR`
     history: np.ndarray  # of all sites; see `history`
+    links: np.ndarray  # `common.LINK`, of all sites
     rows: np.ndarray  # ROW
     covariates: np.ndarray  # COVARIATE, by row and covariate: the statistics as they stand after the row
     ahead: np.ndarray  # by row and step: how many ticks of the site's own clock it lies ahead
@@ -96,7 +103,9 @@ class Batch(NamedTuple):
     spreads: np.ndarray  # by query, column and level: a quantile less the forecast, from members that give one
 
 
-def empty(design: Design, bands: np.ndarray, priors: np.ndarray, history: np.ndarray, rows: int = ROWS) -> Batch:
+def empty(
+    design: Design, bands: np.ndarray, priors: np.ndarray, history: np.ndarray, links: np.ndarray, rows: int
+) -> Batch:
     each = len(bands) + design.horizon
     queries = max(min(QUERIES, rows * each), each)
     return Batch(
@@ -104,6 +113,7 @@ def empty(design: Design, bands: np.ndarray, priors: np.ndarray, history: np.nda
         bands=bands,
         priors=priors,
         history=history,
+        links=links,
         rows=np.zeros(rows, ROW),
         covariates=np.zeros((rows, len(design.columns)), COVARIATE),
         ahead=np.zeros((rows, design.horizon), np.int32),
@@ -119,5 +129,6 @@ def empty(design: Design, bands: np.ndarray, priors: np.ndarray, history: np.nda
 class Work(Bundle):
     """All that one stage works on.
 
-    Kernels read its `batch`; the stage's `plan`, `past`, `learnt`, `shared` and `workspace`; and its first `column`.
+    Kernels read its `batch`; the stage's `plan`, `past`, `learnt`, `log`, `common` and `workspace`; and its first
+    `column`.
     """

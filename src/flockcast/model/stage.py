@@ -28,21 +28,22 @@ class Column(NamedTuple):
     name: str
     share: float = 0.0  # in the end,
     young: float = np.nan  # and at first, where that differs
+    newcomer: float = np.nan  # the same in a flock that is much older than the site
     half_way: float = 100.0  # the labels that take it half-way from the one to the other
     confidence: float = 2.0  # in the share, as a number of telling labels
     kind: Kind = Kind.FORECAST
     shared: bool = False  # whether it draws on other sites
     spread: bool = False  # whether it comes with quantiles
-    follows: bool = False  # whether it counts only as far as the column before it has done well
 
 
-PRIOR = np.dtype(list(zip(Column._fields[1:], ("f8", "f8", "f8", "f8", "i8", "?", "?", "?"), strict=True)), align=True)
+PRIOR = np.dtype(list(zip(Column._fields[1:], ("f8", "f8", "f8", "f8", "f8", "i8", "?", "?"), strict=True)), align=True)
 
 
 def priors(columns: Sequence[Column]) -> np.ndarray:
     """As kernels read them."""
     found = np.array([column[1:] for column in columns], PRIOR)
     found["young"] = np.where(np.isnan(found["young"]), found["share"], found["young"])
+    found["newcomer"] = np.where(np.isnan(found["newcomer"]), found["young"], found["newcomer"])
     return found
 
 
@@ -56,7 +57,7 @@ class Own(NamedTuple):
 
     past: tuple
     learnt: tuple
-    shared: tuple
+    log: tuple
 
 
 class Saved(NamedTuple):
@@ -64,10 +65,23 @@ class Saved(NamedTuple):
 
     past: Tree
     learnt: Tree
-    shared: Tree
     names: Names
     design: Design
     tick: int  # of the site's last row
+
+
+class Match(NamedTuple):
+    """Where the weights that two filters have in common lie in each."""
+
+    new: np.ndarray
+    old: np.ndarray
+    size: int  # of the old one
+
+    @classmethod
+    def of(cls, new: Sequence[str], old: Sequence[str]) -> "Match":
+        places = {name: place for place, name in enumerate(old)}
+        kept = [place for place, name in enumerate(new) if name in places]
+        return cls(np.array(kept, int), np.array([places[new[place]] for place in kept], int), len(old))
 
 
 class Question(NamedTuple):
@@ -90,10 +104,11 @@ class Stage:
     past: tuple = ()  # what follows from a site's rows alone, so that it can be wound back and played again
     learnt: tuple = ()  # what is learnt from each row once
     names: Names = field(default_factory=dict)  # of its weights, by which they are carried to a later model
-    absorb: Kernel | None = None  # of a job and `intake.VISIT`s: it teaches what travels the sites' latest rows
+    common: tuple = ()  # what sites learn together, with common parts in place of sites along the first axis
+    absorb: Kernel | None = None  # of its arrays and some `common.VISIT`s: it teaches that from the sites' logs
 
-    def shared(self, log: int | None) -> tuple:
-        """What it keeps from other sites, where each logs that many rows for its neighbours, or shares nothing."""
+    def log(self, length: int) -> tuple:
+        """What a site keeps of so many rows for the common part. With a length of 0, it shares nothing."""
         return ()
 
     def workspace(self, batch: Batch) -> tuple:
@@ -105,23 +120,24 @@ class Stage:
 
     def carry(self, site: Own, saved: Saved) -> None:
         """Fill a new site with what still holds of a saved one. By default, that is each array of the same shape."""
-        for ours, theirs in zip(site, saved, strict=False):
-            arrays.restore(ours, theirs, strict=False)  # type: ignore[arg-type]
+        arrays.restore(site.past, saved.past, strict=False)
+        arrays.restore(site.learnt, saved.learnt, strict=False)
+
+    def carry_common(self, common: tuple, saved: Tree, names: Names) -> None:
+        """The same for a common part, whose weights had these names."""
+        if names == self.names:
+            arrays.restore(common, saved, strict=False)
 
     def parts(self, site: Own, question: Question) -> np.ndarray | None:
         """Its forecasts as a sum, by step, of the level, the seasons, the holidays and each known covariate."""
         return None
 
-    def logs(self, shared: tuple) -> tuple:
-        """What it keeps there of the site's own rows, which is wound back with them."""
+    def beliefs(self, common: tuple) -> Sequence[tuple[np.ndarray, np.ndarray]]:
+        """The weights and covariances of the common part. They travel from node to node."""
         return ()
 
-    def beliefs(self, shared: tuple) -> Sequence[tuple[np.ndarray, np.ndarray]]:
-        """The weights and covariances that travel from site to site."""
-        return ()
-
-    def pools(self, shared: tuple) -> Sequence[np.ndarray]:
-        """Other arrays that travel with them."""
+    def pools(self, common: tuple) -> Sequence[np.ndarray]:
+        """Other arrays that travel with them. Any values must be safe in these, since a peer may send them."""
         return ()
 
 

@@ -131,7 +131,10 @@ class SiteOptions(Outputs, frozen=True, kw_only=True):
 class Options(SiteOptions, frozen=True, kw_only=True):
     """Also how the sites share. These are the options of `run`, `init` and `serve`."""
 
-    graph: Annotated[str | Edges, Flag("ring|complete|none|EDGES.csv", "Who shares with whom.")] = "ring"
+    graph: Annotated[
+        str | Edges,
+        Flag("ring|complete|none|EDGES.csv", "Who shares with whom.", default="complete where it can be, or ring"),
+    ] = "ring"
     interval: Annotated[
         int, Flag("ROWS", "How often beliefs are exchanged."), partial(whole, "--interval", least=1, most=10_000)
     ] = 8
@@ -145,6 +148,16 @@ class Options(SiteOptions, frozen=True, kw_only=True):
         super().__post_init__()
         if len(set(self.quantiles)) < len(self.quantiles):
             raise InputError("--quantiles names a level twice; give each once")
+
+    @property
+    def has_groups(self) -> bool:
+        """Whether a complete graph is one common part for each group. Signals and other trainers need its edges."""
+        return self.graph == "complete" and self.trainer == "ekf" and self.share == "models"
+
+    def with_usual_graph(self) -> Self:
+        """For new sites in one process, where no graph was given."""
+        complete = msgspec.structs.replace(self, graph="complete")
+        return complete if complete.has_groups else msgspec.structs.replace(self, graph="ring")
 
     # These four go once their last callers call the functions themselves.
 

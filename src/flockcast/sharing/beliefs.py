@@ -41,7 +41,7 @@ class Holder(Protocol):
     def shared_covariances(self) -> Sequence[np.ndarray]: ...
 
     @property
-    def shared_effects(self) -> Sequence[np.ndarray]: ...
+    def shared_pools(self) -> Sequence[np.ndarray]: ...
 
     def absorb(self, places: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Teach each its logged samples later than `after`. Returns how many there were, and the latest time."""
@@ -54,7 +54,7 @@ class Holder(Protocol):
 
 def parts_of(holder: Holder) -> list[np.ndarray]:
     """All the arrays that travel."""
-    return [*holder.shared_weights, *holder.shared_covariances, *holder.shared_effects]
+    return [*holder.shared_weights, *holder.shared_covariances, *holder.shared_pools]
 
 
 class Beliefs:
@@ -163,10 +163,10 @@ class Beliefs:
         weights, covariances = self._holder.shared_weights, self._holder.shared_covariances
         if not len(message.weights) == len(message.covariances) == len(weights):
             raise PeerError("its weights are of another model's shape")
-        if len(message.effects) != len(self._holder.shared_effects):
-            raise PeerError("its effects are of another model's shape")
-        for ours, theirs in zip(self._holder.shared_effects, message.effects, strict=True):
-            vet_array("effects", ours[0], theirs)
+        if len(message.pools) != len(self._holder.shared_pools):
+            raise PeerError("its pools are of another model's shape")
+        for ours, theirs in zip(self._holder.shared_pools, message.pools, strict=True):
+            vet_array("pools", ours[0], theirs)
         for number, (mean, covariance) in enumerate(zip(message.weights, message.covariances, strict=True)):
             vet_array("weights", weights[number][0], mean)
             vet_array("covariances", covariances[number][0], covariance)
@@ -251,7 +251,7 @@ class Beliefs:
             return  # a better one has come since it was asked for
         self._catch_up(sites)
         passed = self.own_marks(sites)["passed"]
-        parts = *belief.weights, *belief.covariances, *belief.effects
+        parts = *belief.weights, *belief.covariances, *belief.pools
         for array, values in zip(parts_of(self._holder), parts, strict=True):
             array[self._places[site]] = values
         for ours, values in zip(self._marks, theirs, strict=True):
@@ -265,8 +265,8 @@ class Beliefs:
         place = self._places[site]
         weights = [array[place].copy() for array in self._holder.shared_weights]
         covariances = [array[place].copy() for array in self._holder.shared_covariances]
-        effects = [array[place].copy() for array in self._holder.shared_effects]
-        return Belief(weights, covariances, *self._export(site), effects)
+        pools = [array[place].copy() for array in self._holder.shared_pools]
+        return Belief(weights, covariances, *self._export(site), pools)
 
     def _export(self, site: int) -> tuple[dict[str, Mark], int]:
         count, _, floor = self._marks.ledgers[site].item()

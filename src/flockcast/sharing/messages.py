@@ -33,7 +33,7 @@ class Belief(msgspec.Struct, frozen=True, tag=True):
     covariances: list[np.ndarray]
     marks: dict[str, Mark]
     floor: Time  # the latest time of any mark that was dropped to keep them few
-    effects: list[np.ndarray] = []  # the flock's, if the model has any
+    pools: list[np.ndarray] = []  # the priors that a flock of forecasters has learnt
 
 
 class Particles(msgspec.Struct, frozen=True, tag=True):

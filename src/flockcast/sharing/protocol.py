@@ -23,7 +23,8 @@ class Sharing(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, options: Options) -> "Sharing":
-        return cls(interval=options.interval, log=8 * options.interval, signals=options.share == "signals")
+        rounds = 2 if options.has_groups else 8  # a belief that travels may be away for long
+        return cls(interval=options.interval, log=rounds * options.interval, signals=options.share == "signals")
 
 
 class Place(msgspec.Struct, frozen=True):
@@ -35,6 +36,11 @@ class Place(msgspec.Struct, frozen=True):
     exponent: float  # of its likelihood, in (17)
     sharing: Sharing = Sharing()
     life: int = 0
+    group: str | None = None  # whose sites have one common part, in place of neighbours
+
+    @property
+    def shares(self) -> bool:
+        return bool(self.neighbours) or self.group is not None
 
 
 class Protocol(Learner):

@@ -92,7 +92,7 @@ class Travelling(Protocol):
         return [self.shared.covariance[None]]
 
     @property
-    def shared_effects(self) -> list[np.ndarray]:
+    def shared_pools(self) -> list[np.ndarray]:
         return []
 
     def absorb(self, places: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -18,6 +18,7 @@ from flockcast.model.bands import bands
 from flockcast.model.batch import Batch, Work
 from flockcast.model.blocks import Block, Issued, Wanted, nothing_issued
 from flockcast.model.columns import Covariates
+from flockcast.model.common import VISIT
 from flockcast.model.design import Design
 from flockcast.model.members import pretrained
 from flockcast.model.rows import BlockMaker
@@ -25,7 +26,7 @@ from flockcast.model.spec import REVISION, Spec
 from flockcast.model.stage import Column, Own, Stage, priors
 from flockcast.model.stages import answers
 from flockcast.model.stages.censoring import WANTED
-from flockcast.model.stages.queries import VISIT, Intake, Past, Shared
+from flockcast.model.stages.queries import Intake, Log, Past
 from flockcast.model.stages.stacking import Stacker
 from flockcast.options.layout import Layout
 from flockcast.options.model import SiteOptions
@@ -39,10 +40,10 @@ class State(NamedTuple):
 
     past: dict[str, tuple]
     learnt: dict[str, tuple]
-    shared: dict[str, tuple]
+    log: dict[str, tuple]
 
     def of(self, name: str) -> Own:
-        return Own(self.past[name], self.learnt[name], self.shared[name])
+        return Own(self.past[name], self.learnt[name], self.log[name])
 
 
 class Ensemble:
@@ -61,12 +62,15 @@ class Ensemble:
         self.stages = {stage.name: stage for stage in stages}
 
     def blank(self, log: int | None) -> State:
-        """One new site. It logs `log` rows for its neighbours, or shares nothing."""
+        """One new site. It logs `log` rows for its common part, or shares nothing."""
         return State(
             past={name: stage.past for name, stage in self.stages.items()},
             learnt={name: stage.learnt for name, stage in self.stages.items()},
-            shared={name: stage.shared(log) for name, stage in self.stages.items()},
+            log={name: stage.log(log or 0) for name, stage in self.stages.items()},
         )
+
+    def blank_common(self) -> dict[str, tuple]:
+        return {name: stage.common for name, stage in self.stages.items()}
 
 
 def ensemble_of(design: Design) -> Ensemble:
@@ -91,13 +95,21 @@ class Pipeline:
     A hook runs just before its stage's last kernel, or in place of kernels where the stage has none.
     """
 
-    def __init__(self, ensemble: Ensemble, state: State, hooks: Mapping[str, Hook], rows: int) -> None:
+    def __init__(
+        self,
+        ensemble: Ensemble,
+        state: State,
+        common: Mapping[str, tuple],
+        links: np.ndarray,
+        hooks: Mapping[str, Hook],
+        rows: int,
+    ) -> None:
         self._design, self._hooks = ensemble.design, dict(hooks)
-        self._shares = Shared(*state.shared["intake"]).ticks.size > 0
+        self._shares = Log(*state.log["intake"]).ticks.size > 0
         self._stages = list(ensemble.stages.values())
         self._intake, *self._middle, self._calibrator = self._stages
         readings = Past(*state.past[self._intake.name]).history
-        self.batch = batch.empty(ensemble.design, ensemble.bands, priors(ensemble.columns), readings, rows)
+        self.batch = batch.empty(ensemble.design, ensemble.bands, priors(ensemble.columns), readings, links, rows)
         self._size = self.batch.size
         # A member that Python fills may read the stack's weights, which must then be those of the row before.
         self._most = rows if all(ensemble.stages[name].kernels for name in hooks) else 1
@@ -108,7 +120,7 @@ class Pipeline:
         self._workspaces[self._calibrator.name] = answers.Sheet(WANTED, nothing, *self._scratch)
         self._jobs, column = {}, 0
         for name, stage in ensemble.stages.items():
-            own, workspace = state.of(name)._asdict(), self._workspaces[name]
+            own, workspace = state.of(name)._asdict() | {"common": common[name]}, self._workspaces[name]
             self._jobs[name] = Work(batch=self.batch, plan=stage.plan, **own, workspace=workspace, column=column)
             column += len(stage.columns)
         self._steps: list[Callable[[], object]] = []
@@ -130,8 +142,13 @@ class Pipeline:
                 step()
             self._answer()
 
+    def count(self, visits: np.ndarray) -> None:
+        """Fill in what each visit finds in its site's log."""
+        self._intake.absorb(self._jobs[self._intake.name], visits)  # type: ignore[misc]
+
     def absorb(self, visits: np.ndarray) -> None:
-        for stage in self._stages:
+        """Teach the common parts, once the visits have been counted."""
+        for stage in self._stages[1:]:
             if stage.absorb:
                 stage.absorb(self._jobs[stage.name], visits)
 

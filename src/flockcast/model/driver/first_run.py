@@ -11,7 +11,7 @@ import numpy as np
 from flockcast.kernels import preparing
 from flockcast.model.blocks import RUN, nothing_issued
 from flockcast.model.design import Design
-from flockcast.model.driver.ensemble import Pipeline, resolve
+from flockcast.model.driver.ensemble import resolve
 from flockcast.model.driver.sites import Sites
 from flockcast.model.outputs import wanted_by
 from flockcast.model.scores import Scores
@@ -27,7 +27,7 @@ def main(design: Design, shares: bool) -> None:
     Scores(design.horizon, design.seasons).add_runs(np.zeros(0, RUN), block.readings, issued)
     if shares:
         _exchange_nothing()
-    preparing.share(Pipeline(sites.plan, sites.state, {}, rows=1).calls()[::-1])
+    preparing.share(sites.pipeline(rows=1).calls()[::-1])
 
 
 def _exchange_nothing() -> None:

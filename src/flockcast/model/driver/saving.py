@@ -8,6 +8,7 @@ from flockcast.model.design import Design
 from flockcast.model.driver.ensemble import Ensemble, State
 from flockcast.model.spec import Spec
 from flockcast.model.stage import Saved
+from flockcast.model.stages.queries import Log
 from flockcast.options import limits
 from flockcast.storage import Tree, arrays
 
@@ -16,21 +17,23 @@ WIDEST = 64  # columns of one covariate
 
 
 def restore(ensemble: Ensemble, site: State, tree: Tree) -> None:
-    """Into a new site, from a tree of the same spec. What is shared stays new if the site shares only now."""
+    """Into a new site, from a tree of the same spec. Its log stays empty if that has another length now."""
     arrays.restore(site.past, tree["past"])
     arrays.restore(site.learnt, tree["learnt"])
-    if tree["shared"]["intake"]["ticks"].shape == site.shared["intake"].ticks.shape:  # type: ignore[attr-defined]
-        arrays.restore(site.shared, tree["shared"])
+    if "log" in tree and tree["log"]["intake"]["ticks"].shape == Log(*site.log["intake"]).ticks.shape:
+        arrays.restore(site.log, tree["log"])
     check(ensemble, site)
 
 
 def carry(ensemble: Ensemble, site: State, tree: Tree, spec: Spec) -> None:
-    """Into a new site, from a tree of another spec. A stage that the tree lacks stays new."""
+    """Into a new site, from a tree of another spec. A stage that the tree lacks stays new, as does the log."""
     tick = int(tree["past"]["intake"]["progress"]["tick"][0])
     for name, stage in ensemble.stages.items():
         if name in tree["past"]:
-            parts = (tree[part].get(name, {}) for part in State._fields)
-            stage.carry(site.of(name), Saved(*parts, spec.stages.get(name, {}), spec.design, tick))  # type: ignore[call-arg]
+            saved = Saved(
+                tree["past"][name], tree["learnt"].get(name, {}), spec.stages.get(name, {}), spec.design, tick
+            )
+            stage.carry(site.of(name), saved)
     check(ensemble, site)
 
 

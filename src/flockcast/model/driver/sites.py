@@ -12,6 +12,7 @@ from flockcast.model.alerts import Alert
 from flockcast.model.batch import Batch
 from flockcast.model.blocks import QUANTILES, Block, Issued, Wanted, nothing_issued
 from flockcast.model.driver import saving, threads
+from flockcast.model.driver.commons import Commons
 from flockcast.model.driver.ensemble import Hook, Pipeline, State, ensemble_of, resolve
 from flockcast.model.driver.monitoring import Monitoring
 from flockcast.model.members import autoregression
@@ -24,6 +25,7 @@ from flockcast.model.stages import queries as intake
 from flockcast.model.stages.history import ROWS
 from flockcast.model.stages.screening import SOUND, patience
 from flockcast.options.model import Outputs
+from flockcast.sharing.messages import Time
 from flockcast.storage import Tree, arrays, migrations, pack
 from flockcast.trainers import Learner
 
@@ -40,7 +42,7 @@ class Lone(NamedTuple):
 
 
 class Sites:
-    """With a `log`, each site also has shared beliefs, and keeps that many rows to bring a neighbour's up to date."""
+    """With a `log`, each site keeps that many rows for the common part that it is given; see `Commons`."""
 
     def __init__(self, spec: Spec, outputs: Outputs, log: int | None = None, threads: int = 1) -> None:
         self.spec, self.log, self.threads = spec, log, threads
@@ -48,6 +50,7 @@ class Sites:
         self.learners: dict[str, Learner] = {}  # of the first step, for a trainer that is not compiled in
         self.longest_gap = max(LONG_GAP, 10 * max(spec.design.seasons, default=0))
         self._store = arrays.SiteArrays(self.plan.blank(log))
+        self.commons = Commons(self.plan, self._store, self.pipelines, self._unbind)
         self._layout = BlockMaker(spec.design)
         self._names: dict[int, str] = {}
         self._alerts: list[Alert] = []
@@ -103,16 +106,17 @@ class Sites:
             self._unbind()
         return before
 
-    def bytes_each(self, log: int | None) -> int:
-        """Of one site, were it to have that log."""
+    def bytes_each(self, log: int | None, in_group: bool = False) -> int:
+        """Of one site at most, with that log. Outside a group, a site that shares has its own common part."""
         blanks = self.plan.blank(log), *(store.blank for store in self.monitoring.stores.values())
-        size = sum(array.nbytes for array in arrays.leaves(blanks))
+        common = () if log is None or in_group else self.commons.store.blank
+        size = sum(array.nbytes for array in arrays.leaves((blanks, common)))
         if not self.spec.design.compiled:
             size += len(pack(self._new_learner("").state())) * (1 if log is None else 4)  # copies on their way
         return size
 
     def start_sharing(self, log: int) -> None:
-        """Give every site shared beliefs, and a log of that length."""
+        """Give every site a log of that length."""
         old, self.log = self._store, log
         self._store = old.beside(self.plan.blank(log))
         for name, place in self.index.items():
@@ -121,7 +125,7 @@ class Sites:
 
     def reserve(self, count: int) -> None:
         """Allocate for that many sites, so that no later one has to wait while the others are copied."""
-        for store in (self._store, *self.monitoring.stores.values()):
+        for store in self._stores:
             store.reserve(count)
         self._unbind()
 
@@ -129,14 +133,15 @@ class Sites:
         names, state = [name for name in names if name not in self.index], self.state
         if not self.spec.design.compiled:
             self.learners.update({name: self._new_learner(name) for name in names})
-        for store in (self._store, *self.monitoring.stores.values()):
+        for store in self._stores:
             store.add(names)
         self._names.update({self.index[name]: name for name in names})
         if self.state is not state:
             self._unbind()
 
     def remove(self, name: str) -> None:
-        for store in (self._store, *self.monitoring.stores.values()):
+        self.commons.unlink(name)
+        for store in self._stores:
             store.remove(name)
         self.learners.pop(name, None)
 
@@ -234,10 +239,14 @@ class Sites:
             self._run(block, wanted, issued := self._nothing_issued(block.runs, wanted), new=False)
         return issued.bands[:, 0].copy()
 
+    def pipeline(self, rows: int) -> Pipeline:
+        """A new one, for so many rows at once."""
+        return Pipeline(self.plan, self.state, self.commons.arrays, self.commons.links.arrays[0], self._hooks, rows)
+
     def pipelines(self) -> list[Pipeline]:
         """One for each thread."""
         while len(self._pipelines) < self.threads:
-            self._pipelines.append(Pipeline(self.plan, self.state, self._hooks, ROWS))
+            self._pipelines.append(self.pipeline(ROWS))
         return self._pipelines[: self.threads]
 
     def last_question(self) -> Batch:
@@ -255,10 +264,12 @@ class Sites:
     # Saving.
 
     def site_tree(self, name: str) -> Tree:
-        """Its arrays are views, so pack it before the site's next row."""
+        """Its arrays are views, so pack it before the site's next row. A group's common part is not in it."""
         learner = self.learners[name].state() if name in self.learners else {}
+        common = {"common": self.commons.tree(name)} if self.commons.has_own(name) else {}
         return {
-            "arrays": arrays.to_tree(self.site(name)),
+            "arrays": arrays.to_tree(self.site(name)) | common,
+            "taught": int(self.commons.link_of(name)["taught"][0]),
             "learner": learner.get("own", learner),
             "monitors": self.monitoring.site_tree(name),
         }
@@ -273,12 +284,14 @@ class Sites:
         learner = getattr(learner, "own", learner)  # a protocol keeps its own state
         if spec == self.spec:
             saving.restore(self.plan, self.site(name), tree["arrays"])
+            self._restore_common(name, tree["arrays"], None, tree.get("taught"))
             if learner:
                 learner.restore(tree["learner"])
             return
         saved, named = migrations.site(tree["arrays"], msgspec.to_builtins(spec))
         spec = Spec.saved(named)
         saving.carry(self.plan, self.site(name), saved, spec)
+        self._restore_common(name, saved, spec, None)
         if learner:
             names = self.spec.stages[autoregression.NAME], spec.stages[autoregression.NAME]
             carrying.carry_learner(learner, tree["learner"], carrying.first_step(spec.design.hidden, *names))
@@ -304,6 +317,24 @@ class Sites:
             sites.restore(name, site, saved)
         return sites
 
+    @property
+    def _stores(self) -> list[arrays.SiteArrays]:
+        """They all have the sites in the same places."""
+        return [self._store, self.commons.links, *self.monitoring.stores.values()]
+
+    def _restore_common(self, name: str, saved: Tree, spec: Spec | None, taught: int | None) -> None:
+        """A group that has learnt nothing yet starts from the first common part that one of its sites brings."""
+        commons = self.commons
+        if self.log is not None and "common" in saved:
+            if commons.name_of(name) is None:
+                commons.link(name, None)
+            common = commons.name_of(name)
+            assert common is not None
+            if commons.has_own(name) or not commons.is_taught(common):
+                commons.restore(common, saved["common"], spec)
+        if taught is not None:
+            commons.link_of(name)["taught"] = msgspec.convert(taught, Time)
+
     def _new_learner(self, name: str) -> Learner:
         design, member = self.spec.design, self.plan.stages[autoregression.NAME]
         assert isinstance(member, autoregression.Autoregression)
@@ -323,7 +354,7 @@ class Sites:
 
     def _lone(self, name: str, tick: int, new: bool) -> Lone:
         if not (lone := self._lones.get(new)):
-            pipeline = Pipeline(self.plan, self.state, self._hooks, rows=1)
+            pipeline = self.pipeline(rows=1)
             block, issued = self._layout.single(), nothing_issued(self.plan.horizon, self._wanted, 1)
             lone = Lone(pipeline, block, issued, block.dates.view(np.uint8))
             pipeline.aim(lone.block, self._wanted, lone.issued)

@@ -7,6 +7,7 @@ import numpy as np
 from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.levels import LEVELS, MEDIAN, NORMAL
 from flockcast.kernels.records import Record, finite
+from flockcast.model import common
 from flockcast.model.batch import Work
 from flockcast.model.blocks import FORECAST, LOWER, UPPER, Issued, Wanted
 from flockcast.model.design import Design
@@ -21,6 +22,10 @@ WITH_NETWORK = Rates(size=0.005, hour=0.008, nudge=0.0035, confidence=60.0)
 WITHOUT_NETWORK = Rates(size=0.04, hour=0.03, nudge=0.005, confidence=5.0)  # the widths have all to find
 FAR = 2.5  # times the distance to the outermost quantile, for a reading to be far outside its band
 SETTLED = 30  # labels before a band is trusted to say so
+NETWORK_LABELS = 20.0  # that the network's width counts for, against what a cohort's errors say
+LEAP_SPREAD = 0.15  # of a leap's height: the deviation of the readings while it lasts
+
+ERRORS, LABELS = range(2)  # a tally's sums: the sizes of the errors over the network's width, and their number
 
 
 class Plan(NamedTuple):
@@ -33,25 +38,38 @@ class Learnt(NamedTuple):
     widths: Widths
 
 
+class Tallies(NamedTuple):
+    sums: np.ndarray  # by site, or by common part and cohort; then by band, and ERRORS or LABELS
+
+
 class Sheet(NamedTuple):
     """Where the answers go."""
 
     wanted: Wanted
     issued: Issued
     grid: np.ndarray  # one query's quantiles
+    spare: np.ndarray
     work: widths.Workspace
 
 
-def scratch() -> tuple[np.ndarray, widths.Workspace]:
-    """The last two fields of a sheet."""
-    return np.empty(len(LEVELS)), widths.workspace()
+def scratch() -> tuple[np.ndarray, np.ndarray, widths.Workspace]:
+    """The last three fields of a sheet."""
+    return np.empty(len(LEVELS)), np.empty(len(LEVELS)), widths.workspace()
 
 
 class Calibrator(Stage):
     def __init__(self, design: Design, bands: np.ndarray) -> None:
         plan = Plan(WITH_NETWORK if design.pretrained else WITHOUT_NETWORK, np.array(design.seasons, np.int64))
         learnt = Learnt(calibration.blank(bands["middle"].tolist()), widths.blank(len(bands)))
-        super().__init__("calibration", [answer], plan=plan, learnt=learnt)
+        sums = Tallies(np.zeros((1, common.COHORTS, len(bands), 2), np.float32))
+        super().__init__("calibration", [answer], plan=plan, learnt=learnt, common=sums, absorb=absorb)
+        self._bands = len(bands)
+
+    def log(self, length: int) -> Tallies:
+        return Tallies(np.zeros((1, self._bands if length else 0, 2), np.float32))
+
+    def pools(self, common: tuple) -> list[np.ndarray]:
+        return [Tallies(*common).sums]
 
     def carry(self, site: Own, saved: Saved) -> None:
         """A new band starts afresh."""
@@ -66,7 +84,12 @@ class Calibrator(Stage):
 
 @kernel
 def answer(job: Work) -> None:
-    batch, plan, (learnt, own_widths), (wanted, issued, grid, work) = job.batch, job.plan, job.learnt, job.workspace
+    batch, plan, (learnt, own_widths), (wanted, issued, grid, spare, work) = (
+        job.batch,
+        job.plan,
+        job.learnt,
+        job.workspace,
+    )
     for row in batch.rows[: batch.size[0].rows]:
         site = row.site
         for number in range(row.labels, row.end):
@@ -74,9 +97,13 @@ def answer(job: Work) -> None:
             if not (number >= row.questions or query.step == 1 or finite(query.reading)):
                 continue
             widths.adjust(own_widths, site, query, work)
-            forecast = _quantiles(learnt, site, query, wanted, grid)
+            own_width = query.width
+            if query.shares:
+                labels = learnt.sizes[site, query.band].rows / plan.rates.confidence
+                query.width *= _flock_factor(job.common.sums[row.common, row.cohort, query.band], labels)
+            forecast = _quantiles(learnt, site, query, wanted, grid, spare)
             if number >= row.questions:
-                _write(issued.bands[:, row.out, query.step - 1], forecast, grid, query, wanted)
+                _write(issued.bands[:, row.out, query.step - 1], forecast, grid, query, wanted, row.whole)
                 if query.step == 1:
                     issued.alone[row.out] = _bounded(_held(query.alone, query), query, wanted)
                 continue
@@ -92,6 +119,9 @@ def answer(job: Work) -> None:
                     verdict.alert = OUTSIDE
             if finite(query.reading) and query.varies and query.width > 0 and not query.hold:
                 surprise = calibration.surprise(learnt, site, query.band, query, forecast)
+                if job.log.sums.size:
+                    size = (1 + surprise) * learnt.sizes[site, query.band].factor * query.width / own_width
+                    _tally(job.log.sums[site, query.band], size, query.step)
                 widths.learn(own_widths, site, query, surprise, work)
                 for level in range(len(grid)):
                     grid[level] = _bounded(grid[level], query, wanted)
@@ -103,16 +133,54 @@ def answer(job: Work) -> None:
                 issued.bands[band, row.out, step] = np.nan
 
 
+@kernel
+def absorb(job: Work, visits: np.ndarray) -> None:
+    for visit in visits:
+        common.gather(job.common.sums[visit.common, visit.cohort], job.log.sums[visit.site], visit)
+
+
+@inline
+def _tally(sums: np.ndarray, size: float, step: int) -> None:
+    overlap = np.sqrt(step)
+    sums[ERRORS] += size / overlap - common.TALLY_RATE * sums[ERRORS]
+    sums[LABELS] += 1 / overlap - common.TALLY_RATE * sums[LABELS]
+
+
+@inline
+def _flock_factor(sums: np.ndarray, own_evidence: float) -> float:
+    """How much wider the errors of the site's cohort have been. It gives way as the site learns its own factor."""
+    factor = (max(sums[ERRORS], 0.0) + NETWORK_LABELS) / (max(sums[LABELS], 0.0) + NETWORK_LABELS)
+    return 1 + (calibration.bounded(factor) - 1) / (1 + own_evidence)
+
+
 @helper
-def _quantiles(learnt: Calibration, site: int, query: Record, wanted: Wanted, grid: np.ndarray) -> float:
-    """Fill `grid`, and return the forecast. While a leap or a standstill may end, the band reaches back towards it."""
-    forecast = _bounded(_held(query.forecast, query), query, wanted)
-    calibration.spread(learnt, site, query.band, query, forecast, grid)
+def _quantiles(
+    learnt: Calibration, site: int, query: Record, wanted: Wanted, grid: np.ndarray, spare: np.ndarray
+) -> float:
+    """Fill `grid`, and return the forecast."""
+    calibration.spread(learnt, site, query.band, query, _bounded(query.forecast, query, wanted), grid)
     if query.hold:
-        doubt = abs(query.held - query.forecast) * min(query.hold, 1 - query.hold)
-        for level in range(len(grid)):
-            grid[level] += doubt * NORMAL[level]
-    return forecast
+        _mix_with_held(query, grid, spare)
+    return _bounded(_held(query.forecast, query), query, wanted)
+
+
+@inline
+def _mix_with_held(query: Record, grid: np.ndarray, usual: np.ndarray) -> None:
+    """Either a leap or a standstill lasts, or the members are right. Each story has its share of the levels."""
+    height = query.held - query.forecast
+    lower_share = query.hold if height < 0 else 1 - query.hold
+    for level in range(len(grid)):
+        usual[level] = grid[level]
+    for level, share in enumerate(LEVELS):
+        is_lower = share < lower_share
+        position = calibration.position(share / lower_share if is_lower else (share - lower_share) / (1 - lower_share))
+        grid[level] = calibration.interpolate(usual, position)
+        if is_lower == (height < 0):
+            spread = (
+                grid[level] - query.forecast + LEAP_SPREAD * abs(height) * calibration.interpolate(NORMAL, position)
+            )
+            grid[level] = query.held + spread * query.held_moves
+    calibration.sort(grid)
 
 
 @inline
@@ -140,11 +208,17 @@ def _interval(forecast: float, grid: np.ndarray, query: Record, wanted: Wanted) 
 
 
 @inline
-def _write(out: np.ndarray, forecast: float, grid: np.ndarray, query: Record, wanted: Wanted) -> None:
+def _write(out: np.ndarray, forecast: float, grid: np.ndarray, query: Record, wanted: Wanted, whole: bool) -> None:
+    """The quantiles of counts are counts."""
     out[FORECAST] = forecast
     out[LOWER], out[UPPER] = _interval(forecast, grid, query, wanted)
     for number in range(2, len(wanted.positions)):
         out[1 + number] = _bounded(calibration.interpolate(grid, wanted.positions[number]), query, wanted)
+    for number in range(LOWER, len(out) if whole else 0):
+        out[number] = _bounded(np.rint(out[number]), query, wanted)
+    if out[LOWER] > forecast or out[UPPER] < forecast:
+        out[LOWER] = min(out[LOWER], _bounded(np.floor(forecast), query, wanted))
+        out[UPPER] = max(out[UPPER], _bounded(np.ceil(forecast), query, wanted))
 
 
 @inline

@@ -57,6 +57,15 @@ def positions(levels: Iterable[float], given: np.ndarray = LEVELS) -> np.ndarray
 
 
 @inline
+def position(level: float) -> float:
+    """Where a level lies among LEVELS, roughly, and no further out than they go."""
+    below = 0
+    while below < len(LEVELS) - 2 and LEVELS[below + 1] < level:
+        below += 1
+    return below + min(max((level - LEVELS[below]) / (LEVELS[below + 1] - LEVELS[below]), 0.0), 1.0)
+
+
+@inline
 def hour(clock: int, seasons: np.ndarray) -> int:
     """The part of the first season that a tick of the site's clock is in."""
     return clock % seasons[0] * min(seasons[0], HOURS) // seasons[0] if len(seasons) else 0
@@ -74,7 +83,13 @@ def spread(calibration: Calibration, site: int, slot: int, frame: Record, foreca
     unit = _unit(calibration, site, slot, frame)
     for level in range(len(LEVELS)):
         grid[level] = forecast + unit * (frame.shape[level] + calibration.nudges[site, slot, level])
-    for level in range(1, len(LEVELS)):  # an insertion sort, which seldom has anything to move
+    sort(grid)
+
+
+@inline
+def sort(grid: np.ndarray) -> None:
+    """An insertion sort, which seldom has anything to move."""
+    for level in range(1, len(grid)):
         at = level
         while at and grid[at] < grid[at - 1]:
             grid[at], grid[at - 1] = grid[at - 1], grid[at]
@@ -93,7 +108,7 @@ def learn(
     surprise = _surprise(frame, forecast, unit)
     size = calibration.sizes[site, slot]
     size.rows += slow
-    size.factor = _bounded(size.factor * (1 + slow * max(rates.size, 1 / (rates.confidence + size.rows)) * surprise))
+    size.factor = bounded(size.factor * (1 + slow * max(rates.size, 1 / (rates.confidence + size.rows)) * surprise))
 
     nudges, rate = calibration.nudges[site, slot], slow**1.2 * max(rates.nudge, EARLY / (YOUTH + size.rows))
     for level, share in enumerate(LEVELS):
@@ -125,7 +140,7 @@ def learn_hour(
         missed = frame.reading < grid[_BAND] or frame.reading > grid[-1 - _BAND]
         news = _surprise(frame, forecast, unit) / 2 + 2 * (missed - 2 * LEVELS[_BAND])
         hours = calibration.hours[site, _span(calibration.sizes[site, slot].step)]
-        hours[frame.hour] = _bounded(hours[frame.hour] * (1 + rate * news))
+        hours[frame.hour] = bounded(hours[frame.hour] * (1 + rate * news))
 
 
 @inline
@@ -154,5 +169,5 @@ def _span(step: int) -> int:
 
 
 @inline
-def _bounded(factor: float) -> float:
+def bounded(factor: float) -> float:
     return min(max(factor, 0.05), 20.0)

@@ -6,33 +6,27 @@ import numpy as np
 
 from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.records import Record, finite
-from flockcast.model.bands import drawn
+from flockcast.model import common
+from flockcast.model.bands import drawn, is_taught
 from flockcast.model.batch import Batch, Work
 from flockcast.model.blocks import Block
 from flockcast.model.design import Design
 from flockcast.model.stage import Own, Saved, Stage
-from flockcast.model.stages import calibration, clock, covariates, history, screening
+from flockcast.model.stages import calibration, clock, closures, covariates, history, screening
 from flockcast.readings.calendar.dates import is_dated
 from flockcast.readings.calendar.values import DAY
 from flockcast.storage import arrays
 
 WARM_UP = 4  # ticks before a cutoff's forecasts are worth learning from
 SPARSE = 0.25  # of the readings
-NEVER_ADOPTED = 2**62
+THINNING = 4  # in a crowd, one row in so many teaches a site each later band,
+THINNED_FROM = 64  # from this age
 
 PROGRESS = np.dtype(
     [
         ("started", "i8"),  # 1 once it has had a row
         ("tick", "i8"),  # of the last one
         ("first", "i8"),  # the tick at which it started or restarted
-    ]
-)
-VISIT = np.dtype(  # of the travelling beliefs to a site
-    [
-        ("site", "i8"),
-        ("after", "i8"),  # the tick up to which they have passed its rows
-        ("count", "i8"),  # the later rows in its log,
-        ("latest", "i8"),  # and the tick of the last
     ]
 )
 
@@ -49,19 +43,17 @@ class Past(NamedTuple):
     clock: np.ndarray
     usual: np.ndarray
     covariates: np.ndarray
+    closures: np.ndarray
     history: np.ndarray
 
 
-class Shared(NamedTuple):
-    since: np.ndarray  # the round in which the shared beliefs were adopted. Earlier rows must not be forecast from them
-    ages: np.ndarray  # the rows that they had then passed, for each site that they knew
-    total: np.ndarray  # rows ever logged for them,
+class Log(NamedTuple):
+    total: np.ndarray  # rows ever logged,
     ticks: np.ndarray  # and a ring of the latest
 
 
-class Log(NamedTuple):
-    total: np.ndarray
-    ticks: np.ndarray
+class Common(NamedTuple):
+    flocks: np.ndarray  # `common.FLOCK`
 
 
 class Intake(Stage):
@@ -75,23 +67,19 @@ class Intake(Stage):
             clock=np.zeros(1, clock.CLOCK),
             usual=np.zeros((1, min(design.seasons, default=0)), clock.USUAL),
             covariates=np.zeros((1, len(design.columns)), covariates.COVARIATE),
+            closures=closures.blank(len(design.known_columns)),
             history=history.blank(design),
         )
-        super().__init__(
-            "intake", [take], plan=Plan(np.array(design.seasons, np.int64), _cycles(design)), past=past, absorb=_count
-        )
+        plan = Plan(np.array(design.seasons, np.int64), _cycles(design))
+        flocks = np.array([(common.NEVER_TAUGHT, 0, 0)], common.FLOCK)
+        super().__init__("intake", [take], plan=plan, past=past, common=Common(flocks), absorb=count_rows)
 
-    def shared(self, log: int | None) -> Shared:
-        return Shared(np.full(1, NEVER_ADOPTED), np.zeros(1), np.zeros(1, np.int64), np.zeros((1, log or 0), np.int64))
+    def log(self, length: int) -> Log:
+        return Log(np.zeros(1, np.int64), np.zeros((1, length), np.int64))
 
     def carry(self, site: Own, saved: Saved) -> None:
-        """The log is dropped, since members' samples may have changed."""
         arrays.restore(site.past, saved.past, strict=False)
-        arrays.carry_ring(site.past.history, saved.past["history"], saved.tick)  # type: ignore[attr-defined]
-        arrays.restore(site.shared, {name: saved.shared[name] for name in ("since", "ages") if name in saved.shared})
-
-    def logs(self, shared: tuple) -> Log:
-        return Log(*shared[2:])
+        arrays.carry_ring(Past(*site.past).history, saved.past["history"], saved.tick)
 
 
 def _cycles(design: Design) -> np.ndarray:
@@ -105,46 +93,33 @@ def _cycles(design: Design) -> np.ndarray:
 @kernel
 def take(job: Work) -> bool:
     """Returns whether the block has more rows. None of its runs is empty."""
-    batch, plan, past, shared, block = job.batch, job.plan, job.past, job.shared, job.workspace
-    size, bands, horizon = batch.size[0], batch.bands, batch.ahead.shape[1]
+    batch, plan, past, block = job.batch, job.plan, job.past, job.workspace
+    size, horizon = batch.size[0], batch.ahead.shape[1]
     count = taken = end = 0
     while size.run < len(block.runs) and taken < size.most:
-        if count == len(batch.rows) or end + len(bands) + horizon > len(batch.queries):
+        if count == len(batch.rows) or end + len(batch.bands) + horizon > len(batch.queries):
             break
         run = block.runs[size.run]
         row, index, date = batch.rows[count], run.row + size.done, run.date + size.done
-        watch, own_clock = past.watch[run.site], past.clock[run.site]
         row.site = run.site
         row.tick = run.tick + size.done
         row.out = run.out + size.done
         row.new = size.new
         row.fresh = size.new and block.fresh[index]
-        row.flock_rows = shared.ages[run.site]
         row.labels = row.questions = end
+        since = _join_flock(row, batch.links[run.site], job.common.flocks, past.progress[run.site])
 
         if size.new:
-            before = screening.hold(watch, 1), watch.negative, watch.variance
-            _record(plan, past, row, block.readings[index], block.covariates[index], block.dates[date], batch.known)
-            row.questions += len(bands) if row.fresh and finite(row.reading) else 1
-            for band in range(row.questions - row.labels):
-                label = batch.queries[end + band]
-                step = drawn(bands[band], row.tick)
-                _pose(batch, end + band, row.tick - step, step, band, block.dates[date], own_clock, plan.seasons)
-                _as_expected(batch.known[end + band], block.expected, index, step, past.covariates[run.site])
-                _label(label, row, past, before[1], before[2])
-                label.shares = row.tick > shared.since[run.site]
-                if step == 1:
-                    label.held, label.hold = before[0]
-            if row.fresh and finite(row.reading) and shared.ticks.shape[1]:
-                shared.ticks[run.site, shared.total[run.site] % shared.ticks.shape[1]] = row.tick
-                shared.total[run.site] += 1
+            _take_reading(batch, plan, past, row, block, index, block.dates[date], since)
+            if row.fresh and finite(row.reading):
+                _log(job.log, row)
         else:
             row.actual = row.reading = np.nan
             row.restart = False
 
         _describe(batch, count, past, block.dates[date:])
         row.end = end = row.questions + (horizon if block.asked[index] else 1)
-        _ask(batch, row, block, index, date, past, plan.seasons, row.tick >= shared.since[run.site])
+        _ask(batch, row, block, index, date, past, plan.seasons)
         size.done += 1
         count += 1
         taken += 1
@@ -155,15 +130,69 @@ def take(job: Work) -> bool:
     return size.run < len(block.runs)
 
 
+@inline
+def _join_flock(row: Record, link: Record, flocks: np.ndarray, progress: Record) -> int:
+    """Say what the row may have from other sites. Returns the last round that its common part has seen."""
+    row.common = common.NONE
+    row.flock_rows = 0.0
+    row.in_crowd = False
+    row.thinning = 1
+    if link.common == common.NONE:
+        return common.NEVER_TAUGHT
+    flock = flocks[link.common]
+    row.in_crowd = flock.sites >= common.CROWD
+    if row.in_crowd and progress.started and row.tick - progress.first >= THINNED_FROM:
+        row.thinning = THINNING
+    if row.tick >= flock.since:
+        row.common = link.common
+        row.flock_rows = flock.rows
+    return flock.since
+
+
 @helper
-def _record(
-    plan: Plan, past: Past, row: Record, reading: float, values: np.ndarray, date: Record, known: np.ndarray
+def _take_reading(
+    batch: Batch, plan: Plan, past: Past, row: Record, block: Block, index: int, date: Record, since: int
 ) -> None:
+    """Record the row, and lay out its labels. What they say of the site is as it stood before the row."""
+    watch, counts = past.watch[row.site], past.closures[row.site]
+    hold, negative, variance = screening.hold(watch, 1), watch.negative, watch.variance
+    known = block.covariates[index, : batch.known.shape[1]]
+    row.shut = closures.is_shut(counts, known)
+    _record(plan, past, row, block.readings[index], block.covariates[index], date, len(known))
+
+    for band in range(len(batch.bands) if row.fresh and finite(row.reading) else 1):
+        if not is_taught(batch.bands[band], row.tick, row.thinning):
+            continue
+        number, step = row.questions, drawn(batch.bands[band], row.tick)
+        row.questions += 1
+        label = batch.queries[number]
+        _pose(batch, number, row.tick - step, step, band, date, past.clock[row.site], plan.seasons)
+        _as_expected(batch.known[number], block.expected, index, step, past.covariates[row.site])
+        _label(label, row, past, negative, variance)
+        label.shares = row.tick > since
+        if row.shut:
+            label.factor = 0.0
+            label.reading = np.nan
+        elif step == 1:
+            label.held, label.hold, label.held_moves = hold
+    if finite(row.actual) and len(known):
+        closures.record(counts, known, row.actual)
+
+
+@inline
+def _log(log: Log, row: Record) -> None:
+    if log.ticks.shape[1]:
+        log.ticks[row.site, log.total[row.site] % log.ticks.shape[1]] = row.tick
+        log.total[row.site] += 1
+
+
+@helper
+def _record(plan: Plan, past: Past, row: Record, reading: float, values: np.ndarray, date: Record, known: int) -> None:
     site, progress, watch = row.site, past.progress[row.site], past.watch[row.site]
     row.explained = date.holiday > 0
     for column in range(len(values)):
         covariates.record(past.covariates[site, column], values[column])
-        row.explained |= column < known.shape[1] and covariates.is_unusual(past.covariates[site, column])
+        row.explained |= column < known and covariates.is_unusual(past.covariates[site, column])
 
     row.actual = reading if finite(reading) else np.nan
     follows, variance = watch.readings and not watch.gap, watch.variance
@@ -187,6 +216,8 @@ def _describe(batch: Batch, number: int, past: Past, dates: np.ndarray) -> None:
     watch, own_clock = past.watch[row.site], past.clock[row.site]
     row.clock = row.tick + int(own_clock.shift)
     row.age = row.tick - past.progress[row.site].first if watch.readings else -1
+    row.cohort = common.cohort(row.age, row.flock_rows)
+    row.whole = watch.whole > 0
     row.scale = np.sqrt(watch.variance)
     row.negative = watch.negative > 0
     row.held = watch.stuck > 0 or watch.leap > 1
@@ -239,9 +270,7 @@ def _as_expected(known: np.ndarray, expected: np.ndarray, index: int, step: int,
 
 
 @inline
-def _ask(
-    batch: Batch, row: Record, block: Block, index: int, date: int, past: Past, seasons: np.ndarray, shares: bool
-) -> None:
+def _ask(batch: Batch, row: Record, block: Block, index: int, date: int, past: Past, seasons: np.ndarray) -> None:
     watch, statistics, band = past.watch[row.site], past.covariates[row.site], 0
     for step in range(1, 1 + row.end - row.questions):
         number = row.questions + step - 1
@@ -249,10 +278,9 @@ def _ask(
         _pose(batch, number, row.tick, step, band, block.dates[date + step], past.clock[row.site], seasons)
         question = batch.queries[number]
         question.age = row.age
-        question.held, question.hold = screening.hold(watch, step)
         question.floor = -np.inf if watch.negative else 0.0
         question.sparse = watch.zeros > SPARSE
-        question.shares = shares
+        question.shares = row.common != common.NONE
         for column in range(batch.known.shape[1]):  # one that is missing or wild stays as it was
             given = block.covariates[index + step, column]
             if len(block.expected):
@@ -260,14 +288,22 @@ def _ask(
             value = covariates.believed(statistics[column], given)
             before = statistics[column].value if step == 1 else batch.known[number - 1, column]
             batch.known[number, column] = before if np.isnan(value) else value
+        if closures.is_shut(past.closures[row.site], batch.known[number]):
+            question.factor = 0.0
+        else:
+            question.held, question.hold, question.held_moves = screening.hold(watch, step)
 
 
 @kernel
-def _count(job: Work, visits: np.ndarray) -> None:
-    shared = job.shared
+def count_rows(job: Work, visits: np.ndarray) -> None:
+    """Fill in what each visit finds in its site's log."""
+    log = job.log
     for visit in visits:
+        progress = job.past.progress[visit.site]
+        visit.cohort = common.cohort(progress.tick - progress.first, job.common.flocks[visit.common].rows)
         visit.count = 0
         visit.latest = visit.after
-        for tick in shared.ticks[visit.site, : shared.total[visit.site]]:
-            visit.count += tick > visit.after
-            visit.latest = max(visit.latest, tick)
+        for tick in log.ticks[visit.site, : log.total[visit.site]]:
+            if visit.after < tick <= visit.through:
+                visit.count += 1
+                visit.latest = max(visit.latest, tick)

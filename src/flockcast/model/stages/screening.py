@@ -25,9 +25,11 @@ WATCH = floats(
     "gap",  # and the ticks since
     "moves",  # changes that have gone into
     "variance",  # their mean square
+    "longest_move",  # lately
     "low",  # the range of the readings
     "high",
     "negative",  # 1 once any has been
+    "whole",  # 1 while all have been whole numbers
     "zeros",  # the recent share that were zero,
     "repeats",  # and that equalled the one before
     "quiet",  # successive moves that were tiny
@@ -51,6 +53,10 @@ LEAPS = 8
 
 YOUNG = 8  # moves before any reading is doubted
 EVEN = 4.0  # the distance, in the site's ranges, at which a leap is as likely true as not
+TAIL = 8.0  # usual moves,
+RECORD = 2.0  # and times the longest of late, beyond which a single reading is wild even within the range
+RECORD_RATE = 0.001  # at which that longest move fades
+WILD = -1.3  # the logarithm of the odds that a site's first such reading is true
 SHARPNESS = 6.0  # the odds fall with this power of the distance
 
 # Evidence, as the logarithm of a likelihood ratio.
@@ -61,13 +67,13 @@ OFTEN = 12.0
 CODE = -12.0  # it is one of the values that loggers write for an error
 DROPOUT = -4.0  # it is next to nothing, from a site that was always well clear of that
 
-LASTING = 20.0  # times its age: how much longer a true leap is as likely to last as not,
-LASTING_STILL = 3.0  # and a standstill
+LASTING = 20.0  # times its age: how much longer a true leap or a standstill is as likely to last as not
 SETTLED = 8  # moving readings after which a leap is the site's new level
 PATIENCE = 100  # ticks of stillness or quiet before they are a new state of affairs
 STEPWISE = 8  # readings for which a site must once have stood still, to be taken for a price or a set point
 NEAR = 0.01  # of a usual move: one within that is none
 JITTERS = 400  # after so many, tiny moves are the series' new size
+EARLY_CODES = -999.0  # and below
 
 _CODES = np.array(
     [
@@ -100,7 +106,9 @@ def weigh(watch: Record, leaps: np.ndarray, cycles: np.ndarray, row: Record, lon
         return
     watch.longest_absent = _longer(watch.longest_absent, watch.absent if watch.readings else 0)
     watch.absent = 0
-    if abs(reading) > limits.VALUE:  # its square would overflow
+    if row.shut and reading == 0:
+        return
+    if abs(reading) > limits.VALUE or _is_early_code(watch, reading):
         row.alert = GLITCH
         row.suspect = True
         return
@@ -113,6 +121,9 @@ def weigh(watch: Record, leaps: np.ndarray, cycles: np.ndarray, row: Record, lon
     if odds < 0:
         _follow_leap(watch, leaps, row, odds)
     elif watch.leap:
+        if watch.leap == 1 and _is_alike(reading, watch.latest, watch.last) and not _is_code(watch.latest):
+            row.cleared = watch.doubted
+            watch.odds = watch.moving = 1
         _end_leap(watch)
     if _sticks(watch, reading, row.explained):
         row.alert = STUCK
@@ -126,12 +137,12 @@ def weigh(watch: Record, leaps: np.ndarray, cycles: np.ndarray, row: Record, lon
 
 
 @inline
-def hold(watch: Record, step: int) -> tuple[float, float]:
-    """The reading that members have not learnt, and the chance that it is true and lasts for `step` more ticks."""
+def hold(watch: Record, step: int) -> tuple[float, float, bool]:
+    """The reading that members have not learnt, its chance of lasting for `step` more ticks, and whether it moves."""
     if watch.leap:
         true = 1 / (1 + np.exp(-watch.odds))
-        return watch.latest, true * watch.leap / (watch.leap + step / LASTING) if true > 1e-4 else 0.0
-    return watch.rest, watch.still / (watch.still + step / LASTING_STILL) if watch.stuck else 0.0
+        return watch.latest, true * watch.leap / (watch.leap + step / LASTING) if true > 1e-4 else 0.0, True
+    return watch.rest, watch.still / (watch.still + step / LASTING) if watch.stuck else 0.0, False
 
 
 @inline
@@ -142,8 +153,20 @@ def patience(watch: Record) -> float:
 
 @helper
 def _first_odds(watch: Record, reading: float) -> float:
-    """That a reading is true, from the reading alone. To be doubted, it must be both out of range and a long move."""
-    if watch.moves <= YOUNG or watch.low <= reading <= watch.high:
+    """That a reading is true, from the reading alone. A move far beyond the tails is doubted until the next."""
+    if watch.moves <= YOUNG:
+        return np.inf
+    odds = _range_odds(watch, reading)
+    reach = max(TAIL * np.sqrt(watch.variance * watch.gap), RECORD * watch.longest_move)
+    if abs(reading - watch.last) > reach and not (watch.leap or watch.stuck or watch.longest_still > STEPWISE):
+        return min(odds, WILD + np.log((1 + watch.true_leaps) ** 2 / (1 + min(watch.glitches, 3))))
+    return odds
+
+
+@inline
+def _range_odds(watch: Record, reading: float) -> float:
+    """To be doubted for longer, it must be both out of range and a long move."""
+    if watch.low <= reading <= watch.high:
         return np.inf
     span = (watch.high - watch.low) * (1 + 13 / watch.moves)  # a young range says less,
     if watch.longest_still > STEPWISE:  # and that of a price says nothing of its next step
@@ -162,6 +185,13 @@ def _is_code(reading: float) -> bool:
         if abs(reading - code) < 1e-7 * abs(code):
             return True
     return False
+
+
+@inline
+def _is_early_code(watch: Record, reading: float) -> bool:
+    """With no range to go by yet, a code such as -999 is an error unless the readings so far lie near it."""
+    is_near = watch.readings and _is_alike(reading, watch.last, 0.0)
+    return watch.moves <= YOUNG and reading <= EARLY_CODES and _is_code(reading) and not is_near
 
 
 @inline
@@ -274,7 +304,11 @@ def _believe(watch: Record, reading: float, restart: bool) -> None:
         watch.readings = watch.moves = watch.variance = watch.quiet = watch.negative = 0
         watch.leap = watch.moving = watch.doubted = 0
         watch.last = watch.low = watch.high = reading
+        watch.longest_move = 0.0
+        watch.whole = 1.0
     change = reading - watch.last
+    watch.longest_move = max((1 - RECORD_RATE) * watch.longest_move, abs(change))
+    watch.whole *= reading == np.rint(reading)
     if watch.moves > YOUNG:
         change = clip(change, 15 * np.sqrt(watch.variance * watch.gap))
     if change or (watch.moves and watch.still < PATIENCE):  # a flat stretch must not wear the scale away

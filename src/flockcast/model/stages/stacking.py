@@ -5,6 +5,9 @@ For each band of steps, a site keeps the running products of the members' errors
     wᵀ G w + Σ confidence · (w - prior)²
 
 with none below zero, and those of the forecasts adding up to one. A member that abstains is scored as the stack is.
+
+Each member states its prior as the share that it takes from the columns before it. A flock learns those shares, each
+by regressing the error of the columns before it on the member's distance from them.
 """
 
 from collections.abc import Sequence
@@ -15,8 +18,9 @@ import numpy as np
 from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.levels import LEVELS, MASS
 from flockcast.kernels.records import Record, finite, towards
+from flockcast.model import common
 from flockcast.model.batch import Batch, Work
-from flockcast.model.stage import Column, Kind, Own, Saved, Stage, share
+from flockcast.model.stage import Column, Kind, Own, Saved, Stage, priors, share
 
 RATE = 0.0018  # at which the first step's Gram matrix fades,
 FASTEST = 0.1  # and the most that this becomes
@@ -25,12 +29,19 @@ INFLUENCE = 64.0  # the most that one label counts for, in usual ones
 SLIGHT = 1e-9  # added to a weight, for when all the members that have any abstain
 TINY = 1e-300  # its inverse is finite
 EVEN = 5.0  # labels' worth of error that is added to each member's, where they are compared
+STATED = 10.0  # telling labels that a member's stated share counts for, against the flock's
+LEARNT = 10.0  # those that the flock's share adds to a member's confidence, once it is known
+NEWCOMER_AGE = 100.0  # at which a newcomer is half-way to its flock's shares
+
+PRODUCT, SQUARE = range(2)  # the sums of the regression for a share
 
 
 class Stacks(NamedTuple):
     """By site and slot. There is a slot for each band, and a last one for the first step without shared members."""
 
     weights: np.ndarray  # by column
+    shares: np.ndarray  # by column: the prior,
+    trust: np.ndarray  # and how far that is the flock's
     labels: np.ndarray  # by column: those that it has had a forecast for
     gram: np.ndarray
     squares: np.ndarray  # by column: the member's recent squared error
@@ -38,8 +49,13 @@ class Stacks(NamedTuple):
     errors: np.ndarray  # and how many have gone into that
 
 
+class Tallies(NamedTuple):
+    sums: np.ndarray  # by site, or by common part and cohort; then by band, column, and PRODUCT or SQUARE
+
+
 class Workspace(NamedTuple):
     forecasts: np.ndarray  # of one query, with any event, and within its floor
+    confidence: np.ndarray  # in each prior share
     errors: np.ndarray
     mean: np.ndarray  # the weights of the members that forecast, over their sum
     of_mean: np.ndarray  # the gradient's part from those,
@@ -51,6 +67,8 @@ class Stacker(Stage):
         slots, size = len(bands) + 1, len(columns)
         stacks = Stacks(
             weights=np.zeros((1, slots, size)),
+            shares=np.tile(priors(columns)["young"], (1, slots, 1)),
+            trust=np.zeros((1, slots, size)),
             labels=np.zeros((1, slots, size)),
             gram=np.zeros((1, slots, size, size)),
             squares=np.zeros((1, slots, size)),
@@ -58,25 +76,33 @@ class Stacker(Stage):
             errors=np.zeros((1, slots)),
         )
         names = {"columns": tuple(column.name for column in columns)}
-        super().__init__("stack", [stack], learnt=stacks, names=names)
+        self._shape = len(bands), size, 2
+        sums = Tallies(np.zeros((1, common.COHORTS, *self._shape), np.float32))
+        super().__init__("stack", [stack], learnt=stacks, names=names, common=sums, absorb=absorb)
+
+    def log(self, length: int) -> Tallies:
+        return Tallies(np.zeros((1, *self._shape) if length else (1, 0, 0, 0), np.float32))
+
+    def pools(self, common: tuple) -> list[np.ndarray]:
+        return [Tallies(*common).sums]
 
     def workspace(self, batch: Batch) -> Workspace:
         return Workspace(*np.zeros((len(Workspace._fields), len(batch.priors))))
 
     def carry(self, site: Own, saved: Saved) -> None:
         """A new band starts from the last one. A new member starts as one that has abstained so far."""
-        ours, theirs, old = Stacks(*site.learnt), Stacks(**saved.learnt), saved.names["columns"]
-        bands, old_bands = ours.weights.shape[1] - 1, theirs.weights.shape[1] - 1
+        ours, theirs, old = Stacks(*site.learnt), saved.learnt, saved.names["columns"]
+        bands, old_bands = ours.weights.shape[1] - 1, theirs["weights"].shape[1] - 1
         slots = np.array([*np.arange(bands).clip(max=old_bands - 1), old_bands])
         kept = np.array([[name == other for other in old] for name in self.names["columns"]], float)
-        weights = theirs.weights[0, slots]
+        weights = theirs["weights"][0, slots]
         as_old = np.where(kept.any(axis=1, keepdims=True), kept, weights[:, None])
         ours.weights[0] = weights @ kept.T
-        ours.labels[0] = theirs.labels[0, slots] @ kept.T
-        ours.gram[0] = as_old @ theirs.gram[0, slots] @ as_old.mT
-        ours.squares[0] = np.einsum("sij,sj->si", as_old, theirs.squares[0, slots])
-        ours.square[0] = theirs.square[0, slots]
-        ours.errors[0] = theirs.errors[0, slots]
+        ours.labels[0] = theirs["labels"][0, slots] @ kept.T
+        ours.gram[0] = as_old @ theirs["gram"][0, slots] @ as_old.mT
+        ours.squares[0] = np.einsum("sij,sj->si", as_old, theirs["squares"][0, slots])
+        ours.square[0] = theirs["square"][0, slots]
+        ours.errors[0] = theirs["errors"][0, slots]
 
 
 @kernel
@@ -85,13 +111,18 @@ def stack(job: Work) -> None:
     batch, stacks, work = job.batch, job.learnt, job.workspace
     priors, alone = batch.priors, len(batch.bands)
     for row in batch.rows[: batch.size[0].rows]:
+        site = row.site
         for number in range(row.labels, row.end):
-            query, site = batch.queries[number], row.site
-            gather(priors, stacks.gram[site, query.band], batch.forecasts[number], query, work.forecasts)
+            query = batch.queries[number]
+            if row.fresh and number == row.questions:
+                _take_priors(priors, stacks, job.common.sums, row)
+            gather(priors, batch.forecasts[number], query, work.forecasts)
             query.forecast = combine(priors, stacks, site, query.band, work.forecasts)
-            _spread(priors, stacks, site, query, work.forecasts, batch.spreads[number])
+            _spread(priors, stacks, site, query, work, batch.spreads[number])
             if finite(query.reading):
-                _learn(priors, stacks, site, query.band, query, query.forecast, work)
+                noise = _learn(priors, stacks, site, query.band, query, query.forecast, work)
+                if job.log.sums.size and TINY < noise < np.inf:
+                    _tally(priors, stacks.shares[site, query.band], query, noise, work, job.log.sums[site, query.band])
             if query.step == 1:
                 for column in range(len(priors)):
                     work.forecasts[column] = np.nan if priors[column].shared else work.forecasts[column]
@@ -100,32 +131,78 @@ def stack(job: Work) -> None:
                     _learn(priors, stacks, site, alone, query, query.alone, work)
 
 
+@kernel
+def absorb(job: Work, visits: np.ndarray) -> None:
+    for visit in visits:
+        common.gather(job.common.sums[visit.common, visit.cohort], job.log.sums[visit.site], visit)
+
+
+@helper
+def _take_priors(priors: np.ndarray, stacks: Stacks, sums: np.ndarray, row: Record) -> None:
+    """From the stated share to that of the flock's old sites, and for a newcomer on to that of its cohort."""
+    newness = 1 / (1 + row.age / NEWCOMER_AGE)
+    for slot in range(stacks.shares.shape[1]):
+        shares, trust, labels = (
+            stacks.shares[row.site, slot],
+            stacks.trust[row.site, slot],
+            stacks.labels[row.site, slot],
+        )
+        if row.common == common.NONE or slot == sums.shape[2]:
+            for column in range(len(priors)):
+                shares[column] = shares[column] if trust[column] else share(priors[column], labels[column])
+            continue
+        for column, prior in enumerate(priors):
+            found, known = _learnt(share(prior, labels[column]), sums[row.common, common.PEERS, slot, column])
+            if row.cohort != common.PEERS:
+                found += newness * (prior.newcomer - found)
+                found, _ = _learnt(found, sums[row.common, row.cohort, slot, column])
+            shares[column] = found
+            trust[column] = known
+
+
 @inline
-def gather(priors: np.ndarray, gram: np.ndarray, forecasts: np.ndarray, query: Record, out: np.ndarray) -> None:
+def _learnt(stated: float, sums: np.ndarray) -> tuple[float, float]:
+    """The share, and how far it is known."""
+    evidence = max(sums[SQUARE], 0.0) + STATED
+    return min(max((sums[PRODUCT] + STATED * stated) / evidence, 0.0), 1.0), 1 - STATED / evidence
+
+
+@inline
+def _tally(
+    priors: np.ndarray, shares: np.ndarray, label: Record, noise: float, work: Workspace, sums: np.ndarray
+) -> None:
+    before = np.nan
+    for column in range(len(priors)):
+        distance = work.forecasts[column] - before
+        sums[column, PRODUCT] *= 1 - common.TALLY_RATE
+        sums[column, SQUARE] *= 1 - common.TALLY_RATE
+        if priors[column].kind != Kind.FORECAST:
+            continue
+        if finite(distance):
+            sums[column, PRODUCT] += distance * (label.reading - before) / noise
+            sums[column, SQUARE] += distance * distance / noise
+            before += shares[column] * distance
+        elif not finite(before):
+            before = work.forecasts[column]
+
+
+@inline
+def gather(priors: np.ndarray, forecasts: np.ndarray, query: Record, out: np.ndarray) -> None:
     """The members' forecasts, with any recurring event put back."""
     for column in range(len(priors)):
         forecast = forecasts[column] * query.factor
         if priors[column].kind == Kind.INPUT or not finite(forecast):
             out[column] = np.nan
         elif priors[column].kind == Kind.CORRECTION:
-            out[column] = forecast * _skill(priors, gram, column - 1) if priors[column].follows else forecast
+            out[column] = forecast
         else:
             out[column] = max(forecast + query.offset, query.floor)
-
-
-@inline
-def _skill(priors: np.ndarray, gram: np.ndarray, column: int) -> float:
-    """The best member's error over this one's."""
-    least = gram[column, column]
-    for other in range(len(priors)):
-        least = min(least, gram[other, other]) if priors[other].kind == Kind.FORECAST else least
-    return np.sqrt((least + EVEN) / (gram[column, column] + EVEN))
 
 
 @helper
 def combine(priors: np.ndarray, stacks: Stacks, site: int, slot: int, forecasts: np.ndarray) -> float:
     """A member that has had no label yet takes its prior share of the others' mean. If all abstain, it is zero."""
-    weights, labels = stacks.weights[site, slot], stacks.labels[site, slot]
+    weights, labels, shares = stacks.weights[site, slot], stacks.labels[site, slot], stacks.shares[site, slot]
     origin, total, mass, correction = np.nan, 0.0, 0.0, 0.0
     for column in range(len(priors)):
         if finite(forecasts[column]) and priors[column].kind == Kind.FORECAST and labels[column]:
@@ -134,37 +211,34 @@ def combine(priors: np.ndarray, stacks: Stacks, site: int, slot: int, forecasts:
             mass += weights[column] + SLIGHT
     mean = origin + total / mass
     for column in range(len(priors)):
-        forecast, prior = forecasts[column], priors[column]
+        forecast = forecasts[column]
         if not finite(forecast):
             continue
-        if prior.kind == Kind.CORRECTION:
-            correction += forecast * (weights[column] if labels[column] else prior.young)
+        if priors[column].kind == Kind.CORRECTION:
+            correction += forecast * (weights[column] if labels[column] else shares[column])
         elif not labels[column]:
-            mean = mean + prior.young * (forecast - mean) if finite(mean) else forecast
+            mean = mean + shares[column] * (forecast - mean) if finite(mean) else forecast
     return mean + correction if finite(mean) else 0.0
 
 
 @inline
-def _spread(
-    priors: np.ndarray,
-    stacks: Stacks,
-    site: int,
-    query: Record,
-    forecasts: np.ndarray,
-    spreads: np.ndarray,
-) -> None:
+def _spread(priors: np.ndarray, stacks: Stacks, site: int, query: Record, work: Workspace, spreads: np.ndarray) -> None:
     """The mean of the members' quantiles about their own forecasts. Those with smaller errors count for more."""
-    gram, labels = stacks.gram[site, query.band], stacks.labels[site, query.band]
+    gram, shares, forecasts = stacks.gram[site, query.band], stacks.shares[site, query.band], work.forecasts
     mass = distance = said = 0.0
     first = -1
+    query.spread_from = np.nan
     for column in range(len(priors)):
         if priors[column].share and priors[column].kind == Kind.FORECAST and finite(forecasts[column]):
             distance += abs(forecasts[column] - query.forecast)
             said += 1
         if priors[column].spread and finite(forecasts[column]):
-            weight = (share(priors[column], labels[column]) + SLIGHT) / (gram[column, column] + EVEN) ** 2
+            weight = (shares[column] + SLIGHT) / (gram[column, column] + EVEN) ** 2
             mass += weight
-            first = column if first < 0 else first
+            if first < 0:
+                first = column
+                query.spread_from = forecasts[column]
+            query.spread_from += weight / mass * (forecasts[column] - query.spread_from)
             for level in range(len(LEVELS)):  # the first one's row gathers the mean
                 spreads[first, level] += weight / mass * (spreads[column, level] - spreads[first, level])
     width = 0.0
@@ -172,34 +246,26 @@ def _spread(
         width += MASS[level] * abs(spreads[first, level])
     query.width = width * query.factor
     query.disagreement = distance / max(said, 1.0)
-    query.spread_from = forecasts[first] if mass else np.nan
     for level in range(len(LEVELS)):
         query.shape[level] = spreads[first, level] / width if width > 0 else 0.0
 
 
 @helper
 def _learn(
-    priors: np.ndarray,
-    stacks: Stacks,
-    site: int,
-    slot: int,
-    label: Record,
-    forecast: float,
-    work: Workspace,
-) -> None:
+    priors: np.ndarray, stacks: Stacks, site: int, slot: int, label: Record, forecast: float, work: Workspace
+) -> float:
+    """Returns the variance by which the label's errors were divided."""
     weights, labels, gram = stacks.weights[site, slot], stacks.labels[site, slot], stacks.gram[site, slot]
     error, errors, farthest = forecast - label.reading, work.errors, 0.0
     for column in range(len(priors)):
         said, corrects = work.forecasts[column], priors[column].kind == Kind.CORRECTION
         if not finite(said):
-            # A network that has only abstained, such as that of a period, must not inherit the whole stack's record.
-            is_network = priors[column].spread and not labels[column] and finite(label.spread_from)
-            errors[column] = label.spread_from - label.reading if is_network else 0.0 if corrects else error
+            errors[column] = _abstainer_error(priors[column], labels[column], label, error)
             continue
         errors[column] = said if corrects else said - label.reading
         farthest = max(farthest, (errors[column] if corrects else said - forecast) ** 2)
         if not labels[column]:
-            _admit(priors, weights, column)
+            _admit(priors, weights, column, stacks.shares[site, slot, column])
         labels[column] += 1
 
     # Dividing by the recent errors lets calm and wild stretches count alike. Those of a far step overlap, so each says
@@ -222,22 +288,34 @@ def _learn(
             scaled = errors[i] / noise
             for j in range(len(priors)):
                 gram[i, j] = kept * gram[i, j] + scaled * errors[j]
-    _solve(priors, weights, labels, gram, work)
+    for column in range(len(priors)):
+        work.confidence[column] = priors[column].confidence + LEARNT * stacks.trust[site, slot, column]
+    _solve(priors, weights, stacks.shares[site, slot], gram, work)
+    return noise
 
 
 @inline
-def _admit(priors: np.ndarray, weights: np.ndarray, column: int) -> None:
+def _abstainer_error(prior: Record, labels: float, label: Record, stack_error: float) -> float:
+    if prior.kind == Kind.CORRECTION:
+        return 0.0
+    if prior.spread and not labels and finite(label.spread_from):
+        return label.spread_from - label.reading  # a network that has never spoken must not get the stack's record
+    return stack_error
+
+
+@inline
+def _admit(priors: np.ndarray, weights: np.ndarray, column: int, first: float) -> None:
     """Give a member its first weight."""
     others = 0.0
     for other in range(len(priors)):
         if priors[column].kind == priors[other].kind == Kind.FORECAST:
             others += weights[other]
-            weights[other] *= 1 - priors[column].young
-    weights[column] = priors[column].young if others or priors[column].kind == Kind.CORRECTION else 1.0
+            weights[other] *= 1 - first
+    weights[column] = first if others or priors[column].kind == Kind.CORRECTION else 1.0
 
 
 @inline
-def _solve(priors: np.ndarray, weights: np.ndarray, labels: np.ndarray, gram: np.ndarray, work: Workspace) -> None:
+def _solve(priors: np.ndarray, weights: np.ndarray, shares: np.ndarray, gram: np.ndarray, work: Workspace) -> None:
     """Move each weight in turn to its best value, from where the last label left them.
 
     Those of the members that abstained stay as they are, and the others' keep their sum.
@@ -245,29 +323,29 @@ def _solve(priors: np.ndarray, weights: np.ndarray, labels: np.ndarray, gram: np
     size, mean, of_mean, of_rest = len(priors), work.mean, work.of_mean, work.of_rest
     left, mass = 1.0, 0.0
     for i in range(size - 1, -1, -1):
-        prior = share(priors[i], labels[i]) if finite(work.forecasts[i]) else 0.0
+        prior = shares[i] if finite(work.forecasts[i]) else 0.0
         mean[i] = of_mean[i] = 0.0
         if priors[i].kind == Kind.FORECAST and finite(work.forecasts[i]):
             prior *= left
             left -= prior
             mean[i] = weights[i] + SLIGHT
             mass += mean[i]
-        of_rest[i] = -priors[i].confidence * prior
+        of_rest[i] = -work.confidence[i] * prior
     for i in range(size):
         if mean[i]:
             mean[i] /= mass
-            _add_column(priors, gram, i, mean[i], of_mean)
+            _add_column(work.confidence, gram, i, mean[i], of_mean)
         elif finite(work.forecasts[i]):
-            _add_column(priors, gram, i, weights[i], of_rest)
+            _add_column(work.confidence, gram, i, weights[i], of_rest)
 
     for i in range(size):
         if not finite(work.forecasts[i]):
             continue
-        slope, curvature = of_mean[i] + of_rest[i], gram[i, i] + priors[i].confidence
+        slope, curvature = of_mean[i] + of_rest[i], gram[i, i] + work.confidence[i]
         if priors[i].kind == Kind.CORRECTION:
             step = min(max(-slope / curvature, -weights[i]), 1 - weights[i])
             weights[i] += step
-            _add_column(priors, gram, i, step, of_rest)
+            _add_column(work.confidence, gram, i, step, of_rest)
         elif mean[i] < 1 - 1e-6:  # a forecast's weight grows at the cost of all the others, in proportion
             curvature -= 2 * of_mean[i]
             for j in range(size):
@@ -278,15 +356,15 @@ def _solve(priors: np.ndarray, weights: np.ndarray, labels: np.ndarray, gram: np
                 mean[j] *= 1 - step
                 of_mean[j] *= 1 - step
             mean[i] = max(mean[i] + step, 0.0)
-            _add_column(priors, gram, i, step, of_mean)
+            _add_column(work.confidence, gram, i, step, of_mean)
     for i in range(size):
         if priors[i].kind == Kind.FORECAST and finite(work.forecasts[i]):
             weights[i] = min(mass, 1.0) * mean[i]
 
 
 @inline
-def _add_column(priors: np.ndarray, gram: np.ndarray, column: int, times: float, out: np.ndarray) -> None:
+def _add_column(confidence: np.ndarray, gram: np.ndarray, column: int, times: float, out: np.ndarray) -> None:
     """Of the Gram matrix, with the confidences on its diagonal."""
     for i in range(len(out)):
         out[i] += times * gram[column, i]
-    out[column] += times * priors[column].confidence
+    out[column] += times * confidence[column]

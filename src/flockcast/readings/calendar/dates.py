@@ -14,6 +14,7 @@ DATE = np.dtype(
         ("clock", np.int64),  # the tick as the local clock counts it. Without dates, all that follows is zero
         ("year", np.float32),  # the share of the year that has gone by
         ("month", np.float32),  # and of the month
+        ("working_days", np.float32),  # on a grid of months, the logarithm of the step's over their usual number
         ("anniversary", np.int16),  # from 0 to 365, with 1 March always 60
         ("day", np.int8),  # of the month, from 0; on a grid of business days, only those count
         ("left", np.int8),  # such days in the month after this one
@@ -88,6 +89,8 @@ def _dates(calendar: Calendar | None, holidays: str | None, ticks: np.ndarray) -
     by_period = calendar.unit == "month" or (calendar.unit != "business" and calendar.step >= WEEK)
     if not by_period:
         dates["weekend"] = is_weekend(holidays, days) if holidays else dates["weekday"] >= 5
+    if calendar.unit == "month":
+        dates["working_days"] = _working_days(calendar, holidays, days)
     if holidays is None:
         return dates
 
@@ -115,7 +118,7 @@ def _local_days(calendar: Calendar, ticks: np.ndarray) -> np.ndarray:
     return calendar.moments(ticks).tz_localize(None).to_numpy().astype("M8[D]")
 
 
-def _periods(calendar: Calendar, place: str, days: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _periods(calendar: Calendar, place: str | None, days: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first day of each step of weeks or months, and of the step after it."""
     if calendar.unit == "month":
         length = np.timedelta64(calendar.step, "M")
@@ -143,6 +146,14 @@ def _count_holidays(dates: np.ndarray, place: str, starts: np.ndarray, ends: np.
     holidays = days_off(place, starts.min(), ends.max())
     holidays = holidays[~is_weekend(place, holidays)]
     dates["holiday"] = (np.searchsorted(holidays, ends) - np.searchsorted(holidays, starts)).clip(max=127)
+
+
+def _working_days(calendar: Calendar, place: str | None, days: np.ndarray) -> np.ndarray:
+    starts, ends = _periods(calendar, place, days)
+    a_week = np.datetime64("2024-01-01") + np.arange(7)
+    working = ~is_weekend(place, a_week) if place else np.arange(7) < 5
+    off = days_off(place, starts.min(), ends.max()) if place else starts[:0]
+    return np.log(np.busday_count(starts, ends, working, off).clip(1) / (working.mean() * calendar.step * 365.25 / 12))
 
 
 def _name_holidays(dates: np.ndarray, place: str, days: np.ndarray) -> None:

@@ -7,7 +7,7 @@ const TRAINERS = {
 };
 const GRAPHS = {
   ring: "Each site is linked to the two beside it in the order of their names (a “ring”).",
-  complete: "Each site is linked to every other.",
+  complete: "The sites learn together what they have in common.",
   edges: "The sites are linked as your list of links says.",
   none: "Each site learns alone.",
 };

@@ -1,9 +1,10 @@
 """Sharing among a service's sites, and with neighbours elsewhere.
 
-A node's one site is itself a member of the flock. A gateway has two more sites, with no rows, for the purpose. The
-*outbound* one bears its name, and offers the other gateways the best belief of a few of its sites, the *border* sites.
-The *inbound* one offers those the best belief of the other gateways. One site for both would always prefer the fresher
-local belief.
+A node's one site is itself a member of the flock, and so is the common part of a gateway's complete graph.
+
+A gateway with another graph has two more sites, with no rows, for the purpose. The *outbound* one bears its name, and
+offers the other gateways the best belief of a few of its sites, the *border* sites. The *inbound* one offers those the
+best belief of the other gateways. One site for both would always prefer the fresher local belief.
 """
 
 import math
@@ -14,7 +15,6 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from flockcast import storage
-from flockcast.model.driver.beliefs import SharedBeliefs
 from flockcast.model.driver.sites import Sites
 from flockcast.options.model import Options
 from flockcast.serve.engine.endpoint import DEADLINE, Endpoint, Received
@@ -41,13 +41,15 @@ class Neighbours(Endpoint):
     def __init__(self, sites: Sites, options: Options, member: Membership | None) -> None:
         super().__init__(member.deadline if member else DEADLINE)
         self._options, self.member = options, member
-        self._outbound = member.place.name if member and member.is_gateway else None
+        is_gateway = member is not None and member.is_gateway
+        self._hub = member.place if member and is_gateway and options.has_groups else None
+        self._outbound = member.place.name if member and is_gateway and not self._hub else None
         # Another gateway may have a site of the same name, and a belief's marks go by name.
         self._prefix = f"{self._outbound}/" if self._outbound else ""
         self._inbound = self._prefix  # no site has an empty name
         self.shard = Shard(sites, {})
         self._rounds: dict[int, list[str]] = defaultdict(list)  # still to be opened, with their sites' keys
-        if self._outbound:
+        if is_gateway:
             self.join({})
 
     def key(self, name: str) -> str:
@@ -60,7 +62,7 @@ class Neighbours(Endpoint):
     def join(self, lives: Mapping[str, int]) -> None:
         """Make these the sites."""
         self.share()
-        if self.member and not self._outbound:
+        if self.member and not self.member.is_gateway:
             self.shard.join({name: replace(self.member.place, life=life) for name, life in lives.items()})
             return
         places = self._places(lives)
@@ -70,7 +72,7 @@ class Neighbours(Endpoint):
             places |= {key: _linked(places[key], [self._inbound]) for key in border}
             places[self._outbound] = _linked(self.member.place, border)
             places[self._inbound] = replace(self.member.place, name=self._inbound)
-        self.shard.join(places)
+        self.shard.join(places, self._hub)
 
     def reached(self, name: str, tick: int) -> None:
         """The site has learnt its rows up to a round. `share` opens it."""
@@ -105,12 +107,14 @@ class Neighbours(Endpoint):
     def _model_bytes(self) -> int:
         assert self.member
         sites = self.shard.sites
-        belief = sum(array[0].nbytes for array in parts_of(SharedBeliefs(sites)))
-        return max(belief, len(storage.pack(sites.site_tree(self.member.place.name)["learner"])))
+        belief = sum(array[0].nbytes for array in parts_of(sites.commons))
+        return max(belief, 0 if self._hub else len(storage.pack(sites.site_tree(self.member.place.name)["learner"])))
 
     def _places(self, lives: Mapping[str, int]) -> dict[str, Place]:
         """By key. In a large ring, or with no graph, each site's place is like any other's, and is made from one."""
         names, graph = sorted(lives), self._options.graph
+        if self._options.has_groups:
+            return site_places(self._options, names, group=self._hub.name if self._hub else "")
         if len(names) <= SMALL or graph not in ("ring", "none"):
             return {
                 self.key(name): replace(

@@ -53,6 +53,7 @@ class Previews:
         for other in list(copy.index):
             copy.remove(other)
         copy.add([key])
+        copy.commons.copy_for(key, self._models.commons)
         if site.name in self._paused_at:
             copy.restore(key, storage.unpack(self._store[site.name, "preview"], Tree), copy.spec)
         elif key in self._models.index:

@@ -10,12 +10,10 @@ from typing import NamedTuple
 
 from flockcast import storage
 from flockcast.model.driver import saving
-from flockcast.model.driver.ensemble import State
 from flockcast.model.driver.sites import Sites
 from flockcast.model.members import neighbours
 from flockcast.model.scores import Scores, Sheets
 from flockcast.model.spec import Spec
-from flockcast.model.stages import queries as intake
 from flockcast.storage import Tree, arrays
 from flockcast.storage.migrations import format_2
 
@@ -59,8 +57,8 @@ class Snapshots:
         models, site = self._models, self._models.site(key)
         saved = {} if tick is None else storage.unpack(self.store[name, tick], Tree)
         self._scores.store.add([name])
-        own = _own(models, site, self._scores.store.site(name))
-        blank = _own(models, models.blank, self._scores.store.blank)
+        own = Own(*site, self._scores.store.site(name))
+        blank = Own(*models.blank, self._scores.store.blank)
         for part in Own._fields if self.unlearns else ["past"]:
             arrays.put(getattr(own, part), 0, getattr(blank, part))
             # A site that has begun to share since has longer logs.
@@ -69,22 +67,15 @@ class Snapshots:
         models.monitoring.restore(key, saved.get("monitors", {}))
         saving.check(models.plan, site)
 
-        since = intake.Shared(*site.shared["intake"]).since
-        adopted, since[0] = since[0], intake.NEVER_ADOPTED
         signals = models.hook(neighbours.COLUMN.name, None)
         try:
-            yield
+            with models.commons.withheld(key):
+                yield
         finally:
-            since[0] = adopted
             models.hook(neighbours.COLUMN.name, signals)
-
-
-def _own(models: Sites, site: State, sheets: Sheets) -> Own:
-    logs = {name: stage.logs(site.shared[name]) for name, stage in models.plan.stages.items()}
-    return Own(site.past, site.learnt, logs, sheets)
 
 
 def _pack(models: Sites, key: str, scores: Scores, name: str) -> bytes:
     scores.store.add([name])
-    tree = arrays.to_tree(_own(models, models.site(key), scores.store.site(name)))
+    tree = arrays.to_tree(Own(*models.site(key), scores.store.site(name)))
     return storage.pack(tree | {"monitors": models.monitoring.site_tree(key)})

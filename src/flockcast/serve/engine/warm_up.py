@@ -11,7 +11,7 @@ from flockcast.serve.engine.rows import Row
 
 def warm_up(columns: Layout, options: Options, calendar: Calendar | None) -> Core:
     """Returns a throwaway core, on which to warm up more."""
-    core = Core(columns, replace(options, graph="ring", interval=1), calendar)
+    core = Core(columns, replace(options, graph="complete" if options.has_groups else "ring", interval=1), calendar)
     covariates = (None,) * len(core.spec.design.columns)
     core.admit([Row(site, tick, tick % 3.0, covariates, True) for site in "ab" for tick in range(8)], window=0)
     while core.behind:

@@ -22,6 +22,9 @@ class Model(NamedTuple):
     calendar: Calendar | None  # None where rows have no times
 
     def on_graph(self, graph: object) -> Self:
+        """With None, on the usual one."""
+        if graph is None:
+            return self._replace(options=self.options.with_usual_graph())
         return self._replace(options=replace(self.options, graph=configure({"graph": graph})[1].graph))
 
     def check_keys(self, other: str | None) -> None:

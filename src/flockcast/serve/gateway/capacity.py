@@ -17,7 +17,7 @@ THREADS = 18  # that start later
 def bytes_each(core: Core, serving: Serving) -> int:
     options, models = core.options, core.models
     scores = sum(part.nbytes for part in arrays.leaves(core.scores.store.blank))
-    each = models.bytes_each(models.log) + scores + BESIDE_MODEL
+    each = models.bytes_each(models.log, options.has_groups) + scores + BESIDE_MODEL
     if Sharing.of(options).signals:
         each += signals.bytes_each(options.horizon, degree=2 if options.graph == "ring" else _most(core))
     if serving.duplicates:
@@ -35,4 +35,4 @@ def reserve(core: Core, each: int) -> int:
 
 
 def _most(core: Core) -> int:
-    return limits.COMPLETE if core.options.graph == "complete" else limits.SITES
+    return limits.COMPLETE if core.options.graph == "complete" and not core.options.has_groups else limits.SITES

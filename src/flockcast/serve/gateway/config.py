@@ -97,11 +97,11 @@ def _first_model(flags: dict[str, object], member: NodeConfig | None, replay: "F
         model = from_replay(replay, flags | graph)
     elif member:
         model = revised(Model(member.columns, member.model, member.calendar), flags)
-        model = model.on_graph(graph.get("graph", "ring"))  # node.toml has the flock's, and this is its own sites'
+        model = model.on_graph(graph.get("graph"))  # node.toml has the flock's, and this is its own sites'
     elif "every" not in flags:
         raise InputError("a new gateway needs --target and --every, as in --target load --every 1h")
     else:
-        model = from_flags({"time": KEYS["time"]} | flags | graph)
+        model = from_flags({"time": KEYS["time"]} | flags).on_graph(graph.get("graph"))
     own = model.columns.site if "," not in (model.columns.site or "") else None
     model = model._replace(columns=replace(model.columns, site=site or own or KEYS["site"], wide=False))
     model.check_keys(model.columns.site)

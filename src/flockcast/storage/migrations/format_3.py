@@ -6,10 +6,40 @@ import numpy as np
 
 from flockcast.storage.codec import Tree
 
+_NETWORKS = {"pretrained", "effects and pretrained", "pretrained by period", "lags and pretrained"}
+
 
 def site(arrays: Tree, spec: Tree) -> tuple[Tree, Tree]:
     """One site's arrays, by part and then by stage, and the spec that names them. `Stage.carry` does the rest."""
-    return arrays, spec
+    past, learnt, shared = dict(arrays["past"]), dict(arrays["learnt"]), arrays.get("shared", {})
+    for name in past.keys() & _NETWORKS:
+        past[name] = past[name] | {"memory": _with_guesses_of_growth(past[name]["memory"])}
+    past["intake"] = past["intake"] | {"watch": past["intake"]["watch"] | _from_history(past["intake"]["history"])}
+    if effects := learnt.get("effects"):  # the events were theirs
+        units = effects["units"]
+        usual = {"readings": units["readings"], "mean": units["mean"], "square": units["noise"] ** 2}
+        past["events"], learnt["events"] = {}, {"usual": usual, "events": effects["events"]}
+    migrated = {"past": past, "learnt": learnt}
+    filters, progress = shared.get("autoregression", {}).get("filters"), shared.get("intake", {})
+    if filters and any(step["weights"].size for step in filters.values()):
+        flocks = {new: progress[old] for new, old in (("since", "since"), ("rows", "ages")) if old in progress}
+        migrated["common"] = {"intake": {"flocks": flocks}, "autoregression": filters}
+    return migrated, spec
+
+
+def _with_guesses_of_growth(memory: Tree) -> Tree:
+    """They follow the twelve plain guesses, and start with the record of the first of those, the last value."""
+    return memory | {
+        name: np.concatenate([part[..., :12], part[..., :1].repeat(4, -1), part[..., 12:]], axis=-1)
+        for name, part in memory.items()
+        if name in ("skills", "pending")
+    }
+
+
+def _from_history(history: np.ndarray) -> Tree:
+    readings = history[np.isfinite(history)]
+    longest = np.abs(np.diff(readings)).max(initial=0.0)
+    return {"whole": np.array([float((readings == readings.round()).all())]), "longest_move": np.array([longest])}
 
 
 def forecaster(tree: Tree) -> Tree:

@@ -1,7 +1,7 @@
 """The paper's member: an LSTM that learns online, beside a linear path on features of the site's past.
 
-Each band of steps has a filter on the scaled change over its steps. A site has its own filters, and where it has
-neighbours, shared ones too, which `sharing` keeps up to date. Any of the four trainers may learn the first step.
+Each band of steps has a filter on the scaled change over its steps. A site has its own filters, and in a flock
+there are common ones too. Any of the four trainers may learn the first step.
 """
 
 from collections.abc import Sequence
@@ -16,14 +16,17 @@ from flockcast.model.batch import Batch
 from flockcast.model.design import Design
 from flockcast.model.members.autoregression import carrying, features, learning, reference, samples, statistics
 from flockcast.model.members.autoregression.features import sequence
-from flockcast.model.members.autoregression.state import SAMPLE, Drifts, Learnt, Log, Plan, Shared, Steps, Workspace
+from flockcast.model.members.autoregression.state import SAMPLE, Common, Drifts, Learnt, Log, Plan, Steps, Workspace
 from flockcast.model.members.autoregression.statistics import WINDOW
-from flockcast.model.stage import Column, Kind, Own, Saved, Stage
+from flockcast.model.stage import Column, Kind, Names, Own, Saved, Stage
 from flockcast.options.trainers import ExtendedKalmanFilter
+from flockcast.sharing.messages import NEVER
+from flockcast.storage import Tree
 from flockcast.trainers import Architecture, Kalman
 
 LOGGED = 2  # of the later bands, for each row. Their labels overlap, so the rest would say little more
 NAME = "autoregression"
+PATIENCE = 16  # rows that the own filters wait, beside a network, in case the site proves to be in a crowd
 
 
 class Priors(NamedTuple):
@@ -70,6 +73,7 @@ def member(design: Design, before: Sequence[Column]) -> Stage:
 
 
 class Autoregression(Stage):
+    plan: Plan
     learnt: Learnt
 
     def __init__(self, design: Design, before: Sequence[Column]) -> None:
@@ -86,7 +90,7 @@ class Autoregression(Stage):
         self._later = len(bands(design.horizon)) - 1
         stride = max(-(-self._later // LOGGED), 1)
         own, own_drifts = self._filters(design.seed, priors.drift)
-        self._shared, shared_drifts = self._filters(design.seed + 1, priors.shared_drift, priors.caution, stride)
+        shared, shared_drifts = self._filters(design.seed + 1, priors.shared_drift, priors.caution, stride)
         plan = Plan(
             seasons=np.array(design.seasons, np.int64),
             read=np.array(read, np.int64),
@@ -94,13 +98,19 @@ class Autoregression(Stage):
             later_width=len(self.names["later"]),
             own_drifts=own_drifts,
             shared_drifts=shared_drifts,
+            first_prior=own.first.covariance[0],
+            later_prior=own.later.covariance[0],
             stride=stride,
+            patience=PATIENCE if design.pretrained else 0,
             warm_up=priors.warm_up,
             bridges=design.pretrained,
         )
-        learnt = Learnt(*own, np.zeros((1, 1 + self._later, len(before)), reference.RECORD))
+        first, later = (each._replace(covariance=np.zeros_like(each.covariance)) for each in own)  # until they begin
+        learnt = Learnt(first, later, np.zeros((1, 1 + self._later, len(before)), reference.RECORD))
         kernels, columns = [samples.describe, learning.learn], [priors.own, priors.shared]
-        super().__init__(NAME, kernels, columns, plan, statistics.blank(design), learnt, self.names, learning.absorb)
+        common = Common(*shared, np.full((1, self._later), NEVER))
+        past = statistics.blank(design)
+        super().__init__(NAME, kernels, columns, plan, past, learnt, self.names, common, learning.absorb)
 
     def architecture(self, first: bool = True, caution: float = 1.0, stride: int = 1) -> Architecture:
         """Of the first step's filter, or of the later bands'."""
@@ -116,17 +126,17 @@ class Autoregression(Stage):
             overlaps=(1,) if first else tuple(np.maximum(bands(design.horizon)["middle"][1:] // stride, 1).tolist()),
         )
 
-    def shared(self, log: int | None) -> Shared:
-        kept, length = min(self._later, LOGGED), log or 0
-        samples = Log(
+    def log(self, length: int) -> Log:
+        kept = min(self._later, LOGGED)
+        return Log(
             total=np.zeros(1, np.int64),
             ticks=np.zeros((1, length), np.int64),
             sequences=np.zeros((1, length, WINDOW, len(self.names["inputs"])), np.float32),
             first=np.zeros((1, length, len(self.names["first"])), np.int16),
             later=np.zeros((1, length, kept, len(self.names["later"])), np.int16),
-            labels=np.zeros((1, length, 1 + kept)),
+            bands=np.zeros((1, length, 1 + kept), np.int16),
+            labels=np.zeros((1, length, 1 + kept), np.float32),
         )
-        return Shared(Steps(*map(_none, self._shared)) if log is None else self._shared, samples)
 
     def workspace(self, batch: Batch) -> Workspace:
         count = len(batch.queries)
@@ -139,13 +149,17 @@ class Autoregression(Stage):
         )
 
     def carry(self, site: Own, saved: Saved) -> None:
-        carrying.carry(site, saved, self.design, self.names)
+        learnt = Learnt(*site.learnt)
+        if any(saved.learnt[step]["covariance"].any() for step in Steps._fields):
+            learnt.first.covariance[0], learnt.later.covariance[0] = self.plan.first_prior, self.plan.later_prior
+            carrying.carry_filters(Steps(*learnt[:2]), saved.learnt, self.design.hidden, self.names, saved.names)
+        carrying.carry_rings(site, saved, self.design, self.names)
 
-    def logs(self, shared: tuple) -> Log:
-        return Shared(*shared).log
+    def carry_common(self, common: tuple, saved: Tree, names: Names) -> None:
+        carrying.carry_filters(Steps(*common[:2]), saved, self.design.hidden, self.names, names)
 
-    def beliefs(self, shared: tuple) -> list[tuple[np.ndarray, np.ndarray]]:
-        return [(each.weights, each.covariance) for each in Shared(*shared).filters if each.weights.size]
+    def beliefs(self, common: tuple) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [(each.weights, each.covariance) for each in Steps(*common[:2]) if each.weights.size]
 
     def _filters(self, seed: int, drift: float, caution: float = 1.0, stride: int = 1) -> tuple[Steps, Drifts]:
         trainer = self.design.trainer

@@ -3,9 +3,6 @@
 Weights and covariances go by their names, and a new feature starts near its prior. Rings go by their ticks.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 import numpy as np
 
 from flockcast.kernels import filters, kalman
@@ -13,27 +10,13 @@ from flockcast.kernels.filters import Filters
 from flockcast.kernels.surprise import OVERLAP
 from flockcast.model.bands import bands
 from flockcast.model.design import Design
-from flockcast.model.members.autoregression.state import Shared, Steps
+from flockcast.model.members.autoregression.state import Steps
 from flockcast.model.members.autoregression.statistics import Rings
-from flockcast.model.stage import Names, Own, Saved
+from flockcast.model.stage import Match, Names, Own, Saved
 from flockcast.storage import Tree, arrays
 from flockcast.trainers import Learner, Swarm
 
 CAUTION = 0.1  # times a new feature's prior variance: beside weights that have settled, a free one mostly adds noise
-
-
-class Match(NamedTuple):
-    """Where the weights that two filters have in common lie in each."""
-
-    new: np.ndarray
-    old: np.ndarray
-    size: int  # of the old one
-
-    @classmethod
-    def of(cls, new: Sequence[str], old: Sequence[str]) -> "Match":
-        places = {name: place for place, name in enumerate(old)}
-        kept = [place for place, name in enumerate(new) if name in places]
-        return cls(np.array(kept, int), np.array([places[new[place]] for place in kept], int), len(old))
 
 
 def first_step(hidden: int, new: Names, old: Names) -> Match:
@@ -51,18 +34,13 @@ def first_step(hidden: int, new: Names, old: Names) -> Match:
     return Match.of(weights(new), weights(old))
 
 
-def carry(site: Own, saved: Saved, design: Design, names: Names) -> None:
-    """The log's samples are of the old features, and are dropped."""
-    first, later = first_step(design.hidden, names, saved.names), Match.of(names["later"], saved.names["later"])
-    shapes = (len(names["inputs"]), design.hidden), (len(saved.names["inputs"]), design.hidden)
-    for steps, theirs in (
-        (Steps(*site.learnt[:2]), saved.learnt),
-        (Shared(*site.shared).filters, saved.shared.get("filters")),
-    ):
-        if theirs:
-            _carry_filters(steps.first, theirs["first"], first, *shapes)
-            _carry_filters(steps.later, theirs["later"], later, (0, 0), (0, 0))
+def carry_filters(ours: Steps, saved: Tree, hidden: int, names: Names, old: Names) -> None:
+    shapes = (len(names["inputs"]), hidden), (len(old["inputs"]), hidden)
+    _carry_filters(ours.first, saved["first"], first_step(hidden, names, old), *shapes)
+    _carry_filters(ours.later, saved["later"], Match.of(names["later"], old["later"]), (0, 0), (0, 0))
 
+
+def carry_rings(site: Own, saved: Saved, design: Design, names: Names) -> None:
     if saved.names == names:
         arrays.restore(site.learnt, {"records": saved.learnt.get("records", {})}, strict=False)
     rings = Rings(*site.past)

@@ -15,15 +15,18 @@ from flockcast.model.members.autoregression.features.view import LARGEST
 from flockcast.model.members.autoregression.state import Log, Plan, Workspace
 
 GRAIN = np.float32(4 * LARGEST / 32_000)  # of a logged feature, which has 16 bits. None is over 4 · LARGEST
+NO_BAND = -1
+OLD_IN_CROWD = 1000  # the age at which a site in a crowd has rows enough for filters of its own to add anything
 
 
 class Band(NamedTuple):
-    """One site's filters for one band of steps."""
+    """The filters for one band of steps."""
 
+    number: int
     own: Filters
     shared: Filters
-    site: int
     slot: int  # in those
+    prior: np.ndarray  # the own covariance
     drift: np.ndarray
     space: filters.Workspace
     width: int  # of the features
@@ -32,81 +35,110 @@ class Band(NamedTuple):
 @kernel
 def learn(job: Work) -> None:
     """Fill in the own and the shared column."""
-    batch, plan, own, (shared, log), work = job.batch, job.plan, job.learnt, job.shared, job.workspace
-    rows, start = batch.rows[: batch.size[0].rows], 0
+    batch, plan, own, shared, work = job.batch, job.plan, job.learnt, job.common, job.workspace
+    rows, drifts, start = batch.rows[: batch.size[0].rows], plan.own_drifts, 0
     while start < len(rows):
-        site, end = rows[start].site, start
-        while end < len(rows) and rows[end].site == site:
+        end = start
+        while end < len(rows) and rows[end].site == rows[start].site:
             end += 1
-        for number in range(len(batch.bands)):  # outermost, so that one covariance stays in the cache
-            if number:
-                band = Band(
-                    own.later, shared.later, site, number - 1, plan.own_drifts.later, work.later, plan.later_width
-                )
-            else:
-                band = Band(own.first, shared.first, site, 0, plan.own_drifts.first, work.first, plan.first_width)
-            _pass(batch, rows[start:end], number, band, plan, work, job.column)
-        for row in rows[start : end if log.ticks.shape[1] else 0]:
-            if row.fresh and finite(row.reading):
-                _log(log, work, row, plan.stride)
+        band = Band(0, own.first, shared.first, 0, plan.first_prior, drifts.first, work.first, plan.first_width)
+        _pass(batch, rows[start:end], band, plan, work, job.column)
+        for slot in range(len(batch.bands) - 1):  # outermost, so that one covariance stays in the cache
+            band = Band(
+                slot + 1, own.later, shared.later, slot, plan.later_prior, drifts.later, work.later, plan.later_width
+            )
+            _pass(batch, rows[start:end], band, plan, work, job.column)
         start = end
+    for row in rows[: len(rows) if job.log.ticks.shape[1] else 0]:
+        if row.fresh and finite(row.reading):
+            _log(job.log, batch, work, row)
 
 
 @helper
-def _pass(batch: Batch, rows: np.ndarray, number: int, band: Band, plan: Plan, work: Workspace, column: int) -> None:
-    """Take the band's label and then its questions, for each row. Another trainer's first step has no filters here."""
-    own, shared, site, slot, steps = band.own, band.shared, band.site, band.slot, batch.bands[number]
+def _pass(batch: Batch, rows: np.ndarray, band: Band, plan: Plan, work: Workspace, column: int) -> None:
+    """Take the band's label and then its questions, for each of one site's rows."""
+    steps, site = batch.bands[band.number], rows[0].site
     for row in rows:
-        questions = max(min(steps.last, row.end - row.questions) - steps.first + 1, 0)
-        for turn in range(-1 if row.labels + number < row.questions else 0, questions):
-            at = row.labels + number if turn < 0 else row.questions + steps.first - 1 + turn
-            query, sample, is_old = batch.queries[at], work.samples[at], turn < 0 and number > 0
-            if not sample.warm:
-                continue
-            inputs = work.sequences[at], work.features[at, : band.width]
-            labels = own.noise[site, slot, COUNT] - 1 if number else query.age
-            if own.weights.shape[1]:
-                sample.own = _predict(own, site, slot, is_old, inputs, band.space)
-                if finite(sample.label):
-                    filters.learn(own, site, slot, band.drift, (*inputs, sample.label), band.space)
-            forecast = _warmed(sample, sample.prior, sample.own, labels, query.step, plan.warm_up)
-            batch.forecasts[at, column] = forecast
-            if shared.weights.shape[1] and query.shares:
-                labels = min(row.flock_rows, (shared.noise[site, slot, COUNT] - 1) * plan.stride)
-                prediction = _predict(shared, site, slot, is_old, inputs, band.space)
-                batch.forecasts[at, column + 1] = _warmed(
-                    sample, forecast, prediction, labels, query.step, plan.warm_up
-                )
-        if row.fresh and number:
-            filters.age(own, site, slot, row.tick, steps.last)
-            if shared.weights.shape[1]:
-                filters.age(shared, site, slot, row.tick, steps.last)
-    if own.weights.shape[1]:
-        filters.finish(own, site, slot, band.drift, band.space)
+        if row.fresh and row.age >= (OLD_IN_CROWD if row.in_crowd else plan.patience):
+            _begin(band, site)
+        for at in range(row.labels, row.questions):
+            if batch.queries[at].band == band.number:
+                _answer(batch, row, at, band, plan, work, column)
+                _learn(band, site, at, work)
+        for at in range(row.questions + steps.first - 1, min(row.questions + steps.last, row.end)):
+            _answer(batch, row, at, band, plan, work, column)
+        if row.fresh and band.number:
+            filters.age(band.own, site, band.slot, row.tick, steps.last)
+    if _has_begun(band, site):
+        filters.finish(band.own, site, band.slot, band.drift, band.space)
+
+
+@inline
+def _has_begun(band: Band, site: int) -> bool:
+    """Until then its covariance is all zeros, which take no memory. Another trainer's first step has no filter here."""
+    return band.own.weights.shape[1] > 0 and band.own.covariance[site, band.slot, 0] != 0
+
+
+@inline
+def _begin(band: Band, site: int) -> None:
+    if band.own.weights.shape[1] and not _has_begun(band, site):
+        _copy(band.prior[band.slot], band.own.covariance[site, band.slot])
+
+
+@helper
+def _learn(band: Band, site: int, at: int, work: Workspace) -> None:
+    if finite(work.samples[at].label) and _has_begun(band, site):
+        sample = work.sequences[at], work.features[at, : band.width], work.samples[at].label
+        filters.learn(band.own, site, band.slot, band.drift, sample, band.space)
+
+
+@helper
+def _answer(batch: Batch, row: Record, at: int, band: Band, plan: Plan, work: Workspace, column: int) -> None:
+    query, sample, own, shared = batch.queries[at], work.samples[at], band.own, band.shared
+    if not sample.warm:
+        return
+    inputs, is_old = (work.sequences[at], work.features[at, : band.width]), at < row.questions and band.number > 0
+    if own.weights.shape[1] and (_has_begun(band, row.site) or not row.in_crowd):
+        sample.own = _predict(own, row.site, band.slot, is_old, inputs, band.space)
+    labels = own.noise[row.site, band.slot, COUNT] - 1 if band.number else query.age
+    forecast = _warmed(sample, sample.prior, sample.own, labels, query.step, plan.warm_up)
+    batch.forecasts[at, column] = forecast
+    if shared.weights.shape[1] and query.shares:
+        labels = min(row.flock_rows, (shared.noise[row.common, band.slot, COUNT] - 1) * plan.stride)
+        prediction = _predict(shared, row.common, band.slot, is_old, inputs, band.space)
+        without = forecast if finite(forecast) else sample.prior
+        batch.forecasts[at, column + 1] = _warmed(sample, without, prediction, labels, query.step, plan.warm_up)
 
 
 @kernel
 def absorb(job: Work, visits: np.ndarray) -> None:
-    """Teach each site's shared filters its logged samples that they have yet to pass."""
-    drifts, (shared, log), work = job.plan.shared_drifts, job.shared, job.workspace
-    length, stride, bands = log.ticks.shape[1], job.plan.stride, len(job.batch.bands)
-    for visit in visits:
-        site = visit.site
-        first = end = log.total[site]
-        while first > max(end - length, 0) and log.ticks[site, (first - 1) % length] > visit.after:
-            first -= 1
-        for band in range(0 if shared.first.weights.shape[1] else 1, bands):
-            theirs, slot = (shared.later, band - 1) if band else (shared.first, 0)
-            drift, space = (drifts.later, work.later) if band else (drifts.first, work.first)
-            features = work.features[0, : job.plan.later_width if band else job.plan.first_width]
-            kept, offset = divmod(band - 1, stride)
-            for logged in range(first, end):
+    """Teach the common filters each site's logged samples."""
+    plan, shared, log, work, bands = job.plan, job.common, job.log, job.workspace, job.batch.bands
+    length = log.ticks.shape[1]
+    for band in range(0 if shared.first.weights.shape[1] else 1, len(bands)):
+        theirs, slot = (shared.later, band - 1) if band else (shared.first, 0)
+        drift, space = (plan.shared_drifts.later, work.later) if band else (plan.shared_drifts.first, work.first)
+        features = work.features[0, : plan.later_width if band else plan.first_width]
+        for visit in visits:
+            site, end = visit.site, log.total[visit.site]
+            if band:
+                _age(theirs, slot, visit, job.common.aged[visit.common], bands[band].last)
+            for logged in range(max(end - length, 0), end):
                 entry = logged % length
-                if band == 0 or offset == _first_logged(log.ticks[site, entry], stride):
-                    _unpack(log.later[site, entry, kept] if band else log.first[site, entry], features)
-                    sample = log.sequences[site, entry], features, log.labels[site, entry, 1 + kept]
-                    filters.learn(theirs, site, slot, drift, sample, space)
-            filters.finish(theirs, site, slot, drift, space)
+                for kept in range(log.bands.shape[2] if visit.after < log.ticks[site, entry] <= visit.through else 0):
+                    if log.bands[site, entry, kept] == band:
+                        _unpack(log.later[site, entry, kept - 1] if band else log.first[site, entry], features)
+                        sample = log.sequences[site, entry], features, log.labels[site, entry, kept]
+                        filters.learn(theirs, visit.common, slot, drift, sample, space)
+            filters.finish(theirs, visit.common, slot, drift, space)
+
+
+@inline
+def _age(shared: Filters, slot: int, visit: Record, aged: np.ndarray, step: int) -> None:
+    """As the own filters do every `step` ticks, but at the first visit after them."""
+    if visit.latest // step > aged[slot] // step:
+        filters.age(shared, visit.common, slot, 0, step)
+        aged[slot] = visit.latest
 
 
 @inline
@@ -127,22 +159,19 @@ def _warmed(sample: Record, without: float, prediction: float, rows: float, step
     return without + (forecast - without) * (1 + rows**2) / (1 + rows**2 + step * warm_up**2)
 
 
-@inline
-def _first_logged(tick: int, stride: int) -> int:
-    """Of the later bands. It is drawn, so that no band is tied to some hours of the day."""
-    return int(uniform(0, tick) * stride)
-
-
 @helper
-def _log(log: Log, work: Workspace, row: Record, stride: int) -> None:
-    site = row.site
-    entry = log.total[site] % log.ticks.shape[1]
+def _log(log: Log, batch: Batch, work: Workspace, row: Record) -> None:
+    """The first step's label, and some of the others. Those are drawn, so that no band is tied to hours of the day."""
+    site, later = row.site, row.questions - row.labels - 1
+    entry, first = log.total[site] % log.ticks.shape[1], int(uniform(0, row.tick) * later)
     log.total[site] += 1
     log.ticks[site, entry] = row.tick
     for kept in range(log.labels.shape[2]):
-        at = row.labels + (1 + _first_logged(row.tick, stride) + (kept - 1) * stride if kept else 0)
-        log.labels[site, entry, kept] = work.samples[at].label if at < row.questions else np.nan
-        if finite(log.labels[site, entry, kept]):
+        log.bands[site, entry, kept] = NO_BAND
+        at = row.labels + (1 + (first + kept) % later if 0 < kept <= later else 0)
+        if kept <= later and finite(work.samples[at].label):
+            log.bands[site, entry, kept] = batch.queries[at].band
+            log.labels[site, entry, kept] = work.samples[at].label
             _pack(work.features[at], log.later[site, entry, kept - 1] if kept else log.first[site, entry])
     for step in range(log.sequences.shape[2] if finite(work.samples[row.labels].label) else 0):
         _copy(work.sequences[row.labels, step], log.sequences[site, entry, step])

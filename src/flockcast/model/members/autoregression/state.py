@@ -45,25 +45,30 @@ class Plan(NamedTuple):
     later_width: int
     own_drifts: Drifts
     shared_drifts: Drifts
-    stride: int  # between the later bands that one row logs
+    first_prior: np.ndarray  # the own filters' covariances, until they begin to learn
+    later_prior: np.ndarray
+    stride: int  # the later bands, over those that one row logs
+    patience: int  # the age at which the own filters begin to learn
     warm_up: float  # the rows after which the first step's filter counts for half
     bridges: bool  # whether the earlier members can be left to forecast through a gap
 
 
 class Log(NamedTuple):
-    """A ring of each site's latest labelled samples, to bring a neighbour's filters up to date."""
+    """A ring of each site's latest labelled samples, for the common filters."""
 
     total: np.ndarray  # ever logged
     ticks: np.ndarray
     sequences: np.ndarray
     first: np.ndarray
-    later: np.ndarray  # of some bands; see `learning`
+    later: np.ndarray  # of some bands
+    bands: np.ndarray  # which those are
     labels: np.ndarray  # of the first step, and of those
 
 
-class Shared(NamedTuple):
-    filters: Steps
-    log: Log
+class Common(NamedTuple):
+    first: Filters
+    later: Filters
+    aged: np.ndarray  # by later band: the tick at which its older weights were last kept
 
 
 class Workspace(NamedTuple):

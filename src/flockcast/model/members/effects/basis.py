@@ -6,6 +6,7 @@ import numpy as np
 
 from flockcast.kernels import kalman
 from flockcast.kernels.compiler import helper, inline
+from flockcast.kernels.records import clip
 from flockcast.kernels.vectors import SINGLES, load, store, total
 from flockcast.model.members.effects.state import (
     AFTER,
@@ -19,6 +20,7 @@ from flockcast.model.members.effects.state import (
     HOLIDAY,
     KNOTS,
     LINEAR,
+    LOGARITHM,
     MONTH_WAVES,
     NUMBER,
     OFF,
@@ -28,6 +30,7 @@ from flockcast.model.members.effects.state import (
     VIEW,
     WEEKDAYS,
     WEEKEND,
+    WORKING_DAYS,
     YEAR_KNOTS,
     YEAR_WAVES,
     ZERO,
@@ -44,7 +47,6 @@ class Expansion(NamedTuple):
     factors: np.ndarray
     values: np.ndarray  # of the terms
     swings: np.ndarray  # what each weekly term would gain on a Sunday
-    pooled: np.ndarray  # the weights, with what pooling adds
     spare: np.ndarray  # for a change of a covariate's units
     coming: np.ndarray  # SEEN: the covariates at the time in question
     filter: kalman.Work
@@ -66,7 +68,6 @@ def workspace(terms: Terms) -> Expansion:
         numbers[:count],
         numbers[count : count + size],
         numbers[count + size : count + 2 * size],
-        np.zeros(size, np.float32),
         numbers[count + 2 * size :],
         np.zeros(len(terms.columns), SEEN),
         kalman.workspace.py_func(terms.drift),
@@ -83,6 +84,7 @@ def expand(terms: Terms, date: np.void, work: Expansion) -> None:
     factors[BEFORE] = date["before"]
     factors[AFTER] = date["after"]
     factors[BRIDGE] = date["bridge"]
+    factors[WORKING_DAYS] = date["working_days"]
     if form["weekly"] < form["gain"]:
         weekday = date["clock"] // form["day"] % 7 if form["day"] else date["weekday"]
         _weekday(weekday, weekday >= 5 if form["day"] else date["weekend"] > 0, factors)
@@ -97,6 +99,8 @@ def expand(terms: Terms, date: np.void, work: Expansion) -> None:
         for view in range(column["views"]):
             value = seen["value"] if view == 0 else seen["fast"] if view == 1 else seen["slow"]
             _view(seen, value, factors, column["factor"] + view * VIEW)
+        if form["logarithm"] and seen["value"] > 0 and seen["reference"] > 0:
+            factors[column["factor"] + LOGARITHM] = clip(np.log(seen["value"] / seen["reference"]), FARTHEST)
 
     for number in range(len(terms.products)):
         term = terms.products[number]

@@ -61,12 +61,6 @@ class Term(NamedTuple):
 ONE = Factor("1", state.ONE)
 
 
-def is_worthwhile(design: Design) -> bool:
-    """Whether the effects can know anything that a seasonal profile does not."""
-    plan = Plan(design)
-    return bool(design.known_columns or design.holidays or plan.week or plan.yearly)
-
-
 def terms(plan: "Plan") -> Terms:
     """As kernels read them."""
     form = np.zeros(1, state.FORM)
@@ -74,12 +68,10 @@ def terms(plan: "Plan") -> Terms:
         form[later.name.lower()] = sum(term.sum < later for term in plan.terms)
     form["factors"] = plan.factors
     form["day"] = plan.day if plan.week and not plan.named_days else 0
-    form["years"] = 1 / plan.year if plan.yearly else 0
+    form["years"] = 1 / plan.year if plan.sloped else 0
     form["noise"] = plan.noise
-    form["warm_up"] = plan.warm_up
     form["logarithm"] = plan.logarithm
-    form["span"] = plan.span
-    form["week"] = plan.event_week
+    form["needs_flock"] = not plan.is_worthwhile
     form["rate"] = 0.001 / plan.pace
     form["fast"] = 0.45 / plan.pace if plan.hourly else 0.7
     form["slow"] = 0.08 / plan.pace if plan.hourly else 0.2
@@ -91,6 +83,9 @@ def terms(plan: "Plan") -> Terms:
     products["right"] = [term.right.place for term in plan.terms]
     products["partner"] = [plain.get((term.sum, term.right), -1) for term in plan.terms]
     products["column"] = columns["factor"].searchsorted(products["left"], "right") - 1
+    for product in products:
+        if product["column"] != state.NO_COLUMN:
+            product["role"] = min((product["left"] - columns["factor"][product["column"]]) % state.VIEW, state.BUMP)
     products["mean"] = [term.mean for term in plan.terms]
     products["variance"] = [term.variance for term in plan.terms]
     drift = [[term.drift / plan.pace for term in plan.terms], [term.variance for term in plan.terms]]
@@ -98,6 +93,7 @@ def terms(plan: "Plan") -> Terms:
         form=form,
         products=products,
         drift=np.array(drift, np.float32),
+        no_drift=np.zeros((2, len(products)), np.float32),
         seasons=np.array(plan.seasons, state.SEASON),
         columns=columns,
     )
@@ -124,7 +120,6 @@ class Plan:
     """Sorts the seasons into a day, a week, a year and others, and lays out the factors and the terms."""
 
     logarithm = False
-    warm_up = 200.0  # of pooling; see `state.FORM`
 
     def __init__(self, design: Design) -> None:
         calendar, holidays = design.calendar, design.holidays
@@ -141,8 +136,11 @@ class Plan:
         self.year = (261 if business else 365) / days
         years = [period for period in periods if abs(period / self.year - 1) < 0.05]
         self.yearly = 1 <= days <= 16 and (bool(years) or days == 1)
-        self.span = int(days) if 1 <= days <= 16 and not self.logarithm else 0
-        self.event_week = self.week if self.hourly and not self.logarithm else 0
+        self.sloped = self.yearly
+        self.span = int(days) if 1 <= days <= 16 else 0  # days in a tick, where events go by the date
+        self.by_month = calendar is not None and calendar.unit == "month"
+        # Whether the effects can know anything that a seasonal profile does not.
+        self.is_worthwhile = bool(known or holidays or self.week or self.yearly)
         self.monthly = days == 1
         per_day = 1 / days if is_dated(calendar) else self.day if self.week else 1
         self.pace = min(max(per_day / 24, 1.0), 60.0)  # ticks that count as one, as they are so alike

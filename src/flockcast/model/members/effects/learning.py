@@ -1,7 +1,4 @@
-"""One update of the weights, from a reading whose terms are in `work`.
-
-Both kinds return the variance of the error that they learnt from, or infinity where they learnt nothing.
-"""
+"""One update of the weights, from a reading whose terms are in `work`."""
 
 import numpy as np
 
@@ -11,9 +8,7 @@ from flockcast.kernels.records import Record, clip, towards
 from flockcast.kernels.surprise import observation_variance
 from flockcast.model.members.effects import spans
 from flockcast.model.members.effects.basis import Expansion, combine, differentiate, weigh
-from flockcast.model.members.effects.state import LEVEL, Terms
-
-Belief = tuple[np.ndarray, np.ndarray]  # the weights and their covariance
+from flockcast.model.members.effects.state import LEVEL, SHIFT, Belief, Terms
 
 YOUNG = 10  # readings before any is discounted
 HUBER = 2.0  # deviations of the noise beyond which an error counts for no more
@@ -29,23 +24,23 @@ FLOOR = 0.01  # of that variance, so that a run of zeros does not drive the loga
 def restart(terms: Terms, belief: Belief, units: Record) -> None:
     for number in range(len(terms.products)):
         spans.reset(terms, number, belief)
-    units.readings = units.scale = units.noise = units.mean = 0
+    units.readings = units.scale = units.noise = units.mean = units.leant = 0
 
 
 @helper
-def add(terms: Terms, belief: Belief, units: Record, work: Expansion, reading: float) -> float:
+def add(terms: Terms, belief: Belief, units: Record, work: Expansion, reading: float) -> None:
     """An extended Kalman filter, in units of the readings' deviation."""
-    form, (weights, covariance) = terms.form[0], belief
-    _rescale(form, units, weights, reading)
+    form, (weights, covariance, _) = terms.form[0], belief
+    _rescale(form, units, belief, reading)
     if units.scale == 0:
-        return np.inf
+        return
     sums = weigh(terms, weights, work)
     error = clip((reading - units.level) / units.scale - combine(sums), 1e6)
     differentiate(terms, sums, work)
     uncertainty = kalman.project(covariance, terms.drift, work.filter)
     if not -0.5 * form.noise < uncertainty < np.inf:  # rounding has ruined the covariance
         restart(terms, belief, units)
-        return np.inf
+        return
     noise = max(units.noise / units.scale, QUIETEST)
     variance = form.noise + SCATTER * noise * noise
     surprise = abs(error) * np.sqrt(variance / (variance + uncertainty))  # what the weights cannot excuse
@@ -54,23 +49,23 @@ def add(terms: Terms, belief: Belief, units: Record, work: Expansion, reading: f
         discount = max(surprise / (HUBER * noise), 1.0)
         surprise = min(surprise, 5 * noise)
     units.noise = units.scale * np.sqrt(towards(noise * noise, surprise * surprise, 10 * form.rate, units.readings))
-    return _correct(weights, units, work, error, uncertainty + variance * discount)
+    _correct(weights, units, work, error, uncertainty + variance * discount)
 
 
 @helper
 def multiply(
     terms: Terms, belief: Belief, units: Record, dispersion: np.ndarray, work: Expansion, reading: float
-) -> float:
+) -> None:
     """A dynamic generalised linear model with a log link (West, Harrison and Migon, 1985).
 
     The effect is taken to have a gamma distribution, which a count updates exactly. So it can follow a closure or a
     tenfold promotion at once, where a linearised filter would overshoot.
     """
-    (weights, covariance), rate = belief, 10 * terms.form[0].rate
+    (weights, covariance, _), rate = belief, 10 * terms.form[0].rate
     units.readings += 1
     units.mean = towards(units.mean, reading, rate, units.readings)
     if not units.mean > 0:
-        return np.inf
+        return
     if not units.scale:
         units.scale = 1.0
         units.level = np.log(units.mean)
@@ -80,25 +75,24 @@ def multiply(
     uncertainty = kalman.project(covariance, terms.drift, work.filter)
     if not 0 < uncertainty < np.inf:
         restart(terms, belief, units)
-        return np.inf
+        return
 
     ratio, precision = reading / units.mean / size, size * size / (size**POWER + FLOOR)
     count = precision / observation_variance(dispersion, (ratio - 1) * np.sqrt(precision), uncertainty * precision)
     growth = (1 / uncertainty + count * ratio) / (1 / uncertainty + count)
     variance = uncertainty + 1 / (count * growth)
-    return _correct(weights, units, work, np.log(growth) * variance / uncertainty, variance)
+    _correct(weights, units, work, np.log(growth) * variance / uncertainty, variance)
 
 
 @inline
-def _correct(weights: np.ndarray, units: Record, work: Expansion, error: float, variance: float) -> float:
+def _correct(weights: np.ndarray, units: Record, work: Expansion, error: float, variance: float) -> None:
     kalman.correct(weights, work.filter, error, variance)
     units.level += units.scale * weights[LEVEL]  # a level far from zero needs more digits than a weight has
     weights[LEVEL] = 0
-    return variance
 
 
 @inline
-def _rescale(form: Record, units: Record, weights: np.ndarray, reading: float) -> None:
+def _rescale(form: Record, units: Record, belief: Belief, reading: float) -> None:
     """Update the readings' moments. The weights keep their worth, and their uncertainty follows the scale."""
     if units.readings == 0:
         units.level = units.mean = reading
@@ -110,6 +104,7 @@ def _rescale(form: Record, units: Record, weights: np.ndarray, reading: float) -
     units.mean += rate * deviation
     units.scale = np.sqrt((1 - rate) * (before * before + rate * deviation * deviation))
     if units.scale > 0:
-        ratio = np.float32(before / units.scale)
+        (weights, _, taken), ratio = belief, np.float32(before / units.scale)
         for number in range(form.gain):
             weights[number] = min(max(weights[number] * ratio, -HEAVIEST), HEAVIEST)
+            taken[SHIFT, number] = min(max(taken[SHIFT, number] * ratio, -HEAVIEST), HEAVIEST)

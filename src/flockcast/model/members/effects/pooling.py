@@ -1,82 +1,116 @@
-"""Partial pooling: the flock's effects, and how far a site leans towards them.
+"""Partial pooling: a flock learns the prior of each weight, and its sites take that for their own.
 
-A pool travels with the shared belief. It holds a running mean of the weights of the sites that it has passed, in each
-one's own scale. A site never learns from it. It asks how its weights would differ had their prior been centred there:
-
-    pooled = P · P₀⁻¹ · mean
-
-So that is large in what the site has seldom seen, and vanishes in what it has seen often.
+The common part holds each weight's mean over the sites, and its variance between them, by empirical Bayes (MacKay,
+1992). A term that matters at no site gets a small variance, and so stops fitting noise. A site remembers the prior
+that it has taken, so that it can move to a newer one just as if it had started from that.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from flockcast.kernels import kalman
 from flockcast.kernels.compiler import helper, inline, kernel
-from flockcast.kernels.records import clip
+from flockcast.kernels.records import Record, clip, finite
 from flockcast.model.batch import Work
 from flockcast.model.members.effects.spans import entry
-from flockcast.model.members.effects.state import NO_COLUMN, NUMBER, UNKNOWN, Terms
+from flockcast.model.members.effects.state import (
+    BUMP,
+    LEVEL,
+    LINEAR,
+    LOGARITHM,
+    NO_COLUMN,
+    OFF,
+    PRECISION,
+    SHIFT,
+    UNKNOWN,
+    Belief,
+    Terms,
+)
 
-MEAN, SQUARE, EVIDENCE = range(3)  # of a pool: the moments of each weight less its prior, and the rows behind them
-REACH = 1000.0  # rows, of any site, over which the evidence fades
-HEAVIEST = 5.0  # of a weight that is pooled
-SLIGHT = 1e-6  # a mean below this is none, and its square might be zero
+SITES, SUM, SQUARES = range(3)  # of a pool. A site counts as far as it has learnt the weight
+STATED = 1.0  # sites that a term's stated variance counts for
+INDEPENDENT = 2.0  # sites that a flock is worth to its mean, since they all meet the same chance events
+TIGHTER = 1.5  # times as precise as a site's prior that the flock's must be, to be worth an update
+HEAVIEST = 5.0  # of a weight that is pooled,
+HEAVIEST_IN_UNITS = 1e6  # and of one for each unit of a covariate
+SLIGHT = 0.01  # of a weight's variance: a site that has removed less knows nothing of it
+
+
+class Prior(NamedTuple):
+    shift: float  # from the stated mean
+    precision: float
 
 
 @kernel
 def contribute(job: Work, visits: np.ndarray) -> None:
-    """Each pool has passed so many more of its site's rows. A weight counts as far as the site has learnt it."""
-    terms, learnt, pools = job.plan, job.learnt, job.shared.pool
+    terms, learnt = job.plan, job.learnt
     for visit in visits:
-        site, pool, kept = visit.site, pools[visit.site], np.exp(-visit.count / REACH)
-        for number in range(pool.shape[1]):
-            term = terms.products[number]
-            pool[EVIDENCE, number] = kept * max(pool[EVIDENCE, number], 0)
-            certainty = 1 - entry(learnt.covariance[site], number, number) / term["variance"]
-            evidence = visit.count * certainty
-            if evidence > 0 and _travels(term, learnt.spans[site]):
-                pool[EVIDENCE, number] += evidence
-                weight = clip(learnt.weights[site, number] - term["mean"], HEAVIEST)
-                rate = evidence / pool[EVIDENCE, number]
-                pool[MEAN, number] += rate * (weight - pool[MEAN, number])
-                pool[SQUARE, number] += rate * (weight * weight - pool[SQUARE, number])
+        site, pool, kept = visit.site, job.common.pool[visit.common], 1 - 1 / (visit.sites + 1)
+        for number, term in enumerate(terms.products):
+            unit = _unit(term, learnt.spans[site])
+            precision = 1 / term.variance + learnt.prior[site, PRECISION, number]
+            certainty = 1 - entry(learnt.covariance[site], number, number) * precision
+            if not (unit and certainty > SLIGHT):
+                continue
+            weight = clip(clip(learnt.weights[site, number] - term.mean, HEAVIEST) / unit, HEAVIEST_IN_UNITS)
+            pool[SITES, number] = kept * max(pool[SITES, number], 0.0) + certainty
+            pool[SUM, number] = kept * pool[SUM, number] + certainty * weight * (term.role != BUMP)
+            deviation = weight - pool[SUM, number] / pool[SITES, number]
+            pool[SQUARES, number] = kept * pool[SQUARES, number] + deviation * deviation
 
 
 @helper
-def lean(
-    terms: Terms, covariance: np.ndarray, spans: np.ndarray, pool: np.ndarray, work: kalman.Work, out: np.ndarray
-) -> None:
-    """Write what the pool adds to the weights."""
-    for number in range(len(out)):
+def lean(terms: Terms, belief: Belief, spans: np.ndarray, pool: np.ndarray, work: kalman.Work) -> None:
+    """Take the flock's prior. A tighter one is a reading of the weight itself, and a new mean moves all the weights."""
+    weights, covariance, taken = belief
+    work.gradient[:] = 0
+    for number in range(LEVEL + 1, len(weights)):
         term = terms.products[number]
-        work.gradient[number] = (_agreed(pool, number) if _travels(term, spans) else 0.0) / term["variance"]
-    kalman.project(covariance, terms.drift, work)
-    for number in range(len(out)):
-        out[number] = work.gain[number]
+        precision = min(1 / term.variance + taken[PRECISION, number], 1 / entry(covariance, number, number))
+        wanted = _prior(term, spans, pool[:, number]).precision
+        if wanted > TIGHTER * max(precision, 1 / term.variance):
+            work.gradient[number] = 1
+            uncertainty = kalman.project(covariance, terms.no_drift, work)
+            error = term.mean + taken[SHIFT, number] - weights[number]
+            kalman.correct(weights, work, error, uncertainty + 1 / (wanted - precision))
+            work.gradient[number] = 0
+            taken[PRECISION, number] = wanted - 1 / term.variance
 
-
-@helper
-def follow(before: np.ndarray, work: kalman.Work, variance: float, out: np.ndarray) -> None:
-    """The same after one update of the filter, from what it was `before`, with no pass over the covariance."""
-    along = np.float32(0)
-    for number in range(len(out) if variance < np.inf else 0):
-        along += work.gradient[number] * before[number]
-    along = np.float32(along / variance)
-    for number in range(len(out)):
-        out[number] = before[number] - (along * work.gain[number] if along else np.float32(0))
-
-
-@inline
-def _agreed(pool: np.ndarray, number: int) -> float:
-    """The mean, as far as the sites agree on it: times its square's share of the mean square."""
-    mean = clip(pool[MEAN, number], HEAVIEST)
-    return mean**3 / max(pool[SQUARE, number], mean**2) if abs(mean) > SLIGHT else 0.0
+    for number in range(LEVEL + 1, len(weights)):
+        term = terms.products[number]
+        shift = _prior(term, spans, pool[:, number]).shift
+        precision = min(1 / term.variance + taken[PRECISION, number], 1 / entry(covariance, number, number))
+        work.gradient[number] = precision * (shift - taken[SHIFT, number])
+        taken[SHIFT, number] = shift
+    if finite(kalman.project(covariance, terms.no_drift, work)):
+        for number in range(len(weights)):
+            weights[number] += work.gain[number]
 
 
 @inline
-def _travels(term: np.void, spans: np.ndarray) -> bool:
-    """A number's curve stays at home: its units are the site's own, and sites answer the weather too differently."""
-    if term["column"] == NO_COLUMN:
-        return True
-    kind = spans[term["column"]]["kind"]
-    return kind != UNKNOWN and kind != NUMBER
+def _prior(term: Record, spans: np.ndarray, pool: np.ndarray) -> Prior:
+    unit = _unit(term, spans)
+    if not (unit and pool[SITES] > 0):
+        return Prior(0.0, 0.0)
+    variance = (max(pool[SQUARES], 0.0) * unit * unit + STATED * term.variance) / (pool[SITES] + STATED)
+    sites = min(pool[SITES], INDEPENDENT)
+    mean = clip(pool[SUM] / pool[SITES] * unit, HEAVIEST)
+    return Prior(
+        mean * sites / (sites + variance / (term.variance + mean * mean)), 1 / max(variance, 1e-3 * term.variance)
+    )
+
+
+@inline
+def _unit(term: Record, spans: np.ndarray) -> float:
+    """What the pool's weight is multiplied by at this site, or 0 if it has no meaning here yet.
+
+    A line is pooled for each unit of its covariate. A curve's bumps lie elsewhere at each site, so only their
+    variance is.
+    """
+    if term.column == NO_COLUMN or term.role == LOGARITHM:
+        return 1.0
+    span = spans[term.column]
+    if span.kind == UNKNOWN:
+        return 0.0
+    return span.unit if term.role == LINEAR and span.kind != OFF and span.unit else 1.0

@@ -16,10 +16,14 @@ from flockcast.model.members.effects.state import (
     CODE,
     LEVEL,
     LINEAR,
+    LOGARITHM,
     NUMBER,
     OFF,
+    PRECISION,
+    SHIFT,
     UNKNOWN,
     VIEW,
+    Belief,
     Terms,
 )
 
@@ -33,13 +37,12 @@ DOUBT = 0.6  # of its prior variance, which a bump gains for each unit that it l
 
 
 @helper
-def follow(
-    terms: Terms, column: np.void, now: np.void, span: np.void, belief: tuple[np.ndarray, np.ndarray], spare: np.ndarray
-) -> None:
+def follow(terms: Terms, column: np.void, now: np.void, span: np.void, belief: Belief, spare: np.ndarray) -> None:
     """Bring one column's `span`, and the weights and covariance in `belief`, up to date with its statistics."""
     if column["category"]:
         span["kind"] = CODE
         return
+    _follow_logarithm(terms, column, now, span, belief)
     kind = _kind(now)
     if kind == BINARY:
         low, high = now["low"], now["high"]
@@ -50,7 +53,8 @@ def follow(
         low, high = low - margin, high + margin
 
     if kind != span["kind"] or now["restarts"] != span["restarts"]:
-        _forget(terms, column, belief)
+        if not (span["kind"] == OFF and kind == BINARY and low == 0 and high == 1):  # it was the flag that it seemed
+            _forget(terms, column, belief)
         span["kind"] = kind
         span["restarts"] = now["restarts"]
         span["origin"] = low if kind == BINARY else (low + high) / 2
@@ -69,9 +73,21 @@ def follow(
 
 
 @inline
+def _follow_logarithm(terms: Terms, column: np.void, now: np.void, span: np.void, belief: Belief) -> None:
+    """Its weight is an elasticity, whatever the units. A covariate that has been negative has none."""
+    if now["restarts"] != span["restarts"] or (now["value"] < 0 <= span["reference"]):
+        span["reference"] = min(now["value"], 0.0)
+        for number in range(len(terms.products)):
+            if terms.products[number]["left"] == column["factor"] + LOGARITHM:
+                reset(terms, number, belief)
+    if span["reference"] == 0:
+        span["reference"] = now["value"]
+
+
+@inline
 def _kind(now: np.void) -> int:
     if now["moves"] == 0 or not now["spread"] > 0:
-        return OFF if now["readings"] and now["mean"] == 0 else UNKNOWN
+        return OFF if now["readings"] and now["mean"] in (0.0, 1.0) else UNKNOWN
     if not now["between"]:
         return BINARY
     return NUMBER if now["readings"] >= FIRST_VALUES else UNKNOWN
@@ -109,19 +125,21 @@ def _set(covariance: np.ndarray, i: int, j: int, value: float) -> None:
 
 
 @helper
-def reset(terms: Terms, number: int, belief: tuple[np.ndarray, np.ndarray]) -> None:
+def reset(terms: Terms, number: int, belief: Belief) -> None:
     """Put one weight back to its prior."""
-    weights, covariance = belief
+    weights, covariance, taken = belief
+    taken[SHIFT, number] = taken[PRECISION, number] = 0
     for other in range(len(weights)):
         _set(covariance, number, other, terms.products[number]["variance"] if other == number else 0.0)
     weights[number] = terms.products[number]["mean"]
 
 
 @helper
-def _forget(terms: Terms, column: np.void, belief: tuple[np.ndarray, np.ndarray]) -> None:
+def _forget(terms: Terms, column: np.void, belief: Belief) -> None:
     """The rest of the model has leant on this column for a constant, so the level is in doubt too."""
     for number in range(len(terms.products)):
-        if 0 <= terms.products[number]["left"] - column["factor"] < column["views"] * VIEW:
+        term = terms.products[number]
+        if 0 <= term["left"] - column["factor"] < column["views"] * VIEW and term["role"] != LOGARITHM:
             reset(terms, number, belief)
     belief[1][LEVEL] += 1.0
 
@@ -132,7 +150,7 @@ def _carry_over(
     column: np.void,
     stretch: float,
     shift: float,
-    belief: tuple[np.ndarray, np.ndarray],
+    belief: Belief,
     spare: np.ndarray,
 ) -> None:
     """An old position is `stretch` times the new one, plus `shift`."""
@@ -146,6 +164,7 @@ def _carry_over(
         if place % VIEW == LINEAR:
             mix(belief, term["partner"], 1.0, number, shift)
             mix(belief, number, stretch, number, 0.0)
+            belief[2][SHIFT, number] *= stretch
         elif place % VIEW == BUMP:
             _transform(belief, number, matrix, strip)
             for bump in range(BUMPS):
@@ -183,9 +202,9 @@ def _interpolate(stretch: float, shift: float, matrix: np.ndarray, spare: np.nda
 
 
 @helper
-def _limit(belief: tuple[np.ndarray, np.ndarray], number: int, most: float) -> None:
+def _limit(belief: Belief, number: int, most: float) -> None:
     """What the readings say nothing of would grow with each stretch, beyond the digits of a float32."""
-    weights, covariance = belief
+    weights, covariance, _ = belief
     variance, weight = covariance[_place(number, number)], weights[number]
     if variance > most:
         mix(belief, number, np.sqrt(most / variance), number, 0.0)
@@ -193,9 +212,9 @@ def _limit(belief: tuple[np.ndarray, np.ndarray], number: int, most: float) -> N
 
 
 @helper
-def mix(belief: tuple[np.ndarray, np.ndarray], i: int, own: float, j: int, other: float) -> None:
+def mix(belief: Belief, i: int, own: float, j: int, other: float) -> None:
     """Weight i becomes `own` times itself, plus `other` times weight j."""
-    weights, covariance = belief
+    weights, covariance, _ = belief
     variance = own * own * entry(covariance, i, i) + other * other * entry(covariance, j, j)
     variance += 2 * own * other * entry(covariance, i, j)
     for k in range(len(weights)):
@@ -206,9 +225,9 @@ def mix(belief: tuple[np.ndarray, np.ndarray], i: int, own: float, j: int, other
 
 
 @helper
-def _transform(belief: tuple[np.ndarray, np.ndarray], first: int, matrix: np.ndarray, strip: np.ndarray) -> None:
+def _transform(belief: Belief, first: int, matrix: np.ndarray, strip: np.ndarray) -> None:
     """Multiply a run of BUMPS weights by `matrix`. `strip` is scratch for their rows of the covariance."""
-    weights, covariance = belief
+    weights, covariance, _ = belief
     size = len(weights)
     for new in range(BUMPS):
         for k in range(size):

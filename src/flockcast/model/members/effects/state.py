@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from flockcast.kernels import kalman
+from flockcast.kernels.records import floats
 from flockcast.kernels.surprise import tracker
-from flockcast.model.members.effects.recurrence import Events
 
 LEVEL, SLOPE = np.arange(2)  # the first weights
 
@@ -19,16 +19,19 @@ TO_SUNDAY = 8  # so many places on, each of those eight has what it would gain i
 MONTH_WAVES = WEEKDAYS + 2 * TO_SUNDAY  # the cosine and sine of two harmonics
 YEAR_WAVES = MONTH_WAVES + 4
 YEAR_KNOTS, KNOTS = YEAR_WAVES + 4, 24
-FIXED = YEAR_KNOTS + KNOTS  # the seasons' waves follow, and then the covariates' views
+WORKING_DAYS = YEAR_KNOTS + KNOTS
+FIXED = WORKING_DAYS + 1  # the seasons' waves follow, and then the covariates' views
 
 # A covariate has up to three views: its value and two moving averages. These are the factors of one.
-LINEAR, FLAG, BUMP, BUMPS = 0, 1, 2, 6
+LINEAR, FLAG, LOGARITHM, BUMP, BUMPS = 0, 1, 2, 3, 6
 VIEW = BUMP + BUMPS
 
-# What a column of covariates has proved to be. One that has always been zero may be a flag that is OFF.
+# What a column of covariates has proved to be. One that has always been 0, or 1, may be a flag that is OFF, or on.
 UNKNOWN, BINARY, NUMBER, CODE, OFF = range(5)
 NO_COLUMN = -1
-NEVER = -(2**62)
+
+SHIFT, PRECISION = range(2)  # what the prior that a site has from its flock adds to the stated one
+Belief = tuple[np.ndarray, np.ndarray, np.ndarray]  # the weights, their covariance, and that
 
 FORM = np.dtype(
     [
@@ -40,10 +43,8 @@ FORM = np.dtype(
         ("day", np.int64),  # ticks in a day, where there is a week but no dates to tell the weekday; else 0
         ("years", float),  # in a tick, if the model has a slope and follows the month and the year; else 0
         ("logarithm", np.int64),  # 1 where the terms add up to the logarithm of the effect
-        ("span", np.int64),  # days in a tick, where events are looked for; else 0
-        ("week", np.int64),  # shorter ticks in a week, where they are; else 0
+        ("needs_flock", np.int64),  # 1 where a site on its own has no use for it
         ("noise", float),  # the least variance of a reading about its effect, over that of the readings
-        ("warm_up", float),  # the rows, times the step, after which half of what pooling adds is offered
         ("rate", float),  # of the moving averages: the readings' moments,
         ("fast", float),  # and a covariate's two
         ("slow", float),
@@ -55,6 +56,7 @@ TERM = np.dtype(
         ("right", np.uint16),
         ("partner", np.int64),  # the term of the same sum with ONE on the left, or -1
         ("column", np.int64),  # of the covariate on the left, or NO_COLUMN
+        ("role", np.int64),  # of that factor in its view: LINEAR, FLAG, LOGARITHM or BUMP
         ("mean", np.float32),  # the prior
         ("variance", np.float32),
     ],
@@ -72,11 +74,13 @@ UNITS = np.dtype(
             "mean",
             "scale",  # the readings' deviation, which is the unit of the weights of `added` and `shape`
             "noise",  # the deviation of a reading about its effect
+            "leant",  # the readings that there had been when it last took its flock's prior
         )
     ]
 )
-SPAN = np.dtype([(name, float) for name in ("kind", "origin", "unit", "restarts")])  # a covariate's units
-SEEN = np.dtype([(name, float) for name in ("kind", "origin", "unit", "value", "fast", "slow")])
+# A covariate's units. Its logarithm is of its value over the reference, which is positive where it has a logarithm.
+SPAN = floats("kind", "origin", "unit", "reference", "restarts")
+SEEN = floats("kind", "origin", "unit", "reference", "value", "fast", "slow")
 
 
 class Terms(NamedTuple):
@@ -85,6 +89,7 @@ class Terms(NamedTuple):
     form: np.ndarray  # one FORM
     products: np.ndarray  # a TERM for each weight
     drift: np.ndarray  # as kernels.kalman takes it
+    no_drift: np.ndarray
     seasons: np.ndarray  # SEASON
     columns: np.ndarray  # COLUMN
 
@@ -94,10 +99,10 @@ class Learnt(NamedTuple):
 
     weights: np.ndarray
     covariance: np.ndarray  # packed
+    prior: np.ndarray  # by SHIFT or PRECISION, and by weight
     units: np.ndarray  # UNITS
     spans: np.ndarray  # SPAN, for each column
     dispersion: np.ndarray  # the tracker of `kernels.surprise`, for a logarithm
-    events: Events
 
 
 class Memory(NamedTuple):
@@ -108,21 +113,19 @@ class Memory(NamedTuple):
     seen: np.ndarray  # SEEN, for each column
 
 
-class Shared(NamedTuple):
+class Common(NamedTuple):
     pool: np.ndarray  # see `pooling`
-    pooled: np.ndarray  # a ring of what the pool adds to the weights,
-    made: np.ndarray  # and of the ticks for which that was made
 
 
-def prior(terms: Terms, events: Events) -> Learnt:
+def prior(terms: Terms) -> Learnt:
     """Of one new site."""
     return Learnt(
         weights=terms.products["mean"][None].copy(),
         covariance=kalman.packed(np.diag(terms.products["variance"]))[None],
+        prior=np.zeros((1, 2, len(terms.products)), np.float32),
         units=np.zeros(1, UNITS),
         spans=np.zeros((1, len(terms.columns)), SPAN),
         dispersion=tracker(None, terms.form["noise"][0])[None],
-        events=events,
     )
 
 
@@ -132,11 +135,4 @@ def blank(horizon: int, terms: Terms) -> Memory:
         weights=np.zeros((1, ticks, len(terms.products)), np.float32),
         units=np.zeros((1, ticks), UNITS),
         seen=np.zeros((1, ticks, len(terms.columns)), SEEN),
-    )
-
-
-def nothing_shared(horizon: int, size: int) -> Shared:
-    ticks = horizon + 1
-    return Shared(
-        np.zeros((1, 3, size), np.float32), np.zeros((1, ticks, size), np.float32), np.full((1, ticks), NEVER)
     )

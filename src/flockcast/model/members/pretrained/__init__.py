@@ -1,6 +1,6 @@
 """A small frozen network that weighs simple guesses. See docs/pretrained.md.
 
-It forecasts the readings, what the effects leave of them, what the lags leave, and the readings by a period found.
+It forecasts the readings, the readings by a period found, and what the effects, the factors or the lags leave of them.
 """
 
 from collections.abc import Sequence
@@ -20,6 +20,7 @@ WEIGHTS = "decoder-4"  # a saved model names its weights, so new ones need a new
 
 READINGS = Column("pretrained", share=1.0, spread=True)
 EFFECTS = Column("effects and pretrained", share=0.55, young=0.0, confidence=1, spread=True)
+FACTORS = Column("multiplicative and pretrained", share=0.4, young=0.1, newcomer=0.6, confidence=1, spread=True)
 PERIOD = Column("pretrained by period", share=0.1, confidence=1, spread=True)
 LAGS = Column("lags and pretrained", share=0.5, young=0.0, confidence=1, spread=True)
 
@@ -33,6 +34,11 @@ def on_effects(design: Design, before: Sequence[Column]) -> Stage | None:
     return Pretrained(design, EFFECTS, base) if design.pretrained and base >= 0 else None
 
 
+def on_factors(design: Design, before: Sequence[Column]) -> Stage | None:
+    base = place(before, "multiplicative")
+    return Pretrained(design, FACTORS, base, divides=True) if design.pretrained and base >= 0 else None
+
+
 def on_lags(design: Design, before: Sequence[Column]) -> Stage | None:
     return Pretrained(design, LAGS, base) if (base := place(before, "lags")) >= 0 else None
 
@@ -42,11 +48,12 @@ def on_period(design: Design, before: Sequence[Column]) -> Stage | None:
 
 
 class Pretrained(Stage):
-    def __init__(self, design: Design, column: Column, base: int = -1, period: int = -1) -> None:
+    def __init__(self, design: Design, column: Column, base: int = -1, period: int = -1, divides: bool = False) -> None:
         self._seasons = design.seasons if period < 0 else (LONGEST_PERIOD,)
         pending = np.zeros((1, ring_length(bands(design.horizon))), stage.PENDING)
         past = Past(memory.blank(design.horizon, self._seasons), np.zeros(1, np.int64), pending)
-        super().__init__(column.name, [stage.forecast], [column], Plan(network.load(WEIGHTS), base, period), past)
+        plan = Plan(network.load(WEIGHTS), base, period, divides)
+        super().__init__(column.name, [stage.forecast], [column], plan, past)
 
     def workspace(self, batch: Batch) -> network.Queue:
         return network.queue(stage.QUEUED + batch.ahead.shape[1])

@@ -10,7 +10,7 @@ import numpy as np
 from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.levels import LEVELS
 from flockcast.kernels.records import Record, finite
-from flockcast.model.bands import drawn, place
+from flockcast.model.bands import drawn, is_taught, place
 from flockcast.model.batch import Batch, Work
 from flockcast.model.members.pretrained import inputs
 from flockcast.model.members.pretrained.memory import Memory, forget, site_view
@@ -36,6 +36,7 @@ class Plan(NamedTuple):
     weights: np.ndarray
     base: int  # the column that is taken off the readings, or -1
     period: int  # the column that gives its one season, or -1
+    divides: bool  # whether the readings are divided by the base. Then that scales the quantiles too
 
 
 class Past(NamedTuple):
@@ -50,7 +51,11 @@ def forecast(job: Work) -> None:
     first = cutoffs = leads = steps = 0
     for number in range(batch.size[0].rows):
         row = batch.rows[number]
-        value = row.reading - (batch.fitted[number, plan.base] if plan.base >= 0 else 0.0)
+        value = row.reading
+        if plan.divides:
+            value /= batch.fitted[number, plan.base]
+        elif plan.base >= 0:
+            value -= batch.fitted[number, plan.base]
         period = batch.fitted[number, plan.period] if plan.period >= 0 else 0.0
         if _follow(past.memory, past.clock, batch.history, row, value, period, plan.base < 0):
             lag = row.clock - past.clock[row.site]
@@ -61,7 +66,7 @@ def forecast(job: Work) -> None:
             cutoffs += 1
         if steps >= QUEUED or number + 1 == batch.size[0].rows:
             decode(plan.weights, queue, cutoffs, leads, steps)
-            _deliver(batch, past.pending, queue, first, number + 1, steps, plan.base, job.column)
+            _deliver(batch, past.pending, queue, first, number + 1, steps, plan, job.column)
             first, cutoffs, leads, steps = number + 1, 0, 0, 0
 
 
@@ -111,7 +116,7 @@ def _enqueue(
     described = -1
     for number, band in enumerate(bands):
         for step in range(band.first, band.last + 1):
-            is_drawn = drawn(band, row.tick + step) == step
+            is_drawn = drawn(band, row.tick + step) == step and is_taught(band, row.tick + step, row.thinning)
             if not is_drawn and step > row.end - row.questions:
                 continue
             by_clock = max(ahead[step - 1] + lag, 1)
@@ -134,21 +139,21 @@ def _enqueue(
 
 @helper
 def _deliver(
-    batch: Batch, pending: np.ndarray, queue: Queue, first: int, end: int, steps: int, base: int, column: int
+    batch: Batch, pending: np.ndarray, queue: Queue, first: int, end: int, steps: int, plan: Plan, column: int
 ) -> None:
     """Answer the queries of these rows, in their order, since a later row's labels are an earlier one's forecasts."""
     done = 0
     for number in range(first, end):
         row = batch.rows[number]
         for at in range(row.labels, row.questions):
-            kept = pending[row.site, place(batch.bands[at - row.labels], row.tick)]
+            kept = pending[row.site, place(batch.bands[batch.queries[at].band], row.tick)]
             if kept.made and kept.tick == row.tick:
-                _answer(batch, at, column, base, kept, kept.unit)
+                _answer(batch, at, column, plan, kept, kept.unit)
         while done < steps and queue.rows[queue.steps[done].cutoff] == number:
             entry = queue.steps[done]
             at = row.questions + entry.step - 1
             if at < row.end:
-                _answer(batch, at, column, base, entry, 1.0)
+                _answer(batch, at, column, plan, entry, 1.0)
             if entry.band >= 0:
                 kept = pending[row.site, place(batch.bands[entry.band], row.tick + entry.step)]
                 kept.made = 1
@@ -161,7 +166,8 @@ def _deliver(
 
 
 @inline
-def _answer(batch: Batch, query: int, column: int, base: int, made: Record, unit: float) -> None:
-    batch.forecasts[query, column] = made.forecast + (batch.forecasts[query, base] if base >= 0 else 0.0)
+def _answer(batch: Batch, query: int, column: int, plan: Plan, made: Record, unit: float) -> None:
+    base = batch.forecasts[query, plan.base] if plan.base >= 0 else 0.0
+    batch.forecasts[query, column] = made.forecast * base if plan.divides else made.forecast + base
     for level in range(len(LEVELS)):
-        batch.spreads[query, column, level] = unit * made.spread[level]
+        batch.spreads[query, column, level] = unit * made.spread[level] * (base if plan.divides else 1.0)

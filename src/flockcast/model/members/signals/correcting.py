@@ -56,8 +56,8 @@ def correct(state: State, links: Links, spans: np.ndarray, batch: Batch, stacks:
             continue
         if row.fresh:
             for at in range(row.labels, row.questions + 1):
-                query, gram = batch.queries[at], stacks.gram[row.site, batch.queries[at].band]
-                stacking.gather(batch.priors, gram, batch.forecasts[at], query, space.forecasts)
+                query = batch.queries[at]
+                stacking.gather(batch.priors, batch.forecasts[at], query, space.forecasts)
                 query.forecast = stacking.combine(batch.priors, stacks, row.site, query.band, space.forecasts)
             _take_row(state, links, span, row, batch, column, space)
             move = (batch.queries[row.questions].forecast - row.reading) / row.scale

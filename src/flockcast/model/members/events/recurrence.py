@@ -74,7 +74,7 @@ def expected(events: Events, site: int, date: Record, cutoff: int, step: int, we
     if not events.year.shape[1]:
         return _weekly(events.weeks[site], week, date.clock, step) if week else Event(0.0, 0.0, 0.0)
     yearly, monthly = _estimate(events.year[site, date.anniversary], cutoff), _monthly(events, site, date, cutoff)
-    name = _place_of_name(events.names[site], date.holiday_name)
+    name = place_of_name(events.names[site], date.holiday_name)
     if name >= 0:
         by_name = _estimate(events.holidays[site, name, date.holiday_offset + REACH], cutoff)
         yearly = by_name if by_name.clearance > yearly.clearance else yearly
@@ -99,7 +99,7 @@ def visit(events: Events, row: Record, date: Record, span: int, error: float, ba
         _visit(events.month[site, _day_of_month(date)], tick, error, base, scale)
     monthly, names = _monthly(events, site, date, tick), events.names[site]
     error -= monthly.share * base + monthly.amount
-    name = _place_of_name(names, date.holiday_name)
+    name = place_of_name(names, date.holiday_name)
     if name >= 0:
         names[name] = date.holiday_name
     for day in range(-(span // 2), span - span // 2):
@@ -155,7 +155,7 @@ def _day_of_month(date: Record) -> int:
 
 
 @inline
-def _place_of_name(names: np.ndarray, name: int) -> int:
+def place_of_name(names: np.ndarray, name: int) -> int:
     """Its own, or else the first that is free, or -1."""
     for place in range(len(names) if name else 0):
         if names[place] == name or not names[place]:

@@ -1,0 +1,160 @@
+"""What a group did on each date and around each holiday. Twenty shops that each saw one Black Friday have seen twenty.
+
+For each date, the common part keeps the sites' mean error there, as a share of their effects. It can reveal their
+readings, so it is kept only by a group, and never travels.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from flockcast.kernels.compiler import helper, inline, kernel
+from flockcast.kernels.records import Record, clip, finite, floats, mean_square
+from flockcast.model.batch import Work
+from flockcast.model.design import Design
+from flockcast.model.members.effects.design import Plan as EffectsPlan
+from flockcast.model.members.events import NOISE_RATE, WILDEST
+from flockcast.model.members.events.recurrence import HOLIDAYS, YEAR, place_of_name
+from flockcast.model.stage import Column, Stage, place
+from flockcast.readings.calendar.dates import REACH
+
+COLUMN = Column("flock's events", share=0.85, confidence=2, shared=True)
+FEWEST = 5  # sites that make an event
+CLEAR = 4.0  # standard errors of their mean that it must exceed,
+LARGE = 2.0  # and usual errors of one site
+UNNAMED = 0.5  # of an event that is expected again, where it has come once and no holiday explains it
+LARGEST = 10.0  # of one site's share
+
+NOISE = floats("readings", "square")  # of the site's shares
+ENTRY = np.dtype(
+    [("tick", "i8"), ("share", "f4"), ("noise", "f4"), ("anniversary", "i2"), ("name", "i2"), ("offset", "i2")],
+    align=True,
+)
+CELL = np.dtype(
+    [
+        ("tick", "i8"),  # of its latest visit,
+        ("sites", "f4"),  # and the sums of that: of the sites,
+        ("share", "f4"),  # their shares,
+        ("square", "f4"),  # the squares of those,
+        ("noise", "f4"),  # and their usual sizes
+        ("visits", "f4"),  # before it,
+        ("earlier", "f4"),  # and their mean share
+    ]
+)
+
+
+class Plan(NamedTuple):
+    effects: int  # their column
+    span: int  # days in a tick
+
+
+class Log(NamedTuple):
+    entries: np.ndarray  # a ring of ENTRY, by tick
+
+
+class Learnt(NamedTuple):
+    noise: np.ndarray  # NOISE
+
+
+class Common(NamedTuple):
+    year: np.ndarray  # CELL, by date
+    holidays: np.ndarray  # CELL, by name and by days from the holiday
+    names: np.ndarray  # of the holidays seen so far
+
+
+class FlockEvents(Stage):
+    def log(self, length: int) -> Log:
+        return Log(np.zeros((1, length), ENTRY))
+
+
+def member(design: Design, before: Sequence[Column]) -> Stage | None:
+    plan = Plan(place(before, "effects"), EffectsPlan(design).span)
+    if plan.effects < 0 or not plan.span:
+        return None
+    names = HOLIDAYS if design.holidays else 0
+    common = Common(np.zeros((1, YEAR), CELL), np.zeros((1, names, 2 * REACH + 1), CELL), np.zeros((1, names), int))
+    learnt = Learnt(np.zeros(1, NOISE))
+    return FlockEvents(COLUMN.name, [forecast], [COLUMN], plan, learnt=learnt, common=common, absorb=absorb)
+
+
+@kernel
+def forecast(job: Work) -> None:
+    """It abstains on an ordinary date, and where the site has an event of its own."""
+    batch, effects, entries = job.batch, job.plan.effects, job.log.entries
+    for row in batch.rows[: batch.size[0].rows]:
+        if row.negative or not entries.size:
+            continue
+        for number in range(row.labels, row.end):
+            query = batch.queries[number]
+            if query.shares and query.factor == 1 and not query.offset:
+                share = _expected(job.common, row.common, batch.dates[number])
+                batch.forecasts[number, job.column] = batch.forecasts[number, effects] * (1 + share)
+        effect = batch.forecasts[row.labels, effects]
+        if row.fresh and effect > 0 and finite(row.actual) and not (row.held or row.shut):
+            entry = entries[row.site, row.tick % entries.shape[1]]
+            _log(entry, job.learnt.noise[row.site], row.tick, batch.dates[row.labels], row.actual / effect - 1)
+
+
+@kernel
+def absorb(job: Work, visits: np.ndarray) -> None:
+    common, span = job.common, job.plan.span
+    for visit in visits:
+        for tick in range(visit.after + 1, visit.through + 1 if visit.stays else visit.after):
+            entry = job.log.entries[visit.site, tick % job.log.entries.shape[1]]
+            if entry.tick != tick or not entry.noise > 0:
+                continue
+            name = place_of_name(common.names[visit.common], entry.name)
+            if name >= 0:
+                common.names[visit.common, name] = entry.name
+            for day in range(-(span // 2), span - span // 2):
+                _add(common.year[visit.common, (entry.anniversary + day) % YEAR], entry)
+                if name >= 0 and abs(entry.offset + day) <= REACH:
+                    _add(common.holidays[visit.common, name, entry.offset + day + REACH], entry)
+
+
+@inline
+def _log(entry: Record, noise: Record, tick: int, date: Record, share: float) -> None:
+    entry.tick = tick
+    entry.share = clip(share, LARGEST)
+    entry.noise = np.sqrt(noise.square)
+    entry.anniversary = date.anniversary
+    entry.name = date.holiday_name
+    entry.offset = date.holiday_offset
+    noise.readings += 1
+    noise.square = mean_square(noise.square, entry.share, WILDEST, NOISE_RATE, noise.readings)
+
+
+@helper
+def _add(cell: Record, entry: Record) -> None:
+    if entry.tick > cell.tick or not cell.sites:
+        if cell.sites >= FEWEST:
+            cell.visits += 1
+            cell.earlier += (cell.share / cell.sites - cell.earlier) / min(cell.visits, 2)
+        cell.tick = entry.tick
+        cell.sites = cell.share = cell.square = cell.noise = 0
+    if entry.tick == cell.tick:
+        cell.sites += 1
+        cell.share += entry.share
+        cell.square += entry.share**2
+        cell.noise += entry.noise
+
+
+@helper
+def _expected(common: Common, group: int, date: Record) -> float:
+    """The share that the date adds, or NaN. Near a holiday, the days go by that."""
+    name = place_of_name(common.names[group], date.holiday_name)
+    cell = (
+        common.holidays[group, name, date.holiday_offset + REACH] if name >= 0 else common.year[group, date.anniversary]
+    )
+    if cell.sites < FEWEST:
+        return np.nan
+    share = cell.share / cell.sites
+    error = np.sqrt(max(cell.square / cell.sites - share * share, 0.0) / (cell.sites - 1))
+    if abs(share) <= CLEAR * error:
+        return np.nan
+    if cell.visits:  # what did not come in earlier years was chance
+        share = min(max(cell.earlier, min(share, 0.0)), max(share, 0.0))
+    if abs(share) <= LARGE * cell.noise / cell.sites * (1 + min(share, 0.0)):
+        return np.nan
+    return share if cell.visits or name >= 0 else UNNAMED * share
