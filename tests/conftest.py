@@ -1,7 +1,7 @@
+import dataclasses
 import os
 from pathlib import Path
 
-import numpy as np
 import pytest
 from msgspec.structs import replace
 
@@ -49,17 +49,16 @@ def load(tmp_path):
 
 @pytest.fixture
 def nights(tmp_path):
-    """Read one file after another, keeping what a run with saved state keeps."""
-    saved = {"layout": None, "calendar": None, "cutoffs": {}}
+    """Read one file after another, keeping what a run with saved state keeps. Each gives only its new steps."""
+    saved = {"layout": None, "calendar": None, "recent": None}
 
     def night(content, **flags):
         (tmp_path / "night").write_text(content, encoding="utf-8")
         layout = replace(saved["layout"] or Layout(), **flags)
-        table = read(tmp_path / "night", layout, saved["calendar"], saved["cutoffs"])
-        saved.update(layout=table.layout, calendar=table.calendar)
-        for name, series in table.sites.items():
-            last = series.start + int(np.flatnonzero(~np.isnan(series.y))[-1])
-            saved["cutoffs"][name] = max(last, saved["cutoffs"].get(name, last))
-        return table
+        table = read(tmp_path / "night", layout, saved["calendar"], saved["recent"])
+        before = saved["recent"].cutoffs() if saved["recent"] else {}
+        saved.update(layout=table.layout, calendar=table.calendar, recent=table.recent)
+        new = {name: own.since(before.get(name, own.start - 1) + 1) for name, own in table.sites.items()}
+        return dataclasses.replace(table, sites={name: own for name, own in new.items() if len(own.y)})
 
     return night

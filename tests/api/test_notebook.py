@@ -181,7 +181,7 @@ def test_saved_state_forecasts_and_goes_on(tmp_path):
 
 def test_a_forgotten_site_is_gone_and_may_start_afresh(tmp_path, flockcast):
     table, state, out = loads(60, "abc"), tmp_path / "state", tmp_path / "out"
-    first = run(table, state=state, out=out, **OPTIONS)
+    first = run(table, state=state, out=out, graph="none", **OPTIONS)
     assert "no site 'd'" in flockcast("forget", "a", "d", "--state", state, status=2)
     assert "Sites left" in flockcast("forget", "b", "--state", state)
     assert_frame_equal(load(state).latest, first.latest.query("site != 'b'").reset_index(drop=True))

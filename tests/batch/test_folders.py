@@ -13,7 +13,7 @@ import pytest
 from common import synthetic
 from pandas.testing import assert_frame_equal
 
-from flockcast import InputError, run, storage
+from flockcast import InputError, load, run, storage
 from flockcast.batch import job
 from flockcast.batch.folders import Folders
 from flockcast.batch.history import History
@@ -119,10 +119,7 @@ def test_a_fault_at_any_step_loses_and_doubles_nothing(kind):
         if kind == "full":
             assert Path(f"{number}/o/forecasts.csv").read_bytes().endswith(b"\n")
         latest = pd.Timestamp(history(f"{number}/o/latest.csv")["cutoff"].max())
-        assert (
-            latest
-            <= replay_store(Path(folders[0])).load().calendar.times([replay_store(Path(folders[0])).load().clock])[0]
-        )
+        assert latest <= load(folders[0]).latest["cutoff"].max()
         night(hours(10, 150), *folders)
         assert_frame_equal(history(f"{number}/o/forecasts.csv"), whole)
         assert contents(folders[1]).keys() - {"lock"} == {

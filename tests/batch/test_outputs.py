@@ -176,7 +176,7 @@ def test_the_horizon_may_grow_on_saved_state(trainer, old, new):
     assert len(pd.read_csv("o/forecasts.csv")) == len(grown.forecasts) == 300 * new
     steps = grown.metrics["sites"]["s0000"]
     assert steps["1"]["count"] == first.metrics["sites"]["s0000"]["1"]["count"] + 100
-    assert steps[str(new)]["count"] == 100 - new
+    assert steps[str(new)]["count"] == 100 + 49 - new  # the steps within --lateness are forecast again
     for step, allowed in ((1, 1.02), (new, 1.15)):  # a new band's filter has 300 rows fewer
         ours, theirs = (
             made[(made["step"] == step) & (made["cutoff"] >= hour(300))] for made in (grown.forecasts, whole)

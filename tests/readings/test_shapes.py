@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 
 from flockcast import InputError
 from flockcast.options.model import Options
+from flockcast.readings.recent import Recent
 from flockcast.readings.tables import Layout, read
 from flockcast.sharing.graph import absent_ends, site_places
 
@@ -69,7 +70,7 @@ def test_a_no_break_space_makes_no_second_site(load):
 def test_saved_sites_keep_their_names(load, saved):
     first = load("time,site,y\n1,x,1\n2,x,2\n")
     later = pd.DataFrame({"time": [3, 4], "site": ["A B", "A\u00a0B"], "y": 1})
-    assert list(read(later, first.layout, first.calendar, dict.fromkeys(saved, 2)).sites) == saved
+    assert list(read(later, first.layout, first.calendar, Recent.beginning(dict.fromkeys(saved, 2), {})).sites) == saved
 
 
 def test_several_issues_for_one_time_get_advice_that_leads_to_issued(load):

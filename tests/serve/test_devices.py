@@ -14,6 +14,8 @@ from test_service import FLAGS, WINDOW, bands, finish, new_core
 
 from flockcast import storage
 from flockcast.errors import InputError
+from flockcast.readings.calendar import Calendar
+from flockcast.readings.steps import Rule
 from flockcast.serve.engine import backup, durable
 from flockcast.serve.engine.durable import Service
 from flockcast.serve.engine.files import Files
@@ -145,10 +147,10 @@ def test_ten_second_rows_give_the_forecasts_of_the_rows_combined(way):
     table = pd.DataFrame({"time": times, "site": "a", "x": rng.normal(size=len(times)), "k": rng.random(len(times))})
     table["y"] = 20 + table["x"] + rng.normal(size=len(table))
     table = table.drop(range(120, 170))
-    combined = table.resample("1min", on="time").agg({"y": way, "x": "mean", "k": "mean"}).dropna()[:-1]
+    combined = table.resample("1min", on="time").agg({"y": way, "x": "mean", "k": "mean"}).dropna()
     model, core, clean = from_flags(FLAGS | flags), new_core(**flags), new_core(**flags)
     rows = Reader(model.columns, model.calendar, containing=True).batch(table.to_dict("records"))
-    core.admit(rows[:6], WINDOW, duplicates=way)
+    core.admit(rows[:5], WINDOW, duplicates=way)
     assert views.forecast(core, "a") is None
     for number in np.argsort(np.arange(len(rows)) + rng.choice([0, 30], len(rows), p=[0.9, 0.1])):
         again = [rows[max(number - 9, 0)]] * int(number % 3 == 0)
@@ -156,16 +158,20 @@ def test_ten_second_rows_give_the_forecasts_of_the_rows_combined(way):
         core.step()
     reader = Reader(model.columns, model.calendar)
     clean.admit(reader.batch(combined.reset_index().assign(site="a").to_dict("records")), WINDOW)
-    assert views.forecast(core, "a")["cutoff"] == "2024-03-01T01:18:00+00:00"
+    assert views.forecast(core, "a")["cutoff"] == "2024-03-01T01:19:00+00:00"
     assert_allclose(bands(core, "a"), bands(clean, "a"), rtol=1e-6)
 
 
 def test_a_step_ends_with_a_jump_and_goes_on_if_that_was_wrong():
     core, reading = new_core(), lambda tick, moment: replace(row("a", tick), moment=moment)
-    for ticks, moment, cutoff in [(range(9), 0, 7), ([500], 0, 8), ([8], 1, 7), ([9], 0, 8)]:
+    for ticks, moment, cutoff in [(range(9), 0, 8), ([500], 0, 8), ([8], 1, 8), ([9], 0, 9)]:
         core.admit([reading(tick, moment) for tick in ticks], WINDOW, duplicates="sum")
         assert views.forecast(core, "a")["cutoff"] == cutoff
-    expected = [*(row("a", tick) for tick in range(8)), replace(row("a", 8), reading=2 * row("a", 8).reading)]
+    expected = [
+        *(row("a", tick) for tick in range(8)),
+        replace(row("a", 8), reading=2 * row("a", 8).reading),
+        row("a", 9),
+    ]
     assert_array_equal(bands(core, "a"), bands(in_order(expected), "a"))
 
 
@@ -339,15 +345,18 @@ def test_a_buffer_ends_the_silence_that_the_clock_found():
 def test_no_order_of_times_loses_an_accepted_row(duplicates):
     for seed in range(50):
         rng, line, sent, now = random.Random(seed), Timeline(), {}, 1_000
-        window = rng.choice([1, 2, 5, 20])
+        window, step = rng.choice([1, 2, 5, 20]), duplicates and Rule(Calendar("number", 1), duplicates)
         for _ in range(100):
             now += rng.choice([0, 1, 1, 1, 30])
             tick = now + rng.choice([0, 0, 0, 0, -1, -3, -10, -40, 4, 25, rng.randint(-60, 60)])
             one = Row("a", tick, float(rng.randint(1, 3)), (), True, rng.randint(0, 2) if duplicates else None)
-            if line.admit(one, Rules(window, None, 20_000, now if seed % 2 else None, duplicates)) not in REFUSED:
+            if line.admit(one, Rules(window, None, 20_000, now if seed % 2 else None, step)) not in REFUSED:
                 sent.setdefault(tick, {})[one.moment] = one.reading
-            kept = line.rows | line.held | ({line.doubtful.tick: line.doubtful} if line.doubtful else {})
-            assert {tick: one.reading for tick, one in kept.items()} == {t: sum(r.values()) for t, r in sent.items()}
+            line.make_steps()
+            kept = line.rows | ({line.doubtful.tick: line.doubtful} if line.doubtful else {})
+            expected = {tick: sum(own.values()) for tick, own in sent.items() if tick not in line.held}
+            assert {tick: one.reading for tick, one in kept.items()} == expected
+            assert line.held.keys() <= sent.keys()
             assert all(tick > line.newest for tick in line.held) or line.doubtful, seed
             if duplicates and line.cutoff is not None:
                 assert line.complete == max((tick for tick in line.rows if tick < line.cutoff), default=None)

@@ -294,8 +294,8 @@ def test_a_saved_run_warms_a_gateway_up(tmp_path, flockcast):
     table = pd.DataFrame([row for tick in range(101) for row in batch(tick)])
     run(table[:200], seasons=24, state=tmp_path / "run")
     with Gateway(tmp_path / "state", "--state", tmp_path / "run") as gateway:
-        answer = gateway.post(batch(99) + batch(100))
-        assert (answer["accepted"], "closed" in answer["rejected"][0]["error"]) == (2, True)
+        answer = gateway.post(batch(50) + batch(99) + batch(100))
+        assert (answer["accepted"], "--lateness" in answer["rejected"][0]["error"]) == (4, True)
         made = gateway.forecast("a")["forecasts"][0]["forecast"]
         assert "another flockcast" in flockcast("serve", tmp_path / "state", "--listen", free_addresses(1)[0], status=2)
     assert made == pytest.approx(run(table, state=tmp_path / "run").latest["forecast"][0], rel=1e-9)

@@ -208,7 +208,7 @@ def test_rows_at_random_times_with_restarts_and_deletions_break_nothing(monkeypa
                 core.load(one.name)
 
 
-def test_revised_future_values_give_a_new_forecast_and_a_stale_plan_erases_nothing():
+def test_revised_future_values_give_a_new_forecast_and_a_late_covariate_erases_no_reading():
     x = np.random.default_rng(0).normal(size=203)
     table = pd.DataFrame(
         {"site": "a", "time": range(203), "x": x, "y": np.where(np.arange(203) < 200, 20 + 3 * x, np.nan)}
@@ -218,8 +218,9 @@ def test_revised_future_values_give_a_new_forecast_and_a_stale_plan_erases_nothi
     before = bands(core, "a")
     core.admit([Row("a", 200, None, (x[200] + 1,), False)], WINDOW)
     assert bands(core, "a")[0, 0] - before[0, 0] == pytest.approx(3, abs=0.5)
-    assert core.admit([Row("a", 199, None, (9.0,), False)], WINDOW) == [Outcome.REPEATED]
-    assert views.forecast(core, "a")["cutoff"] == 199
+    assert core.admit([Row("a", 199, None, (9.0,), False)], WINDOW) == [Outcome.LATE]
+    merged = core.sites["a"].timeline.at(199)
+    assert (merged.reading, merged.covariates, views.forecast(core, "a")["cutoff"]) == (table["y"][199], (9.0,), 199)
 
 
 @pytest.mark.parametrize(

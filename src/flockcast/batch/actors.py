@@ -1,6 +1,6 @@
 """A replay's sites as Ray actors, a shard to each. All that passes between them is in flockcast's own format."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from types import NoneType
 from typing import TypeVar
@@ -90,6 +90,9 @@ class Actors:
             episodes=[episode for part in parts for episode in part.episodes],
             questions=[question for part in parts for question in part.questions],
         )
+
+    def copies(self, names: Iterable[str]) -> dict[str, Tree]:
+        return self.gather().copies(names)
 
     def gather(self) -> Replay:
         whole, *others = self._each("to_tree", None, dict)

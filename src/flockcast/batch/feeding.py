@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flockcast.batch import issued
+from flockcast.batch import closures, issued, settling
 from flockcast.batch.flock import Flock, Outlook
 from flockcast.batch.newcomers import Newcomer
 from flockcast.batch.total import TOTAL
@@ -13,8 +13,9 @@ from flockcast.batch.windows import window
 from flockcast.errors import InputError
 from flockcast.model.columns import Covariates
 from flockcast.model.rows import Rows
-from flockcast.options import limits, memory
-from flockcast.readings.tables import Series, Table
+from flockcast.options import memory
+from flockcast.readings.series import Series
+from flockcast.readings.tables import Table
 from flockcast.readings.tables.issues import EVERY_SITE
 from flockcast.sharing.graph import absent_ends
 from flockcast.sharing.messages import NEVER
@@ -24,36 +25,36 @@ class Fed(NamedTuple):
     rows: dict[str, Rows]  # each site's start at its next tick
     compared: dict[str, np.ndarray]  # the forecast in use, for each of those rows
     notes: list[str]  # for the user
+    plan: settling.Plan
+    changed: dict[str, int]  # for each site that has news, the first tick that has
 
 
 def feed(flock: Flock, table: Table, saved: bool) -> Fed:
-    """Let new sites join, and find each site's new rows. Where a site has none, its future may still be revised."""
+    """Let new sites join, and find the rows that each has yet to learn. One that has none may have a new future."""
     notes = _admit(flock, table, saved) + _take_issues(flock, table)
-    rows, compared, skipped, gaps, revised = {}, {}, 0, {}, 0
-    for name in sorted(table.sites.keys() & set(flock.names)):
-        series, last = _placed(flock, name, table.sites[name]), flock.sites.tick(name)
+    for name in settling.to_rewind(flock, table):
+        flock.rewind(name)
+    rows, compared, revised, before = {}, {}, 0, flock.recent.cutoffs()
+    for name in flock.names:
+        series = _with_closures(flock, name, table.sites[name])
         own = _new_rows(flock, table, name, series)
-        if last is not None:
-            skipped += int(np.isfinite(series.y[: max(last + 1 - series.start, 0)]).sum())
+        revised += (
+            bool(flock.layout.known) and table.changed.get(name, NEVER) > before.get(name, NEVER) == series.cutoff
+        )
         if not len(own.readings):
-            revised += _revise_future(flock, name, own.covariates)
+            _revise_future(flock, name, own.covariates)
             continue
         rows[name] = own
         if table.layout.compare:
             compared[name] = window(
                 series.covariates[table.layout.compare], own.start - series.start, len(own.readings)
             )
-        if last is not None and series.start > last + 1:
-            gaps[name] = series.start - last - 1
 
-    if gaps:
-        name = max(gaps, key=gaps.__getitem__)
-        notes.append(f"Steps missing since the saved state: up to {gaps[name]:,}, at the site {name!r}.")
-    if skipped:
-        notes.append(f"Skipped {skipped:,} rows at or before their site's last cutoff.")
     if revised:
         notes.append(f"Sites whose latest forecast is made again, from new --known values: {revised:,}.")
-    return Fed(rows, compared, notes + _unknown_futures(flock, rows, table.issued))
+    notes += closures.describe(flock.closures) if flock.options.sum_over else []
+    notes += _unknown_futures(flock, rows, table.issued)
+    return Fed(rows, compared, notes, settling.plan(flock, table.recent, rows), table.changed)
 
 
 def _admit(flock: Flock, table: Table, saved: bool) -> list[str]:
@@ -62,7 +63,8 @@ def _admit(flock: Flock, table: Table, saved: bool) -> list[str]:
     empty = {name for name in fresh if np.isnan(table.sites[name].y).all()}
     names = sorted({*old, *fresh} - empty)
     notes = _take_groups(flock, table, names, empty) if flock.layout.group else []
-    notes += [f"Skipped the site {name!r}, which has no readings." for name in sorted(empty - flock.newcomers.keys())]
+    unread = [name for name in sorted(empty - flock.newcomers.keys()) if name in table.changed]
+    notes += [f"Skipped the site {name!r}, which has no readings, or no whole step yet." for name in unread]
     notes += [f"The site {name!r} joins." for name in fresh if old and name not in empty]
     flock.join(names, saved)
     if absent := absent_ends(flock.options, names):
@@ -75,12 +77,8 @@ def _admit(flock: Flock, table: Table, saved: bool) -> list[str]:
 
 def _take_groups(flock: Flock, table: Table, names: list[str], empty: set[str]) -> list[str]:
     """A site with no readings is a new item, for as long as it has rows after the last reading of any."""
-    ends = [
-        own.start + int(np.flatnonzero(~np.isnan(own.y)).max())
-        for own in table.sites.values()
-        if np.isfinite(own.y).any()
-    ]
-    clock, known = max([flock.clock, *ends]), flock.sites.plan.known
+    cutoffs = [own.cutoff for own in table.sites.values() if own.cutoff is not None]
+    clock, known = min(max(cutoffs, default=NEVER), table.recent.clock.now), flock.sites.plan.known
     items = flock.newcomers | {
         name: Newcomer(table.sites[name].start, _columns(flock, table.sites[name])[:, 1 : 1 + known]) for name in empty
     }
@@ -111,6 +109,7 @@ def _take_groups(flock: Flock, table: Table, names: list[str], empty: set[str]) 
 
 
 def _take_issues(flock: Flock, table: Table) -> list[str]:
+    flock.issued = table.issued
     if not table.issued:
         return []
     horizon = flock.options.horizon
@@ -122,13 +121,12 @@ def _take_issues(flock: Flock, table: Table) -> list[str]:
     return [f"Sites with no forecasts in --known-file: {len(lacking):,}, such as {min(lacking)!r}."] if lacking else []
 
 
-def _placed(flock: Flock, name: str, series: Series) -> Series:
-    """With no times, new rows follow the old."""
-    if flock.layout.time is not None or flock.clock == NEVER:
+def _with_closures(flock: Flock, name: str, series: Series) -> Series:
+    if not flock.options.sum_over or not flock.layout.time:
         return series
-    tick = flock.sites.tick(name)
-    last = flock.clock if flock.layout.wide or tick is None else tick
-    return Series(last + 1 + series.start, series.y, series.covariates)
+    if name not in flock.closures and (found := closures.find(series, flock.calendar)) is not None:
+        flock.closures[name] = found
+    return closures.with_zeros(series, flock.closures.get(name), flock.calendar, flock.sites.tick(name) is not None)
 
 
 def _columns(flock: Flock, series: Series) -> np.ndarray:
@@ -138,12 +136,10 @@ def _columns(flock: Flock, series: Series) -> np.ndarray:
 
 
 def _new_rows(flock: Flock, table: Table, name: str, series: Series) -> Rows:
-    """From after the last cutoff to the last reading, if there is one, with covariates for a horizon more."""
+    """From after the last step that was learnt to the cutoff, with covariates for a horizon more."""
     readings, last = series.start + np.flatnonzero(~np.isnan(series.y)), flock.sites.tick(name)
-    start = int(readings[0]) if last is None else last + 1
-    count = max(int(readings[-1]) + 1 - start, 0) if len(readings) else 0
-    if count:
-        limits.check("the gap in steps since the saved state", series.start - start, limits.GAP)
+    start = last + 1 if last is not None else int(readings[0]) if len(readings) else series.start
+    count = 0 if series.cutoff is None else max(series.cutoff + 1 - start, 0)
 
     def column(name: str | None) -> np.ndarray:
         return window(series.covariates[name] if name else np.empty(0), start - series.start, count)
@@ -161,13 +157,10 @@ def _new_rows(flock: Flock, table: Table, name: str, series: Series) -> Rows:
     return rows
 
 
-def _revise_future(flock: Flock, name: str, covariates: np.ndarray) -> bool:
-    """Returns whether any value is new."""
+def _revise_future(flock: Flock, name: str, covariates: np.ndarray) -> None:
     future = flock.future(name, covariates)
-    if np.array_equal(future, flock.future(name), equal_nan=True):
-        return False
-    flock.outlooks[name] = Outlook(future)
-    return True
+    if not np.array_equal(future, flock.future(name), equal_nan=True):
+        flock.outlooks[name] = Outlook(future)
 
 
 def _unknown_futures(flock: Flock, rows: Mapping[str, Rows], forecast: tuple[str, ...]) -> list[str]:

@@ -1,6 +1,6 @@
 """All that a run knows of its sites, and saves for the next."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +12,7 @@ from flockcast.batch import issued
 from flockcast.batch.alerts import Alerts
 from flockcast.batch.newcomers import Newcomer
 from flockcast.batch.sites import Replay
+from flockcast.batch.told import Told
 from flockcast.batch.total import TOTAL, Totals, memberships
 from flockcast.batch.windows import window
 from flockcast.errors import InputError, first_few
@@ -26,10 +27,11 @@ from flockcast.options import memory
 from flockcast.options.layout import Layout
 from flockcast.options.model import Options
 from flockcast.readings.calendar import Calendar
+from flockcast.readings.recent import Recent
 from flockcast.sharing import Place
 from flockcast.sharing.graph import site_places
 from flockcast.sharing.messages import NEVER
-from flockcast.storage import Storable, Tree, arrays
+from flockcast.storage import Storable, Tree, arrays, codec
 
 CHUNK = 250_000  # forecasts held before they are written out
 FORECAST_BYTES = 200  # of each, while it is
@@ -49,14 +51,16 @@ class Outlook(NamedTuple):
 
 @dataclass
 class Flock(Storable):
+    """As it is loaded, it is `--lateness` steps behind: see `settling`. A run, or `job.saved_flock`, brings it on."""
+
     kind = "replay"
 
     layout: Layout
     options: Options
     calendar: Calendar
     compare: bool  # whether to show what sharing gives, even where that takes a twin for each site
-    clock: int = NEVER  # the last tick replayed
     saves: int = 0
+    clock: int = NEVER  # the fleet's last cutoff
     caught_up: bool = False  # whether a run has ended, so that further episodes are news and not history
     scored_from: int = NEVER  # the first cutoff that was scored
     outlooks: dict[str, Outlook] = field(default_factory=dict)
@@ -66,12 +70,18 @@ class Flock(Storable):
     groups: dict[str, dict[str, str]] = field(default_factory=dict)  # by site and column
     newcomers: dict[str, Newcomer] = field(default_factory=dict)
     issues: dict[str, issued.Issues] = field(default_factory=dict)
-    backtest: Metrics | None = None  # of the last run
+    issued: tuple[str, ...] = ()  # the known covariates that come as forecasts
+    recent: Recent = field(default_factory=Recent)
+    told: Told = field(default_factory=Told)
+    backups: dict[str, bytes] = field(default_factory=dict)  # of the sites that are behind
+    closures: dict[str, np.ndarray] = field(default_factory=dict)  # by site: at which steps of the week it is shut
+    backtest: Metrics | None = None  # of the last run that had any
     totals: Totals | None = None
     sums: SumTable | None = field(init=False)
     scores: Scores = field(init=False)  # of the sites and the totals
     replay: Replay = field(init=False)
     _metrics: Metrics | None = field(default=None, init=False)
+    _settled: Tree | None = field(default=None, init=False)  # what is saved in place of the later models
 
     def __post_init__(self) -> None:
         spec, outputs = self.options.spec(self.layout, self.calendar), self.options.outputs()
@@ -116,6 +126,7 @@ class Flock(Storable):
             self.replay.report(options.outputs())
             sums = self.sums.to_tree() if self.sums else None
             self.sums = SumTable(options.outputs(), sums) if options.sum_over else None
+            self.told.mixed = {}
             self._drop_latest()
 
     def keep_total(self, wanted: bool) -> None:
@@ -151,14 +162,53 @@ class Flock(Storable):
         for name in gone:
             self._drop_figures(name)
             self.excerpts.pop(name, None)
+            self.told.forget(name)
             for by_site in (self.outlooks, self.alerts.silent, self.groups, self.newcomers, self.issues, held):
                 by_site.pop(name, None)
+            for kept in (self.backups, self.closures):
+                kept.pop(name, None)
         if not self.names:
             self.newcomers = {}
         self._count_members()
-        if left := self.layout.memory:
-            kept = [reading for reading in left.readings if reading.site not in gone]
-            self.layout = replace(self.layout, memory=replace(left, readings=kept))
+        self.recent = self.recent.without(gone)
+        if self.clock > (clock := max(self.cutoffs().values(), default=NEVER)):  # only they had come so far
+            self.clock = clock
+            if self.totals:
+                self.totals.tick, self.totals.held = clock, {}
+                self._drop_latest()
+
+    def settle(self, recent: Recent) -> None:
+        """Have the models saved as they now are, with these rows to replay, however much more they learn."""
+        self.recent = recent
+        self._settled = {name: msgspec.Raw(codec.encode(part)) for name, part in self._learnt().items()}
+
+    def unsettle(self) -> None:
+        """Free that copy, once it is on the disk."""
+        self._settled = None
+
+    def back_up(self, models: Mapping[str, Tree]) -> None:
+        """`models` are from `Replay.copies`."""
+        for name, model in models.items():
+            sums = self.sums.site_tree(name) if self.sums else None
+            self.backups[name] = codec.pack({"model": model, "scores": self.scores.site_tree(name), "sums": sums})
+
+    def rewind(self, name: str) -> None:
+        """Put the site back to its backup, or else to before its first row."""
+        self._drop_figures(name)
+        self.outlooks.pop(name, None)
+        saved = codec.unpack(self.backups[name], Tree) if name in self.backups else None
+        self.replay.put_back(name, saved and saved["model"])
+        self._restore_scores({name: saved["scores"]} if saved else {})
+        self.scores.store.add([name])
+        if self.sums and saved and saved["sums"]:
+            self.sums.restore(name, saved["sums"])
+        tick = NEVER if (learnt := self.sites.tick(name)) is None else learnt
+        self.alerts.recent = [alert for alert in self.alerts.recent if alert.site != name or alert.tick <= tick]
+        for id, episode in [pair for pair in self.episodes.items() if pair[1].site == name]:
+            if episode.raised > tick:
+                del self.episodes[id]
+            elif episode.ended is not None and episode.ended > tick:
+                self.episodes[id] = replace(episode, ended=None)
 
     @staticmethod
     def checked(name: object, names: Sequence[str]) -> str:
@@ -193,25 +243,25 @@ class Flock(Storable):
         return msgspec.to_builtins(self.metrics(), enc_hook=dict)
 
     def to_tree(self) -> Tree:
+        bases = {name: own.base for name, own in self.recent.windows.items()}
         return {
-            "head": (self.layout, self.options, self.calendar, self.compare, self.clock, self.saves),
+            "head": (self.layout, self.options, self.calendar, self.compare, self.saves),
             "progress": (self.caught_up, self.scored_from),
-            "replay": self.replay.to_tree() | {"scores": self._scores_tree()},
-            "outlooks": self.outlooks,
-            "alerts": self.alerts,
-            "episodes": list(self.episodes.values()),
-            "excerpts": self.excerpts.to_tree(),
             "groups": self.groups,
             "newcomers": self.newcomers,
-            "issues": issued.pending(self.issues, self.cutoffs()),
+            "issues": issued.pending(self.issues, bases),
+            "issued": self.issued,
+            "recent": self.recent.to_tree(),
+            "told": self.told.to_tree(bases, max(bases.values(), default=NEVER)),
+            "backups": self.backups,
+            "closures": self.closures,
             "backtest": self.backtest,
-            "total": self.totals and self.totals.to_tree(),
-            "sums": self.sums and self.sums.to_tree(),
-        }
+        } | (self._settled or self._learnt())
 
     @classmethod
     def from_tree(cls, tree: Tree) -> Self:
-        flock = cls(*msgspec.convert(tree["head"], tuple[Layout, Options, Calendar, bool, int, int]))
+        flock = cls(*msgspec.convert(tree["head"], tuple[Layout, Options, Calendar, bool, int]))
+        flock.clock = msgspec.convert(tree["clock"], int)
         flock.caught_up, flock.scored_from = msgspec.convert(tree.get("progress", (True, NEVER)), tuple[bool, int])
         if tree["replay"]:
             flock.replay = Replay.from_tree(tree["replay"], flock.sites.spec)
@@ -230,6 +280,13 @@ class Flock(Storable):
             flock._count_members()
         if flock.sums:
             flock.sums = SumTable(flock.sites.outputs, tree.get("sums"))
+        flock.issued = msgspec.convert(tree["issued"], tuple[str, ...])
+        flock.backups, flock.closures = msgspec.convert(tree["backups"], dict[str, bytes]), tree["closures"]
+        if tree["recent"]:
+            flock.recent, flock.told = Recent.from_tree(tree["recent"]), Told.from_tree(tree["told"])
+        else:  # an earlier release kept no rows, so the window for late ones begins here
+            flock.recent = Recent.beginning(flock.cutoffs(), tree["standing"])
+            flock.told = Told(flock.clock, flock.cutoffs())
         return flock
 
     @classmethod
@@ -237,6 +294,19 @@ class Flock(Storable):
         from flockcast.storage.migrations import format_1
 
         return format_1.replay(tree)
+
+    def _learnt(self) -> Tree:
+        """All that follows from the rows."""
+        return {
+            "clock": self.clock,
+            "replay": self.replay.to_tree() | {"scores": self._scores_tree()},
+            "outlooks": self.outlooks,
+            "alerts": self.alerts,
+            "episodes": list(self.episodes.values()),
+            "excerpts": self.excerpts.to_tree(),
+            "total": self.totals and self.totals.to_tree(),
+            "sums": self.sums and self.sums.to_tree(),
+        }
 
     def _find_metrics(self) -> Metrics:
         sites, overall = self.scores.compact_figures(self.names)

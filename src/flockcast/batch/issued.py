@@ -37,7 +37,7 @@ def merged(saved: Mapping[str, Issues], table: Table) -> dict[str, Issues]:
 
 
 def pending(issues: Mapping[str, Issues], cutoffs: Mapping[str, int]) -> dict[str, Issues]:
-    """Those for times after the sites' last cutoffs, which a later night may need."""
+    """Those for times after the sites' saved cutoffs, which a later night may need."""
     earliest = max(min(cutoffs.values(), default=0), max(cutoffs.values(), default=0) - limits.FUTURE)
     coming = {name: own.ticks > cutoffs.get(name, earliest) for name, own in issues.items()}
     return {name: Issues(*(part[kept] for part in issues[name])) for name, kept in coming.items() if kept.any()}

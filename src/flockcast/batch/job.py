@@ -34,6 +34,10 @@ from flockcast.transport.webhook import Receiver, Webhook
 CHECKPOINT = 60.0  # seconds of work that a crash may cost a run with saved state
 WEBHOOK_WAIT = 15.0  # seconds that a run which is over waits for each of its messages to be taken
 
+# What a later night may change in the saved layout. Any other flag about its file holds for that night alone.
+SPELLING = "dates", "usual_decimal", "memory"  # which a short file tomorrow may not show
+OF_STEPS = "duplicates", "fill", "lateness", "limits", "compare"  # by which the recent rows are replayed
+
 
 @dataclass
 class Job:
@@ -88,7 +92,7 @@ class ForecastJob(Job):
             if self.total is not None:
                 flock.keep_total(self.total)
             fed = feed(flock, table, saved=self.state is not None)
-            loop = Loop(flock, fed, choice)
+            loop = Loop(flock, fed, choice, saved=self.state is not None)
             for text in (*table.notes, *_describe(flock, before), *fed.notes, *loop.selection.notes()):
                 watcher.note(text)
             set_aside = table.set_aside
@@ -101,6 +105,7 @@ class ForecastJob(Job):
                     if len(set_aside):
                         results.add_aside(set_aside, resumed=self.state is not None)
                     results.finish(self.report)
+        flock.unsettle()
         for text in _left_out(flock):
             watcher.note(text)
         return flock
@@ -168,11 +173,8 @@ class ForecastJob(Job):
             options = options.with_usual_graph() if self.flags.get("graph") is None else options
             return Flock(table.layout, options, table.calendar, compare=self.report and self.out is not None), table
         flock.revise(options)
-        table = tables.read(source, replace(layout, compare=self._compare), flock.calendar, flock.cutoffs(), known_file)
-        # A short file tomorrow may not show how its dates and numbers are spelt.
-        seen = table.layout
-        spelling = {"dates": seen.dates, "usual_decimal": seen.usual_decimal, "memory": seen.memory}
-        flock.layout = replace(flock.layout, compare=seen.compare, **spelling)
+        table = tables.read(source, replace(layout, compare=self._compare), flock.calendar, flock.recent, known_file)
+        flock.layout = replace(flock.layout, **{name: getattr(table.layout, name) for name in (*SPELLING, *OF_STEPS)})
         return flock, table
 
     @property
@@ -183,7 +185,16 @@ class ForecastJob(Job):
 
 def saved_flock(state: Path) -> Flock:
     """It takes no lock, since a run replaces the file in one step."""
-    return Flock.load(_state_file(state))
+    return caught_up(Flock.load(_state_file(state)))
+
+
+def caught_up(flock: Flock) -> Flock:
+    """Replay the recent rows of a flock that has just been loaded, so that it stands as its last run left it."""
+    table = tables.as_left(flock.layout, flock.calendar, flock.recent, flock.issued)
+    loop = Loop(flock, feed(flock, table, saved=True), Choice(score_from="last"), saved=False)
+    for _ in loop.chunks(partial(locally, threads=1)):
+        pass
+    return flock
 
 
 def forget(state: Path, names: Iterable[str]) -> Flock:
@@ -194,7 +205,7 @@ def forget(state: Path, names: Iterable[str]) -> Flock:
         folders.open(flock, headers={}, outdated={})
         flock.forget(names)
         folders.finish(flock, {})
-    return flock
+    return caught_up(flock)
 
 
 def _state_file(state: Path) -> Path:

@@ -52,7 +52,7 @@ def complete_outlooks(flock: Flock) -> dict[str, Outlook]:
     for name, tick in flock.cutoffs().items():
         before = flock.outlooks.get(name) or Outlook(flock.future(name))
         after = flock.outlooks[name] = _completed(flock, name, before)
-        if flock.totals and before.bands is None:
+        if flock.totals and before.bands is None and tick <= flock.totals.tick:
             assert after.bands is not None
             flock.totals.hold(name, tick, after.bands)
     flock.outlooks = _with_foundation(flock, flock.outlooks)

@@ -1,11 +1,12 @@
 """The loop that takes a flock's sites through time together, a chunk of ticks at a time."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from flockcast.batch import settling
 from flockcast.batch.backtest import Backtest
 from flockcast.batch.feeding import Fed
 from flockcast.batch.flock import Flock, Outlook
@@ -26,6 +27,7 @@ from flockcast.model.monitors.log import EpisodeLog
 from flockcast.model.monitors.sum_table import Series
 from flockcast.model.rows import Rows
 from flockcast.sharing.messages import NEVER
+from flockcast.storage import Tree
 
 QUESTIONS = 64  # for a foundation model in one chunk. Each is large, and takes a second or so
 
@@ -38,6 +40,8 @@ class Engine(Protocol):
     def exchange(self, round: int) -> None: ...
 
     def drain(self, through: int) -> Drained: ...
+
+    def copies(self, names: Iterable[str]) -> dict[str, Tree]: ...
 
     def gather(self) -> Replay: ...
 
@@ -60,10 +64,12 @@ class Chunk(NamedTuple):
 
 
 class Loop:
-    """Making one checks the choice, and changes nothing."""
+    """Making one checks the choice, and changes nothing. A flock that is to be `saved` is settled on the way."""
 
-    def __init__(self, flock: Flock, fed: Fed, choice: Choice) -> None:
+    def __init__(self, flock: Flock, fed: Fed, choice: Choice, saved: bool) -> None:
         self._flock, self._rows, self._compared = flock, fed.rows, fed.compared
+        self._plan, self._changed, self._before = fed.plan, fed.changed, flock.recent
+        self._is_to_settle, self._learnt = saved, flock.clock
         ends = {name: own.start + len(own.readings) - 1 for name, own in fed.rows.items()}
         self._span = _span(flock, fed.rows, ends)
         self.selection = Selection(choice, flock.calendar, flock.options.horizon, self._span, ends)
@@ -74,18 +80,25 @@ class Loop:
 
     def chunks(self, launch: Launcher) -> Iterator[Chunk]:
         """The last has no forecasts, only the alerts and episodes of sites whose rows have stopped."""
-        flock = self._flock
-        if self._span:
-            if flock.totals:
-                complete_outlooks(flock)
-            if flock.clock == NEVER:
-                flock.scored_from = min(map(self.selection.first_scored, self._rows))
+        flock, span, has_news = self._flock, self._span, not self._flock.caught_up
+        self._recall()
+        if span and flock.totals:
+            complete_outlooks(flock)
+        if span and flock.told.clock == NEVER:
+            flock.scored_from = min(map(self.selection.first_scored, self._rows))
+        self._settle(span.start - 1 if span else self._plan.tick)
+        if span:
             tasks = {name: self._task(name, own) for name, own in self._rows.items()}
             with launch(flock.replay, tasks) as self._engine:
                 for ticks in self._parts(tasks):
-                    yield self._chunk(ticks)
-        flock.backtest = self._backtest.figures(compared=bool(self._compared))
+                    chunk = self._chunk(ticks)
+                    self._settle(ticks[-1] if ticks.stop < span.stop else max(ticks[-1], self._plan.tick))
+                    has_news |= len(chunk.forecasts) > 0
+                    yield chunk
+        if has_news or self._changed:
+            flock.backtest = self._backtest.figures(compared=bool(self._compared))
         flock.caught_up = True
+        self._keep_latest_mixed()
         nothing = Forecasts.gather({}, flock.calendar, flock.options.quantiles)
         yield Chunk(1.0, nothing, nothing, *self._silences())
 
@@ -93,58 +106,105 @@ class Loop:
         """Bring the flock up to date with the last chunk, so that it may be saved."""
         self._flock.replay = self._engine.gather()
         self._flock.outlooks |= self._newest
+        if self._is_to_settle:
+            self._flock.recent = settling.kept_so_far(self._flock, self._plan, self._before)
+
+    def _recall(self) -> None:
+        """Find what earlier nights have told of the steps to come. A cutoff goes back when rows ahead are held."""
+        flock, told, plan = self._flock, self._flock.told, self._plan
+        if told.clock > plan.now:
+            told.clock = min([plan.now, *(tick - 1 for tick in self._changed.values())])
+        spans = dict.fromkeys(flock.members, range(self._span.start, max(plan.now + 1, self._span.start)))
+        spans |= {name: range(own.start, own.start + len(own.readings)) for name, own in self._rows.items()}
+        for name, span in spans.items():
+            if self._told(name) >= span.stop:
+                told.cutoffs[name] = min(span.stop, self._changed.get(name, told.clock + 1)) - 1
+            chosen = self.selection.written if flock.options.foundation else self.selection.scored
+            ticks, earlier = span.start + np.flatnonzero(chosen(name, span.start, len(span))), told.scored.get(name)
+            earlier = ticks[:0] if earlier is None else earlier[earlier <= self._told(name)]
+            told.scored[name] = np.concatenate([earlier, ticks[ticks > self._told(name)]])
+        if not self._is_to_settle:
+            flock.recent = plan.recent
+
+    def _told(self, name: str) -> int:
+        """The last cutoff that has been written, or passed over."""
+        told = self._flock.told
+        return told.cutoffs.get(name, NEVER if name in self._rows else told.clock)
+
+    def _settle(self, through: int) -> None:
+        """Keep what the plan wants of the ticks up to here."""
+        if not self._is_to_settle:
+            return
+        flock, plan = self._flock, self._plan
+        due = [name for name, tick in plan.backups.items() if tick <= through]
+        flock.back_up(self._engine.copies(due) if due else {})
+        for name in due:
+            del plan.backups[name]
+        if through >= plan.tick:
+            self._is_to_settle = False
+            self.gather()
+            flock.backups = {name: own for name, own in flock.backups.items() if plan.bases[name] < plan.tick}
+            flock.settle(settling.kept(flock, plan))
 
     def _task(self, name: str, rows: Rows) -> Task:
         """A cutoff that is neither written nor scored is only learnt from, unless a total or a sum needs its steps."""
         flock, count = self._flock, len(rows.readings)
         asked = self._scored(name, rows.start, count)
-        mixed = asked.copy() if flock.options.foundation else None
+        is_new = np.arange(rows.start, rows.start + count) > self._told(name)
+        mixed = asked & is_new if flock.options.foundation else None
         asked[-1] = True  # for the latest forecast
         return Task(rows if flock.totals or flock.sums else rows._replace(asked=asked), mixed)
 
     def _scored(self, name: str, start: int, count: int) -> np.ndarray:
-        chosen = self.selection.written if self._flock.options.foundation else self.selection.scored
-        return chosen(name, start, count)
+        ticks, flags = self._flock.told.scored[name], np.zeros(count, bool)
+        flags[ticks[slice(*ticks.searchsorted([start, start + count]))] - start] = True
+        return flags
 
     def _parts(self, tasks: Mapping[str, Task]) -> list[range]:
         span = self._span
         size = min(self._flock.chunk(len(self._flock.names)), len(span) // 20 + 101)
-        stops = {*span[size::size], span.stop}
+        plan = self._plan
+        marks = [plan.now, plan.tick, *plan.backups.values()] if self._is_to_settle else [plan.now]
+        stops = {*span[size::size], *(tick + 1 for tick in marks if tick in span), span.stop}
         mixed = [rows.start + np.flatnonzero(flags) for rows, flags in tasks.values() if flags is not None]
         if mixed:
             stops.update((np.sort(np.concatenate(mixed))[QUESTIONS::QUESTIONS] + 1).tolist())
         return list(map(range, [span.start, *sorted(stops)], sorted(stops)))
 
     def _chunk(self, ticks: range) -> Chunk:
-        flock, before = self._flock, self._flock.clock
+        flock, now = self._flock, self._plan.now
         drained = self._learn(ticks)
         stretches = self._derived(drained.stretches, ticks[-1])
         for name in drained.stretches:
             self._newest[name] = _outlook(self._rows[name], stretches[name], flock.sites.plan.known)
-        if drained.questions:
+        if flock.options.foundation:
             stretches = self._mixed(stretches, drained)
         newcomers = {}
-        if ticks.stop == self._span.stop:
+        if ticks.stop == self._span.stop or (flock.newcomers and ticks[-1] == now):
             self.gather()
-            if flock.newcomers and flock.clock > before:
+            if flock.newcomers and flock.told.clock < now == ticks[-1]:
                 newcomers = self._with_newcomers(stretches)
 
         dropped = self._score(stretches)
         forecasts, sums = self._written(drained.stretches | newcomers | stretches)  # the sites first, the totals last
         self._backtest.add(ticks, stretches, forecasts)
+        flock.told.cutoffs |= {name: max(own.end, self._told(name)) for name, own in stretches.items()}
+        flock.told.clock = max(flock.told.clock, flock.clock)
         done = (ticks.stop - self._span.start) / len(self._span)
-        chunk = Chunk(done, forecasts, sums, flock.alerts.raised(drained.alerts), self._note(drained.episodes))
+        alerts = flock.told.new_alerts(flock.alerts.raised(drained.alerts))
+        chunk = Chunk(done, forecasts, sums, alerts, self._note(drained.episodes))
         keep_excerpts(flock, dropped)
         return chunk
 
     def _learn(self, ticks: range) -> Drained:
         """Rows that come late, from before the flock's clock, are learnt with no exchange."""
         flock, engine = self._flock, self._engine
-        first = ticks.start if flock.clock == NEVER else flock.clock + 1
+        first = ticks.start if self._learnt == NEVER else self._learnt + 1
         for round in exchange_ticks(first, ticks[-1], flock.replay.shard.interval):
             engine.learn(round)
             engine.exchange(round)
-        flock.clock = max(flock.clock, ticks[-1])
+        self._learnt = max(self._learnt, ticks[-1])
+        flock.clock = min(self._learnt, self._plan.now)
         return engine.drain(ticks[-1])
 
     def _derived(self, stretches: dict[str, Stretch], through: int) -> dict[str, Stretch]:
@@ -154,7 +214,7 @@ class Loop:
             first = stretches[name].start - self._rows[name].start
             compared = self._compared[name][first : first + stretches[name].cutoffs]
             stretches[name] = stretches[name]._replace(compared=compared)
-        if flock.totals:
+        if flock.totals and through <= self._plan.now:
             stretches |= flock.totals.add(through, stretches, self._rows, flock.sites.outputs)
         if flock.sums:
             series = {name: Series(own.start, own.bands, own.trusted, own.censored) for name, own in stretches.items()}
@@ -167,13 +227,26 @@ class Loop:
         for name, tick, question in drained.questions:
             bands = stretches[name].bands[:, tick - stretches[name].start]
             pending[tick, name] = foundation.Pending(sites.outputs, bands, question)
-        mixed = {name: stretches[name].bands.copy() for name in {name for _, name in pending}}
-        for group in foundation.groups(sites, pending, set(self._flock.sharing)):
+        made = self._flock.told.mixed
+        for group in foundation.groups(sites, pending, set(self._flock.sharing)) if pending else ():
             for (tick, name), bands in zip(group, foundation.mix([pending[cutoff] for cutoff in group]), strict=True):
-                mixed[name][:, tick - stretches[name].start] = bands
-                if tick == stretches[name].end:
-                    self._newest[name] = self._newest[name]._replace(mixed=bands)
+                made.setdefault(name, {})[tick] = bands
+        mixed = {name: stretches[name].bands.copy() for name in made.keys() & drained.stretches.keys()}
+        for name, own in mixed.items():
+            start, end = stretches[name].start, stretches[name].end
+            for tick in filter(made[name].__contains__, range(start, end + 1)):
+                own[:, tick - start] = made[name][tick]
+            if end in made[name] and ((end, name) in pending or name not in self._changed):
+                self._newest[name] = self._newest[name]._replace(mixed=made[name][end])
         return with_mixed(stretches, mixed, self._flock.members, self._flock.options.sum_over)
+
+    def _keep_latest_mixed(self) -> None:
+        """So that to open the state needs no foundation model."""
+        flock = self._flock
+        outlooks = complete_outlooks(flock) if flock.options.foundation else {}
+        for name, tick in flock.cutoffs().items():
+            if name in outlooks and (bands := outlooks[name].mixed) is not None:
+                flock.told.mixed.setdefault(name, {})[tick] = bands
 
     def _with_newcomers(self, stretches: Mapping[str, Stretch]) -> dict[str, Stretch]:
         """New items are forecast from the last cutoff alone. Add them to the totals there, and return their own."""
@@ -195,7 +268,11 @@ class Loop:
     def _written(self, stretches: Mapping[str, Stretch]) -> tuple[Forecasts, Forecasts]:
         """The forecasts of the chosen cutoffs, and their sums."""
         calendar, options = self._flock.calendar, self._flock.options
-        flags = [self.selection.written(name, own.start, own.cutoffs) for name, own in stretches.items()]
+        flags = [
+            self.selection.written(name, own.start, own.cutoffs)
+            & (np.arange(own.start, own.end + 1) > self._told(name))
+            for name, own in stretches.items()
+        ]
         written = np.concatenate(flags) if flags else None
         summed = stretches if options.sum_over else {}
         return (
@@ -214,12 +291,15 @@ class Loop:
         ]
         behind = {name: own for name, own in latest(flock).items() if cutoffs.get(name, flock.clock) < flock.clock}
         alerts = flock.alerts.stopped(flock.sites, behind, flock.clock)
-        return alerts, self._note(changes + [episode for alert in alerts for episode in self._log.silence(alert)])
+        news = self._note(changes + [episode for alert in alerts for episode in self._log.silence(alert)])
+        undone = flock.told.undone(flock.episodes, flock.clock)
+        flock.episodes = flock.told.withdrawn | flock.episodes
+        return flock.told.new_alerts(alerts), undone + news
 
     def _note(self, episodes: list[Episode]) -> list[Episode]:
         news = self._log.note(episodes, len(self._flock.names))
         self._flock.episodes |= {episode.id: episode for episode in self._log.take_changed()}
-        return news
+        return self._flock.told.new_episodes(news)
 
 
 def exchange_ticks(first: int, last: int, interval: int | None) -> range:

@@ -75,6 +75,26 @@ class Replay:
         if self.twins and name in self.twins.index:
             self.twins.remove(name)
 
+    def copies(self, names: Iterable[str]) -> dict[str, Tree]:
+        """For `put_back`. Their arrays are views, so pack them before the sites' next rows."""
+
+        def twin(name: str) -> Tree | None:
+            return self.twins.to_tree([name]) if self.twins and name in self.twins.index else None
+
+        spec = self.shard.sites.spec
+        return {name: {"spec": spec, "site": self.shard.site_tree(name), "twin": twin(name)} for name in names}
+
+    def put_back(self, name: str, copy: Tree | None) -> None:
+        """With no copy, the site begins again."""
+        if copy is None:
+            places = dict(self.shard.places)
+            self.forget(name)
+            self.join(places)
+            return
+        self.shard.restore(name, copy["site"], Spec.saved(copy["spec"]))
+        if self.twins and (twin := copy["twin"]):
+            self.twins.restore(name, twin["sites"][name], Spec.saved(twin["spec"]))
+
     def feed(self, tasks: Mapping[str, Task]) -> None:
         self._names, self._pieces = list(tasks), list[_Piece]()
         self._block = self.shard.sites.lay_out({name: task.rows for name, task in tasks.items()})

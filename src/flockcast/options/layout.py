@@ -6,12 +6,12 @@ from typing import Annotated
 
 import msgspec
 
-from flockcast.errors import InputError
+from flockcast.errors import InputError, whole
 from flockcast.options.flags import Flag
-from flockcast.options.limits import COVARIATES, VALUE, check
+from flockcast.options.limits import COVARIATES, LATENESS, VALUE, check
 
 # The flags that also describe rows that come one at a time.
-OF_ROWS = ("target", "time", "every", "timezone", "past", "known", "categories")
+OF_ROWS = ("target", "time", "every", "timezone", "past", "known", "categories", "counter")
 
 _CHOICES = {
     "dates": ("dmy", "mdy", "ymd", "serial", "number"),
@@ -25,18 +25,12 @@ Text = str | None
 Names = tuple[str, ...]
 
 
-class LastReading(msgspec.Struct, frozen=True, array_like=True):
-    site: str
-    tick: int
-    value: float
-
-
 class Memory(msgspec.Struct, frozen=True):
     """What the reader of one night's file leaves for the next."""
 
     units: dict[str, str] = {}  # of each column that has had numbers; "" for none
-    readings: list[LastReading] = []  # for --fill last
     doubted: float | None = None  # the time of a lone row that was set aside, unless true rows have gone on since
+    snaps: bool | None = None  # whether rows come one to a step with jitter, once a file has shown how they come
 
 
 class Layout(msgspec.Struct, frozen=True):
@@ -73,9 +67,14 @@ class Layout(msgspec.Struct, frozen=True):
     ] = None
     limits: Names = ()  # the columns of --alert-above and --alert-below
     footnotes: Annotated[Names, Flag("p,e", "Marks after a number that leave it as it is.", revisable=True)] = ()
+    counter: Annotated[bool, Flag("", "The target is a running total. Forecast its rise in each step.")] = False
+    lateness: Annotated[
+        int, Flag("STEPS", "With --state, how late a row may come, or be corrected.", revisable=True)
+    ] = 48
 
     def __post_init__(self) -> None:
         check("the number of covariates", len(self.past) + len(self.known), COVARIATES)
+        whole("--lateness", self.lateness, 0, LATENESS)
         for flag, choices in _CHOICES.items():
             if getattr(self, flag) not in (None, *choices):
                 raise InputError(f"--{flag} must be {' or '.join(map(repr, choices))}, not {getattr(self, flag)!r}")

@@ -28,7 +28,7 @@ class SumTable:
         self._store = arrays.SiteArrays(self._sums.blank)
         self._store.add(tree or ())
         for name, saved in (tree or {}).items():
-            self._sums.restore(self._store.site(name), saved)
+            self.restore(name, saved)
 
     def add(self, series: Mapping[str, Series], pooled: Iterable[str] = ()) -> dict[str, np.ndarray]:
         """Learn these cutoffs, and return each site's bands, by cutoff and sum. The `pooled` lean on each other."""
@@ -66,8 +66,15 @@ class SumTable:
         if name in self._store.index:
             self._store.remove(name)
 
+    def site_tree(self, name: str) -> Tree | None:
+        return arrays.to_tree(self._store.site(name)) if name in self._store.index else None
+
+    def restore(self, name: str, tree: Tree) -> None:
+        self._store.add([name])
+        self._sums.restore(self._store.site(name), tree)
+
     def to_tree(self) -> Tree:
-        return {name: arrays.to_tree(self._store.site(name)) for name in self._store.index}
+        return {name: self.site_tree(name) for name in self._store.index}
 
     def _places(self, names: Iterable[str]) -> np.ndarray:
         """In the order of the names, so that the order in which sites joined changes no digit."""

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from flockcast.options.layout import Layout
 
 if TYPE_CHECKING:
-    from flockcast.readings.tables.reader import Series, Table, read, read_edges
+    from flockcast.readings.tables.reader import Table, as_left, read, read_edges
 
-__all__ = ["Layout", "Series", "Table", "read", "read_edges"]
+__all__ = ["Layout", "Table", "as_left", "read", "read_edges"]
 
 
 def __getattr__(name: str) -> object:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from flockcast.options.layout import Layout
 from flockcast.readings.calendar import Calendar
+from flockcast.readings.coverage import is_irregular
 from flockcast.readings.tables.cells import factorize
 from flockcast.readings.tables.headers import Roles, is_date
 from flockcast.readings.tables.rows import Rows
@@ -29,6 +30,11 @@ def cure(rows: Rows, roles: Roles, ticks: np.ndarray, row: int, layout: Layout, 
     if telling := _telling_columns(rows, roles, key, layout):
         return telling
     time, merge = rows.times[row], "--duplicates mean"
+    if _come_on_change(rows, row):
+        return (
+            f"the rows come at no regular pace, so if each reading stands until the next, give {merge} --fill last; "
+            f"if they are samples, give {merge}; for transactions, give --duplicates sum"
+        )
     if calendar.unit == "elapsed" and not calendar.zone:
         zone = next((zone for zone in COMMON_ZONES if time.tz_localize(zone, "NaT", "shift_forward") is pd.NaT), None)
         if zone and _repeats(key) < WIDESPREAD:
@@ -39,6 +45,12 @@ def cure(rows: Rows, roles: Roles, ticks: np.ndarray, row: int, layout: Layout, 
     if not layout.site and not layout.wide:
         merge += ", or --site if there are several sites"
     return f"remove one, or give {merge}; for transactions, give --duplicates sum"
+
+
+def _come_on_change(rows: Rows, row: int) -> bool:
+    """Whether this row's site has one row at each of its times, and no usual interval between them."""
+    intervals = np.diff(np.sort(rows.counts[rows.site == rows.site[row]]))
+    return bool(intervals.all()) and is_irregular(intervals)
 
 
 def _column_of_issues(rows: Rows, roles: Roles, key: np.ndarray, layout: Layout) -> str | None:

@@ -1,5 +1,6 @@
 """Times that the calendar lacks or has twice: weekends among business days, and the nights when the clocks change."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -8,21 +9,39 @@ import pandas as pd
 from flockcast.errors import InputError
 from flockcast.options.layout import Layout
 from flockcast.readings.calendar import Calendar
+from flockcast.readings.placing import instant_of, second_pass
+from flockcast.readings.recent import Recent
+from flockcast.readings.steps import Rule
 from flockcast.readings.tables.aside import Sieve
 from flockcast.readings.tables.columns import Fault
+from flockcast.readings.tables.grid import own_dates
 from flockcast.readings.tables.rows import Rows
 
+HOUR = pd.Timedelta(1, "h").as_unit("us")
 
-def on_the_clock(rows: Rows, calendar: Calendar, layout: Layout, sieve: Sieve, notes: list[str]) -> Rows:
+
+def on_the_clock(
+    rows: Rows, calendar: Calendar, layout: Layout, recent: Recent, sieve: Sieve, notes: list[str]
+) -> Rows:
     """Local times as moments, less the rows at times that the calendar does not have."""
     if not isinstance(rows.times, pd.DatetimeIndex):
         return rows
+    combines = Rule.of(layout, calendar).containing
     if calendar.unit == "business":
         problem = "is at a weekend, but the step is a business day; start with --every 1d"
-        return _without(rows, calendar.weekends(rows.times), "its time is at a weekend", problem, sieve)
-    if rows.times.tz is None and calendar.unit == "elapsed" and calendar.zone and calendar.zone[0] not in "+-":
-        return _localize(rows, calendar.zone, layout, sieve, notes)
-    return rows
+        weekends = calendar.weekends(own_dates(rows.times, calendar) if combines else rows.times)
+        return _without(rows, weekends, "its time is at a weekend", problem, sieve)
+    if rows.times.tz is not None or not calendar.zone or calendar.zone[0] in "+-":
+        return rows
+    if calendar.unit == "elapsed":
+        rows, first, second = _localized(rows, calendar.zone, sieve, notes)
+    elif combines:  # a longer step has the skipped hour's rows too
+        first, second = (
+            rows.times.tz_localize(calendar.zone, np.full(len(rows), early), HOUR) for early in (True, False)
+        )
+    else:
+        return rows
+    return replace(rows, times=first.where(~_in_second_pass(rows, first, second, calendar, layout, recent), second))
 
 
 def _without(rows: Rows, absent: np.ndarray, reason: str, problem: str, sieve: Sieve) -> Rows:
@@ -33,8 +52,10 @@ def _without(rows: Rows, absent: np.ndarray, reason: str, problem: str, sieve: S
     return rows.without(absent)
 
 
-def _localize(rows: Rows, zone: str, layout: Layout, sieve: Sieve, notes: list[str]) -> Rows:
-    """Local times as moments, on the nights when the clocks change too."""
+def _localized(
+    rows: Rows, zone: str, sieve: Sieve, notes: list[str]
+) -> tuple[Rows, pd.DatetimeIndex, pd.DatetimeIndex]:
+    """The rows whose times the clocks showed, and the first and the last moment at which they did."""
 
     def moments(wall: pd.DatetimeIndex, lag: pd.Timedelta, early: bool) -> pd.DatetimeIndex:
         return (wall - lag).tz_localize(zone, np.full(len(wall), early), "NaT") + lag
@@ -47,26 +68,47 @@ def _localize(rows: Rows, zone: str, layout: Layout, sieve: Sieve, notes: list[s
         notes.append("The clock changes show that each time is the end of its interval.")
     problem = f"was skipped by the clocks of {zone}; correct it, or drop --timezone"
     rows = _without(rows, skipped[lag], "the clocks skipped its time", problem, sieve)
-    wall = rows.times
-    first, second = moments(wall, lag, early=True), moments(wall, lag, early=False)
-    repeated = np.flatnonzero(first != second)
+    return rows, moments(rows.times, lag, early=True), moments(rows.times, lag, early=False)
+
+
+def _in_second_pass(
+    rows: Rows, first: pd.DatetimeIndex, second: pd.DatetimeIndex, calendar: Calendar, layout: Layout, recent: Recent
+) -> np.ndarray:
+    """By row. Only the order of the rows tells which of two readings of the repeated hour came first."""
+    found, repeated = np.zeros(len(rows), bool), np.flatnonzero(first != second)
     if not len(repeated):
-        return replace(rows, times=first)
-    readings = pd.DataFrame({name: values[repeated] for name, values in rows.values.items()})
-    content = pd.util.hash_pandas_object(readings, index=False)
-    groups = content.groupby([rows.site[repeated], wall.asi8[repeated]])
-    differ = (groups.transform("nunique") > 1).to_numpy()
-    # Only the order of the rows tells which of two readings came first.
-    directions = np.sign(pd.Series(wall.asi8).groupby(rows.site).diff())
-    forward = directions[directions != 0].mean()
-    if differ.any() and abs(forward) < 0.5:
-        if layout.duplicates:
-            return replace(rows, times=first)
-        row = int(repeated[differ.argmax()])
-        raise InputError(
-            f"{rows.where(row)}: {wall[row]} came twice in {zone}; sort the rows by time, or give --duplicates mean"
-        )
-    earlier = content == groups.transform("last" if forward < 0 else "first")
-    early = np.ones(len(wall), bool)
-    early[repeated] = np.where(differ, earlier, groups.cumcount() == 0)
-    return replace(rows, times=first.where(early, second))
+        return found
+    directions = np.sign(pd.Series(first.asi8).groupby(rows.site).diff())
+    directions[pd.Series(first != second).groupby(rows.site).shift(fill_value=False) & (first != second)] = 0
+    forward = np.nan_to_num(directions[directions != 0].mean(), nan=1.0)
+    targets = [name for name in rows.values if name not in layout.companions]
+    for own in _nights(rows, repeated[:: -1 if forward < 0 else 1], first):
+        firsts, shift = first.asi8[own].tolist(), int(second.asi8[own[0]] - first.asi8[own[0]])
+        readings = [tuple(np.nan_to_num([rows.values[name][row] for name in targets], nan=np.inf)) for row in own]
+        if abs(forward) < 0.5 and len({*zip(firsts, readings, strict=True)}) > len({*firsts}):
+            if layout.duplicates:
+                continue
+            raise InputError(
+                f"{rows.where(own[0])}: {rows.times[own[0]]} came twice in {calendar.zone}; "
+                "sort the rows by time, or give --duplicates mean"
+            )
+        site = targets[0] if layout.wide else rows.names[rows.site[own[0]]]
+        earlier = _earlier(recent, site, calendar, firsts[0], shift)
+        found[own] = second_pass(firsts, [one[0] for one in readings], shift, earlier, layout.duplicates == "sum")
+    return found
+
+
+def _nights(rows: Rows, repeated: np.ndarray, first: pd.DatetimeIndex) -> Iterator[np.ndarray]:
+    """These rows, by site and change of the clocks."""
+    for own in pd.Series(repeated).groupby([rows.site[repeated], first[repeated].date]).indices.values():
+        yield repeated[own]
+
+
+def _earlier(recent: Recent, site: str, calendar: Calendar, first: int, shift: int) -> dict[int, object]:
+    """The readings that earlier files gave for about then."""
+    if site not in recent.windows:
+        return {}
+    own = recent.windows[site].readings.measured()
+    instants = instant_of(calendar, own.ticks) + own.moments
+    near = np.abs(instants - first) <= 3 * shift
+    return dict(zip(instants[near].tolist(), own.values[near].tolist(), strict=True))

@@ -1,6 +1,8 @@
 """Rows in any order, put in their places on the time grid."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from itertools import pairwise
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -8,21 +10,30 @@ import pandas as pd
 
 from flockcast.errors import InputError
 from flockcast.options import limits
-from flockcast.options.layout import Layout
+from flockcast.options.layout import Layout, Memory
 from flockcast.readings.calendar import Calendar, infer_calendar
-from flockcast.readings.calendar.values import DAY
+from flockcast.readings.calendar.values import from_epoch, localize, time_zone
+from flockcast.readings.placing import phase, place_date, place_number
+from flockcast.readings.steps import Readings, Rule, is_given
 from flockcast.readings.tables.clashes import cure
 from flockcast.readings.tables.headers import Roles
 from flockcast.readings.tables.rows import Rows
 
+FINER = 0.3  # the share of a site's times that must share a step with the one before, for rows to be finer than steps
+JITTER = 0.25  # of a step: how far nine in ten times may be from their ticks, for rows to come one to a step
 
-@dataclass(frozen=True, eq=False)
-class Series:
-    """One site, from its first row to its last, with a place for every step."""
 
-    start: int  # the tick of y[0]
-    y: np.ndarray  # NaN where missing
-    covariates: dict[str, np.ndarray]  # aligned with y: floats, or text and None
+class Placed(NamedTuple):
+    """By row."""
+
+    ticks: np.ndarray
+    moments: np.ndarray
+    order: np.ndarray  # of the rows, by site and time
+
+    @classmethod
+    def counted(cls, rows: Rows) -> "Placed":
+        """With no time column, each of a site's rows is its next step."""
+        return cls(rows.counts, np.zeros(len(rows), np.int64), _order(rows))
 
 
 def find_calendar(rows: Rows, layout: Layout) -> Calendar:
@@ -58,78 +69,91 @@ def _of_transactions(times: pd.Index, every: str | None, zone: str | None) -> Ca
     return msgspec.structs.replace(by_the_clock, zone=calendar.zone, epoch=calendar.epoch)
 
 
-def place(rows: Rows, calendar: Calendar, saved: bool, layout: Layout, notes: list[str]) -> np.ndarray:
-    """Each row's tick, on a calendar that was found from these rows or `saved` from earlier ones."""
-    times = rows.times
+def place(rows: Rows, calendar: Calendar, saved: bool, layout: Layout, notes: list[str]) -> tuple[Placed, bool | None]:
+    """On a calendar that was found from these rows or `saved` from earlier ones. Also returns `Memory.snaps`."""
+    rule, snaps, order = Rule.of(layout, calendar), (layout.memory or Memory()).snaps, _order(rows)
+    codes, times = pd.factorize(rows.times)
+    if rule.containing and calendar.unit == "business" and isinstance(times, pd.DatetimeIndex):
+        dates = own_dates(times, calendar)
+    else:
+        dates = times
     try:
-        ticks = calendar.ticks(times)
+        nearest = calendar.ticks(dates)
     except InputError as error:
-        raise InputError(f"{rows.where(_first_refused(calendar, times))}: {error}") from None
-    _check_span(rows, ticks, calendar, sparse=layout.duplicates == "sum")
+        raise InputError(f"{rows.where(_first_refused(calendar, dates[codes]))}: {error}") from None
+    _check_span(rows, nearest[codes], calendar, sparse=layout.duplicates == "sum")
 
-    late = _lateness(times, ticks, calendar)
-    moved = np.abs(late) > 1e-6
-    finer, coarser = _pace(rows, ticks)
-    if layout.fill or layout.duplicates == "sum":  # changes and sales come at any pace, and all nights are read alike
-        finer, coarser = finer or bool(layout.duplicates and moved.any()), False
-    if saved and (coarser or (finer and not layout.duplicates)):
-        found = infer_calendar(times, sites=rows.site).describe()
+    ticks, moments = _places(times, nearest, calendar, containing=False)
+    finer, coarser = _pace(rows, ticks[codes], order)
+    at_any_pace = bool(layout.fill or layout.duplicates == "sum")  # as changes and sales come
+    if saved and not at_any_pace and (coarser or (finer and not rule.combines)):
+        found = infer_calendar(rows.times, sites=rows.site).describe()
         raise InputError(f"these rows come {found}, but the saved series runs {calendar.describe()}; use a new --state")
-    if finer:  # several readings to a step are not jitter: each belongs to the step that it falls in
-        notes.append("There are several times to a step, and each is put in the step that it falls in.")
-        if calendar.closing and isinstance(times, pd.DatetimeIndex):
-            return ticks + (late >= DAY)
-        return ticks - (moved & (late < 0))
-    if moved.any():
-        row = int(np.abs(late).argmax())
-        notes.append(
-            f"Snapped times: {moved.sum():,}, the furthest {times[row]} to {calendar.labels(ticks[[row]])[0]}."
-        )
-    return ticks
+    if finer or (at_any_pace and layout.duplicates):
+        snaps = False
+    elif snaps is None and finer is not None and (moments < 0).any():
+        snaps = bool(np.quantile(np.abs(phase(calendar, ticks, moments)), 0.9) < JITTER)
+
+    if finer or (rule.combines and not snaps):
+        if finer or moments.any():
+            notes.append("There are several times to a step, and each is put in the step that it falls in.")
+        ticks, moments = _places(times, nearest, calendar, containing=True)
+    elif moments.any():
+        at, moved = int(np.abs(moments).argmax()), np.count_nonzero(moments[codes])
+        notes.append(f"Snapped times: {moved:,}, the furthest {times[at]} to {calendar.labels(ticks[[at]])[0]}.")
+    return Placed(ticks[codes], moments[codes], order), snaps
 
 
-def _lateness(times: pd.Index, ticks: np.ndarray, calendar: Calendar) -> np.ndarray:
-    """How long after its tick each time is, on the clock that it was written by."""
-    grid = pd.Index(calendar.times(ticks))
-    if not isinstance(times, pd.DatetimeIndex):
-        return (times - grid).to_numpy()
-    if calendar.epoch:
-        grid = pd.to_datetime(grid, unit=calendar.epoch, utc=True).tz_convert(calendar.zone)
-    return times.asi8 - (grid.tz_localize(None) if times.tz is None else grid).as_unit("us").asi8
+def own_dates(times: pd.DatetimeIndex, calendar: Calendar) -> pd.DatetimeIndex:
+    """Each at the hour of a grid of business days, so that a Friday's evening is no weekend."""
+    local = times.tz_convert(time_zone(calendar.zone)).tz_localize(None) if calendar.zone and times.tz else times
+    return local.normalize() + pd.Timedelta(calendar.at, "us")
 
 
-def _pace(rows: Rows, ticks: np.ndarray) -> tuple[bool, bool]:
-    """Whether the rows come several to a step, and whether they come regularly, several steps apart."""
-    order = np.lexsort((ticks, rows.site))
+def _places(times: pd.Index, nearest: np.ndarray, calendar: Calendar, containing: bool) -> tuple[np.ndarray, ...]:
+    if calendar.unit == "number":
+        return place_number(calendar, nearest, times.to_numpy(), containing)
+    dated = times if isinstance(times, pd.DatetimeIndex) else from_epoch(times, calendar.epoch or "s")
+    dated = localize(dated, calendar.zone) if calendar.zone and dated.tz is None else dated
+    return place_date(calendar, nearest, dated.as_unit("us").asi8, containing)
+
+
+def _order(rows: Rows) -> np.ndarray:
+    """Most tables have each site's rows in order already, which is far quicker to check than to sort."""
+    order = np.argsort(rows.site.astype(np.min_scalar_type(len(rows.names))), kind="stable")
+    is_sorted = ((np.diff(rows.counts[order]) >= 0) | (np.diff(rows.site[order]) > 0)).all()
+    return order if is_sorted else np.lexsort((rows.counts, rows.site))
+
+
+def _pace(rows: Rows, ticks: np.ndarray, order: np.ndarray) -> tuple[bool | None, bool]:
+    """Whether the rows come several to a step, if they can show it; and whether they come regularly, steps apart."""
     same_site, later = np.diff(rows.site[order]) == 0, np.diff(rows.counts[order]) != 0
     strides = np.diff(ticks[order])[same_site & later]
     if len(strides) <= 2:
-        return False, False
-    return bool(np.mean(strides == 0) > 0.3), bool(1 < strides.min() > 0.8 * strides.max())
+        return None, False
+    return bool(np.mean(strides == 0) > FINER), bool(1 < strides.min() > 0.8 * strides.max())
 
 
-def spread(
-    rows: Rows, roles: Roles, ticks: np.ndarray, layout: Layout, calendar: Calendar, notes: list[str]
-) -> list[tuple[int, dict[str, np.ndarray]]]:
-    """Each site's first tick, and its columns with a place for every step."""
-    starts, lengths = _extents(rows, ticks)
-    limits.check("the number of values on the time grid", int(lengths.sum()) * len(rows.values), limits.GRID_VALUES)
-    ends = lengths.cumsum()
-    places = ticks + (ends - lengths - starts)[rows.site]
-    shared = np.bincount(places)[places] > 1
-    columns, merged = {}, np.zeros(len(ticks), bool)
+def check_clashes(
+    rows: Rows, roles: Roles, placed: Placed, layout: Layout, calendar: Calendar, notes: list[str]
+) -> None:
+    """Without --duplicates, a step has one value of each column. A counter may have one at each of its times."""
+    ticks, moments, order = placed
+    is_again = (np.diff(rows.site[order]) == 0) & (np.diff(ticks[order]) == 0)
+    if layout.counter and not layout.duplicates:
+        is_again &= np.diff(moments[order]) == 0
+    if not is_again.any():
+        return
+    places = np.empty(len(rows), np.int64)
+    places[order] = np.append(0, np.cumsum(~is_again))
+    if layout.duplicates:
+        count = (np.bincount(places)[places] > 1).sum()
+        notes.append(f"Took the {layout.duplicates} where a step has several values: {count:,} rows.")
+        return
     for name, values in rows.values.items():
-        column = columns[name] = np.full(ends[-1], None if values.dtype == object else np.nan, values.dtype)
-        present = ~pd.isna(values)
-        column[places[present]] = values[present]
-        if not shared.any():
-            continue
-        # Two equal sales are two sales, where two equal readings are one.
-        clashes = present & (shared if layout.duplicates == "sum" else column[places] != values)
-        if not clashes.any():
-            continue
-        merged |= clashes
-        if not layout.duplicates:
+        present, last = is_given(values), np.empty(len(rows), values.dtype)
+        last[places[present]] = values[present]
+        if (clashes := present & (last[places] != values)).any():
             rivals = np.flatnonzero(present & (places == places[clashes.argmax()]))
             one, other = int(rivals[0]), int(rivals[values[rivals] != values[rivals[0]]][0])
             raise InputError(
@@ -137,29 +161,30 @@ def spread(
                 f"{values[other]!s:.40}, for site {rows.names[rows.site[one]]!r:.40} at "
                 f"{calendar.labels(ticks[[one]])[0]}; {cure(rows, roles, ticks, one, layout, calendar)}"
             )
-        # Sorted, so that not even a mean's rounding depends on the order of the rows.
-        among = np.flatnonzero(present & np.isin(places, places[clashes]))
-        clashing = pd.DataFrame({"place": places[among], "value": values[among]}).sort_values("value")
-        combined = clashing.groupby("place")["value"].agg(_merge(name, values, layout))
-        column[combined.index] = combined.to_numpy()
-    merged_rows = np.isin(places, places[merged])
-    if merged_rows.any():
-        notes.append(f"Took the {layout.duplicates} where a step has several values: {merged_rows.sum():,} rows.")
-    if len(repeats := places[shared & ~merged_rows]):
-        notes.append(f"Dropped repeated rows: {len(repeats) - len(np.unique(repeats)):,}.")
-    return [
-        (int(start), {name: column[end - length : end] for name, column in columns.items()})
-        for start, length, end in zip(starts, lengths, ends, strict=True)
-    ]
+    notes.append(f"Dropped repeated rows: {is_again.sum():,}.")
 
 
-def _merge(name: str, values: np.ndarray, layout: Layout) -> str | None:
-    """How a column's values for one step become one."""
-    if values.dtype == object:
-        return "first"
-    if name == layout.censored:
-        return "max"
-    return "mean" if layout.duplicates == "sum" and name in layout.companions else layout.duplicates
+def by_site(
+    rows: Rows, placed: Placed, layout: Layout, saved: Collection[str], notes: list[str]
+) -> dict[str, Readings]:
+    ticks, moments = placed.ticks[placed.order], placed.moments[placed.order]
+    columns = {name: values[placed.order] for name, values in rows.values.items()}
+    others: dict = {name: columns.pop(name) for name in layout.companions}
+    if not layout.wide:
+        table = Readings(ticks, moments, next(iter(columns.values())), others)
+        bounds = np.searchsorted(rows.site[placed.order], np.arange(len(rows.names) + 1)).tolist()
+        return {name: table.take(slice(*own)).ordered() for name, own in zip(rows.names, pairwise(bounds), strict=True)}
+    sites = {}
+    for name, values in columns.items():
+        present = np.flatnonzero(~np.isnan(values))
+        if others and name in saved:
+            sites[name] = Readings(ticks, moments, values, others).ordered()
+        elif len(present):  # an empty cell is no row of that site's, unless it holds the place of future covariates
+            span = slice(present[0], None if layout.known else present[-1] + 1)
+            sites[name] = Readings(ticks, moments, values, others).take(span).ordered()
+        if not len(present):
+            notes.append(f"Skipped the column {name!r}, which has no numbers.")
+    return sites
 
 
 def _extents(rows: Rows, ticks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

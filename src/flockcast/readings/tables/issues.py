@@ -71,7 +71,7 @@ def read_issues(
         notes.append(f"Forecasts of --known columns that cannot be read, and are left out: {len(sieve.listed()):,}.")
     if not len(rows):
         return {}, own.categories
-    ticks = grid.place(rows, calendar, False, replace(own, fill=None, duplicates=None), notes)
+    ticks = grid.place(rows, calendar, False, replace(own, fill=None, duplicates=None, counter=False), notes)[0].ticks
     by_site = _by_site(rows, ticks, pd.factorize(issued, sort=True)[0], first_cutoffs(issued, calendar))
     return dict(zip(rows.names if roles.site else [EVERY_SITE], by_site, strict=True)), own.categories
 

@@ -1,7 +1,7 @@
 """The steps of reading a table, in order."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
@@ -12,12 +12,14 @@ from msgspec.structs import replace
 from flockcast.errors import InputError
 from flockcast.options.layout import Layout, Memory, fold
 from flockcast.readings.calendar import Calendar
-from flockcast.readings.tables import aside, filling, grid
+from flockcast.readings.recent import Recent
+from flockcast.readings.series import Series, take
+from flockcast.readings.tables import advice, aside, grid
 from flockcast.readings.tables.cells import factorize
 from flockcast.readings.tables.clocks import on_the_clock
 from flockcast.readings.tables.columns import Fault, Source
 from flockcast.readings.tables.days import unrolled
-from flockcast.readings.tables.grid import Series
+from flockcast.readings.tables.grid import Placed
 from flockcast.readings.tables.groups import Groups, read_groups
 from flockcast.readings.tables.headers import Columns, assign
 from flockcast.readings.tables.issues import Issues, issued_columns, read_issues
@@ -39,27 +41,30 @@ class Table:
     groups: Groups = field(default_factory=dict)
     issued: tuple[str, ...] = ()  # the known covariates that come as forecasts. The sites' own columns leave them out
     issues: dict[str, Issues] = field(default_factory=dict)  # of those, by site
+    recent: Recent = field(default_factory=Recent)  # the rows of this file and of earlier ones, for the next
+    changed: dict[str, int] = field(default_factory=dict)  # for each site that has news, the first tick that has
 
 
 def read(
     source: Input,
     layout: Layout,
     calendar: Calendar | None = None,
-    cutoffs: Mapping[str, int] | None = None,
+    recent: Recent | None = None,
     known_file: "Input | None" = None,
 ) -> Table:
     """Read a path, "-" for standard input, or a pandas or Polars frame.
 
-    To go on from earlier files, give the last table's `layout` and `calendar`, and each site's last tick in `cutoffs`.
+    To go on from earlier files, give the last table's `layout`, `calendar` and `recent`.
     With `layout.issued`, forecasts of the known covariates are in `known_file`, or else in the source itself.
     """
     if known_file is not None and not layout.issued:
         raise InputError("--known-file needs --issued, the column that says when each forecast was issued")
     notes: list[str] = []
+    recent = recent or Recent()
     with ExitStack() as stack:
         cells = stack.enter_context(opened(source, layout, notes))
         if not layout.issued:
-            return _read(cells, layout, calendar, cutoffs or {}, notes)
+            return _read(cells, layout, calendar, recent, notes)
 
         forecasts = cells
         if known_file is not None and not (isinstance(known_file, str) and known_file == str(source)):
@@ -68,21 +73,23 @@ def read(
             raise InputError(f"--issued {layout.issued!r} is not a column of the table; give --known-file too")
         with _about_forecasts():
             issued = issued_columns(forecasts, layout)
-        table = _read(
-            _hiding(cells, (layout.issued, *issued)), _without(issued, layout), calendar, cutoffs or {}, notes
-        )
+        table = _read(_hiding(cells, (layout.issued, *issued)), _without(issued, layout), calendar, recent, notes)
         found = replace(table.layout, known=layout.known, issued=layout.issued)
         with _about_forecasts():
             own = replace(found, categories=layout.categories, memory=layout.memory)
-            issues, categories = read_issues(
-                forecasts, own, table.calendar, {*table.sites, *(cutoffs or ())}, table.notes
-            )
+            issues, categories = read_issues(forecasts, own, table.calendar, table.sites, table.notes)
     if exact := [name for name in layout.known if name not in issued]:
         table.notes.append(
             f"No forecasts of {', '.join(map(repr, exact))} were given, so the table's values are taken."
         )
     found = replace(found, categories=(*found.categories, *categories))
     return dataclasses.replace(table, layout=found, issued=issued, issues=issues)
+
+
+def as_left(layout: Layout, calendar: Calendar, recent: Recent, issued: tuple[str, ...]) -> Table:
+    """With no new rows."""
+    taken = take(recent, {}, _without(issued, layout), calendar)
+    return Table(calendar, taken.sites, layout, [], pd.DataFrame(columns=aside.COLUMNS), {}, issued, {}, taken.recent)
 
 
 @contextmanager
@@ -111,38 +118,38 @@ def _without(issued: tuple[str, ...], layout: Layout) -> Layout:
     return replace(layout, known=tuple(known), categories=tuple(categories), issued=None)
 
 
-def _read(
-    table: Source, layout: Layout, calendar: Calendar | None, saved: Mapping[str, int], notes: list[str]
-) -> Table:
+def _read(table: Source, layout: Layout, calendar: Calendar | None, recent: Recent, notes: list[str]) -> Table:
     # A saved series that counts its rows goes on doing so, whatever columns a later file has.
     untimed = calendar == _COUNTED and layout.time is None and bool(layout.target or layout.wide)
     table, layout = by_period(unrolled(table, layout, notes), layout, notes)
     layout, roles = assign(table, layout, untimed)
     sieve = load(table, roles, layout)
-    layout, rows = read_rows(sieve, layout, notes, saved)
+    layout, rows = read_rows(sieve, layout, notes, recent.windows)
     memory = layout.memory or Memory()
-    cutoffs = saved if roles.time else {}
     if roles.time:
-        strays, doubted = find_strays(rows, layout, calendar, cutoffs)
+        strays, doubted = find_strays(rows, layout, calendar, recent.ticks())
         sieve.set_aside(Fault(rows.origin[strays], "its time is far from every other"))
         rows, memory = rows.without(strays), replace(memory, doubted=doubted)
     if calendar is None:
         _check_values(rows, layout, sieve)
     _check_censored(rows, layout)
-    calendar, rows, ticks = _on_grid(rows, layout, calendar, sieve, notes)
-    grids = grid.spread(rows, roles, ticks, layout, calendar, notes) if len(rows) else []
-    set_aside = sieve.listed()
-    sites = _sites(rows, grids, layout, notes)
-    if layout.fill and sites:
-        sites, readings = filling.fill(sites, rows, ticks, layout, cutoffs)
-        memory = replace(memory, readings=readings if layout.fill == "last" else [])
-        notes.append(f"Filled the steps between readings with {layout.fill.replace('last', 'the last reading')}.")
-    else:
-        notes += filling.empty_hours(sites, calendar)
-    if layout.duplicates == "sum" and layout.fill_value is not None and sites and roles.time:
-        sites = filling.run_on(sites, layout, cutoffs)
-    notes = _summary(calendar, sites, layout) + notes + aside.describe(set_aside)
-    return Table(calendar, sites, replace(layout, memory=memory), notes, set_aside, read_groups(sieve, rows))
+    is_saved, calendar = calendar is not None, _calendar(rows, layout, calendar)
+    rows, incoming = on_the_clock(rows, calendar, layout, recent, sieve, notes), {}
+    if len(rows):
+        placed, snaps = (
+            grid.place(rows, calendar, is_saved, layout, notes) if roles.time else (Placed.counted(rows), None)
+        )
+        memory = replace(memory, snaps=snaps)
+        grid.check_clashes(rows, roles, placed, layout, calendar, notes)
+        incoming = grid.by_site(rows, placed, layout, recent.windows, notes)
+    layout, set_aside = replace(layout, memory=memory), sieve.listed()
+    taken = take(recent, incoming, layout, calendar)
+    filled = {name: cutoff + 1 for name, cutoff in recent.cutoffs().items()} if layout.fill else {}
+    given = {name: taken.sites[name].since(min(tick, filled.get(name, tick))) for name, tick in taken.changed.items()}
+    notes = _summary(calendar, given, layout) + notes + advice.on_flags(given, incoming, calendar, layout) + taken.notes
+    notes += aside.describe(set_aside)
+    groups = read_groups(sieve, rows)
+    return Table(calendar, taken.sites, layout, notes, set_aside, groups, recent=taken.recent, changed=taken.changed)
 
 
 def read_edges(path: Input, encoding: str | None = None) -> list[tuple[str, str]]:
@@ -185,42 +192,16 @@ def _check_censored(rows: Rows, layout: Layout) -> None:
             )
 
 
-def _on_grid(
-    rows: Rows, layout: Layout, saved: Calendar | None, sieve: aside.Sieve, notes: list[str]
-) -> tuple[Calendar, Rows, np.ndarray]:
-    """The calendar, the rows that have a place on it, and their ticks."""
-    if layout.time is None:
-        if layout.every or layout.timezone or layout.time_format or saved not in (None, _COUNTED):
-            raise InputError("the table has no time column that is known by its name; name one with --time")
-        return _COUNTED, rows, rows.times.to_numpy()
-    calendar = saved or grid.find_calendar(rows, layout)
-    rows = on_the_clock(rows, calendar, layout, sieve, notes)
-    ticks = grid.place(rows, calendar, saved is not None, layout, notes) if len(rows) else np.empty(0, np.int64)
-    return calendar, rows, ticks
-
-
-def _sites(
-    rows: Rows, grids: list[tuple[int, dict[str, np.ndarray]]], layout: Layout, notes: list[str]
-) -> dict[str, Series]:
-    sites, targets = {}, _targets(rows, layout)
-    for site, (start, columns) in zip(rows.names, grids, strict=True):
-        covariates = {name: columns[name] for name in layout.companions}
-        if not layout.wide:
-            sites[site] = Series(start, columns[targets[0]], covariates)
-            continue
-        for name in targets:
-            if len(present := np.flatnonzero(~np.isnan(columns[name]))):
-                # An empty cell is no row of that site's, unless it holds the place of future covariates.
-                span = slice(present[0], None if layout.known else present[-1] + 1)
-                own = {key: column[span] for key, column in covariates.items()}
-                sites[name] = Series(start + int(present[0]), columns[name][span], own)
-            else:
-                notes.append(f"Skipped the column {name!r}, which has no numbers.")
-    return dict(sorted(sites.items()))
+def _calendar(rows: Rows, layout: Layout, saved: Calendar | None) -> Calendar:
+    if layout.time is not None:
+        return saved or grid.find_calendar(rows, layout)
+    if layout.every or layout.timezone or layout.time_format or saved not in (None, _COUNTED):
+        raise InputError("the table has no time column that is known by its name; name one with --time")
+    return _COUNTED
 
 
 def _summary(calendar: Calendar, sites: dict[str, Series], layout: Layout) -> list[str]:
-    if not sites:
+    if not (sites := {name: own for name, own in sites.items() if len(own.y)}):
         return []
     first, last = calendar.labels(
         [min(s.start for s in sites.values()), max(s.start + len(s.y) - 1 for s in sites.values())]

@@ -4,8 +4,6 @@ One such row would move its site's cutoff for good. A site that really returns a
 near its first, in the same file or the next.
 """
 
-from collections.abc import Mapping
-
 import numpy as np
 import pandas as pd
 
@@ -23,7 +21,7 @@ GAPS = 3
 
 
 def find_strays(
-    rows: Rows, layout: Layout, calendar: Calendar | None, cutoffs: Mapping[str, int]
+    rows: Rows, layout: Layout, calendar: Calendar | None, saved_ticks: np.ndarray
 ) -> tuple[np.ndarray, float | None]:
     """A mask of the stray rows, and the time to remember in case the next file goes on from it.
 
@@ -34,7 +32,7 @@ def find_strays(
     if not len(rows) or (calendar and not calendar.epoch and dated == (calendar.unit == "number")):
         return none, doubted
     times, timed = _in_seconds(rows.times, layout, calendar)
-    saved = _saved_times(rows.times, calendar, cutoffs) if calendar else np.empty(0)
+    saved = _saved_times(rows.times, calendar, saved_ticks) if calendar else np.empty(0)
     distinct = np.unique(times)
     if len(distinct) < 3 and not len(saved):
         return none, doubted
@@ -68,9 +66,8 @@ def _in_seconds(times: pd.Index, layout: Layout, calendar: Calendar | None) -> t
     return (numbers / EPOCHS[epoch], True) if epoch else (numbers, False)
 
 
-def _saved_times(times: pd.Index, calendar: Calendar, cutoffs: Mapping[str, int]) -> np.ndarray:
-    """The sites' cutoffs, on the clock that these times are written by."""
-    ticks = np.unique(np.fromiter(cutoffs.values(), np.int64))
+def _saved_times(times: pd.Index, calendar: Calendar, ticks: np.ndarray) -> np.ndarray:
+    """On the clock that these times are written by."""
     if calendar.unit == "number":
         return calendar.times(ticks).astype(float)
     moments = calendar.moments(ticks)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import msgspec
 
@@ -15,9 +15,6 @@ from flockcast.model.spec import Spec
 from flockcast.serve.engine.rows import Row
 from flockcast.serve.engine.timeline import Timeline
 from flockcast.storage import Storable, Tree, pack, unpack, version_of
-
-if TYPE_CHECKING:
-    from flockcast.batch.flock import Flock
 
 _LENGTH = 4  # bytes
 
@@ -117,12 +114,6 @@ class Checkpoint(Storable):
     number: int = 0  # of the last entry of the journal that it holds
     accepted: int = 0  # rows so far, where there is no timeline to say,
     planned: list[Row] = field(default_factory=list)  # and likewise the future covariates
-
-    @classmethod
-    def of_replay(cls, flock: "Flock", name: str) -> Self:
-        """A site of a saved run, to go on from."""
-        shard = flock.replay.shard
-        return cls(name, shard.sites.spec, shard.site_tree(name), scores=flock.scores.site_tree(name))
 
     def summary(self) -> Summary:
         return Summary._of(self, self.spec)

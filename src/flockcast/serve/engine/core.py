@@ -4,13 +4,13 @@ Admitting a row is quick. The model catches up in short steps, so that a questio
 A row that fills or corrects the past winds the site back to its snapshot, and the rows since are played again.
 """
 
-import logging
 import time
 from collections.abc import Callable, Hashable, Iterable, MutableMapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from flockcast.model.alerts import Alert
 from flockcast.model.driver.ensemble import spec_for
@@ -21,15 +21,18 @@ from flockcast.options import limits
 from flockcast.options.layout import Layout
 from flockcast.options.model import Options
 from flockcast.readings.calendar import Calendar
+from flockcast.readings.steps import Rule
+from flockcast.serve.engine import requests
 from flockcast.serve.engine.checkpoint import Checkpoint, Summary
 from flockcast.serve.engine.episodes import Episodes
 from flockcast.serve.engine.neighbours import Membership, Neighbours
 from flockcast.serve.engine.previews import Previews
+from flockcast.serve.engine.recent import codes_of
 from flockcast.serve.engine.rewinding import Rewinder
 from flockcast.serve.engine.rows import Row
 from flockcast.serve.engine.site import Site
 from flockcast.serve.engine.snapshots import Snapshots
-from flockcast.serve.engine.timeline import REFUSED, Outcome, Rules
+from flockcast.serve.engine.timeline import Outcome, Rules, Timeline
 from flockcast.sharing import Sharing
 
 STEP = 64  # rows that one step runs, about
@@ -39,7 +42,6 @@ PACE = 8  # neighbours that keep pace with a site whose forecast is awaited
 AWAITED = 1_000  # ticks that a neighbour may have to run beyond the site's own, for its signal to be waited for
 LOAD_COST = 8  # rows of a step that reading one site's checkpoint counts for
 JOINING = 500  # sites that one step gives their models
-log = logging.getLogger(__name__)
 
 
 class Inputs(NamedTuple):
@@ -81,6 +83,7 @@ class Core:
         self._rewinder = Rewinder(self.models, self._snapshots, chunk)
         self._previews = Previews(self.models, store, chunk)
         self._farthest = limits.JUMP if calendar and calendar.unit == "number" else None
+        self._columns, self._codes = columns, codes_of(spec.design)
 
     @property
     def backlog(self) -> int:
@@ -92,34 +95,40 @@ class Core:
         self._join([name])
 
     def admit(
-        self, rows: Sequence[Row], window: int, now: int | None = None, duplicates: str | None = None
+        self,
+        rows: Sequence[Row],
+        window: int,
+        now: int | None = None,
+        duplicates: str | None = None,
+        fill: str | None = None,
     ) -> list[Outcome]:
         """Each row's outcome. A site's rows are taken in the order of their times, whatever their order here."""
-        rules, heard_at = Rules(window, self._farthest, self.models.longest_gap, now, duplicates), time.monotonic()
-        outcomes = [Outcome.NEW] * len(rows)
-        order = [(row.tick, row.happened, row.moment or 0) for row in rows]
-        for number in sorted(range(len(rows)), key=order.__getitem__):
-            row = rows[number]
-            site = self.sites.get(row.site) or self.sites.setdefault(row.site, Site(row.site))
-            line = site.timeline
-            latest = line.latest
-            outcome = outcomes[number] = line.admit(row, rules)
-            if outcome in REFUSED or outcome is Outcome.REPEATED:
-                continue
-            if outcome in (Outcome.WENT_BACK, Outcome.EARLY) and len(line.held) == 1 and not duplicates:
-                log.warning("the site %.60r has a row ahead of its others, which is held until its time", row.site)
-            if row.happened:
-                site.heard_at = heard_at
-            if site.replayed_to is not None and row.tick <= site.replayed_to:
-                self._rewinder.restart(site)
-            is_in_open_step = bool(duplicates) and row.happened and row.tick == line.newest and line.latest == latest
-            if not is_in_open_step:
-                self._previews.drop(row.site)
-            if backlog := site.backlog:
-                self.behind[row.site] = backlog
-            elif line.latest is not None and not is_in_open_step:
-                self.updated.add(row.site)
+        calendar = self.spec.design.calendar
+        rule = Rule.of(replace(self._columns, duplicates=duplicates, fill=fill), calendar)
+        rule = rule if window else replace(rule, snaps=True)  # each of a node's rows is a step
+        step = rule if rule.combines or rule.carries else None
+        rules = Rules(window, self._farthest, self.models.longest_gap, now, step, self._codes)
+        outcomes, news = requests.admit(rows, rules, calendar, self._timeline_of)
+        for name, own in news.items():
+            self._after_news(self.sites[name], own)
         return outcomes
+
+    def _timeline_of(self, name: str) -> Timeline:
+        return (self.sites.get(name) or self.sites.setdefault(name, Site(name))).timeline
+
+    def _after_news(self, site: Site, news: requests.News) -> None:
+        line = site.timeline
+        line.review()
+        site.heard_at = time.monotonic() if news.has_reading else site.heard_at
+        if site.replayed_to is not None and news.earliest <= site.replayed_to:
+            self._rewinder.restart(site)
+        is_open = line.combining and news.earliest == line.newest != line.latest == news.latest_before
+        if not is_open or self.spec.design.known_columns:
+            self._previews.drop(site.name)
+        if backlog := site.backlog:
+            self.behind[site.name] = backlog
+        elif line.latest is not None and not is_open:
+            self.updated.add(site.name)
 
     def forget(self, name: str) -> None:
         self._rewinder.forget(self.sites.pop(name))

@@ -45,6 +45,7 @@ class Batch(msgspec.Struct, frozen=True, tag=True):
     window: int
     now: int | None = None
     duplicates: str | None = None
+    fill: str | None = None
 
 
 class Forget(msgspec.Struct, frozen=True, tag=True):
@@ -67,9 +68,17 @@ class Write(NamedTuple):
 
 
 class Service:
-    def __init__(self, files: Files, core: Core, window: int, life: int = 0, duplicates: str | None = None) -> None:
+    def __init__(
+        self,
+        files: Files,
+        core: Core,
+        window: int,
+        life: int = 0,
+        duplicates: str | None = None,
+        fill: str | None = None,
+    ) -> None:
         """`life` is that of a node's site, if it has no checkpoint."""
-        self.core, self.files, self.window, self.duplicates = core, files, window, duplicates
+        self.core, self.files, self.window, self.duplicates, self.fill = core, files, window, duplicates, fill
         self.damaged = 0  # sites whose checkpoints could not be used
         self._journal = Journal(files.folder)
         self._rows = 0
@@ -84,7 +93,7 @@ class Service:
     def submit(self, rows: Sequence[Row]) -> list[Outcome]:
         """With one flush of the disk. If that fails, NotKept is raised and nothing has changed."""
         now = clock_tick(self.core.spec.design.calendar) if self.window else None
-        batch = Batch(rows, self.window, now, self.duplicates)
+        batch = Batch(rows, self.window, now, self.duplicates, self.fill)
         return self._admit(self._journal.append(storage.pack(batch)), batch)
 
     def forget(self, site: str) -> None:
@@ -160,7 +169,7 @@ class Service:
         for row in batch.rows:
             self._unsaved.setdefault(row.site, unsaved)
         self._rows += len(batch.rows)
-        return self.core.admit(batch.rows, batch.window, batch.now, batch.duplicates)
+        return self.core.admit(batch.rows, batch.window, batch.now, batch.duplicates, batch.fill)
 
     def _save(self, site: str) -> None:
         saved = self.core.checkpoint(site, self._journal.last) if site in self.core.sites else None

@@ -63,7 +63,7 @@ class Previews:
             last = row.tick - 1
 
         def at(tick: int) -> Row | None:
-            given = row if tick == row.tick else line.held.get(tick) if tick < row.tick else None
+            given = row if tick == row.tick else line.held.get(tick) if tick < row.tick and not line.recent else None
             return given.over(line.at(tick)) if given else line.at(tick)
 
         copy.observe({key: site.rows(last + 1, end, design, at)})

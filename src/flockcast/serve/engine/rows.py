@@ -5,8 +5,9 @@ import logging
 import math
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import count, islice
 
 import msgspec
 
@@ -38,6 +39,11 @@ class Row(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=F
     moment: int | None = None  # tells apart the times of one step
     censored: bool = False
     limits: Values = ()  # for warnings above and below, where either is a column
+    request: int = 0  # the same for rows that came together; 0 for one that came alone
+    source: int = 0  # from its other keys, which tell it from other readings of its time
+    later: tuple[int, int] | None = None  # its tick and moment if it is from the second pass of a repeated hour
+    part: int = 0  # its number among the `parts` rows that its request has for this time and source
+    parts: int = 1
 
     def over(self, older: "Row | None") -> "Row":
         """This row, with any covariate that it lacks taken from an older one of the same time."""
@@ -47,7 +53,10 @@ class Row(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=F
         return msgspec.structs.replace(self, covariates=tuple(old if new is None else new for new, old in pairs))
 
     def repeats(self, older: "Row | None") -> bool:
-        return older is not None and msgspec.structs.replace(self, moment=older.moment) == older
+        return older is not None and self._content() == older._content()
+
+    def _content(self) -> tuple:
+        return self.tick, self.reading, self.covariates, self.happened, self.censored, self.limits
 
 
 class TooMany(InputError):
@@ -103,10 +112,12 @@ class Reader:
         also: Iterable[str] = (),
         limits: Sequence[str | None] = (),
         containing: bool = False,
+        by_source: bool = False,
     ) -> None:
         """`also` are further keys that a row may have, and `limits` the columns of those above and below.
 
-        A time goes to the nearest tick, or if `containing` to the step that it falls in.
+        A time goes to the nearest tick, or if `containing` to the step that it falls in. If `by_source`, readings
+        of one time that differ in their other keys are different readings.
         """
         self.columns, self.calendar = columns, calendar
         self.arrivals = Arrivals()
@@ -116,15 +127,18 @@ class Reader:
         self._times = Times(calendar, containing) if calendar else None
         paths = [columns.target, columns.time, columns.site, columns.censored, *self._names, *limits, *also]
         self._seen = {key for path in paths if path for key in (path, path.partition(".")[0])}
+        self._used = {path for path in paths if path and path not in also} if by_source else None
+        self._requests = count()
 
     def batch(
         self, items: Sequence[object], site: str | None = None, at: float | None = None
     ) -> list[Row | InputError]:
         """A gateway's rows. `site` is for those that name none, and `at` is when they came, if that was not now."""
         rows: list[Row | InputError] = []
+        request = 1 + next(self._requests) % 2**31
         for item in items:
             try:
-                rows.append(item if isinstance(item, InputError) else self._of_gateway(item, site, at))
+                rows.append(item if isinstance(item, InputError) else self._of_gateway(item, site, at, request))
             except (ValueError, OverflowError, RecursionError) as error:
                 rows.append(InputError(str(error)))
         return rows
@@ -142,24 +156,34 @@ class Reader:
         columns = self._covariates.row({name: _optional(item, name) for name in names}, names)
         return tuple([_given(_bounded("a covariate", value)) for value in columns])
 
-    def _of_gateway(self, item: object, site: str | None, at: float | None) -> Row:
+    def _of_gateway(self, item: object, site: str | None, at: float | None, request: int) -> Row:
         assert self._times
-        reading = self._reading(item)
+        has_covariates = isinstance(item, dict) and any(find(item, name) is not ABSENT for name in self._names)
+        reading = self._reading(item, may_lack=has_covariates)
         if math.isinf(reading):
             raise InputError(f"{self.columns.target} is not finite; a missing reading is null")
         time, named = self._time(item, at), find(item, str(self.columns.site))
         name, covariates = self._site(site if named is ABSENT else named), self.values(item, self._names)
         if math.isnan(reading):
-            return Row(name, self._times.place(time).tick, None, covariates, False)
-        tick, moment = self._times.of_reading(time)
-        return Row(name, tick, reading, covariates, True, moment, self._is_censored(item), self._limits_of(item))
+            tick, moment, later = self._times.place(time)
+            return Row(name, tick, None, covariates, False, moment, request=request, later=later)
+        tick, moment, later = self._times.of_reading(time)
+        source = self._source(item, None if named is ABSENT else site)
+        censored, bounds = self._is_censored(item), self._limits_of(item)
+        return Row(name, tick, reading, covariates, True, moment, censored, bounds, request, source, later)
 
-    def _reading(self, item: object) -> float:
+    def _source(self, item: object, topic: str | None) -> int:
+        if self._used is None:
+            return 0
+        others = sorted(_leaves(item, "", self._used), key=lambda leaf: leaf[0])
+        return zlib.crc32(ascii((topic, others)).encode()) if others or topic else 0
+
+    def _reading(self, item: object, may_lack: bool = False) -> float:
         target = str(self.columns.target)
-        if not isinstance(item, dict) or (value := find(item, target)) is ABSENT:
+        if not isinstance(item, dict) or ((value := find(item, target)) is ABSENT and not may_lack):
             raise InputError(f"a row must be an object with the key {target!r}; a missing reading is null")
         self._mention_others(item)
-        return _bounded(target, number(target, value))
+        return math.nan if value is ABSENT else _bounded(target, number(target, value))
 
     def _time(self, item: object, at: float | None = None) -> object:
         key = str(self.columns.time)
@@ -207,6 +231,14 @@ def _lines(body: bytes) -> list[bytes]:
     lines = [found[0] for found in islice(_LINE.finditer(body), limits.BATCH_ROWS + 1)]
     check_count(len(lines))
     return lines
+
+
+def _leaves(item: object, prefix: str, used: set[str]) -> Iterator[tuple[str, object]]:
+    """The values that are at none of the `used` paths, each with its own."""
+    for key, value in item.items() if isinstance(item, dict) else enumerate(item):  # type: ignore[arg-type]
+        if (path := f"{prefix}{key}") in used:
+            continue
+        yield from _leaves(value, f"{path}.", used) if isinstance(value, dict | list) else [(path, value)]
 
 
 def _optional(item: object, path: str) -> object:

@@ -72,6 +72,7 @@ class Site:
         line = self.timeline
         line.reached, line.revised, line.unlearnt = None, False, set()
         complete = line.complete
+        line.make_steps()
         if complete is None or not any(row.happened and row.tick <= complete for row in line.rows.values()):
             self.timeline = Timeline(future=line.future, held=line.held, doubtful=line.doubtful, begun=True)
 
@@ -83,6 +84,7 @@ class Site:
         """The tick to run after `tick`: the next, unless the history must start again from a later row."""
         line = self.timeline
         assert line.complete is not None
+        line.make_steps()
         if tick is not None and line.complete - tick <= longest_gap:
             return tick + 1
         if tick is not None and (row := line.rows.get(tick + 1)) and row.happened:

@@ -6,6 +6,8 @@ A row that is accepted is in effect, or is waiting for one of two things:
   site learns it only when the next row agrees.
 - A row is *held* if it is ahead of the clock, or if it was doubtful and the next row went on from the old times. It
   takes effect when the site reaches its time.
+
+Under --duplicates, --fill or --counter, the readings are kept too, and `make_steps` makes the rows from them.
 """
 
 from enum import Enum, auto
@@ -14,7 +16,9 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from flockcast.options import limits
-from flockcast.serve.engine.combining import Readings
+from flockcast.readings.steps import Rule
+from flockcast.serve.engine.combining import Step
+from flockcast.serve.engine.recent import LONGEST_FILLED, Recent
 from flockcast.serve.engine.rows import Row
 
 NEVER = -(2**62)
@@ -28,14 +32,15 @@ class Rules(NamedTuple):
     farthest: int | None  # the longest jump, where no clock can check a time
     longest_gap: int  # after a longer one the history starts again
     now: int | None = None  # the tick of the clock
-    duplicates: str | None = None  # how the readings of one step are combined; otherwise the last one stands
+    step: Rule | None = None  # how readings make a step, unless its latest simply stands
+    codes: tuple[int, ...] = ()  # the columns of covariates that hold categories
 
 
 class Outcome(Enum):
     NEW = auto()
     LATE = auto()  # or a correction
     REPEATED = auto()
-    REPLACED = auto()  # it took the place of a reading from another time in the same step
+    REPLACED = auto()  # its step has a reading from another time too, and the later one stands
     EARLY = auto()  # it is ahead of the clock, and is held
     WENT_BACK = auto()  # it is new, and the doubtful row before it is now held
     TOO_OLD = auto()
@@ -62,8 +67,10 @@ class Timeline(msgspec.Struct):
     lead: int = 0  # steps by which the site's clock is ahead, as when its times lack their zone
     early_since: int | None = None  # the tick of the clock since which all its rows have been early
 
-    readings: dict[int, Readings] = {}  # of each step that can still change, where they are combined
-    combining: bool = False  # whether the cutoff's step is still taking readings
+    recent: Recent | None = None
+    readings: dict[int, tuple[bytes, bytes, bool]] = {}  # its steps, as format 3 has them
+    combining: bool = False  # whether the cutoff's step is still taking readings,
+    covered: bool = False  # and whether those that it has cover it
     previous: int | None = None  # the last tick with a reading before the cutoff
 
     begun: bool = False  # whether the site has been given its model and its life
@@ -74,6 +81,9 @@ class Timeline(msgspec.Struct):
     def __post_init__(self) -> None:
         if self.parked:
             self.held[self.parked.tick], self.parked = self.parked, None
+        if self.readings:
+            self.recent = Recent(steps={tick: Step.of_format_3(*own) for tick, own in self.readings.items()})
+            self.readings = {}
 
     @property
     def newest(self) -> int | None:
@@ -83,69 +93,124 @@ class Timeline(msgspec.Struct):
     @property
     def complete(self) -> int | None:
         """How far the model may learn."""
-        return self.previous if self.combining else self.cutoff
+        tick = self.previous if self.combining else self.cutoff
+        if tick is None or self.cutoff is None or not self.recent:
+            return tick
+        if self.recent.rule.fill and self.cutoff - tick <= LONGEST_FILLED:
+            tick = self.cutoff - self.combining
+        return tick if self._has_begun(tick) else None
 
     @property
     def tentative(self) -> Row | None:
         """A row that forecasts use, and that the model may not learn yet."""
-        if self.doubtful and self.combining:
-            return None if self.cutoff is None else self.rows[self.cutoff]
-        return self.doubtful
+        if (tick := self._tentative_tick) is None:
+            return None
+        self.make_steps()
+        return self.rows[tick] if tick == self.cutoff else self.doubtful
 
     @property
     def latest(self) -> int | None:
         """Where forecasts start from."""
-        return row.tick if (row := self.tentative) else self.complete
+        return self.complete if (tick := self._tentative_tick) is None else tick
 
     def at(self, tick: int) -> Row | None:
-        if self.combining and tick == self.cutoff:
-            return self.future.get(tick)
-        return self.rows.get(tick) or self.future.get(tick)
+        self.make_steps()
+        row = self.rows.get(tick) or self.future.get(tick)
+        if row and self.combining and tick == self.cutoff:
+            return Row(row.site, tick, None, row.covariates, happened=False)
+        return row
+
+    def reading_at(self, tick: int) -> Row | None:
+        if self.doubtful and self.doubtful.tick == tick:
+            return self.doubtful
+        row = self.rows.get(tick) or self.held.get(tick)
+        return row if row and (self.recent.has_reading(tick) if self.recent else row.happened) else None
 
     def admit(self, row: Row, rules: Rules) -> Outcome:
-        """A row that is refused changes nothing."""
-        if not row.happened:
-            outcome = self._plan(row)
-        elif rules.duplicates:
-            outcome = self._combine(row, rules)
+        """A row that is refused changes nothing. Call `review` after a batch of them."""
+        if (self.recent.rule if self.recent else None) != rules.step:
+            self._adopt(rules)
+        if self.recent:
+            outcome = self._keep(row, rules, self.recent)
         else:
-            outcome = self._replace(row, rules)
+            outcome = self._replace(row, rules) if row.happened else self._plan(row)
         self.accepted += outcome not in REFUSED
         return outcome
+
+    def review(self) -> None:
+        """Find where forecasts start from."""
+        if not self.recent:
+            return
+        if self.recent.rule.counter and self.reached is None:
+            self.make_steps()
+        if self.combining and self.cutoff is not None:
+            self.covered = self.recent.rule.containing and self.recent.covers(self.cutoff)
+
+    def make_steps(self) -> None:
+        """Bring the rows up to date with the readings."""
+        if not (self.recent and self.recent.stale):
+            return
+        for row in self.recent.remade(self.newest, self.held):
+            if self.cutoff is not None and row.tick <= self.cutoff:
+                self.rows[row.tick] = row
+            elif self.doubtful and row.tick == self.doubtful.tick:
+                self.doubtful = row
+            elif row.tick in self.future:
+                self.future[row.tick] = Row(row.site, row.tick, None, row.covariates, happened=False)
+        if self.cutoff is not None:
+            self.recent.close(self.closed, self.cutoff)
 
     def prune(self, through: int) -> None:
         self.rows = {tick: row for tick, row in self.rows.items() if tick > through}
 
-    def _reading_at(self, tick: int) -> Row | None:
-        if self.doubtful and self.doubtful.tick == tick:
-            return self.doubtful
-        row = self.rows.get(tick) or self.held.get(tick)
-        return row if row and row.happened else None
+    @property
+    def _tentative_tick(self) -> int | None:
+        if self.combining and self.cutoff is not None:
+            return self.cutoff if (self.doubtful or self.covered) and self._has_begun(self.cutoff) else None
+        if self.doubtful:
+            return None if self.combining else self.doubtful.tick
+        return self.cutoff if self.recent and self.complete is None else None
+
+    def _has_begun(self, tick: int) -> bool:
+        """A counter's history starts with its first rise."""
+        if not (self.recent and self.recent.rule.counter):
+            return True
+        return self.recent.first_rise is not None and self.recent.first_rise <= tick
+
+    def _adopt(self, rules: Rules) -> None:
+        """The flags may change at a restart. A row from before them is its step's one reading."""
+        self.make_steps()
+        if rules.step is None:
+            self.recent, self.covered = None, False
+            return
+        recent = self.recent = self.recent or Recent()
+        recent.rule, recent.codes = rules.step, rules.codes
+        rows = self.future | self.rows | self.held | ({self.doubtful.tick: self.doubtful} if self.doubtful else {})
+        recent.steps = {tick: Step.of(row) for tick, row in rows.items()} | recent.steps
 
     def _replace(self, row: Row, rules: Rules) -> Outcome:
-        older, outcome = self._reading_at(row.tick), self._record(row, rules)
-        if older is None or outcome in REFUSED:
-            return outcome
-        self.readings.pop(row.tick, None)
-        is_another_time = None not in (older.moment, row.moment) and older.moment != row.moment
-        return Outcome.REPLACED if is_another_time and outcome in (Outcome.LATE, Outcome.REPEATED) else outcome
+        """The step's latest reading stands, whichever came first."""
+        older = self.reading_at(row.tick)
+        if older is None or older.moment is None or row.moment in (None, older.moment):
+            return self._record(row, rules)
+        outcome = self._record(older.over(row) if (row.moment or 0) < older.moment else row, rules)
+        return Outcome.REPLACED if outcome in (Outcome.LATE, Outcome.REPEATED) else outcome
 
-    def _combine(self, row: Row, rules: Rules) -> Outcome:
-        assert rules.duplicates
+    def _keep(self, row: Row, rules: Rules, recent: Recent) -> Outcome:
+        """Until its step is made, the row stands for it."""
         if row.tick <= self.closed:
             return Outcome.TOO_OLD
-        if (before := self.readings.get(row.tick)) is None:
-            older = self._reading_at(row.tick)  # from before the flag was given
-            before = Readings().plus(older) if older else Readings()
-        if (readings := before.plus(row)) == before:
+        step = recent.steps.get(row.tick)
+        if (step and rules.window and step.holds(row)) or not (row.happened or _has_covariates(row)):
             return Outcome.REPEATED
-        if readings.count > limits.STEP_READINGS:
+        if step and step.count >= limits.STEP_READINGS:
             return Outcome.TOO_MANY_READINGS
-        self.combining |= self.cutoff is None
-        is_current = self.cutoff is None or row.tick >= self.cutoff
-        if (outcome := self._record(readings.combined(row, rules.duplicates), rules)) in REFUSED:
+        self.combining |= self.cutoff is None and row.happened and recent.rule.containing
+        is_current = self.cutoff is None or row.tick >= self.cutoff + (not self.combining)
+        if (outcome := self._record(row, rules) if row.happened else self._plan(row)) in REFUSED:
             return outcome
-        self.readings[row.tick] = readings
+        recent.add(row)
+        self.revised |= self.reached is not None and row.tick <= self.reached
         if outcome in (Outcome.LATE, Outcome.REPEATED):
             return Outcome.NEW if is_current else Outcome.LATE
         return outcome
@@ -227,29 +292,26 @@ class Timeline(msgspec.Struct):
         passed = _take(self.held, before, row.tick) if self.held else {}
         self.rows |= passed
         self.rows[row.tick] = row.over(passed.pop(row.tick, None))
-        self.cutoff, self.previous, self.combining = row.tick, max(passed, default=before), bool(rules.duplicates)
-        if self.future:
-            for tick, plan in _take(self.future, before, row.tick - self.combining).items():
-                self.rows[tick] = self.rows[tick].over(plan) if tick in self.rows else plan
+        self.cutoff, self.previous = row.tick, max(passed, default=before)
+        self.combining, self.covered = bool(rules.step and rules.step.containing), False
+        plans = _take(self.future, before, row.tick) if self.future else {}
+        for tick, plan in plans.items():
+            self.rows[tick] = self.rows[tick].over(plan) if tick in self.rows else plan
+        if self.recent:
+            self.recent.stale |= {row.tick, *passed, *plans}
         if rules.now is not None:
             self.lead = max(self.lead, row.tick - rules.now)
 
         if before is not None and row.tick - before > rules.window > 1:
-            self._close(before - rules.window)
+            self.closed = max(self.closed, before - rules.window)
             self.gap_until = row.tick + rules.window
         if row.tick > self.gap_until or len(self.rows) > limits.BUFFERED:
-            self._close(row.tick - rules.window)
-
-    def _close(self, through: int) -> None:
-        if through > self.closed:
-            if self.readings:
-                _take(self.readings, self.closed, through)
-            self.closed = through
+            self.closed = max(self.closed, row.tick - rules.window)
 
     def _fill(self, row: Row, rules: Rules) -> Outcome:
         """A reading at or before the cutoff."""
         assert self.cutoff is not None
-        if row.tick <= self.cutoff - rules.window and not self._reading_at(row.tick):
+        if row.tick <= self.cutoff - rules.window and not self.reading_at(row.tick):
             self.gap_until = self.cutoff + rules.window
         if row.tick < self.cutoff:
             self.previous = row.tick if self.previous is None else max(self.previous, row.tick)
@@ -263,7 +325,9 @@ class Timeline(msgspec.Struct):
         older = self.rows.get(row.tick)
         had_reading = older is not None and older.happened
         row = row.over(older)
-        if row.repeats(older) or (had_reading and not row.happened):  # an old plan must not erase a reading
+        if older and had_reading and not row.happened:  # fields of one time merge
+            row = msgspec.structs.replace(older, covariates=row.covariates)
+        if row.repeats(older):
             return Outcome.REPEATED
         self.rows[row.tick] = row
         if self.reached is not None and row.tick <= self.reached:
@@ -276,15 +340,19 @@ class Timeline(msgspec.Struct):
         """A row with covariates and no reading."""
         if row.tick <= self.closed:
             return Outcome.TOO_OLD
-        if all(value is None for value in row.covariates):
+        if not _has_covariates(row):
             return Outcome.REPEATED
-        if self.cutoff is not None and row.tick <= self.cutoff - self.combining:
+        if self.cutoff is not None and row.tick <= self.cutoff:
             return self._revise(row)
         older = self.future.get(row.tick)
         if older is None and len(self.future) >= limits.FUTURE:
             return Outcome.TOO_MUCH_FUTURE
         self.future[row.tick] = row.over(older)
         return Outcome.REPEATED if self.future[row.tick].repeats(older) else Outcome.NEW
+
+
+def _has_covariates(row: Row) -> bool:
+    return any(value is not None for value in row.covariates)
 
 
 def _take(by_tick: dict[int, Value], first: int | None, last: int) -> dict[int, Value]:

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from flockcast.errors import InputError
 from flockcast.readings.calendar import Calendar
 from flockcast.readings.calendar.inference import epoch_of
-from flockcast.readings.calendar.values import DAY, EPOCHS, SECOND, parse, time_zone
+from flockcast.readings.calendar.values import EPOCHS, SECOND, parse, time_zone
+from flockcast.readings.placing import instant_of, place_date, place_number
 
 LEEWAY = timedelta(days=1)  # for a wrong clock, or times with no zone
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -30,7 +31,8 @@ class Instant(NamedTuple):
 
 class Placed(NamedTuple):
     tick: int
-    moment: int  # how far the time is from its tick: in microseconds, or for plain numbers in 1e-12 of a step
+    moment: int
+    later: tuple[int, int] | None = None  # the same for the second pass, where the clocks repeat the time
 
 
 class Arrivals:
@@ -51,7 +53,6 @@ class Times:
         """A time goes to the nearest tick, or if `containing` to the step that it falls in."""
         self._calendar, self._containing = calendar, containing
         self._cached = lru_cache(maxsize=4096, typed=True)(self._place)  # most rows of a batch share their times
-        self._start = lru_cache(maxsize=4096)(self._find_start)
         self._is_first = not containing
         self._allowed: float = -math.inf  # the latest tick that has passed the check against the clock
 
@@ -62,40 +63,33 @@ class Times:
     def of_reading(self, given: object) -> Placed:
         placed = self.place(given)
         if placed.tick > self._allowed and self._calendar.unit != "number":
-            if self._start(placed.tick - 1) > (datetime.now(UTC) + LEEWAY - _EPOCH) // _MICROSECOND:
+            if instant_of(self._calendar, placed.tick - 1) > (datetime.now(UTC) + LEEWAY - _EPOCH) // _MICROSECOND:
                 raise InputError(f"the time {given!s:.40} is ahead of this machine's clock; correct one or the other")
             self._allowed = placed.tick
         return placed
 
     def _place(self, given: object) -> Placed:
         calendar, value = self._calendar, self._read(given)
-        tick, moment = self._place_date(value) if isinstance(value, datetime) else self._place_number(value)
+        if isinstance(value, datetime):
+            (tick, moment), later = self._place_date(value), None
+            if calendar.zone and not value.tzinfo and _is_repeated(value, calendar.zone):
+                later = self._place_date(value.replace(fold=1))
+        else:
+            tick, moment = map(int, place_number(calendar, calendar.tick(value), value, self._containing))
+            later = None
         if self._is_first and not isinstance(given, Instant):  # the grid was laid without seeing a row
             self._is_first = False
             if moment:
                 snapped = calendar.labels([tick])[0]
                 log.warning("the time %s is taken as %s; if the grid lies elsewhere, see --origin", given, snapped)
-        return Placed(tick, moment)
+        return Placed(tick, moment, later)
 
-    def _place_date(self, value: datetime) -> Placed:
+    def _place_date(self, value: datetime) -> tuple[int, int]:
         calendar = self._calendar
         zoned = value if value.tzinfo else value.replace(tzinfo=time_zone(calendar.zone or "UTC"))
-        moment = (zoned - _EPOCH) // _MICROSECOND
         is_by_date = self._containing and calendar.unit == "business"  # a Friday's evening is no weekend
-        tick = calendar.tick(_midnight(value, calendar) if is_by_date else value)
-        if self._containing and calendar.closing:  # a period that goes by its last day
-            tick += (moment >= self._start(tick) + DAY) - (moment < self._start(tick - 1) + DAY)
-        elif self._containing:
-            tick -= moment < self._start(tick)
-        return Placed(tick, moment - self._start(tick))
-
-    def _place_number(self, value: float) -> Placed:
-        calendar = self._calendar
-        tick = calendar.tick(value)
-        beyond = (value * calendar.scale - tick * calendar.step - calendar.offset) / calendar.step
-        if self._containing and round(beyond * 1e12) < 0:
-            tick, beyond = tick - 1, beyond + 1
-        return Placed(tick, round(beyond * 1e12))
+        nearest = calendar.tick(_midnight(value, calendar) if is_by_date else value)
+        return place_date(calendar, nearest, (zoned - _EPOCH) // _MICROSECOND, self._containing)
 
     def _read(self, given: object) -> float | datetime:
         calendar = self._calendar
@@ -109,12 +103,6 @@ class Times:
         if epoch := calendar.epoch or epoch_of(value):
             return _dated(int(value * SECOND // EPOCHS[epoch]), calendar)
         raise InputError(f"the time {given!s:.40} is a number, but this series has dates; write it in ISO 8601")
-
-    def _find_start(self, tick: int) -> int:
-        calendar = self._calendar
-        if calendar.unit == "elapsed":  # without the cost of pandas
-            return tick * calendar.step + calendar.offset
-        return int(calendar.moments([tick]).asi8[0])
 
 
 def clock_tick(calendar: Calendar | None) -> int | None:
@@ -133,6 +121,11 @@ def _dated(microseconds: int, calendar: Calendar) -> datetime:
         raise InputError(f"the time {microseconds / SECOND:g}, in seconds since 1970, is out of range")
     moment = _EPOCH + microseconds * _MICROSECOND
     return moment.astimezone(time_zone(calendar.zone)) if calendar.zone else moment.replace(tzinfo=None)
+
+
+def _is_repeated(local: datetime, zone: str) -> bool:
+    first, second = (local.replace(tzinfo=time_zone(zone), fold=fold).timestamp() for fold in (0, 1))
+    return first < second
 
 
 def _midnight(value: datetime, calendar: Calendar) -> datetime:

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from msgspec.structs import replace
 
 from flockcast.errors import InputError
-from flockcast.options.layout import Layout
+from flockcast.options.layout import Layout, Memory
 from flockcast.options.model import Options
 from flockcast.readings.calendar import Calendar, infer_calendar, parse_time
 from flockcast.readings.configure import configure
+from flockcast.readings.steps import Rule
 
 if TYPE_CHECKING:
     from flockcast.batch.flock import Flock
@@ -54,17 +55,19 @@ def check_gateway_trainer(options: Options) -> None:
         raise InputError("gateways pass beliefs to one another, so a flock of them needs --trainer ekf")
 
 
-def saved_run(state: Path) -> "Flock":
-    from flockcast.batch.store import replay_store  # which loads the table readers
+def saved_run(state: Path, present: bool = True) -> "Flock":
+    """Unless `present`, it is as it was saved: before the steps that may still be corrected."""
+    from flockcast.batch.job import caught_up  # which loads the table readers
+    from flockcast.batch.store import replay_store
 
     if not (replay := replay_store(state).load()):
         raise InputError(f"there is no saved run in {state}; make one with flockcast run --state")
-    return replay
+    return caught_up(replay) if present else replay
 
 
 def from_replay(replay: "Flock", flags: Mapping[str, object]) -> Model:
     """The model is the replay's. The graph is free, and so are the keys that its table had no one column for."""
-    columns = replace(replay.layout, memory=None)
+    columns = replace(replay.layout, memory=Memory(snaps=True) if Rule.of(replay.layout, None).snaps else None)
     if columns.wide:
         columns = replace(columns, target=flags.get("target", "y"))
     if "," in (columns.time or ""):

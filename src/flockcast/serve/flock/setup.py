@@ -11,9 +11,9 @@ from flockcast.errors import InputError, whole
 from flockcast.model import foundation
 from flockcast.options.flags import declared, spelt
 from flockcast.options.regression import OF_MODEL, Regression
-from flockcast.serve.engine.checkpoint import Checkpoint
 from flockcast.serve.engine.core import Core
 from flockcast.serve.engine.files import NODE, Files, make_folder
+from flockcast.serve.engine.from_run import Handover
 from flockcast.serve.engine.neighbours import Membership
 from flockcast.serve.flock import authority, config, model
 from flockcast.serve.flock.config import FLOCK, FlockConfig, NodeConfig
@@ -70,7 +70,7 @@ def initialise(
         if name in changes.added or name in changes.renewed:
             authority.issue(folder, name, host_and_port(flock.nodes[name])[0], days)
         if replay and name in replay.names:
-            Files(path.parent, name).write(name, Checkpoint.of_replay(replay, name).to_bytes())
+            Files(path.parent, name).write(name, Handover(replay).checkpoint(name).to_bytes())
         if name in changes.added and flock.gateways:
             told.append(f"flockcast serve {shlex.quote(str(path.parent))}")
         elif name in changes.added:

@@ -21,7 +21,7 @@ def bytes_each(core: Core, serving: Serving) -> int:
     if Sharing.of(options).signals:
         each += signals.bytes_each(options.horizon, degree=2 if options.graph == "ring" else _most(core))
     if serving.duplicates:
-        each += (serving.lateness + 1) * STEP_READINGS * (2 + len(core.spec.design.columns))
+        each += (serving.lateness + 1) * STEP_READINGS * (3 + len(core.spec.design.columns))
     memory.check(each, "one site", "use a shorter horizon or shorter seasons")
     return each
 

@@ -14,10 +14,8 @@ from flockcast.options.flags import declared
 from flockcast.options.layout import Layout
 from flockcast.options.model import Options
 from flockcast.readings.calendar import Calendar
-from flockcast.serve.engine.answers import finite
-from flockcast.serve.engine.checkpoint import Checkpoint
 from flockcast.serve.engine.files import NODE, NODE_STATE, SERVICE, Files
-from flockcast.serve.engine.rows import Row
+from flockcast.serve.engine.from_run import Handover
 from flockcast.serve.flock import config
 from flockcast.serve.flock.config import NodeConfig
 from flockcast.serve.flock.model import Model, check_gateway_trainer, from_flags, from_replay, revised, saved_run
@@ -46,16 +44,16 @@ class Plan(msgspec.Struct, frozen=True):
     config: ServiceConfig
     member: NodeConfig | None  # where the gateway is one of a flock
     replay: "Flock | None"
+    settled: "Flock | None"  # the same, before the steps that may still be corrected
 
     def commit(self) -> None:
         """service.toml comes last, so a first start that was cut short is simply made again."""
         files = Files(self.folder)
         if not (self.folder / SERVICE).exists():
             if self.replay:
+                handover = Handover(self.replay, self.settled)
                 for name in self.replay.names:
-                    saved = Checkpoint.of_replay(self.replay, name)
-                    saved.planned = _planned(self.replay, name)
-                    files.write(name, saved.to_bytes())
+                    files.write(name, handover.checkpoint(name).to_bytes())
         elif config.read(self.folder / SERVICE, ServiceConfig) == self.config:
             return  # so that it starts on a full disk too
         config.write(self.folder / SERVICE, self.config)
@@ -75,7 +73,8 @@ def plan(folder: Path, flags: Mapping[str, object], state: Path | None) -> Plan:
     else:
         replay = saved_run(state) if state else None
         model = _first_model(flags, member, replay)
-        identity, serving, had_token = f"flockcast-{secrets.token_hex(6)}", Serving(), False
+        identity, had_token, columns = f"flockcast-{secrets.token_hex(6)}", False, model.columns
+        serving = Serving(duplicates=columns.duplicates, fill=columns.fill, lateness=columns.lateness)
     if model.calendar is None or not model.columns.time:
         raise InputError("a gateway needs rows with times; give the step with --every, such as --every 1h")
     if member:
@@ -88,7 +87,7 @@ def plan(folder: Path, flags: Mapping[str, object], state: Path | None) -> Plan:
             "or drop the token on purpose with --token-file none"
         )
     settled = ServiceConfig(1, identity, serving, model.columns, model.options, model.calendar, has_token)
-    return Plan(folder, settled, member, replay)
+    return Plan(folder, settled, member, replay, saved_run(state, present=False) if state and replay else None)
 
 
 def _first_model(flags: dict[str, object], member: NodeConfig | None, replay: "Flock | None") -> Model:
@@ -106,18 +105,6 @@ def _first_model(flags: dict[str, object], member: NodeConfig | None, replay: "F
     model = model._replace(columns=replace(model.columns, site=site or own or KEYS["site"], wide=False))
     model.check_keys(model.columns.site)
     return model
-
-
-def _planned(replay: "Flock", name: str) -> list[Row]:
-    """The future covariates that the run was given."""
-    cutoff, design = replay.sites.tick(name), replay.sites.spec.design
-    if cutoff is None or not design.known_columns:
-        return []
-    past = (None,) * (len(design.columns) - len(design.known_columns))
-    return [
-        Row(name, tick, None, (*map(finite, known), *past), happened=False)
-        for tick, known in enumerate(replay.future(name).tolist(), cutoff + 1)
-    ]
 
 
 def _check_member(model: Model, member: NodeConfig) -> None:

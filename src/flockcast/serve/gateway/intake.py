@@ -6,7 +6,10 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 
+from msgspec.structs import replace
+
 from flockcast.errors import InputError
+from flockcast.readings.steps import Rule
 from flockcast.serve.engine.rows import MEASUREMENT, Reader, Row
 from flockcast.serve.gateway.config import ServiceConfig
 from flockcast.serve.gateway.metrics import Metrics
@@ -18,8 +21,9 @@ log = logging.getLogger(__name__)
 
 class Intake:
     def __init__(self, config: ServiceConfig, queue: RequestQueue, metrics: Metrics) -> None:
-        containing = config.serving.duplicates is not None
-        self.reader = Reader(config.columns, config.calendar, [MEASUREMENT], config.model.limit_columns, containing)
+        columns, by_source = config.columns, config.serving.duplicates is not None
+        containing = Rule.of(replace(columns, duplicates=config.serving.duplicates), config.calendar).containing
+        self.reader = Reader(columns, config.calendar, [MEASUREMENT], config.model.limit_columns, containing, by_source)
         self._queue, self._metrics = queue, metrics
         self._logged_at, self._logged = -math.inf, set[str]()
 

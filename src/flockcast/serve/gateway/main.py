@@ -75,7 +75,7 @@ def run(folder: Path, flags: Mapping[str, object], state: Path | None, webhook: 
         most = capacity.reserve(core, bytes_each)
         core.episodes.listener = announce
         gc.freeze()  # or each full collection would go through Numba's objects while requests wait
-        service = Service(Files(folder), core, window=serving.lateness + 1, duplicates=serving.duplicates)
+        service = Service(Files(folder), core, serving.lateness + 1, duplicates=serving.duplicates, fill=serving.fill)
         stack.enter_context(closing(service))
         worker, sender = Worker(service, queue, metrics, most), None
         if member:

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import msgspec
 
-from flockcast.errors import InputError, whole
-from flockcast.options import limits
+from flockcast.errors import InputError
 from flockcast.options.flags import Flag
+from flockcast.options.layout import Layout
 
 Text = str | None
 FILES = ("token_file", "tls_cert", "tls_key", "mqtt_password_file", "mqtt_ca", "mqtt_cert", "mqtt_key")
@@ -24,6 +24,7 @@ class Serving(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     duplicates: Annotated[
         Text, Flag("mean|sum|min|max", "Combine the readings that fall in one step.", default="the last stands")
     ] = None
+    fill: Annotated[Text, Flag("last|NUMBER", "What a step with no reading holds.", default="it is missing")] = None
     token_file: Annotated[Text, Flag("FILE", "Holds the token of requests.", default="$FLOCKCAST_TOKEN")] = None
     tls_cert: Annotated[Text, Flag("FILE", "Serve HTTPS with this certificate.")] = None
     tls_key: Annotated[Text, Flag("FILE", "Its key, if that is in another file.")] = None
@@ -39,9 +40,7 @@ class Serving(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     mqtt_key: Annotated[Text, Flag("FILE", "Its key, if that is in another file.")] = None
 
     def __post_init__(self) -> None:
-        whole("--lateness", self.lateness, 0, limits.LATENESS)
-        if self.duplicates not in (None, "mean", "sum", "min", "max"):
-            raise InputError(f"--duplicates must be mean, sum, min or max, not {self.duplicates!r:.40}")
+        Layout(duplicates=self.duplicates, fill=self.fill, lateness=self.lateness)  # which checks them
         if self.tls_key and not self.tls_cert:
             raise InputError("--tls-key needs --tls-cert")
         if (self.mqtt_key and not self.mqtt_cert) or (self.mqtt_cert and not self.mqtt_ca):

@@ -56,7 +56,13 @@ def fleet(tree: Tree) -> Tree:
 def replay(tree: Tree) -> Tree:
     if replayed := tree["replay"]:
         _name_bounds_as_flags(*(sites["outputs"] for sites in (replayed["shard"], replayed["twins"]) if sites))
-    return tree
+    layout, options, calendar, compare, clock, saves = tree["head"]
+    standing = {name: value for name, _, value in (layout.get("memory") or {}).get("readings", ())}  # under --fill last
+    if layout.get("fill") not in (None, "last") and replayed:
+        standing = dict.fromkeys(replayed["shard"]["sites"], float(layout["fill"]))
+    issued = layout["known"] if layout.get("issued") else ()
+    head = {"head": (layout, options, calendar, compare, saves), "clock": clock, "issued": issued}
+    return tree | head | {"recent": None, "standing": standing, "backups": {}, "closures": {}}
 
 
 def regression(tree: Tree) -> Tree:

@@ -1,0 +1,139 @@
+"""The rows that a job keeps from night to night, so that later ones may finish a step, fill it in or correct it."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from flockcast.readings import coverage, steps
+from flockcast.readings.fleet_clock import NEVER, Clock
+from flockcast.readings.steps import Readings, Rule
+from flockcast.storage import Tree
+
+NO_READINGS = Readings(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0), {})
+
+
+class Window(NamedTuple):
+    """One site's."""
+
+    readings: Readings = NO_READINGS
+    base: int = NEVER  # its steps after this one can be made from them
+    closed: int = NEVER  # a row up to here comes too late
+    cutoff: int = NEVER
+
+    def since(self, base: int, rule: Rule) -> Self:
+        """Less the rows that no step after `base` needs, nor the question whether the last one is covered."""
+        base, measured = max(base, self.base), self.readings.ticks[~np.isnan(self.readings.values)]
+        first = min(base, int(measured[-1]) - coverage.STEPS) if rule.containing and len(measured) else base
+        return self._replace(readings=steps.recalled(self.readings, rule, first), base=base)
+
+
+class Merged(NamedTuple):
+    readings: Readings
+    new: np.ndarray  # the tick of each time whose reading is new or has changed
+    first: int | None  # the first tick at which any field has
+    repeats: int  # rows whose readings were there already
+
+
+@dataclass(frozen=True)
+class Recent:
+    windows: dict[str, Window] = field(default_factory=dict)
+    clock: Clock = field(default_factory=Clock)
+
+    @classmethod
+    def beginning(cls, cutoffs: Mapping[str, int], standing: Mapping[str, float]) -> Self:
+        """For sites whose rows were not kept. `standing` has the reading that fills the gap after a cutoff."""
+        windows = {name: Window(NO_READINGS, tick, tick, tick) for name, tick in cutoffs.items()}
+        for name in standing.keys() & windows.keys():
+            last = Readings(np.array([cutoffs[name]]), np.zeros(1, np.int64), np.array([standing[name]], float), {})
+            windows[name] = windows[name]._replace(readings=last)
+        now = max(cutoffs.values(), default=NEVER)
+        return cls(windows, Clock(now, now))
+
+    def without(self, names: Collection[str]) -> Self:
+        """The fleet's clock is then found again."""
+        windows = {name: own for name, own in self.windows.items() if name not in names}
+        sure = min(self.clock.sure, max((own.cutoff for own in windows.values()), default=NEVER))
+        return type(self)(windows, Clock(NEVER, sure, self.clock.held_from))
+
+    def cutoffs(self) -> dict[str, int]:
+        return {name: own.cutoff for name, own in self.windows.items() if own.cutoff != NEVER}
+
+    def ticks(self) -> np.ndarray:
+        """Those that the next file's rows may well be near."""
+        ticks = {tick for own in self.windows.values() for tick in (own.closed + 1, own.cutoff) if tick > NEVER + 1}
+        return np.array(sorted(ticks), np.int64)
+
+    def since(self, bases: Mapping[str, int], rule: Rule) -> Self:
+        windows = {name: own.since(bases.get(name, NEVER), rule) for name, own in self.windows.items()}
+        return replace(self, windows=windows)
+
+    def to_tree(self) -> Tree:
+        def stored(readings: Readings) -> Readings:
+            texts = {name: own.tolist() for name, own in readings.others.items() if own.dtype == object}
+            return readings._replace(others=readings.others | texts)
+
+        windows = {name: own._replace(readings=stored(own.readings)) for name, own in self.windows.items()}
+        return {"windows": windows, "clock": self.clock}
+
+    @classmethod
+    def from_tree(cls, tree: Tree) -> Self:
+        windows = {}
+        for name, ((ticks, moments, values, others), *bounds) in tree["windows"].items():
+            others = {key: np.array(own, object) if isinstance(own, list) else own for key, own in others.items()}
+            if any(own.shape != (len(ticks),) for own in (ticks, moments, values, *others.values())):
+                raise ValueError("its recent rows have columns of different lengths")
+            windows[name] = Window(Readings(ticks, moments, values, others), *msgspec.convert(bounds, list[int]))
+        return cls(windows, msgspec.convert(tree["clock"], Clock))
+
+
+def joined(*parts: Readings) -> Readings:
+    """One after the other. They have the same columns."""
+    ticks, moments, values, others = zip(*parts, strict=True)
+    columns = {name: np.concatenate([own[name] for own in others]) for name in others[0]}
+    return Readings(np.concatenate(ticks), np.concatenate(moments), np.concatenate(values), columns)
+
+
+def with_columns(readings: Readings, kinds: Mapping[str, type]) -> Readings:
+    """With just these columns beside the target. One that it lacks is empty."""
+    count, had = len(readings.ticks), readings.others
+    others = {
+        name: had[name] if name in had else np.full(count, None if kind is object else np.nan, kind)
+        for name, kind in kinds.items()
+    }
+    return readings._replace(others=dict(others))
+
+
+def merged(old: Readings, new: Readings) -> Merged:
+    """Field by field, a file's rows for one time count together, and take the place of an earlier file's."""
+    if not len(new.ticks):
+        return Merged(old, new.ticks, None, 0)
+    if not len(old.ticks) or new.ticks[0] > old.ticks[-1]:
+        both = joined(old, new) if len(old.ticks) else new
+        return Merged(both, new.ticks[~np.isnan(new.values)], int(new.ticks[0]), 0)
+
+    both = joined(old, new)
+    order = np.lexsort((both.moments, both.ticks))
+    both, is_new = both.take(order), order >= len(old.ticks)
+    times, is_kept, changes = both.times(), np.zeros(len(order), bool), []
+    for column in (both.values, *both.others.values()):
+        given = steps.is_given(column)
+        numbers = pd.factorize(column)[0] if column.dtype == object else np.nan_to_num(column)
+        ours, theirs = (_digest(times, numbers, given & side) for side in (~is_new, is_new))
+        is_replaced = theirs[0] > 0
+        changes.append(is_replaced & (ours != theirs).any(axis=0))
+        is_dropped = is_replaced[times] & ~is_new
+        column[is_dropped] = None if column.dtype == object else np.nan
+        is_kept |= given & ~is_dropped
+    ticks = both.ticks[np.searchsorted(times, np.arange(times[-1] + 1))]
+    changed = ticks[np.any(changes, axis=0)]
+    repeats = int((is_new & ~np.isnan(both.values) & ~changes[0][times]).sum())
+    return Merged(both.take(is_kept).ordered(), ticks[changes[0]], int(changed[0]) if len(changed) else None, repeats)
+
+
+def _digest(times: np.ndarray, numbers: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """For each time, enough of the chosen rows to tell whether they are the same ones."""
+    return np.array([np.bincount(times, chosen * numbers**power) for power in (0, 1, 2)])

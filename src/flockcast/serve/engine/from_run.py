@@ -1,0 +1,92 @@
+"""A site of a saved run, as a service goes on from it."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from flockcast.model.columns import Covariates
+from flockcast.readings.series import Series, take
+from flockcast.readings.steps import Readings, Rule
+from flockcast.serve.engine.answers import finite
+from flockcast.serve.engine.checkpoint import Checkpoint
+from flockcast.serve.engine.recent import Recent, codes_of
+from flockcast.serve.engine.requests import numbered
+from flockcast.serve.engine.rows import Row
+from flockcast.serve.engine.snapshots import Snapshots
+from flockcast.serve.engine.timeline import NEVER, Timeline
+
+if TYPE_CHECKING:
+    from flockcast.batch.flock import Flock
+
+
+class Handover:
+    """`present` has learnt all of the run's rows. Given the flock as it was `settled`, late rows are still taken."""
+
+    def __init__(self, present: "Flock", settled: "Flock | None" = None) -> None:
+        self._present, self._settled = present, settled
+        self._series = take(present.recent, {}, present.layout, present.calendar).sites
+        self._rule = Rule.of(present.layout, present.calendar)
+
+    def checkpoint(self, name: str) -> Checkpoint:
+        flock = self._present
+        shard, tick = flock.replay.shard, flock.sites.tick(name)
+        saved = Checkpoint(name, flock.sites.spec, shard.site_tree(name), scores=flock.scores.site_tree(name))
+        if tick is None or not (self._settled or self._rule.counter):
+            return saved
+        source = self._settled
+        if source is None or (source.sites.tick(name) or NEVER) > flock.recent.windows[name].closed:
+            source = flock  # there is no way back
+        if (start := source.sites.tick(name)) is not None:
+            snapshots = Snapshots(source.sites, source.scores, {})
+            snapshots.take(name, name, start)
+            saved.snapshot = start, snapshots.store[name, start]
+        saved.timeline = self._timeline(name, NEVER if start is None else start, tick)
+        return saved
+
+    def _timeline(self, name: str, start: int, reached: int) -> Timeline:
+        flock, rule = self._present, self._rule
+        window, series = flock.recent.windows[name], self._series[name].since(start + 1)
+        line = Timeline(cutoff=reached, closed=max(window.closed, start), begun=True, reached=reached)
+        for row in self._rows(name, _of_steps(series), is_raw=False):
+            (line.rows if row.tick <= reached else line.future)[row.tick] = row
+        past = (None,) * (len(flock.sites.spec.design.columns) - flock.sites.plan.known)
+        for tick, known in enumerate(flock.future(name).tolist() if flock.sites.plan.known else (), reached + 1):
+            line.future[tick] = Row(name, tick, None, (*map(finite, known), *past), False).over(line.future.get(tick))
+        if not (rule.combines or rule.carries):
+            return line
+
+        first_rise = min((row.tick for row in line.rows.values() if row.happened), default=reached)
+        line.recent = Recent(rule, codes_of(flock.sites.spec.design), first_rise=min(first_rise, start + 1))
+        held_from = flock.recent.clock.held_from
+        readings = window.readings.through(max(held_from - 1, reached)) if held_from else window.readings
+        readings = readings if self._settled else readings.through(reached)
+        for row in numbered(self._rows(name, readings, is_raw=True)):
+            line.recent.add(row)
+        line.recent.stale = set()
+        if len(later := readings.after(reached).measured().ticks):  # its last step is open
+            tick = line.cutoff = int(later[-1])
+            line.previous, line.combining, line.recent.stale = reached, True, {tick}
+            line.rows |= {at: line.future.pop(at) for at in list(line.future) if at <= tick}
+        return line
+
+    def _rows(self, name: str, readings: Readings, is_raw: bool) -> list[Row]:
+        """Those that hold anything. A step's row has no moment."""
+        flock, count = self._present, len(readings.ticks)
+        layout, absent = flock.layout, np.full(count, np.nan)
+        columns = dict.fromkeys(layout.known, absent) | {str(key): own for key, own in readings.others.items()}
+        table = Covariates.of_layout(layout).table(readings.values, columns).tolist()
+        censored = (columns.get(layout.censored or "", absent) > 0).tolist()
+        limits = np.column_stack([columns.get(key or "", absent) for key in flock.sites.outputs.limit_columns]).tolist()
+        rows = []
+        for at, (tick, moment) in enumerate(zip(readings.ticks.tolist(), readings.moments.tolist(), strict=True)):
+            reading, *covariates = map(finite, table[at])
+            happened, bounds = reading is not None, tuple(map(finite, limits[at])) if layout.limits else ()
+            if happened or any(value is not None for value in covariates):
+                own = tuple(covariates), happened, moment if is_raw else None, happened and censored[at], bounds
+                rows.append(Row(name, tick, reading, *own, request=1))
+        return rows
+
+
+def _of_steps(series: Series) -> Readings:
+    ticks = series.start + np.arange(len(series.y))
+    return Readings(ticks, np.zeros_like(ticks), series.y, dict(series.covariates.items()))
