@@ -179,3 +179,33 @@ def test_a_site_that_joins_on_a_later_night_changes_nothing(tmp_path, graph, fir
     for night in (until(table, first - 1), until(table, 129, first)):
         result = run(night, state=tmp_path, graph=graph)
     assert_same(result, run(table, graph=graph))
+
+
+def receipts():
+    """With dates alone, and six sales a day."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"time": DAYS[:40].repeat(6), "y": rng.integers(1, 400, 240)})
+    return table.assign(revenue=table["y"] * 3, paid=rng.choice(["cash", "card"], 240), receipt=range(1, 241))
+
+
+@pytest.mark.parametrize("key", ["receipt", "till"])
+def test_a_late_sale_adds_to_its_day_and_a_corrected_one_replaces_itself(tmp_path, key):
+    true, flags = receipts(), TILL | {"target": "y"}
+    true = true if key == "receipt" else true.drop(columns="receipt").assign(till=[*"ABCDEF"] * 40)
+    wrong = true.drop([200, 236, 237, 238, 239])
+    wrong.loc[210, ["y", "revenue"]] = 1000, 3000
+    assert any(f"go by '{key}'," in note for note in run(wrong, state=tmp_path, **flags).notes)
+    for _ in range(2):
+        assert_same(run(true.loc[[200, 210, 235, 236, 237, 238, 239]], state=tmp_path), run(true, **flags))
+
+
+@pytest.mark.parametrize("numbered", [False, True])
+def test_a_day_whose_sales_have_no_keys_is_replaced_whole(tmp_path, numbered):
+    def export(rows):
+        return rows.assign(row=range(len(rows))) if numbered else rows
+
+    first, flags = receipts().drop(columns="receipt"), TILL | {"target": "y"}
+    run(export(first), state=tmp_path, **flags)
+    result = run(export(first[228:-1]), state=tmp_path)
+    assert_same(result, run(first[:-1], **flags))
+    assert any("replaced by fewer: 1." in note for note in result.notes)

@@ -27,6 +27,7 @@ from flockcast.readings.calendar.dates import labels_weeks_by_end
 from flockcast.readings.calendar.holidays import regions_note
 from flockcast.readings.calendar.values import WEEK
 from flockcast.readings.configure import configure
+from flockcast.readings.recent import Recent
 from flockcast.readings.tables import databases
 from flockcast.readings.tables.sources import Input
 from flockcast.transport.webhook import Receiver, Webhook
@@ -168,7 +169,7 @@ class ForecastJob(Job):
         source = self._input()
         known_file = source if databases.is_url(self.known_file) else self.known_file
         if flock is None:
-            table = tables.read(source, layout, known_file=known_file)
+            table = tables.read(source, layout, None, Recent() if self.state else None, known_file)
             options = options.on(table.calendar)
             options = options.with_usual_graph() if self.flags.get("graph") is None else options
             return Flock(table.layout, options, table.calendar, compare=self.report and self.out is not None), table

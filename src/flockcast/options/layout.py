@@ -31,6 +31,7 @@ class Memory(msgspec.Struct, frozen=True):
     units: dict[str, str] = {}  # of each column that has had numbers; "" for none
     doubted: float | None = None  # the time of a lone row that was set aside, unless true rows have gone on since
     snaps: bool | None = None  # whether rows come one to a step with jitter, once a file has shown how they come
+    keys: tuple[str, ...] = ()  # the unused columns that tell the rows of one site and time apart
 
 
 class Layout(msgspec.Struct, frozen=True):

@@ -13,7 +13,7 @@ from flockcast.readings.calendar import Calendar
 from flockcast.readings.coverage import Pace, Tail
 from flockcast.readings.fleet_clock import NEVER, Clock
 from flockcast.readings.recent import NO_READINGS, Recent, Window, joined, merged, with_columns
-from flockcast.readings.steps import Readings, Rule
+from flockcast.readings.steps import KEY, Readings, Rule
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,17 +42,19 @@ def take(recent: Recent, incoming: Mapping[str, Readings], layout: Layout, calen
     """With no `incoming` rows, it gives the series as the last file left them."""
     rule, windows, new, changed = Rule.of(layout, calendar), {}, {}, {}
     kinds = {name: object if name in layout.categories else float for name in layout.companions}
-    nothing, skipped, corrected = with_columns(NO_READINGS, kinds), 0, 0
+    kinds |= {KEY: float} if layout.memory and layout.memory.keys else {}
+    skipped, corrected, shrunk = 0, 0, 0
     for name in sorted({*recent.windows, *incoming}):
-        window, rows = recent.windows.get(name) or Window(), incoming.get(name, nothing)
+        window, rows = recent.windows.get(name) or Window(), with_columns(incoming.get(name, NO_READINGS), kinds)
         if not layout.time and recent.windows:  # with no times, new rows follow the old
             last = recent.clock.now if layout.wide or window.cutoff == NEVER else window.cutoff
             rows = rows._replace(ticks=rows.ticks + last + 1)
         if len(rows.ticks) and rows.ticks[0] <= window.closed:
             skipped += len(rows.through(window.closed).measured().ticks)
             rows = rows.after(window.closed)
-        readings, new[name], first, repeats = merged(with_columns(window.readings, kinds), rows)
+        readings, new[name], first, repeats, fewer = merged(with_columns(window.readings, kinds), rows)
         windows[name], skipped = window._replace(readings=readings), skipped + repeats
+        shrunk += fewer
         corrected += int(new[name].searchsorted(window.cutoff, "right"))
         if first is not None:
             changed[name] = first
@@ -77,6 +79,11 @@ def take(recent: Recent, incoming: Mapping[str, Readings], layout: Layout, calen
     notes = _of_gaps(recent, new) if not rule.fill else []
     notes += [f"Skipped {skipped:,} rows at or before their site's last cutoff."] * bool(skipped)
     notes += [f"Readings that correct a step or fill a gap, learnt in their place: {corrected:,}."] * bool(corrected)
+    if shrunk and rule.duplicates == "sum":
+        notes.append(
+            f"Times whose earlier rows were replaced by fewer: {shrunk:,}. "
+            "To add to a time, send all of its rows again, or give each row an id in a column of its own."
+        )
     notes += _of_waiting_rows(open_steps, held, clock, calendar)
     return Taken(sites, Recent(windows, clock), changed, notes)
 
@@ -142,7 +149,8 @@ def _series(readings: Readings, rule: Rule, layout: Layout, span: range, cutoff:
     y[covered:] = np.nan
     if _runs_on(rule) and len(measured := readings.measured().ticks):
         y[max(int(measured[-1]) + 1 - span.start, 0) : covered] = rule.gap_value
-    others = steps.others(readings, rule, span, flags=[layout.censored])
+    companions = {name: column for name, column in readings.others.items() if name != KEY}
+    others = steps.others(readings._replace(others=companions), rule, span, flags=[layout.censored])
     return Series(span.start, y, {str(name): column for name, column in others.items()}, cutoff)
 
 

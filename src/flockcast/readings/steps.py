@@ -14,6 +14,10 @@ from flockcast.readings import counters
 from flockcast.readings.calendar import Calendar
 from flockcast.readings.placing import phase
 
+KEY = (
+    ""  # among the other columns of a file's rows, a number that tells those of one time apart. No column has this name
+)
+
 
 class Rule(msgspec.Struct, frozen=True):
     """What the flags say that a step is."""

@@ -21,7 +21,7 @@ _ISSUE = re.compile(r"issue|vintage|as.?of|run|init|publish", re.IGNORECASE)
 
 def cure(rows: Rows, roles: Roles, ticks: np.ndarray, row: int, layout: Layout, calendar: Calendar) -> str:
     """The end of the message about a clash in `row`."""
-    key = _combined(rows.site, pd.factorize(ticks)[0])
+    key = combined(rows.site, pd.factorize(ticks)[0])
     if issued := _column_of_issues(rows, roles, key, layout):
         return (
             f"if {issued!r} is when each forecast of the --known columns was issued, "
@@ -37,7 +37,7 @@ def cure(rows: Rows, roles: Roles, ticks: np.ndarray, row: int, layout: Layout, 
         )
     if calendar.unit == "elapsed" and not calendar.zone:
         zone = next((zone for zone in COMMON_ZONES if time.tz_localize(zone, "NaT", "shift_forward") is pd.NaT), None)
-        if zone and _repeats(key) < WIDESPREAD:
+        if zone and repeats(key) < WIDESPREAD:
             return f"if the clocks went back, give the zone, as in --timezone {zone}; if not, give {merge}"
         merge += ", or --timezone if the clocks went back"
     if calendar.unit != "number":
@@ -59,29 +59,29 @@ def _column_of_issues(rows: Rows, roles: Roles, key: np.ndarray, layout: Layout)
     if not differing <= set(layout.known):
         return None
     names, first = rows.source.names, rows.source.first_row
-    for at in _unused(rows, roles):
+    for at in unused_columns(rows, roles):
         if is_date(first[at]) or _ISSUE.search(names[at]):
             codes, _ = factorize(rows.source.load({at: "label"})[at].iloc[rows.origin])
-            if _repeats(_combined(key, codes)) <= min(LEFT_OVER, _repeats(key) / 2):
+            if repeats(combined(key, codes)) <= min(LEFT_OVER, repeats(key) / 2):
                 return names[at]
     return None
 
 
-def _unused(rows: Rows, roles: Roles) -> list[int]:
+def unused_columns(rows: Rows, roles: Roles) -> list[int]:
     used = {*roles.time, *roles.site, *roles.targets, *roles.covariates.values()}
     return [at for at, name in enumerate(rows.source.names) if name and at not in used][:CANDIDATES]
 
 
 def _telling_columns(rows: Rows, roles: Roles, by_tick: np.ndarray, layout: Layout) -> str | None:
     """Advice that names the unused columns which tell the rows apart: a time of day, or further parts of the site."""
-    names, unused = rows.source.names, _unused(rows, roles)
+    names, unused = rows.source.names, unused_columns(rows, roles)
     if not unused:
         return None
     # Several readings to a step have times of their own, and no column could part their ticks.
-    key = _combined(rows.site, pd.factorize(rows.times)[0])
-    if _repeats(key) < WIDESPREAD:
+    key = combined(rows.site, pd.factorize(rows.times)[0])
+    if repeats(key) < WIDESPREAD:
         key = by_tick
-    if _repeats(key) < WIDESPREAD:
+    if repeats(key) < WIDESPREAD:
         return None
     cells = rows.source.load(dict.fromkeys(unused, "label"))
     spelt = {at: factorize(cells[at].iloc[rows.origin]) for at in unused}
@@ -99,11 +99,11 @@ def _telling_columns(rows: Rows, roles: Roles, by_tick: np.ndarray, layout: Layo
         codes, texts = spelt[at]
         if at not in clocks and len(texts) - 1 > len(rows) / 2:  # a measurement or a row number
             continue
-        if _repeats(finer := _combined(key, codes)) < _repeats(key) - LEFT_OVER:
+        if repeats(finer := combined(key, codes)) < repeats(key) - LEFT_OVER:
             key = finer
             chosen.append(at)
     times, sites = [at for at in chosen if at in clocks][:1], [at for at in chosen if at not in clocks]
-    if _repeats(key) > LEFT_OVER or (sites and layout.wide):
+    if repeats(key) > LEFT_OVER or (sites and layout.wide):
         return None
     flags = [
         f"--{flag} {','.join(names[at] for at in (*before, *added))!r}"
@@ -113,11 +113,11 @@ def _telling_columns(rows: Rows, roles: Roles, by_tick: np.ndarray, layout: Layo
     return f"{' and '.join(repr(names[at]) for at in (*times, *sites))} can tell them apart, so give {' '.join(flags)}"
 
 
-def _combined(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+def combined(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     """A key: one number for each distinct pair of codes."""
     return pd.factorize(one * (other.max() + 1) + other)[0]
 
 
-def _repeats(key: np.ndarray) -> float:
+def repeats(key: np.ndarray) -> float:
     """The share of rows whose key an earlier row has."""
     return float(1 - (key.max() + 1) / len(key))

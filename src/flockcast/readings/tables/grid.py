@@ -14,7 +14,7 @@ from flockcast.options.layout import Layout, Memory
 from flockcast.readings.calendar import Calendar, infer_calendar
 from flockcast.readings.calendar.values import from_epoch, localize, time_zone
 from flockcast.readings.placing import phase, place_date, place_number
-from flockcast.readings.steps import Readings, Rule, is_given
+from flockcast.readings.steps import KEY, Readings, Rule, is_given
 from flockcast.readings.tables.clashes import cure
 from flockcast.readings.tables.headers import Roles
 from flockcast.readings.tables.rows import Rows
@@ -165,13 +165,15 @@ def check_clashes(
 
 
 def by_site(
-    rows: Rows, placed: Placed, layout: Layout, saved: Collection[str], notes: list[str]
+    rows: Rows, placed: Placed, keys: np.ndarray | None, layout: Layout, saved: Collection[str], notes: list[str]
 ) -> dict[str, Readings]:
     ticks, moments = placed.ticks[placed.order], placed.moments[placed.order]
     columns = {name: values[placed.order] for name, values in rows.values.items()}
     others: dict = {name: columns.pop(name) for name in layout.companions}
     if not layout.wide:
         table = Readings(ticks, moments, next(iter(columns.values())), others)
+        if keys is not None:
+            others[KEY] = np.where(np.isnan(table.values), np.nan, keys[placed.order])
         bounds = np.searchsorted(rows.site[placed.order], np.arange(len(rows.names) + 1)).tolist()
         return {name: table.take(slice(*own)).ordered() for name, own in zip(rows.names, pairwise(bounds), strict=True)}
     sites = {}

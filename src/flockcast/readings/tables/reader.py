@@ -23,6 +23,7 @@ from flockcast.readings.tables.grid import Placed
 from flockcast.readings.tables.groups import Groups, read_groups
 from flockcast.readings.tables.headers import Columns, assign
 from flockcast.readings.tables.issues import Issues, issued_columns, read_issues
+from flockcast.readings.tables.keys import find_keys, read_keys
 from flockcast.readings.tables.periods import by_period
 from flockcast.readings.tables.rows import Rows, load, read_rows
 from flockcast.readings.tables.sources import Input, opened
@@ -54,13 +55,13 @@ def read(
 ) -> Table:
     """Read a path, "-" for standard input, or a pandas or Polars frame.
 
-    To go on from earlier files, give the last table's `layout`, `calendar` and `recent`.
+    To go on from earlier files, give the last table's `layout`, `calendar` and `recent`. A first file that others
+    will follow is given an empty `Recent`.
     With `layout.issued`, forecasts of the known covariates are in `known_file`, or else in the source itself.
     """
     if known_file is not None and not layout.issued:
         raise InputError("--known-file needs --issued, the column that says when each forecast was issued")
     notes: list[str] = []
-    recent = recent or Recent()
     with ExitStack() as stack:
         cells = stack.enter_context(opened(source, layout, notes))
         if not layout.issued:
@@ -118,7 +119,8 @@ def _without(issued: tuple[str, ...], layout: Layout) -> Layout:
     return replace(layout, known=tuple(known), categories=tuple(categories), issued=None)
 
 
-def _read(table: Source, layout: Layout, calendar: Calendar | None, recent: Recent, notes: list[str]) -> Table:
+def _read(table: Source, layout: Layout, calendar: Calendar | None, recent: Recent | None, notes: list[str]) -> Table:
+    has_keys, recent = recent is not None and bool(layout.duplicates) and not layout.wide, recent or Recent()
     # A saved series that counts its rows goes on doing so, whatever columns a later file has.
     untimed = calendar == _COUNTED and layout.time is None and bool(layout.target or layout.wide)
     table, layout = by_period(unrolled(table, layout, notes), layout, notes)
@@ -141,7 +143,13 @@ def _read(table: Source, layout: Layout, calendar: Calendar | None, recent: Rece
         )
         memory = replace(memory, snaps=snaps)
         grid.check_clashes(rows, roles, placed, layout, calendar, notes)
-        incoming = grid.by_site(rows, placed, layout, recent.windows, notes)
+        if has_keys and not memory.keys and (names := find_keys(rows, roles)):
+            memory = replace(memory, keys=names)
+            notes.append(
+                f"Rows of one site and time go by {', '.join(map(repr, names))}, so later files may add others."
+            )
+        keys = read_keys(rows, memory.keys, is_first=not recent.windows) if memory.keys else None
+        incoming = grid.by_site(rows, placed, keys, layout, recent.windows, notes)
     layout, set_aside = replace(layout, memory=memory), sieve.listed()
     taken = take(recent, incoming, layout, calendar)
     filled = {name: cutoff + 1 for name, cutoff in recent.cutoffs().items()} if layout.fill else {}
