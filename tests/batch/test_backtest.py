@@ -82,22 +82,22 @@ def test_one_cutoff_a_day_through_a_clock_change(start, clock):
     skipped = clock == "02:00" and start == "2024-03-29"
     assert cutoffs.strftime("%H:%M").tolist() == [clock, clock, "03:00" if skipped else clock, clock, clock]
     assert result.forecasts["step"].tolist() == [2, 3, 5] * 5 and len(result.latest) == 5
-    assert any("--cutoffs 24 falls at" in note for note in run(table, target="y", cutoffs=24).notes)
+    assert any("cutoffs=24 falls at" in note for note in run(table, target="y", cutoffs=24).notes)
 
 
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
         ({"cutoffs": "12:30"}, "not a time of this series"),
-        ({"cutoffs": "25:00"}, "--cutoffs must be"),
-        ({"steps": "2-9"}, "--horizon must be at least"),
-        ({"steps": "3-1"}, "--steps must be"),
-        ({"score_from": "soon"}, "--score-from must be"),
-        ({"score_from": 7}, "--score-from: the time 7 is a number"),
+        ({"cutoffs": "25:00"}, "cutoffs= must be"),
+        ({"steps": "2-9"}, "horizon= must be at least"),
+        ({"steps": "3-1"}, "steps= must be"),
+        ({"score_from": "soon"}, "score_from= must be"),
+        ({"score_from": 7}, "score_from=: the time 7 is a number"),
         ({"sum_over": [7]}, "horizon"),
-        ({"compare": "theirs"}, "--compare 'theirs' is not a column"),
-        ({"known_file": "weather.csv"}, "needs --issued"),
-        ({"known_file": loads(3), "issued": "made"}, "--known-file: --issued 'made' is not a column"),
+        ({"compare": "theirs"}, "compare='theirs' is not a column"),
+        ({"known_file": "weather.csv"}, "needs issued="),
+        ({"known_file": loads(3), "issued": "made"}, "known_file=: issued='made' is not a column"),
     ],
 )
 def test_a_flag_that_cannot_work_writes_nothing(tmp_path, flags, cause):

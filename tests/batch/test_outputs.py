@@ -200,7 +200,7 @@ def test_revised_known_values_make_the_latest_forecast_again():
     table = hours(0, 203, table.assign(y=(table["y"] + table["price"]).mask(table["time"] >= hour(200))))
     flags = {"target": "y", "known": ["price"], "horizon": 3}
     first = night(table, **flags)
-    assert not [note for note in first.notes if "--known" in note]
+    assert not [note for note in first.notes if "known=" in note]
     history = Path("o/forecasts.csv").read_bytes()
 
     revised = table.assign(price=table["price"] + 2 * (table["y"].isna() & (table["site"] == "s0001")))
@@ -218,7 +218,7 @@ def test_revised_known_values_make_the_latest_forecast_again():
 
 def test_a_known_column_with_no_future_rows_gets_a_note():
     notes = run(hours(0, 30).assign(price=1.5, rain=0.5), target="y", known=["price"], past=["rain"]).notes
-    assert [note.split(" has no future rows at 3 ")[0] for note in notes if "future" in note] == ["--known 'price'"]
+    assert [note.split(" has no future rows at 3 ")[0] for note in notes if "future" in note] == ["known='price'"]
 
 
 @pytest.mark.parametrize("saved", [False, True])
@@ -231,7 +231,7 @@ def test_too_large_a_job_is_refused_before_any_work(monkeypatch, saved):
     tracemalloc.start()
     try:
         with pytest.raises(
-            InputError, match=r"30 sites of [\d.]+ MB each would need [\d.]+ GB .* is 1.0 GB; .*--horizon"
+            InputError, match=r"30 sites of [\d.]+ MB each would need [\d.]+ GB .* is 1.0 GB; .*horizon="
         ):
             night(table, horizon=1000)
         assert tracemalloc.get_traced_memory()[1] < 0.5e9

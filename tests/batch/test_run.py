@@ -189,13 +189,13 @@ def test_state_accepts_the_step_and_zone_that_it_inferred(tmp_path, table):
     table["time"] = table["time"].dt.tz_localize("UTC")
     run(table[:99], state=tmp_path)
     assert len(run(table, state=tmp_path, every="60min", timezone="UTC").forecasts) == len(table) - 99
-    with pytest.raises(InputError, match=r"--every differs .*every hour"):
+    with pytest.raises(InputError, match=r"every= differs .*every hour"):
         run(table, state=tmp_path, every="2h")
 
 
 def test_state_tells_of_edges_that_wait_for_a_site(tmp_path, table):
     notes = run(table, state=tmp_path, graph=nx.path_graph(["s0000", "s0001", "s2"])).notes
-    assert "Sites in --graph that have not joined: 1, such as 's2'." in notes
+    assert "Sites in graph= that have not joined: 1, such as 's2'." in notes
 
 
 def test_a_code_is_one_category_however_it_was_saved(table, replay):

@@ -110,7 +110,7 @@ def test_a_saved_model_predicts_a_later_file_and_learns_nothing_twice(tmp_path):
     assert f"an earlier run has learnt: {len(old)}." in " ".join(later.notes)
     assert len(regress(new, **folders).predictions.dropna()) == len(new)  # the labels have come
     assert pd.read_csv(tmp_path / "predictions.csv")["actual"].tolist() == [*old["life"], *new["life"]]
-    with pytest.raises(InputError, match="--window differs from the saved state"):
+    with pytest.raises(InputError, match="window= differs from the saved state"):
         regress(new, window=5, **folders)
 
 

@@ -16,6 +16,7 @@ from flockcast.api.settings import ForecasterSettings
 from flockcast.errors import InputError
 from flockcast.model.monitors import episodes
 from flockcast.options import checks
+from flockcast.options.keywords import naming_keywords
 from flockcast.pickling import public
 from flockcast.sharing import Place, Sharing
 from flockcast.sharing.graph import places, uniform
@@ -36,6 +37,7 @@ class Fleet(Mapping[Hashable, Any], Storable):
 
     kind = "Fleet"
 
+    @naming_keywords
     def __init__(
         self,
         model: Regressor | Forecaster,
@@ -84,6 +86,7 @@ class Fleet(Mapping[Hashable, Any], Storable):
         """Post each episode to this URL from now on, as after `load`. None stops it."""
         self._group.post_to(Receiver(webhook, webhook_format))
 
+    @naming_keywords
     def learn_one(self, rows: Mapping[Hashable, Any]) -> None:
         """One round. Each value is the arguments of that node's `learn_one`; a node may have none this round.
 

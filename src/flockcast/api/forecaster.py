@@ -23,6 +23,7 @@ from flockcast.model.driver.sites import Sites
 from flockcast.model.monitors import episodes
 from flockcast.model.stages import calibration
 from flockcast.options import checks, limits
+from flockcast.options.keywords import naming_keywords
 from flockcast.options.trainers import Trainer
 from flockcast.pickling import public
 from flockcast.storage import Tree
@@ -70,6 +71,7 @@ class Forecaster(Estimator):
 
     kind = "Forecaster"
 
+    @naming_keywords
     def __init__(
         self,
         horizon: int = 1,
@@ -153,6 +155,7 @@ class Forecaster(Estimator):
         """Post each episode to this URL from now on, as after `load`. None stops it."""
         self._group.post_to(Receiver(webhook, webhook_format))
 
+    @naming_keywords
     def learn_one(
         self, y: float | None, x: Values | None = None, time: "Time | None" = None, censored: bool = False
     ) -> None:
@@ -173,6 +176,7 @@ class Forecaster(Estimator):
             self._latest = bands
         group.keep_alerts()
 
+    @naming_keywords
     def learn_many(
         self,
         y: "Column | Table",

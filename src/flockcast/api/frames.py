@@ -12,6 +12,7 @@ from flockcast.errors import InputError
 from flockcast.model.columns import Covariates, Values, by_step
 from flockcast.model.rows import Rows
 from flockcast.options.checks import number
+from flockcast.options.keywords import check_names
 from flockcast.readings.calendar import Calendar
 
 if TYPE_CHECKING:
@@ -117,6 +118,15 @@ def future(covariates: Covariates, known: Future, horizon: int) -> np.ndarray:
     steps = by_step(() if known is None else _named(known) if hasattr(known, "columns") else known, horizon)
     rows = [covariates.row(x, covariates.known) for x in steps]
     return np.array(rows).reshape(len(rows), covariates.width(covariates.known))
+
+
+def known_columns(covariates: Covariates, table: pd.DataFrame) -> np.ndarray:
+    """The known covariates of each row, by column. One that the table lacks is missing."""
+    given, absent = _named(table), np.full(len(table), np.nan)
+    check_names(given, covariates.known, "known covariate")
+    arrays = {name: _array(name, given[name]) if name in given else absent for name in covariates.known}
+    checked = {name: own if name in covariates.categories else _numbers(name, own) for name, own in arrays.items()}
+    return Covariates(covariates.known, (), covariates.categories).table(absent, checked)[:, 1:]
 
 
 def coming(calendar: Calendar | None, tick: int, horizon: int) -> pd.Index:

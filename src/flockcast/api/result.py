@@ -1,18 +1,21 @@
 """`flockcast run` as a function on data frames."""
 
-import os
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, Unpack
 
 import pandas as pd
 
+from flockcast.api.jobs import Listener, job_of
+from flockcast.api.keywords import RunKeywords
 from flockcast.api.views import View
 from flockcast.batch.alerts import AlertRows
 from flockcast.batch.episodes import EpisodeRows
 from flockcast.batch.flock import Flock, Metrics
 from flockcast.batch.job import ForecastJob
-from flockcast.batch.results import Sheet, Watcher, latest_forecasts, latest_sums
-from flockcast.batch.selection import Cutoffs, Steps, Time
+from flockcast.batch.results import Sheet, latest_forecasts, latest_sums
+from flockcast.options.flags import declared
+from flockcast.options.keywords import listing, naming_keywords
+from flockcast.options.layout import Layout
+from flockcast.options.model import Options
 from flockcast.pickling import public
 from flockcast.readings.tables.sources import Input
 from flockcast.report.wording import counted
@@ -54,63 +57,23 @@ class Result(_Tables, View):
         return f"<Result: {self._brief()}; {len(self.forecasts):,} forecasts, {counted(len(self.alerts), 'alert')}>"
 
 
-def run(
-    table: Input,
-    *,
-    out: str | os.PathLike[str] | None = None,
-    state: str | os.PathLike[str] | None = None,
-    report: bool = True,
-    engine: str = "local",
-    threads: int | None = None,
-    address: str | None = None,
-    cutoffs: Cutoffs = "all",
-    total: bool | None = None,
-    steps: Steps | None = None,
-    score_from: Time | None = None,
-    known_file: "Input | None" = None,
-    query: str | None = None,
-    write_to: str | None = None,
-    webhook: str | None = None,
-    webhook_format: str | None = None,
-    format: str | None = None,
-    **options: object,
-) -> Result:
+@listing(RunKeywords)
+@naming_keywords
+def run(table: Input, **options: Unpack[RunKeywords]) -> Result:
     """Replay a pandas or Polars frame, a file or a database's `query`.
 
     Each option is the flag of `flockcast run` with that name. Lists may be lists, `known_file` may be a frame,
     and `graph` may be a NetworkX graph. Files are written only where `out` is given.
     """
-    job = ForecastJob(
-        table,
-        options,
-        out=Path(out) if out else None,
-        state=Path(state) if state else None,
-        report=report,
-        engine=engine,
-        threads=threads,
-        address=address,
-        cutoffs=cutoffs,
-        total=total,
-        steps=steps,
-        score_from=score_from,
-        known_file=known_file,
-        query=query,
-        write_to=write_to,
-        webhook=webhook,
-        webhook_format=webhook_format,
-        format=format,
-    )
+    job = job_of(ForecastJob, table, options, declared(Layout) | declared(Options))
     collector = _Collector()
     return Result.of(job.run(collector), collector)
 
 
-class _Collector(Watcher):
+class _Collector(Listener):
     def __init__(self) -> None:
-        self.notes: list[str] = []
+        super().__init__()
         self._frames: dict[str, list[pd.DataFrame]] = {}
-
-    def note(self, text: str) -> None:
-        self.notes.append(text)
 
     def rows(self, name: str, sheet: Sheet) -> None:
         self._frames.setdefault(name, []).append(sheet.frame())

@@ -3,19 +3,24 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
+import numpy as np
 import pandas as pd
 
 from flockcast.api import frames
+from flockcast.api.keywords import RunKeywords
 from flockcast.api.result import Result, run
 from flockcast.api.views import View
 from flockcast.batch import job
 from flockcast.batch.alerts import AlertRows
 from flockcast.batch.episodes import EpisodeRows
 from flockcast.batch.flock import Metrics
-from flockcast.batch.latest import latest, mixed_forecasts
+from flockcast.batch.latest import mixed_forecasts
+from flockcast.batch.output import Forecasts
 from flockcast.batch.results import latest_forecasts, latest_sums
+from flockcast.batch.what_if import last_cutoffs, what_if
+from flockcast.batch.windows import window
 from flockcast.errors import InputError
 from flockcast.model.blocks import band_columns
 from flockcast.model.columns import Covariates
@@ -69,36 +74,60 @@ class Saved(View):
     ) -> pd.DataFrame:
         """From the site's last cutoff, as `Forecaster.forecast_frame` has it.
 
-        `known` takes the place of the saved future covariates, where it has a value. Nothing is saved.
+        `known` takes the place of the saved future covariates, where it has a value: for a total, at each of its
+        sites. Nothing is saved.
         """
         flock, name = self._flock, self._chosen(site)
         levels = flock.options.quantiles if quantiles is None else checks.quantiles(quantiles)
+        horizon = flock.options.horizon
+        revised = frames.future(Covariates.of_layout(flock.layout), known, horizon)
         if name in flock.members or name in flock.newcomers:
-            if known is not None:
-                raise InputError(
-                    "known values belong to a site with readings; to revise a total or a new item, give run future rows"
-                )
-            last = latest(flock, None if quantiles is None else levels)[name]
+            cutoffs, sites = last_cutoffs(flock), () if known is None else flock.members.get(name, [name])
+            futures = {site: window(revised, cutoffs[site] - flock.clock, horizon) for site in sites}
+            last = what_if(flock, futures, None if quantiles is None else levels)[name]
             tick, bands = last.start, last.bands[:, 0]
         else:
-            revised = frames.future(Covariates.of_layout(flock.layout), known, flock.options.horizon)
             tick, future = flock.cutoffs()[name], flock.future(name, revised)
             if flock.options.foundation:
                 bands = mixed_forecasts(flock, {name: future}, levels)[name]
             else:
                 bands = flock.sites.forecast(name, future, levels)
-        times = frames.coming(flock.calendar, tick, flock.options.horizon)
+        times = frames.coming(flock.calendar, tick, horizon)
         return pd.DataFrame(bands.T, times, band_columns(levels))
 
-    def run(self, table: Input, **options: Any) -> Result:
+    def what_if(self, known: pd.DataFrame | None = None, quantiles: Iterable[float] | None = None) -> pd.DataFrame:
+        """`latest`, for other quantiles, or with future covariates that are indexed by site and time."""
+        flock = self._flock
+        levels = flock.options.quantiles if quantiles is None else checks.quantiles(quantiles)
+        found = what_if(flock, {} if known is None else self._futures(known), None if quantiles is None else levels)
+        return Forecasts.gather(found, flock.calendar, levels).frame()
+
+    def run(self, table: Input, **options: Unpack[RunKeywords]) -> Result:
         """Go on with new rows and save, as `flockcast.run` does with this folder as its `state`."""
-        result = run(table, state=self.folder, **options)
+        options["state"] = self.folder
+        result = run(table, **options)
         self._flock = result._flock
         return result
 
     def forget(self, *sites: str) -> None:
         """Drop these sites and save. One whose rows come again starts afresh."""
         self._flock = job.forget(self.folder, sites)
+
+    def _futures(self, known: pd.DataFrame) -> dict[str, np.ndarray]:
+        """By site, step and column. Rows at other times than a site's forecast has are left out."""
+        flock, cutoffs, horizon = self._flock, last_cutoffs(self._flock), self._flock.options.horizon
+        if not isinstance(known, pd.DataFrame) or known.index.nlevels != 2:
+            raise InputError("known must be a pandas frame indexed by site and time, as from set_index([site, time])")
+        site, names = pd.factorize(known.index.get_level_values(0).astype(str))
+        for name in set(names) - cutoffs.keys():
+            flock.checked(name, list(cutoffs))
+        starts = np.array([cutoffs[name] for name in names], np.int64)
+        step = flock.calendar.ticks(known.index.get_level_values(1)) - starts[site] - 1
+        is_coming = (step >= 0) & (step < horizon)
+        values = frames.known_columns(Covariates.of_layout(flock.layout), known[is_coming])
+        futures = np.full((len(names), horizon, values.shape[1]), np.nan)
+        futures[site[is_coming], step[is_coming]] = values
+        return dict(zip(names, futures, strict=True))
 
 
 def load(state: str | os.PathLike[str]) -> Saved:

@@ -16,7 +16,7 @@ from flockcast.readings.calendar import Calendar, parse_time
 from flockcast.readings.calendar.values import DAY
 from flockcast.readings.tables.issues import first_cutoffs
 
-Cutoffs = str | int | time
+Cutoffs = str | int | time | range
 Steps = str | int | Iterable[int]
 Time = str | float | datetime | np.datetime64
 
@@ -31,6 +31,7 @@ class Choice:
     daily: time | None = None
     steps: tuple[int, ...] | None = None
     score_from: Time | Literal["last"] | None = None
+    back: range | None = None  # the only cutoffs that are forecast from, in steps before each site's last
 
     @classmethod
     def parse(cls, cutoffs: Cutoffs, steps: Steps | None, score_from: Time | None) -> Self:
@@ -40,7 +41,10 @@ class Choice:
                 score_from = parse_time(score_from)
             except InputError as error:
                 raise InputError(f"--score-from must be last or a time: {error}") from None
-        return cls(1 if daily else _stride(cutoffs), daily, None if steps is None else _steps(steps), score_from)
+        chosen = None if steps is None else _steps(steps)
+        if isinstance(cutoffs, range):
+            return cls(1, None, chosen, score_from, _steps_back(cutoffs))
+        return cls(1 if daily else _stride(cutoffs), daily, chosen, score_from)
 
 
 class Selection:
@@ -62,23 +66,25 @@ class Selection:
                 raise InputError(f"--score-from: {error}") from None
 
     def first_scored(self, name: str) -> int:
+        last, back = self._last_of(name), self._choice.back
         if self._choice.score_from != "last":
-            return self._first
-        last = self._last.get(name, self._span.stop - 1)
+            return max(self._first, last - back[-1]) if back else self._first
         if self._daily is None:
             return last
         return int(self._daily[self._daily <= last].max(initial=min(last, self._span.start)))
 
     def scored(self, name: str, start: int, count: int) -> np.ndarray:
         """Whether each of `count` cutoffs from `start` is."""
-        return np.arange(start, start + count) >= self.first_scored(name)
+        ticks = np.arange(start, start + count)
+        chosen = ticks >= self.first_scored(name)
+        return chosen & np.isin(self._last_of(name) - ticks, back) if (back := self._choice.back) else chosen
 
     def written(self, name: str, start: int, count: int) -> np.ndarray:
         ticks, chosen = np.arange(start, start + count), self.scored(name, start, count)
         if self._daily is not None:
             chosen &= np.isin(ticks, self._daily)
         elif self._choice.stride > 1:
-            chosen &= (self._last.get(name, self._span.stop - 1) - ticks) % self._choice.stride == 0
+            chosen &= (self._last_of(name) - ticks) % self._choice.stride == 0
         return chosen
 
     def notes(self) -> list[str]:
@@ -93,6 +99,15 @@ class Selection:
                     f"--cutoffs {clock[0]} keeps to one local time."
                 ]
         return []
+
+    def _last_of(self, name: str) -> int:
+        return self._last.get(name, self._span.stop - 1)
+
+
+def _steps_back(cutoffs: range) -> range:
+    if not (cutoffs and 0 <= cutoffs[0] <= cutoffs[-1] <= limits.GAP):
+        raise InputError(f"a range of cutoffs counts steps back from the last, as in range(7, 35, 7), not {cutoffs}")
+    return cutoffs
 
 
 def _stride(cutoffs: object) -> int:

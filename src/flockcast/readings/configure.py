@@ -51,8 +51,6 @@ def _revisions(given: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
 
 
 def _tidy(name: str, value: Any, encoding: str | None) -> Any:
-    if name not in _DECLARED:
-        raise InputError(f"there is no option {name!r}; there are {', '.join(_DECLARED)}")
     kind = _DECLARED[name].type
     if name == "graph":
         return _graph(value, encoding)

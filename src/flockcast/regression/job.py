@@ -16,7 +16,7 @@ from flockcast.batch.results import Watcher
 from flockcast.batch.store import Store, replay_store
 from flockcast.errors import InputError
 from flockcast.options.flags import declared
-from flockcast.options.regression import OF_MODEL, OF_TABLE, Regression
+from flockcast.options.regression import Regression
 from flockcast.readings.configure import configure
 from flockcast.readings.tables.sequences import Sequences, read_sequences
 from flockcast.regression import examples, predicting, predictions, report, rows
@@ -74,9 +74,6 @@ class RegressionJob(Job):
 
     def _check(self) -> None:
         self._check_source(FILES)
-        options = [*declared(Regression), *OF_TABLE, *OF_MODEL]
-        if unknown := self.flags.keys() - set(options):
-            raise InputError(f"there is no option {min(unknown)!r}; there are {', '.join(options)}")
         if self.state and replay_store(self.state).path.exists():
             raise InputError(f"{self.state} holds the state of flockcast run; give regress a --state of its own")
 
