@@ -5,7 +5,7 @@ BIN = .venv/bin
 NEWEST = 3.15
 CORE = $(patsubst %,tests/readings/test_%.py,bad_rows calendar dates exports tables) tests/model/test_core.py tests/api/test_forecaster.py
 
-.PHONY: demo test test-lowest test-newest test-beside lint bench pretrain
+.PHONY: demo test test-lowest test-newest test-beside test-sktime lint bench pretrain
 
 demo: .venv/core
 	$(BIN)/flockcast demo
@@ -25,6 +25,11 @@ test-newest: .venv/dev .venv/python$(NEWEST)
 # statsforecast's users must be able to add flockcast to what they have.
 test-beside: .venv/dev
 	echo 'statsforecast>=2.1.1' | $(BIN)/uv pip compile --quiet --python $(BIN)/python pyproject.toml - >/dev/null
+
+# All of sktime's checks, of which `make test` has the shorter ones.
+test-sktime: .venv/dev
+	$(BIN)/python -c 'from flockcast.compat.sktime import Forecaster; from sktime.utils import check_estimator; \
+		check_estimator(Forecaster, raise_exceptions=True)'
 
 # Install a wheel into the environment $(1), and try it there, with a kernel cache of its own.
 define core

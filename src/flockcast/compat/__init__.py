@@ -1,1 +1,1 @@
-"""Thin adapters to River and scikit-learn."""
+"""Thin adapters to the interfaces of Nixtla, sktime, River and scikit-learn."""
