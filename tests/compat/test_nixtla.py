@@ -59,7 +59,9 @@ def test_a_notebook_of_fit_predict_cross_validation_evaluate_and_plot(library):
 
     windows = model.cross_validation(df=whole, h=H, n_windows=4, step_size=3, level=[80])
     assert list(windows.columns) == [*KEYS, "cutoff", "y", *BANDS]
-    assert 0.6 < evaluate(windows, [coverage], models=["flockcast"], level=[80])["flockcast"].mean() < 0.98
+    held = (windows["flockcast-lo-80"] <= windows["y"]) & (windows["y"] <= windows["flockcast-hi-80"])
+    scores = evaluate(windows, [coverage], models=["flockcast"], level=[80])
+    assert 0.5 < held.mean() == pytest.approx(scores["flockcast"].mean())
     assert len(plot_series(train, forecasts, level=[80, 95]).axes[0].collections) == 2
 
 

@@ -186,7 +186,7 @@ class FlockForecast(Storable):
 
     def _keywords(self, horizon: int) -> dict[str, Any]:
         """For `run`."""
-        options = self._options | {"every": self.freq, "horizon": horizon}
+        options: dict[str, Any] = self._options | {"every": self.freq, "horizon": horizon}
         if isinstance(options.get("graph"), list):
             options["graph"] = nx.Graph(map(tuple, options["graph"]))
         if isinstance(options.get("trainer"), dict):

@@ -13,7 +13,8 @@ from flockcast.options.layout import Layout
 from flockcast.options.model import Options
 from flockcast.options.regression import Regression
 
-Arguments, Returned = ParamSpec("Arguments"), TypeVar("Returned")
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
 
 _DECLARED = declared(Layout) | declared(Options) | declared(Regression)
 _SWITCHES = {name for name, own in _DECLARED.items() if own.type is bool} | {"total", "report", "in_order"}
