@@ -62,6 +62,8 @@ class ModelKeywords(_LearningKeywords, total=False):
     past: Names | None
     censored: str | None
     fill: Literal["last"] | float | None
+    counter: bool | None
+    lateness: int | None
     min: float | None
     max: float | None
     pretrained: bool | None
