@@ -12,9 +12,11 @@ import numba
 import pytest
 from common import FLOCKCAST, synthetic
 from numba.core.caching import IndexDataCacheFile
+from numba.core.registry import cpu_target
 
 from flockcast import InputError
 from flockcast.kernels import compiler
+from flockcast.kernels.preparing import Call
 from flockcast.transport import cluster
 
 
@@ -54,6 +56,16 @@ def test_a_kernel_is_compiled_again_when_a_callee_or_a_constant_changes(cache):
         return compiler.kernel(FunctionType(outer.__code__, names))(1)
 
     assert [made(double, 1), made(double, 2), made(lambda x: 5 * x, 2)] == [3, 4, 7]
+
+
+def test_a_cache_from_another_processor_is_compiled_again(cache, monkeypatch):
+    """A first run must know it too, so as to say so and to compile on several cores."""
+    assert [loaded(), loaded()] == [False, True]
+    codegen = cpu_target.target_context.codegen()
+    system, _, features = codegen.magic_tuple()
+    monkeypatch.setattr(codegen, "magic_tuple", lambda: (system, "another", features))
+    assert not Call("double", compiler.kernel(double), (21,)).is_ready
+    assert [loaded(), loaded()] == [False, True]
 
 
 def test_a_full_cache_disk_compiles_in_memory(cache, monkeypatch):

@@ -16,6 +16,7 @@ from numba import types
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import NativeValue, infer_getattr, lower_getattr_generic, models, register_model, unbox
 
+from flockcast.kernels import plain
 from flockcast.kernels.compiler import Kernel
 from flockcast.kernels.records import Record
 
@@ -32,6 +33,8 @@ class Bundle:
 
     def update(self, **fields: object) -> None:
         """Bind any kernel again afterwards, since the types may have changed."""
+        if plain.IS_ON:
+            vars(self).update({name: plain.as_in_kernels(value) for name, value in fields.items()})
         before = [field.type for field in self._fields.values()]
         self._fields |= {name: _Field(value, _type(value), *_laid_out(value)) for name, value in fields.items()}
         layout = "".join(field.layout for field in self._fields.values())
@@ -44,6 +47,8 @@ class Bundle:
 
     def bound(self, kernel: Kernel) -> Callable[[], Any]:
         """The kernel's compiled code itself. Its dispatcher would look up the bundle's type in Python at each call."""
+        if plain.IS_ON:
+            return partial(kernel, self)
         if kernel not in self._entry_points:
             self._entry_points[kernel] = kernel.compile((self._numba_type_,))
         return partial(self._entry_points[kernel], self)

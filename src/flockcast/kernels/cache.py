@@ -19,6 +19,7 @@ import numba
 import numpy as np
 from filelock import FileLock
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.registry import cpu_target
 from numba.extending import is_jitted
 
 
@@ -70,7 +71,9 @@ class Cache(FunctionCache):
             self._discard(signature)
 
     def _stem(self, signature: tuple) -> Path:
-        name = _hash(repr((tuple(signature), sys.version_info[:2], numba.__version__)).encode())
+        """Another processor's files have other names, so that a first run here does not take them to be ready."""
+        processor = cpu_target.target_context.codegen().magic_tuple()
+        name = _hash(repr((tuple(signature), sys.version_info[:2], numba.__version__, processor)).encode())
         return self._home / f"{self._function.__name__}-{_digest(self._function)}" / name
 
     def _open(self, signature: tuple) -> None:

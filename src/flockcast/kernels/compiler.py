@@ -11,6 +11,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typed_passes import InlineOverloads, NopythonRewrites
 from numba.core.untyped_passes import InlineClosureLikes
 
+from flockcast.kernels import plain
 from flockcast.kernels.cache import Cache
 
 Kernel: TypeAlias = Any  # Numba's dispatcher, which has no types
@@ -59,6 +60,8 @@ class _HelperCompiler(Compiler):
 
 
 def _helper(function: Callable[..., Any], **options: bool) -> Any:
+    if plain.IS_ON:
+        return plain.helper(function)
     compiled = numba.njit(**_OPTIONS, **options, no_cpython_wrapper=True, pipeline_class=_HelperCompiler)(function)
     template = compiled.get_call_template
     # Numba would compile it again for each constant that it is called with.
@@ -68,6 +71,8 @@ def _helper(function: Callable[..., Any], **options: bool) -> Any:
 
 def kernel(function: Any) -> Kernel:
     """A function that Python calls."""
+    if plain.IS_ON:
+        return plain.kernel(function)
     compiled = numba.njit(**_OPTIONS)(function)
     compiled.cache = None
     with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself

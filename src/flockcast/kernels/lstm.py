@@ -11,7 +11,7 @@ import numpy as np
 from numpy import float32
 
 from flockcast.kernels.compiler import helper, inline
-from flockcast.kernels.vectors import lanes, load, store, total
+from flockcast.kernels.vectors import lanes, load, maximum, minimum, store, total
 
 MEAN, MAX, LAST = range(3)
 OUTPUT, CELL = range(2)
@@ -22,7 +22,7 @@ _OUTPUT, _CELL, _SQUASHED = 4, 5, 6
 @inline
 def tanh(x: float32) -> float32:
     """Eigen's rational approximation, good to 3e-7. Unlike a library call, it is vectorised."""
-    x = min(max(x, float32(-7.9053111)), float32(7.9053111))
+    x = minimum(maximum(x, float32(-7.9053111)), float32(7.9053111))
     s = x * x
     top = float32(2.00018790e-13) + s * float32(-2.76076848e-16)
     top = float32(5.12229709e-08) + s * (float32(-8.60467152e-11) + s * top)
@@ -41,7 +41,7 @@ def pool(pooled: float32, value: float32, step: int, pooling: int) -> float32:
     """The pooled value once `value`, of the step counted from 0, has joined it."""
     if step == 0 or pooling == LAST:
         return value
-    return max(pooled, value) if pooling == MAX else (pooled * float32(step) + value) * (1 / (step + 1))
+    return maximum(pooled, value) if pooling == MAX else (pooled * float32(step) + value) * (1 / (step + 1))
 
 
 @inline

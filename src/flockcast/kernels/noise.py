@@ -16,7 +16,7 @@ STRETCH = 128  # successive values of it that are used at once
 @inline
 def branch(key: uint64, index: int) -> uint64:
     """An independent key for each index: the SplitMix64 mixer."""
-    z = uint64(key) + (uint64(index) + uint64(1)) * uint64(0x9E3779B97F4A7C15)
+    z = uint64(key) + uint64(index + 1) * uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> uint64(27))) * uint64(0x94D049BB133111EB)
     return z ^ (z >> uint64(31))

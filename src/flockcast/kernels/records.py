@@ -7,7 +7,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from flockcast.kernels.compiler import inline
+from flockcast.kernels import plain
+from flockcast.kernels.compiler import allocating, inline
 
 Record: TypeAlias = Any  # one element of a structured array; a kernel reads its fields as attributes
 
@@ -18,6 +19,18 @@ def floats(*names: str) -> np.dtype:
     return np.dtype([(name, float) for name in names])
 
 
+@plain.instead(lambda dtype: plain.as_in_kernels(np.zeros(1, dtype)))
+@allocating
+def one_record(dtype: np.dtype) -> np.ndarray:
+    """Zeros, as an array of one. Pass the array on and not its record, which would not keep it from being freed."""
+    return np.zeros(1, dtype)
+
+
+def _plain_clear(array: np.ndarray) -> None:
+    array[...] = np.zeros((), array.dtype)
+
+
+@plain.instead(_plain_clear)
 @intrinsic
 def clear(typing: Any, array: types.Array) -> Any:
     """Zero a contiguous array of any type. Numba cannot assign a number to a record."""

@@ -2,7 +2,7 @@
 
 The compiler's own vectoriser guards each loop with overlap checks, ends it in scalar code, and keeps no sum in a
 register from one loop to the next. On this project's short loops, that costs several times the arithmetic.
-Vectors take + - * / min max, with each other and with numbers.
+Vectors take + - * /, `minimum` and `maximum`, with each other and with numbers. In plain Python they are arrays.
 """
 
 import operator
@@ -15,7 +15,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from flockcast.kernels.compiler import kernel
+from flockcast.kernels import plain
+from flockcast.kernels.compiler import inline, kernel
 
 LINE = 64  # bytes in a vector
 DOUBLES, SINGLES = 8, 16  # in a vector
@@ -51,6 +52,23 @@ def aligned(values: np.ndarray) -> np.ndarray:
     return copy
 
 
+def _plain_lanes(array: np.ndarray) -> int:
+    return LINE // array.itemsize
+
+
+def _plain_load(array: np.ndarray, start: int, count: int) -> np.ndarray:
+    values = np.zeros(_plain_lanes(array), array.dtype)
+    count = min(max(count, 0), len(values))
+    values[:count] = array.reshape(-1)[start : start + count]
+    return values
+
+
+def _plain_store(array: np.ndarray, start: int, count: int, values: np.ndarray) -> None:
+    count = min(max(count, 0), len(values))
+    array.reshape(-1)[start : start + count] = values[:count]
+
+
+@plain.instead(_plain_lanes)
 @intrinsic
 def lanes(typing: Any, array: Any) -> Any:
     """How many of the array's values fill a vector, as a constant."""
@@ -61,6 +79,7 @@ def lanes(typing: Any, array: Any) -> Any:
     return types.int64(array), build
 
 
+@plain.instead(_plain_load)
 @intrinsic
 def load(typing: Any, array: Any, start: Any, count: Any) -> Any:
     """Up to `count` values of a contiguous array, from the flat index `start`. The other lanes are zero."""
@@ -73,6 +92,7 @@ def load(typing: Any, array: Any, start: Any, count: Any) -> Any:
     return kind(array, types.int64, types.int64), build
 
 
+@plain.instead(_plain_store)
 @intrinsic
 def store(typing: Any, array: Any, start: Any, count: Any, values: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -82,6 +102,7 @@ def store(typing: Any, array: Any, start: Any, count: Any, values: Any) -> Any:
     return types.void(array, types.int64, types.int64, _Vector(array.dtype)), build
 
 
+@plain.instead(np.sum)
 @intrinsic
 def total(typing: Any, values: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -89,6 +110,18 @@ def total(typing: Any, values: Any) -> Any:
         return _call(builder, name, zero.type, zero, *arguments, fastmath=("reassoc",))
 
     return values.dtype(values), build
+
+
+@plain.instead(np.minimum)
+@inline
+def minimum(left: Any, right: Any) -> Any:
+    return min(left, right)
+
+
+@plain.instead(np.maximum)
+@inline
+def maximum(left: Any, right: Any) -> Any:
+    return max(left, right)
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any, **flags: Any) -> Any:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from flockcast.kernels.compiler import allocating, helper, inline, kernel
 from flockcast.kernels.levels import LEVELS, MEAN_ERROR, NORMAL
-from flockcast.kernels.records import Record, finite, floats
+from flockcast.kernels.records import Record, finite, floats, one_record
 from flockcast.model.blocks import FORECAST, LOWER, UPPER, Block, Issued
 from flockcast.model.outputs import wanted_by
 from flockcast.model.stages import calibration
@@ -120,7 +120,7 @@ def _by_sum(site: State) -> tuple[np.ndarray, ...]:
 
 @kernel
 def _learn(state: State, rules: Rules, cutoffs: Cutoffs) -> None:
-    error, grid = np.zeros(1, ERROR)[0], np.empty(len(LEVELS))
+    error, grid = one_record(ERROR), np.empty(len(LEVELS))
     for run in cutoffs.runs:
         for row in range(run.count):
             _observe(state, rules, cutoffs, run.site, run.tick + row, run.out + row, error, grid)
@@ -131,8 +131,8 @@ def learn_and_answer(
     state: State, rules: Rules, cutoffs: Cutoffs, flock: np.ndarray, leans: np.ndarray, sums: np.ndarray
 ) -> None:
     """All the sites go through each tick together, so that none leans on what another has yet to see."""
-    error, grid, runs = np.zeros(1, ERROR)[0], np.empty(len(LEVELS)), cutoffs.runs
-    pool, nobody, total = _new_pool(rules), _new_pool(rules), np.zeros(1, ISSUED)[0]
+    error, grid, runs = one_record(ERROR), np.empty(len(LEVELS)), cutoffs.runs
+    pool, nobody, scratch = _new_pool(rules), _new_pool(rules), one_record(ISSUED)
     for tick in range(runs["tick"].min(), (runs["tick"] + runs["count"]).max()):
         for run in runs:
             if 0 <= tick - run.tick < run.count:
@@ -141,14 +141,14 @@ def learn_and_answer(
         for number, run in enumerate(runs):
             if 0 <= tick - run.tick < run.count:
                 row, leant_on = run.out + tick - run.tick, pool if leans[number] else nobody
-                _answer(state, rules, run.site, cutoffs.bands[:, row], leant_on, total, grid, sums[:, row])
+                _answer(state, rules, run.site, cutoffs.bands[:, row], leant_on, scratch, grid, sums[:, row])
 
 
 @kernel
 def _ask(state: State, rules: Rules, site: int, bands: np.ndarray, flock: np.ndarray, sums: np.ndarray) -> None:
     pool = _new_pool(rules)
     _fill_pool(state, flock, pool)
-    _answer(state, rules, site, bands[:, 0], pool, np.zeros(1, ISSUED)[0], np.empty(len(LEVELS)), sums[:, 0])
+    _answer(state, rules, site, bands[:, 0], pool, one_record(ISSUED), np.empty(len(LEVELS)), sums[:, 0])
 
 
 class Pool(NamedTuple):
@@ -176,7 +176,7 @@ def _fill_pool(state: State, flock: np.ndarray, pool: Pool) -> None:
 
 @helper
 def _observe(
-    state: State, rules: Rules, cutoffs: Cutoffs, site: int, tick: int, row: int, error: Record, grid: np.ndarray
+    state: State, rules: Rules, cutoffs: Cutoffs, site: int, tick: int, row: int, error: np.ndarray, grid: np.ndarray
 ) -> None:
     """Add the reading to the sums that it is part of, learn from those that it completes, and issue new ones."""
     last, bands = state.last[site], cutoffs.bands[:, row]
@@ -190,7 +190,7 @@ def _observe(
             ring[cutoff].missing += missing
         oldest = ring[tick % length]
         if finite(oldest.actual - oldest.forecast) and oldest.deviation > 0 and oldest.missing <= length / 2:
-            _calibrate(state, rules, site, slot, oldest, error, grid)
+            _calibrate(state, rules, site, slot, oldest, error[0], grid)
         _add_up(rules, bands, length, oldest)
     last.tick = tick
     last.forecast = bands[FORECAST, 0]
@@ -255,10 +255,11 @@ def _answer(
     site: int,
     bands: np.ndarray,
     pool: Pool,
-    total: Record,
+    scratch: np.ndarray,
     grid: np.ndarray,
     sums: np.ndarray,
 ) -> None:
+    total = scratch[0]
     for slot, length in enumerate(rules.lengths):
         _add_up(rules, bands, length, total)
         own = state.evidence[site, slot]

@@ -209,7 +209,7 @@ def combine(priors: np.ndarray, stacks: Stacks, site: int, slot: int, forecasts:
             origin = origin if mass else forecasts[column]  # so that a huge level costs no digits
             total += (weights[column] + SLIGHT) * (forecasts[column] - origin)
             mass += weights[column] + SLIGHT
-    mean = origin + total / mass
+    mean = origin + total / mass if mass else np.nan
     for column in range(len(priors)):
         forecast = forecasts[column]
         if not finite(forecast):

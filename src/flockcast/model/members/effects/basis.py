@@ -116,7 +116,7 @@ def _weekday(weekday: int, weekend: bool, factors: np.ndarray) -> None:
     """Less their means over a week, so that the level is the week's."""
     for day in range(7):
         factors[WEEKDAYS + day] = (day == weekday) - 1 / 7
-        factors[WEEKDAYS + TO_SUNDAY + day] = (day == 6) - (day == weekday)
+        factors[WEEKDAYS + TO_SUNDAY + day] = int(day == 6) - int(day == weekday)
     factors[WEEKEND] = weekend - 2 / 7
     factors[WEEKEND + TO_SUNDAY] = not weekend
 

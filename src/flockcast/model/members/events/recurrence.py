@@ -214,5 +214,5 @@ def _median(values: np.ndarray, centre: float, absolute: bool) -> float:
         for j in range(len(values)):
             other = abs(values[j] - centre) if absolute else values[j] - centre
             rank += other < value or (other == value and j < i)
-        middle += value / 2 * ((rank == len(values) // 2) + (rank == (len(values) - 1) // 2))
+        middle += value / 2 * (int(rank == len(values) // 2) + int(rank == (len(values) - 1) // 2))
     return middle

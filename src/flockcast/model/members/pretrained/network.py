@@ -122,10 +122,12 @@ def decode(weights: np.ndarray, queue: Queue, cutoffs: int, leads: int, steps: i
         cutoff, lead = queue.steps[row].cutoff, queue.steps[row].lead
         for i in range(0, WIDE, SINGLES):
             given = _load(of_cutoff, cutoff * WIDE + i) + _load(of_lead, lead * WIDE + i)
-            vectors.store(wide, row * WIDE + i, SINGLES, max(_load(wide, row * WIDE + i) + given, float32(0)))
+            vectors.store(
+                wide, row * WIDE + i, SINGLES, vectors.maximum(_load(wide, row * WIDE + i) + given, float32(0))
+            )
     _dense(weights, _NARROW, wide, steps, narrow)
     for i in range(0, steps * NARROW, SINGLES):
-        vectors.store(narrow, i, SINGLES, max(_load(narrow, i), float32(0)))
+        vectors.store(narrow, i, SINGLES, vectors.maximum(_load(narrow, i), float32(0)))
     _dense(weights, _OUTPUTS, narrow, steps, queue.outputs)
     for row in range(steps):
         _interpret(queue, row)
