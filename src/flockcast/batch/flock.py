@@ -17,6 +17,7 @@ from flockcast.batch.total import TOTAL, Totals, memberships
 from flockcast.batch.windows import window
 from flockcast.errors import InputError, first_few
 from flockcast.model.driver import signals
+from flockcast.model.driver.ensemble import spec_for
 from flockcast.model.driver.sites import Sites
 from flockcast.model.excerpts import Excerpts
 from flockcast.model.figures import Figures
@@ -28,7 +29,7 @@ from flockcast.options.layout import Layout
 from flockcast.options.model import Options
 from flockcast.readings.calendar import Calendar
 from flockcast.readings.recent import Recent
-from flockcast.sharing import Place
+from flockcast.sharing import Place, Sharing
 from flockcast.sharing.graph import site_places
 from flockcast.sharing.messages import NEVER
 from flockcast.storage import Storable, Tree, arrays, codec
@@ -84,7 +85,7 @@ class Flock(Storable):
     _settled: Tree | None = field(default=None, init=False)  # what is saved in place of the later models
 
     def __post_init__(self) -> None:
-        spec, outputs = self.options.spec(self.layout, self.calendar), self.options.outputs()
+        spec, outputs = spec_for(self.options, self.layout, self.calendar), self.options.outputs()
         self.replay = Replay.new(spec, outputs, self.compare)
         self.scores = Scores(spec.design.horizon, spec.design.seasons)
         self.sums = SumTable(outputs) if outputs.sum_over else None
@@ -115,7 +116,7 @@ class Flock(Storable):
         """Take on options that differ only in what may change: the outputs, the edges, and a longer horizon."""
         before, self.options = self.options, options
         if options.horizon != before.horizon:
-            old, spec = self.replay, options.spec(self.layout, self.calendar)
+            old, spec = self.replay, spec_for(options, self.layout, self.calendar)
             self.replay = Replay.new(spec, options.outputs(), self.compare)
             scores, self.scores = self._scores_tree(), Scores(spec.design.horizon, spec.design.seasons)
             self._check_memory(old.shard.places, saved=True)
@@ -328,7 +329,7 @@ class Flock(Storable):
         if len(names) == 1 and self.options.has_groups:  # it is quicker with nothing to share
             return site_places(replace(self.options, graph="none"), names)
         if not (self.layout.group and isinstance(self.options.graph, str)):
-            return self.options.places(names, strict)
+            return site_places(self.options, names, strict)
         by_group: dict[str, list[str]] = {}
         for name in names:
             by_group.setdefault(self.groups[name][self.layout.group[0]], []).append(name)
@@ -367,9 +368,9 @@ class Flock(Storable):
         horizon, sites = self.options.horizon, len(places)
         degree = max((len(place.neighbours) for place in places.values()), default=0)
         shares = any(place.shares for place in places.values())
-        state = self.sites.bytes_each(self.options.sharing().log if shares else None, self.options.has_groups)
+        state = self.sites.bytes_each(Sharing.of(self.options).log if shares else None, self.options.has_groups)
         state += sum(array.nbytes for array in arrays.leaves(self.scores.store.blank))
-        state += signals.bytes_each(horizon, degree) if degree and self.options.sharing().signals else 0
+        state += signals.bytes_each(horizon, degree) if degree and Sharing.of(self.options).signals else 0
         copies = 3 if saved else 1  # in the arrays, as bytes, and as the tree between them
         each = copies * state + horizon * (FIGURES_BYTES + self.chunk(sites) * FORECAST_BYTES)
         cure = "use fewer sites at a time, a shorter --horizon or shorter --seasons"

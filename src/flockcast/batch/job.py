@@ -170,7 +170,7 @@ class ForecastJob(Job):
         known_file = source if databases.is_url(self.known_file) else self.known_file
         if flock is None:
             table = tables.read(source, layout, None, Recent() if self.state else None, known_file)
-            options = options.on(table.calendar)
+            options = options.with_usual_seasons(table.calendar.seasons())
             options = options.with_usual_graph() if self.flags.get("graph") is None else options
             return Flock(table.layout, options, table.calendar, compare=self.report and self.out is not None), table
         flock.revise(options)

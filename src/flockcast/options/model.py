@@ -6,7 +6,7 @@ A new field is at once a flag of each command, a keyword of `flockcast.run`, and
 import math
 from functools import partial
 from statistics import NormalDist
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 import msgspec
 
@@ -158,23 +158,3 @@ class Options(SiteOptions, frozen=True, kw_only=True):
         """For new sites in one process, where no graph was given."""
         complete = msgspec.structs.replace(self, graph="complete")
         return complete if complete.has_groups else msgspec.structs.replace(self, graph="ring")
-
-    # These four go once their last callers call the functions themselves.
-
-    def on(self, calendar: Any) -> Self:
-        return self.with_usual_seasons(calendar.seasons())
-
-    def sharing(self) -> Any:
-        from flockcast.sharing import Sharing
-
-        return Sharing.of(self)
-
-    def spec(self, layout: Any, calendar: Any) -> Any:
-        from flockcast.model.driver.ensemble import spec_for
-
-        return spec_for(self, layout, calendar)
-
-    def places(self, names: Any, strict: bool = True) -> Any:
-        from flockcast.sharing.graph import site_places
-
-        return site_places(self, names, strict)

@@ -12,7 +12,7 @@ from flockcast.options.model import Options
 from flockcast.options.regression import Regression
 from flockcast.readings.calendar import Calendar
 from flockcast.serve.engine.endpoint import DEADLINE
-from flockcast.sharing import Place
+from flockcast.sharing import Place, Sharing
 from flockcast.sharing.graph import uniform
 from flockcast.transport.addresses import host_and_port
 
@@ -51,7 +51,7 @@ class NodeConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
 
     def place(self) -> Place:
         neighbours = tuple(sorted(self.neighbours))
-        return Place(self.name, neighbours, uniform(len(neighbours)), self.exponent, self.model.sharing())
+        return Place(self.name, neighbours, uniform(len(neighbours)), self.exponent, Sharing.of(self.model))
 
 
 def read(path: Path, kind: type[Config]) -> Config:

@@ -20,6 +20,7 @@ from flockcast.serve.flock.config import NodeConfig
 from flockcast.serve.flock.sender import Sender
 from flockcast.serve.node.node import Node
 from flockcast.serve.node.pipes import GRACE, Pipes
+from flockcast.sharing import Sharing
 from flockcast.storage import locked
 from flockcast.transport.webhook import Receiver, Webhook
 
@@ -54,7 +55,7 @@ def serve(folder: Path, config: NodeConfig, start: Start, reset: bool, wait: flo
     """`wait` is the longest, in seconds, that an answer waits for the neighbours' signals."""
     if not 0 <= wait <= LONGEST_WAIT:
         raise InputError(f"--wait must be a number of seconds from 0 to {LONGEST_WAIT:,}, not {wait:g}")
-    if wait and not config.model.sharing().signals:
+    if wait and not Sharing.of(config.model).signals:
         raise InputError("--wait is for signals, which this flock does not pass; give flockcast init --share signals")
     if (folder / SERVICE).exists():
         raise InputError(f"{folder} is a gateway's folder; start it with flockcast serve")
