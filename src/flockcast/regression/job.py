@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from msgspec.structs import replace
 
-from flockcast.batch import aside, output
+from flockcast.batch import output
+from flockcast.batch.aside import AsideRows
 from flockcast.batch.folders import Folders
 from flockcast.batch.job import Job
 from flockcast.batch.results import Watcher
@@ -68,7 +69,8 @@ class RegressionJob(Job):
             listed["is_scored"] = _later_half(listed)
             metrics = self._metrics(listed, state.design)
             if self.out and len(table.set_aside):
-                folders.append(SET_ASIDE, aside.lines(table.set_aside, self.out / SET_ASIDE if self.state else None))
+                aside = AsideRows(table.set_aside.fillna("").astype(str))
+                folders.append(SET_ASIDE, (aside.not_in(self.out / SET_ASIDE) if self.state else aside).lines())
             folders.finish(state, self._summaries(listed, metrics, state.layout.target) if self.out else {})
         return Outcome(predictions.with_times(made.sort_values("place"), times)[predictions.COLUMNS], metrics)
 
