@@ -14,7 +14,7 @@ from flockcast import report
 from flockcast.errors import InputError
 from flockcast.model import foundation
 from flockcast.model.monitors.episodes import record
-from flockcast.model.settings import checked_quantiles
+from flockcast.options import checks
 from flockcast.serve.engine import answers
 from flockcast.serve.engine.core import Core
 from flockcast.serve.engine.timeline import NEVER
@@ -172,7 +172,7 @@ def _levels(text: str | None) -> tuple[float, ...] | None:
         levels = [float(word) for word in text.split(",") if word.strip()]
     except ValueError:
         raise InputError(f"quantiles must be numbers, such as 0.1,0.9, not {text!r:.40}") from None
-    return checked_quantiles(levels)
+    return checks.quantiles(levels)
 
 
 def _steps(text: str | None, horizon: int) -> list[int]:
