@@ -51,6 +51,7 @@ bench: .venv/bench
 	$(BIN)/python benchmarks/retail.py
 	$(BIN)/python benchmarks/cases.py
 	$(BIN)/python benchmarks/sums.py
+	$(BIN)/python benchmarks/paths.py
 	$(BIN)/python benchmarks/alerts.py
 	$(BIN)/python benchmarks/sharing.py
 	$(BIN)/python benchmarks/regression.py

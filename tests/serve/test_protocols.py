@@ -162,6 +162,18 @@ def test_answers_are_as_openapi_describes(gateway):
     assert "every row of a batch of 1 was rejected" in gateway.log()
 
 
+def test_paths_agree_with_a_sites_quantiles(gateway):
+    gateway.post(hourly("drawn", 100))
+    made, answer = gateway.forecast("drawn", "?quantiles=0.2"), gateway.get("/sites/drawn/paths?n=200")
+    assert (answer["cutoff"], len(answer["paths"])) == (made["cutoff"], 200 * len(made["forecasts"]))
+    for step in made["forecasts"]:
+        values = [row["value"] for row in answer["paths"] if row["time"] == step["time"]]
+        assert sum(value < step["q0.2"] for value in values) == pytest.approx(40, abs=1)
+    assert gateway.get("/sites/drawn/paths?n=200") == answer
+    for path, status in {"drawn/paths?n=0": 400, "drawn/paths?n=20000": 400, "none/paths": 404}.items():
+        assert gateway.request("GET", f"/sites/{path}")[0] == status
+
+
 def test_every_view_agrees_with_a_sites_forecast(gateway):
     rows = hourly(name := NAMES[3] + '"\\', 20)
     gateway.post(rows[:-1])

@@ -21,6 +21,7 @@ from flockcast.model.driver.explaining import explain
 from flockcast.model.driver.monitored import sum_bands
 from flockcast.model.driver.sites import Sites
 from flockcast.model.monitors import episodes
+from flockcast.model.paths import Sampler, kept
 from flockcast.model.stages import calibration
 from flockcast.options import checks, limits
 from flockcast.options.keywords import naming_keywords
@@ -234,6 +235,13 @@ class Forecaster(Estimator):
         else:  # a guess is off by as much at every step
             sums = bands[:, :1] * lengths
         return pd.DataFrame(sums.T, pd.Index(lengths, name="steps"), band_columns(levels))
+
+    def paths(self, n: int, known: Future = None) -> np.ndarray:
+        """A row for each of `n` whole futures, and a column for each step. In a fleet, a row is one future of all."""
+        self._coming()
+        sites, sampler = self._group.sites, Sampler(n, self.settings.horizon, self.settings.seed)
+        assert sites
+        return sampler.paths(self._name, self._bands(known, sampler.levels), kept(sites, self._name))
 
     def explain(self, known: Future = None) -> pd.DataFrame:
         """Columns that add up to `forecast`: level, seasons, holidays if asked for, each known covariate, and rest."""

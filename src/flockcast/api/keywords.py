@@ -81,6 +81,7 @@ class RunKeywords(_JobKeywords, ModelKeywords, total=False):
     issued: str | None
     quantiles: str | float | Iterable[float] | None
     sum_over: str | int | Iterable[int] | None
+    paths: int | None
     cutoffs: Cutoffs
     steps: Steps | None
     score_from: Time | None

@@ -11,6 +11,7 @@ from flockcast.batch.alerts import AlertRows
 from flockcast.batch.episodes import EpisodeRows
 from flockcast.batch.flock import Flock, Metrics
 from flockcast.batch.job import ForecastJob
+from flockcast.batch.paths import COLUMNS as PATH_COLUMNS
 from flockcast.batch.results import Sheet, latest_forecasts, latest_sums
 from flockcast.options.flags import declared
 from flockcast.options.keywords import listing, naming_keywords
@@ -30,11 +31,12 @@ class _Tables(NamedTuple):
 
 @public
 class Result(_Tables, View):
-    """What `run` made. It unpacks as those four, and also has `sums`, `alerts`, `episodes`, `plot` and `explain`."""
+    """What `run` made. It unpacks as those four, and also has the frames below, `plot` and `explain`."""
 
     sums: pd.DataFrame
     alerts: pd.DataFrame
     episodes: pd.DataFrame
+    paths: pd.DataFrame
 
     @classmethod
     def of(cls, flock: Flock, collector: "_Collector") -> Self:
@@ -43,6 +45,7 @@ class Result(_Tables, View):
         result.sums = collector.joined("sums", latest_sums(flock).frame())
         result.alerts = collector.joined("alerts", AlertRows([], flock.calendar).frame())
         result.episodes = EpisodeRows.of(flock).frame()
+        result.paths = collector.joined("paths", pd.DataFrame(columns=PATH_COLUMNS))
         result._flock = flock
         return result
 

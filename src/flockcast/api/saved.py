@@ -18,6 +18,7 @@ from flockcast.batch.episodes import EpisodeRows
 from flockcast.batch.flock import Metrics
 from flockcast.batch.latest import mixed_forecasts
 from flockcast.batch.output import Forecasts
+from flockcast.batch.paths import PathRows
 from flockcast.batch.results import latest_forecasts, latest_sums
 from flockcast.batch.what_if import last_cutoffs, what_if
 from flockcast.batch.windows import window
@@ -101,6 +102,10 @@ class Saved(View):
         levels = flock.options.quantiles if quantiles is None else checks.quantiles(quantiles)
         found = what_if(flock, {} if known is None else self._futures(known), None if quantiles is None else levels)
         return Forecasts.gather(found, flock.calendar, levels).frame()
+
+    def paths(self, n: int) -> pd.DataFrame:
+        """So many whole futures of the fleet, as paths.csv has them."""
+        return PathRows(self._flock, n).frame()
 
     def run(self, table: Input, **options: Unpack[RunKeywords]) -> Result:
         """Go on with new rows and save, as `flockcast.run` does with this folder as its `state`."""

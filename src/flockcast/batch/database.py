@@ -23,6 +23,7 @@ REPLACED_BY = {
     "set_aside": ("site", "time", "value"),
     "latest": (),
     "episodes": (),
+    "paths": (),
 }
 UNIQUE = {"forecasts": ("site", "cutoff", "step"), "sums": ("site", "cutoff", "steps"), "alerts": REPLACED_BY["alerts"]}
 TIMES = ("cutoff", "time", "raised", "ended")
@@ -104,7 +105,7 @@ class Database:
             return sa.Text()
         if column in TIMES and calendar.unit != "number" and not calendar.epoch:
             return sa.DateTime(timezone=bool(calendar.zone))
-        whole = column in ("step", "steps") or (column in TIMES and calendar.times([0]).dtype.kind == "i")
+        whole = column in ("step", "steps", "path") or (column in TIMES and calendar.times([0]).dtype.kind == "i")
         return sa.BigInteger() if whole else sa.Double()
 
     def _batches(self, name: str, frame: pd.DataFrame) -> Iterator[list[dict[str, object]]]:

@@ -22,7 +22,7 @@ from flockcast.batch.store import Claim, Saved, Store
 from flockcast.errors import InputError
 
 FORMATS = {"csv": History, "parquet": Parts}  # of tables, each with its kind of history
-TABLES = ("latest", "episodes")  # written whole by each run, as the other summaries are
+TABLES = ("latest", "episodes", "paths")  # written whole by each run, as the other summaries are
 SUMMARIES = (*(f"{name}.{format}" for name in TABLES for format in FORMATS), "metrics.json", "report.html")
 MARKS = 100  # kept in a state, which may be given a new output folder every night
 

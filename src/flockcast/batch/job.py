@@ -20,7 +20,7 @@ from flockcast.batch.selection import Choice, Cutoffs, Steps, Time
 from flockcast.batch.store import replay_store
 from flockcast.batch.total import TOTAL
 from flockcast.errors import InputError, RunError, first_few
-from flockcast.model import foundation
+from flockcast.model import foundation, paths
 from flockcast.options.model import Options
 from flockcast.readings import tables
 from flockcast.readings.calendar.dates import labels_weeks_by_end
@@ -81,6 +81,7 @@ class ForecastJob(Job):
     webhook: str | None = field(default=None, repr=False)
     webhook_format: str | None = None
     format: str | None = None  # of the tables
+    paths: int | None = None
 
     def run(self, watcher: Watcher) -> Flock:
         launch, choice = self._launcher(), Choice.parse(self.cutoffs, self.steps, self.score_from)
@@ -90,6 +91,8 @@ class ForecastJob(Job):
             saved = folders.load()
             before = saved.options if saved else None
             flock, table = self._read(saved)
+            if self.paths is not None:
+                paths.checked(self.paths, flock.options.horizon)
             if self.total is not None:
                 flock.keep_total(self.total)
             fed = feed(flock, table, saved=self.state is not None)
@@ -100,7 +103,7 @@ class ForecastJob(Job):
             del table  # the sites have their rows
             with Results(flock, folders, self.out, format, watcher) as results:
                 grew = before is not None and before.horizon != flock.options.horizon
-                results.open(self.write_to, any_aside=len(set_aside) > 0, horizon_grew=grew)
+                results.open(self.write_to, any_aside=len(set_aside) > 0, horizon_grew=grew, paths=self.paths)
                 with self._webhook(watcher) as webhook:
                     self._replay(flock, loop, launch, results, folders, webhook)
                     if len(set_aside):

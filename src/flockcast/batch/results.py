@@ -20,6 +20,8 @@ from flockcast.batch.folders import FORMATS, SUMMARIES, Folders
 from flockcast.batch.latest import latest
 from flockcast.batch.loop import Chunk
 from flockcast.batch.output import Forecasts
+from flockcast.batch.paths import COLUMNS as PATH_COLUMNS
+from flockcast.batch.paths import PathRows
 from flockcast.batch.reporting import report_content
 from flockcast.errors import InputError
 from flockcast.model.monitors.episodes import COLUMNS as EPISODE_COLUMNS
@@ -52,7 +54,7 @@ class Watcher:
         pass
 
     def rows(self, name: str, sheet: Sheet) -> None:
-        """Some more forecasts, sums or alerts."""
+        """Some more forecasts, sums, alerts or paths."""
 
 
 class Results(ExitStack):
@@ -63,6 +65,7 @@ class Results(ExitStack):
         self._format = format
         self._flock, self._folders, self._out, self._watcher = flock, folders, out, watcher
         self._database: Database | None = None
+        self._paths: int | None = None  # how many are wanted
         values = output.value_columns(flock.options.quantiles)
         self._columns = {
             "forecasts": [*output.KEYS, *values],
@@ -71,13 +74,15 @@ class Results(ExitStack):
             "set-aside": ASIDE_COLUMNS,
             "latest": [*output.KEYS, *values],
             "episodes": list(EPISODE_COLUMNS),
+            "paths": PATH_COLUMNS,
         }
 
-    def open(self, url: str | None, any_aside: bool, horizon_grew: bool) -> None:
+    def open(self, url: str | None, any_aside: bool, horizon_grew: bool, paths: int | None) -> None:
+        self._paths = paths
         if url:
             from flockcast.batch import database
 
-            unused = {"sums": not self._flock.sums, "set-aside": not any_aside}
+            unused = {"sums": not self._flock.sums, "set-aside": not any_aside, "paths": not paths}
             tables = {name.replace("-", "_"): own for name, own in self._columns.items() if not unused.get(name)}
             self._database = self.enter_context(database.opened(url, self._flock.calendar, tables))
         headers = {self._file(name): self._header(name) for name in HISTORIES}
@@ -115,6 +120,9 @@ class Results(ExitStack):
         flock = self._flock
         files: dict[str, Iterable[bytes]] = {}
         sheets: dict[str, Sheet] = {"latest": latest_forecasts(flock), "episodes": EpisodeRows.of(flock)}
+        if self._paths:
+            sheets["paths"] = PathRows(flock, self._paths)
+            self._watcher.rows("paths", sheets["paths"])
         if self._out:
             metrics = flock.metrics()
             files = {self._file(name): self._whole(name, sheet) for name, sheet in sheets.items()}

@@ -53,6 +53,7 @@ def run(
     total: Annotated[
         bool | None, typer.Option(help="Add the sum of the sites, and of each --group, with intervals of their own.")
     ] = None,
+    paths: Annotated[int | None, option("N", "Also write so many whole futures, from the latest cutoff.")] = None,
     report: Report = True,
     engine: Annotated[str, option("local|ray", "Where the sites run.")] = "local",
     threads: Threads = None,
@@ -86,8 +87,9 @@ def run(
         webhook=webhook,
         webhook_format=webhook_format,
         format=format,
+        paths=paths,
     )
     flock = terminal.watch(job)
     scores.show_scores(flock)
     scores.show_comparison(flock)
-    terminal.show_written(out, report, sums=bool(flock.sums), database=bool(write_to))
+    terminal.show_written(out, report, sums=bool(flock.sums), paths=bool(paths), database=bool(write_to))

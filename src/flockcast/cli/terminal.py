@@ -76,8 +76,10 @@ def show_table(title: str, headings: Sequence[str], rows: Iterable[Iterable[str]
         screen.print(Segments(line), crop=False)
 
 
-def show_written(out: Path | None, report: bool, sums: bool = False, database: bool = False) -> None:
-    names = ["latest", "forecasts", *["sums"] * sums, "episodes", "alerts"]
+def show_written(
+    out: Path | None, report: bool, sums: bool = False, paths: bool = False, database: bool = False
+) -> None:
+    names = ["latest", "forecasts", *["sums"] * sums, *["paths"] * paths, "episodes", "alerts"]
     say("")
     if database:
         say(f"Wrote the tables {', '.join(names[:-1])} and {names[-1]} in the database")

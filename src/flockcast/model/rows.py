@@ -7,6 +7,7 @@ import numpy as np
 
 from flockcast.model.blocks import RUN, Block
 from flockcast.model.design import Design
+from flockcast.model.monitors import errors
 from flockcast.readings.calendar.dates import Dates
 
 
@@ -28,6 +29,7 @@ class Rows(NamedTuple):
 class BlockMaker:
     def __init__(self, design: Design) -> None:
         self._horizon, self._columns, self._known = design.horizon, len(design.columns), len(design.known_columns)
+        self._stride = errors.stride(design)
         self.dates = Dates(design.calendar, design.holidays)
 
     def block(self, rows: Mapping[int, Rows]) -> Block:
@@ -45,6 +47,7 @@ class BlockMaker:
             for name, given in zip(Rows._fields[1:], own[1:], strict=True):
                 if given is not None:
                     getattr(block, name)[row : row + min(len(given), length)] = given[:length]
+            block.asked[row + -own.start % self._stride : row + length : self._stride] = True  # to sample the errors
         return block
 
     def single(self) -> Block:

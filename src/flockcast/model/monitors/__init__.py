@@ -5,6 +5,7 @@ from typing import Any, Protocol
 from flockcast.model.blocks import Block, Issued
 from flockcast.model.design import Design
 from flockcast.model.monitors.context import Context
+from flockcast.model.monitors.errors import Errors
 from flockcast.model.monitors.sums import Sums
 from flockcast.model.monitors.tracker import Tracker
 from flockcast.options.model import Outputs
@@ -26,7 +27,7 @@ class Monitor(Protocol):
 
 def build(design: Design, outputs: Outputs) -> dict[str, Monitor]:
     """Those that the outputs ask for, by name."""
-    monitors: dict[str, Monitor] = {"episodes": Tracker(design, outputs)}
+    monitors: dict[str, Monitor] = {"episodes": Tracker(design, outputs), "errors": Errors(design, outputs.deviations)}
     if outputs.sum_over:
         monitors["sums"] = Sums(outputs)
     if outputs.foundation:

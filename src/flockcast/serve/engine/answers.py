@@ -38,6 +38,16 @@ def sums(lengths: Sequence[int], bands: np.ndarray, levels: Sequence[float]) -> 
     return [{"steps": length, **values} for length, values in zip(lengths, _named(bands, levels), strict=True)]
 
 
+def paths(calendar: Calendar | None, cutoff: int, drawn: np.ndarray) -> list[Json]:
+    """`drawn` is by path and step."""
+    times = labels(calendar, cutoff + 1, drawn.shape[1])
+    return [
+        {"time": time, "step": step, "path": path, "value": value}
+        for step, (time, values) in enumerate(zip(times, drawn.T.tolist(), strict=True), 1)
+        for path, value in enumerate(values, 1)
+    ]
+
+
 def _named(bands: np.ndarray, levels: Sequence[float]) -> list[dict[str, float]]:
     keys = "forecast", "lower", "upper", *(f"q{level}" for level in levels)
     return [dict(zip(keys, values, strict=True)) for values in bands.T.tolist()]

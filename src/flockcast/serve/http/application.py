@@ -86,6 +86,7 @@ def _add_reading(app: FastAPI, reading: Reading, schemas: Schemas) -> None:
 
     get("/sites", reading.sites, page("sites", schemas.site))
     get("/sites/{site:path}/forecast", reading.forecast, schemas.forecast)
+    get("/sites/{site:path}/paths", reading.paths, schemas.paths)
     get("/sites/{site:path}/history", reading.history, page("history", schemas.step))
     get("/forecasts", reading.forecasts, page("forecasts", schemas.forecast))
     get("/alerts", reading.alerts, page("alerts", schemas.alert))

@@ -4,16 +4,19 @@ import asyncio
 import heapq
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Annotated, TypeVar
 
+import numpy as np
 from fastapi import HTTPException, Query, Response
 from fastapi.responses import HTMLResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from flockcast import report
 from flockcast.errors import InputError
-from flockcast.model import foundation
+from flockcast.model import foundation, paths
 from flockcast.model.monitors.episodes import record
+from flockcast.model.monitors.errors import Kept
 from flockcast.options import checks
 from flockcast.serve.engine import answers
 from flockcast.serve.engine.core import Core
@@ -31,6 +34,7 @@ Offset = Annotated[int, Query(ge=0, le=10**9, description="Where the page starts
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most on one page.")]
 Since = Annotated[str | None, Query(description="Only from this time on.")]
 Quantiles = Annotated[str | None, Query(examples=["0.1,0.9"], description="Each adds a key such as `q0.1`.")]
+Paths = Annotated[int, Query(description="How many.")]
 Mixed = Annotated[bool, Query(alias="foundation", description="0 leaves out the model that --foundation names.")]
 
 
@@ -54,6 +58,26 @@ class Reading:
         levels = _levels(quantiles)
         found, total = await self._ask(lambda core: views.forecasts(core, offset, limit, levels))
         return await asyncio.to_thread(replies.page, "forecasts", found, offset, limit, total)
+
+    async def paths(self, site: str, n: Paths = 100, mixed: Mixed = True) -> JsonReply:
+        """Whole futures of the site. For one `n`, a path's number stands for one future of all the sites."""
+        options = self._config.model
+        sampler = await asyncio.to_thread(paths.Sampler, n, options.horizon, options.seed)
+
+        def prepare(core: Core) -> Steps[tuple[int, np.ndarray | foundation.Pending, Kept] | None]:
+            if not (yield from views.caught_up(core, site)):
+                return None
+            models, key, cutoff, known = core.inputs(site)
+            ask = partial(foundation.ask, models) if mixed and options.foundation else models.forecast
+            return cutoff, ask(key, known, sampler.levels), paths.kept(models, key)
+
+        def listed(bands: np.ndarray) -> JsonReply:
+            rows = answers.paths(self._calendar, cutoff, sampler.paths(site, bands, kept))
+            return JsonReply({"site": site, "cutoff": answers.label(self._calendar, cutoff), "paths": rows})
+
+        cutoff, made, kept = _found(site, await self._ask(prepare))
+        bands = made if isinstance(made, np.ndarray) else await asyncio.wrap_future(self._mixer.submit(made.mixed))
+        return await asyncio.to_thread(listed, bands)
 
     async def history(self, site: str, since: Since = None, offset: Offset = 0, limit: Limit = 100) -> JsonReply:
         """The site's last 360 steps, oldest first: each reading, beside the forecast from one step before."""

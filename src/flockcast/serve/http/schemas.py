@@ -66,6 +66,8 @@ class Schemas:
         kind = TEXT | {"enum": list(KINDS)}
 
         self.forecast = record({"site": TEXT, "cutoff": time, "forecasts": steps, **sums})
+        drawn = many(record({"time": time, "step": WHOLE, "path": WHOLE, "value": NUMBER}))
+        self.paths = record({"site": TEXT, "cutoff": time, "paths": drawn})
         self.step = record({"time": time, **compared})
         self.alert = record({"site": TEXT, "time": time, "kind": kind, **compared})
         self.site = record(

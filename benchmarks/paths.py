@@ -1,0 +1,90 @@
+"""Whether paths are right across steps and across sites.
+
+python benchmarks/paths.py [zones] [load] [air]
+"""
+
+import numpy as np
+import pandas as pd
+from common import data_folder, run_sections, show
+
+from flockcast import Forecaster
+
+HORIZON, PATHS, EVERY = 24, 200, 13  # the last is the hours from one cutoff to the next
+LEVELS = np.arange(1, 20) / 20
+SUMMARIES = {  # of values by site and step
+    "a day's sum": lambda values: values.sum(axis=-1),
+    "its peak": lambda values: values.max(axis=-1),
+    "its mean change": lambda values: np.abs(np.diff(values)).mean(axis=-1),
+    "the sites' total": lambda values: values.sum(axis=-2),
+}
+
+
+def forecasts(name, target, known=(), past=()):
+    """At each cutoff after the first third, for the sites with every reading: those, paths, quantiles and sums."""
+    table = pd.read_csv(data_folder() / f"{name}.csv.gz", parse_dates=["time"]).set_index("time")
+    times = pd.date_range(table.index.min(), table.index.max(), freq="h")
+    sites = [own[[target, *known, *past]].reindex(times) for _, own in table.groupby("site")]
+    models, learnt = [Forecaster(HORIZON, known=known, sum_over=[HORIZON]) for _ in sites], 0
+    for cutoff in range(len(times) // 3, len(times) - HORIZON, EVERY):
+        made = []
+        for model, own in zip(models, sites, strict=True):
+            model.learn_many(own[learnt:cutoff], target=target)
+            coming = own[cutoff : cutoff + HORIZON]
+            future = coming[list(known)] if known else None
+            if coming[target].notna().all():
+                sums = model.sums(future, LEVELS).to_numpy()[0, -len(LEVELS) :]
+                made.append((coming[target], model.paths(PATHS, future), model.quantiles(LEVELS, future), sums))
+        learnt = cutoff
+        if made:
+            actual, *others = zip(*made, strict=True)
+            yield np.array(actual), *(np.stack(part, axis=1) for part in others)
+
+
+def variogram(paths, actual):
+    """Of order one half, over a site's pairs of steps (Scheuerer and Hamill, 2015)."""
+
+    def gaps(values):
+        return np.sqrt(np.abs(values[..., None] - values[..., None, :]))
+
+    return ((gaps(paths).mean(axis=0) - gaps(actual)) ** 2).mean()
+
+
+def pinball(quantiles, actual):
+    return ((actual - quantiles) * (LEVELS[:, None] - (actual < quantiles))).sum()
+
+
+def measure(name, *columns):
+    rng, held, scores, gap = np.random.default_rng(0), {title: [] for title in SUMMARIES}, [], 0.0
+    for actual, paths, quantiles, sums in forecasts(name, *columns):
+        for title, summary in SUMMARIES.items():
+            lower, upper = np.quantile(summary(paths), [0.1, 0.9], axis=0)
+            held[title] += ((lower <= summary(actual)) & (summary(actual) <= upper)).ravel().tolist()
+        under, at_most = ((compare(paths, quantiles[:, None])).mean(axis=1) for compare in (np.less, np.less_equal))
+        gap = max(gap, np.maximum(under - LEVELS[:, None, None], LEVELS[:, None, None] - at_most).max())
+        of_paths, total = np.quantile(paths.sum(axis=-1), LEVELS, axis=0), actual.sum(axis=-1)
+        shuffled = rng.permuted(paths, axis=0)
+        scores.append(
+            [variogram(paths, actual), variogram(shuffled, actual), pinball(of_paths, total), pinball(sums, total)]
+        )
+    ours, independent, of_paths, of_sums = np.sum(scores, axis=0)
+    figures = {f"80% band of {title}": np.mean(inside) for title, inside in held.items()}
+    figures["variogram score, over that of independent draws"] = ours / independent
+    figures["a sum's pinball loss, over that of --sum-over"] = of_paths / of_sums
+    figures["most that the share of paths under a quantile is off"] = gap
+    show(name, ["figure", "value"], figures.items())
+
+
+def zones():
+    measure("zones", "load_mw", ["temp_f", "dewp_f", "holiday"])
+
+
+def load():
+    measure("load", "load_mw")
+
+
+def air():
+    measure("air", "PM2.5", [], ["NO2", "CO", "TEMP", "DEWP", "WSPM"])
+
+
+if __name__ == "__main__":
+    run_sections([zones, load, air])
