@@ -9,7 +9,7 @@ import pandas as pd
 
 from flockcast.api import frames
 from flockcast.api.estimator import Estimator
-from flockcast.api.frames import Column, Future, Table, Time
+from flockcast.api.frames import Column, Frame, Future, Time
 from flockcast.api.group import Group
 from flockcast.api.opening import Opening
 from flockcast.api.settings import ForecasterSettings
@@ -180,8 +180,8 @@ class Forecaster(Estimator):
     @naming_keywords
     def learn_many(
         self,
-        y: "Column | Table",
-        x: "Table | None" = None,
+        y: "Column | Frame",
+        x: "Frame | None" = None,
         time: "Column | str | None" = None,
         *,
         target: str | None = None,
@@ -267,7 +267,7 @@ class Forecaster(Estimator):
     def _first_learner(self) -> Learner | None:
         return self._group.sites.learners.get(self._name) if self._group.sites else None
 
-    def _learn_opening(self, columns: frames.Columns) -> frames.Columns:
+    def _learn_opening(self, columns: frames.GivenRows) -> frames.GivenRows:
         """Learn rows one at a time until the grid is known. Returns the rest."""
         count = 0
         while self._group.sites is None and count < len(columns.readings):

@@ -20,15 +20,15 @@ if TYPE_CHECKING:
 
 Time: TypeAlias = "str | float | date | np.datetime64 | pd.Period"
 Column: TypeAlias = "pd.Series | pd.Index | pl.Series | np.ndarray | Sequence[object]"
-Table: TypeAlias = "pd.DataFrame | pl.DataFrame | Mapping[str, Column]"
-Future: TypeAlias = "Table | Sequence[Values] | None"  # the known covariates, by name and step or by step and name
+Frame: TypeAlias = "pd.DataFrame | pl.DataFrame | Mapping[str, Column]"
+Future: TypeAlias = "Frame | Sequence[Values] | None"  # the known covariates, by name and step or by step and name
 
 BLOCK = 100_000  # the most forecasts that are made at once
 BLOCK_TICKS = 5_000  # the most ticks in a block: fewer than in a gap that drops a site's past
 TIMES = "time", "ds"  # the names of a time column that need not be given
 
 
-class Columns(NamedTuple):
+class GivenRows(NamedTuple):
     """Rows as the user gave them, but for the readings, which are numbers."""
 
     readings: np.ndarray
@@ -48,7 +48,9 @@ class Columns(NamedTuple):
         return type(self)(self.readings[count:], covariates, times, self.censored[count:])
 
 
-def columns(y: Any, x: Any, time: Any, target: str | None, censored: Any, declared: Collection[str | None]) -> Columns:
+def columns(
+    y: Any, x: Any, time: Any, target: str | None, censored: Any, declared: Collection[str | None]
+) -> GivenRows:
     """From the arguments of `Forecaster.learn_many`. The `declared` columns cannot be the target."""
     index = y.index if isinstance(y, pd.Series | pd.DataFrame) else None
     if hasattr(y, "columns"):
@@ -77,10 +79,10 @@ def columns(y: Any, x: Any, time: Any, target: str | None, censored: Any, declar
     for name, values in (*covariates.items(), ("time", readings if times is None else times), ("censored", flags)):
         if len(values) != len(readings):
             raise InputError(f"{name} has {len(values):,} rows, and y has {len(readings):,}")
-    return Columns(readings, covariates, times, flags)
+    return GivenRows(readings, covariates, times, flags)
 
 
-def blocks(group: Group, name: str, rows: Columns) -> list[Rows]:
+def blocks(group: Group, name: str, rows: GivenRows) -> list[Rows]:
     """The rows, checked as `Group.read` checks one, with NaN in their gaps. It changes nothing."""
     if not len(rows.readings):
         return []

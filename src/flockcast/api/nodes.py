@@ -9,7 +9,7 @@ from flockcast.api.group import Group
 from flockcast.api.opening import Opening
 from flockcast.api.regressor import Regressor
 from flockcast.errors import InputError
-from flockcast.regression.model import Settings
+from flockcast.regression.model import NetworkSettings
 from flockcast.sharing import Place
 from flockcast.sharing.exchange import Exchange
 from flockcast.transport.shard import Shard
@@ -24,7 +24,7 @@ class NodeError(InputError):
 
 
 class Regressors:
-    def __init__(self, settings: Settings, models: dict[str, Regressor]) -> None:
+    def __init__(self, settings: NetworkSettings, models: dict[str, Regressor]) -> None:
         self.settings, self.models = settings, models
 
     def join(self, places: Mapping[str, Place]) -> None:

@@ -11,7 +11,7 @@ from flockcast.api.estimator import Estimator
 from flockcast.errors import InputError, whole
 from flockcast.options.trainers import Trainer, resolve
 from flockcast.pickling import public
-from flockcast.regression.model import PRESENT, SequenceModel, Sequences, Settings
+from flockcast.regression.model import PRESENT, Inputs, NetworkSettings, SequenceModel
 from flockcast.trainers import Learner
 from flockcast.trainers.base import POOLINGS
 
@@ -45,10 +45,12 @@ class Regressor(SequenceModel, Estimator):
             raise InputError(f"there is no pooling {pooling!r}; choose from {', '.join(POOLINGS)}")
         if not hidden and not linear:
             raise InputError("with hidden=0 and linear=False there is nothing to learn; switch one of them on")
-        super().__init__(Settings(resolve(trainer), hidden, pooling, bool(scale), bool(linear), bool(carry), seed))
+        super().__init__(
+            NetworkSettings(resolve(trainer), hidden, pooling, bool(scale), bool(linear), bool(carry), seed)
+        )
 
     @classmethod
-    def from_settings(cls, settings: Settings) -> Self:
+    def from_settings(cls, settings: NetworkSettings) -> Self:
         return cls(**msgspec.structs.asdict(settings))
 
     def predict_one(self, x: ArrayLike) -> float:
@@ -68,7 +70,7 @@ class Regressor(SequenceModel, Estimator):
         """The same as a loop of `predict_one` and `learn_one`. Returns the predictions."""
         if not (np.iterable(xs) and np.iterable(ys)):
             raise InputError("learn_many takes many sequences and a label for each; for one, call learn_one")
-        sequences: Sequences
+        sequences: Inputs
         if isinstance(xs, np.ndarray) and xs.ndim == 3 and xs.size:  # all of one length, so they are checked at once
             sequences = self._sequence(xs.reshape(-1, xs.shape[2]), self.shape).reshape(xs.shape)
         else:

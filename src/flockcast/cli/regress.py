@@ -9,7 +9,7 @@ from flockcast.options.flags import Flag, declared
 from flockcast.options.regression import OF_MODEL, OF_TABLE, Regression
 
 if TYPE_CHECKING:
-    from flockcast.regression.job import Metrics
+    from flockcast.regression.job import RegressionMetrics
 
 _REWORDED = {
     "target": Flag("COL", "The column to predict. An example whose target is empty is only predicted."),
@@ -43,7 +43,7 @@ def regress(
     say(f"\nWrote predictions.csv{', report.html' * report} and metrics.json in {out}")
 
 
-def _show(metrics: "Metrics") -> None:
+def _show(metrics: "RegressionMetrics") -> None:
     from flockcast.cli.terminal import SHOWN, figure, say, show_table
 
     if not metrics.sites:

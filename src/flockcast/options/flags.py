@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar, get_args, get_type_hints
 
 import msgspec
 
-Record = TypeVar("Record", bound=msgspec.Struct)
+Declared = TypeVar("Declared", bound=msgspec.Struct)
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def flags_of(record: msgspec.Struct) -> dict[str, Any]:
     return {name: getattr(record, own.field) for name, own in declared(type(record)).items()}
 
 
-def with_flags(record: Record, flags: Mapping[str, object]) -> Record:
+def with_flags(record: Declared, flags: Mapping[str, object]) -> Declared:
     """A copy with those of `flags` that are its own."""
     own = declared(type(record))
     given = {own[name].field: flags[name] for name in flags.keys() & own.keys()}

@@ -25,7 +25,7 @@ Text = str | None
 Names = tuple[str, ...]
 
 
-class Memory(msgspec.Struct, frozen=True):
+class Carryover(msgspec.Struct, frozen=True):
     """What the reader of one night's file leaves for the next."""
 
     units: dict[str, str] = {}  # of each column that has had numbers; "" for none
@@ -59,7 +59,7 @@ class Layout(msgspec.Struct, frozen=True):
     time_format: Annotated[Text, Flag("PATTERN", "Of unusual times, such as '%d.%m.%Y %Hh%M'.", revisable=True)] = None
     fill: Annotated[Text, Flag("last|NUMBER", "What a step with no reading holds.", revisable=True)] = None
     skip_bad_rows: Annotated[bool, Flag("", "Set unreadable rows aside, and go on.", revisable=True)] = False
-    memory: Memory | None = None
+    memory: Carryover | None = None
     censored: Annotated[Text, Flag("COL", "1 where the reading is only a lower bound, as when stock ran out.")] = None
     group: Annotated[Names, Flag("A,B", "Each site's brand, region or kind. The first sets who shares.")] = ()
     issued: Annotated[Text, Flag("COL", "When each forecast of the --known columns was issued.")] = None

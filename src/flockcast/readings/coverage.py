@@ -16,14 +16,14 @@ TIMES = 17  # the latest among those, which show its usual spacing
 JITTER = 0.1  # of that spacing
 REGULAR = 0.6  # the share of intervals that are within the jitter of it, where rows are not transactions
 
-Place = tuple[int, int]  # a tick and a moment
+Position = tuple[int, int]  # a tick and a moment
 
 
 class Tail(NamedTuple):
     """Where a site's readings lie in its last `STEPS` steps, oldest first."""
 
-    times: Sequence[Place]  # the last `TIMES` distinct ones
-    ends: Sequence[Place]  # the last of each step that has one
+    times: Sequence[Position]  # the last `TIMES` distinct ones
+    ends: Sequence[Position]  # the last of each step that has one
 
     @classmethod
     def of(cls, measured: Readings) -> Self:
@@ -76,7 +76,7 @@ def is_irregular(intervals: np.ndarray) -> bool:
     return len(intervals) >= TIMES and np.mean(np.abs(intervals / np.median(intervals) - 1) <= JITTER) < REGULAR
 
 
-def _have_no_time_of_day(times: Sequence[Place], calendar: Calendar) -> bool:
+def _have_no_time_of_day(times: Sequence[Position], calendar: Calendar) -> bool:
     """A change of the clocks within a step moves its later midnights by an hour."""
     if calendar.unit == "number" or calendar.length < DAY:
         return False

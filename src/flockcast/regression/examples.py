@@ -12,7 +12,7 @@ from flockcast.regression import rows
 from flockcast.regression.layer import Examples
 from flockcast.regression.network import NO_FOLD
 from flockcast.regression.rows import SEQUENCE
-from flockcast.regression.state import State
+from flockcast.regression.state import RegressionState
 from flockcast.trainers.base import key
 
 
@@ -24,7 +24,7 @@ class Schedule(NamedTuple):
     in_order: bool
 
 
-def plan(table: Sequences, state: State, in_order: bool) -> Schedule:
+def plan(table: Sequences, state: RegressionState, in_order: bool) -> Schedule:
     """The examples of this file. `state` has its rows from now on, and counts the labelled examples as learnt."""
     new = rows.of_table(table)
     if table.layout.time is None:
@@ -70,21 +70,21 @@ def _examples(keys: pd.DataFrame, window: int | None) -> pd.DataFrame:
     return keys.assign(position=sequences["position"].transform("max"))[sequences.cumcount(ascending=False) == 0]
 
 
-def _is_learnt(keys: pd.DataFrame, state: State) -> np.ndarray:
+def _is_learnt(keys: pd.DataFrame, state: RegressionState) -> np.ndarray:
     """With the label that it has now: a corrected one is learnt."""
     through = [state.sites[site].learnt_through.get(name, -np.inf) for site, name, _ in keys.index]
     was_learnt_unkept = keys["label"].notna() & (keys.index.get_level_values("moment") <= np.array(through))
     return ((keys["label"] == keys["learnt"]) | was_learnt_unkept).to_numpy()
 
 
-def _is_settled(keys: pd.DataFrame, state: State) -> pd.Series:
+def _is_settled(keys: pd.DataFrame, state: RegressionState) -> pd.Series:
     """Format 3 kept only a sequence's last window, so what it predicted is not replaced from fewer rows."""
     before = state.predictions.reindex(keys.index)
     is_cut = keys["end"] - keys["start"] < (state.design.regression.window or 0)
     return (before["place"] < 0) & (before["actual"].notna() | (is_cut & before["prediction"].notna()))
 
 
-def _folds(keys: pd.Index, state: State) -> np.ndarray:
+def _folds(keys: pd.Index, state: RegressionState) -> np.ndarray:
     """A site deals its sequences out to the networks."""
     regression = state.design.regression
     if not regression.window or regression.networks == 1:
@@ -105,7 +105,7 @@ def _shuffled(keys: pd.DataFrame, seed: list[int]) -> pd.DataFrame:
     )
 
 
-def _rounds(sites: list[str], state: State) -> np.ndarray:
+def _rounds(sites: list[str], state: RegressionState) -> np.ndarray:
     """A round ends when a site would have its second example in it."""
     rounds, round = np.empty(len(sites), np.int64), max(state.layers[0].round, 1)
     for number, site in enumerate(sites):

@@ -21,38 +21,40 @@ from flockcast.options.regression import Regression
 from flockcast.readings.configure import configure
 from flockcast.readings.tables.sequences import Sequences, read_sequences
 from flockcast.regression import examples, predicting, predictions, report, rows
-from flockcast.regression.layer import Design
-from flockcast.regression.state import State
+from flockcast.regression.layer import RegressionDesign
+from flockcast.regression.state import RegressionState
 from flockcast.report.wording import counted
 
 PREDICTIONS, METRICS, REPORT, SET_ASIDE = FILES = "predictions.csv", "metrics.json", "report.html", "set-aside.csv"
 
-Figures = dict[str, float | None]
+ErrorFigures = dict[str, float | None]
 
 
-class Metrics(msgspec.Struct):
+class RegressionMetrics(msgspec.Struct):
     """As metrics.json has them. Each figure is over the later half of a site's labelled examples."""
 
     level: float
     window: int | None
     in_order: bool
-    overall: Figures
-    sites: dict[str, Figures]
+    overall: ErrorFigures
+    sites: dict[str, ErrorFigures]
 
 
-class Outcome(NamedTuple):
+class Predicted(NamedTuple):
     predictions: pd.DataFrame  # the lines of predictions.csv that this run made
-    metrics: Metrics
+    metrics: RegressionMetrics
 
 
 @dataclass
 class RegressionJob(Job):
     in_order: bool = False
 
-    def run(self, watcher: Watcher) -> Outcome:
+    def run(self, watcher: Watcher) -> Predicted:
         engine = self._engine()
         self._check()
-        with Folders(self.out, Store(self.state, "regress", State) if self.state else None, watcher.note) as folders:
+        with Folders(
+            self.out, Store(self.state, "regress", RegressionState) if self.state else None, watcher.note
+        ) as folders:
             saved = folders.load()
             state, table = self._read(saved)
             times = table.keys["time"]
@@ -72,14 +74,14 @@ class RegressionJob(Job):
                 aside = AsideRows(table.set_aside.fillna("").astype(str))
                 folders.append(SET_ASIDE, (aside.not_in(self.out / SET_ASIDE) if self.state else aside).lines())
             folders.finish(state, self._summaries(listed, metrics, state.layout.target) if self.out else {})
-        return Outcome(predictions.with_times(made.sort_values("place"), times)[predictions.COLUMNS], metrics)
+        return Predicted(predictions.with_times(made.sort_values("place"), times)[predictions.COLUMNS], metrics)
 
     def _check(self) -> None:
         self._check_source(FILES)
         if self.state and replay_store(self.state).path.exists():
             raise InputError(f"{self.state} holds the state of flockcast run; give regress a --state of its own")
 
-    def _read(self, saved: State | None) -> tuple[State, Sequences]:
+    def _read(self, saved: RegressionState | None) -> tuple[RegressionState, Sequences]:
         regression = Regression.of(self.flags, saved.design.regression if saved else None)
         flags = {name: value for name, value in self.flags.items() if name not in declared(Regression)}
         if not saved and flags.get("categories"):  # a layout's categories are among its covariates
@@ -93,18 +95,22 @@ class RegressionJob(Job):
         if not saved and np.isnan(table.labels).all():
             raise InputError(f"the column {layout.target!r} has no values; name another with --target")
         inputs = table.layout.past
-        design = Design(options, replace(regression, inputs=inputs), rows.covariates(table.layout).width(inputs))
-        state = saved or State(table.layout, design)
+        design = RegressionDesign(
+            options, replace(regression, inputs=inputs), rows.covariates(table.layout).width(inputs)
+        )
+        state = saved or RegressionState(table.layout, design)
         state.revise(table.layout, design)
         state.join(table.keys["site"].unique().tolist(), strict=not self.state)
         return state, table
 
-    def _metrics(self, made: pd.DataFrame, design: Design) -> Metrics:
+    def _metrics(self, made: pd.DataFrame, design: RegressionDesign) -> RegressionMetrics:
         scored = made[made["is_scored"]]
         sites = {str(name): _figures(own) for name, own in scored.groupby("site")}
-        return Metrics(design.options.level, design.regression.window, self.in_order, _figures(scored), sites)
+        return RegressionMetrics(design.options.level, design.regression.window, self.in_order, _figures(scored), sites)
 
-    def _summaries(self, listed: pd.DataFrame, metrics: Metrics, target: str | None) -> dict[str, Iterable[bytes]]:
+    def _summaries(
+        self, listed: pd.DataFrame, metrics: RegressionMetrics, target: str | None
+    ) -> dict[str, Iterable[bytes]]:
         listed = listed.assign(time=predictions.labels(listed["time"]))
         files: dict[str, Iterable[bytes]] = {
             PREDICTIONS: predictions.lines(listed),
@@ -115,7 +121,7 @@ class RegressionJob(Job):
         return files
 
 
-def _describe(table: Sequences, schedule: examples.Schedule, state: State) -> list[str]:
+def _describe(table: Sequences, schedule: examples.Schedule, state: RegressionState) -> list[str]:
     options, regression, layout = state.design.options, state.design.regression, table.layout
     sequences, sites = table.keys.groupby(rows.SEQUENCE).ngroups, table.keys["site"].nunique()
     inputs = ", ".join(f"{name:.40}" for name in layout.past[:8]) + ", ..." * (len(layout.past) > 8)
@@ -140,7 +146,7 @@ def _later_half(made: pd.DataFrame) -> pd.Series:
     return 2 * rounds.rank() > rounds.transform("count")
 
 
-def _figures(scored: pd.DataFrame) -> Figures:
+def _figures(scored: pd.DataFrame) -> ErrorFigures:
     errors = scored[["prediction", "unseen", "linear", "mean"]].sub(scored["actual"], axis=0)
     rmse = (errors**2).mean() ** 0.5
     figures = {"rmse": rmse["prediction"], **{f"{name}_rmse": rmse[name] for name in ("unseen", "linear", "mean")}}

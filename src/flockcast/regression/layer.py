@@ -34,14 +34,14 @@ class Examples(NamedTuple):
         return [self.rows[start:end] for start, end in zip(self.start.tolist(), self.end.tolist(), strict=True)]
 
 
-class Design(msgspec.Struct, frozen=True):
+class RegressionDesign(msgspec.Struct, frozen=True):
     options: Options
     regression: Regression
     width: int  # of a row, in which a category takes several columns
 
 
 class Layer:
-    def __init__(self, design: Design, number: int) -> None:
+    def __init__(self, design: RegressionDesign, number: int) -> None:
         self.design, self.number = design, number
         self.places: dict[str, Place] = {}
         self.networks: dict[str, Network] = {}
@@ -97,7 +97,7 @@ class Layer:
 
     @classmethod
     def from_tree(cls, tree: Tree) -> Self:
-        layer = cls(msgspec.convert(tree["design"], Design), int(tree["number"]))
+        layer = cls(msgspec.convert(tree["design"], RegressionDesign), int(tree["number"]))
         layer.round = int(tree["round"])
         layer.join(msgspec.convert(tree["places"], dict[str, Place]))
         for name, network in layer.networks.items():

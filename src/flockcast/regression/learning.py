@@ -24,7 +24,7 @@ def learning(layers: list[Layer], examples: Examples, engine: Engine) -> Iterato
         return
     shares = np.array_split(np.arange(len(layers)), count)
     packed = [storage.pack(([layers[number].to_tree() for number in share], examples)) for share in shares]
-    with cluster.start(Actor, packed, engine.address) as call:
+    with cluster.start(RegressionActor, packed, engine.address) as call:
 
         def each(method: str, argument: object) -> list:
             replies = call(method, [storage.pack(argument)] * count)
@@ -34,7 +34,7 @@ def learning(layers: list[Layer], examples: Examples, engine: Engine) -> Iterato
         layers[:] = map(Layer.from_tree, each("to_tree", None))
 
 
-class Actor:
+class RegressionActor:
     def __init__(self, data: bytes) -> None:
         trees, fields = storage.unpack(data, tuple[list, list])
         self._layers, self._examples = [Layer.from_tree(tree) for tree in trees], Examples(*fields)

@@ -21,10 +21,10 @@ BLOCK_VALUES = 65_536  # rows of one length need no padding, so a block may have
 PADDED_VALUES = 4_000_000  # the most in any block
 PRESENT = 2**62  # the time of a question: later than anything learnt
 
-Sequences = list[np.ndarray] | np.ndarray
+Inputs = list[np.ndarray] | np.ndarray
 
 
-class Settings(msgspec.Struct, frozen=True):
+class NetworkSettings(msgspec.Struct, frozen=True):
     trainer: Trainer
     hidden: int
     pooling: str
@@ -37,7 +37,7 @@ class Settings(msgspec.Struct, frozen=True):
 class SequenceModel(Stateful):
     saved = "scaler", "time"
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: NetworkSettings) -> None:
         self.settings = settings
         self.shape: int | None = None  # the number of features, which the first row shows
         self.lanes: list[Learner] = []  # its one learner, from then on
@@ -46,10 +46,10 @@ class SequenceModel(Stateful):
         self.time = -1
 
     @classmethod
-    def from_settings(cls, settings: Settings) -> Self:
+    def from_settings(cls, settings: NetworkSettings) -> Self:
         return cls(settings)
 
-    def learn(self, sequences: Sequences, labels: np.ndarray) -> np.ndarray:
+    def learn(self, sequences: Inputs, labels: np.ndarray) -> np.ndarray:
         """Returns the prediction of each sequence from before it was learnt."""
         if self.shape is None:
             self.prepare(sequences[0].shape[1])
@@ -60,7 +60,7 @@ class SequenceModel(Stateful):
         times[~labelled] = PRESENT
         return self.learn_at(sequences, labels, times)
 
-    def learn_at(self, sequences: Sequences, labels: np.ndarray, times: np.ndarray) -> np.ndarray:
+    def learn_at(self, sequences: Inputs, labels: np.ndarray, times: np.ndarray) -> np.ndarray:
         """`learn` for a prepared model, where each sequence has its round. A question's is `PRESENT`."""
         rows = max(BLOCK, BLOCK_VALUES // sequences[0].size) if isinstance(sequences, np.ndarray) else BLOCK
         rows = max(min(rows, PADDED_VALUES // (max(map(len, sequences)) * sequences[0].shape[1])), 1)
@@ -91,7 +91,7 @@ class SequenceModel(Stateful):
 
     @classmethod
     def from_tree(cls, tree: Tree) -> Self:
-        model = cls.from_settings(msgspec.convert(tree["settings"], Settings))
+        model = cls.from_settings(msgspec.convert(tree["settings"], NetworkSettings))
         model.place = place = msgspec.convert(tree["place"], Place | None)
         if tree["shape"] is not None:
             model.prepare(msgspec.convert(tree["shape"], int))
@@ -111,7 +111,7 @@ class SequenceModel(Stateful):
     def _is_shared(self) -> bool:
         return bool(self.lanes) and isinstance(self.lanes[0], Protocol)
 
-    def _run(self, sequences: Sequences, labels: np.ndarray, times: np.ndarray) -> np.ndarray:
+    def _run(self, sequences: Inputs, labels: np.ndarray, times: np.ndarray) -> np.ndarray:
         padded, lengths = _padded(sequences)
         labels, learner = labels[:, None].copy(), self.lanes[0]
         scaled = self.scaler(padded, lengths, labels) if self.settings.scale else None
@@ -133,7 +133,7 @@ class SequenceModel(Stateful):
         )
 
 
-def _padded(sequences: Sequences) -> tuple[np.ndarray, np.ndarray]:
+def _padded(sequences: Inputs) -> tuple[np.ndarray, np.ndarray]:
     """A copy of the sequences in one array, and their lengths."""
     if isinstance(sequences, np.ndarray) or len(sequences) == 1:
         return np.array(sequences, order="C"), np.full(len(sequences), len(sequences[0]))

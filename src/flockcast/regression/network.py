@@ -12,7 +12,7 @@ from flockcast.kernels import scaling
 from flockcast.options.model import Options
 from flockcast.options.regression import Regression
 from flockcast.options.trainers import resolve
-from flockcast.regression.model import PRESENT, SequenceModel, Settings
+from flockcast.regression.model import PRESENT, NetworkSettings, SequenceModel
 from flockcast.regression.scaler import Scaler
 from flockcast.sharing import Place, Travelling, Walk
 from flockcast.storage import Stateful, Tree
@@ -63,13 +63,15 @@ class Network(Stateful):
 
     def __init__(self, options: Options, regression: Regression, width: int, number: int, place: Place) -> None:
         seed = 2 * (options.seed % 2**40 * regression.networks + number)  # a shared belief takes the next
-        self._model = _Model(Settings(resolve(options.trainer), options.hidden, regression.pooling, seed=seed))
+        self._model = _Model(NetworkSettings(resolve(options.trainer), options.hidden, regression.pooling, seed=seed))
         self._model.place = place
         self._model.prepare(width)
         self._model.scaler.damp(DAMPING)
         if isinstance(learner := self.learner, Travelling):  # the sites' examples are independent, so need no caution
             learner.shared.covariance[:] = learner.own.covariance
-        self._means = [_Model(Settings(resolve("sgd"), options.hidden, regression.pooling)) for _ in ("own", "shared")]
+        self._means = [
+            _Model(NetworkSettings(resolve("sgd"), options.hidden, regression.pooling)) for _ in ("own", "shared")
+        ]
         for mean in self._means:  # they never learn, so they take the trainer that holds nothing but weights
             mean.prepare(width)
         self.count = 0  # of the examples learnt

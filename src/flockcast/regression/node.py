@@ -37,7 +37,7 @@ class Example(msgspec.Struct, frozen=True):
     sequence: int | None = None  # a hash of its name
 
 
-class Checkpoint(Storable):
+class RegressionCheckpoint(Storable):
     kind = "RegressingNode"
 
     def __init__(self, tree: Tree) -> None:
@@ -47,7 +47,7 @@ class Checkpoint(Storable):
         return self.tree
 
     @classmethod
-    def from_tree(cls, tree: Tree) -> "Checkpoint":
+    def from_tree(cls, tree: Tree) -> "RegressionCheckpoint":
         return cls(tree)
 
 
@@ -57,7 +57,7 @@ class RegressingNode:
         options, regression = config.model, config.regression
         self._inputs, self._target = regression.inputs, config.columns.target
         self._path, self._journal = Files(folder, config.name).of(config.name), Journal(folder)
-        saved = Checkpoint.load(self._path).tree if self._path.exists() else None
+        saved = RegressionCheckpoint.load(self._path).tree if self._path.exists() else None
         # Its rounds are counts, which start again with a new disk. A random life tells the new ones from the old.
         self._life = saved["life"] if saved else secrets.randbits(60)
         place = replace(config.place(), life=self._life)
@@ -199,7 +199,7 @@ class RegressingNode:
         }
         self._due = self._journal.last + CHECKPOINT
         try:
-            Checkpoint(tree).save(self._path)
+            RegressionCheckpoint(tree).save(self._path)
             if not self._journal.is_being_copied:
                 shorten_journal()
         except (OSError, sqlite3.Error) as error:

@@ -13,14 +13,18 @@ from flockcast.regression.layer import Examples
 from flockcast.regression.learning import learning
 from flockcast.regression.network import combined, held_out
 from flockcast.regression.predictions import SCORED
-from flockcast.regression.state import Site, State
+from flockcast.regression.state import RegressionSite, RegressionState
 
 STRETCH = 1024  # examples between reports of progress
 COLUMNS = (*Bands._fields, *SCORED)
 
 
 def predict(
-    schedule: Schedule, state: State, engine: Engine, progress: Callable[[float], None], note: Callable[[str], None]
+    schedule: Schedule,
+    state: RegressionState,
+    engine: Engine,
+    progress: Callable[[float], None],
+    note: Callable[[str], None],
 ) -> pd.DataFrame:
     """`predictions.KEPT` for each example."""
     examples, total = schedule.examples, len(schedule.examples.label)
@@ -54,7 +58,12 @@ def predict(
 
 
 def _scored(
-    site: Site, examples: Examples, predictions: np.ndarray, counts: np.ndarray, state: State, in_order: bool
+    site: RegressionSite,
+    examples: Examples,
+    predictions: np.ndarray,
+    counts: np.ndarray,
+    state: RegressionState,
+    in_order: bool,
 ) -> np.ndarray:
     """COLUMNS, for one site's labelled examples. `predictions` and `counts` are by network and example."""
     labels, each = examples.label, np.arange(len(examples.label))
@@ -84,7 +93,7 @@ def _summary(rows: np.ndarray) -> np.ndarray:
         return np.concatenate([rows[-1], rows.sum(axis=0, where=present) / present.sum(axis=0)])
 
 
-def _predictors(state: State, asking: np.ndarray, note: Callable[[str], None]) -> np.ndarray:
+def _predictors(state: RegressionState, asking: np.ndarray, note: Callable[[str], None]) -> np.ndarray:
     """For each site, the one that predicts for it, or -1. One with no label yet has no scale, and takes the nearest."""
     names = list(state.sites)
     trained = [name for name, site in state.sites.items() if site.intervals.count]

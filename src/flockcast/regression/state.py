@@ -9,13 +9,13 @@ from flockcast.options.layout import Layout
 from flockcast.options.trainers import ExtendedKalmanFilter
 from flockcast.regression import predictions, rows
 from flockcast.regression.intervals import Intervals
-from flockcast.regression.layer import Design, Layer
-from flockcast.regression.model import SequenceModel, Settings
+from flockcast.regression.layer import Layer, RegressionDesign
+from flockcast.regression.model import NetworkSettings, SequenceModel
 from flockcast.sharing.graph import site_places
 from flockcast.storage import Storable, Tree
 
 
-class Site:
+class RegressionSite:
     """What a site has besides its networks."""
 
     def __init__(self, level: float) -> None:
@@ -24,7 +24,7 @@ class Site:
         # Format 3 kept no labels, but for each sequence the last moment whose example had been learnt.
         self.learnt_through: dict[str, float] = {}
         # The baselines. With no LSTM and no drift, the filter is recursive least squares.
-        self.linear = SequenceModel(Settings(ExtendedKalmanFilter(state_noise=0.0), hidden=0, pooling="mean"))
+        self.linear = SequenceModel(NetworkSettings(ExtendedKalmanFilter(state_noise=0.0), hidden=0, pooling="mean"))
         self.label_sum = 0.0
 
     def to_tree(self) -> Tree:
@@ -40,13 +40,13 @@ class Site:
         return site
 
 
-class State(Storable):
+class RegressionState(Storable):
     kind = "Regression"
 
-    def __init__(self, layout: Layout, design: Design) -> None:
+    def __init__(self, layout: Layout, design: RegressionDesign) -> None:
         self.layout, self.design = layout, design
         self.layers = [Layer(design, number) for number in range(design.regression.networks)]
-        self.sites: dict[str, Site] = {}  # in the order of their names, as in the layers
+        self.sites: dict[str, RegressionSite] = {}  # in the order of their names, as in the layers
         self.rows = rows.empty(rows.columns(design.width))
         self.predictions = rows.empty(predictions.KEPT)
         self.files: dict[str, np.ndarray] = {}  # see `rows.counted_on`
@@ -58,11 +58,11 @@ class State(Storable):
         """Add these sites. If `strict`, every edge must be between sites."""
         options, names = self.design.options, sorted({*names, *self.sites})
         places = site_places(options, names, strict)
-        self.sites = {name: self.sites.get(name) or Site(options.level) for name in names}
+        self.sites = {name: self.sites.get(name) or RegressionSite(options.level) for name in names}
         for layer in self.layers:
             layer.join({name: places[name] for name in names})
 
-    def revise(self, layout: Layout, design: Design) -> None:
+    def revise(self, layout: Layout, design: RegressionDesign) -> None:
         """Take options that change no network: the level, the edges, and how files are spelt."""
         if design.options.level != self.design.options.level:
             for site in self.sites.values():
@@ -86,9 +86,11 @@ class State(Storable):
 
     @classmethod
     def from_tree(cls, tree: Tree) -> Self:
-        state = cls(msgspec.convert(tree["layout"], Layout), msgspec.convert(tree["design"], Design))
+        state = cls(msgspec.convert(tree["layout"], Layout), msgspec.convert(tree["design"], RegressionDesign))
         state.layers = [Layer.from_tree(layer) for layer in tree["layers"]]
-        state.sites = {name: Site.from_tree(site, state.design.options.level) for name, site in tree["sites"].items()}
+        state.sites = {
+            name: RegressionSite.from_tree(site, state.design.options.level) for name, site in tree["sites"].items()
+        }
         state.in_round, state.saves = set(tree["in_round"]), int(tree["saves"])
         state.rows = rows.from_tree(tree["rows"], rows.columns(state.design.width))
         state.predictions = rows.from_tree(tree["predictions"], predictions.KEPT)

@@ -42,7 +42,7 @@ class Flaw:
 
 
 @dataclass(frozen=True, eq=False)
-class Values:
+class ParsedCells:
     columns: dict[str, np.ndarray]  # floats; or text and None, for a covariate of words
     decimal: str | None  # the mark, if it is known
     units: dict[str, str]  # of the columns that have numbers
@@ -98,7 +98,7 @@ def read_values(
     separator: str | None,
     where: Callable[[int], str],
     notes: list[str],
-) -> Values:
+) -> ParsedCells:
     """Read all the columns together, since one may show the decimal mark of another."""
     absent = {word.strip().casefold() for word in layout.missing}
     units = {name: "" if unit in layout.footnotes else unit for name, unit in units.items()}
@@ -139,7 +139,7 @@ def read_values(
     if dropped := {name: unit for name, unit in seen.items() if unit and name in spelt}:
         notes.append(f"Dropped the unit of {', '.join(f'{name!r} ({dropped[name]})' for name in [*dropped][:5])}.")
     decimal = layout.decimal or (all_proofs.pop() if len(all_proofs) == 1 else layout.usual_decimal)
-    return Values({name: values[name] for name in columns}, decimal, seen, flaws)
+    return ParsedCells({name: values[name] for name in columns}, decimal, seen, flaws)
 
 
 def _parse(

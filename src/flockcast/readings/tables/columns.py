@@ -13,7 +13,7 @@ from flockcast.options import limits
 from flockcast.options.layout import Layout
 
 # A site and a label keep their spelling. A time or a value may come converted, where there is one way to read it.
-Kind = Literal["time", "site", "label", "value"]
+CellKind = Literal["time", "site", "label", "value"]
 
 _PLAIN_TIMES = {"bigint": r"-?\d+", "timestamp": r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?"}
 # The values that need no judgement: all numbers, and not all of their points possibly marks of thousands.
@@ -40,7 +40,7 @@ class Fault:
 class Source:
     names: list[str]
     first_row: list[str]
-    load: Callable[[dict[int, Kind]], dict[int, pd.Series]]  # columns by their positions
+    load: Callable[[dict[int, CellKind]], dict[int, pd.Series]]  # columns by their positions
     places: Callable[[np.ndarray], list[str]] = lambda rows: [f"row {row + 1:,}" for row in rows]
     malformed: Callable[[], list[Fault]] = list  # the loaded rows whose cells may not be in their columns
     separator: str | None = None
@@ -56,7 +56,7 @@ def stacked(source: Source, columns: list[int], labels: list[str], names: tuple[
     others = [at for at in range(len(source.names)) if at not in columns]
     width, label, value = len(columns), len(others), len(others) + 1
 
-    def load(kinds: dict[int, Kind]) -> dict[int, pd.Series]:
+    def load(kinds: dict[int, CellKind]) -> dict[int, pd.Series]:
         wanted = {others[at]: kind for at, kind in kinds.items() if at < label}
         cells = source.load(wanted | dict.fromkeys(columns, "value"))
         count = len(cells[columns[0]])
@@ -106,7 +106,7 @@ def typed(database: DuckDBPyConnection, relation: DuckDBPyRelation, layout: Layo
         is_number = f"json_type(#{at + 1}) = 'DOUBLE'" if types[at] == "JSON" else "true"
         return f"case when {is_number} then replace({cell}, '.', ',') else {cell} end"
 
-    def as_text(kinds: dict[int, Kind]) -> DuckDBPyRelation:
+    def as_text(kinds: dict[int, CellKind]) -> DuckDBPyRelation:
         return relation.project(", ".join(f"{text(at, kinds.get(at) == 'value')} as c{at}" for at in range(len(names))))
 
     first = [cell or "" for cell in [*as_text({}).limit(1).fetchall(), ("",) * len(names)][0]]
@@ -114,7 +114,7 @@ def typed(database: DuckDBPyConnection, relation: DuckDBPyRelation, layout: Layo
 
 
 def fetch(
-    database: DuckDBPyConnection, relation: DuckDBPyRelation, kinds: dict[int, Kind], cast: bool
+    database: DuckDBPyConnection, relation: DuckDBPyRelation, kinds: dict[int, CellKind], cast: bool
 ) -> dict[int, pd.Series]:
     """From text columns named c0, c1, ...: no name of the user's enters a query. Values stay text unless `cast`."""
     labels = [at for at in kinds if kinds[at] != "value"]
@@ -130,7 +130,7 @@ def fetch(
     return columns
 
 
-def _labels(database: DuckDBPyConnection, column: str, kind: Kind) -> pd.Series:
+def _labels(database: DuckDBPyConnection, column: str, kind: CellKind) -> pd.Series:
     def ask(expression: str) -> pd.Series:
         return database.sql(f"select {expression} from cells").df().iloc[:, 0]
 

@@ -17,7 +17,7 @@ import pandas as pd
 from flockcast.errors import InputError
 from flockcast.options import limits
 from flockcast.options.layout import Layout, fold
-from flockcast.readings.tables.columns import Fault, Kind, Source, fetch
+from flockcast.readings.tables.columns import CellKind, Fault, Source, fetch
 from flockcast.readings.tables.times import TIME_OF_DAY
 
 HEAD_ROWS = 100  # in which the header is looked for
@@ -126,7 +126,7 @@ class _Body:
         numbers = np.fromiter(islice(lines, int(rows.max()) + 1), np.int64)
         return [f"line {self.header + number:,}" for number in numbers[rows]]
 
-    def load(self, kinds: dict[int, Kind]) -> dict[int, pd.Series]:
+    def load(self, kinds: dict[int, CellKind]) -> dict[int, pd.Series]:
         try:
             return self._fetch(kinds)
         except duckdb.InvalidInputException:
@@ -158,7 +158,7 @@ class _Body:
     def _is_row(self, record: _Record) -> bool:
         return bool(record.cells) or self.width == 1  # in a single column, an empty line is a missing value
 
-    def _fetch(self, kinds: dict[int, Kind]) -> dict[int, pd.Series]:
+    def _fetch(self, kinds: dict[int, CellKind]) -> dict[int, pd.Series]:
         if self.width == 1:  # DuckDB keeps its empty lines only if it is given no other column, and so no separator
             relation = self.database.read_csv(str(self.path), columns={"c0": "VARCHAR"}, sep="\x1f", **_OPTIONS)
             return fetch(self.database, relation, kinds, self.cast)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from flockcast.errors import InputError
 from flockcast.options import limits
-from flockcast.options.layout import Layout, Memory
+from flockcast.options.layout import Carryover, Layout
 from flockcast.readings.calendar import Calendar, infer_calendar
 from flockcast.readings.calendar.values import from_epoch, localize, time_zone
 from flockcast.readings.placing import phase, place_date, place_number
@@ -70,8 +70,8 @@ def _of_transactions(times: pd.Index, every: str | None, zone: str | None) -> Ca
 
 
 def place(rows: Rows, calendar: Calendar, saved: bool, layout: Layout, notes: list[str]) -> tuple[Placed, bool | None]:
-    """On a calendar that was found from these rows or `saved` from earlier ones. Also returns `Memory.snaps`."""
-    rule, snaps, order = Rule.of(layout, calendar), (layout.memory or Memory()).snaps, _order(rows)
+    """On a calendar that was found from these rows or `saved` from earlier ones. Also returns `Carryover.snaps`."""
+    rule, snaps, order = Rule.of(layout, calendar), (layout.memory or Carryover()).snaps, _order(rows)
     codes, times = pd.factorize(rows.times)
     if rule.containing and calendar.unit == "business" and isinstance(times, pd.DatetimeIndex):
         dates = own_dates(times, calendar)

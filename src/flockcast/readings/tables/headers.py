@@ -33,7 +33,7 @@ class Roles(msgspec.Struct, frozen=True):
     groups: dict[str, int] = {}
 
 
-class Columns:
+class Header:
     """A header, in which names match whatever their case and spacing."""
 
     def __init__(self, names: list[str]) -> None:
@@ -67,7 +67,7 @@ class Columns:
 
 def assign(source: Source, layout: Layout, untimed: bool) -> tuple[Layout, Roles]:
     """Find the columns that `layout` names, and choose those that it leaves open; but no time, if `untimed`."""
-    names, columns = source.names, Columns(source.names)
+    names, columns = source.names, Header(source.names)
     find, find_all, listing = columns.find, columns.find_all, columns.listing
     named = [(flag, name) for flag in ("past", "known") for name in getattr(layout, flag)]
     named += [(flag, name) for flag in ("censored", "compare") if (name := getattr(layout, flag))]

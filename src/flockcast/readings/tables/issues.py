@@ -13,7 +13,7 @@ from flockcast.readings.calendar import Calendar
 from flockcast.readings.calendar.values import time_zone
 from flockcast.readings.tables import grid
 from flockcast.readings.tables.columns import Fault, Source
-from flockcast.readings.tables.headers import SITE_COLUMNS, Columns, Roles
+from flockcast.readings.tables.headers import SITE_COLUMNS, Header, Roles
 from flockcast.readings.tables.rows import Rows, load, read_rows
 from flockcast.readings.tables.times import read_times
 
@@ -30,7 +30,7 @@ class Issues(NamedTuple):
 
 def issued_columns(source: Source, layout: Layout) -> tuple[str, ...]:
     """The known covariates that this source has forecasts of."""
-    columns = Columns(source.names)
+    columns = Header(source.names)
     columns.find("issued", layout.issued or "")
     if not (found := tuple(name for name in layout.known if name in columns)):
         raise InputError(f"it has none of the --known columns; there are {columns.listing}")
@@ -43,7 +43,7 @@ def read_issues(
     """The forecasts by site, and the columns that are categories. `layout` and `calendar` are the table's."""
     if not layout.time:
         raise InputError("--issued needs a table with times; name their column with --time")
-    columns, known = Columns(source.names), issued_columns(source, layout)
+    columns, known = Header(source.names), issued_columns(source, layout)
     if layout.memory and not any(source.first_row):  # a night may bring no new issue
         return {}, ()
     covariates = {name: columns.find("known", name) for name in known}

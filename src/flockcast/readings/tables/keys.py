@@ -8,7 +8,7 @@ import pandas as pd
 
 from flockcast.readings.tables.cells import factorize
 from flockcast.readings.tables.clashes import LEFT_OVER, combined, repeats, unused_columns
-from flockcast.readings.tables.headers import Columns, Roles
+from flockcast.readings.tables.headers import Header, Roles
 from flockcast.readings.tables.rows import Rows
 
 SAMPLE = 50_000  # the latest rows among those that share a site and a time
@@ -42,7 +42,7 @@ def find_keys(rows: Rows, roles: Roles) -> tuple[str, ...]:
 
 def read_keys(rows: Rows, names: tuple[str, ...], is_first: bool) -> np.ndarray | None:
     """A number for each row's keys, if the file has them."""
-    columns = Columns(rows.source.names)
+    columns = Header(rows.source.names)
     if not all(name in columns for name in names):
         return None
     positions = [columns.find("duplicates", name) for name in names]

@@ -13,7 +13,7 @@ from duckdb import DuckDBPyConnection
 
 from flockcast.errors import InputError, first_few
 from flockcast.options.layout import Layout
-from flockcast.readings.tables.columns import Kind, Source, spell, typed
+from flockcast.readings.tables.columns import CellKind, Source, spell, typed
 
 MAGIC = b"PAR1"
 
@@ -87,7 +87,7 @@ def _with_periods(database: DuckDBPyConnection, source: Source, pattern: str) ->
         ordinals = pd.to_numeric(counts.astype(object)).astype("Int64").to_numpy(np.int64, na_value=pd.NaT.value)
         return pd.Series(pd.PeriodIndex.from_ordinals(ordinals, freq=periods[at].freq).start_time)
 
-    def load(kinds: dict[int, Kind]) -> dict[int, pd.Series]:
+    def load(kinds: dict[int, CellKind]) -> dict[int, pd.Series]:
         return {at: starts(cells, at) if at in periods else cells for at, cells in source.load(kinds).items()}
 
     first = [

@@ -10,7 +10,7 @@ import pandas as pd
 from msgspec.structs import replace
 
 from flockcast.errors import InputError
-from flockcast.options.layout import Layout, Memory, fold
+from flockcast.options.layout import Carryover, Layout, fold
 from flockcast.readings.calendar import Calendar
 from flockcast.readings.recent import Recent
 from flockcast.readings.series import Series, take
@@ -21,7 +21,7 @@ from flockcast.readings.tables.columns import Fault, Source
 from flockcast.readings.tables.days import unrolled
 from flockcast.readings.tables.grid import Placed
 from flockcast.readings.tables.groups import Groups, read_groups
-from flockcast.readings.tables.headers import Columns, assign
+from flockcast.readings.tables.headers import Header, assign
 from flockcast.readings.tables.issues import Issues, issued_columns, read_issues
 from flockcast.readings.tables.keys import find_keys, read_keys
 from flockcast.readings.tables.periods import by_period
@@ -70,7 +70,7 @@ def read(
         forecasts = cells
         if known_file is not None and not (isinstance(known_file, str) and known_file == str(source)):
             forecasts = stack.enter_context(opened(known_file, replace(layout, sheet=None), notes))
-        elif layout.issued not in Columns(cells.names):
+        elif layout.issued not in Header(cells.names):
             raise InputError(f"--issued {layout.issued!r} is not a column of the table; give --known-file too")
         with _about_forecasts():
             issued = issued_columns(forecasts, layout)
@@ -127,7 +127,7 @@ def _read(table: Source, layout: Layout, calendar: Calendar | None, recent: Rece
     layout, roles = assign(table, layout, untimed)
     sieve = load(table, roles, layout)
     layout, rows = read_rows(sieve, layout, notes, recent.windows)
-    memory = layout.memory or Memory()
+    memory = layout.memory or Carryover()
     if roles.time:
         strays, doubted = find_strays(rows, layout, calendar, recent.ticks())
         sieve.set_aside(Fault(rows.origin[strays], "its time is far from every other"))

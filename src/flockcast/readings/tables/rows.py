@@ -10,10 +10,10 @@ import pandas as pd
 
 from flockcast.errors import InputError
 from flockcast.options import limits
-from flockcast.options.layout import Layout, Memory, fold, plain_spaces
+from flockcast.options.layout import Carryover, Layout, fold, plain_spaces
 from flockcast.readings.tables.aside import Sieve
 from flockcast.readings.tables.cells import factorize, is_number, read_values, recoded, unit_of
-from flockcast.readings.tables.columns import Fault, Kind, Source, spell
+from flockcast.readings.tables.columns import CellKind, Fault, Source, spell
 from flockcast.readings.tables.headers import SITE_JOINER, Roles
 from flockcast.readings.tables.times import read_times
 
@@ -51,7 +51,7 @@ class Rows:
 
 
 def load(source: Source, roles: Roles, layout: Layout) -> Sieve:
-    kinds: dict[int, Kind] = dict.fromkeys(roles.targets, "value")
+    kinds: dict[int, CellKind] = dict.fromkeys(roles.targets, "value")
     kinds |= {at: "label" if name in layout.categories else "value" for name, at in roles.covariates.items()}
     kinds |= dict.fromkeys(roles.time, "time" if len(roles.time) == 1 and not layout.time_format else "label")
     kinds |= dict.fromkeys(roles.groups.values(), "label")
@@ -63,7 +63,7 @@ def read_rows(sieve: Sieve, layout: Layout, notes: list[str], saved: Collection[
     """The usable rows, and the layout with what they showed of how the file is spelt. `saved` names earlier sites."""
     source, roles, cells = sieve.source, sieve.roles, sieve.cells
     named = {source.names[at]: at for at in roles.targets} | roles.covariates
-    memory = layout.memory or Memory()
+    memory = layout.memory or Carryover()
     units = {name: memory.units[name] if name in memory.units else unit_of(cells[at]) for name, at in named.items()}
 
     malformed = np.empty(0, np.int64)

@@ -11,7 +11,7 @@ from flockcast.options import limits
 from flockcast.options.layout import Layout, fold
 from flockcast.readings.tables import aside
 from flockcast.readings.tables.columns import Fault, Source
-from flockcast.readings.tables.headers import Columns, Roles, assign, is_index
+from flockcast.readings.tables.headers import Header, Roles, assign, is_index
 from flockcast.readings.tables.rows import Rows, load, read_rows
 from flockcast.readings.tables.sources import Input, opened
 
@@ -30,7 +30,7 @@ def read_sequences(source: Input, layout: Layout, sequence: str, inputs: tuple[s
     """With no `inputs`, they are the columns of numbers that have no other role. A saved `layout` has a `memory`."""
     notes: list[str] = []
     with opened(source, layout, notes) as cells:
-        sequence = cells.names[Columns(cells.names).find("sequence", sequence)]
+        sequence = cells.names[Header(cells.names).find("sequence", sequence)]
         layout, roles = _assign(cells, layout, sequence, inputs)
         named = {*inputs, *layout.categories}
         sieve = load(cells, roles, layout)
@@ -58,7 +58,7 @@ def read_sequences(source: Input, layout: Layout, sequence: str, inputs: tuple[s
 
 def _assign(cells: Source, layout: Layout, sequence: str, inputs: tuple[str, ...]) -> tuple[Layout, Roles]:
     """The sequence is read as a known category, and the inputs as past covariates."""
-    columns, categories = Columns(cells.names), layout.categories
+    columns, categories = Header(cells.names), layout.categories
     for name in inputs:
         columns.find("inputs", name)
     with_time = [name for name in inputs if layout.time and fold(name) == fold(layout.time)]

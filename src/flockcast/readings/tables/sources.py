@@ -32,7 +32,7 @@ from flockcast.options import limits
 from flockcast.options.layout import Layout, fold
 from flockcast.readings.calendar.values import without_arrow
 from flockcast.readings.tables import parquet
-from flockcast.readings.tables.columns import Kind, Source, connect, spell, typed
+from flockcast.readings.tables.columns import CellKind, Source, connect, spell, typed
 from flockcast.readings.tables.delimited import HEAD_ROWS, delimited
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ _DAMAGE = (OSError, EOFError, csv.Error, zlib.error, lzma.LZMAError, zipfile.Bad
 def opened(source: Input, layout: Layout, notes: list[str]) -> Iterator[Source]:
     with _opened(source, layout, notes) as table:
 
-        def load(kinds: dict[int, Kind]) -> dict[int, pd.Series]:
+        def load(kinds: dict[int, CellKind]) -> dict[int, pd.Series]:
             columns = table.load(kinds)
             for at in (at for at, kind in kinds.items() if kind == "site"):
                 _check_ids(table.names[at], columns[at])

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from msgspec.structs import replace
 
 from flockcast.errors import InputError
-from flockcast.options.layout import Layout, Memory
+from flockcast.options.layout import Carryover, Layout
 from flockcast.options.model import Options
 from flockcast.readings.calendar import Calendar, infer_calendar, parse_time
 from flockcast.readings.configure import configure
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from flockcast.batch.flock import Flock
 
 
-class Model(NamedTuple):
+class FlockModel(NamedTuple):
     columns: Layout
     options: Options
     calendar: Calendar | None  # None where rows have no times
@@ -37,7 +37,7 @@ class Model(NamedTuple):
             raise InputError(f"each column needs its own name and one role, and no other may be called {other!r}")
 
 
-def from_flags(flags: Mapping[str, object]) -> Model:
+def from_flags(flags: Mapping[str, object]) -> FlockModel:
     origins = [flags["origin"]] if "origin" in flags else []
     columns, options = configure({**flags, "origin": None})
     if not columns.target:
@@ -45,9 +45,9 @@ def from_flags(flags: Mapping[str, object]) -> Model:
     if bool(columns.time) != bool(columns.every) or ((origins or columns.timezone) and not columns.time):
         raise InputError("a time grid needs both --time and --every, as in --time time --every 1h")
     if not columns.every:
-        return Model(columns, options, None)
+        return FlockModel(columns, options, None)
     calendar = infer_calendar([parse_time(origin) for origin in origins], columns.every, columns.timezone)
-    return Model(columns, options.with_usual_seasons(calendar.seasons()), calendar)
+    return FlockModel(columns, options.with_usual_seasons(calendar.seasons()), calendar)
 
 
 def check_gateway_trainer(options: Options) -> None:
@@ -65,18 +65,18 @@ def saved_run(state: Path, present: bool = True) -> "Flock":
     return caught_up(replay) if present else replay
 
 
-def from_replay(replay: "Flock", flags: Mapping[str, object]) -> Model:
+def from_replay(replay: "Flock", flags: Mapping[str, object]) -> FlockModel:
     """The model is the replay's. The graph is free, and so are the keys that its table had no one column for."""
-    columns = replace(replay.layout, memory=Memory(snaps=True) if Rule.of(replay.layout, None).snaps else None)
+    columns = replace(replay.layout, memory=Carryover(snaps=True) if Rule.of(replay.layout, None).snaps else None)
     if columns.wide:
         columns = replace(columns, target=flags.get("target", "y"))
     if "," in (columns.time or ""):
         columns = replace(columns, time=flags.get("time", "time"))
-    model = Model(columns, replay.options, replay.calendar)
+    model = FlockModel(columns, replay.options, replay.calendar)
     return revised(model.on_graph(flags["graph"]) if "graph" in flags else model, flags)
 
 
-def revised(model: Model, flags: Mapping[str, object]) -> Model:
+def revised(model: FlockModel, flags: Mapping[str, object]) -> FlockModel:
     """Flags that are given again must agree with the saved ones, but for those that may change."""
     if "origin" in flags:
         origin = [parse_time(flags["origin"])]
@@ -85,4 +85,4 @@ def revised(model: Model, flags: Mapping[str, object]) -> Model:
             or infer_calendar(origin, model.columns.every, model.columns.timezone) != model.calendar
         ):
             raise InputError("the time grid is already laid, so leave out --origin")
-    return Model(*configure({**flags, "origin": None}, model), model.calendar)
+    return FlockModel(*configure({**flags, "origin": None}, model), model.calendar)

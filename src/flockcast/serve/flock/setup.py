@@ -96,7 +96,9 @@ def _existing(folder: Path, flags: dict[str, object]) -> FlockConfig:
     if flock.regression:
         Regression.of(flags, flock.regression)
     flags = _of_model(flags, regresses=flock.regression is not None)
-    return replace(flock, model=model.revised(model.Model(flock.columns, flock.model, flock.calendar), flags).options)
+    return replace(
+        flock, model=model.revised(model.FlockModel(flock.columns, flock.model, flock.calendar), flags).options
+    )
 
 
 def _new(flags: dict[str, object], replay: "Flock | None") -> FlockConfig:

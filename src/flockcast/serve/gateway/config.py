@@ -18,7 +18,7 @@ from flockcast.serve.engine.files import NODE, NODE_STATE, SERVICE, Files
 from flockcast.serve.engine.from_run import Handover
 from flockcast.serve.flock import config
 from flockcast.serve.flock.config import NodeConfig
-from flockcast.serve.flock.model import Model, check_gateway_trainer, from_flags, from_replay, revised, saved_run
+from flockcast.serve.flock.model import FlockModel, check_gateway_trainer, from_flags, from_replay, revised, saved_run
 from flockcast.serve.gateway.serving import FILES, Serving
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def plan(folder: Path, flags: Mapping[str, object], state: Path | None) -> Plan:
 
     if (folder / SERVICE).exists():
         saved = config.read(folder / SERVICE, ServiceConfig)
-        model = revised(Model(saved.columns, saved.model, saved.calendar), flags)
+        model = revised(FlockModel(saved.columns, saved.model, saved.calendar), flags)
         identity, serving, replay, had_token = saved.identity, saved.serving, None, saved.has_token
     else:
         replay = saved_run(state) if state else None
@@ -90,12 +90,12 @@ def plan(folder: Path, flags: Mapping[str, object], state: Path | None) -> Plan:
     return Plan(folder, settled, member, replay, saved_run(state, present=False) if state and replay else None)
 
 
-def _first_model(flags: dict[str, object], member: NodeConfig | None, replay: "Flock | None") -> Model:
+def _first_model(flags: dict[str, object], member: NodeConfig | None, replay: "Flock | None") -> FlockModel:
     site, graph = flags.pop("site", None), {"graph": flags.pop("graph")} if "graph" in flags else {}
     if replay:
         model = from_replay(replay, flags | graph)
     elif member:
-        model = revised(Model(member.columns, member.model, member.calendar), flags)
+        model = revised(FlockModel(member.columns, member.model, member.calendar), flags)
         model = model.on_graph(graph.get("graph"))  # node.toml has the flock's, and this is its own sites'
     elif "every" not in flags:
         raise InputError("a new gateway needs --target and --every, as in --target load --every 1h")
@@ -107,7 +107,7 @@ def _first_model(flags: dict[str, object], member: NodeConfig | None, replay: "F
     return model
 
 
-def _check_member(model: Model, member: NodeConfig) -> None:
+def _check_member(model: FlockModel, member: NodeConfig) -> None:
     check_gateway_trainer(model.options)
     if spec_for(model.options, model.columns, model.calendar) != spec_for(
         member.model, member.columns, member.calendar

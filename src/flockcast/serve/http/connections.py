@@ -105,7 +105,7 @@ class Connections:
         self._open = {address: one for address, one in self._open.items() if one.socket.fileno() >= 0}
 
 
-class Listener(socket.socket):
+class CountingSocket(socket.socket):
     """It counts a connection from the moment of accepting it, and so also one that stalls in its TLS handshake."""
 
     def __init__(self, bound: socket.socket, connections: Connections) -> None:

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp
 
 from flockcast.errors import InputError
 from flockcast.serve.gateway.serving import Serving
-from flockcast.serve.http.connections import KEEP_ALIVE, Connections, Listener
+from flockcast.serve.http.connections import KEEP_ALIVE, Connections, CountingSocket
 from flockcast.serve.http.guard import Guard, is_loopback
 from flockcast.transport.addresses import host_and_port
 
@@ -47,7 +47,7 @@ def listening(app: ASGIApp, serving: Serving) -> Iterator[str]:
         config.load()
     except (ssl.SSLError, OSError) as error:
         raise InputError(f"cannot use {serving.tls_cert} and its key for TLS: {error}") from None
-    with closing(Listener(_bound(name, port), connections)) as listener:
+    with closing(CountingSocket(_bound(name, port), connections)) as listener:
         server = uvicorn.Server(config)
         thread = threading.Thread(target=lambda: asyncio.run(_serve(server, listener, connections)), daemon=True)
         thread.start()
@@ -58,7 +58,7 @@ def listening(app: ASGIApp, serving: Serving) -> Iterator[str]:
             thread.join(2 * SHUTDOWN)
 
 
-async def _serve(server: uvicorn.Server, listener: Listener, connections: Connections) -> None:
+async def _serve(server: uvicorn.Server, listener: CountingSocket, connections: Connections) -> None:
     """The loop is asyncio's own, which accepts through the listener's method."""
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))
     deadlines = asyncio.create_task(connections.keep_deadlines(lambda: server.should_exit))
