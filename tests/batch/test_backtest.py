@@ -9,7 +9,7 @@ from pandas.testing import assert_frame_equal
 
 from flockcast import InputError, load, run
 from flockcast.batch import issued
-from flockcast.batch.backtest import Backtest
+from flockcast.batch.backtest import Backtest, Basis
 from flockcast.batch.output import Forecasts
 from flockcast.batch.selection import Choice, Selection
 from flockcast.batch.stretch import Stretch
@@ -156,17 +156,69 @@ def test_a_suspect_reading_is_left_out_unless_a_later_one_clears_it():
     """The readings at ticks 2, 4 and 5 are doubted, and tick 6, in a later chunk, shows the last two to be true."""
     readings, verdicts = np.array([0, 1, 1000, 1, 10, 10, 10, np.nan]), np.zeros(7, VERDICT)
     verdicts["suspect"][[2, 4, 5]], verdicts["cleared"][6] = 1, 2
-    backtest = Backtest(["a"], {"total": ["a"]}, horizon=1, levels=())
+    saved = {}
     for ticks in (range(5), range(5, 7)):
+        backtest = Backtest(["a"], [], Basis(1, (), None), saved)
         count, own = len(ticks), verdicts[ticks.start : ticks.stop]
-        bands, came = np.zeros((3, count, 1)), readings[ticks.start : ticks.stop + 1]
-        site = Stretch(ticks.start, bands, came, np.zeros(count, bool), own, np.zeros(count))
-        total = site._replace(verdicts=own.copy())
-        total.verdicts["cleared"] = 0
-        stretches = {"a": site, "total": total}
-        backtest.add(ticks, stretches, Forecasts.gather(stretches, Calendar("number", 1), ()))
-    for figures in backtest.figures(compared=False)["sites"].values():
-        assert (figures["count"], figures["suspect"], figures["mae"]) == (5, 1, 32 / 5)
+        bands, came = np.zeros((3, count, 1)), np.append(readings[ticks.start : ticks.stop], np.nan)
+        stretches = {"a": Stretch(ticks.start, bands, came, np.zeros(count, bool), own, np.zeros(count))}
+        written = Forecasts.gather(stretches, Calendar("number", 1), ())
+        backtest.add(ticks, stretches, written, {"a": ticks.start - 1}, {"a": ticks[-1]})
+        saved = backtest.to_tree()
+    figures = backtest.figures(["a"])["overall"]
+    assert (figures["count"], figures["suspect"], figures["mae"]) == (5, 1, 32 / 5)
+
+
+def compared_loads(hours):
+    table = loads(hours)
+    return table.assign(theirs=table["y"] + np.random.default_rng(2).normal(0, 4, len(table)))
+
+
+def flat(backtest):
+    return pd.json_normalize(backtest).iloc[0].to_dict()
+
+
+@pytest.mark.parametrize("cutoffs", ["all", "last"])
+def test_earlier_nights_forecasts_are_scored_and_compared_as_their_readings_come(tmp_path, cutoffs):
+    table, options = compared_loads(130), HEATED | {"compare": "theirs", "quantiles": [0.9], "total": True}
+    table.loc[101, "y"], table.loc[233, "y"] = -9999, np.nan
+    hours, rows = (table["time"] - START) // HOUR, []
+    for first, last in [(0, 99), (100, 100), (101, 101), (102, 104), (104, 104), (105, 129)]:
+        night = table.assign(y=table["y"].where(hours <= last))[hours.between(first, last + 6)]
+        result = run(night, state=tmp_path, out=tmp_path, cutoffs=cutoffs, **options)
+        rows.append(result.forecasts)
+    rows = pd.concat(rows).drop(columns="actual").merge(table, on=["site", "time"]).query("y > -9999")
+    figures, expected = result.metrics["backtest"]["overall"], by_pandas(rows.assign(actual=rows["y"]))
+    assert {key: figures[key] for key in expected} | {"pinball": figures["pinball"]["0.9"]} == pytest.approx(expected)
+    assert figures["suspect"] == 1
+    assert '"comparison":{"overall"' in (tmp_path / "report.html").read_text()
+    if cutoffs == "all":
+        assert flat(result.metrics["backtest"]) == pytest.approx(flat(run(table, **options).metrics["backtest"]))
+
+
+def test_the_figures_start_afresh_with_the_file_and_the_pairs_with_the_column(tmp_path):
+    table = compared_loads(50).assign(others=50.0).sort_values("time")
+
+    def night(number, **options):
+        rows = table[20 * number : 20 * number + 20]
+        return run(rows, state=tmp_path, target="y", **options).metrics["backtest"]["overall"]
+
+    assert night(0, compare="theirs")["compare_count"] == 18
+    assert "compare_count" not in night(1)
+    assert night(2, compare="theirs")["compare_count"] == 38
+    assert [night(3, compare="others")[key] for key in ("count", "compare_count")] == [78, 20]
+    assert night(4, quantiles=[0.5])["count"] == 18
+
+
+@pytest.mark.parametrize("wrong", [-9999, -99, 99999.9, 1e7])
+def test_an_error_in_the_compared_column_is_left_out_for_both(wrong):
+    table, options = compared_loads(100), HEATED | {"compare": "theirs", "total": True}
+    table.loc[30, "theirs"] = 200  # a bad forecast, which counts
+    empty, spoilt = (
+        run(table.assign(theirs=table["theirs"].mask(table.index == 70, own)), **options) for own in (np.nan, wrong)
+    )
+    assert spoilt.metrics["backtest"] == empty.metrics["backtest"]
+    assert "left out of the comparison: 1." in " ".join(spoilt.notes)
 
 
 def test_each_cutoff_sees_the_latest_issue_that_has_the_time():

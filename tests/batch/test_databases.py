@@ -105,6 +105,21 @@ def test_a_query_is_read_as_its_table_would_be_and_a_run_twice_leaves_each_row_o
     assert (len(forecasts), forecasts["q0.5"].count()) == (len(expected.forecasts), 4)
 
 
+def test_later_nights_fill_in_and_correct_actual(url, tmp_path):
+    options = OPTIONS | {"total": True}
+    first = SALES[:74].assign(y=SALES["y"].mask(SALES.index == 70, 55.5))
+    for night in (first, SALES[74:76], SALES[70:78], SALES[78:]):
+        run(night, state=tmp_path, write_to=url, **options)
+    whole = run(SALES, **options)
+    for name, key in {"forecasts": "step", "sums": "steps"}.items():
+        tables = pd.read_sql_table(name, engine(url)), getattr(whole, name)
+        ours, expected = (
+            rows.assign(cutoff=pd.to_datetime(rows["cutoff"], utc=True)).sort_values(["site", "cutoff", key])
+            for rows in tables
+        )
+        np.testing.assert_allclose(ours["actual"], expected["actual"])
+
+
 @pytest.mark.parametrize("step", [(Database, "commit"), (Store, "commit")])
 def test_a_night_that_fails_halfway_is_run_again(url, tmp_path, monkeypatch, step):
     def fail(*_):

@@ -74,6 +74,28 @@ def test_sites_that_come_and_go(ragged):
     assert by_key["total", 59, 1] == pytest.approx(by_key["a", 59, 1] + by_key["b", 57, 3] + by_key["c", 59, 1])
 
 
+@pytest.mark.parametrize("trouble", ["stops", "sticks", "joins", "gaps", "sells out"])
+def test_it_is_scored_and_compared_on_the_sites_that_count(trouble):
+    """One site's 50 would swamp the errors, which are about 3."""
+    table = sites(200, names="abcde").assign(out=False)
+    table["theirs"] = table["y"] + np.random.default_rng(1).normal(0, 4, len(table))
+    is_ill = (table["site"] == "e") & (table["time"] >= 130)
+    table = {
+        "stops": table[~is_ill],
+        "sticks": table.assign(y=table["y"].mask(is_ill, 50.5)),
+        "joins": table[is_ill | (table["site"] != "e")],
+        "gaps": table[table["time"] % 5 != table["site"].map(ord) % 5],
+        "sells out": table.assign(out=is_ill),
+    }[trouble]
+    result = run(table, compare="theirs", censored="out", score_from=120, **OPTIONS)
+    rows, figures = total(result.forecasts).query("time < 200"), result.metrics["backtest"]["sites"]["total"]
+    assert figures["count"] == figures["compare_count"] == len(rows)
+    assert figures["compared_rmse"] < 6 < figures["compare_rmse"] < 11
+    steps = result.metrics["sites"]["total"].values()
+    assert np.sqrt(sum(own["count"] * own["rmse"] ** 2 for own in steps) / len(rows)) == pytest.approx(figures["rmse"])
+    np.testing.assert_allclose(rows["actual"], table.groupby("time")["y"].sum()[rows["time"]])
+
+
 def test_resumed_is_unbroken_and_so_sees_no_later_row(ragged, tmp_path):
     options = OPTIONS | {"graph": "none"}  # a site's outage that ends a night later meets other beliefs
     whole, nights, first = run(ragged, **options), [], 0

@@ -1,10 +1,10 @@
 """--write-to: a run's results as tables of a database, all in one transaction.
 
-Rows gather in temporary tables, so the database's own are locked only at the end, and each takes two statements.
+Rows gather in temporary tables, so the database's own are locked only at the end, and each takes a few statements.
 """
 
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
@@ -26,6 +26,7 @@ REPLACED_BY = {
     "paths": (),
 }
 UNIQUE = {"forecasts": ("site", "cutoff", "step"), "sums": ("site", "cutoff", "steps"), "alerts": REPLACED_BY["alerts"]}
+FILLED_IN = {name: (*UNIQUE[name], "actual") for name in ("forecasts", "sums")}  # of earlier nights' rows
 TIMES = ("cutoff", "time", "raised", "ended")
 WORDS = ("site", "kind", "id", "text", "event")
 PATIENCE = 60  # seconds that SQLite waits for another program's lock
@@ -36,6 +37,7 @@ class Database:
     def __init__(self, url: sa.URL, connection: sa.Connection, calendar: Calendar) -> None:
         self._url, self._connection, self._calendar = url, connection, calendar
         self._staged: dict[str, sa.Table] = {}
+        self._actuals: dict[str, sa.Table] = {}
         self._written: set[str] = set()
         # SQLite has no type for times, and its usual text for them would lose the offset.
         self._as_text = connection.dialect.name == "sqlite" and not (calendar.unit == "number" or calendar.epoch)
@@ -43,9 +45,9 @@ class Database:
     def prepare(self, tables: Mapping[str, list[str]]) -> None:
         """The tables are made and unmade, so that what would fail at the end fails now."""
         for name, columns in tables.items():
-            typed = (sa.Column(column, self._type(name, column)) for column in columns)
-            self._staged[name] = sa.Table(f"flockcast_new_{name}", sa.MetaData(), *typed, prefixes=["TEMPORARY"])
-            self._staged[name].create(self._connection)
+            self._staged[name] = self._temporary(f"flockcast_new_{name}", name, columns)
+            if name in FILLED_IN:
+                self._actuals[name] = self._temporary(f"flockcast_actual_{name}", name, FILLED_IN[name])
         self._connection.commit()
         self._begin()
         for name in tables:
@@ -54,21 +56,37 @@ class Database:
 
     def write(self, name: str, frame: pd.DataFrame) -> None:
         self._written.add(name)
-        with databases.explaining(self._url, f"--write-to: cannot write the table {name!r}"):
-            for rows in self._batches(name, frame):
-                self._connection.execute(self._staged[name].insert(), rows)
-            self._connection.commit()
+        self._stage(self._staged[name], name, frame)
+
+    def fill_in(self, name: str, frame: pd.DataFrame) -> None:
+        """Give rows of earlier nights their `actual`."""
+        self._stage(self._actuals[name], name, frame)
 
     def commit(self) -> None:
         with databases.explaining(self._url, "--write-to: cannot commit"):
             self._begin()
             for name, staged in self._staged.items():
                 table, keys = self._made(name), REPLACED_BY[name]
+                if (actuals := self._actuals.get(name)) is not None:
+                    same = [table.c[key] == actuals.c[key] for key in UNIQUE[name]]
+                    self._connection.execute(table.update().values(actual=actuals.c.actual).where(*same))
                 if name not in self._written:
                     continue
                 replaced = [sa.tuple_(*table.c[keys]).in_(sa.select(*staged.c[keys]))] if keys else []
                 self._connection.execute(table.delete().where(*replaced))
                 self._connection.execute(table.insert().from_select(staged.c.keys(), staged.select()))
+            self._connection.commit()
+
+    def _temporary(self, title: str, name: str, columns: Iterable[str]) -> sa.Table:
+        typed = (sa.Column(column, self._type(name, column)) for column in columns)
+        table = sa.Table(title, sa.MetaData(), *typed, prefixes=["TEMPORARY"])
+        table.create(self._connection)
+        return table
+
+    def _stage(self, table: sa.Table, name: str, frame: pd.DataFrame) -> None:
+        with databases.explaining(self._url, f"--write-to: cannot write the table {name!r}"):
+            for rows in self._batches(name, frame):
+                self._connection.execute(table.insert(), rows)
             self._connection.commit()
 
     def _begin(self) -> None:

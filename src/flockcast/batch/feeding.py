@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flockcast.batch import closures, issued, settling
+from flockcast.batch.compared import suspect
 from flockcast.batch.flock import Flock, Outlook
 from flockcast.batch.newcomers import Newcomer
 from flockcast.batch.total import TOTAL
@@ -23,7 +24,7 @@ from flockcast.sharing.messages import NEVER
 
 class Fed(NamedTuple):
     rows: dict[str, Rows]  # each site's start at its next tick
-    compared: dict[str, np.ndarray]  # the forecast in use, for each of those rows
+    compared: dict[str, np.ndarray]  # the forecast in use, for each of those rows and a horizon more
     notes: list[str]  # for the user
     plan: settling.Plan
     changed: dict[str, int]  # for each site that has news, the first tick that has
@@ -34,7 +35,7 @@ def feed(flock: Flock, table: Table, saved: bool) -> Fed:
     notes = _admit(flock, table, saved) + _take_issues(flock, table)
     for name in settling.to_rewind(flock, table):
         flock.rewind(name)
-    rows, compared, revised, before = {}, {}, 0, flock.recent.cutoffs()
+    rows, compared, revised, doubted, before = {}, {}, 0, 0, flock.recent.cutoffs()
     for name in flock.names:
         series = _with_closures(flock, name, table.sites[name])
         own = _new_rows(flock, table, name, series)
@@ -46,10 +47,14 @@ def feed(flock: Flock, table: Table, saved: bool) -> Fed:
             continue
         rows[name] = own
         if table.layout.compare:
-            compared[name] = window(
-                series.covariates[table.layout.compare], own.start - series.start, len(own.readings)
-            )
+            theirs = series.covariates[table.layout.compare]
+            is_suspect = suspect(theirs, series.y)
+            doubted += is_suspect[max(table.changed.get(name, own.start + len(theirs)) - series.start, 0) :].sum()
+            length = len(own.readings) + flock.options.horizon
+            compared[name] = window(np.where(is_suspect, np.nan, theirs), own.start - series.start, length)
 
+    if doubted:
+        notes.append(f"Values of --compare that look like errors, and are left out of the comparison: {doubted:,}.")
     if revised:
         notes.append(f"Sites whose latest forecast is made again, from new --known values: {revised:,}.")
     notes += closures.describe(flock.closures) if flock.options.sum_over else []

@@ -7,7 +7,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from flockcast.batch import settling
-from flockcast.batch.backtest import Backtest
+from flockcast.batch.actuals import Actuals
+from flockcast.batch.backtest import Backtest, Basis
 from flockcast.batch.feeding import Fed
 from flockcast.batch.flock import Flock, Outlook
 from flockcast.batch.latest import complete_outlooks, latest
@@ -61,6 +62,7 @@ class Chunk(NamedTuple):
     sums: Forecasts
     alerts: list[Alert]
     episodes: list[Episode]  # those that were raised or have ended
+    actuals: Actuals
 
 
 class Loop:
@@ -74,7 +76,12 @@ class Loop:
         self._span = _span(flock, fed.rows, ends)
         self.selection = Selection(choice, flock.calendar, flock.options.horizon, self._span, ends)
         self._log = EpisodeLog(flock.episodes.values())
-        self._backtest = Backtest(flock.names, flock.members, flock.options.horizon, flock.options.quantiles)
+        basis = Basis(flock.options.horizon, flock.options.quantiles, flock.layout.compare)
+        self._backtest = Backtest(flock.names, [*flock.members, *flock.newcomers], basis, flock.told.backtest)
+        # After these ticks, a forecast waits to be scored. A total's always does, until its sites have been screened.
+        self._ends = (ends | dict.fromkeys(flock.newcomers, NEVER) if saved else {}) | dict.fromkeys(
+            flock.members, NEVER
+        )
         self._engine: Engine = flock.replay
         self._newest: dict[str, Outlook] = {}
 
@@ -96,16 +103,18 @@ class Loop:
                     has_news |= len(chunk.forecasts) > 0
                     yield chunk
         if has_news or self._changed:
-            flock.backtest = self._backtest.figures(compared=bool(self._compared))
+            flock.backtest = self._backtest.figures([*flock.names, *flock.members])
+        flock.told.backtest = self._backtest.to_tree()
         flock.caught_up = True
         self._keep_latest_mixed()
         nothing = Forecasts.gather({}, flock.calendar, flock.options.quantiles)
-        yield Chunk(1.0, nothing, nothing, *self._silences())
+        yield Chunk(1.0, nothing, nothing, *self._silences(), Actuals({}, {}, {}))
 
     def gather(self) -> None:
         """Bring the flock up to date with the last chunk, so that it may be saved."""
         self._flock.replay = self._engine.gather()
         self._flock.outlooks |= self._newest
+        self._flock.told.backtest = self._backtest.to_tree()
         if self._is_to_settle:
             self._flock.recent = settling.kept_so_far(self._flock, self._plan, self._before)
 
@@ -187,12 +196,14 @@ class Loop:
 
         dropped = self._score(stretches)
         forecasts, sums = self._written(drained.stretches | newcomers | stretches)  # the sites first, the totals last
-        self._backtest.add(ticks, stretches, forecasts)
+        passed = {name: self._told(name) for name in stretches}
+        self._backtest.add(ticks, stretches, forecasts, passed, self._ends)
         flock.told.cutoffs |= {name: max(own.end, self._told(name)) for name, own in stretches.items()}
         flock.told.clock = max(flock.told.clock, flock.clock)
         done = (ticks.stop - self._span.start) / len(self._span)
         alerts = flock.told.new_alerts(flock.alerts.raised(drained.alerts))
-        chunk = Chunk(done, forecasts, sums, alerts, self._note(drained.episodes))
+        changed = dict.fromkeys(flock.members, min(self._changed.values())) | self._changed if self._changed else {}
+        chunk = Chunk(done, forecasts, sums, alerts, self._note(drained.episodes), Actuals(stretches, passed, changed))
         keep_excerpts(flock, dropped)
         return chunk
 
@@ -212,7 +223,7 @@ class Loop:
         flock, stretches = self._flock, dict(stretches)
         for name in self._compared.keys() & stretches.keys():
             first = stretches[name].start - self._rows[name].start
-            compared = self._compared[name][first : first + stretches[name].cutoffs]
+            compared = self._compared[name][first : first + len(stretches[name].readings)]
             stretches[name] = stretches[name]._replace(compared=compared)
         if flock.totals and through <= self._plan.now:
             stretches |= flock.totals.add(through, stretches, self._rows, flock.sites.outputs)
@@ -259,11 +270,8 @@ class Loop:
         return {name: last[name] for name in (*flock.newcomers, *totals) if name not in stretches}
 
     def _score(self, stretches: dict[str, Stretch]) -> dict[str, Excerpt]:
-        """One site's -9999 would swamp a total, so its suspect times count as missing."""
-        members = self._flock.members
-        totals = {name: own._replace(readings=own.trusted) for name, own in stretches.items() if name in members}
         scored = {name: self._scored(name, own.start, own.cutoffs) for name, own in stretches.items()}
-        return score(self._flock.scores, stretches | totals, scored)
+        return score(self._flock.scores, stretches, scored)
 
     def _written(self, stretches: Mapping[str, Stretch]) -> tuple[Forecasts, Forecasts]:
         """The forecasts of the chosen cutoffs, and their sums."""

@@ -103,6 +103,11 @@ class Results(ExitStack):
                 self._watcher.rows(name, sheet)
                 if self._database:
                     self._database.write(name, sheet.frame())
+        if self._database:
+            calendar, options = self._flock.calendar, self._flock.options
+            self._database.fill_in("forecasts", chunk.actuals.of_forecasts(calendar, options.horizon))
+            if self._flock.sums:
+                self._database.fill_in("sums", chunk.actuals.of_sums(calendar, options.sum_over))
         self._watcher.progress(chunk.done)
 
     def add_aside(self, rows: pd.DataFrame, resumed: bool) -> None:

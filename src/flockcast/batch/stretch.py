@@ -10,6 +10,14 @@ from flockcast.model.excerpts import Excerpt, pushed_out
 from flockcast.model.scores import Scores
 
 
+class Completed(NamedTuple):
+    """What a total is scored against, by tick. A site with no usable reading stands in with what was likely."""
+
+    readings: np.ndarray  # of the sites that count at that tick
+    by_step: np.ndarray  # of those that counted in the forecast that was made so many steps before
+    their_errors: np.ndarray  # of the compared forecast, at the same sites
+
+
 class Stretch(NamedTuple):
     start: int  # the first cutoff
     bands: np.ndarray  # by FORECAST, LOWER, UPPER and each quantile; then by cutoff and step
@@ -18,8 +26,9 @@ class Stretch(NamedTuple):
     censored: np.ndarray
     verdicts: np.ndarray  # VERDICT
     alone: np.ndarray  # the forecast of the first step, had the site shared nothing
-    compared: np.ndarray | None = None  # the forecast in use, for the cutoff's own time
+    compared: np.ndarray | None = None  # the forecast in use, beside `readings`
     sums: np.ndarray | None = None  # as `bands`, with a sum in place of a step
+    completed: Completed | None = None  # of a total
 
     @classmethod
     def latest(cls, tick: int, bands: np.ndarray, sums: np.ndarray | None = None) -> Self:
@@ -40,7 +49,16 @@ class Stretch(NamedTuple):
     @property
     def trusted(self) -> np.ndarray:
         """The readings at the cutoffs, with NaN for those that are suspect."""
+        if self.completed:
+            return self.completed.readings
         return np.where(self.verdicts["suspect"], np.nan, self.readings[: self.cutoffs])
+
+    def outcomes(self, rows: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For forecasts of these rows from so many steps before: what came, and the compared forecast's error."""
+        if self.completed:
+            return self.completed.by_step[rows, steps - 1], self.completed.their_errors[rows, steps - 1]
+        readings = self.readings[rows]
+        return readings, (np.nan if self.compared is None else self.compared[rows]) - readings
 
 
 def score(scores: Scores, stretches: Mapping[str, Stretch], scored: Mapping[str, np.ndarray]) -> dict[str, Excerpt]:
@@ -48,6 +66,13 @@ def score(scores: Scores, stretches: Mapping[str, Stretch], scored: Mapping[str,
 
     Returns the rows that these have pushed out of each site's tail.
     """
+    totals = {name: own for name, own in stretches.items() if own.completed}
+    sites = {name: own for name, own in stretches.items() if name not in totals}
+    return _score(scores, sites, scored) | _score(scores, totals, scored)
+
+
+def _score(scores: Scores, stretches: Mapping[str, Stretch], scored: Mapping[str, np.ndarray]) -> dict[str, Excerpt]:
+    """Of sites alone, or of totals alone."""
     if not stretches:
         return {}
     scores.store.add(stretches)
@@ -62,6 +87,8 @@ def score(scores: Scores, stretches: Mapping[str, Stretch], scored: Mapping[str,
         verdicts=np.concatenate([own.verdicts for own in parts], dtype=VERDICT),
     )
     issued.bands[:, ~np.concatenate([scored[name] for name in stretches])] = np.nan
-    readings = np.concatenate([own.readings[: own.cutoffs] for own in parts])
+    readings = np.concatenate([own.trusted if own.completed else own.readings[: own.cutoffs] for own in parts])
     censored = np.concatenate([own.censored for own in parts])
-    return pushed_out(scores, list(stretches), runs, scores.add_runs(runs, readings, issued, censored))
+    by_step = [own.completed.by_step for own in parts if own.completed]
+    dropped = scores.add_runs(runs, readings, issued, censored, np.concatenate(by_step) if by_step else None)
+    return pushed_out(scores, list(stretches), runs, dropped)

@@ -25,6 +25,7 @@ class Told:
     alerts: set[tuple[str, int, str]] = field(default_factory=set)  # by site, tick and kind
     episodes: dict[str, Episode] = field(default_factory=dict)  # by id
     withdrawn: dict[str, Episode] = field(default_factory=dict)  # silences whose rows only came late, by id
+    backtest: Tree = field(default_factory=dict)  # the tallies of the rows written, and the rows that await readings
 
     def new_alerts(self, alerts: Iterable[Alert]) -> list[Alert]:
         news = [alert for alert in alerts if (alert.site, alert.tick, alert.kind) not in self.alerts]
@@ -49,7 +50,7 @@ class Told:
         return ends
 
     def forget(self, name: str) -> None:
-        for by_name in (self.cutoffs, self.scored, self.mixed):
+        for by_name in (self.cutoffs, self.scored, self.mixed, self.backtest):
             by_name.pop(name, None)
         self.alerts = {key for key in self.alerts if key[0] != name}
         self.episodes = {id: episode for id, episode in self.episodes.items() if episode.site != name}
@@ -71,6 +72,7 @@ class Told:
             "alerts": sorted(key for key in self.alerts if is_open(key[0], key[1])),
             "episodes": [episode for episode in self.episodes.values() if is_open(episode.site, episode.ended)],
             "withdrawn": self.withdrawn,
+            "backtest": self.backtest,
         }
 
     @classmethod
@@ -83,4 +85,5 @@ class Told:
             alerts=msgspec.convert(tree["alerts"], set[tuple[str, int, str]]),
             episodes={episode.id: episode for episode in msgspec.convert(tree["episodes"], list[Episode])},
             withdrawn=msgspec.convert(tree["withdrawn"], dict[str, Episode]),
+            backtest=tree.get("backtest", {}),
         )

@@ -3,6 +3,7 @@
 A site counts from its first reading until the others have gone on without it for a horizon or a season, whichever is
 longer. While it has no reading, it counts with the forecast from its last one. So a total never depends on whether a
 site will come back, and a night's file may end anywhere. A site counts in all of its totals or in none, so they add up.
+Each forecast is scored on the sites that it counted.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,8 +11,9 @@ from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from flockcast.batch.stretch import Stretch
+from flockcast.batch.stretch import Completed, Stretch
 from flockcast.batch.total_bands import SUM, Spreader
 from flockcast.batch.windows import window
 from flockcast.model.blocks import FORECAST, LOWER, UPPER, VERDICT
@@ -23,7 +25,7 @@ from flockcast.sharing.messages import NEVER
 from flockcast.storage import Tree
 
 TOTAL = "total"
-QUORUM = 0.8  # of the sites that count, which must have a reading for a total's error to be learnt from
+QUORUM = 0.8  # of the sites that count, which must have a reading for a total to have an `actual`, and to learn from it
 TOGETHER = 0.5  # the correlation of the sites' errors that the band starts from
 
 
@@ -72,6 +74,7 @@ class Totals:
         self.tick = NEVER  # the last cutoff
         self.members: dict[str, list[str]] = {}  # the sites of each total
         self.held: dict[str, Held] = {}
+        self._counted: dict[str, np.ndarray] = {}  # whether each site did, at a horizon of last cutoffs
         self.spreaders: dict[str, Spreader] = {}  # of the totals that have begun
 
     def hold(self, name: str, tick: int, bands: np.ndarray) -> None:
@@ -130,6 +133,9 @@ class Totals:
         bands, ages = bands[np.maximum(last_read + 1 - first, 0), np.arange(len(names))], ticks - last_read
         expected = np.take_along_axis(bands[:, :, FORECAST], self._within(ages - 1)[..., None], axis=2)[..., 0]
         observed.completed[~present] = expected[~present]
+        before = [self._counted_before(name, own) for name, own in zip(names, held, strict=True)]
+        history = np.concatenate([np.transpose(before), counts[:count]])
+        counted = sliding_window_view(history, self.horizon, axis=0)[:count, :, ::-1]
 
         terms, totals, places = self._terms(bands, ages, outputs), {}, {name: at for at, name in enumerate(names)}
         for total, members in self.members.items():
@@ -139,17 +145,25 @@ class Totals:
                 part = np.s_[int(begun.argmax()) :, own]
                 own_terms = _Terms(*(each[part] for each in terms))
                 own_observed = _Observed(*(each[part] for each in observed))
-                totals[total] = self._total(total, through, own_terms, own_observed, counts[part], outputs)
+                totals[total] = self._total(
+                    total, through, own_terms, own_observed, counts[part], counted[part], outputs
+                )
 
         self.tick = through
         for site, name in enumerate(names):
             if name in self.held or present[:, site].any():
                 self.held[name] = Held(int(last_read[-1, site]), int(missed[count - 1, site]), bands[-1, site].copy())
+                self._counted[name] = history[count:, site].copy()
         return totals
 
     def to_tree(self) -> Tree:
         spreaders = {total: spreader.to_tree() for total, spreader in self.spreaders.items()}
-        return {"tick": self.tick, "held": self.held, "spreaders": spreaders}
+        return {
+            "tick": self.tick,
+            "held": self.held,
+            "counted": {name: self._counted[name] for name in self.held if name in self._counted},
+            "spreaders": spreaders,
+        }
 
     @classmethod
     def from_tree(cls, tree: Tree, design: Design) -> Self:
@@ -157,6 +171,7 @@ class Totals:
         totals = cls(design)
         totals.tick = msgspec.convert(tree["tick"], int)
         totals.held = {name: Held(*held) for name, held in tree["held"].items()}
+        totals._counted = dict(tree.get("counted", {}))
         for total, saved in ({TOTAL: tree["spreader"]} if "spreader" in tree else tree["spreaders"]).items():
             totals._spreader(total).restore(saved)
         return totals
@@ -164,6 +179,13 @@ class Totals:
     @property
     def _patience(self) -> int:
         return max(self.horizon, min(self._seasons, default=1), 3)
+
+    def _counted_before(self, name: str, held: Held) -> np.ndarray:
+        """Where that was not kept, as it does now."""
+        kept = self._counted.get(name) if name in self.held else None
+        if kept is None or len(kept) != self.horizon:
+            return np.full(self.horizon, held.missed <= self._patience)
+        return kept
 
     def _spreader(self, total: str) -> Spreader:
         if total not in self.spreaders:
@@ -203,7 +225,7 @@ class Totals:
                 span = slice(stretch.start + late - ticks.start, stretch.end + 1 - ticks.start)
                 verdicts[span, site], censored[span, site] = stretch.verdicts[late:], stretch.censored[late:]
                 if stretch.compared is not None:
-                    compared[span, site] = stretch.compared[late:]
+                    compared[span, site] = stretch.compared[late : stretch.cutoffs]
         suspect = verdicts["suspect"] != 0
         completed = np.where(suspect, verdicts["forecast"], readings[: len(ticks)])
         completed[censored] = mean_above(completed[censored], verdicts[censored], outputs.deviations)
@@ -218,28 +240,47 @@ class Totals:
         return _Terms(bands[:, :, FORECAST], deviation, bands[:, :, LOWER] < 0)
 
     def _total(
-        self, total: str, through: int, terms: _Terms, observed: _Observed, counts: np.ndarray, outputs: Outputs
+        self,
+        total: str,
+        through: int,
+        terms: _Terms,
+        observed: _Observed,
+        counts: np.ndarray,
+        counted: np.ndarray,
+        outputs: Outputs,
     ) -> Stretch:
-        """The arguments have only this total's sites, and the cutoffs up to `through` at which it has begun."""
+        """The arguments have only this total's sites, and the cutoffs up to `through` at which it has begun.
+
+        `counts` is by tick and site. `counted` is also by step: whether the site counted so many ticks before.
+        """
         count = len(terms.forecast)
-        actual = np.where(counts.any(axis=1), _sum(observed.readings, counts), np.nan)
-        counts = counts[:count]
-        sites, trusted = counts.sum(axis=1), (~np.isnan(observed.readings[:count]) & ~observed.suspect).sum(axis=1)
-        completed = np.where((trusted >= QUORUM * sites) & (sites > 0), _sum(observed.completed, counts), np.nan)
-        bands = self._spreader(total).observe(through + 1 - count, completed, _sums(terms, counts, outputs), outputs)
+        is_read = counts & ~np.isnan(observed.readings)
+        has_quorum = is_read.sum(axis=1) >= np.maximum(QUORUM * counts.sum(axis=1), 1)
+        actual = np.where(has_quorum, _sum(observed.readings, is_read), np.nan)
+        counts, is_trusted = counts[:count], is_read[:count] & ~observed.suspect
+        sites = counts.sum(axis=1)
+        has_quorum = is_trusted.sum(axis=1) >= np.maximum(QUORUM * sites, 1)
+        learnt = np.where(has_quorum, _sum(observed.completed, counts), np.nan)
+        bands = self._spreader(total).observe(through + 1 - count, learnt, _sums(terms, counts, outputs), outputs)
         bands[:, sites == 0] = np.nan
-        verdicts = np.zeros(count, VERDICT)
-        verdicts["suspect"] = observed.suspect.any(axis=1)
-        compared = _sum(observed.compared, counts)
         return Stretch(
             start=through + 1 - count,
             bands=bands,
             readings=actual,
-            censored=np.asarray(observed.censored.any(axis=1)),
-            verdicts=verdicts,
+            censored=np.zeros(count, bool),
+            verdicts=np.zeros(count, VERDICT),
             alone=np.full(count, np.nan),
-            compared=compared if np.isfinite(compared).any() else None,
+            completed=_completed(observed, is_trusted & ~observed.censored, counts, counted),
         )
+
+
+def _completed(observed: _Observed, is_usable: np.ndarray, counts: np.ndarray, counted: np.ndarray) -> Completed:
+    """NaN where no site has a usable reading. The compared forecast has no error at a site that stands in."""
+    readings = np.where(is_usable.any(axis=1), _sum(observed.completed, counts), np.nan)
+    is_scored = (counted & is_usable[..., None]).any(axis=1)
+    by_step = np.where(is_scored, _sum(observed.completed[..., None], counted), np.nan)
+    their_errors = np.where(is_usable, observed.compared - observed.completed, 0.0)
+    return Completed(readings, by_step, _sum(their_errors[..., None], counted))
 
 
 def _sums(terms: _Terms, counts: np.ndarray, outputs: Outputs) -> np.ndarray:

@@ -82,9 +82,16 @@ class Scores:
         self.add_runs(np.array([(self.store.index[name], 0, len(readings), 0, 0, 0)], RUN), readings, issued, censored)
 
     def add_runs(
-        self, runs: np.ndarray, readings: np.ndarray, issued: Issued, censored: np.ndarray | None = None
+        self,
+        runs: np.ndarray,
+        readings: np.ndarray,
+        issued: Issued,
+        censored: np.ndarray | None = None,
+        by_step: np.ndarray | None = None,
     ) -> np.ndarray:
         """The runs' sites are places in `store`. Suspect and censored readings are drawn, and not scored.
+
+        `by_step` has what each step's forecast of a reading is scored against, as a total's sites come and go.
 
         Returns DRAWN for each row of `issued`: that of TAIL ticks before, which it has pushed out of the tail.
         """
@@ -92,7 +99,17 @@ class Scores:
         issued = Issued(*map(np.ascontiguousarray, (issued.bands, issued.alone, verdicts)))
         censored = np.zeros(0, bool) if censored is None else np.ascontiguousarray(censored)
         dropped = np.empty(len(verdicts), DRAWN)
-        _add(self.store.arrays, self._lags, runs, np.ascontiguousarray(readings, float), censored, issued, dropped)
+        by_step = np.zeros((0, 0)) if by_step is None else np.ascontiguousarray(by_step)
+        _add(
+            self.store.arrays,
+            self._lags,
+            runs,
+            np.ascontiguousarray(readings, float),
+            by_step,
+            censored,
+            issued,
+            dropped,
+        )
         return dropped
 
     def suspects(self, name: str) -> int:
@@ -179,6 +196,7 @@ def _add(
     lags: np.ndarray,
     runs: np.ndarray,
     readings: np.ndarray,
+    by_step: np.ndarray,
     censored: np.ndarray,
     issued: Issued,
     dropped: np.ndarray,
@@ -200,6 +218,9 @@ def _add(
             sums = sheets.doubted[site] if verdict.suspect else sheets.sums[site]
             for step in range(1, len(lags) + 1):
                 band = sheets.issued[site, step * (step - 1) // 2 + row % step]
+                if len(by_step):  # move the band, so that its error is that of the sites that it had
+                    shift = actual - by_step[run.row + number, step - 1] if finite(actual) else 0.0
+                    _keep(band, band.forecast + shift, band.lower + shift, band.upper + shift)
                 if finite(band.forecast - actual) and finite(past[(row - step) % len(past)]):
                     last, seasonal = past[(row - step) % len(past)], past[(row - lags[step - 1]) % len(past)]
                     _tally(sums[step - 1], band, actual, last, last if np.isnan(seasonal) else seasonal)

@@ -75,7 +75,7 @@ NEAR = 0.01  # of a usual move: one within that is none
 JITTERS = 400  # after so many, tiny moves are the series' new size
 EARLY_CODES = -999.0  # and below
 
-_CODES = np.array(
+CODES = np.array(
     [
         *(-(10**digits - 1) / 10**point for digits in range(2, 10) for point in range(min(digits - 1, 4))),
         *((10**digits - 1) / 10**point for digits in range(4, 10) for point in range(digits - 2)),
@@ -181,7 +181,7 @@ def _range_odds(watch: Record, reading: float) -> float:
 
 @helper
 def _is_code(reading: float) -> bool:
-    for code in _CODES:  # noqa: SIM110  # Numba has no generators
+    for code in CODES:  # noqa: SIM110  # Numba has no generators
         if abs(reading - code) < 1e-7 * abs(code):
             return True
     return False
