@@ -96,7 +96,7 @@ def test_one_cutoff_a_day_through_a_clock_change(start, clock):
         ({"score_from": 7}, "score_from=: the time 7 is a number"),
         ({"sum_over": [7]}, "horizon"),
         ({"compare": "theirs"}, "compare='theirs' is not a column"),
-        ({"known_file": "weather.csv"}, "needs issued="),
+        ({"known_file": loads(3)[["time"]]}, "none of the known= columns"),
         ({"known_file": loads(3), "issued": "made"}, "known_file=: issued='made' is not a column"),
     ],
 )

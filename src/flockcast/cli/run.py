@@ -40,7 +40,7 @@ def run(
         str | None, option("URL", "Also write the results into this database, in one transaction.")
     ] = None,
     known_file: Annotated[
-        str | None, option("FILE", "Forecasts of the --known columns, each with its --issued time.")
+        str | None, option("FILE", "A table of the --known columns, or of forecasts of them with --issued.")
     ] = None,
     cutoffs: Annotated[
         str,

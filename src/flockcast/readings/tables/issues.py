@@ -1,4 +1,4 @@
-"""Forecasts of the known covariates, each with the time at which it was issued."""
+"""Forecasts of the known covariates, each with the time at which it was issued, or else known all along."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from flockcast.errors import InputError
 from flockcast.options.layout import Layout
 from flockcast.readings.calendar import Calendar
 from flockcast.readings.calendar.values import time_zone
+from flockcast.readings.fleet_clock import NEVER
 from flockcast.readings.tables import grid
 from flockcast.readings.tables.columns import Fault, Source
 from flockcast.readings.tables.headers import SITE_COLUMNS, Header, Roles
@@ -31,7 +32,8 @@ class Issues(NamedTuple):
 def issued_columns(source: Source, layout: Layout) -> tuple[str, ...]:
     """The known covariates that this source has forecasts of."""
     columns = Header(source.names)
-    columns.find("issued", layout.issued or "")
+    if layout.issued:
+        columns.find("issued", layout.issued)
     if not (found := tuple(name for name in layout.known if name in columns)):
         raise InputError(f"it has none of the --known columns; there are {columns.listing}")
     return found
@@ -42,7 +44,7 @@ def read_issues(
 ) -> tuple[dict[str, Issues], tuple[str, ...]]:
     """The forecasts by site, and the columns that are categories. `layout` and `calendar` are the table's."""
     if not layout.time:
-        raise InputError("--issued needs a table with times; name their column with --time")
+        raise InputError("--known-file needs a table with times; name their column with --time")
     columns, known = Header(source.names), issued_columns(source, layout)
     if layout.memory and not any(source.first_row):  # a night may bring no new issue
         return {}, ()
@@ -61,18 +63,24 @@ def read_issues(
     if calendar.unit == "business" and isinstance(rows.times, pd.DatetimeIndex):
         rows = rows.without(calendar.weekends(rows.times))
 
-    at = columns.find("issued", layout.issued or "")
-    cells = source.load({at: "label" if layout.time_format else "time"})[at]
-    issued = read_times({source.names[at]: cells}, own, source.where, notes)[0][rows.origin]
-    problem = f": cannot read the time of issue in {source.names[at]!r}; correct it"
-    sieve.refuse(Fault(rows.origin[issued.isna()], "its time of issue cannot be read", problem))
-    rows, issued = rows.without(issued.isna()), issued[issued.notna()]
+    issued = None
+    if layout.issued:
+        at = columns.find("issued", layout.issued)
+        cells = source.load({at: "label" if layout.time_format else "time"})[at]
+        issued = read_times({source.names[at]: cells}, own, source.where, notes)[0][rows.origin]
+        problem = f": cannot read the time of issue in {source.names[at]!r}; correct it"
+        sieve.refuse(Fault(rows.origin[issued.isna()], "its time of issue cannot be read", problem))
+        rows, issued = rows.without(issued.isna()), issued[issued.notna()]
     if sieve.used:
         notes.append(f"Forecasts of --known columns that cannot be read, and are left out: {len(sieve.listed()):,}.")
     if not len(rows):
         return {}, own.categories
     ticks = grid.place(rows, calendar, False, replace(own, fill=None, duplicates=None, counter=False), notes)[0].ticks
-    by_site = _by_site(rows, ticks, pd.factorize(issued, sort=True)[0], first_cutoffs(issued, calendar))
+    if issued is None:
+        _check_one_issue(rows)
+        by_site = _by_site(rows, ticks, np.zeros_like(ticks), np.full_like(ticks, NEVER))
+    else:
+        by_site = _by_site(rows, ticks, pd.factorize(issued, sort=True)[0], first_cutoffs(issued, calendar))
     return dict(zip(rows.names if roles.site else [EVERY_SITE], by_site, strict=True)), own.categories
 
 
@@ -89,6 +97,16 @@ def first_cutoffs(times: pd.Index, calendar: Calendar) -> np.ndarray:
     near = calendar.ticks(distinct - pd.to_timedelta(2 * weekend, "D"))
     candidates = np.unique(near[:, None] + np.arange(-1, 4))
     return candidates[np.searchsorted(calendar.moments(candidates).asi8, distinct.as_unit("us").asi8)][codes]
+
+
+def _check_one_issue(rows: Rows) -> None:
+    for name, values in rows.values.items():
+        given = pd.DataFrame({"site": rows.site, "time": rows.counts, "value": values}).dropna().drop_duplicates()
+        if len(again := given.index[given.duplicated(["site", "time"])]):
+            raise InputError(
+                f"{rows.where(again[0])} gives {name!r} a second value for its time; "
+                "remove one, or name the column that tells when each was issued with --issued"
+            )
 
 
 def _by_site(rows: Rows, ticks: np.ndarray, issue: np.ndarray, seen: np.ndarray) -> list[Issues]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from msgspec.structs import replace
 
-from flockcast.errors import InputError
+from flockcast.errors import InputError, first_few
 from flockcast.options.layout import Carryover, Layout, fold
 from flockcast.readings.calendar import Calendar
 from flockcast.readings.recent import Recent
@@ -21,10 +21,11 @@ from flockcast.readings.tables.columns import Fault, Source
 from flockcast.readings.tables.days import unrolled
 from flockcast.readings.tables.grid import Placed
 from flockcast.readings.tables.groups import Groups, read_groups
-from flockcast.readings.tables.headers import Header, assign
+from flockcast.readings.tables.headers import Header, Roles, assign, is_index
 from flockcast.readings.tables.issues import Issues, issued_columns, read_issues
 from flockcast.readings.tables.keys import find_keys, read_keys
 from flockcast.readings.tables.periods import by_period
+from flockcast.readings.tables.plans import with_plans
 from flockcast.readings.tables.rows import Rows, load, read_rows
 from flockcast.readings.tables.sources import Input, opened
 from flockcast.readings.tables.strays import find_strays
@@ -57,20 +58,19 @@ def read(
 
     To go on from earlier files, give the last table's `layout`, `calendar` and `recent`. A first file that others
     will follow is given an empty `Recent`.
-    With `layout.issued`, forecasts of the known covariates are in `known_file`, or else in the source itself.
+    `known_file` has values of the known covariates. With `layout.issued` they are forecasts, which may instead be in
+    the source itself.
     """
-    if known_file is not None and not layout.issued:
-        raise InputError("--known-file needs --issued, the column that says when each forecast was issued")
     notes: list[str] = []
     with ExitStack() as stack:
         cells = stack.enter_context(opened(source, layout, notes))
-        if not layout.issued:
-            return _read(cells, layout, calendar, recent, notes)
-
         forecasts = cells
         if known_file is not None and not (isinstance(known_file, str) and known_file == str(source)):
             forecasts = stack.enter_context(opened(known_file, replace(layout, sheet=None), notes))
-        elif layout.issued not in Header(cells.names):
+        if not layout.issued:
+            return _read(cells, layout, calendar, recent, notes, None if forecasts is cells else forecasts)
+
+        if forecasts is cells and layout.issued not in Header(cells.names):
             raise InputError(f"--issued {layout.issued!r} is not a column of the table; give --known-file too")
         with _about_forecasts():
             issued = issued_columns(forecasts, layout)
@@ -119,10 +119,21 @@ def _without(issued: tuple[str, ...], layout: Layout) -> Layout:
     return replace(layout, known=tuple(known), categories=tuple(categories), issued=None)
 
 
-def _read(table: Source, layout: Layout, calendar: Calendar | None, recent: Recent | None, notes: list[str]) -> Table:
+def _read(
+    table: Source,
+    layout: Layout,
+    calendar: Calendar | None,
+    recent: Recent | None,
+    notes: list[str],
+    plan: Source | None = None,
+) -> Table:
     has_keys, recent = recent is not None and bool(layout.duplicates) and not layout.wide, recent or Recent()
     # A saved series that counts its rows goes on doing so, whatever columns a later file has.
     untimed = calendar == _COUNTED and layout.time is None and bool(layout.target or layout.wide)
+    with _about_forecasts():
+        planned = issued_columns(plan, layout) if plan else ()
+    declared, only_planned = layout, tuple(name for name in planned if name not in Header(table.names))
+    layout = _without(only_planned, layout)
     table, layout = by_period(unrolled(table, layout, notes), layout, notes)
     layout, roles = assign(table, layout, untimed)
     sieve = load(table, roles, layout)
@@ -151,6 +162,17 @@ def _read(table: Source, layout: Layout, calendar: Calendar | None, recent: Rece
         keys = read_keys(rows, memory.keys, is_first=not recent.windows) if memory.keys else None
         incoming = grid.by_site(rows, placed, keys, layout, recent.windows, notes)
     layout, set_aside = replace(layout, memory=memory), sieve.listed()
+    notes += _unused(table, roles, memory.keys)
+    if plan:
+        categories = [name for name in declared.categories if name in only_planned]
+        layout = replace(layout, known=declared.known, categories=(*layout.categories, *categories))
+        with _about_forecasts():
+            own = replace(layout, memory=declared.memory)
+            plans, texts = read_issues(plan, own, calendar, {*incoming, *recent.windows}, notes)
+            if numbers := [name for name in texts if name not in (*layout.categories, *only_planned)]:
+                raise InputError(f"{numbers[0]!r} holds text, and in the table it holds numbers")
+        layout = replace(layout, categories=tuple(dict.fromkeys([*layout.categories, *texts])))
+        incoming = with_plans(incoming, plans, recent, only_planned)
     taken = take(recent, incoming, layout, calendar)
     filled = {name: cutoff + 1 for name, cutoff in recent.cutoffs().items()} if layout.fill else {}
     given = {name: taken.sites[name].since(min(tick, filled.get(name, tick))) for name, tick in taken.changed.items()}
@@ -158,6 +180,14 @@ def _read(table: Source, layout: Layout, calendar: Calendar | None, recent: Rece
     notes += aside.describe(set_aside)
     groups = read_groups(sieve, rows)
     return Table(calendar, taken.sites, layout, notes, set_aside, groups, recent=taken.recent, changed=taken.changed)
+
+
+def _unused(table: Source, roles: Roles, keys: tuple[str, ...]) -> list[str]:
+    used = {*roles.time, *roles.site, *roles.targets, *roles.covariates.values(), *roles.groups.values()}
+    names = [name for at, name in enumerate(table.names) if at not in used and name not in keys and not is_index(name)]
+    if not names:
+        return []
+    return [f"Columns that were not used: {first_few(names, 10)}. --known, --past or --group gives one a part."]
 
 
 def read_edges(path: Input, encoding: str | None = None) -> list[tuple[str, str]]:
