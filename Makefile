@@ -56,6 +56,7 @@ bench: .venv/bench
 	$(BIN)/python benchmarks/sharing.py
 	$(BIN)/python benchmarks/regression.py
 	$(BIN)/python benchmarks/remaining_life.py
+	$(BIN)/python benchmarks/intake.py
 	$(BIN)/python benchmarks/live.py
 	$(BIN)/python benchmarks/serve.py
 

@@ -43,7 +43,7 @@ def recalled(totals: np.ndarray) -> list[int]:
 
 def only_rises(readings: np.ndarray) -> bool:
     changes = np.diff(readings[~np.isnan(readings)])
-    return len(changes) >= FEWEST_RISES and changes.min() >= 0 and np.count_nonzero(changes) >= FEWEST_RISES
+    return bool(np.count_nonzero(changes) >= FEWEST_RISES and changes.min() >= 0)
 
 
 def _across_a_fall(earlier: np.ndarray, before: np.ndarray, now: np.ndarray) -> np.ndarray:

@@ -101,12 +101,14 @@ def joined(*parts: Readings) -> Readings:
 
 def with_columns(readings: Readings, kinds: Mapping[str, type]) -> Readings:
     """With just these columns beside the target. One that it lacks is empty."""
+    if readings.others.keys() == kinds.keys():
+        return readings
     count, had = len(readings.ticks), readings.others
-    others = {
+    others: dict = {
         name: had[name] if name in had else np.full(count, None if kind is object else np.nan, kind)
         for name, kind in kinds.items()
     }
-    return readings._replace(others=dict(others))
+    return readings._replace(others=others)
 
 
 def merged(old: Readings, new: Readings) -> Merged:

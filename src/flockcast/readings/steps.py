@@ -69,16 +69,16 @@ class Readings(NamedTuple):
 
     def ordered(self) -> Self:
         """By value too, so that not even a sum's rounding depends on the order in which the rows came."""
-        later = np.diff(self.ticks)
+        later = self.ticks[1:] - self.ticks[:-1]
         if (later > 0).all() or ((later > 0) | ((later == 0) & (np.diff(self.moments) > 0))).all():
             return self
         return self.take(np.lexsort((self.values, self.moments, self.ticks)))
 
     def after(self, tick: int) -> Self:
-        return self.take(slice(np.searchsorted(self.ticks, tick, "right"), None))
+        return self.take(slice(self.ticks.searchsorted(tick, "right"), None))
 
     def through(self, tick: int) -> Self:
-        return self.take(slice(np.searchsorted(self.ticks, tick, "right")))
+        return self.take(slice(self.ticks.searchsorted(tick, "right")))
 
     def measured(self) -> Self:
         """The rows that have a reading."""
@@ -122,9 +122,11 @@ def others(
 
     A step's rows from the times of its readings count before any others, so what came replaces what was planned.
     """
+    if not readings.others:
+        return {}
     rows, columns = readings.after(span.start - 1).through(span.stop - 1), {}
     is_one_a_step = (np.diff(rows.ticks) > 0).all()
-    if rows.others and not is_one_a_step:
+    if not is_one_a_step:
         times = rows.times()
         at_a_reading = (np.bincount(times, ~np.isnan(rows.values)) > 0)[times]
     for name, column in rows.others.items():
@@ -192,7 +194,9 @@ def _one_for_each_time(rows: Readings, rule: Rule) -> Readings:
 
 
 def _phases(rows: Readings, rule: Rule) -> np.ndarray:
-    return phase(rule.calendar, rows.ticks, rows.moments) if rule.containing else np.zeros(len(rows.ticks))
+    if not (rule.containing and rule.calendar):
+        return np.zeros(len(rows.ticks))
+    return phase(rule.calendar, rows.ticks, rows.moments)
 
 
 def _means_over_time(rows: Readings, phases: np.ndarray) -> np.ndarray:

@@ -118,10 +118,17 @@ def _guess(wall: np.ndarray, elapsed: np.ndarray, sites: ArrayLike) -> Calendar:
     return Calendar("elapsed", step)
 
 
+def by_site_and_time(counts: np.ndarray, sites: np.ndarray) -> np.ndarray:
+    """The rows' order. Most tables have each site's in order already, which is far quicker to check than to sort."""
+    order = np.argsort(sites.astype(np.min_scalar_type(sites.max(initial=0))), kind="stable")
+    is_sorted = ((np.diff(counts[order]) >= 0) | (np.diff(sites[order]) > 0)).all()
+    return order if is_sorted else np.lexsort((counts, sites))
+
+
 def intervals(counts: np.ndarray, sites: ArrayLike) -> np.ndarray:
     """The intervals between one site's successive times; between all times, if no site has two."""
     sites = np.broadcast_to(sites, counts.shape)
-    order = np.lexsort((counts, sites))
+    order = by_site_and_time(counts, sites)
     gaps = np.diff(counts[order])[np.diff(sites[order]) == 0]
     gaps = gaps[gaps > 0] if gaps.any() else np.diff(np.unique(counts))
     if not len(gaps):

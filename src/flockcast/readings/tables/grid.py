@@ -12,6 +12,7 @@ from flockcast.errors import InputError
 from flockcast.options import limits
 from flockcast.options.layout import Carryover, Layout
 from flockcast.readings.calendar import Calendar, infer_calendar
+from flockcast.readings.calendar.inference import by_site_and_time
 from flockcast.readings.calendar.values import from_epoch, localize, time_zone
 from flockcast.readings.placing import phase, place_date, place_number
 from flockcast.readings.steps import KEY, Readings, Rule, is_given
@@ -33,7 +34,7 @@ class Placed(NamedTuple):
     @classmethod
     def counted(cls, rows: Rows) -> "Placed":
         """With no time column, each of a site's rows is its next step."""
-        return cls(rows.counts, np.zeros(len(rows), np.int64), _order(rows))
+        return cls(rows.counts, np.zeros(len(rows), np.int64), by_site_and_time(rows.counts, rows.site))
 
 
 def find_calendar(rows: Rows, layout: Layout) -> Calendar:
@@ -71,7 +72,8 @@ def _of_transactions(times: pd.Index, every: str | None, zone: str | None) -> Ca
 
 def place(rows: Rows, calendar: Calendar, saved: bool, layout: Layout, notes: list[str]) -> tuple[Placed, bool | None]:
     """On a calendar that was found from these rows or `saved` from earlier ones. Also returns `Carryover.snaps`."""
-    rule, snaps, order = Rule.of(layout, calendar), (layout.memory or Carryover()).snaps, _order(rows)
+    rule, snaps = Rule.of(layout, calendar), (layout.memory or Carryover()).snaps
+    order = by_site_and_time(rows.counts, rows.site)
     codes, times = pd.factorize(rows.times)
     if rule.containing and calendar.unit == "business" and isinstance(times, pd.DatetimeIndex):
         dates = own_dates(times, calendar)
@@ -116,13 +118,6 @@ def _places(times: pd.Index, nearest: np.ndarray, calendar: Calendar, containing
     dated = times if isinstance(times, pd.DatetimeIndex) else from_epoch(times, calendar.epoch or "s")
     dated = localize(dated, calendar.zone) if calendar.zone and dated.tz is None else dated
     return place_date(calendar, nearest, dated.as_unit("us").asi8, containing)
-
-
-def _order(rows: Rows) -> np.ndarray:
-    """Most tables have each site's rows in order already, which is far quicker to check than to sort."""
-    order = np.argsort(rows.site.astype(np.min_scalar_type(len(rows.names))), kind="stable")
-    is_sorted = ((np.diff(rows.counts[order]) >= 0) | (np.diff(rows.site[order]) > 0)).all()
-    return order if is_sorted else np.lexsort((rows.counts, rows.site))
 
 
 def _pace(rows: Rows, ticks: np.ndarray, order: np.ndarray) -> tuple[bool | None, bool]:
