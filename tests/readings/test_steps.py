@@ -90,3 +90,21 @@ def test_each_reading_counts_for_as_long_as_it_stood():
 def test_a_step_is_open_until_the_next_row_would_fall_in_another(times, every, cutoff):
     table = read(pd.DataFrame({"time": times, "y": 1}), Layout(every=every, duplicates="sum"))
     assert table.calendar.labels([table.sites["all"].cutoff])[0] == cutoff
+
+
+@pytest.mark.parametrize(
+    ("end", "every", "cutoff"),
+    [
+        ("2024-06-10", "1mo", "2024-05-01"),
+        ("2024-07-01", "1mo", "2024-06-01"),
+        ("2024-06-10 10:30", "1d", "2024-06-09"),
+        ("2024-06-10 17:30", "1d", "2024-06-10"),
+        ("2024-06-08 23:00", "1d", "2024-06-08"),
+    ],
+)
+def test_a_step_whose_sales_stop_far_sooner_than_usual_is_open(end, every, cutoff):
+    days = pd.date_range("2024-01-01", "2024-06-30").repeat(60)
+    hours = np.random.default_rng(0).uniform(9, np.where(days.day_of_week == 5, 12, 18))  # Saturdays are short
+    times = (days + pd.to_timedelta(hours, "h")).round("s")
+    table = read(pd.DataFrame({"time": times[times < end], "y": 1}), Layout(every=every, duplicates="sum"))
+    assert table.calendar.labels([table.sites["all"].cutoff])[0] == cutoff

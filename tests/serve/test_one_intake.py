@@ -212,8 +212,11 @@ def test_a_gateway_takes_a_saved_runs_rules_and_its_late_rows(tmp_path, flags):
     service = Service(
         Files(folder), Core(columns, plan.config.model, calendar), WINDOW, 0, serving.duplicates, serving.fill
     )
-    reader = Reader(columns, calendar, containing=Rule.of(columns, calendar).containing)
-    assert not {*service.submit(reader.batch(table[is_later | is_wrong].to_dict("records")))} & {*REFUSED}
+    reader = Reader(
+        columns, calendar, containing=Rule.of(columns, calendar).containing, by_source=bool(serving.duplicates)
+    )
+    overlap = table[table["time"] >= table["time"][is_wrong].min()].assign(firmware="1.2")
+    assert not {*service.submit(reader.batch(overlap.to_dict("records")))} & {*REFUSED}
     whole = run(table, **MODEL, **flags, past="x")
     for site in "ab":
         assert_allclose(bands(service.core, site), latest(whole, site), rtol=1e-6)

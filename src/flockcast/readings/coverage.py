@@ -15,6 +15,8 @@ STEPS = 12  # the latest, which show a site's habits
 TIMES = 17  # the latest among those, which show its usual spacing
 JITTER = 0.1  # of that spacing
 REGULAR = 0.6  # the share of intervals that are within the jitter of it, where rows are not transactions
+MISSED = 10  # usual intervals by which transactions must end sooner than in every earlier step, to be cut short
+FEWEST_STEPS = 3  # that show how late transactions usually go on
 
 Position = tuple[int, int]  # a tick and a moment
 
@@ -43,6 +45,7 @@ class Pace(NamedTuple):
     has_bare_dates: bool
     left: float  # of the last step, after its last reading
     usually_left: float  # of earlier steps, as when a shop shuts at six or on Sundays
+    is_cut_short: bool  # whether the last step's readings end far sooner than any earlier step's
 
     @classmethod
     def of(cls, tail: Tail, calendar: Calendar) -> Self:
@@ -55,17 +58,18 @@ class Pace(NamedTuple):
         has_bare_dates = _have_no_time_of_day(tail.times, calendar)
         if has_bare_dates and not is_regular:
             spacing = phase(calendar, last, DAY) - phase(calendar, last, 0)
-        left = sorted(1 - phase(calendar, *end) for end in tail.ends[:-1]) if is_regular or has_bare_dates else []
-        usually_left = left[max(len(left) - 2, 0)] if left else 0.0  # the most may have been an outage
-        return cls(spacing, is_regular, has_bare_dates, 1 - positions[-1], usually_left)
+        left, earlier = 1 - positions[-1], sorted(1 - phase(calendar, *end) for end in tail.ends[:-1])
+        usually_left = earlier[max(len(earlier) - 2, 0)] if earlier else 0.0  # the most may have been an outage
+        is_cut_short = len(earlier) >= FEWEST_STEPS and left > earlier[-1] + MISSED * (spacing or 1.0)
+        return cls(spacing, is_regular, has_bare_dates, left, usually_left, is_cut_short)
 
     def of_transactions(self, rule: Rule) -> bool:
         return rule.duplicates == "sum" and not rule.counter and not self.is_regular
 
     def covers(self, rule: Rule, unknown: bool) -> bool:
-        """Whether the next reading would fall in a later step. For transactions or one reading, that is `unknown`."""
+        """Whether the next reading would fall in a later step. Where nothing shows that, it is `unknown`."""
         if self.spacing is None or (self.of_transactions(rule) and not self.has_bare_dates):
-            return unknown
+            return unknown and not self.is_cut_short
         if not (self.is_regular or self.has_bare_dates):  # as when a device reports on change
             return self.spacing >= 1 - JITTER and rule.fill != "last"
         return self.left <= max(self.spacing, self.usually_left) + JITTER * min(self.spacing, 1.0)

@@ -14,6 +14,7 @@ from flockcast.serve.engine.rows import Row, Values
 
 MOMENT, SLOT, READING, COVARIATES = range(4)  # the cells of a record
 PARTS = 2**17  # slots for each source: more than a batch has rows
+UNKNOWN = 2**32  # the source of readings from a saved run or from format 3, whose other keys were not kept
 NO_READING = -1  # the slot of a row that has only covariates
 _CELL = 8  # bytes
 
@@ -36,8 +37,10 @@ class Step(msgspec.Struct, array_like=True):
     @classmethod
     def of_format_3(cls, moments: bytes, values: bytes, censored: bool) -> Self:
         times = np.frombuffer(moments, np.int64)
-        records = np.column_stack([times, np.zeros(len(times)), np.frombuffer(values).reshape(len(times), -1)])
-        flags = {(int(times[0]), 0)} if censored else set()
+        records = np.column_stack(
+            [times, np.full(len(times), UNKNOWN * PARTS), np.frombuffer(values).reshape(len(times), -1)]
+        )
+        flags = {(int(times[0]), UNKNOWN * PARTS)} if censored else set()
         return cls(records.shape[1], bytearray(records.tobytes()), flags, has_reading=True)
 
     @property
@@ -76,7 +79,8 @@ class Step(msgspec.Struct, array_like=True):
         moment, slot = _key(row)
         given = [math.nan if value is None else value for value in (row.reading, *row.covariates)]
         first, end = self._find(moment, slot, slot)
-        edits = []
+        is_known = row.happened and row.source != UNKNOWN
+        unknown, edits = self._find(moment, UNKNOWN * PARTS, math.inf) if is_known else (0, 0), []
         if not row.happened:  # its covariates are those of each reading of that time
             first, end = self._find(moment, NO_READING, math.inf)
             for at in range(first, end):
@@ -85,12 +89,14 @@ class Step(msgspec.Struct, array_like=True):
             edits.append((first, end, _over(self._record(first), given)))
         if first == end:
             plan = self._find(moment, NO_READING, NO_READING)
-            older = self._record(plan[0]) if plan[0] < plan[1] else array("d", [math.nan] * self.width)
+            given_before = [at for at, stop in (plan, unknown) if at < stop]
+            older = self._record(given_before[0]) if given_before else array("d", [math.nan] * self.width)
             older[MOMENT], older[SLOT] = moment, slot
             edits += [(first, end, _over(older, given)), (*plan, array("d"))]
         if row.happened:
             source = slot - row.part
             edits.insert(0, (*self._find(moment, source + row.parts, source + PARTS - 1), array("d")))
+            edits.insert(0, (*unknown, array("d")))  # the row may be one of those, sent again
         size = _CELL * self.width
         return [edit for edit in edits if self.table[edit[0] * size : edit[1] * size] != edit[2].tobytes()]
 

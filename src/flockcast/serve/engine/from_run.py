@@ -9,6 +9,7 @@ from flockcast.readings.series import Series, take
 from flockcast.readings.steps import Readings, Rule
 from flockcast.serve.engine.answers import finite
 from flockcast.serve.engine.checkpoint import Checkpoint
+from flockcast.serve.engine.combining import UNKNOWN
 from flockcast.serve.engine.recent import Recent, codes_of
 from flockcast.serve.engine.requests import numbered
 from flockcast.serve.engine.rows import Row
@@ -83,7 +84,7 @@ class Handover:
             happened, bounds = reading is not None, tuple(map(finite, limits[at])) if layout.limits else ()
             if happened or any(value is not None for value in covariates):
                 own = tuple(covariates), happened, moment if is_raw else None, happened and censored[at], bounds
-                rows.append(Row(name, tick, reading, *own, request=1))
+                rows.append(Row(name, tick, reading, *own, request=1, source=UNKNOWN))
         return rows
 
 
