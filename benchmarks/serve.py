@@ -1,14 +1,14 @@
 """A gateway on loopback: late rows, kills, cost, latency, memory and disk, and a flock of gateways.
 
-python benchmarks/serve.py [late] [kills] [gap] [idle] [fleet] [cost] [full] [flat] [flock]
+python benchmarks/serve.py [late] [kills] [gap] [idle] [crowd] [cost] [full] [flat] [flock]
 
-The environment may give smaller sizes: KILLS (100), SITES (10000) and ROWS (248).
+The environment may give smaller sizes: KILLS (100), SITES (10000) and ROWS (248); and `crowd` its MEMORY in GB (4).
 """
 
 import io
 import os
+import re
 import resource
-import shutil
 import socket
 import subprocess
 import sys
@@ -24,13 +24,17 @@ import pandas as pd
 import scoring
 from common import FLOCKCAST, data_folder, run_sections, show, synthetic
 from gateways import Broker, Gateway, kill_over_http, kill_over_mqtt, until
+from msgspec.structs import replace
 from nodes import Nodes
 
 from flockcast import Forecaster
+from flockcast.serve.engine.checkpoint import Checkpoint
+from flockcast.serve.engine.files import Files
 
 KILLS = int(os.environ.get("KILLS", 100))
 SITES = int(os.environ.get("SITES", 10_000))
 ROWS = int(os.environ.get("ROWS", 248))  # of each site
+MEMORY = float(os.environ.get("MEMORY", 4))
 RELEASE = "97e146f"
 HOURLY = "--target", "y", "--every", "1h", "--horizon", "24"
 
@@ -226,27 +230,48 @@ def idle():
     show("Stalled connections, seconds", ["they send", "a sound client's row", "until they are closed"], results)
 
 
-def fleet():
-    """Both versions are given the same rows, and then a new site, and are stopped and started."""
-    table, results = hourly(SITES - 1, ROWS + 1), []
-    last = table[-1:].to_dict("records")
-    new = [row | {"site": "new"} for row in table[table["site"] == last[0]["site"]][-2:].to_dict("records")]
-    with tempfile.TemporaryDirectory() as folder:
-        for version, prefix in versions(folder).items():
-            with Gateway(f"{folder}/{version}", *HOURLY, prefix=prefix) as gateway:
-                post_all(gateway, table[: (SITES - 1) * ROWS])
-                joining = timed(gateway.post, new) + timed(gateway.forecast, "new")
-                memory, stopping = peak_gigabytes(gateway), timed(gateway.stop)
-                starting = timed(gateway.start) + timed(gateway.post, last)
-                results.append([version, memory, joining, stopping, starting, timed(gateway.forecast, last[0]["site"])])
-            shutil.rmtree(gateway.folder)
-    headings = ["peak memory, GB", "seconds for a new site", "to stop", "to the first row", "then to a forecast"]
-    show(f"{SITES:,} sites of {ROWS} rows on a ring, at horizon 24", ["", *headings], results)
+def crowd():
+    """More sites than fit in memory. Each has ROWS rows behind it, and then sends a row an hour.
+
+    To save time, they start as copies of a hundred sites that a gateway has learnt. With ROWS=0 they are new."""
+    hours, originals = 3, 100
+    table, names = hourly(originals, ROWS + hours), [f"meter-{number:06}" for number in range(SITES)]
+    past, coming = table[: originals * ROWS], table[originals * ROWS :]
+    limit = "prlimit", f"--data={MEMORY * 1e9:.0f}"
+    with tempfile.TemporaryDirectory() as folder, Gateway(f"{folder}/state", *HOURLY, prefix=limit) as gateway:
+        post_all(gateway, past)
+        gateway.stop()
+        files = Files(gateway.folder)
+        for first, original in enumerate(past["site"][:originals]):
+            saved = Checkpoint.load(files.of(original))
+            for saved.name in names[first::originals]:
+                saved.episodes = [
+                    replace(one, id=f"{saved.name}/{one.raised}", site=saved.name) for one in saved.episodes
+                ]
+                saved.alerts = [one._replace(site=saved.name) for one in saved.alerts]
+                files.of(saved.name).write_bytes(saved.to_bytes())
+        starting = timed(gateway.start)
+        for _, hour in coming.groupby("time"):  # the last one is measured, since the first reads every checkpoint
+            began, written = processor_seconds(gateway), bytes_written(gateway)
+            post_all(gateway, hour.iloc[np.arange(SITES) % originals].assign(site=names))
+        each = 1000 * (processor_seconds(gateway) - began) / SITES, (bytes_written(gateway) - written) / SITES / 1000
+        median = waits(gateway, names, lambda found: len(found) == 200)[1]
+        views = [timed(gateway.get, path) for path in ("/", "/sites", "/episodes", "/metrics")]
+        figures = [peak_gigabytes(gateway), on_disk(gateway) / SITES / 1e6, *each, median, *views, starting]
+        room = re.findall(r"room for .*", gateway.log())[-1]
+        figures.append(timed(gateway.stop))
+    headings = ["peak memory, GB", "disk, MB a site", "processor ms a row", "kB written a row", "median forecast, ms"]
+    headings += ["seconds for the page", "/sites", "/episodes", "/metrics", "to start", "to stop"]
+    show(f"{SITES:,} sites of {ROWS} rows at horizon 24, in {MEMORY} GB: {room}", headings, [figures])
+
+
+def bytes_written(gateway):
+    return int(Path(f"/proc/{gateway.process.pid}/io").read_text().partition("wchar:")[2].split()[0])
 
 
 def full():
     """New sites until they are refused, then a late row and every view, with 3 GB of address space."""
-    flags = "--target", "y", "--every", "1", "--seasons", "96,672", "--horizon", "672"
+    flags = "--target", "y", "--every", "1", "--seasons", "96,672", "--horizon", "672", "--graph", "ring"
     with (
         tempfile.TemporaryDirectory() as folder,
         Gateway(f"{folder}/state", *flags, prefix=("prlimit", "--as=3000000000")) as gateway,
@@ -281,7 +306,7 @@ def cost():
         replayed = (replay_seconds(table[:fewer], folder) - replay_seconds(table[:early], folder)) / (fewer - early)
     headings = ["sites", "peak memory, GB", "disk, GB", "processor µs a row", "in run --cutoffs last", "ratio"]
     figures = [SITES, *sizes, round(1e6 * served), round(1e6 * replayed), served / replayed]
-    show("A ring at horizon 24", headings, [figures])
+    show("At horizon 24", headings, [figures])
     show(
         "A forecast request, ms",
         ["", "requests", "median", "99th percentile", "longest"],
@@ -295,7 +320,7 @@ def on_disk(gateway):
     for path in [*gateway.folder.rglob("*.*"), *opened]:
         with suppress(FileNotFoundError):  # a checkpoint's draft, or a connection
             if not path.is_symlink() or str(path.readlink()).endswith("(deleted)"):
-                size += path.stat().st_size
+                size += path.stat().st_blocks * 512
     return size
 
 
@@ -339,4 +364,4 @@ def flock():
 
 
 if __name__ == "__main__":
-    run_sections([late, kills, gap, idle, fleet, cost, full, flat, flock])
+    run_sections([late, kills, gap, idle, crowd, cost, full, flat, flock])

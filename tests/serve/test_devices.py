@@ -335,7 +335,7 @@ def test_an_episode_keeps_its_id_through_late_rows_and_a_restart(tmp_path):
 def test_a_buffer_ends_the_silence_that_the_clock_found():
     core = finish(in_order([row("a", tick) for tick in range(50)] + [row(s, t) for s in "bc" for t in range(70)]))
     (alert,) = silence.alerts(core, unheard_since=np.inf)
-    core.episodes.note_silence(alert)
+    core.episodes.note_silences([alert])
     assert [(one.site, one.kind) for one in core.episodes.log.open()] == [("a", "silent")]
     assert core.admit([row("a", tick) for tick in range(50, 70)], WINDOW) == [Outcome.NEW] * 20
     assert finish(core).episodes.log.open() == []

@@ -25,6 +25,8 @@ from flockcast.serve import mqtt
 from flockcast.serve.engine.checkpoint import Checkpoint
 from flockcast.serve.engine.core import Core
 from flockcast.serve.engine.durable import Files, Service
+from flockcast.serve.engine.files import GROUPS
+from flockcast.serve.engine.groups import Groups
 from flockcast.serve.engine.rows import Row
 from flockcast.serve.flock.model import from_flags
 from flockcast.serve.gateway import queue, views
@@ -152,9 +154,10 @@ def test_a_gateway_that_is_behind_says_so():
 
 
 @pytest.fixture
-def worker(tmp_path):
+def worker(tmp_path, request):
     """With room for two sites, and turned by hand."""
-    model, front = from_flags({"target": "y", "time": "time", "every": "1", "graph": "none"}), queue.RequestQueue()
+    graph = getattr(request, "param", "none")
+    model, front = from_flags({"target": "y", "time": "time", "every": "1", "graph": graph}), queue.RequestQueue()
     front.closed = None
     with closing(Service(Files(tmp_path), Core(*model), window=49)) as service:
         yield Worker(service, front, Metrics(), capacity=2), front, service.core
@@ -168,6 +171,7 @@ def test_a_site_past_the_limit_is_rejected_and_leaves_nothing(worker):
     assert list(core.sites) == ["a", "b"]
 
 
+@pytest.mark.parametrize("worker", ["ring"], indirect=True)
 def test_among_many_sites_new_ones_join_together_unless_a_forecast_is_asked(worker, monkeypatch):
     turning, front, core = worker
     turning._capacity = 9
@@ -317,9 +321,12 @@ def test_the_example_replays_the_weather():
     assert all(float(line.split()[-1]) < 3 for line in lines)
 
 
-def test_gateways_pass_beliefs_though_their_sites_have_the_same_names(tmp_path):
+@pytest.mark.parametrize(
+    ("graph", "names"), [("ring", ["east/a", "east/b", "west/a", "west/b"]), ("complete", ["east", "west"])]
+)
+def test_gateways_pass_beliefs_though_their_sites_have_the_same_names(tmp_path, graph, names):
     Nodes(tmp_path, ["east", "west"], "--site", "site", *NUMBERED[:-2])
-    with Gateway(tmp_path / "east") as east, Gateway(tmp_path / "west") as west:
+    with Gateway(tmp_path / "east", "--graph", graph) as east, Gateway(tmp_path / "west", "--graph", graph) as west:
         until(lambda: east.metrics()["neighbours"] and west.metrics()["neighbours"])
         for first in range(0, 160, 8):
             for one in (east, west):
@@ -327,8 +334,11 @@ def test_gateways_pass_beliefs_though_their_sites_have_the_same_names(tmp_path):
                 one.forecast("a")
         assert west.metrics()["dropped_messages"] == 0
         assert west.stop(signal.SIGINT) == 0
-    marks, _ = Checkpoint.load(Files(west.folder).of("b")).model["beliefs"]["marks"]
-    assert sorted(marks) == ["east/a", "east/b", "west/a", "west/b"]
+    if graph == "ring":
+        marks, _ = Checkpoint.load(Files(west.folder).of("b")).model["beliefs"]["marks"]
+    else:
+        marks, _ = Groups.load(west.folder / GROUPS).trees["west"]["beliefs"]["marks"]
+    assert sorted(marks) == names
 
 
 @pytest.mark.parametrize(

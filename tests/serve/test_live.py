@@ -370,6 +370,7 @@ def test_nodes_start_from_a_replay(tmp_path):
     shutil.copytree(tmp_path / "state", tmp_path / "copy")
     expected = run(table[:101], state=tmp_path / "copy").latest
     with Nodes(tmp_path / "flock", "ab", "--state", tmp_path / "state") as nodes:
+        assert list(config.read(tmp_path / "flock/a/node.toml", config.NodeConfig).neighbours) == ["b"]
         nodes.start("a")
         assert "not later" in nodes.ask("a", row("a", 99))["error"]
         assert nodes.ask("a", json.dumps(row("a", 100)).encode())["forecasts"][0]["forecast"] == expected["forecast"][0]

@@ -17,7 +17,7 @@ from flockcast.serve.engine.checkpoint import Checkpoint
 from flockcast.serve.engine.core import Core
 from flockcast.serve.engine.durable import Files, Service
 from flockcast.serve.engine.rows import Reader, Row
-from flockcast.serve.engine.spill import SpillFile
+from flockcast.serve.engine.spill import PAGE, Store
 from flockcast.serve.engine.timeline import REFUSED, Outcome, Rules, Timeline
 from flockcast.serve.flock.model import from_flags
 from flockcast.serve.gateway import page, silence, views
@@ -26,8 +26,8 @@ FLAGS = {"target": "y", "time": "time", "site": "site", "every": "1", "seasons":
 WINDOW = 49
 
 
-def new_core(**flags):
-    return Core(*from_flags(FLAGS | flags))
+def new_core(store=None, **flags):
+    return Core(*from_flags(FLAGS | flags), store=store)
 
 
 def rows_of(table, **flags):
@@ -177,13 +177,13 @@ def test_a_corrected_reading_is_as_if_it_had_never_been_wrong(error, alerts):
 
 
 def test_a_spill_file_reuses_its_slots_and_keeps_in_memory_what_the_disk_refuses(tmp_path):
-    with closing(SpillFile(tmp_path)) as spill, closing(SpillFile(tmp_path / "absent")) as diskless:
+    with closing(Store(tmp_path)) as spill, closing(Store(tmp_path / "absent")) as diskless:
         for one in (spill, diskless):
             for number in range(50):
                 one[number % 3] = bytes([number]) * 1000
             del one[0]
             assert dict(one) == {1: bytes([49]) * 1000, 2: bytes([47]) * 1000}
-        assert os.fstat(spill._file.fileno()).st_size == 3000
+        assert os.fstat(spill._file.fileno()).st_size == 2 * PAGE + 1000
         assert not list(tmp_path.iterdir())
 
 
@@ -203,7 +203,8 @@ def test_rows_at_random_times_with_restarts_and_deletions_break_nothing(monkeypa
         elif action < 0.56:
             saved = [Checkpoint.from_bytes(core.checkpoint(name, 1).to_bytes()) for name in core.sites]
             core = new_core(**flags)
-            core.restore((one.summary(), lambda one=one: one) for one in saved)
+            for one in saved:
+                core.restore(one.summary(), lambda one=one: one)
             for one in saved:
                 core.load(one.name)
 

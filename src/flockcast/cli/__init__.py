@@ -24,6 +24,7 @@ for command in (
     forget.forget,
     serve.serve,
     backup.backup,
+    backup.restore,
     init.init,
     node.node,
     paper.paper,

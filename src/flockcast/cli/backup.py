@@ -1,9 +1,11 @@
-"""`flockcast backup`."""
+"""`flockcast backup` and `flockcast restore`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from flockcast.errors import require
 
 
 def backup(
@@ -14,3 +16,14 @@ def backup(
     from flockcast.serve.engine.backup import back_up
 
     print(f"Copied {back_up(folder, copy) / 1e6:,.1f} MB to {copy}.")
+
+
+def restore(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a gateway that is stopped.")],
+    copy: Annotated[Path, typer.Argument(metavar="COPY", help="A backup of it.")],
+) -> None:
+    """Mend a gateway's damaged or missing sites from a backup."""
+    require("tomli_w", "serve", "flockcast restore")
+    from flockcast.serve.gateway.restoring import restore
+
+    print(*restore(folder, copy) or ["No site that the backup has is damaged or missing."], sep="\n")

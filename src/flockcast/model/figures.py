@@ -28,9 +28,10 @@ def from_sums(sums: np.ndarray) -> dict[str, np.ndarray]:
 def over_sites(name: str, values: np.ndarray) -> np.ndarray:
     """Over the sites that have the figure. That of a ratio is geometric."""
     known = np.isfinite(values)
-    if "relative" in name:
-        return np.exp(np.log(np.where(known, values, 1.0)).sum(axis=0) / known.sum(axis=0))
-    return np.where(known, values, 0.0).sum(axis=0) / known.sum(axis=0)
+    with np.errstate(all="ignore"):
+        if "relative" in name:
+            return np.exp(np.log(np.where(known, values, 1.0)).sum(axis=0) / known.sum(axis=0))
+        return np.where(known, values, 0.0).sum(axis=0) / known.sum(axis=0)
 
 
 def as_records(columns: Mapping[str, np.ndarray]) -> np.ndarray:

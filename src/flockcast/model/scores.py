@@ -163,11 +163,6 @@ class Scores:
         with np.errstate(all="ignore"):
             return from_sums(self.store.arrays.sums[[self.store.index[name] for name in names], 0])
 
-    def overall(self, figure: str) -> float:
-        """One ratio or coverage of the first step, over all the sites."""
-        with np.errstate(all="ignore"):
-            return float(over_sites(figure, self.first_step(self.store.index)[figure]))
-
     def site_tree(self, name: str) -> Tree:
         return arrays.to_tree(self.store.site(name))
 

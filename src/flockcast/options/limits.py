@@ -4,6 +4,8 @@ from flockcast.errors import InputError
 
 SITES = 10_000
 COMPLETE = 300  # sites in a complete graph, whose edges grow with their square
+GATEWAY_SITES = 100_000
+GATEWAY_MODELS = 10_000  # of them, where all must be in memory
 HORIZON = 1_000
 SEASON = 100_000
 SEASONS = 4

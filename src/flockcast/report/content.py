@@ -142,4 +142,5 @@ class Content:
     episodes: "Sequence[Episode] | None" = None  # likewise
     backtest: Backtest | None = None  # over all sites but the totals
     waiting: Sequence[str] = ()  # live sites that have sent a row, and have no forecast yet
+    unlisted: int = 0  # live sites that are left out, for want of memory
     asked_for: str | None = None  # the site that a live page must draw

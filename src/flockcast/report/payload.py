@@ -131,6 +131,7 @@ def _run(content: Content) -> Json:
         "live": run.live,
         "made": run.made and f"{run.made:%a} {run.made.day} {run.made:%b %Y, %H:%M:%S %Z}".strip(),
         "waiting": {"count": len(content.waiting), "names": list(map(wording.shorten, content.waiting[:NAMED]))},
+        "unlisted": content.unlisted,
         "silent": sum(site.is_silent for site in members),
         "skipped": any(site.skipped for site in members),
         "unplanned": Counter(wording.shorten(name) for site in members for name in site.unplanned),

@@ -45,10 +45,15 @@ def places(graph: nx.Graph, sharing: Sharing, transition: ArrayLike | None = Non
 
 
 def site_places(options: Options, names: Sequence[str], strict: bool = True, group: str = "") -> dict[str, Place]:
+    """Of sites in one process, where a complete graph may be a group."""
+    if not options.has_groups:
+        return node_places(options, names, strict)
+    sharing = Sharing.of(options)
+    return {name: Place(name, (), uniform(0), 1.0, sharing, group=group) for name in names}
+
+
+def node_places(options: Options, names: Sequence[str], strict: bool = True) -> dict[str, Place]:
     """On the graph that the options give. Unless `strict`, an edge may name a site that has not joined yet."""
-    if options.has_groups:
-        sharing = Sharing.of(options)
-        return {name: Place(name, (), uniform(0), 1.0, sharing, group=group) for name in names}
     if isinstance(options.graph, str):
         if options.graph == "complete":
             limits.check("the number of sites in a complete graph", len(names), limits.COMPLETE)

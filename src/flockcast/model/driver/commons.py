@@ -235,8 +235,8 @@ class Commons:
             self._orders[group] = np.array([self.links.index[site] for site in sorted(self.groups[group])], np.int64)
         visits = np.zeros(len(self._orders[group]), VISIT)
         visits["site"], visits["common"], visits["through"] = self._orders[group], self.index[group], round
-        taught = self.links.arrays[0]["taught"][visits["site"]] if after is None else after
-        visits["after"], visits["stays"] = np.maximum(taught, round - 2 * interval), True
+        untaught = np.maximum(self.links.arrays[0]["taught"][visits["site"]], round - 2 * interval)
+        visits["after"], visits["stays"] = untaught if after is None else after, True
         self._pipelines()[0].count(visits)
         return visits[visits["count"] > 0]
 
@@ -259,7 +259,7 @@ class Commons:
         since, (group,) = int(self.flocks["since"][place]), self.groups
         if place in self._adopted and since > after:
             self._adopted.remove(place)
-            visits = self._visits(group, since, since - after, after)
+            visits = self._visits(group, since, 0, after)
             visits["stays"] = False  # what stays has had these rows
             self._absorb([self._sample(visits, len(visits), since)])
             self._unreported[place] = int(visits["count"].max(initial=0))

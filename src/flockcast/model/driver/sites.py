@@ -125,7 +125,7 @@ class Sites:
 
     def reserve(self, count: int) -> None:
         """Allocate for that many sites, so that no later one has to wait while the others are copied."""
-        for store in self._stores:
+        for store in self.stores:
             store.reserve(count)
         self._unbind()
 
@@ -133,7 +133,7 @@ class Sites:
         names, state = [name for name in names if name not in self.index], self.state
         if not self.spec.design.compiled:
             self.learners.update({name: self._new_learner(name) for name in names})
-        for store in self._stores:
+        for store in self.stores:
             store.add(names)
         self._names.update({self.index[name]: name for name in names})
         if self.state is not state:
@@ -141,7 +141,7 @@ class Sites:
 
     def remove(self, name: str) -> None:
         self.commons.unlink(name)
-        for store in self._stores:
+        for store in self.stores:
             store.remove(name)
         self.learners.pop(name, None)
 
@@ -318,7 +318,7 @@ class Sites:
         return sites
 
     @property
-    def _stores(self) -> list[arrays.SiteArrays]:
+    def stores(self) -> list[arrays.SiteArrays]:
         """They all have the sites in the same places."""
         return [self._store, self.commons.links, *self.monitoring.stores.values()]
 

@@ -22,6 +22,7 @@ class EpisodeLog:
         self._by_site: dict[str, dict[str, Episode]] = {}  # and then by id
         self._by_tick: dict[int, dict[str, str]] = defaultdict(dict)  # the site of each id raised then
         self._changed: dict[str, Episode] = {}
+        self.kept = KEPT
         self.restore(saved)
 
     def note(self, episodes: Iterable[Episode], sites: int) -> list[Episode]:
@@ -89,7 +90,7 @@ class EpisodeLog:
         own = self._by_site.setdefault(episode.site, {})
         own[episode.id] = episode
         self._by_tick[episode.raised][episode.id] = episode.site
-        if len(own) > KEPT:
+        while len(own) > self.kept:
             self._drop(min(own.values(), key=lambda old: (old.ended is None, old.raised)))
 
     def _drop(self, episode: Episode) -> None:

@@ -97,6 +97,7 @@ function start() {
       `${lastAhead} ahead`,
       `readings up to ${run.newest}${run.zone ? ` (${run.zone})` : ""}`,
       waiting,
+      run.unlisted > 0 && `${counted(run.unlisted, "more site")} not listed here: add ?site=NAME to the address`,
     ]).join(" · "),
   );
 

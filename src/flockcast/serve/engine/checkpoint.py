@@ -1,5 +1,6 @@
 """One site, whole, as a file holds it."""
 
+import math
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -23,6 +24,15 @@ class Damaged(ValueError):
     """A checkpoint's bytes are not those that were written."""
 
 
+class Standing(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """What a list of all sites needs of each one's model."""
+
+    patience: int  # the ticks without a reading after which it is silent
+    recent_rmse: float = math.nan
+    recent_relative_rmse: float = math.nan
+    recent_coverage: float = math.nan
+
+
 class _Unread(msgspec.Struct):
     """A tree that is skipped."""
 
@@ -36,6 +46,7 @@ class _Stored(msgspec.Struct):
     timeline: Timeline | None
     alerts: list[Alert]
     episodes: list[Episode] = []
+    standing: Standing | None = None
 
 
 class Summary(NamedTuple):
@@ -49,6 +60,7 @@ class Summary(NamedTuple):
     timeline: Timeline | None
     alerts: list[Alert]
     episodes: list[Episode]
+    standing: Standing | None
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -73,7 +85,7 @@ class Summary(NamedTuple):
 
     @classmethod
     def _of(cls, saved: "_Stored | Checkpoint", spec: Spec) -> Self:
-        news = saved.alerts, saved.episodes
+        news = saved.alerts, saved.episodes, saved.standing
         return cls(saved.name, spec, saved.model is not None, saved.life, saved.number, saved.timeline, *news)
 
     def fits(self, spec: Spec) -> bool:
@@ -114,6 +126,7 @@ class Checkpoint(Storable):
     number: int = 0  # of the last entry of the journal that it holds
     accepted: int = 0  # rows so far, where there is no timeline to say,
     planned: list[Row] = field(default_factory=list)  # and likewise the future covariates
+    standing: Standing | None = None
 
     def summary(self) -> Summary:
         return Summary._of(self, self.spec)

@@ -59,6 +59,13 @@ class Step(msgspec.Struct, array_like=True):
                 yield int(last[MOMENT])
             end = self._find(last[MOMENT], NO_READING, NO_READING)[0]
 
+    def rows(self, site: str, tick: int) -> Iterator[Row]:
+        """One request's, that would make it again."""
+        for moment, slot, *values in self.records().tolist():
+            reading, *covariates = (None if math.isnan(value) else value for value in values)
+            given = tuple(covariates), slot != NO_READING, int(moment), (moment, slot) in self.censored, self.limits
+            yield Row(site, tick, reading, *given, request=1, source=max(int(slot), 0) // PARTS)
+
     def holds(self, row: Row) -> bool:
         """Whether adding the row would change nothing."""
         return not self._edits(row) and row.censored == (_key(row) in self.censored)

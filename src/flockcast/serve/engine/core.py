@@ -5,7 +5,7 @@ A row that fills or corrects the past winds the site back to its snapshot, and t
 """
 
 import time
-from collections.abc import Callable, Hashable, Iterable, MutableMapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from flockcast.model.alerts import Alert
 from flockcast.model.driver.ensemble import spec_for
 from flockcast.model.driver.sites import Sites
+from flockcast.model.monitors.log import KEPT
 from flockcast.model.rows import Rows
 from flockcast.model.scores import Scores
 from flockcast.options import limits
@@ -26,12 +27,14 @@ from flockcast.serve.engine import requests
 from flockcast.serve.engine.checkpoint import Checkpoint, Summary
 from flockcast.serve.engine.episodes import Episodes
 from flockcast.serve.engine.neighbours import Membership, Neighbours
+from flockcast.serve.engine.paging import Paging
 from flockcast.serve.engine.previews import Previews
 from flockcast.serve.engine.recent import codes_of
 from flockcast.serve.engine.rewinding import Rewinder
 from flockcast.serve.engine.rows import Row
-from flockcast.serve.engine.site import Site
+from flockcast.serve.engine.site import ALERTS, Site
 from flockcast.serve.engine.snapshots import Snapshots
+from flockcast.serve.engine.spill import Store
 from flockcast.serve.engine.timeline import Outcome, Rules, Timeline
 from flockcast.sharing import Sharing
 
@@ -40,8 +43,9 @@ CHUNK = 12_000  # rows times the horizon that a replay or a preview runs between
 TOGETHER = 32  # sites with rows to run, up to which all go through each round at once, just as in a replay
 PACE = 8  # neighbours that keep pace with a site whose forecast is awaited
 AWAITED = 1_000  # ticks that a neighbour may have to run beyond the site's own, for its signal to be waited for
-LOAD_COST = 8  # rows of a step that reading one site's checkpoint counts for
-JOINING = 500  # sites that one step gives their models
+LOAD_COST = 8  # rows of a step that bringing one site into memory counts for
+JOINING = 500  # sites that one step gives their models, where that lays a graph anew
+ADMITTED = 500  # sites whose timelines one batch may have in memory at once, where not all fit
 
 
 class Inputs(NamedTuple):
@@ -60,10 +64,10 @@ class Core:
         options: Options,
         calendar: Calendar | None,
         member: Membership | None = None,
-        store: MutableMapping[Hashable, bytes] | None = None,
+        store: Store | None = None,
     ) -> None:
-        """`store` is where to keep the snapshots, if not in memory."""
-        spec, store = spec_for(options, columns, calendar), {} if store is None else store
+        """`store` is for the snapshots, and for the sites that do not fit in memory."""
+        spec, store = spec_for(options, columns, calendar), Store() if store is None else store
         shares = options.graph != "none" or bool(member and member.place.neighbours)
         self.spec, self.options = spec, options
         self.models = Sites(spec, options.outputs(), Sharing.of(options).log if shares else None)
@@ -71,13 +75,11 @@ class Core:
         self.scores = Scores(spec.design.horizon, spec.design.seasons)
         self.sites: dict[str, Site] = {}
         self.behind: dict[str, int] = {}  # the sites with rows to run, and how many; the longest waiting first
-        self.unloaded: dict[str, Callable[[], Checkpoint | None]] = {}  # whose models are still in their checkpoints
+        self.paging = Paging(self.sites, self.neighbours, self.scores, store)
         self.updated: set[str] = set()  # whose forecasts have changed, until someone takes them
         self.raised: list[Alert] = []  # likewise
         self.episodes = Episodes(self.models, self.neighbours, self.sites)
         self._key = self.neighbours.key
-        self._joined: dict[str, int] = {}  # the sites that have a model, with their lives
-        self._unplaced: list[str] = []  # those of them that were restored, and have no arrays yet
         self._snapshots = Snapshots(self.models, self.scores, store)
         chunk = min(max(CHUNK // spec.design.horizon, STEP), 8 * STEP)
         self._rewinder = Rewinder(self.models, self._snapshots, chunk)
@@ -92,7 +94,7 @@ class Core:
     def add(self, name: str, life: int) -> None:
         """A site that has its model before any row, so as to pass beliefs on."""
         self.sites[name] = Site(name, life)
-        self._join([name])
+        self.paging.start([name])
 
     def admit(
         self,
@@ -108,13 +110,21 @@ class Core:
         rule = rule if window else replace(rule, snaps=True)  # each of a node's rows is a step
         step = rule if rule.combines or rule.carries else None
         rules = Rules(window, self._farthest, self.models.longest_gap, now, step, self._codes)
-        outcomes, news = requests.admit(rows, rules, calendar, self._timeline_of)
-        for name, own in news.items():
-            self._after_news(self.sites[name], own)
+        outcomes = [Outcome.NEW] * len(rows)
+        for numbers in requests.by_sites(rows, ADMITTED) if self.paging.is_crowded else [range(len(rows))]:
+            found, news = requests.admit([rows[number] for number in numbers], rules, calendar, self._timeline_of)
+            for number, outcome in zip(numbers, found, strict=True):
+                outcomes[number] = outcome
+            for name, own in news.items():
+                self._after_news(self.sites[name], own)
+            self.paging.fold()
         return outcomes
 
     def _timeline_of(self, name: str) -> Timeline:
-        return (self.sites.get(name) or self.sites.setdefault(name, Site(name))).timeline
+        if name not in self.sites:
+            self.sites[name] = Site(name)
+            self.paging.unfolded.add(name)
+        return self.sites[name].timeline
 
     def _after_news(self, site: Site, news: requests.News) -> None:
         line = site.timeline
@@ -135,25 +145,24 @@ class Core:
         self._previews.drop(name)
         self.episodes.forget(name)
         self.behind.pop(name, None)
-        self.unloaded.pop(name, None)
         self.updated.discard(name)
-        self._forget_scores(name)
-        if self._joined.pop(name, None) is not None and not self._unplaced:
-            self.neighbours.join(self._joined)
+        self.paging.forget(name)
 
     def step(self, joins: bool = True) -> bool:
         """Run some of the waiting rows, and return whether there were any. Unless `joins`, new sites go on waiting."""
-        if not self.place_some():
+        if not self.paging.place_some():
             return True
-        ready = self.behind if joins else (name for name in self.behind if name in self._joined)
+        ready = self.behind if joins else (name for name in self.behind if name in self.paging.lives)
         self._advance(names := list(islice(ready, STEP)))
         self.neighbours.share()
+        self.paging.fold()
         return bool(names)
 
     def step_for(self, name: str) -> bool:
         """One step for the sake of one site's forecast. Returns whether nothing is left that it waits for."""
-        if not self.place_some():
+        if not self.paging.place_some():
             return False
+        self.paging.fold()
         self.load(name)
         count = 0
         while (names := self._needed_by(name)) and count < STEP:
@@ -181,7 +190,7 @@ class Core:
         """As far as the model has come, if it has learnt a row."""
         self.load(name)
         key = self._key(name)
-        if name not in self._joined or (tick := self.models.tick(key)) is None:
+        if name not in self.paging.lives or (tick := self.models.tick(key)) is None:
             return None
         return Inputs(self.models, key, tick, self.sites[name].known_after(tick, self.spec.design))
 
@@ -194,71 +203,55 @@ class Core:
 
     def note(self, alert: Alert) -> bool:
         """Whether it is new."""
-        if is_new := self.sites[alert.site].note(alert):
+        if is_new := self.sites[alert.site].note(alert, self._kept(ALERTS)):
             self.raised.append(alert)
         return is_new
 
     def checkpoint(self, name: str, number: int) -> Checkpoint:
         self.load(name)
-        site = self.sites[name]
+        site, (model, scores) = self.sites[name], self.paging.trees(name)
         return Checkpoint(
             name=name,
             spec=self.spec,
-            model=self.neighbours.shard.site_tree(self._key(name)) if name in self._joined else None,
+            model=model,
             life=site.life,
-            scores=self.scores.site_tree(name) if name in self.scores.store.index else None,
+            scores=scores,
             timeline=site.timeline,
             snapshot=None if site.snapshot is None else (site.snapshot, self._snapshots.store[name, site.snapshot]),
             alerts=list(site.alerts),
             episodes=self.episodes.log.of(name),
             aliases=site.aliases,
             number=number,
+            standing=self.paging.standing(name),
         )
 
-    def restore(self, saved: Iterable[tuple[Summary, Callable[[], Checkpoint | None]]]) -> None:
-        """Sites that take rows at once. Each one's checkpoint is read when its model is first needed.
+    def restore(self, summary: Summary, read: Callable[[], Checkpoint | None]) -> None:
+        """A site that takes rows at once. Its checkpoint is read when its model is first needed.
 
         If that gives None, the site starts again from its recent rows.
         """
-        for summary, read in saved:
-            site = self.sites[summary.name] = Site(summary.name, summary.life)
-            site.alerts += summary.alerts
-            self.episodes.restore(site.name, summary.episodes)
-            site.timeline = summary.timeline or site.timeline
-            if summary.has_model:
-                self._joined[site.name] = site.life
-                self.unloaded[site.name] = read
-            if site.backlog:
-                self.behind[site.name] = site.backlog
-        self._unplaced = list(self.unloaded)
-
-    def place_some(self) -> bool:
-        """Give some restored sites their memory, and then lay the graph. Returns whether that had all been done."""
-        if not self._unplaced:
-            return True
-        self.models.add(map(self._key, self._unplaced[-STEP:]))
-        del self._unplaced[-STEP:]
-        if not self._unplaced:
-            self.neighbours.join(self._joined)
-        return False
+        site = self.sites[summary.name] = Site(summary.name, summary.life)
+        site.timeline, site.standing = summary.timeline or site.timeline, summary.standing
+        for alert in summary.alerts:
+            site.note(alert, ALERTS)
+        self.episodes.restore(site.name, summary.episodes)
+        if summary.has_model:
+            self.paging.expect(site.name, read)
+        if site.backlog:
+            self.behind[site.name] = site.backlog
+        self.paging.unfolded.add(site.name)
+        self.paging.fold()
 
     def load(self, name: str) -> None:
-        """Read the site's model, unless that has been done."""
-        if name not in self.unloaded:
-            return
-        while not self.place_some():
-            pass
-        saved, site, key = self.unloaded[name](), self.sites[name], self._key(name)
+        """Have the site's model in memory, if it has one."""
+        if name not in self.paging.unread:
+            return self.paging.fetch(name)
+        saved, site, key = self.paging.read(name), self.sites[name], self._key(name)
         if saved is None:
-            del self.unloaded[name]
             site.forget_learning()
             if site.backlog:
                 self.behind[name] = site.backlog
             return
-        assert saved.model
-        self.neighbours.shard.restore(key, saved.model, saved.spec)
-        if saved.scores:
-            self.scores.restore(name, saved.scores)
         line, tick, site.aliases = site.timeline, self.models.tick(key), saved.aliases
         if not saved.timeline:
             line.cutoff, line.begun, line.accepted = tick, tick is not None, saved.accepted
@@ -271,7 +264,6 @@ class Core:
             if saved.spec != self.spec:
                 snapshot = self._snapshots.carried_over(snapshot, saved.spec)
             self._snapshots.store[name, site.snapshot] = snapshot
-        del self.unloaded[name]
 
     @property
     def _go_together(self) -> bool:
@@ -300,17 +292,19 @@ class Core:
     def _advance(self, names: list[str]) -> int:
         """Take each of the sites to its next round, as far as one step goes. Returns how many rows were run."""
         self.neighbours.share()
-        if any(self.sites[name].timeline.reached is None for name in names):
+        if self.neighbours.has_edges and any(self.sites[name].timeline.reached is None for name in names):
             self._start(names)
         interval, together, count = self.neighbours.shard.interval, self._go_together, 0
         runs: dict[str, Rows] = {}
         replayed = 0
         for name in names:
             site = self.sites[name]
-            for needed in [name, *self._neighbours_of(name)] if self.unloaded else ():
-                if needed in self.unloaded:
-                    count += LOAD_COST
-                    self.load(needed)
+            for needed in [name, *self._neighbours_of(name)] if self.paging.unread else [name]:
+                count += LOAD_COST * (needed in self.paging.lives and needed not in self.paging.resident)
+                self.load(needed)
+            if not site.timeline.begun:
+                count += self.paging.is_crowded * LOAD_COST
+                self._start([name])
             if site.timeline.revised and replayed < STEP:
                 replayed += self._replay(site)
             if site.backlog and not site.timeline.revised:
@@ -322,6 +316,7 @@ class Core:
                 break
         if runs:
             self._run(runs)
+            self.episodes.log.kept = self._kept(KEPT)
             self.episodes.collect()
         for name, rows in runs.items():
             site, end = self.sites[name], rows.start + len(rows.readings) - 1
@@ -345,19 +340,19 @@ class Core:
     def _start(self, names: list[str]) -> None:
         """Give new sites their models. Rows that are fed again from the same first time are not counted twice."""
         starting: dict[str, Site] = {}
-        for name in [*names, *self.behind]:
+        for name in [*names, *self.behind] if self.neighbours.has_edges else names:
             site = self.sites[name]
             if site.timeline.reached is None and not site.timeline.begun and len(starting) < JOINING:
                 starting[name] = site
         for site in starting.values():
+            self.paging.make_room()
             site.life = (site.life + site.resume_at(None, self.models.longest_gap)) % 2**60
             site.timeline.begun = True
         if starting:
-            self._join(starting)
+            self.paging.start(starting)
 
-    def _join(self, names: Iterable[str]) -> None:
-        self._joined |= {name: self.sites[name].life for name in names}
-        self.neighbours.join(self._joined)
+    def _kept(self, most: int) -> int:
+        return max(min(most * self.paging.room.news // len(self.sites), most), 1)
 
     def _next_rows(self, site: Site, interval: int | None) -> Rows:
         line = site.timeline
@@ -367,6 +362,7 @@ class Core:
         end = min(line.complete, start + STEP - 1)
         if interval and end > start:  # a gap needs no rounds
             first = next((tick for tick in range(start, end) if tick in line.rows), end)
+            first = max(first, self.neighbours.last_round(site.name) or first)  # nor do rounds that are over
             end = min(end, -(-first // interval) * interval)
         return site.rows(start, end, self.spec.design)
 
@@ -389,7 +385,8 @@ class Core:
         key = self._key(site.name)
         if self.models.tick(key) not in (None, start - 1):
             self.models.rewind(key)
-            self._forget_scores(site.name)
+            if site.name in self.scores.store.index:
+                self.scores.store.remove(site.name)
 
     def _after_rows(self, site: Site) -> None:
         self._rewinder.renew(site, self._key(site.name))
@@ -403,7 +400,3 @@ class Core:
         if self.neighbours.shard.signals:  # their forecasts are corrected by this site's
             others = (self.sites.get(other) for other in self._neighbours_of(site.name))
             self.updated |= {other.name for other in others if other and other.timeline.latest == site.timeline.reached}
-
-    def _forget_scores(self, name: str) -> None:
-        if name in self.scores.store.index:
-            self.scores.store.remove(name)

@@ -5,7 +5,7 @@ import math
 import sqlite3
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -18,8 +18,10 @@ from flockcast import storage
 from flockcast.errors import InputError
 from flockcast.serve.engine.checkpoint import Checkpoint, Damaged, Summary, check_bytes
 from flockcast.serve.engine.core import Core
-from flockcast.serve.engine.files import DAMAGED, NODE, SERVICE, Files
-from flockcast.serve.engine.journal import Journal
+from flockcast.serve.engine.entries import Batch, Forget, entries
+from flockcast.serve.engine.files import CURE, DAMAGED, NODE, SERVICE, Files
+from flockcast.serve.engine.groups import GroupsFile
+from flockcast.serve.engine.journal import Journal, NotKept
 from flockcast.serve.engine.rows import Row
 from flockcast.serve.engine.timeline import Outcome
 from flockcast.serve.engine.times import clock_tick
@@ -34,22 +36,7 @@ SAVED_AT_STOP = 20.0  # seconds, after which the sites that are left stay in the
 REPLAYED = 2 * ROWS_IN_ALL  # rows that are read back from the journal before they are learnt, so that memory is bounded
 TRIM = 256  # entries dropped at once
 RETRY = 30.0  # seconds after a checkpoint has failed
-CURE = "To get its history back from a backup, use flockcast restore"
 log = logging.getLogger(__name__)
-
-
-class Batch(msgspec.Struct, frozen=True, tag=True):
-    """With the rules under which it came, since the same rows must have the same outcomes when they are read back."""
-
-    rows: Sequence[Row]
-    window: int
-    now: int | None = None
-    duplicates: str | None = None
-    fill: str | None = None
-
-
-class Forget(msgspec.Struct, frozen=True, tag=True):
-    site: str
 
 
 class Unsaved(NamedTuple):
@@ -81,6 +68,7 @@ class Service:
         self.core, self.files, self.window, self.duplicates, self.fill = core, files, window, duplicates, fill
         self.damaged = 0  # sites whose checkpoints could not be used
         self._journal = Journal(files.folder)
+        self._groups = GroupsFile(files.folder, core.neighbours)
         self._rows = 0
         self._unsaved: dict[str, Unsaved] = {}  # the oldest first
         self._urgent: dict[str, None] = {}
@@ -119,13 +107,14 @@ class Service:
     def load_some(self, seconds: float) -> None:
         """Read models that nobody has needed yet, for about that long."""
         deadline = time.monotonic() + seconds
-        while self.core.unloaded and time.monotonic() < deadline:
-            if self.core.place_some():
-                self._load(next(iter(self.core.unloaded)))
+        while (site := self.core.paging.next_to_read) is not None and time.monotonic() < deadline:
+            if self.core.paging.place_some():
+                self._load(site)
 
     def save_some(self) -> None:
         """Start a checkpoint if one is due, and trim the journal. It waits for no checkpoint."""
         self._collect()
+        self._groups.save_if_due()
         allowed = min(ROWS_EACH * len(self.core.sites), ROWS_IN_ALL)
         if self._unsaved and not self._is_writing_enough() and time.monotonic() >= self._retry_at:
             site = next(iter(self._urgent or self._unsaved))
@@ -137,6 +126,7 @@ class Service:
         """Whether every site is now in its checkpoint. Those that have waited the longest go first."""
         deadline = time.monotonic() + seconds
         self._collect(down_to=0)
+        self._groups.save()
         for site in list(self._unsaved):
             if time.monotonic() > deadline:
                 log.info("the rows of %d sites stay in the journal, to be learnt at the next start", len(self._unsaved))
@@ -153,11 +143,11 @@ class Service:
                 deadline = time.monotonic() + LEARNT_AT_STOP
                 while self.core.behind and time.monotonic() < deadline:
                     self.core.step()
-                for site in self.core.sites.keys() - self.core.unloaded.keys():
+                for site in self.core.sites.keys() - self.core.paging.unread.keys():
                     self.touch(site)
             if self.save_all(SAVED_AT_STOP) and not self._journal.is_being_copied:
                 self._journal.clear(self._saved if self.files.node is None else {self.files.node: None})
-        except (OSError, sqlite3.Error) as error:
+        except (OSError, sqlite3.Error, NotKept) as error:
             log.error("the journal keeps its rows: %s", error)
         finally:
             for writer in self._writers:
@@ -169,12 +159,13 @@ class Service:
         for row in batch.rows:
             self._unsaved.setdefault(row.site, unsaved)
         self._rows += len(batch.rows)
-        return self.core.admit(batch.rows, batch.window, batch.now, batch.duplicates, batch.fill)
+        return batch.admit_to(self.core)
 
     def _save(self, site: str) -> None:
         saved = self.core.checkpoint(site, self._journal.last) if site in self.core.sites else None
         self._urgent.pop(site, None)
         self._write(site, self._unsaved.pop(site), saved)
+        self.core.paging.fold()
 
     def _write(self, site: str, unsaved: Unsaved, saved: Checkpoint | None) -> None:
         writer = self._writers[hash(site) % len(self._writers)]
@@ -214,8 +205,10 @@ class Service:
 
     def _recover(self, life: int) -> None:
         """Nothing is written until every file has been read."""
-        forgotten = {entry.site: number for number, entry in self._entries() if isinstance(entry, Forget)}
-        node, required = self.files.node, self._journal.saved()
+        node = self.files.node
+        forgotten = {entry.site: number for number, entry in entries(self._journal, node) if isinstance(entry, Forget)}
+        required = self._journal.saved()
+        self._groups.restore()
         held, damaged = self._restore(forgotten)
         if node is not None and self._journal.last:
             required[node] = self._journal.first - 1
@@ -237,7 +230,7 @@ class Service:
     def _admit_journal(self, held: dict[str, int], forgotten: dict[str, int]) -> None:
         """Each site's rows from the entries after its checkpoint, and after its deletion."""
         caught_up = 0
-        for number, entry in self._entries():
+        for number, entry in entries(self._journal, self.files.node):
             if isinstance(entry, Forget):
                 self._unsaved.setdefault(entry.site, Unsaved(number, self._rows))
                 continue
@@ -249,8 +242,8 @@ class Service:
 
     def _restore(self, forgotten: dict[str, int]) -> tuple[dict[str, int], dict[Path, str]]:
         """Returns the number that each site's checkpoint holds, and what is wrong with each damaged file."""
-        core, summaries, damaged = self.core, {}, {}
-        paths = self.files.existing()
+        core, held, damaged = self.core, {}, {}
+        paths, needed = self.files.existing(), []
         is_eager = len(paths) <= LOADED or not core.spec.design.compiled  # particles visit any site
         for path in paths:
             try:
@@ -264,12 +257,16 @@ class Service:
                 settings = SERVICE if self.files.node is None else NODE
                 raise InputError(f"{path} does not hold the model of {settings}; undo the edit, or move it away")
             if saved.number >= forgotten.get(saved.name, 0):
-                summaries[path] = saved
-        core.restore((saved, partial(self._read, saved.name, path)) for path, saved in summaries.items())
-        for saved in summaries.values():
-            if is_eager or not saved.timeline:  # a saved run's model says which rows can follow
-                self._load(saved.name)
-        return {saved.name: saved.number for saved in summaries.values()}, damaged
+                core.restore(saved, partial(self._read, saved.name, path))
+                held[saved.name] = saved.number
+                if is_eager or not saved.timeline:  # a saved run's model says which rows can follow
+                    needed.append(saved.name)
+        if any(site.standing for site in core.sites.values()):  # earlier formats have neither
+            self._groups.expect()
+        for site in needed:
+            self._load(site)
+            core.paging.fold()
+        return held, damaged
 
     def _read(self, site: str, path: Path) -> Checkpoint | None:
         """None if it is damaged."""
@@ -305,23 +302,7 @@ class Service:
                 path.with_suffix(DAMAGED).touch()
         self.damaged += len({*damaged, *map(self.files.of, short)})
 
-    def _entries(self) -> Iterator[tuple[int, Batch | Forget]]:
-        for number, data in self._journal.entries():
-            try:
-                yield number, _entry(data, self.files.node or "")
-            except (ValueError, TypeError) as error:
-                raise self._journal.unusable(error) from None
-
 
 def _keep_damaged(path: Path, cause: str, site: str | None) -> None:
     kept, whose = path.replace(path.with_suffix(DAMAGED)), f"the site {site!r}" if site else "its site"
     log.error("%s is damaged: %s. It is kept as %s, and %s starts again. %s", path, cause, kept.name, whose, CURE)
-
-
-def _entry(data: bytes, node: str) -> Batch | Forget:
-    if storage.version_of(data) > 1:
-        entry: Batch | Forget = storage.unpack(data, Batch | Forget)
-        return entry
-    tick, values = storage.unpack(data, tuple[int, list[float]])
-    reading, *covariates = (value if math.isfinite(value) else None for value in values)
-    return Batch([Row(node, tick, reading, tuple(covariates), True)], window=0)

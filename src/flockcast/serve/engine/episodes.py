@@ -32,10 +32,10 @@ class Episodes:
         self.log.forget(site)
         self._unsure.discard(site)
 
-    def note_silence(self, alert: Alert) -> None:
-        """Of a site that the clock finds overdue. Its buffer may yet show that there was no gap."""
-        self._unsure.add(alert.site)
-        self._announce(self.log.silence(alert))
+    def note_silences(self, alerts: list[Alert]) -> None:
+        """Of sites that the clock finds overdue. Their buffers may yet show that there was no gap."""
+        self._unsure.update(alert.site for alert in alerts)
+        self._announce([episode for alert in alerts for episode in self.log.silence(alert)])
 
     def collect(self) -> None:
         """After rows have been run for the first time."""

@@ -8,7 +8,9 @@ from flockcast import storage
 
 NODE, SERVICE = "node.toml", "service.toml"  # the settings of a node, and of a gateway
 NODE_STATE = "node.state"
+GROUPS = "groups.state"
 DAMAGED = ".damaged"  # the suffix of a checkpoint that could not be used. It is empty for one that was missing
+CURE = "To get its history back from a backup, use flockcast restore"
 
 
 class Files(NamedTuple):

@@ -10,6 +10,7 @@ from flockcast.readings.steps import Readings, Rule
 from flockcast.serve.engine.answers import finite
 from flockcast.serve.engine.checkpoint import Checkpoint
 from flockcast.serve.engine.combining import UNKNOWN
+from flockcast.serve.engine.groups import Groups
 from flockcast.serve.engine.recent import Recent, codes_of
 from flockcast.serve.engine.requests import numbered
 from flockcast.serve.engine.rows import Row
@@ -28,10 +29,21 @@ class Handover:
         self._series = take(present.recent, {}, present.layout, present.calendar).sites
         self._rule = Rule.of(present.layout, present.calendar)
 
-    def checkpoint(self, name: str) -> Checkpoint:
+    def groups(self) -> Groups | None:
+        """New sites join the largest."""
+        shard = self._present.replay.shard
+        if not (members := shard.sites.commons.groups):
+            return None
+        return Groups(shard.sites.spec, shard.groups_tree(), max(sorted(members), key=lambda name: len(members[name])))
+
+    def checkpoint(self, name: str, is_grouped: bool = False) -> Checkpoint:
+        """A site that leaves its group takes a copy of their common part."""
         flock = self._present
         shard, tick = flock.replay.shard, flock.sites.tick(name)
-        saved = Checkpoint(name, flock.sites.spec, shard.site_tree(name), scores=flock.scores.site_tree(name))
+        model, commons = shard.site_tree(name), flock.sites.commons
+        if not is_grouped and (common := commons.name_of(name)) is not None:
+            model["arrays"]["common"] = commons.tree(common)
+        saved = Checkpoint(name, flock.sites.spec, model, scores=flock.scores.site_tree(name))
         if tick is None or not (self._settled or self._rule.counter):
             return saved
         source = self._settled

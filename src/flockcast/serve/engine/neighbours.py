@@ -15,13 +15,16 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from flockcast import storage
+from flockcast.model.common import NEVER_TAUGHT
 from flockcast.model.driver.sites import Sites
+from flockcast.model.spec import Spec
 from flockcast.options.model import Options
 from flockcast.serve.engine.endpoint import DEADLINE, Endpoint, Received
 from flockcast.sharing import Place
 from flockcast.sharing.beliefs import parts_of
 from flockcast.sharing.graph import site_places, uniform
 from flockcast.sharing.messages import Envelope, Request
+from flockcast.storage import Tree
 from flockcast.transport.shard import Shard
 
 BORDER = 4  # sites, at most
@@ -47,6 +50,9 @@ class Neighbours(Endpoint):
         # Another gateway may have a site of the same name, and a belief's marks go by name.
         self._prefix = f"{self._outbound}/" if self._outbound else ""
         self._inbound = self._prefix  # no site has an empty name
+        self.is_grouped = options.has_groups and (is_gateway or not member)
+        self.has_edges = not self.is_grouped and bool(member or options.graph != "none")
+        self.group = self._hub.name if self._hub else ""  # that new sites join
         self.shard = Shard(sites, {})
         self._rounds: dict[int, list[str]] = defaultdict(list)  # still to be opened, with their sites' keys
         if is_gateway:
@@ -73,6 +79,26 @@ class Neighbours(Endpoint):
             places[self._outbound] = _linked(self.member.place, border)
             places[self._inbound] = replace(self.member.place, name=self._inbound)
         self.shard.join(places, self._hub)
+
+    def add(self, name: str, group: str | None) -> None:
+        """In a graph with no edges. A site stays in the group that it had in a saved run, if that is still there."""
+        group = group if group in self.shard.sites.commons.groups else self.group
+        self.shard.add(site_places(self._options, [name], group=group)[name])
+
+    def remove(self, name: str) -> None:
+        self.shard.remove(name)
+
+    def restore_groups(self, trees: Tree, usual: str, spec: Spec) -> None:
+        """A flock is one group."""
+        self.group = self._hub.name if self._hub else usual
+        self.shard.restore_groups({self.group: trees[usual]} if self._hub else trees, spec)
+
+    def last_round(self, name: str) -> int | None:
+        """Of the site's group, if it has one."""
+        commons, group = self.shard.sites.commons, self.shard.places[self.key(name)].group
+        if group is None or (since := int(commons.flocks["since"][commons.index[group]])) == NEVER_TAUGHT:
+            return None
+        return since
 
     def reached(self, name: str, tick: int) -> None:
         """The site has learnt its rows up to a round. `share` opens it."""
@@ -113,8 +139,6 @@ class Neighbours(Endpoint):
     def _places(self, lives: Mapping[str, int]) -> dict[str, Place]:
         """By key. In a large ring, or with no graph, each site's place is like any other's, and is made from one."""
         names, graph = sorted(lives), self._options.graph
-        if self._options.has_groups:
-            return site_places(self._options, names, group=self._hub.name if self._hub else "")
         if len(names) <= SMALL or graph not in ("ring", "none"):
             return {
                 self.key(name): replace(

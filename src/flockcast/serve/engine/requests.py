@@ -40,6 +40,15 @@ def admit(
     return outcomes, news
 
 
+def by_sites(rows: Sequence[Row], most: int) -> list[list[int]]:
+    """The rows' numbers, in parts of so many sites. No site's rows bear on another's."""
+    places: dict[str, int] = {}
+    parts: dict[int, list[int]] = defaultdict(list)
+    for number, row in enumerate(rows):
+        parts[places.setdefault(row.site, len(places)) // most].append(number)
+    return list(parts.values())
+
+
 def _in_order(rows: Sequence[Row], rules: Rules, timeline_of: Timelines, news: dict[str, News]) -> list[Outcome]:
     rows = numbered(rows) if rules.step and rules.step.duplicates else rows
     outcomes, order = [Outcome.NEW] * len(rows), [(row.tick, row.moment or 0) for row in rows]

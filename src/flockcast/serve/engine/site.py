@@ -3,16 +3,20 @@
 import math
 import time
 import zlib
-from collections import deque
 from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from flockcast.model.alerts import Alert
 from flockcast.model.design import Design
 from flockcast.model.rows import Rows
+from flockcast.serve.engine.checkpoint import Standing
 from flockcast.serve.engine.rows import Row
-from flockcast.serve.engine.timeline import Timeline
+from flockcast.serve.engine.timeline import NEVER, Timeline
+from flockcast.storage import codec
 
 ALERTS = 100  # the latest, which are kept
 SPAN = 192  # ticks between snapshots, on average. A longer span saves work, and makes a late row cost more
@@ -23,20 +27,51 @@ _NO_COVARIATES = np.empty((0, 0))
 Lookup = Callable[[int], Row | None]  # by tick
 
 
+class Outline(NamedTuple):
+    """What a list of all sites needs of each one's timeline."""
+
+    newest: int | None
+    latest: int | None
+    accepted: int
+    held: int
+
+
 class Site:
     def __init__(self, name: str, life: int = 0) -> None:
         self.name = name
         self.life = life  # tells the site's marks from those of an earlier site of the same name
-        self.timeline = Timeline()
+        self.group: str | None = None  # by default, the one that new sites join
+        self.standing: Standing | None = None  # as of when its model was last in memory
         self.snapshot: int | None = None  # the tick that it can be wound back to; None is before its first row
         self.next_snapshot: int | None = None  # takes over once no row before it can change
         self.replayed_to: int | None = None  # where a replay has paused
-        self.alerts: deque[Alert] = deque(maxlen=ALERTS)
+        self.alerts: list[Alert] = []
+        self.silent_at = NEVER  # the tick of its latest alert of that kind
         self.aliases: dict[str, str] = {}  # the first ids of episodes that a replay has given others
         self.is_read = False  # whether its forecast has been asked for since it last caught up
         self.heard_at = time.monotonic()
         # Sites that are in step must not all take a snapshot at once.
         self._span = SPAN // 2 + zlib.crc32(name.encode()) % SPAN
+        self._folded: tuple[Outline, Callable[[], bytes]] | None = None
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return msgspec.msgpack.decode(self._folded[1](), type=Timeline) if self._folded else Timeline()
+
+    @property
+    def outline(self) -> Outline:
+        """It leaves a timeline that is folded as it is."""
+        if self._folded and "timeline" not in vars(self):
+            return self._folded[0]
+        line = self.timeline
+        return Outline(line.newest, line.latest, line.accepted, len(line.held))
+
+    def fold(self, unfold: Callable[[], bytes]) -> bytes | None:
+        """Give up the timeline, as the bytes that `unfold` must return when it is next needed."""
+        if "timeline" not in vars(self):
+            return None
+        self._folded = self.outline, unfold
+        return codec.encode(vars(self).pop("timeline"))
 
     @property
     def backlog(self) -> int:
@@ -123,9 +158,12 @@ class Site:
         """The future covariates of a forecast from that tick."""
         return self.covariates(tick + 1, tick + (design.horizon if design.known_columns else 0), design)
 
-    def note(self, alert: Alert) -> bool:
+    def note(self, alert: Alert, kept: int) -> bool:
         """Whether it is new."""
         if any((old.tick, old.kind) == (alert.tick, alert.kind) for old in self.alerts):
             return False
         self.alerts.append(alert)
+        del self.alerts[:-kept]
+        if alert.kind == "silent":
+            self.silent_at = max(self.silent_at, alert.tick)
         return True

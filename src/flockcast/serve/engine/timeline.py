@@ -160,6 +160,13 @@ class Timeline(msgspec.Struct):
         if self.cutoff is not None:
             self.recent.close(self.closed, self.cutoff)
 
+    def as_sent(self, site: str) -> list[Row]:
+        """Rows that give another timeline what this one still holds."""
+        if self.recent:
+            return [row for tick, step in self.recent.steps.items() for row in step.rows(site, tick)]
+        rows = [*self.rows.values(), *self.future.values(), *self.held.values(), self.doubtful]
+        return [msgspec.structs.replace(row, site=site, later=None) for row in rows if row]
+
     def prune(self, through: int) -> None:
         self.rows = {tick: row for tick, row in self.rows.items() if tick > through}
 

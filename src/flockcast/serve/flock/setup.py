@@ -19,7 +19,7 @@ from flockcast.serve.flock import authority, config, model
 from flockcast.serve.flock.config import FLOCK, FlockConfig, NodeConfig
 from flockcast.serve.flock.members import Changes
 from flockcast.sharing import Place
-from flockcast.sharing.graph import site_places
+from flockcast.sharing.graph import node_places
 from flockcast.storage import flush_folder
 from flockcast.transport.addresses import host_and_port
 from flockcast.transport.webhook import Receiver
@@ -52,7 +52,7 @@ def initialise(
     replay = _replay(state, changes) if state else None
     flock = _existing(folder, flags) if exists else _new(flags, replay)
     flock = replace(flock, nodes=changes.apply(flock.nodes))
-    places = site_places(flock.model, list(flock.nodes), strict=not (exists or replay))
+    places = node_places(flock.model, list(flock.nodes), strict=not (exists or replay))
     if url is not None and flock.regression:
         raise InputError("--webhook is for episodes, and nodes that regress raise none; leave it out")
     if flock.model.foundation and "foundation" in flags:

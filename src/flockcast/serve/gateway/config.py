@@ -14,7 +14,7 @@ from flockcast.options.flags import declared
 from flockcast.options.layout import Layout
 from flockcast.options.model import Options
 from flockcast.readings.calendar import Calendar
-from flockcast.serve.engine.files import NODE, NODE_STATE, SERVICE, Files
+from flockcast.serve.engine.files import GROUPS, NODE, NODE_STATE, SERVICE, Files
 from flockcast.serve.engine.from_run import Handover
 from flockcast.serve.flock import config
 from flockcast.serve.flock.config import NodeConfig
@@ -52,8 +52,10 @@ class Plan(msgspec.Struct, frozen=True):
         if not (self.folder / SERVICE).exists():
             if self.replay:
                 handover = Handover(self.replay, self.settled)
+                if groups := handover.groups() if self.config.model.has_groups else None:
+                    groups.save(self.folder / GROUPS)
                 for name in self.replay.names:
-                    files.write(name, handover.checkpoint(name).to_bytes())
+                    files.write(name, handover.checkpoint(name, is_grouped=bool(groups)).to_bytes())
         elif config.read(self.folder / SERVICE, ServiceConfig) == self.config:
             return  # so that it starts on a full disk too
         config.write(self.folder / SERVICE, self.config)

@@ -17,7 +17,7 @@ from flockcast.serve.engine.core import Core
 from flockcast.serve.engine.durable import Service
 from flockcast.serve.engine.files import Files, make_folder
 from flockcast.serve.engine.neighbours import Membership
-from flockcast.serve.engine.spill import SpillFile
+from flockcast.serve.engine.spill import Store
 from flockcast.serve.engine.warm_up import warm_up
 from flockcast.serve.gateway import capacity, page
 from flockcast.serve.gateway import config as configuration
@@ -44,8 +44,8 @@ def run(folder: Path, flags: Mapping[str, object], state: Path | None, webhook: 
         require("zenoh", "net", "a gateway in a flock")
     if config.model.foundation:
         foundation.load(config.model.foundation)
-    snapshots = SpillFile(folder)
-    core = Core(config.columns, config.model, config.calendar, membership, snapshots)
+    store = Store(folder)
+    core = Core(config.columns, config.model, config.calendar, membership, store)
     bytes_each = capacity.bytes_each(core, serving)
     queue, metrics = RequestQueue(), Metrics()
     intake = Intake(config, queue, metrics)
@@ -66,13 +66,14 @@ def run(folder: Path, flags: Mapping[str, object], state: Path | None, webhook: 
         process.log_to_stderr()
         stopping = process.catch_stop_signals()
         sys.setswitchinterval(0.0005)  # a request changes threads several times, and waits this long at each
-        stack.enter_context(closing(snapshots))
+        stack.enter_context(closing(store))
         plan.commit()
         del plan  # and the saved run in it
         if hook := Webhook.open(webhook, folder):
             metrics.webhook = stack.enter_context(closing(hook))
         page.reported(warm_up(config.columns, config.model, config.calendar), "a")
         most = capacity.reserve(core, bytes_each)
+        in_memory = core.paging.room.models
         core.episodes.listener = announce
         gc.freeze()  # or each full collection would go through Numba's objects while requests wait
         service = Service(Files(folder), core, serving.lateness + 1, duplicates=serving.duplicates, fill=serving.fill)
@@ -88,7 +89,9 @@ def run(folder: Path, flags: Mapping[str, object], state: Path | None, webhook: 
             worker.listener = bridge.publisher.tell
             stack.enter_context(closing(bridge)).start()
         stack.callback(queue.close)
-        log.info("serving %s, with %d sites and room for %d", url, len(core.sites), most)
+        log.info(
+            "serving %s, with %d sites and room for %d, %d of them in memory", url, len(core.sites), most, in_memory
+        )
         if config.model.holidays and (note := regions_note(config.model.holidays)):
             log.warning("%s", note)
         while not stopping:

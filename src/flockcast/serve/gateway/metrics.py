@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
+from flockcast.model.figures import over_sites
 from flockcast.model.monitors import tracker
 from flockcast.model.monitors.episodes import Episode
 from flockcast.model.stages import screening
@@ -78,11 +79,12 @@ class Metrics:
     def observe(self, service: Service, waiting: int) -> None:
         """In the service's thread."""
         core, hook = service.core, self.webhook
+        recent = core.paging.recent(list(core.sites))
         values = {
             "sites": len(core.sites),
             "silent_sites": len(silence.silent(core)),
             "lag_rows": waiting + core.backlog,
-            "held_rows": sum(len(site.timeline.held) for site in core.sites.values()),
+            "held_rows": sum(site.outline.held for site in core.sites.values()),
             "damaged_sites": service.damaged,
             "open_episodes": len(core.episodes.log.open()),
             "webhook_waiting": hook.waiting if hook else 0,
@@ -90,8 +92,8 @@ class Metrics:
             "webhook_dropped": hook.dropped if hook else 0,
             "neighbours": len(core.neighbours.alive),
             "dropped_messages": core.neighbours.dropped,
-            "recent_relative_rmse": core.scores.overall("recent_relative_rmse"),
-            "recent_coverage": core.scores.overall("recent_coverage"),
+            "recent_relative_rmse": float(over_sites("relative", recent["recent_relative_rmse"])),
+            "recent_coverage": float(over_sites("coverage", recent["recent_coverage"])),
         }
         for name, value in values.items():
             self._gauges[name].set(value)

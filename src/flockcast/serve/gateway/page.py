@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
+from itertools import chain, islice
 
 import msgspec
 import numpy as np
@@ -19,10 +20,13 @@ from flockcast.serve.engine.core import Core, Inputs
 from flockcast.serve.gateway import silence, views
 from flockcast.serve.gateway.queue import Steps
 
+LISTED = 500  # sites, where not all fit in memory
+
 
 def gather(core: Core, target: str | None, asked_for: str | None = None) -> Steps[content.Content]:
     """With every row that was accepted before it was asked for. The site `asked_for` is drawn, whatever its state."""
-    found = yield from views.each(core, sorted(core.sites), partial(listed, core))
+    names = _to_list(core, asked_for)
+    found = yield from views.each(core, sorted(names), partial(listed, core))
     sites, episodes = {site.name: site for site in found}, (yield from views.episodes(core))
     silent = silence.silent(core)
 
@@ -33,8 +37,9 @@ def gather(core: Core, target: str | None, asked_for: str | None = None) -> Step
             alerts=[content.Alert(*alert) for alert in views.alerts(core) if alert.site in sites],  # type: ignore[arg-type]
             episodes=[_ended_by_return(episode, sites) for episode in episodes if episode.site in sites],
             waiting=sorted(
-                name for name, site in core.sites.items() if name not in sites and site.timeline.newest is not None
+                name for name in names & core.sites.keys() - sites.keys() if core.sites[name].outline.newest is not None
             ),
+            unlisted=len(core.sites.keys() - names),
             asked_for=asked_for,
         )
 
@@ -67,6 +72,15 @@ def reported(core: Core, name: str, inputs: Inputs | None = None) -> content.Sit
     helpers = {core.neighbours.name(other): share for other, share in core.neighbours.shard.helpers(learnt.key).items()}
     past = excerpts.tail(core.scores, name, learnt.cutoff), _unlearnt(core, name, site.tick)
     return scored.with_past(replace(site, helpers=helpers), *past)
+
+
+def _to_list(core: Core, asked_for: str | None) -> set[str]:
+    """Where not all fit in memory: those with the latest open episodes, and then some that are at hand."""
+    if not core.paging.is_crowded:
+        return set(core.sites)
+    troubled = [episode.site for episode in reversed(core.episodes.log.open())]
+    wanted = dict.fromkeys(chain([asked_for], troubled, reversed(core.paging.resident), core.sites))
+    return set(islice((name for name in wanted if name in core.sites), LISTED))
 
 
 def _unlearnt(core: Core, name: str, cutoff: int) -> excerpts.Excerpt:

@@ -16,22 +16,24 @@ def silent(core: Core) -> dict[str, int]:
 
     A site's patience is that of the model's own `silent` alert, so its usual nights and weekends do not count.
     """
-    latest = {name: site.timeline.newest for name, site in core.sites.items() if site.timeline.newest is not None}
+    latest = {name: tick for name, site in core.sites.items() if (tick := site.outline.newest) is not None}
     if not latest:
         return {}
     usual, now = statistics.median_high(latest.values()), time.monotonic()
-    step = step_seconds(core.spec.design.calendar)
-    waits = core.models.patiences().tolist()
+    step, paging, waits = step_seconds(core.spec.design.calendar), core.paging, core.models.patiences().tolist()
     overdue = {}
     for name, tick in latest.items():
-        if found := [alert.tick for alert in core.sites[name].alerts if alert.kind == "silent" and alert.tick > tick]:
-            overdue[name] = found[-1]  # perhaps before a restart, which sets the clock going again
+        site = core.sites[name]
+        if site.silent_at > tick:  # perhaps from before a restart, which sets the clock going again
+            overdue[name] = site.silent_at
             continue
-        if name in core.unloaded:  # its patience is in its model
-            continue
-        place = core.models.index.get(core.neighbours.key(name))
-        allowed = NEW_SITE if place is None else waits[place]
-        if max(usual - tick, (now - core.sites[name].heard_at) / step) >= allowed:
+        if name in paging.resident:
+            allowed = waits[core.models.index[core.neighbours.key(name)]]
+        elif site.standing:
+            allowed = site.standing.patience
+        else:
+            allowed = math.inf if name in paging.unread else NEW_SITE
+        if max(usual - tick, (now - site.heard_at) / step) >= allowed:
             overdue[name] = tick + allowed
     return overdue
 

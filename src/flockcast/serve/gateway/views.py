@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from flockcast.errors import InputError
 from flockcast.model.alerts import Alert
 from flockcast.model.driver.monitored import sum_bands
 from flockcast.model.monitors.episodes import Episode
@@ -15,7 +16,7 @@ from flockcast.serve.engine.core import Core, Inputs
 from flockcast.serve.gateway import silence
 from flockcast.serve.gateway.queue import Steps
 
-RECENT = ("recent_rmse", "recent_relative_rmse", "recent_coverage")
+SCRAPED = 10_000  # sites in one answer to Prometheus
 FAR_BEHIND = 5_000  # ticks to go, beyond which a view of many sites shows this one as far as it has learnt
 View = TypeVar("View")
 
@@ -67,7 +68,7 @@ def forecast_in_steps(core: Core, name: str, levels: Sequence[float] | None = No
 
 def forecasts(core: Core, offset: int, limit: int, levels: Sequence[float] | None) -> Steps[tuple[list[Json], int]]:
     """One page of the sites that have a forecast, and how many there are."""
-    names = sorted(name for name, site in core.sites.items() if site.timeline.latest is not None)
+    names = sorted(name for name, site in core.sites.items() if site.outline.latest is not None)
     page = yield from each(core, names[offset : offset + limit], lambda name, its: answer(core, name, its, levels))
     return page, len(names)
 
@@ -109,27 +110,24 @@ def history(core: Core, name: str) -> Steps[list[tuple[int, Json]] | None]:
 def sites(core: Core, offset: int, limit: int) -> Steps[tuple[list[Json], int]]:
     """One page of them, in the order of their names, and how many there are."""
     names = list(islice(sorted(core.sites), offset, offset + limit))
-    while not core.place_some():
+    while not core.paging.place_some():
         yield None
     for name in names:
-        if name in core.unloaded:
+        if name in core.paging.unread and not core.sites[name].standing:
             core.load(name)
             yield None
     return summaries(core, [name for name in names if name in core.sites]), len(core.sites)
 
 
 def summaries(core: Core, names: list[str]) -> list[Json]:
-    scored, silent = [name for name in names if name in core.scores.store.index], silence.silent(core)
-    columns = core.scores.first_step(scored)
-    figures = {
-        name: {key: answers.finite(float(columns[key][number])) for key in RECENT} for number, name in enumerate(scored)
-    }
-    found = []
-    for name in names:
-        line = core.sites[name].timeline
-        last = None if line.newest is None else answers.label(core.spec.design.calendar, line.newest)
-        counts = {"rows": line.accepted, "held": len(line.held), "silent": name in silent}
-        found.append({"site": name, "last_time": last, **counts, **(figures.get(name) or dict.fromkeys(RECENT))})
+    recent, silent, found = core.paging.recent(names), silence.silent(core), []
+    for number, name in enumerate(names):
+        newest, _, accepted, held = core.sites[name].outline
+        last = None if newest is None else answers.label(core.spec.design.calendar, newest)
+        figures = {key: answers.finite(float(column[number])) for key, column in recent.items()}
+        found.append(
+            {"site": name, "last_time": last, "rows": accepted, "held": held, "silent": name in silent} | figures
+        )
     return found
 
 
@@ -143,6 +141,8 @@ def statuses(core: Core, only: Sequence[str] | None) -> Steps[tuple[list[Status]
         return Status(name, inputs.cutoff, row.reading if row else None, bands, sorted(kinds))
 
     names = sorted(core.sites if only is None else set(only))
+    if len(names) > SCRAPED:
+        raise InputError(f"there are {len(names):,} sites, and one answer may have {SCRAPED:,}; name some with ?site=")
     found = yield from each(core, names, status)
     return found, summaries(core, [name for name in names if name in core.sites])
 
@@ -152,11 +152,13 @@ def alerts(core: Core, site: str | None = None) -> list[Alert]:
 
 
 def episodes(core: Core, site: str | None = None) -> Steps[list[Episode]]:
-    """From every accepted row, but for those of a site that is far behind."""
+    """From every accepted row, but for those of a site that is far behind or, among all sites, out of memory."""
     found = []
     for name in list(core.sites) if site is None else [site]:
         yield None
-        while name in core.behind and core.sites[name].steps_to_go <= FAR_BEHIND and not core.step_for(name):
+        while name in core.behind and (site or not core.paging.is_out(name)):
+            if core.sites[name].steps_to_go > FAR_BEHIND or core.step_for(name):
+                break
             yield name
         found += core.episodes.log.of(name)
     return found

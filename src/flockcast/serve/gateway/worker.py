@@ -40,24 +40,32 @@ class Worker:
         self._disk_is_full = self._has_advised = False
         self._next_join = 0.0  # when new sites may have their models, unless a forecast asks for one sooner
         self._is_learning = False
+        self._no_room: NotKept | None = None  # for the sites that must leave memory
         self._recovering = service.core.backlog  # rows from before the start, which keep no new ones waiting
 
     def turn(self) -> None:
         service, core, queue = self._service, self._service.core, self._queue
-        is_busy = self._is_learning or queue.waiting or queue.is_answering or core.unloaded
+        is_busy = self._is_learning or queue.waiting or queue.is_answering or core.paging.next_to_read
         queue.wait(0 if is_busy else 0.002 if service.is_saving or core.behind else 0.1)
         queue.answer(service)
         if queue.waiting and not self._is_behind() and (taken := queue.take(FLUSH, self._waiting_rule())):
             self._keep(taken)
             queue.answer(service)
-        self._is_learning = bool(core.behind) and self._learn()
-        service.load_some(LOADING)
-        service.save_some()
+        try:
+            self._is_learning = bool(core.behind) and self._learn()
+            service.load_some(LOADING)
+            service.save_some()
+            self._no_room = None
+        except NotKept as error:
+            if not self._no_room:
+                log.error("rows are being refused, since %s", error)
+            self._no_room, self._is_learning = error, False
+        core.paging.fold()
         if (now := time.monotonic()) > self._swept + SWEEP:
-            for alert in silence.alerts(core, unheard_since=self._swept):
-                if core.note(alert):
-                    core.episodes.note_silence(alert)
-                    service.save_soon(alert.site)
+            alerts = list(filter(core.note, silence.alerts(core, unheard_since=self._swept)))
+            core.episodes.note_silences(alerts)
+            for alert in alerts:
+                service.save_soon(alert.site)
             self._swept = now
         core.neighbours.keep_time(now)
         self._tell()
@@ -86,7 +94,7 @@ class Worker:
         core, began = self._service.core, time.monotonic()
         models = len(core.models.index)
         has_run = core.step(joins=began >= self._next_join or self._is_behind())
-        if len(core.models.index) > models > FEW:
+        if core.neighbours.has_edges and len(core.models.index) > models > FEW:
             self._next_join = began + (time.monotonic() - began) / JOINS
         return has_run
 
@@ -94,6 +102,8 @@ class Worker:
         """All with one flush of the disk."""
         surplus = self._surplus_sites(submissions)
         try:
+            if self._no_room:
+                raise NotKept(str(self._no_room))
             kept = [row for submission in submissions for row in submission.rows if row.site not in surplus]
             outcomes = iter(self._service.submit(kept) if kept else ())
         except NotKept as error:

@@ -4,9 +4,9 @@ only itself; a test holds their real answers against these."""
 from flockcast.model.monitors.tracker import KINDS
 from flockcast.serve.engine import answers
 from flockcast.serve.engine.answers import Json
+from flockcast.serve.engine.paging import RECENT
 from flockcast.serve.engine.rows import ARRIVAL
 from flockcast.serve.gateway.config import ServiceConfig
-from flockcast.serve.gateway.views import RECENT
 
 TEXT, NUMBER, WHOLE, FLAG = ({"type": kind} for kind in ("string", "number", "integer", "boolean"))
 PLACEHOLDER = "NUMBER"  # for an example's reading, so that sending it unchanged makes no site

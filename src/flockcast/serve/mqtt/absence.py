@@ -52,8 +52,7 @@ class Gaps:
     def look(self, core: Core, rows: list[Row]) -> None:
         """In the service's thread, before it is given the rows."""
         newest = {
-            name: core.sites[name].timeline.newest if name in core.sites else None
-            for name in {row.site for row in rows}
+            name: core.sites[name].outline.newest if name in core.sites else None for name in {row.site for row in rows}
         }
         for row in sorted(rows, key=lambda row: row.tick):
             if (last := newest[row.site]) is not None and row.tick > last + 1:

@@ -27,6 +27,7 @@ from flockcast.model.alerts import Alert
 from flockcast.model.monitors.episodes import Episode, record
 from flockcast.serve.engine import answers
 from flockcast.serve.engine.core import Core
+from flockcast.serve.engine.journal import NotKept
 from flockcast.serve.gateway import views
 from flockcast.serve.gateway.config import ServiceConfig
 from flockcast.serve.gateway.metrics import Metrics
@@ -107,6 +108,8 @@ class Publisher:
                 return  # it is stopping, and publishes every forecast again at its next start
             except (OSError, InputError):
                 pass  # the subscriber logs why the broker cannot be reached
+            except NotKept:
+                self._wants_all = True  # once the disk has room
             self._take_back()
             stopping.wait(RETRY)
 
