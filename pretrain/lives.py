@@ -35,14 +35,14 @@ def life_cycle(rng: Generator, plan: Plan, length: int) -> np.ndarray:
     """A product, a technology or an epidemic: it grows by a steady factor, levels off, and may then decline."""
     time, logarithm = np.arange(length), np.zeros(length)
     pace = min(between(rng, 1, 25) / length, 0.4)
-    if chance(rng, 0.6):
+    if chance(rng, 0.45):
         middle = length * rng.uniform(0, 1.3)
         if chance(rng, 0.7):
             logarithm -= np.logaddexp(0, pace * (middle - time))  # Verhulst
         else:
             logarithm -= np.exp(np.minimum(pace * (middle - time) / 2, 2.0))  # Gompertz
     if not logarithm.any() or chance(rng, 0.25):
-        turn, softness = length * rng.uniform(-0.3, 0.95), between(rng, 0.3, length / 10)
+        turn, softness = length * rng.uniform(-0.1, 0.85), between(rng, 0.1, length / 10)
         logarithm -= min(between(rng, 0.7, 12) / length, 0.3) * softness * np.logaddexp(0, (time - turn) / softness)
     unrest = between(rng, 0.004, 0.25)
     logarithm += wander(rng, length, between(rng, 3, 100)) * unrest * between(rng, 0.03, 3)

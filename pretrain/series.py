@@ -62,7 +62,7 @@ def draw(rng: Generator, plan: Plan, length: int) -> np.ndarray:
         return _damage(rng, plan, _demand(rng, plan, length))
     if chance(rng, 0.015 if plan.slow else 0.07):
         return _damage(rng, plan, running_total(rng, plan, length))
-    if chance(rng, 0.09 if plan.slow or max(plan.seasons, default=0) == 52 else 0.02):
+    if chance(rng, 0.1 if plan.slow or max(plan.seasons, default=0) == 52 else 0.02):
         return _damage(rng, plan, life_cycle(rng, plan, length))
     if chance(rng, 0.04 if plan.slow else 0.2):
         return _damage(rng, plan, rng.choice((_sales, _sales, _runoff, _timetable))(rng, plan, length))
@@ -278,7 +278,7 @@ def _damage(rng: Generator, plan: Plan, values: np.ndarray) -> np.ndarray:
         signs = rng.choice((-1, 1), wrong.sum()) if chance(rng, 0.5) else 1
         wild = values[wrong] + signs * values.std() * between(rng, 1, 8)
         values[wrong] = 0 if chance(rng, 0.25) else wild if values.min() < 0 else np.abs(wild)
-    if chance(rng, 0.06):  # a strike, a lockdown or a craze, which ends and never returns
+    if chance(rng, 0.08):  # a strike, a lockdown or a craze, which ends and never returns
         start = rng.integers(length)
         values[start : start + int(between(rng, 2, length / 4))] *= between(rng, 0.03, 0.8) ** rng.choice((1, 1, -0.4))
     if chance(rng, 0.01):  # the end of its life

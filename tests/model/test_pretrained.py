@@ -119,8 +119,12 @@ def twin_growth(y, step):
     weights = (1 - 1 / 40) ** np.arange(len(sizes))[::-1].clip(max=len(sizes) - 40)
     bend, free_rate = np.polyfit(sizes, np.diff(logarithms), 1, w=np.sqrt(weights))
     ceiling = -free_rate / bend
-    verhulst = ceiling / (1 + (ceiling / np.exp(level) - 1) * np.exp(-free_rate * step))
-    return [y[-1] + drift * step, np.exp(level + slope * step), np.exp(long_level + long_slope * step), verhulst]
+    size, *ahead = (
+        y[-1] * min(np.exp(rise), 1 + abs(rise))
+        for rise in np.array([level, level + slope * step, long_level + long_slope * step]) - logarithms[-1]
+    )
+    verhulst = ceiling / (1 + (ceiling / size - 1) * np.exp(-free_rate * step))
+    return [y[-1] + drift * step, *ahead, min(verhulst, size * (1 + free_rate * max(1 - size / ceiling, 0) * step))]
 
 
 def twin_guesses(y, season, step):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flockcast.kernels.compiler import kernel
+from flockcast.kernels.compiler import inline, kernel
 
 # A tracker's columns. OVERLAP is how many successive labels share their noise, as forecasts h steps ahead do.
 # A COUNT of FIXED turns the tracking and the outlier rule off.
@@ -21,6 +21,12 @@ def tracker(fixed: float | None, overlap: float = 1.0) -> np.ndarray:
 @kernel
 def observation_variance(noise: np.ndarray, error: float, uncertainty: float) -> float:
     """The variance to give this label, whose prediction had variance `uncertainty`. Updates the tracker `noise`."""
+    return tracked_variance(noise, error, uncertainty, 1.0)
+
+
+@inline
+def tracked_variance(noise: np.ndarray, error: float, uncertainty: float, haste: float) -> float:
+    """The same, where the first guess at the variance fades with the power `haste` of the count."""
     variance = noise[VARIANCE]
     if noise[COUNT] == FIXED:
         return variance
@@ -28,6 +34,7 @@ def observation_variance(noise: np.ndarray, error: float, uncertainty: float) ->
     doubt = max(error * error / (TOLERANCE * noise[KURTOSIS] * (uncertainty + variance)), 1.0)
     ratio = min(error * error / variance, TOLERANCE * noise[KURTOSIS])
     noise[COUNT] += 1
-    noise[VARIANCE] = max(variance * (1 + max(RATE, 1 / noise[COUNT]) * (ratio - 1)), SMALLEST)
+    rate = max(RATE, haste / (noise[COUNT] + haste - 1))
+    noise[VARIANCE] = max(variance * (1 + rate * (ratio - 1)), SMALLEST)
     noise[KURTOSIS] = min(max(noise[KURTOSIS] + RATE * (ratio * ratio - noise[KURTOSIS]), 3.0), 100.0)
     return variance * noise[OVERLAP] * doubt

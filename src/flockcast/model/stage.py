@@ -31,12 +31,13 @@ class Column(NamedTuple):
     newcomer: float = np.nan  # the same in a flock that is much older than the site
     half_way: float = 100.0  # the labels that take it half-way from the one to the other
     confidence: float = 2.0  # in the share, as a number of telling labels
+    warm_up: float = 0.0  # the labels before its weight at the first step may reach a half; see `ceiling`
     kind: Kind = Kind.FORECAST
     shared: bool = False  # whether it draws on other sites
     spread: bool = False  # whether it comes with quantiles
 
 
-PRIOR = np.dtype(list(zip(Column._fields[1:], ("f8", "f8", "f8", "f8", "f8", "i8", "?", "?"), strict=True)), align=True)
+PRIOR = np.dtype(list(zip(Column._fields[1:], (*6 * ["f8"], "i8", "?", "?"), strict=True)), align=True)
 
 
 def priors(columns: Sequence[Column]) -> np.ndarray:
@@ -50,6 +51,12 @@ def priors(columns: Sequence[Column]) -> np.ndarray:
 @inline
 def share(prior: Record, labels: float) -> float:
     return prior.share + (prior.young - prior.share) / (1 + labels / prior.half_way)
+
+
+@inline
+def ceiling(prior: Record, labels: float, step: int) -> float:
+    """The most weight that it may have. On a short series, a few lucky labels would otherwise win it too much."""
+    return (1 + labels**2) / (1 + labels**2 + step * prior.warm_up**2)
 
 
 class Own(NamedTuple):

@@ -15,7 +15,7 @@ from flockcast.model.stage import Column, Stage
 COLUMN = Column("multiplicative", share=0.2, young=0.05, newcomer=0.6, confidence=1)
 LEVEL_DRIFT = 2e-5  # each day
 OVERLAP = 3.0  # hourly readings that share their noise
-ELASTICITY = 0.25  # the variance of a logarithm's weight
+ELASTICITY = 1.0  # the variance of a logarithm's weight
 
 
 class Factors(Plan):

@@ -28,6 +28,12 @@ def shift_at(clock: Record, local: float) -> float:
     return clock.shift if clock.sun else clock.shift + local - clock.local
 
 
+@inline
+def usual_change(clock: Record, usual: np.ndarray, tick: int, local: float) -> float:
+    """The mean change that has led to this tick's phase."""
+    return usual[(tick + int(shift_at(clock, local))) % len(usual)].change if len(usual) else 0.0
+
+
 @helper
 def follow(clock: Record, usual: np.ndarray, tick: int, local: float, change: float, variance: float) -> None:
     """Settle the site's shift at `tick`, and learn the change that led to it. That is NaN after a gap."""

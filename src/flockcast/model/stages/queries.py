@@ -197,7 +197,8 @@ def _record(plan: Plan, past: Past, row: Record, reading: float, values: np.ndar
     row.actual = reading if finite(reading) else np.nan
     follows, variance = watch.readings and not watch.gap, watch.variance
     longest = plan.seasons[-1] if len(plan.seasons) else 0
-    screening.weigh(watch, past.leaps[site], plan.cycles, row, longest)
+    usual = clock.usual_change(past.clock[site], past.usual[site], row.tick, float(date.clock - row.tick))
+    screening.weigh(watch, past.leaps[site], plan.cycles, row, longest, usual)
     if row.restart:
         progress.first = row.tick
         for phase in past.usual[site]:

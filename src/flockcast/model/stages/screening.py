@@ -25,7 +25,8 @@ WATCH = floats(
     "gap",  # and the ticks since
     "moves",  # changes that have gone into
     "variance",  # their mean square
-    "longest_move",  # lately
+    "surprise",  # the mean square of a change less the usual one at its phase,
+    "longest_move",  # and the largest of those lately
     "low",  # the range of the readings
     "high",
     "negative",  # 1 once any has been
@@ -53,9 +54,9 @@ LEAPS = 8
 
 YOUNG = 8  # moves before any reading is doubted
 EVEN = 4.0  # the distance, in the site's ranges, at which a leap is as likely true as not
-TAIL = 8.0  # usual moves,
-RECORD = 2.0  # and times the longest of late, beyond which a single reading is wild even within the range
-RECORD_RATE = 0.001  # at which that longest move fades
+TAIL = 8.0  # usual surprises,
+RECORD = 2.0  # and times the largest of late, beyond which a single reading is wild even within the range
+RECORD_RATE = 0.001  # at which that largest one fades
 WILD = -1.3  # the logarithm of the odds that a site's first such reading is true
 SHARPNESS = 6.0  # the odds fall with this power of the distance
 
@@ -91,8 +92,11 @@ CODES = np.array(
 
 
 @helper
-def weigh(watch: Record, leaps: np.ndarray, cycles: np.ndarray, row: Record, longest_season: int) -> None:
-    """Fill in what screening says of a row. `cycles` are the lags at which a leap may have a precedent."""
+def weigh(watch: Record, leaps: np.ndarray, cycles: np.ndarray, row: Record, longest_season: int, usual: float) -> None:
+    """Fill in what screening says of a row.
+
+    `cycles` are the lags at which a leap may have a precedent, and `usual` is the mean change at the row's phase.
+    """
     reading = row.actual
     row.reading = np.nan
     row.alert = SOUND
@@ -113,7 +117,7 @@ def weigh(watch: Record, leaps: np.ndarray, cycles: np.ndarray, row: Record, lon
         row.suspect = True
         return
 
-    odds = _first_odds(watch, reading)
+    odds = _first_odds(watch, reading, usual)
     if odds < 0 and (
         row.explained or (not watch.leap and _has_precedent(leaps, cycles, row.tick, reading, watch.last))
     ):
@@ -133,7 +137,7 @@ def weigh(watch: Record, leaps: np.ndarray, cycles: np.ndarray, row: Record, lon
     if row.restart or not (watch.leap or watch.stuck):
         row.restart |= _has_gone_quiet(watch, reading - watch.last, longest_season)
         row.reading = reading
-        _believe(watch, reading, row.restart)
+        _believe(watch, reading, usual, row.restart)
 
 
 @inline
@@ -152,15 +156,27 @@ def patience(watch: Record) -> float:
 
 
 @helper
-def _first_odds(watch: Record, reading: float) -> float:
+def _first_odds(watch: Record, reading: float, usual: float) -> float:
     """That a reading is true, from the reading alone. A move far beyond the tails is doubted until the next."""
     if watch.moves <= YOUNG:
         return np.inf
     odds = _range_odds(watch, reading)
-    reach = max(TAIL * np.sqrt(watch.variance * watch.gap), RECORD * watch.longest_move)
-    if abs(reading - watch.last) > reach and not (watch.leap or watch.stuck or watch.longest_still > STEPWISE):
-        return min(odds, WILD + np.log((1 + watch.true_leaps) ** 2 / (1 + min(watch.glitches, 3))))
+    is_wild = abs(reading - watch.last - usual) > _reach(watch)
+    if is_wild and not (watch.leap or watch.stuck or watch.longest_still > STEPWISE):
+        return min(odds, WILD + 2 * _record_odds(watch))
     return odds
+
+
+@inline
+def _reach(watch: Record) -> float:
+    """The largest surprise that is not wild."""
+    return max(TAIL * np.sqrt(watch.surprise + watch.variance * (watch.gap - 1)), RECORD * watch.longest_move)
+
+
+@inline
+def _record_odds(watch: Record) -> float:
+    """From the site's earlier leaps. No number of glitches rules out a true one."""
+    return np.log((1 + watch.true_leaps) / (1 + min(watch.glitches, 3)))
 
 
 @inline
@@ -173,7 +189,7 @@ def _range_odds(watch: Record, reading: float) -> float:
         span = max(span, abs(watch.last) / 8)
     beyond = max(watch.low - reading, reading - watch.high) / span
     distance = min(beyond, abs(reading - watch.last) / (2.5 * np.sqrt(watch.variance)))
-    odds = np.log((1 + watch.true_leaps) / (1 + min(watch.glitches, 3))) - SHARPNESS * np.log(distance / EVEN)
+    odds = _record_odds(watch) - SHARPNESS * np.log(distance / EVEN)
     if distance > EVEN / 2 and _is_code(reading):
         return min(odds, 0.0) + CODE
     return min(odds, DROPOUT) if _is_dropout(watch, reading) else odds
@@ -299,7 +315,7 @@ def _has_gone_quiet(watch: Record, change: float, longest_season: int) -> bool:
 
 
 @inline
-def _believe(watch: Record, reading: float, restart: bool) -> None:
+def _believe(watch: Record, reading: float, usual: float, restart: bool) -> None:
     if restart:
         watch.readings = watch.moves = watch.variance = watch.quiet = watch.negative = 0
         watch.leap = watch.moving = watch.doubted = 0
@@ -307,13 +323,17 @@ def _believe(watch: Record, reading: float, restart: bool) -> None:
         watch.longest_move = 0.0
         watch.whole = 1.0
     change = reading - watch.last
-    watch.longest_move = max((1 - RECORD_RATE) * watch.longest_move, abs(change))
+    surprise = abs(change - usual) / watch.gap if not restart else 0.0
+    if watch.moves > YOUNG:  # one wild reading that was believed must not hide the next
+        surprise = min(surprise, _reach(watch))
+    watch.longest_move = max((1 - RECORD_RATE) * watch.longest_move, surprise)
     watch.whole *= reading == np.rint(reading)
     if watch.moves > YOUNG:
         change = clip(change, 15 * np.sqrt(watch.variance * watch.gap))
     if change or (watch.moves and watch.still < PATIENCE):  # a flat stretch must not wear the scale away
         watch.moves += 1
         watch.variance = towards(watch.variance, change * change / watch.gap, 0.002, watch.moves)
+        watch.surprise = towards(watch.surprise, surprise * surprise, 0.002, watch.moves)
     watch.readings += 1
     watch.last = reading
     watch.change = change

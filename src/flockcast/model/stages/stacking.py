@@ -17,10 +17,10 @@ import numpy as np
 
 from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.levels import LEVELS, MASS
-from flockcast.kernels.records import Record, finite, towards
+from flockcast.kernels.records import Record, clip, finite, towards
 from flockcast.model import common
 from flockcast.model.batch import Batch, Work
-from flockcast.model.stage import Column, Kind, Own, Saved, Stage, priors, share
+from flockcast.model.stage import Column, Kind, Own, Saved, Stage, ceiling, priors, share
 
 RATE = 0.0018  # at which the first step's Gram matrix fades,
 FASTEST = 0.1  # and the most that this becomes
@@ -41,7 +41,8 @@ class Stacks(NamedTuple):
 
     weights: np.ndarray  # by column
     shares: np.ndarray  # by column: the prior,
-    trust: np.ndarray  # and how far that is the flock's
+    trust: np.ndarray  # how far that is the flock's,
+    ceilings: np.ndarray  # and the most that the weight may be
     labels: np.ndarray  # by column: those that it has had a forecast for
     gram: np.ndarray
     squares: np.ndarray  # by column: the member's recent squared error
@@ -69,6 +70,7 @@ class Stacker(Stage):
             weights=np.zeros((1, slots, size)),
             shares=np.tile(priors(columns)["young"], (1, slots, 1)),
             trust=np.zeros((1, slots, size)),
+            ceilings=np.ones((1, slots, size)),
             labels=np.zeros((1, slots, size)),
             gram=np.zeros((1, slots, size, size)),
             squares=np.zeros((1, slots, size)),
@@ -115,7 +117,7 @@ def stack(job: Work) -> None:
         for number in range(row.labels, row.end):
             query = batch.queries[number]
             if row.fresh and number == row.questions:
-                _take_priors(priors, stacks, job.common.sums, row)
+                _take_priors(priors, batch.bands, stacks, job.common.sums, row)
             gather(priors, batch.forecasts[number], query, work.forecasts)
             query.forecast = combine(priors, stacks, site, query.band, work.forecasts)
             _spread(priors, stacks, site, query, work, batch.spreads[number])
@@ -138,26 +140,24 @@ def absorb(job: Work, visits: np.ndarray) -> None:
 
 
 @helper
-def _take_priors(priors: np.ndarray, stacks: Stacks, sums: np.ndarray, row: Record) -> None:
+def _take_priors(priors: np.ndarray, bands: np.ndarray, stacks: Stacks, sums: np.ndarray, row: Record) -> None:
     """From the stated share to that of the flock's old sites, and for a newcomer on to that of its cohort."""
-    newness = 1 / (1 + row.age / NEWCOMER_AGE)
-    for slot in range(stacks.shares.shape[1]):
-        shares, trust, labels = (
-            stacks.shares[row.site, slot],
-            stacks.trust[row.site, slot],
-            stacks.labels[row.site, slot],
-        )
-        if row.common == common.NONE or slot == sums.shape[2]:
-            for column in range(len(priors)):
-                shares[column] = shares[column] if trust[column] else share(priors[column], labels[column])
-            continue
+    site, newness = row.site, 1 / (1 + row.age / NEWCOMER_AGE)
+    for slot in range(len(bands) + 1):
+        shares, trust, labels = stacks.shares[site, slot], stacks.trust[site, slot], stacks.labels[site, slot]
+        has_flock, step = row.common != common.NONE and slot < len(bands), bands[slot % len(bands)].middle
         for column, prior in enumerate(priors):
-            found, known = _learnt(share(prior, labels[column]), sums[row.common, common.PEERS, slot, column])
-            if row.cohort != common.PEERS:
+            if trust[column] and not has_flock:  # it keeps what it last had from its flock
+                continue
+            most = ceiling(prior, row.flock_rows if prior.shared else labels[column], step)
+            found = most * share(prior, labels[column])
+            if has_flock:
+                found, trust[column] = _learnt(found, sums[row.common, common.PEERS, slot, column])
+            if has_flock and row.cohort != common.PEERS:
                 found += newness * (prior.newcomer - found)
                 found, _ = _learnt(found, sums[row.common, row.cohort, slot, column])
-            shares[column] = found
-            trust[column] = known
+            shares[column] = min(found, most)
+            stacks.ceilings[site, slot, column] = most
 
 
 @inline
@@ -229,9 +229,9 @@ def _spread(priors: np.ndarray, stacks: Stacks, site: int, query: Record, work: 
     first = -1
     query.spread_from = np.nan
     for column in range(len(priors)):
-        if priors[column].share and priors[column].kind == Kind.FORECAST and finite(forecasts[column]):
-            distance += abs(forecasts[column] - query.forecast)
-            said += 1
+        if priors[column].kind == Kind.FORECAST and finite(forecasts[column]):
+            distance += stacks.weights[site, query.band, column] * abs(forecasts[column] - query.forecast)
+            said += stacks.weights[site, query.band, column]
         if priors[column].spread and finite(forecasts[column]):
             weight = (shares[column] + SLIGHT) / (gram[column, column] + EVEN) ** 2
             mass += weight
@@ -245,7 +245,7 @@ def _spread(priors: np.ndarray, stacks: Stacks, site: int, query: Record, work: 
     for level in range(len(LEVELS) if mass else 0):
         width += MASS[level] * abs(spreads[first, level])
     query.width = width * query.factor
-    query.disagreement = distance / max(said, 1.0)
+    query.disagreement = distance / (said + SLIGHT)
     for level in range(len(LEVELS)):
         query.shape[level] = spreads[first, level] / width if width > 0 else 0.0
 
@@ -256,17 +256,21 @@ def _learn(
 ) -> float:
     """Returns the variance by which the label's errors were divided."""
     weights, labels, gram = stacks.weights[site, slot], stacks.labels[site, slot], stacks.gram[site, slot]
-    error, errors, farthest = forecast - label.reading, work.errors, 0.0
+    error, errors, scatter = forecast - label.reading, work.errors, 0.0
     for column in range(len(priors)):
-        said, corrects = work.forecasts[column], priors[column].kind == Kind.CORRECTION
+        said = work.forecasts[column]
         if not finite(said):
             errors[column] = _abstainer_error(priors[column], labels[column], label, error)
             continue
-        errors[column] = said if corrects else said - label.reading
-        farthest = max(farthest, (errors[column] if corrects else said - forecast) ** 2)
         if not labels[column]:
             _admit(priors, weights, column, stacks.shares[site, slot, column])
         labels[column] += 1
+        if priors[column].kind == Kind.CORRECTION:
+            errors[column] = said
+            scatter += said * said
+        else:
+            errors[column] = said - label.reading
+            scatter += weights[column] * (said - forecast) ** 2
 
     # Dividing by the recent errors lets calm and wild stretches count alike. Those of a far step overlap, so each says
     # less; only in a random walk do all `step` of them.
@@ -279,7 +283,11 @@ def _learn(
             stacks.squares[site, slot, column] = own
             least = min(least, own)
     overlap = np.sqrt(label.step)
-    noise = overlap * (square + (error * error + farthest) / INFLUENCE)
+    noise = overlap * (square + (error * error + scatter) / INFLUENCE)
+    farthest = np.sqrt(INFLUENCE * noise / overlap)  # or one member that is far off would drown what the rest show
+    for column in range(len(priors)):
+        if priors[column].kind == Kind.FORECAST:
+            errors[column] = error + clip(errors[column] - error, farthest)
     if TINY < noise < np.inf:
         # Where one member has lately done far better than the stack, what went before no longer holds.
         behind = square / least if square > least else 1.0  # both are zero while the stack has been exact
@@ -290,7 +298,7 @@ def _learn(
                 gram[i, j] = kept * gram[i, j] + scaled * errors[j]
     for column in range(len(priors)):
         work.confidence[column] = priors[column].confidence + LEARNT * stacks.trust[site, slot, column]
-    _solve(priors, weights, stacks.shares[site, slot], gram, work)
+    _solve(priors, weights, stacks.shares[site, slot], stacks.ceilings[site, slot], gram, work)
     return noise
 
 
@@ -315,7 +323,7 @@ def _admit(priors: np.ndarray, weights: np.ndarray, column: int, first: float) -
 
 
 @inline
-def _solve(priors: np.ndarray, weights: np.ndarray, shares: np.ndarray, gram: np.ndarray, work: Workspace) -> None:
+def _solve(priors: np.ndarray, weights: np.ndarray, shares: np.ndarray, ceilings: np.ndarray, gram: np.ndarray, work: Workspace) -> None:
     """Move each weight in turn to its best value, from where the last label left them.
 
     Those of the members that abstained stay as they are, and the others' keep their sum.
@@ -351,7 +359,7 @@ def _solve(priors: np.ndarray, weights: np.ndarray, shares: np.ndarray, gram: np
             for j in range(size):
                 slope -= mean[j] * (of_mean[j] + of_rest[j])
                 curvature += mean[j] * of_mean[j]
-            step = min(max(-slope / curvature, -mean[i] / (1 - mean[i])), 1.0)
+            step = min(max(-slope / curvature * (1 - mean[i]), -mean[i]), ceilings[i] - mean[i]) / (1 - mean[i])
             for j in range(size):
                 mean[j] *= 1 - step
                 of_mean[j] *= 1 - step

@@ -38,8 +38,13 @@ def _with_guesses_of_growth(memory: Tree) -> Tree:
 
 def _from_history(history: np.ndarray) -> Tree:
     readings = history[np.isfinite(history)]
-    longest = np.abs(np.diff(readings)).max(initial=0.0)
-    return {"whole": np.array([float((readings == readings.round()).all())]), "longest_move": np.array([longest])}
+    moves = np.abs(np.diff(readings, prepend=readings[:1]))
+    found = {
+        "whole": (readings == readings.round()).all(),
+        "surprise": moves @ moves / max(len(moves), 1),
+        "longest_move": moves.max(initial=0.0),
+    }
+    return {name: np.array([value], float) for name, value in found.items()}
 
 
 def forecaster(tree: Tree) -> Tree:

@@ -40,12 +40,11 @@ class Priors(NamedTuple):
     later_drift: float  # and of a later one
     shared_drift: float  # lower, since a shared filter takes several sites' rows for each step of time
     caution: float  # times a shared linear variance: sites move together, so their rows say less than they seem
-    warm_up: float
 
 
 WITH_NETWORK = Priors(
-    own=Column(NAME, share=0.65, confidence=4),
-    shared=Column(f"shared {NAME}", share=0.3, young=0.45, half_way=300, confidence=3, shared=True),
+    own=Column(NAME, share=0.65, newcomer=0.0, confidence=4, warm_up=100),
+    shared=Column(f"shared {NAME}", share=0.3, young=0.45, newcomer=0.1, half_way=300, confidence=3, warm_up=100, shared=True),
     gates=0.5,
     first=0.003,
     later=0.06,
@@ -54,7 +53,6 @@ WITH_NETWORK = Priors(
     later_drift=1e-5,
     shared_drift=1e-5,
     caution=0.15,
-    warm_up=100.0,
 )
 WITHOUT_NETWORK = WITH_NETWORK._replace(  # the filters then count from the start
     own=Column(NAME, share=1.0, confidence=20),
@@ -64,7 +62,6 @@ WITHOUT_NETWORK = WITH_NETWORK._replace(  # the filters then count from the star
     later_drift=5e-5,
     shared_drift=3e-5,
     caution=0.1,
-    warm_up=0.0,
 )
 
 
@@ -100,9 +97,7 @@ class Autoregression(Stage):
             shared_drifts=shared_drifts,
             first_prior=own.first.covariance[0],
             later_prior=own.later.covariance[0],
-            stride=stride,
             patience=PATIENCE if design.pretrained else 0,
-            warm_up=priors.warm_up,
             bridges=design.pretrained,
         )
         first, later = (each._replace(covariance=np.zeros_like(each.covariance)) for each in own)  # until they begin

@@ -9,7 +9,6 @@ from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.filters import OLDER, Filters
 from flockcast.kernels.noise import uniform
 from flockcast.kernels.records import Record, clip, finite
-from flockcast.kernels.surprise import COUNT
 from flockcast.model.batch import Batch, Work
 from flockcast.model.members.autoregression.features.view import LARGEST
 from flockcast.model.members.autoregression.state import Log, Plan, Workspace
@@ -63,10 +62,10 @@ def _pass(batch: Batch, rows: np.ndarray, band: Band, plan: Plan, work: Workspac
             _begin(band, site)
         for at in range(row.labels, row.questions):
             if batch.queries[at].band == band.number:
-                _answer(batch, row, at, band, plan, work, column)
+                _answer(batch, row, at, band, work, column)
                 _learn(band, site, at, work)
         for at in range(row.questions + steps.first - 1, min(row.questions + steps.last, row.end)):
-            _answer(batch, row, at, band, plan, work, column)
+            _answer(batch, row, at, band, work, column)
         if row.fresh and band.number:
             filters.age(band.own, site, band.slot, row.tick, steps.last)
     if _has_begun(band, site):
@@ -93,21 +92,17 @@ def _learn(band: Band, site: int, at: int, work: Workspace) -> None:
 
 
 @helper
-def _answer(batch: Batch, row: Record, at: int, band: Band, plan: Plan, work: Workspace, column: int) -> None:
+def _answer(batch: Batch, row: Record, at: int, band: Band, work: Workspace, column: int) -> None:
     query, sample, own, shared = batch.queries[at], work.samples[at], band.own, band.shared
     if not sample.warm:
         return
     inputs, is_old = (work.sequences[at], work.features[at, : band.width]), at < row.questions and band.number > 0
     if own.weights.shape[1] and (_has_begun(band, row.site) or not row.in_crowd):
         sample.own = _predict(own, row.site, band.slot, is_old, inputs, band.space)
-    labels = own.noise[row.site, band.slot, COUNT] - 1 if band.number else query.age
-    forecast = _warmed(sample, sample.prior, sample.own, labels, query.step, plan.warm_up)
-    batch.forecasts[at, column] = forecast
+    batch.forecasts[at, column] = _forecast(sample, sample.own)
     if shared.weights.shape[1] and query.shares:
-        labels = min(row.flock_rows, (shared.noise[row.common, band.slot, COUNT] - 1) * plan.stride)
         prediction = _predict(shared, row.common, band.slot, is_old, inputs, band.space)
-        without = forecast if finite(forecast) else sample.prior
-        batch.forecasts[at, column + 1] = _warmed(sample, without, prediction, labels, query.step, plan.warm_up)
+        batch.forecasts[at, column + 1] = _forecast(sample, prediction)
 
 
 @kernel
@@ -150,13 +145,8 @@ def _predict(
 
 
 @inline
-def _warmed(sample: Record, without: float, prediction: float, rows: float, step: int, warm_up: float) -> float:
-    """A filter counts for more as it ages. On a short series, a few lucky labels would otherwise win it a weight."""
-    if not finite(prediction):
-        return np.nan
-    forecast = sample.origin + sample.scale * clip(prediction, LARGEST)
-    without = without if finite(without) else sample.origin
-    return without + (forecast - without) * (1 + rows**2) / (1 + rows**2 + step * warm_up**2)
+def _forecast(sample: Record, prediction: float) -> float:
+    return sample.origin + sample.scale * clip(prediction, LARGEST) if finite(prediction) else np.nan
 
 
 @helper

@@ -1,4 +1,4 @@
-"""One forecast from the earlier members, for the filters to read, and to stand in for them while they are young.
+"""One forecast from the earlier members, for the filters to read.
 
 The stack comes only later, so this is a plainer mean: by prior shares, each scaled by how its member has done.
 """

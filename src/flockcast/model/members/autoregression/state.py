@@ -47,9 +47,7 @@ class Plan(NamedTuple):
     shared_drifts: Drifts
     first_prior: np.ndarray  # the own filters' covariances, until they begin to learn
     later_prior: np.ndarray
-    stride: int  # the later bands, over those that one row logs
     patience: int  # the age at which the own filters begin to learn
-    warm_up: float  # the rows after which the first step's filter counts for half
     bridges: bool  # whether the earlier members can be left to forecast through a gap
 
 

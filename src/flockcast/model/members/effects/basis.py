@@ -98,7 +98,7 @@ def expand(terms: Terms, date: np.void, work: Expansion) -> None:
         column, seen = terms.columns[number], work.coming[number]
         for view in range(column["views"]):
             value = seen["value"] if view == 0 else seen["fast"] if view == 1 else seen["slow"]
-            _view(seen, value, factors, column["factor"] + view * VIEW)
+            _view(seen, value, form["logarithm"] > 0, factors, column["factor"] + view * VIEW)
         if form["logarithm"] and seen["value"] > 0 and seen["reference"] > 0:
             factors[column["factor"] + LOGARITHM] = clip(np.log(seen["value"] / seen["reference"]), FARTHEST)
 
@@ -144,11 +144,13 @@ def _knots(year: float, factors: np.ndarray) -> None:
 
 
 @inline
-def _view(seen: np.void, value: float, factors: np.ndarray, start: int) -> None:
+def _view(seen: np.void, value: float, has_logarithm: bool, factors: np.ndarray, start: int) -> None:
     for place in range(start, start + VIEW):
         factors[place] = 0
     if seen["kind"] == CODE:
         factors[start + LINEAR] = value
+    elif seen["kind"] == BINARY and has_logarithm and seen["origin"] > 0:
+        return  # two prices or two capacities are no flag, and their elasticity will hold for a third
     elif seen["kind"] == BINARY:
         factors[start + LINEAR] = factors[start + FLAG] = min(max((value - seen["origin"]) / seen["unit"], 0.0), 1.0)
     elif seen["kind"] == OFF:  # so that the flock can tell a site the effect of its first promotion

@@ -5,7 +5,7 @@ import numpy as np
 from flockcast.kernels import kalman
 from flockcast.kernels.compiler import helper, inline
 from flockcast.kernels.records import Record, clip, towards
-from flockcast.kernels.surprise import observation_variance
+from flockcast.kernels.surprise import tracked_variance
 from flockcast.model.members.effects import spans
 from flockcast.model.members.effects.basis import Expansion, combine, differentiate, weigh
 from flockcast.model.members.effects.state import LEVEL, SHIFT, Belief, Terms
@@ -17,6 +17,7 @@ QUIETEST = 0.02  # the least noise, in scales
 HEAVIEST = np.float32(100)  # of the weights, which grow as a stuck sensor wears the scale away
 FARTHEST = 15.0  # scales from the mean, beyond which a reading moves the scale no more
 POWER = 1.5  # of its mean, that the variance of a reading grows with: between that of counts and that of amounts
+HASTE = 3.0  # with which the first guess at that variance fades: sales may vary by 1% or by 100%
 FLOOR = 0.01  # of that variance, so that a run of zeros does not drive the logarithm down for ever
 
 
@@ -78,7 +79,8 @@ def multiply(
         return
 
     ratio, precision = reading / units.mean / size, size * size / (size**POWER + FLOOR)
-    count = precision / observation_variance(dispersion, (ratio - 1) * np.sqrt(precision), uncertainty * precision)
+    error = (ratio - 1) * np.sqrt(precision)
+    count = precision / tracked_variance(dispersion, error, uncertainty * precision, HASTE)
     growth = (1 / uncertainty + count * ratio) / (1 / uncertainty + count)
     variance = uncertainty + 1 / (count * growth)
     _correct(weights, units, work, np.log(growth) * variance / uncertainty, variance)

@@ -137,11 +137,13 @@ def reset(terms: Terms, number: int, belief: Belief) -> None:
 @helper
 def _forget(terms: Terms, column: np.void, belief: Belief) -> None:
     """The rest of the model has leant on this column for a constant, so the level is in doubt too."""
+    doubt = 0.0
     for number in range(len(terms.products)):
         term = terms.products[number]
         if 0 <= term["left"] - column["factor"] < column["views"] * VIEW and term["role"] != LOGARITHM:
+            doubt += belief[0][number] ** 2
             reset(terms, number, belief)
-    belief[1][LEVEL] += 1.0
+    belief[1][LEVEL] += min(doubt, 1.0)
 
 
 @helper

@@ -80,14 +80,22 @@ def guess(growth: Record, last: float, is_positive: bool, step: int, out: np.nda
     if not (is_positive and growth.logarithms):
         return
     over, long_over = growth.level - growth.logarithm, growth.long_level - growth.logarithm
-    out[1] = last * quick_exp(clip(over + growth.slope * step, LARGEST_GROWTH))
-    out[2] = last * quick_exp(clip(long_over + growth.long_slope * step, LARGEST_GROWTH))
+    out[1] = last * _factor(over + growth.slope * step)
+    out[2] = last * _factor(long_over + growth.long_slope * step)
 
     # Verhulst's curve, on which the rate of growth falls in proportion to the size.
-    size = last * quick_exp(clip(over, LARGEST_GROWTH))
+    size = last * _factor(over)
     crowding = -growth.covariance / growth.size_variance if growth.size_variance > 0 else 0.0
     free_rate = growth.rate + crowding * growth.size
     out[3] = size
     if crowding > 0 and free_rate > 0:
         share = max(size * crowding / free_rate, np.exp(-LARGEST_GROWTH))  # of the ceiling
-        out[3] = size / (share + (1 - share) * quick_exp(-free_rate * step))
+        curve = 1 / (share + (1 - share) * quick_exp(-free_rate * step))
+        out[3] = size * min(curve, 1 + free_rate * max(1 - share, 0.0) * step)
+
+
+@inline
+def _factor(logarithm: float) -> float:
+    """A decline goes on by the same share. Growth seldom compounds for long, so it goes on by the same amount."""
+    logarithm = clip(logarithm, LARGEST_GROWTH)
+    return 1 + logarithm if logarithm > 0 else quick_exp(logarithm)
