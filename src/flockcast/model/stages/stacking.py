@@ -19,6 +19,7 @@ from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.levels import LEVELS, MASS
 from flockcast.kernels.records import Record, clip, finite, towards
 from flockcast.model import common
+from flockcast.model.bands import is_taught
 from flockcast.model.batch import Batch, Work
 from flockcast.model.stage import Column, Kind, Own, Saved, Stage, ceiling, priors, share
 
@@ -144,6 +145,8 @@ def _take_priors(priors: np.ndarray, bands: np.ndarray, stacks: Stacks, sums: np
     """From the stated share to that of the flock's old sites, and for a newcomer on to that of its cohort."""
     site, newness = row.site, 1 / (1 + row.age / NEWCOMER_AGE)
     for slot in range(len(bands) + 1):
+        if not is_taught(bands[slot % len(bands)], row.tick, row.thinning):
+            continue
         shares, trust, labels = stacks.shares[site, slot], stacks.trust[site, slot], stacks.labels[site, slot]
         has_flock, step = row.common != common.NONE and slot < len(bands), bands[slot % len(bands)].middle
         for column, prior in enumerate(priors):

@@ -18,7 +18,7 @@ def site(arrays: Tree, spec: Tree) -> tuple[Tree, Tree]:
     if effects := learnt.get("effects"):  # the events were theirs
         units = effects["units"]
         usual = {"readings": units["readings"], "mean": units["mean"], "square": units["noise"] ** 2}
-        past["events"], learnt["events"] = {}, {"usual": usual, "events": effects["events"]}
+        past["events"], learnt["events"] = {}, {"usual": usual, "events": _with_smaller_cells(effects["events"])}
     migrated = {"past": past, "learnt": learnt}
     filters, progress = shared.get("autoregression", {}).get("filters"), shared.get("intake", {})
     if filters and any(step["weights"].size for step in filters.values()):
@@ -34,6 +34,22 @@ def _with_guesses_of_growth(memory: Tree) -> Tree:
         for name, part in memory.items()
         if name in ("skills", "pending")
     }
+
+
+def _with_smaller_cells(events: Tree) -> Tree:
+    """Each had a scale for every visit, and more digits."""
+    smaller = {}
+    for name in events.keys() & {"month", "year", "holidays"}:
+        cells = events[name]
+        visited = np.arange(cells["scales"].shape[-1]) < cells["count"][..., None]
+        smaller[name] = {
+            "scale": (cells["scales"] * visited).sum(axis=-1) / cells["count"].clip(1),
+            "errors": cells["errors"],
+            "shares": cells["shares"].astype(np.float32),
+            "ticks": cells["ticks"].astype(np.int32),
+            "count": cells["count"].astype(np.int32),
+        }
+    return dict(events) | smaller
 
 
 def _from_history(history: np.ndarray) -> Tree:

@@ -19,12 +19,13 @@ from flockcast.readings.calendar.dates import REACH
 VISITS = 5
 CELL = np.dtype(
     [
-        ("count", np.int64),
-        ("ticks", np.int64, VISITS),  # the latest first
-        ("errors", float, VISITS),
-        ("shares", float, VISITS),  # the same over what was expected; 0 in a series that may be negative
-        ("scales", float, VISITS),  # the usual size of an error
-    ]
+        ("scale", float),  # the usual size of an error, over its visits
+        ("errors", float, VISITS),  # the latest first
+        ("shares", np.float32, VISITS),  # the same over what was expected; 0 in a series that may be negative
+        ("ticks", np.int32, VISITS),
+        ("count", np.int32),
+    ],
+    align=True,
 )
 WEEK = np.dtype([("error", float), ("share", np.float32), ("size", np.float32)])  # a size is in usual errors
 MONTH, YEAR, HOLIDAYS = 31, 366, 32  # days, days, and names
@@ -169,12 +170,11 @@ def _visit(cell: Record, tick: int, error: float, base: float, scale: float) -> 
         cell.ticks[older] = cell.ticks[older - 1]
         cell.errors[older] = cell.errors[older - 1]
         cell.shares[older] = cell.shares[older - 1]
-        cell.scales[older] = cell.scales[older - 1]
     cell.ticks[0] = tick
     cell.errors[0] = error
     cell.shares[0] = error / base if base else 0.0
-    cell.scales[0] = scale
     cell.count = min(cell.count + 1, VISITS)
+    cell.scale += (scale - cell.scale) / cell.count
 
 
 @helper
@@ -186,7 +186,7 @@ def _estimate(cell: Record, cutoff: int) -> Event:
     if len(errors) < 2:
         return Event(0.0, 0.0, 0.0)
     amount, root = _median(errors, 0.0, False), np.sqrt(len(errors))
-    noise = _median(cell.scales[first : cell.count], 0.0, False) / abs(amount)  # as the scatters are: over the median
+    noise = cell.scale / abs(amount)  # as the scatters are: over the median
     if not root > CLEAR * noise:
         return Event(0.0, 0.0, 0.0)
     share = _median(shares, 0.0, False)

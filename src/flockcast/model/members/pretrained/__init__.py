@@ -10,6 +10,7 @@ import numpy as np
 from flockcast.model.bands import bands, ring_length
 from flockcast.model.batch import Batch
 from flockcast.model.design import Design
+from flockcast.model.members.effects.design import Plan as EffectsPlan
 from flockcast.model.members.pretrained import memory, network, stage
 from flockcast.model.members.pretrained.stage import Past, Plan
 from flockcast.model.stage import Column, Own, Saved, Stage, place
@@ -26,30 +27,39 @@ LAGS = Column("lags and pretrained", share=0.5, young=0.0, confidence=1, spread=
 
 
 def on_readings(design: Design, before: Sequence[Column]) -> Stage | None:
-    return Pretrained(design, READINGS) if design.pretrained else None
+    return Pretrained(design, READINGS, design.seasons) if design.pretrained else None
 
 
 def on_effects(design: Design, before: Sequence[Column]) -> Stage | None:
     base = place(before, "effects")
-    return Pretrained(design, EFFECTS, base) if design.pretrained and base >= 0 else None
+    return Pretrained(design, EFFECTS, _left_by_effects(design), base) if design.pretrained and base >= 0 else None
 
 
 def on_factors(design: Design, before: Sequence[Column]) -> Stage | None:
     base = place(before, "multiplicative")
-    return Pretrained(design, FACTORS, base, divides=True) if design.pretrained and base >= 0 else None
+    if not design.pretrained or base < 0:
+        return None
+    return Pretrained(design, FACTORS, _left_by_effects(design), base, divides=True)
 
 
 def on_lags(design: Design, before: Sequence[Column]) -> Stage | None:
-    return Pretrained(design, LAGS, base) if (base := place(before, "lags")) >= 0 else None
+    return Pretrained(design, LAGS, design.seasons, base) if (base := place(before, "lags")) >= 0 else None
 
 
 def on_period(design: Design, before: Sequence[Column]) -> Stage | None:
-    return Pretrained(design, PERIOD, period=period) if (period := place(before, "period")) >= 0 else None
+    period = place(before, "period")
+    return Pretrained(design, PERIOD, (LONGEST_PERIOD,), period=period) if period >= 0 else None
+
+
+def _left_by_effects(design: Design) -> tuple[int, ...]:
+    """The seasons that a remainder may still have. The effects and the events leave nothing of a year of days."""
+    calendar = EffectsPlan(design)
+    return tuple(season for season in design.seasons if not (calendar.monthly and season > 0.95 * calendar.year))
 
 
 class Pretrained(Stage):
-    def __init__(self, design: Design, column: Column, base: int = -1, period: int = -1, divides: bool = False) -> None:
-        self._seasons = design.seasons if period < 0 else (LONGEST_PERIOD,)
+    def __init__(self, design: Design, column: Column, seasons: tuple[int, ...], base: int = -1, period: int = -1, divides: bool = False) -> None:
+        self._seasons = seasons
         pending = np.zeros((1, ring_length(bands(design.horizon))), stage.PENDING)
         past = Past(memory.blank(design.horizon, self._seasons), np.zeros(1, np.int64), pending)
         plan = Plan(network.load(WEIGHTS), base, period, divides)
@@ -71,7 +81,9 @@ class Pretrained(Stage):
 
     def carry(self, site: Own, saved: Saved) -> None:
         """Its memory does not depend on the weights, so new ones cost a site nothing."""
-        ours, short = Past(*site.past), memory.blank(saved.design.horizon, self._seasons)
-        arrays.restore(short, saved.past["memory"])
-        memory.lengthen(short, ours.memory)
+        ours, theirs = Past(*site.past), saved.past["memory"]
+        seasons = self._seasons if theirs["seasons"].shape[1] == len(self._seasons) else saved.design.seasons
+        earlier = memory.blank(saved.design.horizon, seasons)
+        arrays.restore(earlier, theirs)
+        memory.carry(earlier, ours.memory)
         arrays.restore(ours, {name: saved.past[name] for name in ("clock", "pending") if name in saved.past}, False)

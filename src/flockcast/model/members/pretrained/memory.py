@@ -147,22 +147,22 @@ def blank(horizon: int, seasons: Sequence[int]) -> Memory:
     )
 
 
-def lengthen(short: Memory, long: Memory) -> None:
-    """Copy a memory into one for a horizon that is no shorter. A new lead starts from the last one's skills."""
-    leads = short.skills.shape[1]
-    long.seasons[:] = short.seasons
-    long.series[:] = short.series
-    long.cycles[:] = short.cycles
-    long.phases[:] = short.phases
-    long.growth[:] = short.growth
-    long.skills[:] = short.skills[:, -1:]
-    long.skills[:, :leads] = short.skills
-    long.pending[:] = np.nan  # no guess was made
-    long.pending[:, : short.pending.shape[1]] = short.pending
-    new = slice(leads, long.skills.shape[1])
+def carry(old: Memory, new: Memory) -> None:
+    """Into one with no shorter a horizon and no more seasons. A new lead starts from the last one's skills."""
+    leads, seasons, guesses = old.skills.shape[1], new.seasons.shape[1], new.skills.shape[-1]
+    new.seasons[:] = old.seasons[:, :seasons]
+    new.series[:] = old.series
+    new.cycles[:] = old.cycles[:, :seasons]
+    new.phases[:] = old.phases[:, : new.phases.shape[1]]
+    new.growth[:] = old.growth
+    new.skills[:] = old.skills[:, -1:, :, :guesses]
+    new.skills[:, :leads] = old.skills[..., :guesses]
+    new.pending[:] = np.nan  # no guess was made
+    new.pending[:, : old.pending.shape[1]] = old.pending[..., [*range(guesses), -1]]
+    later = slice(leads, new.skills.shape[1])
     for field in ("scored", "scale", "mass", "power", "size", "recent_size", "bias"):
-        long.series[field][:, new] = short.series[field][:, leads - 1, None]
-    long.series["scored"][:, new] = long.series["scored"][:, new].clip(max=_INHERITED)
+        new.series[field][:, later] = old.series[field][:, leads - 1, None]
+    new.series["scored"][:, later] = new.series["scored"][:, later].clip(max=_INHERITED)
 
 
 @numba.njit(inline="always")  # Numba cannot return a tuple that holds a record

@@ -63,7 +63,7 @@ def observe(site: Site, reading: float) -> float:
     advance(site, reading if present else _stand_in(series, expected))
     for lead in range(len(site.skills)):
         row = site.pending[pending_row(site, lead)]
-        if present and series["steps"] > LEADS[lead] and np.isfinite(row[-1]):  # see `lengthen`
+        if present and series["steps"] > LEADS[lead] and np.isfinite(row[-1]):  # see `memory.carry`
             _score(site, lead, row, reading)
         _rank(site, lead)
         guess(site, LEADS[lead], row)
