@@ -46,8 +46,8 @@ def life_cycle(rng: Generator, plan: Plan, length: int) -> np.ndarray:
         logarithm -= min(between(rng, 0.7, 12) / length, 0.3) * softness * np.logaddexp(0, (time - turn) / softness)
     unrest = between(rng, 0.004, 0.25)
     logarithm += wander(rng, length, between(rng, 3, 100)) * unrest * between(rng, 0.03, 3)
-    if chance(rng, 0.3):
-        logarithm += np.cumsum(regimes(rng, length, between(rng, 10, 100))) * pace * between(rng, 0.02, 0.3)
+    if chance(rng, 0.4):
+        logarithm += np.cumsum(regimes(rng, length, between(rng, 8, 100))) * pace * between(rng, 0.02, 0.6)
     if chance(rng, 0.4):
         logarithm += cycles(rng, plan, length, 0.4)
     values = np.exp(np.maximum(logarithm - logarithm.max(), -12) + shocks(rng, length) * unrest)

@@ -62,7 +62,7 @@ def draw(rng: Generator, plan: Plan, length: int) -> np.ndarray:
         return _damage(rng, plan, _demand(rng, plan, length))
     if chance(rng, 0.015 if plan.slow else 0.07):
         return _damage(rng, plan, running_total(rng, plan, length))
-    if chance(rng, 0.1 if plan.slow or max(plan.seasons, default=0) == 52 else 0.02):
+    if chance(rng, 0.1 if plan.seasons in ((12,), (52,)) else 0.02):  # a life lasts for years, but seldom for decades
         return _damage(rng, plan, life_cycle(rng, plan, length))
     if chance(rng, 0.04 if plan.slow else 0.2):
         return _damage(rng, plan, rng.choice((_sales, _sales, _runoff, _timetable))(rng, plan, length))
@@ -92,7 +92,10 @@ def _slow(rng: Generator, length: int) -> np.ndarray:
     if chance(rng, 0.3):
         values += np.cumsum(regimes(rng, length, between(rng, 8, 80))) * between(rng, 0.02, 0.5)
     if chance(rng, 0.65):
-        values += np.arange(length) * rng.normal(0.7) * between(rng, 0.02, 0.7)
+        time = np.arange(length)
+        if chance(rng, 0.3):  # growth that slows
+            time = length * np.log1p(time / length * (slowing := between(rng, 0.5, 5))) / np.log1p(slowing)
+        values += time * rng.normal(0.7) * between(rng, 0.02, 0.7)
     return values
 
 

@@ -44,6 +44,7 @@ VISIT = np.dtype(  # of a common part to one site's log
 CROWD = 64  # sites, from which the common part has rows enough that each need learn less by itself
 AGES = (16, 64, 256)  # at which a newcomer enters the next cohort
 PEERS, COHORTS = len(AGES), len(AGES) + 1  # the last cohort has the sites that are about as old as their flock
+NEWCOMERS = 2  # sites that another cohort is taken to have at one time
 TALLY_RATE = 1 / 8  # at which a site's tallies of its latest labels fade
 MEMORY = 400  # ticks over which those fade in the common part
 
@@ -62,6 +63,7 @@ def cohort(age: int, flock_rows: float) -> int:
 def gather(sums: np.ndarray, tallies: np.ndarray, visit: Record) -> None:
     """Add a site's tallies to the common sums. Sites move together, so their labels say less than their number."""
     kept = np.exp(-visit.count / (visit.sites * MEMORY))
-    weight = visit.count * TALLY_RATE / np.sqrt(visit.sites)
+    together = visit.sites if visit.cohort == PEERS else min(visit.sites, NEWCOMERS)
+    weight = visit.count * TALLY_RATE / np.sqrt(together)
     for place in range(sums.size):
         sums.flat[place] = kept * sums.flat[place] + weight * tallies.flat[place]

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from flockcast.model.design import Design
 from flockcast.model.members.effects import Effects, state
 from flockcast.model.members.effects.design import ONE, Detail, Factor, Plan, Sum, Term, drifting, waves_of
-from flockcast.model.stage import Column, Stage
+from flockcast.model.stage import Column, Kind, Stage
 
-COLUMN = Column("multiplicative", share=0.2, young=0.05, newcomer=0.6, confidence=1)
+COLUMN = Column("multiplicative", kind=Kind.INPUT)  # its level is too steady for it to forecast by itself
 LEVEL_DRIFT = 2e-5  # each day
 OVERLAP = 3.0  # hourly readings that share their noise
 ELASTICITY = 1.0  # the variance of a logarithm's weight

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from flockcast.kernels.compiler import helper, inline, kernel
-from flockcast.kernels.levels import LEVELS, MEDIAN, NORMAL
-from flockcast.kernels.records import Record, finite
+from flockcast.kernels.levels import LEVELS, MASS, MEDIAN, NORMAL
+from flockcast.kernels.records import Record, clip, finite
 from flockcast.model import common
 from flockcast.model.batch import Work
 from flockcast.model.blocks import FORECAST, LOWER, UPPER, Issued, Wanted
@@ -25,7 +25,8 @@ SETTLED = 30  # labels before a band is trusted to say so
 NETWORK_LABELS = 20.0  # that the network's width counts for, against what a cohort's errors say
 LEAP_SPREAD = 0.15  # of a leap's height: the deviation of the readings while it lasts
 
-ERRORS, LABELS = range(2)  # a tally's sums: the sizes of the errors over the network's width, and their number
+# A tally's sums, for a regression of an error's size, over the site's own width, on the forecast's level in widths.
+LABELS, ERRORS, LEVEL, SQUARE, PRODUCT = range(SUMS := 5)
 
 
 class Plan(NamedTuple):
@@ -39,7 +40,7 @@ class Learnt(NamedTuple):
 
 
 class Tallies(NamedTuple):
-    sums: np.ndarray  # by site, or by common part and cohort; then by band, and ERRORS or LABELS
+    sums: np.ndarray  # by site, or by common part and cohort; then by band, and LABELS to PRODUCT
 
 
 class Sheet(NamedTuple):
@@ -61,12 +62,12 @@ class Calibrator(Stage):
     def __init__(self, design: Design, bands: np.ndarray) -> None:
         plan = Plan(WITH_NETWORK if design.pretrained else WITHOUT_NETWORK, np.array(design.seasons, np.int64))
         learnt = Learnt(calibration.blank(bands["middle"].tolist()), widths.blank(len(bands)))
-        sums = Tallies(np.zeros((1, common.COHORTS, len(bands), 2), np.float32))
+        sums = Tallies(np.zeros((1, common.COHORTS, len(bands), SUMS), np.float32))
         super().__init__("calibration", [answer], plan=plan, learnt=learnt, common=sums, absorb=absorb)
         self._bands = len(bands)
 
     def log(self, length: int) -> Tallies:
-        return Tallies(np.zeros((1, self._bands if length else 0, 2), np.float32))
+        return Tallies(np.zeros((1, self._bands if length else 0, SUMS), np.float32))
 
     def pools(self, common: tuple) -> list[np.ndarray]:
         return [Tallies(*common).sums]
@@ -97,10 +98,10 @@ def answer(job: Work) -> None:
             if not (number >= row.questions or query.step == 1 or finite(query.reading)):
                 continue
             widths.adjust(own_widths, site, query, work)
-            own_width = query.width
+            own_width, level_in_widths = query.width, widths.level(query)
             if query.shares:
                 labels = learnt.sizes[site, query.band].rows / plan.rates.confidence
-                query.width *= _flock_factor(job.common.sums[row.common, row.cohort, query.band], labels)
+                query.width *= _flock_factor(job.common.sums[row.common, row.cohort, query.band], level_in_widths, labels)
             forecast = _quantiles(learnt, site, query, wanted, grid, spare)
             if number >= row.questions:
                 _write(issued.bands[:, row.out, query.step - 1], forecast, grid, query, wanted, row.whole)
@@ -118,13 +119,13 @@ def answer(job: Work) -> None:
                 ):
                     verdict.alert = OUTSIDE
             if finite(query.reading) and query.varies and query.width > 0 and not query.hold:
-                surprise = calibration.surprise(learnt, site, query.band, query, forecast)
-                if job.log.sums.size:
-                    size = (1 + surprise) * learnt.sizes[site, query.band].factor * query.width / own_width
-                    _tally(job.log.sums[site, query.band], size, query.step)
-                widths.learn(own_widths, site, query, surprise, work)
+                widths.learn(own_widths, site, query, calibration.surprise(learnt, site, query.band, query, forecast), work)
                 for level in range(len(grid)):
                     grid[level] = _bounded(grid[level], query, wanted)
+                if job.log.sums.size:
+                    factor = learnt.sizes[site, query.band].factor * query.width / own_width
+                    size = factor * _over_expected(query.reading, forecast, grid)
+                    _tally(job.log.sums[site, query.band], size, level_in_widths, query.step)
                 calibration.learn(learnt, plan.rates, site, query.band, query, forecast, grid)
                 rate = calibration.hour_rate(plan.rates, plan.seasons, learnt.sizes[site], query.band)
                 calibration.learn_hour(learnt, rate, site, query.band, query, forecast, grid)
@@ -140,16 +141,33 @@ def absorb(job: Work, visits: np.ndarray) -> None:
 
 
 @inline
-def _tally(sums: np.ndarray, size: float, step: int) -> None:
-    overlap = np.sqrt(step)
-    sums[ERRORS] += size / overlap - common.TALLY_RATE * sums[ERRORS]
-    sums[LABELS] += 1 / overlap - common.TALLY_RATE * sums[LABELS]
+def _over_expected(reading: float, forecast: float, grid: np.ndarray) -> float:
+    """The size of an error over the one that the quantiles expect, once a floor has cut them off."""
+    expected = 0.0
+    for level in range(len(grid)):
+        expected += MASS[level] * abs(grid[level] - forecast)
+    return min(abs(reading - forecast) / expected, calibration.WILDEST) if expected else 1.0
 
 
 @inline
-def _flock_factor(sums: np.ndarray, own_evidence: float) -> float:
-    """How much wider the errors of the site's cohort have been. It gives way as the site learns its own factor."""
-    factor = (max(sums[ERRORS], 0.0) + NETWORK_LABELS) / (max(sums[LABELS], 0.0) + NETWORK_LABELS)
+def _tally(sums: np.ndarray, size: float, level: float, step: int) -> None:
+    for place, value in enumerate((1.0, size, level, level * level, size * level)):
+        sums[place] += value / np.sqrt(step) - common.TALLY_RATE * sums[place]
+
+
+@inline
+def _flock_factor(sums: np.ndarray, level: float, own_evidence: float) -> float:
+    """How much wider the errors of the site's cohort have been. It gives way as the site learns its own factor.
+
+    A few rows tell a width poorly. So where errors have gone with the level, the width leans towards that.
+    """
+    labels = max(sums[LABELS], 0.0)
+    factor = (max(sums[ERRORS], 0.0) + NETWORK_LABELS) / (labels + NETWORK_LABELS)
+    if labels and sums[ERRORS] > 0:
+        mean = sums[LEVEL] / labels
+        variance = max(sums[SQUARE] / labels - mean * mean, 0.0) + 1 / labels
+        slope = min(max((sums[PRODUCT] / sums[ERRORS] - mean) / variance, 0.0), 1.0)
+        factor *= np.exp(slope * clip(level - mean - slope * variance / 2, widths.LARGEST))
     return 1 + (calibration.bounded(factor) - 1) / (1 + own_evidence)
 
 

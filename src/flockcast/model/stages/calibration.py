@@ -22,6 +22,7 @@ FRAME = np.dtype(  # the fields of a query that are read here, for a caller that
 SIZE = floats("factor", "rows", "step")  # the step that the slot stands for
 EARLY, YOUTH = 1.5, 200.0  # a young site's nudges move faster: by the first over the second plus its rows
 EARLY_HOUR, YOUNG_CYCLES = 7.0, 200.0  # likewise its hours, by the seasons that it has seen
+WILDEST = 6.0  # expected errors that one counts for, at most
 HOURS = 24  # the most parts that the first season is cut into
 SPANS = 3  # of steps that share their hours: the first, the next few, and the rest
 
@@ -151,7 +152,7 @@ def surprise(calibration: Calibration, site: int, slot: int, frame: Record, fore
 
 @inline
 def _surprise(frame: Record, forecast: float, unit: float) -> float:
-    return min(abs(frame.reading - forecast) / unit, 6.0) - 1
+    return min(abs(frame.reading - forecast) / unit, WILDEST) - 1
 
 
 @inline

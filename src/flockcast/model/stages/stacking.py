@@ -229,14 +229,15 @@ def _spread(priors: np.ndarray, stacks: Stacks, site: int, query: Record, work: 
     """The mean of the members' quantiles about their own forecasts. Those with smaller errors count for more."""
     gram, shares, forecasts = stacks.gram[site, query.band], stacks.shares[site, query.band], work.forecasts
     mass = distance = said = 0.0
-    first = -1
+    first, left = -1, 1.0
     query.spread_from = np.nan
-    for column in range(len(priors)):
+    for column in range(len(priors) - 1, -1, -1):
         if priors[column].kind == Kind.FORECAST and finite(forecasts[column]):
             distance += stacks.weights[site, query.band, column] * abs(forecasts[column] - query.forecast)
             said += stacks.weights[site, query.band, column]
         if priors[column].spread and finite(forecasts[column]):
-            weight = (shares[column] + SLIGHT) / (gram[column, column] + EVEN) ** 2
+            weight = (left * shares[column] + SLIGHT) / (gram[column, column] + EVEN) ** 2
+            left *= 1 - shares[column]
             mass += weight
             if first < 0:
                 first = column

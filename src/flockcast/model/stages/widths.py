@@ -53,6 +53,12 @@ def workspace() -> Workspace:
     return Workspace(np.zeros(len(MEANS)), kalman.workspace.py_func(MEANS), DRIFT)
 
 
+@inline
+def level(query: Record) -> float:
+    """The logarithm of the forecast over the width, or 0 where that has no meaning."""
+    return np.log(max(query.forecast, 0.0) / query.width + SOFTENING) if query.floor == 0 and query.width > 0 else 0.0
+
+
 @helper
 def adjust(widths: Widths, site: int, query: Record, work: Workspace) -> None:
     """Scale the query's width, and leave its terms in `work`."""
@@ -61,9 +67,8 @@ def adjust(widths: Widths, site: int, query: Record, work: Workspace) -> None:
     usual, terms, softening = widths.usual[site, query.band], work.terms, SOFTENING * query.width
     terms[LIFT], terms[LEVEL] = 0.0, usual[LEVEL]
     if query.floor == 0:
-        level = max(query.forecast, 0.0) + softening
-        terms[LIFT] = np.log(level / (query.spread_from + softening))
-        terms[LEVEL] = np.log(level / query.width)
+        terms[LIFT] = np.log((max(query.forecast, 0.0) + softening) / (query.spread_from + softening))
+        terms[LEVEL] = level(query)
     terms[CONSTANT] = -np.log(query.width)
     terms[DISAGREEMENT] = np.log1p(query.disagreement / query.width)
     total = 0.0

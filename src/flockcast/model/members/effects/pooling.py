@@ -29,7 +29,7 @@ from flockcast.model.members.effects.state import (
 )
 
 SITES, SUM, SQUARES = range(3)  # of a pool. A site counts as far as it has learnt the weight
-STATED = 1.0  # sites that a term's stated variance counts for
+STATED = 0.2  # sites that a term's stated variance counts for
 INDEPENDENT = 2.0  # sites that a flock is worth to its mean, since they all meet the same chance events
 TIGHTER = 1.5  # times as precise as a site's prior that the flock's must be, to be worth an update
 HEAVIEST = 5.0  # of a weight that is pooled,
@@ -61,13 +61,17 @@ def contribute(job: Work, visits: np.ndarray) -> None:
 
 
 @helper
-def lean(terms: Terms, belief: Belief, spans: np.ndarray, pool: np.ndarray, work: kalman.Work) -> None:
-    """Take the flock's prior. A tighter one is a reading of the weight itself, and a new mean moves all the weights."""
+def lean(terms: Terms, belief: Belief, spans: np.ndarray, pool: np.ndarray, readings: float, work: kalman.Work) -> None:
+    """Take the flock's prior, so many `readings` after the last time.
+
+    A tighter one is a reading of the weight itself, and a new mean moves all the weights.
+    """
     weights, covariance, taken = belief
+    _fade(terms, taken, readings)
     work.gradient[:] = 0
     for number in range(LEVEL + 1, len(weights)):
         term = terms.products[number]
-        precision = min(1 / term.variance + taken[PRECISION, number], 1 / entry(covariance, number, number))
+        precision = _held_precision(terms, belief, number)
         wanted = _prior(term, spans, pool[:, number]).precision
         if wanted > TIGHTER * max(precision, 1 / term.variance):
             work.gradient[number] = 1
@@ -78,14 +82,27 @@ def lean(terms: Terms, belief: Belief, spans: np.ndarray, pool: np.ndarray, work
             taken[PRECISION, number] = wanted - 1 / term.variance
 
     for number in range(LEVEL + 1, len(weights)):
-        term = terms.products[number]
-        shift = _prior(term, spans, pool[:, number]).shift
-        precision = min(1 / term.variance + taken[PRECISION, number], 1 / entry(covariance, number, number))
-        work.gradient[number] = precision * (shift - taken[SHIFT, number])
+        shift = _prior(terms.products[number], spans, pool[:, number]).shift
+        work.gradient[number] = _held_precision(terms, belief, number) * (shift - taken[SHIFT, number])
         taken[SHIFT, number] = shift
     if finite(kalman.project(covariance, terms.no_drift, work)):
         for number in range(len(weights)):
             weights[number] += work.gain[number]
+
+
+@inline
+def _fade(terms: Terms, taken: np.ndarray, readings: float) -> None:
+    """Drift widens a prior as it does a belief. Without this, the weights would outrun the mean and drag it along."""
+    for number, term in enumerate(terms.products):
+        variance = 1 / (1 / term.variance + taken[PRECISION, number]) + readings * terms.drift[kalman.RATE, number]
+        taken[PRECISION, number] = max(1 / variance - 1 / term.variance, 0.0)
+
+
+@inline
+def _held_precision(terms: Terms, belief: Belief, number: int) -> float:
+    """Of a weight's prior. A change of its covariate's units may have left the belief wider than that."""
+    _, covariance, taken = belief
+    return min(1 / terms.products[number].variance + taken[PRECISION, number], 1 / entry(covariance, number, number))
 
 
 @inline

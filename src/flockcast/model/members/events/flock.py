@@ -1,7 +1,10 @@
 """What a group did on each date and around each holiday. Twenty shops that each saw one Black Friday have seen twenty.
 
-For each date, the common part keeps the sites' mean error there, as a share of their effects. It can reveal their
-readings, so it is kept only by a group, and never travels.
+For each date, the common part keeps the sites' mean error there, as a share of their multiplicative effects. It can
+reveal their readings, so it is kept only by a group, and never travels.
+
+One column adds that error on every date, for a newcomer. The other speaks only of clear events,
+so that ordinary dates do not decide its weight.
 """
 
 from collections.abc import Sequence
@@ -12,6 +15,7 @@ import numpy as np
 from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.records import Record, clip, finite, floats, mean_square
 from flockcast.model.batch import Work
+from flockcast.model.common import PEERS
 from flockcast.model.design import Design
 from flockcast.model.members.effects.design import Plan as EffectsPlan
 from flockcast.model.members.events import NOISE_RATE, WILDEST
@@ -19,7 +23,8 @@ from flockcast.model.members.events.recurrence import HOLIDAYS, YEAR, place_of_n
 from flockcast.model.stage import Column, Stage, place
 from flockcast.readings.calendar.dates import REACH
 
-COLUMN = Column("flock's events", share=0.85, confidence=2, shared=True)
+DATES = Column("flock's dates", newcomer=0.6, confidence=4, shared=True)
+EVENTS = Column("flock's events", share=0.85, confidence=2, shared=True)
 FEWEST = 5  # sites that make an event
 CLEAR = 4.0  # standard errors of their mean that it must exceed,
 LARGE = 2.0  # and usual errors of one site
@@ -46,7 +51,7 @@ CELL = np.dtype(
 
 class Plan(NamedTuple):
     effects: int  # their column
-    span: int  # days in a tick
+    span: int  # days in a tick, or 0 where events do not go by the date
 
 
 class Log(NamedTuple):
@@ -69,29 +74,29 @@ class FlockEvents(Stage):
 
 
 def member(design: Design, before: Sequence[Column]) -> Stage | None:
-    plan = Plan(place(before, "effects"), EffectsPlan(design).span)
-    if plan.effects < 0 or not plan.span:
+    plan = Plan(place(before, "multiplicative"), EffectsPlan(design).span)
+    if plan.effects < 0:
         return None
-    names = HOLIDAYS if design.holidays else 0
-    common = Common(np.zeros((1, YEAR), CELL), np.zeros((1, names, 2 * REACH + 1), CELL), np.zeros((1, names), int))
+    names, days = HOLIDAYS if design.holidays and plan.span else 0, YEAR if plan.span else 0
+    common = Common(np.zeros((1, days), CELL), np.zeros((1, names, 2 * REACH + 1), CELL), np.zeros((1, names), int))
     learnt = Learnt(np.zeros(1, NOISE))
-    return FlockEvents(COLUMN.name, [forecast], [COLUMN], plan, learnt=learnt, common=common, absorb=absorb)
+    return FlockEvents(EVENTS.name, [forecast], [DATES, EVENTS], plan, learnt=learnt, common=common, absorb=absorb)
 
 
 @kernel
 def forecast(job: Work) -> None:
-    """It abstains on an ordinary date, and where the site has an event of its own."""
     batch, effects, entries = job.batch, job.plan.effects, job.log.entries
     for row in batch.rows[: batch.size[0].rows]:
         if row.negative or not entries.size:
             continue
         for number in range(row.labels, row.end):
-            query = batch.queries[number]
-            if query.shares and query.factor == 1 and not query.offset:
-                share = _expected(job.common, row.common, batch.dates[number])
-                batch.forecasts[number, job.column] = batch.forecasts[number, effects] * (1 + share)
+            if batch.queries[number].shares:
+                usual, event = _shares(job.common, row.common, batch.dates[number], batch.queries[number])
+                effect = batch.forecasts[number, effects]
+                batch.forecasts[number, job.column] = effect * (1 + usual) if row.cohort != PEERS else np.nan
+                batch.forecasts[number, job.column + 1] = effect * (1 + event)
         effect = batch.forecasts[row.labels, effects]
-        if row.fresh and effect > 0 and finite(row.actual) and not (row.held or row.shut):
+        if job.plan.span and row.fresh and effect > 0 and finite(row.actual) and not (row.held or row.shut):
             entry = entries[row.site, row.tick % entries.shape[1]]
             _log(entry, job.learnt.noise[row.site], row.tick, batch.dates[row.labels], row.actual / effect - 1)
 
@@ -141,20 +146,40 @@ def _add(cell: Record, entry: Record) -> None:
 
 
 @helper
-def _expected(common: Common, group: int, date: Record) -> float:
-    """The share that the date adds, or NaN. Near a holiday, the days go by that."""
+def _shares(common: Common, group: int, date: Record, query: Record) -> tuple[float, float]:
+    """For the two columns. Where the site has an event of its own, the stack adds that instead."""
+    if not common.year.shape[1] or query.factor != 1 or query.offset:
+        return 0.0, np.nan
     name = place_of_name(common.names[group], date.holiday_name)
-    cell = (
-        common.holidays[group, name, date.holiday_offset + REACH] if name >= 0 else common.year[group, date.anniversary]
-    )
-    if cell.sites < FEWEST:
-        return np.nan
+    cell = common.year[group, date.anniversary]
+    if name >= 0:  # near a holiday, the days go by that
+        cell = common.holidays[group, name, date.holiday_offset + REACH]
+    return (_usual(cell), _event(cell, name >= 0)) if cell.sites >= FEWEST else (0.0, np.nan)
+
+
+@inline
+def _latest(cell: Record) -> tuple[float, float]:
+    """The mean share at the latest visit, and its standard error."""
     share = cell.share / cell.sites
-    error = np.sqrt(max(cell.square / cell.sites - share * share, 0.0) / (cell.sites - 1))
+    return share, np.sqrt(max(cell.square / cell.sites - share * share, 0.0) / (cell.sites - 1))
+
+
+@helper
+def _usual(cell: Record) -> float:
+    """The mean share over its visits, shrunk by its standard error."""
+    share, error = _latest(cell)
+    share = (share + cell.earlier) / 2 if cell.visits else share
+    return share**3 / (share**2 + error**2) if share else 0.0
+
+
+@helper
+def _event(cell: Record, is_named: bool) -> float:
+    """The share that the date adds, or NaN on an ordinary one."""
+    share, error = _latest(cell)
     if abs(share) <= CLEAR * error:
         return np.nan
     if cell.visits:  # what did not come in earlier years was chance
         share = min(max(cell.earlier, min(share, 0.0)), max(share, 0.0))
     if abs(share) <= LARGE * cell.noise / cell.sites * (1 + min(share, 0.0)):
         return np.nan
-    return share if cell.visits or name >= 0 else UNNAMED * share
+    return share if cell.visits or is_named else UNNAMED * share
