@@ -52,7 +52,7 @@ def test_a_site_that_takes_a_prior_is_as_one_that_started_from_it():
     pool_of(site.sites)[:] = [np.full(len(stated), sites), sites * mean, 0.1 * sites * stated]
     lean(site)
 
-    between = (0.1 * sites + pooling.STATED) * stated / (sites + pooling.STATED)
+    between = stated * 0.1 ** (sites / (sites + pooling.STATED))
     shift = mean * pooling.INDEPENDENT / (pooling.INDEPENDENT + between / (stated + mean**2))
     assert site.learnt.weights[0, 1:] == pytest.approx(posterior(shift, between)[0][1:], abs=1e-3)
 
@@ -87,6 +87,22 @@ def test_the_pool_is_carried_over_to_a_longer_horizon():
     new.restore("a", old.site_tree("a"), old.spec)
     assert pool_of(new).size
     assert (pool_of(new) == 0.5).all()
+
+
+def test_weights_that_no_reading_tells_apart_do_not_run_away():
+    """The seven weekdays add up to nothing, so only the prior holds their sum. Sites and pool each follow the other."""
+    hours, random = pd.date_range("2024-01-01", periods=1500, freq="h"), np.random.default_rng(0)
+    shape = 100 + 10 * np.sin(hours.hour * np.pi / 12) - 10 * (hours.day_of_week > 4)
+    weather = random.normal(0, 1, len(hours)).cumsum()
+    loads = {site: shape + weather + random.normal(0, 1, len(hours)) for site in "abcdef"}
+    table = pd.DataFrame(loads, hours).assign(weather=weather).rename_axis("time").reset_index()
+    table = table.melt(["time", "weather"], var_name="site", value_name="y")
+
+    def error(graph):
+        made = flockcast.run(table, known="weather", target="y", graph=graph, report=False).forecasts
+        return (made["forecast"] - made["actual"])[made["time"] > hours[1000]].std()
+
+    assert error("complete") < 1.01 * error("none")
 
 
 def shops(lifts):

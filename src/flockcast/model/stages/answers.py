@@ -101,7 +101,9 @@ def answer(job: Work) -> None:
             own_width, level_in_widths = query.width, widths.level(query)
             if query.shares:
                 labels = learnt.sizes[site, query.band].rows / plan.rates.confidence
-                query.width *= _flock_factor(job.common.sums[row.common, row.cohort, query.band], level_in_widths, labels)
+                query.width *= _flock_factor(
+                    job.common.sums[row.common, row.cohort, query.band], level_in_widths, labels
+                )
             forecast = _quantiles(learnt, site, query, wanted, grid, spare)
             if number >= row.questions:
                 _write(issued.bands[:, row.out, query.step - 1], forecast, grid, query, wanted, row.whole)
@@ -119,7 +121,9 @@ def answer(job: Work) -> None:
                 ):
                     verdict.alert = OUTSIDE
             if finite(query.reading) and query.varies and query.width > 0 and not query.hold:
-                widths.learn(own_widths, site, query, calibration.surprise(learnt, site, query.band, query, forecast), work)
+                widths.learn(
+                    own_widths, site, query, calibration.surprise(learnt, site, query.band, query, forecast), work
+                )
                 for level in range(len(grid)):
                     grid[level] = _bounded(grid[level], query, wanted)
                 if job.log.sums.size:

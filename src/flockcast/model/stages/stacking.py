@@ -327,7 +327,9 @@ def _admit(priors: np.ndarray, weights: np.ndarray, column: int, first: float) -
 
 
 @inline
-def _solve(priors: np.ndarray, weights: np.ndarray, shares: np.ndarray, ceilings: np.ndarray, gram: np.ndarray, work: Workspace) -> None:
+def _solve(
+    priors: np.ndarray, weights: np.ndarray, shares: np.ndarray, ceilings: np.ndarray, gram: np.ndarray, work: Workspace
+) -> None:
     """Move each weight in turn to its best value, from where the last label left them.
 
     Those of the members that abstained stay as they are, and the others' keep their sum.

@@ -44,7 +44,9 @@ class Priors(NamedTuple):
 
 WITH_NETWORK = Priors(
     own=Column(NAME, share=0.65, newcomer=0.0, confidence=4, warm_up=100),
-    shared=Column(f"shared {NAME}", share=0.3, young=0.45, newcomer=0.1, half_way=300, confidence=3, warm_up=100, shared=True),
+    shared=Column(
+        f"shared {NAME}", share=0.3, young=0.45, newcomer=0.1, half_way=300, confidence=3, warm_up=100, shared=True
+    ),
     gates=0.5,
     first=0.003,
     later=0.06,

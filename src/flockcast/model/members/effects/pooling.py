@@ -11,7 +11,7 @@ import numpy as np
 
 from flockcast.kernels import kalman
 from flockcast.kernels.compiler import helper, inline, kernel
-from flockcast.kernels.records import Record, clip, finite
+from flockcast.kernels.records import Record, clip
 from flockcast.model.batch import Work
 from flockcast.model.members.effects.spans import entry
 from flockcast.model.members.effects.state import (
@@ -29,9 +29,11 @@ from flockcast.model.members.effects.state import (
 )
 
 SITES, SUM, SQUARES = range(3)  # of a pool. A site counts as far as it has learnt the weight
-STATED = 0.2  # sites that a term's stated variance counts for
+STATED = 6.0  # sites that the logarithm of a term's stated variance counts for
+TIGHTEST = 1e-3  # of that variance
 INDEPENDENT = 2.0  # sites that a flock is worth to its mean, since they all meet the same chance events
 TIGHTER = 1.5  # times as precise as a site's prior that the flock's must be, to be worth an update
+FOLLOWED = 0.7  # of a change in the mean, at most, once a site has its first prior
 HEAVIEST = 5.0  # of a weight that is pooled,
 HEAVIEST_IN_UNITS = 1e6  # and of one for each unit of a covariate
 SLIGHT = 0.01  # of a weight's variance: a site that has removed less knows nothing of it
@@ -61,13 +63,10 @@ def contribute(job: Work, visits: np.ndarray) -> None:
 
 
 @helper
-def lean(terms: Terms, belief: Belief, spans: np.ndarray, pool: np.ndarray, readings: float, work: kalman.Work) -> None:
-    """Take the flock's prior, so many `readings` after the last time.
-
-    A tighter one is a reading of the weight itself, and a new mean moves all the weights.
-    """
+def lean(terms: Terms, belief: Belief, spans: np.ndarray, pool: np.ndarray, units: Record, work: kalman.Work) -> None:
+    """Take the flock's prior. A tighter one is a reading of the weight itself, and a new mean moves all the weights."""
     weights, covariance, taken = belief
-    _fade(terms, taken, readings)
+    _fade(terms, taken, units.readings - units.leant)
     work.gradient[:] = 0
     for number in range(LEVEL + 1, len(weights)):
         term = terms.products[number]
@@ -85,14 +84,19 @@ def lean(terms: Terms, belief: Belief, spans: np.ndarray, pool: np.ndarray, read
         shift = _prior(terms.products[number], spans, pool[:, number]).shift
         work.gradient[number] = _held_precision(terms, belief, number) * (shift - taken[SHIFT, number])
         taken[SHIFT, number] = shift
-    if finite(kalman.project(covariance, terms.no_drift, work)):
-        for number in range(len(weights)):
-            weights[number] += work.gain[number]
+    along, length = kalman.project(covariance, terms.no_drift, work), 0.0
+    for number in range(LEVEL + 1, len(weights)):
+        length += _held_precision(terms, belief, number) * work.gain[number] ** 2
+    # The mean is made of the sites' weights. If those moved further than it, each would push the other on for ever.
+    damping = min(1.0, (FOLLOWED if units.leant else 1.0) * along / length) if along > 0 and length > 0 else 0.0
+    for number in range(len(weights) if damping else 0):
+        weights[number] += damping * work.gain[number]
+    units.leant = units.readings
 
 
 @inline
 def _fade(terms: Terms, taken: np.ndarray, readings: float) -> None:
-    """Drift widens a prior as it does a belief. Without this, the weights would outrun the mean and drag it along."""
+    """Drift widens a prior as it does a belief."""
     for number, term in enumerate(terms.products):
         variance = 1 / (1 / term.variance + taken[PRECISION, number]) + readings * terms.drift[kalman.RATE, number]
         taken[PRECISION, number] = max(1 / variance - 1 / term.variance, 0.0)
@@ -110,12 +114,11 @@ def _prior(term: Record, spans: np.ndarray, pool: np.ndarray) -> Prior:
     unit = _unit(term, spans)
     if not (unit and pool[SITES] > 0):
         return Prior(0.0, 0.0)
-    variance = (max(pool[SQUARES], 0.0) * unit * unit + STATED * term.variance) / (pool[SITES] + STATED)
+    found = max(pool[SQUARES] * unit * unit / pool[SITES], TIGHTEST * term.variance)
+    variance = term.variance * (found / term.variance) ** (pool[SITES] / (pool[SITES] + STATED))
     sites = min(pool[SITES], INDEPENDENT)
     mean = clip(pool[SUM] / pool[SITES] * unit, HEAVIEST)
-    return Prior(
-        mean * sites / (sites + variance / (term.variance + mean * mean)), 1 / max(variance, 1e-3 * term.variance)
-    )
+    return Prior(mean * sites / (sites + variance / (term.variance + mean * mean)), 1 / variance)
 
 
 @inline

@@ -73,8 +73,7 @@ def _observe(
     expand(terms, batch.dates[row.labels], work)
 
     if row.fresh and row.common != NONE and units.readings >= units.leant * (1 + 1 / LEANINGS):
-        pooling.lean(terms, belief, learnt.spans[site], pools[row.common], units.readings - units.leant, work.filter)
-        units.leant = units.readings
+        pooling.lean(terms, belief, learnt.spans[site], pools[row.common], units, work.filter)
     if row.fresh and form.years and units.scale:
         spans.mix(belief, LEVEL, 1.0, SLOPE, form.years)
     if row.fresh and finite(row.reading) and form.logarithm:

@@ -58,7 +58,15 @@ def _left_by_effects(design: Design) -> tuple[int, ...]:
 
 
 class Pretrained(Stage):
-    def __init__(self, design: Design, column: Column, seasons: tuple[int, ...], base: int = -1, period: int = -1, divides: bool = False) -> None:
+    def __init__(
+        self,
+        design: Design,
+        column: Column,
+        seasons: tuple[int, ...],
+        base: int = -1,
+        period: int = -1,
+        divides: bool = False,
+    ) -> None:
         self._seasons = seasons
         pending = np.zeros((1, ring_length(bands(design.horizon))), stage.PENDING)
         past = Past(memory.blank(design.horizon, self._seasons), np.zeros(1, np.int64), pending)
