@@ -1,13 +1,18 @@
 """Whether paths are right across steps and across sites.
 
-python benchmarks/paths.py [zones] [load] [air]
+python benchmarks/paths.py [zones] [load] [air] [cost]
 """
+
+import time
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from common import data_folder, run_sections, show
+from common import data_folder, run_sections, show, synthetic
 
-from flockcast import Forecaster
+from flockcast import Forecaster, run
+from flockcast.model.monitors import errors
+from flockcast.storage import arrays
 
 HORIZON, PATHS, EVERY = 24, 200, 13  # the last is the hours from one cutoff to the next
 LEVELS = np.arange(1, 20) / 20
@@ -86,5 +91,32 @@ def air():
     measure("air", "PM2.5", [], ["NO2", "CO", "TEMP", "DEWP", "WSPM"])
 
 
+def cost():
+    """Of keeping the errors, where nothing else is forecast.
+
+    That is less than a timing's noise, so every cutoff is sampled, and what this adds is divided by the usual stride.
+    """
+    table, flags = synthetic(40, 600), {"horizon": HORIZON, "seasons": 24, "score_from": "last", "threads": 1}
+    sites, observe, keeping = run(table, **flags)._flock.sites, errors.Errors.observe, []
+
+    def timed(*arguments):
+        start = time.thread_time()
+        observe(*arguments)
+        keeping[-1] += time.thread_time() - start
+
+    def seconds(stride):
+        keeping.append(0.0)
+        with patch.object(errors, "stride", lambda _: stride), patch.object(errors.Errors, "observe", timed):
+            start = time.process_time()
+            run(table, **flags)
+            return time.process_time() - start
+
+    always, never = np.min([(seconds(1), seconds(10**9)) for _ in range(3)], axis=0)
+    added = (always - never) / errors.stride(sites.spec.design) + min(keeping)
+    size = sum(array.nbytes for array in arrays.leaves(sites.monitors["errors"].blank))
+    rows = [("of a row's time", added / never), ("of a site's state", size / sites.bytes_each(sites.log, True))]
+    show("What paths cost when nobody asks for them", ["share", "value"], rows)
+
+
 if __name__ == "__main__":
-    run_sections([zones, load, air])
+    run_sections([zones, load, air, cost])

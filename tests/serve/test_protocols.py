@@ -174,6 +174,16 @@ def test_paths_agree_with_a_sites_quantiles(gateway):
         assert gateway.request("GET", f"/sites/{path}")[0] == status
 
 
+def test_a_gateway_keeps_within_the_bounds_of_future_rows(tmp_path):
+    with Gateway(tmp_path, *NUMBERED, "--horizon", "3", "--max", "cap", "--sum-over", "3") as gateway:
+        gateway.post([row | {"cap": 50} for tick in range(60) for row in batch(tick)])
+        gateway.post([{"site": "a", "time": 61, "cap": 2}])
+        made = gateway.forecast("a")
+        first, *later = (step["upper"] for step in made["forecasts"])
+        assert (first > 5, later, made["sums"][0]["upper"] <= 54) == (True, [2, 2], True)
+        assert max(row["value"] for row in gateway.get("/sites/a/paths")["paths"] if row["step"] > 1) == 2
+
+
 def test_every_view_agrees_with_a_sites_forecast(gateway):
     rows = hourly(name := NAMES[3] + '"\\', 20)
     gateway.post(rows[:-1])

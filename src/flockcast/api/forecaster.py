@@ -16,7 +16,9 @@ from flockcast.api.settings import ForecasterSettings
 from flockcast.errors import InputError
 from flockcast.model import foundation
 from flockcast.model.blocks import FORECAST, LOWER, QUANTILES, UPPER, band_columns
-from flockcast.model.columns import Values
+from flockcast.model.bounds import Bounds, within
+from flockcast.model.columns import Covariates, Values
+from flockcast.model.design import Covariate
 from flockcast.model.driver.explaining import explain
 from flockcast.model.driver.monitored import sum_bands
 from flockcast.model.driver.sites import Sites
@@ -61,8 +63,9 @@ class Forecaster(Estimator):
     "1h", or else is found from the first four times. `known` names the covariates whose future values `forecast` will
     be given, and `categories` those that are categories though their first value is not text. `holidays` is a country
     or a region, such as "US-CA". Intervals hold `level` of the values. Nothing is forecast outside `minimum` and
-    `maximum`; with no minimum, a series that has never been negative is not forecast to be. Without `pretrained`, it
-    knows only what it learns from the rows; with `foundation`, such as "amazon/chronos-2", that model is mixed in.
+    `maximum`, each a number or the name of a known covariate; with no minimum, a series that has never been negative
+    is not forecast to be. Without `pretrained`, it knows only what it learns from the rows; with `foundation`, such as
+    "amazon/chronos-2", that model is mixed in.
 
     `sum_over` has the lengths of the sums that `sums` forecasts. `sensitivity` is how readily an episode is raised:
     "low", "normal" or "high". One is also open while some coming step is above `alert_above` or below `alert_below`
@@ -83,8 +86,8 @@ class Forecaster(Estimator):
         known: Iterable[str] = (),
         categories: Iterable[str] = (),
         level: float = 0.9,
-        minimum: float | None = None,
-        maximum: float | None = None,
+        minimum: float | str | None = None,
+        maximum: float | str | None = None,
         every: str | None = None,
         timezone: str | None = None,
         seed: int = 0,
@@ -231,9 +234,9 @@ class Forecaster(Estimator):
         sites, levels, lengths = self._group.sites, self._levels(quantiles), self.settings.sum_over
         bands = self._bands(known, levels)
         if sites and self.tick is not None:
-            sums = sum_bands(sites, self._name, bands, levels)
+            sums = sum_bands(sites, self._name, self._future(known), bands, levels)
         else:  # a guess is off by as much at every step
-            sums = bands[:, :1] * lengths
+            sums = bands.cumsum(axis=1)[:, np.array(lengths) - 1]
         return pd.DataFrame(sums.T, pd.Index(lengths, name="steps"), band_columns(levels))
 
     def paths(self, n: int, known: Future = None) -> np.ndarray:
@@ -245,9 +248,9 @@ class Forecaster(Estimator):
 
     def explain(self, known: Future = None) -> pd.DataFrame:
         """Columns that add up to `forecast`: level, seasons, holidays if asked for, each known covariate, and rest."""
-        times, sites, covariates = self._coming(), self._group.sites, self._group.covariates
-        assert sites and covariates
-        parts = pd.DataFrame(explain(sites, self._name, frames.future(covariates, known, len(times))), times)
+        times, sites = self._coming(), self._group.sites
+        assert sites
+        parts = pd.DataFrame(explain(sites, self._name, self._future(known)), times)
         if self.settings.foundation:
             parts["rest"] += self.forecast(known).mean - parts.sum(axis=1)
         return parts
@@ -283,18 +286,27 @@ class Forecaster(Estimator):
             raise InputError("the coming times are not known yet; learn four rows first, or one with every=")
         return frames.coming(self._group.calendar, self.tick, self.settings.horizon)
 
-    def _bands(self, known: Future, levels: tuple[float, ...]) -> np.ndarray:
-        sites, covariates = self._group.sites, self._group.covariates
-        if sites is None or covariates is None or self.tick is None:
-            return self._guess(levels)
-        return foundation.forecast(sites, self._name, frames.future(covariates, known, self.settings.horizon), levels)
+    def _future(self, known: Future) -> np.ndarray:
+        return frames.future(self._covariates, known, self.settings.horizon)
 
-    def _guess(self, levels: tuple[float, ...]) -> np.ndarray:
+    @property
+    def _covariates(self) -> Covariates:
+        return self._group.covariates or Covariates.of({}, self.settings.known, self.settings.categories)
+
+    def _bands(self, known: Future, levels: tuple[float, ...]) -> np.ndarray:
+        if (sites := self._group.sites) is None or self.tick is None:
+            return self._guess(known, levels)
+        return foundation.forecast(sites, self._name, self._future(known), levels)
+
+    def _guess(self, known: Future, levels: tuple[float, ...]) -> np.ndarray:
         """Before the grid is known: the last reading, give or take the range of them all, or half of itself."""
-        settings = self.settings
-        readings = [row.reading for row in self._group.held[self._name] if abs(row.reading) <= limits.VALUE] or [0.0]
+        settings, held = self.settings, self._group.held[self._name]
+        readings = [row.reading for row in held if abs(row.reading) <= limits.VALUE] or [0.0]
         deviation = (np.ptp(readings) or abs(readings[-1]) / 2) / 2
         shares = [0.5, (1 - settings.level) / 2, (1 + settings.level) / 2, *levels]
-        floor = settings.minimum if settings.minimum is not None else 0.0 if min(readings) >= 0 else None
-        values = (readings[-1] + deviation * calibration.normal(shares)).clip(floor, settings.maximum)
-        return np.repeat(values[:, None], settings.horizon, axis=1)
+        values = np.repeat(readings[-1] + deviation * calibration.normal(shares)[:, None], settings.horizon, axis=1)
+        if settings.minimum is None and min(readings) >= 0:
+            values = values.clip(min=0)
+        columns = [Covariate(name, True, self._covariates.width((name,))) for name in settings.known]
+        last = np.array(held[-1].covariates) if held else None
+        return within(values, Bounds(settings, columns, settings.horizon).ahead(self._future(known), last))

@@ -64,8 +64,8 @@ class ModelKeywords(_LearningKeywords, total=False):
     fill: Literal["last"] | float | None
     counter: bool | None
     lateness: int | None
-    min: float | None
-    max: float | None
+    min: float | str | None
+    max: float | str | None
     pretrained: bool | None
     foundation: Folder | None
     share: Literal["models", "signals"] | None

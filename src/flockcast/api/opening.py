@@ -64,10 +64,11 @@ class Opening:
 
 
 def _check_limit_columns(group: Group, x: Values | None) -> None:
-    """So that a misspelt one does not keep every warning back in silence."""
-    for name in group.limit_columns:
-        if name and not (isinstance(x, Mapping) and name in x):
-            raise InputError(f"the limit to alert at is the column {name!r:.40}, which the first row's x does not have")
+    """So that a misspelt one is not ignored in silence."""
+    for role, names in {"the limit to alert at": group.limit_columns, "a bound": group.settings.bound_columns}.items():
+        for name in filter(None, names):
+            if not (isinstance(x, Mapping) and name in x):
+                raise InputError(f"{role} is the column {name!r:.40}, which the first row's x does not have")
 
 
 @lru_cache(maxsize=16)

@@ -21,7 +21,7 @@ class ForecasterSettings(SiteOptions, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         force_setattr(self, "trainer", resolve(self.trainer))
-        force_setattr(self, "known", _names(self.known))
+        force_setattr(self, "known", self.with_bounds(_names(self.known)))
         force_setattr(self, "categories", _names(self.categories))
         if self.holidays is not None:
             check_holidays(self.holidays)

@@ -24,24 +24,27 @@ def latest(flock: Flock, levels: tuple[float, ...] | None = None) -> dict[str, S
         outlooks = _with_foundation(flock, outlooks, levels)
     found = {}
     for name, tick in cutoffs.items():
-        _, bands, sums, _ = outlooks[name]
+        future, bands, sums, _ = outlooks[name]
         assert bands is not None
-        found[name] = Stretch.latest(tick, bands, sums)
+        found[name] = Stretch.latest(tick, bands, sums, flock.sites.bounds(name, future)).bounded(outputs.sum_over)
     members = flock.members
     for total in members:
-        if flock.totals and (bands := flock.totals.latest(total, outputs)) is not None:
-            found[total] = Stretch.latest(flock.totals.tick, bands, flock.sums_of(total, bands, levels))
+        if flock.totals and (made := flock.totals.latest(total, outputs)):
+            bands, bounds = made
+            sums = flock.sums_of(total, bands, levels)
+            found[total] = Stretch.latest(flock.totals.tick, bands, sums, bounds).bounded(outputs.sum_over)
     if mixed := {name: own.mixed[:, None] for name, own in outlooks.items() if own.mixed is not None}:
         found = with_mixed(found, mixed, members, outputs.sum_over)
 
-    for name in flock.newcomers:
+    for name, item in flock.newcomers.items():
         peers = _peers(flock, name, found, levels)
         of_sums = [peer.sums[:, 0] for peer in peers if peer.sums is not None]
         found[name] = Stretch.latest(
             flock.clock,
             newcomers.pooled([peer.bands[:, 0] for peer in peers], outputs),
-            newcomers.pooled(of_sums, outputs, np.array(outputs.sum_over)) if of_sums else None,
-        )
+            newcomers.pooled(of_sums, outputs) if of_sums else None,
+            flock.sites.bounds(name, window(item.known, flock.clock + 1 - item.start, flock.options.horizon)),
+        ).bounded(outputs.sum_over)
         for total in (total for total, sites in members.items() if name in sites):
             found[total] = _added(found[total], found[name]) if total in found else found[name]
     return {name: found[name] for name in (*cutoffs, *flock.newcomers, *members) if name in found}
@@ -54,7 +57,7 @@ def complete_outlooks(flock: Flock) -> dict[str, Outlook]:
         after = flock.outlooks[name] = _completed(flock, name, before)
         if flock.totals and before.bands is None and tick <= flock.totals.tick:
             assert after.bands is not None
-            flock.totals.hold(name, tick, after.bands)
+            flock.totals.hold(name, tick, after.bands, flock.sites.bounds(name, after.future))
     flock.outlooks = _with_foundation(flock, flock.outlooks)
     return flock.outlooks
 
@@ -114,4 +117,4 @@ def _peers(flock: Flock, name: str, found: Mapping[str, Stretch], levels: tuple[
 
 def _added(total: Stretch, item: Stretch) -> Stretch:
     sums = None if total.sums is None or item.sums is None else newcomers.added(total.sums, item.sums)
-    return total._replace(bands=newcomers.added(total.bands, item.bands), sums=sums)
+    return total._replace(bands=newcomers.added(total.bands, item.bands), sums=sums, bounds=None)

@@ -230,14 +230,14 @@ class Loop:
         if flock.sums:
             series = {name: Series(own.start, own.bands, own.trusted, own.censored) for name, own in stretches.items()}
             for name, sums in flock.sums.add(series, flock.sharing).items():
-                stretches[name] = stretches[name]._replace(sums=sums)
+                stretches[name] = stretches[name]._replace(sums=sums).bounded(flock.options.sum_over)
         return stretches
 
     def _mixed(self, stretches: dict[str, Stretch], drained: Drained) -> dict[str, Stretch]:
         sites, pending = self._flock.sites, {}
         for name, tick, question in drained.questions:
             bands = stretches[name].bands[:, tick - stretches[name].start]
-            pending[tick, name] = foundation.Pending(sites.outputs, bands, question)
+            pending[tick, name] = foundation.Pending(sites.outputs, bands, question, stretches[name].bounds_at(tick))
         made = self._flock.told.mixed
         for group in foundation.groups(sites, pending, set(self._flock.sharing)) if pending else ():
             for (tick, name), bands in zip(group, foundation.mix([pending[cutoff] for cutoff in group]), strict=True):

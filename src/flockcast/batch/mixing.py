@@ -30,7 +30,8 @@ def with_mixed(
     for name, shift in shifts.items():
         own = stretches[name]
         sums = None if own.sums is None else _shifted(own.sums, shift.cumsum(axis=1)[:, np.array(sum_over) - 1])
-        moved[name] = own._replace(bands=mixed[name] if name in mixed else _shifted(own.bands, shift), sums=sums)
+        bands = mixed[name] if name in mixed else _shifted(own.bands, shift)
+        moved[name] = own._replace(bands=bands, sums=sums).bounded(sum_over)
     return moved
 
 

@@ -18,8 +18,8 @@ class Newcomer(NamedTuple):
     known: np.ndarray  # its known covariates, by row and column
 
 
-def pooled(peers: Sequence[np.ndarray], outputs: Outputs, steps: np.ndarray | int = 1) -> np.ndarray:
-    """Bands of the mixture of the peers' forecasts, which are each by band, and by step or by sum of so many `steps`.
+def pooled(peers: Sequence[np.ndarray], outputs: Outputs) -> np.ndarray:
+    """Bands of the mixture of the peers' forecasts, which are each by band, and by step or by sum.
 
     So the band holds the spread between the peers, and each one's own uncertainty.
     """
@@ -33,9 +33,7 @@ def pooled(peers: Sequence[np.ndarray], outputs: Outputs, steps: np.ndarray | in
     levels = [(1 - outputs.level) / 2, (1 + outputs.level) / 2, *outputs.quantiles]
     mixture = np.vstack([mean, np.quantile(draws, levels, axis=(0, 1))])
     mixture[LOWER], mixture[UPPER] = np.minimum(mixture[LOWER], mean), np.maximum(mixture[UPPER], mean)
-    floor = 0.0 if (bands[:, LOWER] >= 0).all() else -np.inf
-    minimum = floor if outputs.minimum is None else steps * outputs.minimum
-    return mixture.clip(minimum, np.inf if outputs.maximum is None else steps * outputs.maximum)
+    return mixture.clip(min=0) if (bands[:, LOWER] >= 0).all() else mixture
 
 
 def added(bands: np.ndarray, other: np.ndarray) -> np.ndarray:

@@ -152,6 +152,7 @@ class Replay:
                 censored=block.censored[row : row + count],
                 verdicts=issued.verdicts[made],
                 alone=issued.alone[made],
+                bounds=issued.bounds[:, made, 1:] if issued.bounds.size else None,
             )
         questions = []
         if self._asker:
@@ -198,11 +199,12 @@ def _joined(pieces: list[_Piece]) -> _Piece:
     numbers = np.concatenate([piece.numbers for piece in pieces])
     runs = np.concatenate([piece.runs for piece in pieces], dtype=RUN)
     order = np.argsort(numbers.repeat(runs["count"]), kind="stable")
-    bands, alone, verdicts = zip(*(piece.issued for piece in pieces), strict=True)
+    bands, alone, verdicts, bounds = zip(*(piece.issued for piece in pieces), strict=True)
     issued = Issued(
         np.concatenate(bands, axis=1).take(order, axis=1),
         np.concatenate(alone)[order],
         np.concatenate(verdicts, dtype=VERDICT)[order],
+        np.concatenate(bounds, axis=1).take(order, axis=1) if bounds[0].size else bounds[0],
     )
     distinct, first, which = np.unique(numbers, return_index=True, return_inverse=True)
     whole = runs[first]

@@ -1,11 +1,12 @@
 """Successive forecasts of one site, with what came."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from flockcast.model.blocks import RUN, VERDICT, Issued
+from flockcast.model.bounds import of_sums, within
 from flockcast.model.excerpts import Excerpt, pushed_out
 from flockcast.model.scores import Scores
 
@@ -29,13 +30,17 @@ class Stretch(NamedTuple):
     compared: np.ndarray | None = None  # the forecast in use, beside `readings`
     sums: np.ndarray | None = None  # as `bands`, with a sum in place of a step
     completed: Completed | None = None  # of a total
+    bounds: np.ndarray | None = None  # as `bands`, by LEAST and GREATEST
 
     @classmethod
-    def latest(cls, tick: int, bands: np.ndarray, sums: np.ndarray | None = None) -> Self:
+    def latest(
+        cls, tick: int, bands: np.ndarray, sums: np.ndarray | None = None, bounds: np.ndarray | None = None
+    ) -> Self:
         """One forecast, whose readings have yet to come."""
         unknown = np.full(1 + bands.shape[1], np.nan)
         by_cutoff = np.zeros(1, bool), np.zeros(1, VERDICT), unknown[:1]
-        return cls(tick, bands[:, None], unknown, *by_cutoff, sums=None if sums is None else sums[:, None])
+        sums, bounds = (None if own is None else own[:, None] for own in (sums, bounds))
+        return cls(tick, bands[:, None], unknown, *by_cutoff, sums=sums, bounds=bounds)
 
     @property
     def cutoffs(self) -> int:
@@ -52,6 +57,14 @@ class Stretch(NamedTuple):
         if self.completed:
             return self.completed.readings
         return np.where(self.verdicts["suspect"], np.nan, self.readings[: self.cutoffs])
+
+    def bounded(self, sum_over: Sequence[int]) -> Self:
+        """With its bands and its sums within their bounds."""
+        sums = None if self.sums is None else within(self.sums, of_sums(self.bounds, sum_over))
+        return self._replace(bands=within(self.bands, self.bounds), sums=sums)
+
+    def bounds_at(self, tick: int) -> np.ndarray | None:
+        return None if self.bounds is None else self.bounds[:, tick - self.start]
 
     def outcomes(self, rows: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For forecasts of these rows from so many steps before: what came, and the compared forecast's error."""

@@ -16,7 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from flockcast.batch.stretch import Completed, Stretch
 from flockcast.batch.total_bands import SUM, Spreader
 from flockcast.batch.windows import window
-from flockcast.model.blocks import FORECAST, LOWER, UPPER, VERDICT
+from flockcast.model.blocks import FORECAST, GREATEST, LEAST, LOWER, UPPER, VERDICT
 from flockcast.model.design import Design
 from flockcast.model.rows import Rows
 from flockcast.model.stages.censoring import mean_above
@@ -48,6 +48,7 @@ class Held(NamedTuple):
     tick: int
     missed: int  # ticks since, at which another site had one
     bands: np.ndarray  # by FORECAST, LOWER and UPPER, and by step
+    bounds: np.ndarray | None = None  # by LEAST and GREATEST, and by step
 
 
 class _Terms(NamedTuple):
@@ -56,6 +57,7 @@ class _Terms(NamedTuple):
     forecast: np.ndarray
     deviation: np.ndarray
     negative: np.ndarray  # whether the band goes below zero
+    bounds: np.ndarray  # with LEAST and GREATEST before the step, or neither
 
 
 class _Observed(NamedTuple):
@@ -77,11 +79,11 @@ class Totals:
         self._counted: dict[str, np.ndarray] = {}  # whether each site did, at a horizon of last cutoffs
         self.spreaders: dict[str, Spreader] = {}  # of the totals that have begun
 
-    def hold(self, name: str, tick: int, bands: np.ndarray) -> None:
+    def hold(self, name: str, tick: int, bands: np.ndarray, bounds: np.ndarray | None) -> None:
         """Take a site's latest forecast, which came late or was made again."""
         held = self.held.get(name)
         missed = held.missed if held and held.tick == tick else self.tick - tick
-        self.held[name] = Held(tick, missed, bands[: UPPER + 1].copy())
+        self.held[name] = Held(tick, missed, bands[: UPPER + 1].copy(), None if bounds is None else bounds.copy())
 
     def counted(self, total: str) -> dict[str, np.ndarray]:
         """The sites in a total's latest forecast, and which of a site's steps stands for each of the total's."""
@@ -98,13 +100,14 @@ class Totals:
         held = {name: self.held[name] for name in self.members[total] if name in self.held}
         return {name: own.tick for name, own in held.items() if own.missed > self._patience}
 
-    def latest(self, total: str, outputs: Outputs) -> np.ndarray | None:
-        """Bands from the last cutoff, if any site counts."""
+    def latest(self, total: str, outputs: Outputs) -> tuple[np.ndarray, np.ndarray | None] | None:
+        """Bands from the last cutoff and their bounds, if any site counts."""
         if not (held := [self.held[name] for name in self.counted(total)]):
             return None
         ages = self.tick - np.array([[own.tick for own in held]])
-        terms = self._terms(np.array([[own.bands for own in held]]), ages, outputs)
-        return self._spreader(total).ask(self.tick, _sums(terms, np.ones(ages.shape, bool), outputs), outputs)
+        terms = self._terms(np.array([[_stacked(own.bands, own.bounds, outputs) for own in held]]), ages, outputs)
+        sums = _sums(terms, np.ones(ages.shape, bool))
+        return self._spreader(total).ask(self.tick, sums, outputs), _bounds(sums[0], outputs)
 
     def add(
         self, through: int, stretches: Mapping[str, Stretch], rows: Mapping[str, Rows], outputs: Outputs
@@ -118,11 +121,12 @@ class Totals:
         nothing = Held(first - 1, self._patience + 1, np.zeros((UPPER + 1, self.horizon)))
         held = [self.held.get(name, nothing) for name in names]
         observed = self._observed(names, range(first, through + 1), stretches, rows, outputs)
-        bands = np.zeros((1 + count, len(names), UPPER + 1, self.horizon))  # the held ones, and then by cutoff
-        for site, name in enumerate(names):
-            bands[0, site] = held[site].bands
+        bands = np.zeros((1 + count, len(names), *_stacked(nothing.bands, None, outputs).shape))
+        for site, name in enumerate(names):  # the held ones, and then by cutoff
+            bands[0, site] = _stacked(held[site].bands, held[site].bounds, outputs)
             if stretch := stretches.get(name):
-                bands[1:, site] = window(stretch.bands[: UPPER + 1].swapaxes(0, 1), first - stretch.start, count)
+                made = _stacked(stretch.bands, stretch.bounds, outputs)
+                bands[1:, site] = window(made.swapaxes(0, 1), first - stretch.start, count)
 
         present = ~np.isnan(observed.readings)
         rounds = present.any(axis=1).cumsum()[:, None]
@@ -152,7 +156,9 @@ class Totals:
         self.tick = through
         for site, name in enumerate(names):
             if name in self.held or present[:, site].any():
-                self.held[name] = Held(int(last_read[-1, site]), int(missed[count - 1, site]), bands[-1, site].copy())
+                own, bounds = np.split(bands[-1, site].copy(), [UPPER + 1])
+                tick, since = int(last_read[-1, site]), int(missed[count - 1, site])
+                self.held[name] = Held(tick, since, own, bounds if len(bounds) else None)
                 self._counted[name] = history[count:, site].copy()
         return totals
 
@@ -204,7 +210,8 @@ class Totals:
                 ~np.isnan(stretch.readings[: np.clip(self.tick + 1 - stretch.start, 0, stretch.cutoffs)])
             )
             if len(late):
-                self.hold(name, stretch.start + int(late[-1]), stretch.bands[:, late[-1]])
+                tick = stretch.start + int(late[-1])
+                self.hold(name, tick, stretch.bands[:, late[-1]], stretch.bounds_at(tick))
 
     def _observed(
         self,
@@ -237,7 +244,7 @@ class Totals:
         bands = np.take_along_axis(bands, self._within(steps)[:, :, None], axis=3) if ages.any() else bands
         deviation = (bands[:, :, UPPER] - bands[:, :, LOWER]) / (2 * outputs.deviations)
         deviation *= np.sqrt(np.maximum((steps + 1) / self.horizon, 1))
-        return _Terms(bands[:, :, FORECAST], deviation, bands[:, :, LOWER] < 0)
+        return _Terms(bands[:, :, FORECAST], deviation, bands[:, :, LOWER] < 0, bands[:, :, UPPER + 1 :])
 
     def _total(
         self,
@@ -261,7 +268,8 @@ class Totals:
         sites = counts.sum(axis=1)
         has_quorum = is_trusted.sum(axis=1) >= np.maximum(QUORUM * sites, 1)
         learnt = np.where(has_quorum, _sum(observed.completed, counts), np.nan)
-        bands = self._spreader(total).observe(through + 1 - count, learnt, _sums(terms, counts, outputs), outputs)
+        sums = _sums(terms, counts)
+        bands = self._spreader(total).observe(through + 1 - count, learnt, sums, outputs)
         bands[:, sites == 0] = np.nan
         return Stretch(
             start=through + 1 - count,
@@ -271,6 +279,7 @@ class Totals:
             verdicts=np.zeros(count, VERDICT),
             alone=np.full(count, np.nan),
             completed=_completed(observed, is_trusted & ~observed.censored, counts, counted),
+            bounds=_bounds(sums, outputs),
         )
 
 
@@ -283,16 +292,32 @@ def _completed(observed: _Observed, is_usable: np.ndarray, counts: np.ndarray, c
     return Completed(readings, by_step, _sum(their_errors[..., None], counted))
 
 
-def _sums(terms: _Terms, counts: np.ndarray, outputs: Outputs) -> np.ndarray:
+def _stacked(bands: np.ndarray, bounds: np.ndarray | None, outputs: Outputs) -> np.ndarray:
+    """FORECAST, LOWER and UPPER, and then any bounds. A forecast that was held without them has the numbers."""
+    if not outputs.is_bounded:
+        return bands[: UPPER + 1]
+    if bounds is None:
+        bounds = np.multiply.outer(outputs.bounds, np.ones(bands.shape[1:]))
+    return np.concatenate([bands[: UPPER + 1], bounds])
+
+
+def _bounds(sums: np.ndarray, outputs: Outputs) -> np.ndarray | None:
+    return np.stack([sums["minimum"], sums["maximum"]]) if outputs.is_bounded else None
+
+
+def _sums(terms: _Terms, counts: np.ndarray) -> np.ndarray:
     """SUM, by cutoff and step."""
     counts = counts[..., None]
-    sums, sites = np.empty(terms.forecast.shape[::2], SUM), counts.sum(axis=1)
+    sums = np.empty(terms.forecast.shape[::2], SUM)
     sums["forecast"] = _sum(terms.forecast, counts)
     variance = TOGETHER * _sum(terms.deviation, counts) ** 2 + (1 - TOGETHER) * _sum(terms.deviation**2, counts)
     sums["deviation"] = np.sqrt(variance)
-    floor = np.where((terms.negative & counts).any(axis=1), -np.inf, 0.0)
-    sums["minimum"] = floor if outputs.minimum is None else sites * outputs.minimum
-    sums["maximum"] = np.inf if outputs.maximum is None else sites * outputs.maximum
+    sums["minimum"] = np.where((terms.negative & counts).any(axis=1), -np.inf, 0.0)
+    sums["maximum"] = np.inf
+    if terms.bounds.size:
+        least = _sum(terms.bounds[:, :, LEAST], counts)
+        sums["minimum"] = np.where(np.isfinite(least), least, sums["minimum"])
+        sums["maximum"] = _sum(terms.bounds[:, :, GREATEST], counts)
     return sums
 
 

@@ -34,11 +34,12 @@ class Block(NamedTuple):
 class Wanted(NamedTuple):
     positions: np.ndarray  # of the interval's two ends and then each quantile; see `calibration.positions`
     one_sided: float  # the position of the upper end, where nothing can fall below the lower
-    minimum: float
-    maximum: float
+    minimum: float = -np.inf  # the last stage takes these from `Issued.bounds`, for each step
+    maximum: float = np.inf
 
 
 FORECAST, LOWER, UPPER, QUANTILES = range(4)  # along the first axis of bands
+LEAST, GREATEST = range(2)  # and of bounds
 VERDICT = np.dtype(  # on one row, from what was expected of it a step before
     [
         ("alert", "i8"),
@@ -56,6 +57,8 @@ class Issued(NamedTuple):
     bands: np.ndarray  # by FORECAST, LOWER, UPPER and each quantile; then by row and step
     alone: np.ndarray  # each row's forecast of the first step, without what comes from other sites
     verdicts: np.ndarray  # VERDICT, by row
+    # By LEAST and GREATEST, by row, and by step from 0 for the row itself. It is empty if there are none.
+    bounds: np.ndarray = np.empty((2, 0, 0))
 
 
 def nothing_issued(horizon: int, wanted: Wanted, rows: int) -> Issued:

@@ -6,10 +6,7 @@ from flockcast.options.model import Outputs
 
 
 def wanted_by(outputs: Outputs) -> Wanted:
-    minimum, maximum = outputs.bounds
     return Wanted(
         positions=calibration.positions([(1 - outputs.level) / 2, (1 + outputs.level) / 2, *outputs.quantiles]),
         one_sided=float(calibration.positions([outputs.level])[0]),
-        minimum=minimum,
-        maximum=maximum,
     )

@@ -50,10 +50,6 @@ def number(name: str, value: Any) -> float:
         raise InputError(f"{name} must be a number, not {value!r:.40}") from None
 
 
-def bound(value: object) -> float | None:
-    return None if value is None else number("a bound", value)
-
-
 def trainer(given: str | trainers.Trainer) -> str | trainers.Trainer:
     """A name stays a name, which is how a node's TOML file has it."""
     trainers.resolve(given)
@@ -72,25 +68,33 @@ def share(kind: object) -> str:
     return kind
 
 
+def bound(value: object) -> Limit:
+    return _number_or_column("a bound", value, largest=math.inf)
+
+
 def limit(value: object) -> Limit:
-    """Text that is no number names a column."""
-    if value is None or (isinstance(value, str) and value == "none"):
-        return None
-    try:
-        found = float(value) if isinstance(value, str) else number("a limit to alert at", value)
-    except ValueError:
-        if isinstance(value, str) and value.strip():
-            return value
-        found = math.nan
-    if not abs(found) <= limits.VALUE:
-        raise InputError(f"a limit to alert at must be a number or the name of a column, not {value!r:.40}")
-    return found
+    return _number_or_column("a limit to alert at", value, largest=limits.VALUE)
 
 
 def foundation(name: object) -> str | None:
     if name is not None and not isinstance(name, str | os.PathLike):
         raise InputError(f"foundation must be a model's name or folder, such as amazon/chronos-2, not {name!r:.40}")
     return None if name in (None, "none") else str(name)
+
+
+def _number_or_column(name: str, value: object, largest: float) -> Limit:
+    """Text that is no number names a column."""
+    if value is None or (isinstance(value, str) and value == "none"):
+        return None
+    try:
+        found = float(value) if isinstance(value, str) else number(name, value)
+    except ValueError:
+        if isinstance(value, str) and value.strip():
+            return value
+        found = math.nan
+    if not abs(found) <= largest:
+        raise InputError(f"{name} must be a number or the name of a column, not {value!r:.40}")
+    return found
 
 
 def _several(values: object) -> Iterable[Any]:

@@ -67,6 +67,7 @@ class Layout(msgspec.Struct, frozen=True):
         Text, Flag("COL", "The forecast in use today. It is scored, and is never an input.", revisable=True)
     ] = None
     limits: Names = ()  # the columns of --alert-above and --alert-below
+    bounds: Names = ()  # those of `known` that --min and --max put there
     footnotes: Annotated[Names, Flag("p,e", "Marks after a number that leave it as it is.", revisable=True)] = ()
     counter: Annotated[bool, Flag("", "The target is a running total. Forecast its rise in each step.")] = False
     lateness: Annotated[

@@ -31,11 +31,11 @@ class Outputs(msgspec.Struct, frozen=True):
         tuple[float, ...], Flag("0.1,0.5,0.9", "Add a column for each.", revisable=True), checks.quantiles
     ] = ()
     minimum: Annotated[
-        float | None,
-        Flag("X", "The least possible value.", default="0 until a value is negative", revisable=True),
+        Limit,
+        Flag("X|COL", "The least possible value.", default="0 until a value is negative", revisable=True),
         checks.bound,
     ] = msgspec.field(default=None, name="min")
-    maximum: Annotated[float | None, Flag("X", "The greatest possible value.", revisable=True), checks.bound] = (
+    maximum: Annotated[Limit, Flag("X|COL", "The greatest possible value.", revisable=True), checks.bound] = (
         msgspec.field(default=None, name="max")
     )
     sum_over: Annotated[
@@ -73,8 +73,24 @@ class Outputs(msgspec.Struct, frozen=True):
             raise InputError(f"the limit to alert below, {below:g}, must be under the one to alert above, {above:g}")
 
     @property
+    def is_bounded(self) -> bool:
+        return self.minimum is not None or self.maximum is not None
+
+    @property
     def bounds(self) -> tuple[float, float]:
-        return -math.inf if self.minimum is None else self.minimum, math.inf if self.maximum is None else self.maximum
+        """Each is infinite unless it was given as a number."""
+        least = self.minimum if isinstance(self.minimum, float) else -math.inf
+        return least, self.maximum if isinstance(self.maximum, float) else math.inf
+
+    @property
+    def bound_columns(self) -> tuple[str | None, str | None]:
+        """The columns that hold the least value and the greatest, where they are not numbers."""
+        least, greatest = (bound if isinstance(bound, str) else None for bound in (self.minimum, self.maximum))
+        return least, greatest
+
+    def with_bounds(self, known: tuple[str, ...]) -> tuple[str, ...]:
+        """A column of bounds is also a known covariate."""
+        return tuple(dict.fromkeys([*known, *filter(None, self.bound_columns)]))
 
     @property
     def limit_columns(self) -> tuple[str | None, str | None]:

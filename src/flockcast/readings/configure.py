@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, get_args, get_origin
 
 import networkx as nx
+from msgspec.structs import replace
 
 from flockcast.errors import InputError
 from flockcast.options import checks
@@ -30,8 +31,26 @@ def configure(
         before = flags_of(layout) | flags_of(options)
         if calendar and layout.time:  # the step and the zone may have been inferred
             before |= {"every": calendar, "timezone": calendar.zone}
+        if "known" in given:
+            given["known"] += layout.bounds
         given = _revisions(given, before)
-    return with_flags(layout, given), with_flags(options, given)
+    layout, options = with_flags(layout, given), with_flags(options, given)
+    return _with_bounds(layout, options, is_saved=saved is not None), options
+
+
+def _with_bounds(layout: Layout, options: Options, is_saved: bool) -> Layout:
+    known = options.with_bounds(layout.known)
+    added = tuple(name for name in known if name not in layout.known)
+    for name in added:
+        flag = "--min" if name == options.minimum else "--max"
+        if name in layout.past:
+            raise InputError(f"{flag} needs the future values of {name!r:.40}, so leave it out of --past")
+        if is_saved:
+            raise InputError(
+                f"{flag} {name!r:.40} is neither a number nor one of the saved state's --known columns; "
+                "to add that column, start a new --state"
+            )
+    return replace(layout, known=known, bounds=added) if added else layout
 
 
 def _revisions(given: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:

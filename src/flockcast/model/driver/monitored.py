@@ -5,6 +5,7 @@ from itertools import islice
 
 import numpy as np
 
+from flockcast.model import bounds
 from flockcast.model.driver.sites import Sites
 from flockcast.model.monitors.episodes import Episode, of_finding
 from flockcast.model.monitors.sums import Sums
@@ -30,9 +31,12 @@ def open_episodes(sites: Sites, key: str, name: str) -> list[Episode]:
     return [of_finding(name, finding, sites.spec.design.calendar) for finding in findings[findings["is_open"]]]
 
 
-def sum_bands(sites: Sites, name: str, bands: np.ndarray, levels: Sequence[float] | None = None) -> np.ndarray:
-    """The bands of the site's sums, by sum, where `bands` is its latest forecast and `levels` are its quantiles'."""
+def sum_bands(
+    sites: Sites, name: str, known: np.ndarray, bands: np.ndarray, levels: Sequence[float] | None = None
+) -> np.ndarray:
+    """The bands of the site's sums, by sum, where `bands` is its latest forecast for `known` and `levels`."""
     sums = sites.monitors["sums"]
     assert isinstance(sums, Sums)
     flock = np.fromiter(() if sites.log is None else islice(sites.index.values(), FLOCK_SITES), np.int64)
-    return sums.ask(sites.monitored("sums"), sites.index[name], bands, flock, levels)
+    made = sums.ask(sites.monitored("sums"), sites.index[name], bands, flock, levels)
+    return bounds.within(made, bounds.of_sums(sites.bounds(name, known), sites.outputs.sum_over))

@@ -11,6 +11,7 @@ from flockcast.model import alerts
 from flockcast.model.alerts import Alert
 from flockcast.model.batch import Batch
 from flockcast.model.blocks import QUANTILES, Block, Issued, Wanted, nothing_issued
+from flockcast.model.bounds import Bounds
 from flockcast.model.driver import saving, threads
 from flockcast.model.driver.commons import Commons
 from flockcast.model.driver.ensemble import Hook, Pipeline, State, ensemble_of, resolve
@@ -22,6 +23,7 @@ from flockcast.model.rows import BlockMaker, Rows
 from flockcast.model.spec import Spec
 from flockcast.model.stages import censoring
 from flockcast.model.stages import queries as intake
+from flockcast.model.stages.covariates import last_given
 from flockcast.model.stages.history import ROWS
 from flockcast.model.stages.screening import SOUND, patience
 from flockcast.options.model import Outputs
@@ -56,8 +58,7 @@ class Sites:
         self._alerts: list[Alert] = []
         self._hooks: dict[str, Hook] = {} if spec.design.compiled else {autoregression.NAME: self._learn_first_step}
         self.monitoring = Monitoring(spec.design, outputs, self._store)
-        self._outputs, self._wanted = outputs, wanted_by(outputs)
-        self._unbind()
+        self._report(outputs)
 
     @property
     def outputs(self) -> Outputs:
@@ -68,8 +69,7 @@ class Sites:
         before, self.monitoring = self.monitoring, Monitoring(self.spec.design, outputs, self._store)
         for name in self.index:
             self.monitoring.restore(name, before.site_tree(name))
-        self._outputs, self._wanted = outputs, wanted_by(outputs)
-        self._unbind()
+        self._report(outputs)
 
     @property
     def monitors(self) -> Mapping[str, Any]:
@@ -175,7 +175,7 @@ class Sites:
 
     def observe_block(self, block: Block, runs: np.ndarray) -> Issued:
         """Learn these runs of the block's rows, each from its site's next tick. It sets their `date` and `out`."""
-        issued = self._nothing_issued(runs, self._wanted)
+        issued = self._to_issue(block, runs, self._wanted)
         if not len(issued.alone):
             return issued
         block = self._layout.dated(block, runs)
@@ -209,6 +209,7 @@ class Sites:
             block.limits[0] = limits
         if covariates:
             block.covariates[0] = covariates
+        self._find_bounds(block, block.runs, issued)
         if censored:
             self._observe_censored(block, issued)
         else:
@@ -233,11 +234,17 @@ class Sites:
             known = known[: self.plan.horizon, : self.plan.known]
             block.covariates[1 : 1 + len(known), : self.plan.known] = known
         if levels is None:
+            self._find_bounds(block, block.runs, issued)
             pipeline.run(new=False)
         else:
             wanted = wanted_by(msgspec.structs.replace(self.outputs, quantiles=levels))
-            self._run(block, wanted, issued := self._nothing_issued(block.runs, wanted), new=False)
+            self._run(block, wanted, issued := self._to_issue(block, block.runs, wanted), new=False)
         return issued.bands[:, 0].copy()
+
+    def bounds(self, name: str, known: np.ndarray | None = None) -> np.ndarray | None:
+        """Of that forecast, by LEAST and GREATEST and by step, if it has any. The site may have yet to join."""
+        has_past = self._bounds.in_columns and name in self.index
+        return self._bounds.ahead(known, last_given(self._past.covariates[self.index[name]]) if has_past else None)
 
     def pipeline(self, rows: int) -> Pipeline:
         """A new one, for so many rows at once."""
@@ -335,6 +342,11 @@ class Sites:
         if taught is not None:
             commons.link_of(name)["taught"] = msgspec.convert(taught, Time)
 
+    def _report(self, outputs: Outputs) -> None:
+        self._outputs, self._wanted = outputs, wanted_by(outputs)
+        self._bounds = Bounds(outputs, self.spec.design.covariates, self.plan.horizon)
+        self._unbind()
+
     def _new_learner(self, name: str) -> Learner:
         design, member = self.spec.design, self.plan.stages[autoregression.NAME]
         assert isinstance(member, autoregression.Autoregression)
@@ -356,6 +368,7 @@ class Sites:
         if not (lone := self._lones.get(new)):
             pipeline = self.pipeline(rows=1)
             block, issued = self._layout.single(), nothing_issued(self.plan.horizon, self._wanted, 1)
+            issued = issued._replace(bounds=self._bounds.fixed(1))
             lone = Lone(pipeline, block, issued, block.dates.view(np.uint8))
             pipeline.aim(lone.block, self._wanted, lone.issued)
             self._lones[new] = lone
@@ -363,9 +376,17 @@ class Sites:
         lone.dates[:] = self._layout.dates.span(tick, 1 + self.plan.horizon).view(np.uint8)
         return lone
 
-    def _nothing_issued(self, runs: np.ndarray, wanted: Wanted) -> Issued:
+    def _to_issue(self, block: Block, runs: np.ndarray, wanted: Wanted) -> Issued:
         runs["out"] = runs["count"].cumsum() - runs["count"]
-        return nothing_issued(self.plan.horizon, wanted, int(runs["count"].sum()))
+        issued = nothing_issued(self.plan.horizon, wanted, rows := int(runs["count"].sum()))
+        if wanted is not censoring.WANTED:
+            issued = issued._replace(bounds=self._bounds.fixed(rows))
+            self._find_bounds(block, runs, issued)
+        return issued
+
+    def _find_bounds(self, block: Block, runs: np.ndarray, issued: Issued) -> None:
+        if self._bounds.in_columns:
+            self._bounds.fill(block, runs, last_given(self._past.covariates[runs["site"]]), issued.bounds)
 
     def _run(self, block: Block, wanted: Wanted, issued: Issued, new: bool) -> None:
         def work(part: tuple[Pipeline, np.ndarray]) -> None:
@@ -377,7 +398,7 @@ class Sites:
         threads.each(work, zip(self.pipelines(), threads.split(runs, self.threads), strict=False))
 
     def _ask(self, block: Block, runs: np.ndarray, wanted: Wanted) -> Issued:
-        issued = self._nothing_issued(runs, wanted)
+        issued = self._to_issue(block, runs, wanted)
         if len(issued.alone):
             self._run(self._layout.dated(block, runs), wanted, issued, new=False)
         return issued

@@ -24,6 +24,7 @@ class Pending(NamedTuple):
     outputs: Outputs
     bands: np.ndarray
     question: Question
+    bounds: np.ndarray | None = None  # as `Sites.bounds` gives them
 
     def mixed(self) -> np.ndarray:
         return mix([self])[0]
@@ -32,7 +33,8 @@ class Pending(NamedTuple):
 def ask(sites: Sites, name: str, known: np.ndarray | None = None, levels: Sequence[float] | None = None) -> Pending:
     """As `Sites.forecast`, with the same arguments, up to the point where the model is needed."""
     outputs = sites.outputs if levels is None else replace(sites.outputs, quantiles=tuple(levels))
-    return Pending(outputs, sites.forecast(name, known, levels), latest_question(sites, name, known))
+    bands, question = sites.forecast(name, known, levels), latest_question(sites, name, known)
+    return Pending(outputs, bands, question, sites.bounds(name, known))
 
 
 def forecast(
@@ -72,10 +74,11 @@ def mix(group: Sequence[Pending]) -> list[np.ndarray]:
     to_bands = np.vstack([masses(model.levels), interpolation(model.levels, levels)])  # the mean comes first
     for (place, question), quantiles in zip(asked.items(), model.quantiles(list(asked.values())), strict=True):
         usual_floor = 0.0 if np.nanmin(question.readings) >= 0 else -np.inf
-        floor = usual_floor if outputs.minimum is None else outputs.minimum
-        ours, theirs = mixed[place], (to_bands @ quantiles.clip(floor, outputs.maximum)).clip(floor, outputs.maximum)
+        least, greatest = (-np.inf, np.inf) if (own := group[place].bounds) is None else own
+        floor = np.where(np.isfinite(least), least, usual_floor)
+        ours, theirs = mixed[place], (to_bands @ quantiles.clip(floor, greatest)).clip(floor, greatest)
         mixed[place] = np.where(np.isfinite(theirs), ours + WEIGHT * (theirs - ours), ours)
-        mixed[place][QUANTILES:] = _possible(mixed[place][QUANTILES:], question.readings).clip(floor, outputs.maximum)
+        mixed[place][QUANTILES:] = _possible(mixed[place][QUANTILES:], question.readings).clip(floor, greatest)
     return mixed
 
 

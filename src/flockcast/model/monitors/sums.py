@@ -29,7 +29,7 @@ _LOGISTIC_SCALE = 3**0.5 / np.pi  # of a logistic distribution whose standard de
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples fill the unit interval evenly
 _NO_TICK = -(2**62)
 
-ISSUED = floats("forecast", "deviation", "minimum", "maximum", "actual", "missing")  # the last two add up as rows come
+ISSUED = floats("forecast", "deviation", "minimum", "actual", "missing")  # the last two add up as rows come
 LAST = np.dtype([("tick", "i8"), ("forecast", "f8"), ("deviation", "f8")])  # a site's last row, and its first step
 ERROR = np.dtype([("reading", "f8"), ("width", "f8"), ("hour", "i8"), ("shape", "f8", (len(LEVELS),))])
 
@@ -48,8 +48,6 @@ class Rules(NamedTuple):
     lengths: np.ndarray
     positions: np.ndarray  # of the quantiles that are wanted
     deviations: float  # from a step's forecast to an end of its interval
-    minimum: float  # of a step
-    maximum: float
     rates: Rates
 
 
@@ -109,9 +107,7 @@ class Sums:
 
 
 def _rules(outputs: Outputs) -> Rules:
-    wanted = wanted_by(outputs)
-    lengths = np.array(outputs.sum_over, np.int64)
-    return Rules(lengths, wanted.positions, outputs.deviations, wanted.minimum, wanted.maximum, RATES)
+    return Rules(np.array(outputs.sum_over, np.int64), wanted_by(outputs).positions, outputs.deviations, RATES)
 
 
 def _by_sum(site: State) -> tuple[np.ndarray, ...]:
@@ -242,8 +238,7 @@ def _add_up(rules: Rules, bands: np.ndarray, length: int, total: Record) -> None
         least = min(least, bands[LOWER, step])
     total.forecast = forecast
     total.deviation = np.sqrt(CORRELATION * together**2 + (1 - CORRELATION) * apart)
-    total.minimum = 0.0 if rules.minimum == -np.inf and least == 0 else length * rules.minimum
-    total.maximum = length * rules.maximum
+    total.minimum = 0.0 if least == 0 else -np.inf
     total.actual = 0.0
     total.missing = 0.0
 
@@ -278,4 +273,5 @@ def _answer(
 
 @inline
 def _bounded(value: float, total: Record) -> float:
-    return min(max(value, total.minimum), total.maximum)
+    """Bounds that the user gave are applied afterwards, since a total's differ from a site's."""
+    return max(value, total.minimum)

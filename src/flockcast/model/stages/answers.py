@@ -9,12 +9,12 @@ from flockcast.kernels.levels import LEVELS, MASS, MEDIAN, NORMAL
 from flockcast.kernels.records import Record, clip, finite
 from flockcast.model import common
 from flockcast.model.batch import Work
-from flockcast.model.blocks import FORECAST, LOWER, UPPER, Issued, Wanted
+from flockcast.model.blocks import FORECAST, GREATEST, LEAST, LOWER, UPPER, Issued, Wanted
 from flockcast.model.design import Design
 from flockcast.model.stage import Own, Saved, Stage
 from flockcast.model.stages import calibration, widths
 from flockcast.model.stages.calibration import Calibration, Rates
-from flockcast.model.stages.screening import OUTSIDE, SOUND
+from flockcast.model.stages.screening import GLITCH, OUTSIDE, SOUND
 from flockcast.model.stages.widths import Widths
 from flockcast.storage import arrays
 
@@ -85,7 +85,7 @@ class Calibrator(Stage):
 
 @kernel
 def answer(job: Work) -> None:
-    batch, plan, (learnt, own_widths), (wanted, issued, grid, spare, work) = (
+    batch, plan, (learnt, own_widths), (usual, issued, grid, spare, work) = (
         job.batch,
         job.plan,
         job.learnt,
@@ -97,6 +97,7 @@ def answer(job: Work) -> None:
             query = batch.queries[number]
             if not (number >= row.questions or query.step == 1 or finite(query.reading)):
                 continue
+            wanted = _for_step(usual, issued.bounds, row.out, query.step if number >= row.questions else 0)
             widths.adjust(own_widths, site, query, work)
             own_width, level_in_widths = query.width, widths.level(query)
             if query.shares:
@@ -211,6 +212,13 @@ def _held(forecast: float, query: Record) -> float:
 
 
 @inline
+def _for_step(wanted: Wanted, bounds: np.ndarray, row: int, step: int) -> Wanted:
+    if not bounds.size:
+        return wanted
+    return Wanted(wanted.positions, wanted.one_sided, bounds[LEAST, row, step], bounds[GREATEST, row, step])
+
+
+@inline
 def _bounded(value: float, query: Record, wanted: Wanted) -> float:
     floor = query.floor if wanted.minimum == -np.inf else wanted.minimum
     return min(max(value, floor), wanted.maximum)
@@ -251,6 +259,10 @@ def _judge(verdict: Record, row: Record, forecast: float, grid: np.ndarray, labe
     verdict.cleared = row.cleared
     verdict.forecast = forecast
     verdict.lower, verdict.upper = _interval(forecast, grid, label, wanted)
+    is_on_bound = forecast == wanted.minimum or forecast == wanted.maximum
+    if row.alert == GLITCH and is_on_bound and verdict.lower <= row.actual <= verdict.upper:
+        verdict.alert = SOUND  # a planned cut is far outside the site's range, and yet just as it was forecast
+        verdict.suspect = 0
 
 
 @inline

@@ -14,7 +14,7 @@ from flockcast.kernels.levels import LEVELS, NORMAL
 from flockcast.model.blocks import Wanted
 from flockcast.trainers.base import key
 
-WANTED = Wanted(np.array([0.0, 0.0, *range(len(LEVELS))]), 0.0, -np.inf, np.inf)  # a quantile for each of LEVELS
+WANTED = Wanted(np.array([0.0, 0.0, *range(len(LEVELS))]), 0.0)  # a quantile for each of LEVELS
 _STANDARD = NormalDist()
 _FARTHEST = 5.0  # standard deviations
 

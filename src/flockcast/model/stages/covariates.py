@@ -43,6 +43,12 @@ UNUSUAL = 2.5  # standard deviations from the mean
 NARROW = 0.01  # of the range
 
 
+def last_given(statistics: np.ndarray) -> np.ndarray:
+    """Each one's last value, even if that was wild. NaN where it has had none."""
+    believed = np.where(statistics["readings"] > 0, statistics["value"], np.nan)
+    return np.where(statistics["doubt"] > 0, statistics["wild"], believed)
+
+
 @inline
 def is_unusual(now: np.void) -> bool:
     """Whether the latest value is a rare one, such as a flag that is seldom on."""

@@ -71,7 +71,7 @@ def assign(source: Source, layout: Layout, untimed: bool) -> tuple[Layout, Roles
     find, find_all, listing = columns.find, columns.find_all, columns.listing
     named = [(flag, name) for flag in ("past", "known") for name in getattr(layout, flag)]
     named += [(flag, name) for flag in ("censored", "compare") if (name := getattr(layout, flag))]
-    covariates = {name: find(flag, name) for flag, name in named}
+    covariates = {name: find("min or --max" if name in layout.bounds else flag, name) for flag, name in named}
     covariates |= {name: find("alert-above or --alert-below", name) for name in layout.limits}
     # A later file need not repeat the groups of saved sites.
     groups = {name: find("group", name) for name in layout.group if name in columns or not layout.memory}

@@ -57,7 +57,7 @@ def listed(core: Core, name: str, inputs: Inputs) -> content.Site:
     return replace(
         site,
         past=content.Past(np.append(site.past.actual, _unlearnt(core, name, tick).rows["actual"])),
-        sums=content.Sums(options.sum_over, sum_bands(models, key, bands)) if options.sum_over else None,
+        sums=content.Sums(options.sum_over, sum_bands(models, key, known, bands)) if options.sum_over else None,
         unplanned=scored.unplanned(design, known),
     )
 

@@ -86,7 +86,8 @@ def answer(
         "forecasts": answers.steps(calendar, inputs.cutoff, bands, levels),
     }
     if lengths := core.options.sum_over:
-        made["sums"] = answers.sums(lengths, sum_bands(inputs.models, inputs.key, bands, levels), levels)
+        sums = sum_bands(inputs.models, inputs.key, inputs.known, bands, levels)
+        made["sums"] = answers.sums(lengths, sums, levels)
     return made
 
 

@@ -80,7 +80,7 @@ class Node:
             "dropped": neighbours.dropped,
         }
         if options.sum_over:
-            sums = sum_bands(inputs.models, inputs.key, bands)
+            sums = sum_bands(inputs.models, inputs.key, inputs.known, bands)
             answer["sums"] = answers.sums(options.sum_over, sums, options.quantiles)
         if options.trainer == "ekf":
             answer["heard"] = self._heard()
