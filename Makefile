@@ -49,6 +49,7 @@ bench: .venv/bench
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/board.py
 	$(BIN)/python benchmarks/retail.py
+	$(BIN)/python benchmarks/cross_validation.py
 	$(BIN)/python benchmarks/cases.py
 	$(BIN)/python benchmarks/sums.py
 	$(BIN)/python benchmarks/paths.py

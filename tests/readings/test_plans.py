@@ -27,7 +27,7 @@ PAST, PLAN = WHOLE[:80], WHOLE.drop(columns="y")
     [
         (PAST, PLAN[80:]),
         (PAST, PLAN.assign(price=PLAN["price"].mask(PLAN.index < 80, 9.0))),
-        (PAST.drop(columns=["price", "event"]), pd.concat([PLAN, PLAN[:2].assign(site="other")])),
+        (PAST.drop(columns=["price", "event"]), pd.concat([PLAN, PLAN[:1].assign(site="other")])),
         (WHOLE.drop(columns="event"), PLAN[["time", "event"]]),
     ],
     ids=["the future", "what came stands", "all the values", "one plan for all sites"],

@@ -178,15 +178,41 @@ def test_long_names_stay_distinct():
     assert len({site["name"] for site in data_of(report.render(reports.content(names)))["sites"]}) == 3
 
 
-def test_of_many_sites_the_page_lists_first_those_that_need_attention(monkeypatch):
-    monkeypatch.setattr("flockcast.report.payload.ROWS", 400)
+def test_of_100_000_sites_the_page_is_small_and_leads_with_each_kind_of_trouble(browser, tmp_path):
+    """More are stuck, and more are silent, than the table has rows."""
     good, bad = (reports.site("", number, horizon=2) for number in (0, 9))
-    sites = [replace(good, name=f"meter {number}", past=Past(good.past.actual[-24:])) for number in range(2000)]
-    sites += [replace(bad, name="worst"), replace(good, name="dead", is_silent=True), replace(good, name="stuck")]
-    episodes = [Episode("stuck", "stuck", NOW - 5, None, NOW - 5, 2.0, 1.0, 1.0, "s", "Stuck.")]
-    episodes += [Episode("meter 1999", "glitch", NOW - 9, NOW - 8, NOW - 9, 2.0, 1.0, 1.0, "g", "Wild.")]
-    content = Content(replace(reports.content().run, horizon=2), sites, [], episodes)
-    assert "meter 1999" in report.to_draw(content)
-    data = data_of(report.render(content))
-    assert [site["name"] for site in data["sites"][:3]] == ["stuck", "dead", "worst"]
-    assert (len(data["sites"]), data["run"]["count"]) == (500, 2003)
+    listed = replace(good, past=Past(good.past.actual[-24:]))
+    sites = [replace(listed, name=f"meter {number}", is_silent=number < 15_000) for number in range(99_999)]
+    sites += [replace(bad, name="worst"), replace(good, name="total", is_total=True)]
+    sites += [replace(listed, name=f"total/feeder={n}", is_total=True, groups={"feeder": str(n)}) for n in range(5000)]
+    stuck = [
+        Episode(f"meter {n}", "stuck", NOW - 5, None, NOW - 5, 2.0, 1.0, 1.0, str(n), "Stuck.")
+        for n in range(50_000, 65_000)
+    ]
+    content = Content(replace(reports.content().run, horizon=2), sites, [], stuck)
+    drawn = set(report.to_draw(content))
+    path = written(
+        tmp_path, replace(content, sites=[replace(own, past=good.past) if own.name in drawn else own for own in sites])
+    )
+    assert path.stat().st_size < 20_000_000
+    with opened(browser, path) as page:
+        assert column(page, "sites")[:2] == ["total", "meter 50000"]
+        assert [text.split()[0] for text in column(page, "sites", 2)[1:15]] == ["Open"] * 10 + ["Silent"] * 4
+        assert "15,000 silent sites" in page.inner_text("#flags")
+        assert re.search(r"lists the first [\d,]+ of the 100,000", page.inner_text("#more"))
+        assert re.search(r"lists [\d,]+ of the 5,000 groups", page.inner_text("#groups-more"))
+        page.locator("#flags").get_by_role("link", name="worst").click()
+        expect(page.locator("#site")).to_have_value("worst")
+
+
+def test_a_nights_page_compares_earlier_nights_forecasts_and_scores_a_total_that_lacks_a_site(browser, tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"time": np.arange(60).repeat(3), "site": [*"abc"] * 60, "y": rng.normal(50, 1, 180)})
+    table = table.assign(plan=table["y"] + 5).query("site != 'c' or time < 57")
+    table.loc[table["time"] == 58, "plan"] = [-9999, 55]
+    for night in (table[:171], table[171:173], table[173:175], table[175:]):
+        run(night, compare="plan", total=True, score_from="last", state=tmp_path, out=tmp_path)
+    with opened(browser, tmp_path / "report.html") as page:
+        assert "flockcast won. Both were checked on the same 5 forecasts." in page.inner_text("#comparison-verdict")
+        assert dict(zip(column(page, "compared"), column(page, "compared", 2), strict=True))["total"] == "flockcast"
+        assert re.search("against 3 readings.*no usable reading", page.inner_text("#site-verdict"))

@@ -9,7 +9,7 @@ import numpy as np
 from flockcast.report import incidents
 from flockcast.report.content import Content
 
-TOTALS = 100  # that come before any other site
+FIRST = 10  # of the totals, of the sites with open episodes and of the silent, that come before any others
 CHARTS = 300  # sites that are drawn, besides those of the listed episodes
 FOREMOST = 50  # of those, that are drawn before the episodes' sites
 
@@ -55,8 +55,8 @@ def worst_first(content: Content) -> list[int]:
 
 
 def by_attention(content: Content, worst: list[int]) -> list[int]:
-    """Every site: one that was asked for, the totals, those with open episodes, the silent, and then the worst
-    forecast and the latest alerted by turns."""
+    """Every site: one that was asked for, the totals, those with open episodes, the silent, the worst forecast and
+    the latest alerted. After the first few of each they take turns, so that in a large fleet no kind hides another."""
     sites = content.sites
     indices = {site.name: index for index, site in enumerate(sites)}
 
@@ -67,8 +67,9 @@ def by_attention(content: Content, worst: list[int]) -> list[int]:
     troubled = of(episode.site for episode in incidents.open_first(content.episodes) if episode.ended is None)
     silent = [index for index, site in enumerate(sites) if site.is_silent]
     alerted = of(alert.site for alert in incidents.newest_first(content.alerts))
-    by_turns = [index for pair in zip_longest(worst, alerted) for index in pair if index is not None]
-    first = [*of([content.asked_for]), *totals[:TOTALS], *troubled, *silent, *by_turns]
+    kinds = totals, troubled, silent, worst, alerted
+    by_turns = [index for turn in zip_longest(*kinds) for index in turn if index is not None]
+    first = [*of([content.asked_for]), *totals[:FIRST], *troubled[:FIRST], *silent[:FIRST], *by_turns]
     return list(dict.fromkeys([*first, *range(len(sites))]))
 
 

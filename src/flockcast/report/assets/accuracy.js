@@ -115,6 +115,7 @@ function showAccuracy(site) {
       `Checked against ${counted(count, "reading")}${period}. Each forecast was made before its reading was seen.`,
       leftOut,
       suspect > 0 && `${counted(suspect, "suspect reading")} ${suspect > 1 ? "were" : "was"} left out.`,
+      site.total && "Where a site has no usable reading, the chart and the scores take what was likely in its place.",
       useless,
     ),
   );

@@ -45,6 +45,8 @@ const sumColumn = () =>
 function showGroups(chosen) {
   const totals = data.sites.filter((site) => site.total && site.groups).sort((a, b) => collator.compare(a.name, b.name));
   if (!reveal("all-groups", totals.length)) return;
+  if (reveal("groups-more", totals.length < run.groups))
+    fill("groups-more", `The table lists ${number(totals.length)} of the ${number(run.groups)} groups. latest.csv has them all.`);
   groupsTable.draw(
     [
       { title: "Group", kind: "name", value: (site) => site.name, format: (name) => siteLink(name) },
@@ -79,7 +81,7 @@ function showComparison(chosen) {
   const { overall: all, won, lost, tied } = data.comparison;
   fill("compare-name", `“${run.compare}”`);
   const verdict = all.mae_ratio < 1 ? "flockcast won." : all.mae_ratio > 1 ? `“${run.compare}” won.` : "Neither won.";
-  fill("comparison-verdict", `${verdict} Both were checked on the same ${counted(all.forecasts, "forecast")} of this run.`);
+  fill("comparison-verdict", `${verdict} Both were checked on the same ${counted(all.forecasts, "forecast")}.`);
   const both = (name) => `${magnitude(all[name], all.places)} against ${magnitude(all[`compare_${name}`], all.places)}`;
   fill(
     "comparison-tiles",
@@ -94,6 +96,9 @@ function showComparison(chosen) {
       ),
   );
   const rows = data.sites.filter((site) => site.compared).sort((a, b) => b.compared.mae_ratio - a.compared.mae_ratio);
+  const [listed, sites] = [rows.filter((site) => !site.total).length, won + lost + tied];
+  if (reveal("compared-more", listed < sites))
+    fill("compared-more", `The table lists ${number(listed)} of the ${number(sites)} sites. metrics.json has them all.`);
   if (!reveal("compared", rows.length > 1)) return;
   const miss = (title, name) => ({
     title,
