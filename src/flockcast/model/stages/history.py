@@ -3,6 +3,7 @@
 import numpy as np
 
 from flockcast.kernels.compiler import inline
+from flockcast.kernels.records import Record
 from flockcast.model.design import Design
 
 ROWS = 256  # the most in one batch. The ring is written that far ahead of the row that a member is at
@@ -29,3 +30,8 @@ def reach(history: np.ndarray) -> int:
 def reading_at(history: np.ndarray, site: int, tick: int) -> float:
     """NaN where it was missing or doubted."""
     return history[site, tick & (history.shape[1] - 1)]
+
+
+@inline
+def keep(history: np.ndarray, row: Record) -> None:
+    history[row.site, row.tick & (history.shape[1] - 1)] = row.reading

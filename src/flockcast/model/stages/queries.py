@@ -205,7 +205,7 @@ def _record(plan: Plan, past: Past, row: Record, reading: float, values: np.ndar
             phase.visits = phase.change = phase.square = 0
     change = watch.change if follows and finite(row.reading) and not row.restart else np.nan
     clock.follow(past.clock[site], past.usual[site], row.tick, float(date.clock - row.tick), change, variance)
-    past.history[site, row.tick & (past.history.shape[1] - 1)] = row.reading
+    history.keep(past.history, row)
     progress.started = 1
     progress.tick = row.tick
 

@@ -16,6 +16,7 @@ from flockcast.model.members.effects.design import Plan as EffectsPlan
 from flockcast.model.members.events import recurrence
 from flockcast.model.members.events.recurrence import Events
 from flockcast.model.stage import Column, Own, Stage, place
+from flockcast.model.stages import history
 
 NOISE_RATE, MEAN_RATE = 0.01, 0.001
 WILDEST = 5.0  # usual errors that one counts for, at most
@@ -58,6 +59,7 @@ def take_off(job: Work) -> None:
         _expect(batch, plan, learnt.events, row.site, row.labels, row.questions)
         if row.new:
             _take(plan, learnt, row, batch.dates[row.labels], batch.forecasts[row.labels, plan.effects])
+            history.keep(batch.history, row)
         _expect(batch, plan, learnt.events, row.site, row.questions, row.end)
 
 

@@ -32,6 +32,7 @@ MONTH, YEAR, HOLIDAYS = 31, 366, 32  # days, days, and names
 LAST_DAYS = 2  # of a month, which are counted from its end
 CLEAR = 3.0  # standard errors that an event must exceed,
 CERTAIN = 6.0  # and from which it counts in full
+SCATTER = 1.5  # deviations, for each usual distance from the median
 WEEKS = 3
 CLEAR_IN_WEEK = 2.0  # times both, since the other members know of the week too, and only an outlier is beyond them
 
@@ -129,7 +130,7 @@ def _weekly(ring: np.ndarray, week: int, clock: int, step: int) -> Event:
     size, error = _middle(a.size, b.size, c.size), _middle(a.error, b.error, c.error)
     if abs(size) <= CLEAR * CLEAR_IN_WEEK:
         return Event(0.0, 0.0, 0.0)
-    scatter = 1.5 * _middle(abs(a.error - error), abs(b.error - error), abs(c.error - error))
+    scatter = SCATTER * _middle(abs(a.error - error), abs(b.error - error), abs(c.error - error))
     share = _middle(a.share, b.share, c.share)
     return _event(share, 0.0 if share else error, min(abs(size), abs(error) * np.sqrt(WEEKS) / scatter) / CLEAR_IN_WEEK)
 
@@ -185,14 +186,14 @@ def _estimate(cell: Record, cutoff: int) -> Event:
     errors, shares = cell.errors[first : cell.count], cell.shares[first : cell.count]
     if len(errors) < 2:
         return Event(0.0, 0.0, 0.0)
-    amount, root = _median(errors, 0.0, False), np.sqrt(len(errors))
+    amount, root = _median(errors), np.sqrt(len(errors))
     noise = cell.scale / abs(amount)  # as the scatters are: over the median
     if not root > CLEAR * noise:
         return Event(0.0, 0.0, 0.0)
-    share = _median(shares, 0.0, False)
+    share = _median(shares)
     if _unsteadiness(shares, share) < 2 * _unsteadiness(errors, amount):  # in doubt, a share is the likelier to last
-        return _event(share, 0.0, root / max(1.5 * _median(shares, share, True) / abs(share), noise))
-    return _event(0.0, amount, root / max(1.5 * _median(errors, amount, True) / abs(amount), noise))
+        return _event(share, 0.0, root / max(_scatter(shares, share), noise))
+    return _event(0.0, amount, root / max(_scatter(errors, amount), noise))
 
 
 @inline
@@ -204,15 +205,23 @@ def _unsteadiness(values: np.ndarray, centre: float) -> float:
     return total
 
 
+@inline
+def _scatter(values: np.ndarray, centre: float) -> float:
+    """From the second farthest, so one visit may miss. Where two do, the event keeps some other calendar."""
+    farthest = second = 0.0
+    for value in values:
+        distance = abs(value / centre - 1)
+        farthest, second = max(farthest, distance), max(second, min(farthest, distance))
+    return SCATTER * second
+
+
 @helper
-def _median(values: np.ndarray, centre: float, absolute: bool) -> float:
-    """Of the values less `centre`, or of their distances from it. They are few enough to rank by counting."""
+def _median(values: np.ndarray) -> float:
+    """They are few enough to rank by counting."""
     middle = 0.0
-    for i in range(len(values)):
-        value = abs(values[i] - centre) if absolute else values[i] - centre
+    for i, value in enumerate(values):
         rank = 0
-        for j in range(len(values)):
-            other = abs(values[j] - centre) if absolute else values[j] - centre
+        for j, other in enumerate(values):
             rank += other < value or (other == value and j < i)
         middle += value / 2 * (int(rank == len(values) // 2) + int(rank == (len(values) - 1) // 2))
     return middle
