@@ -125,7 +125,8 @@ def weigh(watch: Record, leaps: np.ndarray, cycles: np.ndarray, row: Record, lon
     if odds < 0:
         _follow_leap(watch, leaps, row, odds)
     elif watch.leap:
-        if watch.leap == 1 and _is_alike(reading, watch.latest, watch.last) and not _is_code(watch.latest):
+        expected = watch.last + watch.gap * usual
+        if watch.leap == 1 and _is_alike(reading, watch.latest, expected) and not _is_code(watch.latest):
             row.cleared = watch.doubted
             watch.odds = watch.moving = 1
         _end_leap(watch)

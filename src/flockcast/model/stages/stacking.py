@@ -27,6 +27,8 @@ RATE = 0.0018  # at which the first step's Gram matrix fades,
 FASTEST = 0.1  # and the most that this becomes
 RECENT = 0.03  # the rate of the stack's squared error
 INFLUENCE = 64.0  # the most that one label counts for, in usual ones
+HUBER = 2.0  # of the stack's usual errors, beyond which a member pulls the mean no further
+PASSES = 4
 SLIGHT = 1e-9  # added to a weight, for when all the members that have any abstain
 TINY = 1e-300  # its inverse is finite
 EVEN = 5.0  # labels' worth of error that is added to each member's, where they are compared
@@ -206,13 +208,7 @@ def gather(priors: np.ndarray, forecasts: np.ndarray, query: Record, out: np.nda
 def combine(priors: np.ndarray, stacks: Stacks, site: int, slot: int, forecasts: np.ndarray) -> float:
     """A member that has had no label yet takes its prior share of the others' mean. If all abstain, it is zero."""
     weights, labels, shares = stacks.weights[site, slot], stacks.labels[site, slot], stacks.shares[site, slot]
-    origin, total, mass, correction = np.nan, 0.0, 0.0, 0.0
-    for column in range(len(priors)):
-        if finite(forecasts[column]) and priors[column].kind == Kind.FORECAST and labels[column]:
-            origin = origin if mass else forecasts[column]  # so that a huge level costs no digits
-            total += (weights[column] + SLIGHT) * (forecasts[column] - origin)
-            mass += weights[column] + SLIGHT
-    mean = origin + total / mass if mass else np.nan
+    mean, correction = _robust_mean(priors, weights, labels, forecasts, HUBER * np.sqrt(stacks.square[site, slot])), 0.0
     for column in range(len(priors)):
         forecast = forecasts[column]
         if not finite(forecast):
@@ -222,6 +218,28 @@ def combine(priors: np.ndarray, stacks: Stacks, site: int, slot: int, forecasts:
         elif not labels[column]:
             mean = mean + shares[column] * (forecast - mean) if finite(mean) else forecast
     return mean + correction if finite(mean) else 0.0
+
+
+@inline
+def _robust_mean(
+    priors: np.ndarray, weights: np.ndarray, labels: np.ndarray, forecasts: np.ndarray, reach: float
+) -> float:
+    """Huber's mean, by reweighting. Where members lie further apart than `reach`, it nears their weighted median."""
+    mean = np.nan
+    for _ in range(PASSES):
+        origin, total, mass, farthest = mean, 0.0, 0.0, 0.0
+        for column in range(len(priors)):
+            if finite(forecasts[column]) and priors[column].kind == Kind.FORECAST and labels[column]:
+                origin = origin if finite(origin) else forecasts[column]  # so that a huge level costs no digits
+                weight, distance = weights[column] + SLIGHT, abs(forecasts[column] - origin)
+                weight *= reach / distance if finite(mean) and distance > reach > 0 else 1.0
+                total += weight * (forecasts[column] - origin)
+                mass += weight
+                farthest = max(farthest, distance)
+        mean = origin + total / mass if mass else np.nan
+        if 2 * farthest <= reach:
+            break
+    return mean
 
 
 @inline
