@@ -58,6 +58,7 @@ TAIL = 8.0  # usual surprises,
 RECORD = 2.0  # and times the largest of late, beyond which a single reading is wild even within the range
 RECORD_RATE = 0.001  # at which that largest one fades
 WILD = -1.3  # the logarithm of the odds that a site's first such reading is true
+LEAST_RECORD = 0.25  # of the odds that a site's earlier leaps give
 SHARPNESS = 6.0  # the odds fall with this power of the distance
 
 # Evidence, as the logarithm of a likelihood ratio.
@@ -177,7 +178,7 @@ def _reach(watch: Record) -> float:
 @inline
 def _record_odds(watch: Record) -> float:
     """From the site's earlier leaps. No number of glitches rules out a true one."""
-    return np.log((1 + watch.true_leaps) / (1 + min(watch.glitches, 3)))
+    return np.log(max((1 + watch.true_leaps) / (1 + watch.glitches), LEAST_RECORD))
 
 
 @inline
