@@ -251,8 +251,8 @@ def _spread(priors: np.ndarray, stacks: Stacks, site: int, query: Record, work: 
     query.spread_from = np.nan
     for column in range(len(priors) - 1, -1, -1):
         if priors[column].kind == Kind.FORECAST and finite(forecasts[column]):
-            distance += stacks.weights[site, query.band, column] * abs(forecasts[column] - query.forecast)
-            said += stacks.weights[site, query.band, column]
+            distance += (priors[column].share > 0) * abs(forecasts[column] - query.forecast)
+            said += priors[column].share > 0
         if priors[column].spread and finite(forecasts[column]):
             weight = (left * shares[column] + SLIGHT) / (gram[column, column] + EVEN) ** 2
             left *= 1 - shares[column]
