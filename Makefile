@@ -51,6 +51,9 @@ bench: .venv/bench
 	$(BIN)/python benchmarks/retail.py
 	$(BIN)/python benchmarks/cross_validation.py
 	$(BIN)/python benchmarks/cases.py
+	$(BIN)/python benchmarks/shapes.py
+	$(BIN)/python benchmarks/newcomers.py
+	$(BIN)/python benchmarks/parts.py
 	$(BIN)/python benchmarks/sums.py
 	$(BIN)/python benchmarks/paths.py
 	$(BIN)/python benchmarks/alerts.py

@@ -70,13 +70,13 @@ def show_columns(title, columns):
 
 
 def default():
-    ring, alone = errors(), errors(graph="none")
+    ours, alone = errors(), errors(graph="none")
     columns = {
-        "over the best online peer": {key: ring[key] / best_peer(*key) for key in ring},
+        "over the best online peer": {key: ours[key] / best_peer(*key) for key in ours},
         "over LightGBM": {
-            (name, step): ring[name, step] / PEERS[name][str(step)][BATCH_PEER]["rmse"] for name, step in ring
+            (name, step): ours[name, step] / PEERS[name][str(step)][BATCH_PEER]["rmse"] for name, step in ours
         },
-        "ring over alone": {key: ring[key] / alone[key] for key in ring},
+        "over alone": {key: ours[key] / alone[key] for key in ours},
         "coverage of the 90% interval": {key: score["coverage"] for key, score in scores().items()},
     }
     show_columns("The default", columns)

@@ -1,39 +1,39 @@
 """Run the flockcast command on tasks of two public leaderboards, and print its scores beside the published ones.
 
-    python benchmarks/board.py [--only hospital,epf_de] [--jobs 2] [--check] [-- further options of `flockcast run`]
+    python benchmarks/board.py [--only hospital,epf_de] [--check] [-- further options of `flockcast run`]
     python benchmarks/board.py -- --foundation amazon/chronos-2
 
 A task forecasts each site's last `windows` stretches of `horizon` rows, as nine quantiles. Its metric is the board's
 own: scaled quantile loss (SQL) for fev-bench, weighted quantile loss (WQL) for GIFT-Eval. `score` is that over the
 seasonal-naive forecast's, so lower is better. `coverage` is the share of values between the 10% and 90% quantiles.
-`seconds` are those of the whole command, from its start to its last file.
+`seconds` are those of the run, from its table to its last file. A task with `every` runs only each so-manyth site.
 `--check` runs no flockcast: it sets our seasonal-naive beside the published one, to show that data and metric agree.
 """
 
 import argparse
 import json
-import subprocess
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import NormalDist
 
 import duckdb
 import numpy as np
 import pandas as pd
-from common import FLOCKCAST, data_folder, show
+from common import command, data_folder, show
 from scoring import HERE, geomean
 
 LEVELS = np.arange(1, 10) / 10
 QUANTILES = [f"q{level}" for level in LEVELS]
+TASKS = json.loads((HERE / "board.json").read_text())
 NAIVE, CHRONOS = "Seasonal naive", "Chronos-2"
 
 
-def read(task, folder):
+def read(task, folder, every=1):
     """The task's table in order. It has a row for each step; a value that is missing is empty."""
     with duckdb.connect() as db:
-        return db.read_parquet(str(Path(folder) / task["file"])).df().sort_values(["site", "time"])
+        table = db.read_parquet(str(Path(folder) / task["file"])).df().sort_values(["site", "time"])
+    return table[table["site"].isin(table["site"].unique()[::every])]
 
 
 def naive(task, past):
@@ -105,19 +105,15 @@ def ours(task, table, options=()):
     with tempfile.TemporaryDirectory() as scratch, duckdb.connect() as db:
         file, out = Path(scratch) / "table.parquet", Path(scratch) / "out"
         db.from_df(table).write_parquet(str(file))
-        subprocess.run(
-            [str(word) for word in [*FLOCKCAST, "run", file, *words, "--out", out, *options]],
-            check=True,
-            stdout=subprocess.DEVNULL,
-        )
+        command("run", file, *words, "--out", out, *options)
         made = pd.read_csv(out / "forecasts.csv", usecols=["site", "cutoff", "step", *QUANTILES], dtype={"site": str})
     return made.assign(cutoff=pd.to_datetime(made["cutoff"]))
 
 
-def scores(tasks, folder, options=(), jobs=1):
+def scores(tasks, folder, options=()):
     def one(name):
         task, started = tasks[name], time.perf_counter()
-        table = read(task, folder)
+        table = read(task, folder, task.get("every", 1))
         made, seconds = ours(task, table, options), round(time.perf_counter() - started)
         asked = questions(task, table)
         made = asked.drop(columns=QUANTILES).merge(
@@ -134,8 +130,7 @@ def scores(tasks, folder, options=(), jobs=1):
             "seconds": seconds,
         }
 
-    with ThreadPoolExecutor(jobs) as pool:
-        return pd.DataFrame(pool.map(one, tasks))
+    return pd.DataFrame(map(one, tasks))
 
 
 def ranking(tasks, table):
@@ -159,10 +154,9 @@ def check(tasks, folder):
 
 
 def main():
-    tasks, folder = json.loads((HERE / "board.json").read_text()), data_folder() / "board"
+    tasks, folder = TASKS, data_folder() / "board"
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", default=",".join(tasks))
-    parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--check", action="store_true")
     parser.add_argument("options", nargs="*")
     args = parser.parse_args()
@@ -172,7 +166,7 @@ def main():
     if args.check:
         print(check(tasks, folder).round(4).to_string(index=False))
         return
-    table = scores(tasks, folder, args.options, args.jobs)
+    table = scores(tasks, folder, args.options)
     for title, frame in {
         "Each task": table,
         "All tasks": ranking(tasks, table).rename_axis("model").reset_index(),

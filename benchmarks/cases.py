@@ -12,16 +12,13 @@ import argparse
 import json
 import tempfile
 from collections.abc import Callable
-from contextlib import redirect_stdout
-from io import StringIO
 from pathlib import Path
 from typing import NamedTuple
 
 import holidays
 import numpy as np
 import pandas as pd
-
-from flockcast import cli
+from common import command
 
 
 class Outputs(NamedTuple):
@@ -320,9 +317,7 @@ def run(case):
     with tempfile.TemporaryDirectory() as name:
         out = Path(name)
         case.table.to_csv(out / "in.csv", index=False)
-        words = ["run", out / "in.csv", "--target", "y", "--no-report", "--out", out, *case.flags.split()]
-        with redirect_stdout(StringIO()):
-            assert cli.main(list(map(str, words))) == 0
+        command("run", out / "in.csv", "--target", "y", "--no-report", "--out", out, *case.flags.split())
         made, alerts = (pd.read_csv(out / file) for file in ("forecasts.csv", "alerts.csv"))
         metrics = json.loads((out / "metrics.json").read_text())
     times = pd.Index(case.table["time"].unique())
@@ -340,9 +335,9 @@ def results(cases=CASES, seed=0):
     return found
 
 
-def main():
-    cases = {make.__name__: make for make in CASES}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def main(makers=CASES, about=__doc__, beside=lambda case: ""):
+    cases = {make.__name__: make for make in makers}
+    parser = argparse.ArgumentParser(description=about, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", default=",".join(cases))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--write", type=Path, metavar="DIR", help="save each input there as CSV")
@@ -353,8 +348,9 @@ def main():
             args.write.mkdir(parents=True, exist_ok=True)
             case.table.to_csv(args.write / f"{name}.csv", index=False)
         holds, figure = results([cases[name]], args.seed)[name]
+        verdict = "holds" if holds else "FAILS"
         print(
-            f"{name:18} {figure:9.3g} (<= {case.limit:<4}) {'holds' if holds else 'FAILS'}  --target y {case.flags}",
+            f"{name:20} {figure:9.3g} (<= {case.limit:<5}) {verdict}  {beside(case)} --target y {case.flags}",
             flush=True,
         )
 

@@ -2,12 +2,22 @@
 
 import os
 import sys
+from contextlib import redirect_stdout
+from io import StringIO
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from flockcast import cli
+
 FLOCKCAST = [sys.executable, "-m", "flockcast"]
+
+
+def command(*words):
+    """Run flockcast's command in this process, and quietly."""
+    with redirect_stdout(StringIO()):
+        assert cli.main(list(map(str, words))) == 0
 
 
 def data_folder():

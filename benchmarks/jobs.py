@@ -93,7 +93,7 @@ def answers(job, table, **options):
     return questions(job, table).merge(made, on=["site", "cutoff", "step"], how="left", validate="one_to_one")
 
 
-def _score_job(options, name):
+def score_job(options, name):
     return score(answers(JOBS[name], read(name), **options))
 
 
@@ -104,7 +104,7 @@ def over_jobs(function, names=AT_HAND):
 
 @cache
 def scores(**options):
-    return over_jobs(partial(_score_job, options))
+    return over_jobs(partial(score_job, options))
 
 
 def best_peer(name):

@@ -1,6 +1,6 @@
 """What sharing gives: each site's RMSE over the one that it has alone, as a geometric mean over the sites.
 
-python benchmarks/sharing.py [fleets] [whole_jobs] [newcomers] [new_to_a_job] [noise] [roads]
+python benchmarks/sharing.py [fleets] [whole_jobs] [noise] [roads]
 """
 
 import jobs
@@ -51,57 +51,9 @@ def fleets():
 
 def whole_jobs():
     alone = jobs.over_best(jobs.scores(graph="none"))
-    columns = {f"ring, {share}": jobs.over_best(jobs.scores(share=share)) for share in ("models", "signals")}
+    columns = {share: jobs.over_best(jobs.scores(share=share)) for share in ("models", "signals")}
     ratios = {title: {name: column[name] / alone[name] for name in alone} for title, column in columns.items()}
     jobs.show_jobs("All steps", ratios)
-
-
-def joining(table, site, start, rows):
-    """The table until `rows` times after the site joins, and the site's part of that."""
-    times = table["time"].unique()
-    part = table[(table["time"] <= times[start + rows]) & ((table["site"] != site) | (table["time"] >= times[start]))]
-    return part, part[part["site"] == site]
-
-
-def newcomer_task(name):
-    """Each of four sites in turn joins the others, a fifth further on than the last."""
-    table, ratios = scoring.read(TASKS[name], data_folder()), []
-    times, sites = table["time"].unique(), table["site"].unique()
-    for turn in range(4):
-        site, start = sites[turn * len(sites) // 4], (turn + 1) * len(times) // 5
-        runs = (forecasts(name, rows, horizon=1) for rows in joining(table, site, start, 100))
-        ring, alone = (((run["forecast"] - run["actual"])[run["site"] == site] ** 2).mean() for run in runs)
-        ratios.append(float(np.sqrt(ring / alone)))
-    return ratios
-
-
-def newcomers():
-    results = dict(zip(FLEETS, over_tasks(newcomer_task, FLEETS), strict=True))
-    results["all"] = [ratio for ratios in results.values() for ratio in ratios]
-    rows = [[name, scoring.geomean(ratios), max(ratios)] for name, ratios in results.items()]
-    show("A newcomer's first 100 rows", ["fleet", "mean", "worst"], rows)
-
-
-def new_to_a_job_task(name):
-    """Each of four sites in turn joins the others, later than the last, and is scored at every step."""
-    job, table, ratios = jobs.JOBS[name], jobs.read(name), []
-    times, sites = table["time"].unique(), table["site"].unique()
-    for turn in range(4):
-        site, start = sites[turn * len(sites) // 4], (turn + 1) * (len(times) - 450) // 4
-        parts = joining(table, site, start, 400 + job["horizon"])
-        runs = (jobs.forecasts(job, rows).dropna(subset="actual") for rows in parts)
-        ring, alone = (
-            ((run["forecast"] - run["actual"]) ** 2).groupby(run["cutoff"] >= times[start + 100]).mean()
-            for run in (run[run["site"] == site] for run in runs)
-        )
-        ratios.append(np.sqrt(ring / alone).tolist())
-    return [figure for span in zip(*ratios, strict=True) for figure in (scoring.geomean(span), max(span))]
-
-
-def new_to_a_job():
-    results = jobs.over_jobs(new_to_a_job_task, ["zones", "windahead", "transit"])
-    headings = ["job", "first 100 rows", "worst", "next 300", "worst"]
-    show("A newcomer, at all steps", headings, [[name, *row] for name, row in results.items()])
 
 
 def noise_task(name):
@@ -115,7 +67,7 @@ def noise_task(name):
 
 def noise():
     show(
-        "The others' RMSE with a site of pure noise in the ring, over that without",
+        "The others' RMSE with a site of pure noise among them, over that without",
         FLEETS,
         [over_tasks(noise_task, FLEETS)],
     )
@@ -130,4 +82,4 @@ def roads():
 
 
 if __name__ == "__main__":
-    run_sections([fleets, whole_jobs, newcomers, new_to_a_job, noise, roads])
+    run_sections([fleets, whole_jobs, noise, roads])
