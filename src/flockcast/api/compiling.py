@@ -2,14 +2,14 @@
 
 import tempfile
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 import pandas as pd
 
 import flockcast
 
-TRAINERS = "ekf", "pf", "rbpf", "sgd"
+TRAINERS: Final = "ekf", "pf", "rbpf", "sgd"
 
 
 def compile_all() -> Iterator[str]:

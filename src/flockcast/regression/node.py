@@ -107,7 +107,7 @@ class RegressingNode:
             self._save(self._trim)
 
     def close(self) -> None:
-        self._save(self._journal.clear)
+        self._save(lambda: self._journal.clear({}))
         self._journal.close()
 
     def _read(self, line: bytes) -> Example:

@@ -126,6 +126,7 @@ def _periods(calendar: Calendar, place: str | None, days: np.ndarray) -> tuple[n
         if calendar.day == 31:
             starts += np.timedelta64(1, "M") - length
         return starts.astype("M8[D]"), (starts + length).astype("M8[D]")
+    assert place, "only months are asked about without one"
     weeks = np.timedelta64(calendar.step // DAY, "D")
     starts = days + _ONE_DAY - weeks if labels_weeks_by_end(calendar, place) else days
     return starts, starts + weeks

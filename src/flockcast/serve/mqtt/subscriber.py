@@ -105,7 +105,7 @@ class Subscriber:
             small, large = self._gather()
             if not self._keep(_retained_first(small), stopping):
                 break
-            if large:
+            if large and large.delivery:
                 kept = self._aside.submit(lambda own: self._keep(self._items(own), stopping), large.delivery)
                 self._unacknowledged.append(large._replace(kept=kept))
             self._acknowledge()
