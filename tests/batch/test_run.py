@@ -267,7 +267,7 @@ def test_particles_on_a_ring_beat_particles_alone_on_real_load(data):
         runs = (run(table, graph=graph, cutoffs="last", seed=seed, **paper) for seed in range(3))
         return np.mean([each.metrics["overall"]["1"]["relative_rmse"] for each in runs])
 
-    assert error("ring") < min(0.38, 0.96 * error("none"))
+    assert error("ring") < min(0.38, 0.9 * error("none"))
 
 
 @pytest.mark.parametrize(
