@@ -2,7 +2,8 @@
 
     python tests/formats/make.py
 
-Run it once for each new version. A version's folder is never changed afterwards: test_formats.py opens them all.
+Run it once for each new version, as that is released.
+A version's folder is never changed afterwards: test_formats.py opens them all.
 """
 
 import json
@@ -76,10 +77,13 @@ def replay_and_node(folder, work):
     return {"replay": latest["forecast"].tolist(), "node": answer["forecasts"][0]["forecast"]}
 
 
-if __name__ == "__main__":
-    folder = Path(__file__).parent / f"v{storage.VERSION}"
-    folder.mkdir()
+def write(folder):
     with tempfile.TemporaryDirectory() as work:
         expected = models(folder) | replay_and_node(folder, Path(work))
     expected |= {f"fleet-{name}": fleet(folder, name) for name in TRAINERS}
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
+
+
+if __name__ == "__main__":
+    (Path(__file__).parent / f"v{storage.VERSION}").mkdir()
+    write(Path(__file__).parent / f"v{storage.VERSION}")

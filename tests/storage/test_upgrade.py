@@ -55,7 +55,7 @@ def test_a_state_saved_before_a_feature_was_added_gains_it():
     for kind, place in places.items():
         old["shard"]["spec"]["stages"]["autoregression"][kind].remove(FEATURE)
         for site in old["shard"]["sites"].values():
-            for saved in (filters(site, part, kind) for part in ("learnt", "shared")):
+            for saved in (filters(site, part, kind) for part in ("learnt", "common")):
                 matrices = kalman.unpacked(saved["covariance"], saved["weights"].shape[-1])
                 saved["covariance"] = kalman.packed(np.delete(np.delete(matrices, place, -1), place, -2))
                 saved["weights"], saved["earlier"] = (
@@ -65,14 +65,14 @@ def test_a_state_saved_before_a_feature_was_added_gains_it():
 
     assert loaded[0]._group.sites.spec == spec
     for kind, place in places.items():
-        for part in ("learnt", "shared"):
+        for part in ("learnt", "common"):
             ours, theirs = (filters(tree["shard"]["sites"]["0"], part, kind) for tree in (tree_of(loaded), old))
             assert_array_equal(ours["weights"], np.insert(theirs["weights"], place, 0, -1))
             matrices = kalman.unpacked(ours["covariance"], ours["weights"].shape[-1])
             assert_array_equal(
                 kalman.packed(np.delete(np.delete(matrices, place, -1), place, -2)), theirs["covariance"]
             )
-            prior = CAUTION * getattr(WITH_NETWORK, kind) * (WITH_NETWORK.caution if part == "shared" else 1)
+            prior = CAUTION * getattr(WITH_NETWORK, kind) * (WITH_NETWORK.caution if part == "common" else 1)
             assert_allclose(matrices[0, 0, place], prior * np.eye(matrices.shape[-1])[place], rtol=1e-6)
     assert_allclose(forecasts(fed(loaded, range(65, 130))), forecasts(fed(fleet, range(65, 130))), atol=0.1)
 

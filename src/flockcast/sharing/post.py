@@ -11,7 +11,7 @@ from flockcast.sharing.messages import Envelope, Mail
 from flockcast.sharing.protocol import Protocol
 from flockcast.trainers import Learner
 
-WIRE = 3
+WIRE = 4
 
 
 def ask(learners: Sequence[Learner], action: Callable[[Protocol], Mail]) -> list[Envelope]:

@@ -104,6 +104,9 @@ class Stacker(Stage):
         as_old = np.where(kept.any(axis=1, keepdims=True), kept, weights[:, None])
         ours.weights[0] = weights @ kept.T
         ours.labels[0] = theirs["labels"][0, slots] @ kept.T
+        for name in theirs.keys() & {"shares", "trust", "ceilings"}:
+            own = getattr(ours, name)
+            own[0] = np.where(kept.any(axis=1), theirs[name][0, slots] @ kept.T, own[0])
         ours.gram[0] = as_old @ theirs["gram"][0, slots] @ as_old.mT
         ours.squares[0] = np.einsum("sij,sj->si", as_old, theirs["squares"][0, slots])
         ours.square[0] = theirs["square"][0, slots]

@@ -206,7 +206,7 @@ def _past(series: Tree) -> Tree:
 
 
 def _filters(lanes: list[Tree | None]) -> Tree:
-    nothing = {"weights": np.empty((0, 0))}
+    nothing = {"weights": np.empty((0, 0)), "covariance": np.empty((0, 0))}
     return {
         name: {key: value[None] for key, value in (lane or nothing).items()}
         for name, lane in zip(("first", "later"), [*lanes, None], strict=False)

@@ -60,7 +60,7 @@ def site(tree: Tree, spec: Tree) -> tuple[Tree, Tree]:
         stages["effects"] = past["effects"], own, {"pool": shared.get("effects")}
     for name, old in (("pretrained", "direct"), ("effects and pretrained", "remainder")):
         if spec["network"] and name in columns:
-            stages[name] = {"memory": _memory(past[old]), "clock": past["progress"]["heard"]}, {}, {}
+            stages[name] = {"memory": _memory(past[old], design), "clock": past["progress"]["heard"]}, {}, {}
     for name, field in (("last value", "last"), ("last remainder", "remainder")):
         if not design["pretrained"] and field in target:
             last = {"value": target[field], "gap": target["gap"], "readings": target["readings"]}
@@ -170,15 +170,17 @@ def _stack(tallies: Tree, spec: Tree, steps: np.ndarray, shares: bool) -> tuple[
 
 
 def _events(table: Tree) -> Tree:
-    """The days of the month came first, and then those of the year."""
+    """The days of the month came first, and then those of the year. It kept no error as a share."""
+    table = table | {"shares": np.zeros_like(table["errors"])}
     parts = {"month": slice(31), "year": slice(31, None)}
     return {part: {name: values[:, cells] for name, values in table.items()} for part, cells in parts.items()}
 
 
-def _memory(tree: Tree) -> Tree:
+def _memory(tree: Tree, design: Tree) -> Tree:
     """It kept no running quantiles, so they start from its averages."""
     series = tree["series"]
     levels, deviation = series["levels"][0], float(np.sqrt(series["variance"][0]))
     around = (levels[3] + deviation * np.array([-1, 1, -2, 2])).clip(series["lowest"][0], series["highest"][0])
     marks = np.array([[levels[3], levels[2], levels[4], *around, 0.0]])
-    return tree | {"series": series | {"marks": marks, "scatter": np.array([0.7 * deviation])}}
+    series = series | {"marks": marks, "scatter": np.array([0.7 * deviation])}
+    return tree | {"series": series, "seasons": np.array([design["seasons"]], np.int64)}

@@ -55,7 +55,9 @@ class Effects(Stage):
             Memory(*site.past),
             Match.of(self.names["terms"], saved.names["terms"]),
         )
-        arrays.restore(learnt, {name: saved.learnt[name] for name in ("units", "spans", "dispersion")})
+        arrays.restore(
+            learnt, {name: saved.learnt[name] for name in saved.learnt.keys() & {"units", "spans", "dispersion"}}
+        )
         arrays.carry_ring(memory, {name: saved.past[name] for name in ("units", "seen")}, saved.tick)
         memory.weights[:] = learnt.weights
         past = np.zeros((*memory.weights.shape[:2], match.size))
