@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 import shapes
 
-
 MISSED = {"long_lockdown", "monthly_batch", "solar_snow"}  # docs/accuracy.md says why
 
 

@@ -14,9 +14,9 @@ from flockcast.kernels.filters import Filters
 from flockcast.model.bands import bands
 from flockcast.model.batch import Batch
 from flockcast.model.design import Design
-from flockcast.model.members.autoregression import carrying, features, learning, reference, samples, statistics
+from flockcast.model.members.autoregression import carrying, features, learning, samples, statistics
 from flockcast.model.members.autoregression.features import sequence
-from flockcast.model.members.autoregression.state import SAMPLE, Common, Drifts, Learnt, Log, Plan, Steps, Workspace
+from flockcast.model.members.autoregression.state import SAMPLE, Common, Drifts, Log, Plan, Steps, Workspace
 from flockcast.model.members.autoregression.statistics import WINDOW
 from flockcast.model.stage import Column, Kind, Names, Own, Saved, Stage
 from flockcast.options.trainers import ExtendedKalmanFilter
@@ -73,7 +73,7 @@ def member(design: Design, before: Sequence[Column]) -> Stage:
 
 class Autoregression(Stage):
     plan: Plan
-    learnt: Learnt
+    learnt: Steps
 
     def __init__(self, design: Design, before: Sequence[Column]) -> None:
         self.design = design
@@ -102,8 +102,7 @@ class Autoregression(Stage):
             patience=PATIENCE if design.pretrained else 0,
             bridges=design.pretrained,
         )
-        first, later = (each._replace(covariance=np.zeros_like(each.covariance)) for each in own)  # until they begin
-        learnt = Learnt(first, later, np.zeros((1, 1 + self._later, len(before)), reference.RECORD))
+        learnt = Steps(*(each._replace(covariance=np.zeros_like(each.covariance)) for each in own))  # until they begin
         kernels, columns = [samples.describe, learning.learn], [priors.own, priors.shared]
         common = Common(*shared, np.full((1, self._later), NEVER))
         past = statistics.blank(design)
@@ -146,11 +145,11 @@ class Autoregression(Stage):
         )
 
     def carry(self, site: Own, saved: Saved) -> None:
-        learnt = Learnt(*site.learnt)
+        learnt = Steps(*site.learnt)
         if any(saved.learnt[step]["covariance"].any() for step in Steps._fields):
             learnt.first.covariance[0], learnt.later.covariance[0] = self.plan.first_prior, self.plan.later_prior
-            carrying.carry_filters(Steps(*learnt[:2]), saved.learnt, self.design.hidden, self.names, saved.names)
-        carrying.carry_rings(site, saved, self.design, self.names)
+            carrying.carry_filters(learnt, saved.learnt, self.design.hidden, self.names, saved.names)
+        carrying.carry_rings(site, saved, self.design)
 
     def carry_common(self, common: tuple, saved: Tree, names: Names) -> None:
         carrying.carry_filters(Steps(*common[:2]), saved, self.design.hidden, self.names, names)

@@ -40,9 +40,7 @@ def carry_filters(ours: Steps, saved: Tree, hidden: int, names: Names, old: Name
     _carry_filters(ours.later, saved["later"], Match.of(names["later"], old["later"]), (0, 0), (0, 0))
 
 
-def carry_rings(site: Own, saved: Saved, design: Design, names: Names) -> None:
-    if saved.names == names:
-        arrays.restore(site.learnt, {"records": saved.learnt.get("records", {})}, strict=False)
+def carry_rings(site: Own, saved: Saved, design: Design) -> None:
     rings = Rings(*site.past)
     for name in ("target", "trail", "phases", "covariates"):
         arrays.carry_ring(getattr(rings, name), saved.past[name], saved.tick)

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from flockcast.kernels.compiler import kernel
+from flockcast.kernels.compiler import inline, kernel
 from flockcast.kernels.records import clip, finite
 from flockcast.model.batch import Work
-from flockcast.model.members.autoregression import features, reference, statistics
+from flockcast.model.members.autoregression import features, statistics
 from flockcast.model.members.autoregression.features import sequence
 from flockcast.model.members.autoregression.features.view import LARGEST, View
 from flockcast.model.members.autoregression.statistics import band_scale, bridged, target_at
+from flockcast.model.stage import Kind, share
 
 WARM_UP = 5  # readings before the scales mean anything
 
@@ -16,7 +17,7 @@ WARM_UP = 5  # readings before the scales mean anything
 @kernel
 def describe(job: Work) -> None:
     """A label's features are made again from the statistics as they stood at its cutoff."""
-    batch, plan, rings, records, work = job.batch, job.plan, job.past, job.learnt.records, job.workspace
+    batch, plan, rings, work = job.batch, job.plan, job.past, job.workspace
     for number in range(batch.size[0].rows):
         row = batch.rows[number]
         history = statistics.of(rings, row.site, plan.seasons)
@@ -32,7 +33,7 @@ def describe(job: Work) -> None:
             then = target_at(history, query.cutoff)
             sample.origin = bridged(then)
             sample.scale = band_scale(history, query.cutoff, query.band)
-            sample.prior = reference.mean(batch.priors, batch.forecasts[at], records[row.site, query.band], query.age)
+            sample.prior = _prior_mean(batch.priors, batch.forecasts[at, : job.column], query.age)
             sample.label = sample.own = np.nan
             sample.warm = then.readings >= WARM_UP and sample.scale > 0 and not (then.gap and plan.bridges)
             if at == row.labels < row.questions:
@@ -42,11 +43,18 @@ def describe(job: Work) -> None:
                 continue
             if finite(query.reading) and not (then.gap or now.gap):
                 sample.label = clip((now.level - then.level) / sample.scale, LARGEST)
-                reference.learn(
-                    batch.forecasts[at], records[row.site, query.band], sample.prior, row.reading, sample.scale
-                )
             shift = float(batch.dates[at].clock - query.cutoff - query.step)
             view = View(query.cutoff, query.step, shift, sample.scale, sample.prior)
             if query.step == 1:
                 sequence.write(history, view, known, work.sequences[at])
             features.write(history, view, batch.forecasts[at], plan.read, known, work.features[at])
+
+
+@inline
+def _prior_mean(priors: np.ndarray, forecasts: np.ndarray, labels: float) -> float:
+    """Of the earlier members, by their prior shares. NaN if all abstain."""
+    mean = np.nan
+    for column, forecast in enumerate(forecasts):
+        if finite(forecast) and priors[column].kind == Kind.FORECAST:
+            mean = mean + share(priors[column], labels) * (forecast - mean) if finite(mean) else forecast
+    return mean

@@ -27,12 +27,6 @@ class Steps(NamedTuple):
     later: Filters
 
 
-class Learnt(NamedTuple):
-    first: Filters
-    later: Filters
-    records: np.ndarray  # `reference.RECORD`, by band and earlier column
-
-
 class Drifts(NamedTuple):
     first: np.ndarray
     later: np.ndarray
