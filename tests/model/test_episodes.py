@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from incidents import INCIDENTS, KNOWN, clean, with_incident
+from kinds import trends
 from msgspec.structs import replace
 
 import flockcast
@@ -255,3 +256,12 @@ def test_events_do_not_depend_on_how_the_episodes_are_batched():
         by_tick.note([own for own in episodes if own.raised == tick], 8)
     assert by_tick.all() == at_once.all()
     assert len({own.event for own in at_once.all()}) > 2
+
+
+@pytest.mark.parametrize("make", [trends.disk_sawtooth, trends.counter_restart, trends.midnight_counter])
+def test_a_usual_clearing_or_reset_is_no_incident(make):
+    table = make(np.random.default_rng(0)).table
+    resets = np.flatnonzero(np.diff(table["y"]) < -0.2 * np.ptp(table["y"])) + 1
+    raised = table["time"].searchsorted(flockcast.run(table, horizon=12, cutoffs="last").episodes["raised"])
+    assert resets[0] in raised
+    assert not [row for row in raised for reset in resets[2:] if 0 <= row - reset < 24]

@@ -8,6 +8,9 @@ import pandas as pd
 import pytest
 import shapes
 
+import flockcast
+from flockcast.cli import demo
+
 MISSED = {"long_lockdown", "monthly_batch", "solar_snow"}  # docs/accuracy.md says why
 
 
@@ -53,3 +56,9 @@ def test_a_job_is_as_good_as_the_last_releases(data, name, released):
     score = jobs.score(jobs.answers(job, jobs.read(name)))
     assert score[job["error"]] / jobs.best_peer(name) < 1.01 * released
     assert 0.86 < score["coverage"] < 0.94
+
+
+def test_the_reading_after_the_demos_false_one_lies_in_its_band():
+    made = flockcast.run(demo._weather(), report=False, **demo.TABLE | demo.DAY_AHEAD).forecasts
+    after = made[(made["site"] == "JFK") & (made["step"] == 1)].set_index("time").loc["2013-05-08 23:00"]
+    assert after["lower"] < 14 < 57 < after["actual"] < after["upper"]

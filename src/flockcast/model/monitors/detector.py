@@ -45,6 +45,8 @@ MEMORY = 1000  # rows, of a mean's usual value and spread
 CLIP = 4.0  # spreads, the most that one row counts for in those
 FADING = 15_000  # rows in which a record falls most of the way back
 GROWTH = 0.7  # of the range, the most that one incident adds to a record, so that the next like it is found too
+VAST = 3.0  # ranges beyond its record. A like error that comes again is routine, as a disk's clearing is,
+ROUTINE = 2.0  # and the records then grow by so many times what it added
 YOUNG = 30  # rows. Until well past them a margin is wider, as records still fall often
 HOLD = 0.75  # the score down to which a slow mean keeps open the episode that it raised
 SLOW = 16  # the least span of such a mean
@@ -194,20 +196,31 @@ def recentre(means: np.ndarray) -> float:
     return amount
 
 
+@inline
+def vast_error(means: np.ndarray) -> float:
+    """The largest error since the last review, if it was vast, or else 0."""
+    mean = means[ERROR, 0]
+    rise, fall = mean.peak - mean.high, mean.low - mean.trough
+    if not max(rise, fall) > VAST * (mean.high - mean.low) > 0:
+        return 0.0
+    return mean.peak if rise > fall else mean.trough
+
+
 @helper
-def review(means: np.ndarray, rows: float, wholly: bool, adopts: bool) -> None:
+def review(means: np.ndarray, rows: float, wholly: bool, adopts: bool, routine: bool) -> None:
     """Move the records towards the extremes of the last `rows` rows.
 
     They grow by at most GROWTH, unless `wholly`. A site that `adopts` a change takes its level and noise whole.
     """
     for signal in range(len(means)):
-        whole = wholly or (adopts and signal in (LEVEL, NOISE))
+        whole = wholly or routine or (adopts and signal in (LEVEL, NOISE))
+        times = ROUTINE if routine and signal != LEVEL else 1.0
         for mean in means[signal]:
             if mean.peak < mean.trough:
                 continue
             most = np.inf if whole or not mean.high > mean.low else GROWTH * (mean.high - mean.low)
-            mean.high = _reviewed(mean.high, mean.peak, most, rows)
-            mean.low = -_reviewed(-mean.low, -mean.trough, most, rows)
+            mean.high = _reviewed(mean.high, mean.peak, most, times, rows)
+            mean.low = -_reviewed(-mean.low, -mean.trough, most, times, rows)
             mean.peak, mean.trough = -np.inf, np.inf
 
 
@@ -252,10 +265,10 @@ def _is_fading(means: np.ndarray, slot: int) -> bool:
 
 
 @inline
-def _reviewed(record: float, peak: float, most: float, rows: float) -> float:
+def _reviewed(record: float, peak: float, most: float, times: float, rows: float) -> float:
     if peak <= record:
         return record + rows / FADING * (peak - record)
-    return peak if most == np.inf else min(peak, record + most)
+    return record + min(times * (peak - record), most) if finite(record) else peak
 
 
 @inline

@@ -60,6 +60,7 @@ PROGRESS = floats(
     "extrapolating",  # likewise, of a covariate that was far from its mean
     "rare_spells",
     "rare_error",  # the worst in them
+    "vast_error",  # the latest; see `detector.VAST`
 )
 
 
@@ -248,7 +249,10 @@ def _review(state: State, site: int, warm: bool, in_episode: bool) -> None:
     progress.adoptions = progress.adoptions + 1 if adopts else 0
     if adopts:
         baseline.shift(state.baseline, site, detector.recentre(means))
-    detector.review(means, progress.unreviewed, not warm or progress.adoptions > 1, adopts)
+    vast = detector.vast_error(means) if warm else 0.0
+    routine = screening.is_alike(vast, progress.vast_error, 0.0)
+    progress.vast_error = vast or progress.vast_error
+    detector.review(means, progress.unreviewed, not warm or progress.adoptions > 1, adopts, routine)
     progress.unreviewed = 0
 
 

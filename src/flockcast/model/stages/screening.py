@@ -72,7 +72,7 @@ DROPOUT = -4.0  # it is next to nothing, from a site that was always well clear 
 LASTING = 20.0  # times its age: how much longer a true leap or a standstill is as likely to last as not
 SETTLED = 8  # moving readings after which a leap is the site's new level
 PATIENCE = 100  # ticks of stillness or quiet before they are a new state of affairs
-STEPWISE = 8  # readings for which a site must once have stood still, to be taken for a price or a set point
+STEPWISE = 0.4  # of a site's readings that repeat the one before, for it to be taken for a price or a set point
 NEAR = 0.01  # of a usual move: one within that is none
 JITTERS = 400  # after so many, tiny moves are the series' new size
 EARLY_CODES = -999.0  # and below
@@ -127,7 +127,7 @@ def weigh(watch: Record, leaps: np.ndarray, cycles: np.ndarray, row: Record, lon
         _follow_leap(watch, leaps, row, odds)
     elif watch.leap:
         expected = watch.last + watch.gap * usual
-        if watch.leap == 1 and _is_alike(reading, watch.latest, expected) and not _is_code(watch.latest):
+        if watch.leap == 1 and is_alike(reading, watch.latest, expected) and not _is_code(watch.latest):
             row.cleared = watch.doubted
             watch.odds = watch.moving = 1
         _end_leap(watch)
@@ -164,7 +164,7 @@ def _first_odds(watch: Record, reading: float, usual: float) -> float:
         return np.inf
     odds = _range_odds(watch, reading)
     is_wild = abs(reading - watch.last - usual) > _reach(watch)
-    if is_wild and not (watch.leap or watch.stuck or watch.longest_still > STEPWISE):
+    if is_wild and not (watch.leap or watch.stuck or watch.repeats > STEPWISE):
         return min(odds, WILD + 2 * _record_odds(watch))
     return odds
 
@@ -187,7 +187,7 @@ def _range_odds(watch: Record, reading: float) -> float:
     if watch.low <= reading <= watch.high:
         return np.inf
     span = (watch.high - watch.low) * (1 + 13 / watch.moves)  # a young range says less,
-    if watch.longest_still > STEPWISE:  # and that of a price says nothing of its next step
+    if watch.repeats > STEPWISE:  # and that of a price says nothing of its next step
         span = max(span, abs(watch.last) / 8)
     beyond = max(watch.low - reading, reading - watch.high) / span
     distance = min(beyond, abs(reading - watch.last) / (2.5 * np.sqrt(watch.variance)))
@@ -208,7 +208,7 @@ def _is_code(reading: float) -> bool:
 @inline
 def _is_early_code(watch: Record, reading: float) -> bool:
     """With no range to go by yet, a code such as -999 is an error unless the readings so far lie near it."""
-    is_near = watch.readings and _is_alike(reading, watch.last, 0.0)
+    is_near = watch.readings and is_alike(reading, watch.last, 0.0)
     return watch.moves <= YOUNG and reading <= EARLY_CODES and _is_code(reading) and not is_near
 
 
@@ -218,7 +218,7 @@ def _is_dropout(watch: Record, reading: float) -> bool:
 
 
 @inline
-def _is_alike(reading: float, other: float, origin: float) -> bool:
+def is_alike(reading: float, other: float, origin: float) -> bool:
     return 1 / 3 < (reading - origin) / (other - origin) < 3
 
 
@@ -226,12 +226,12 @@ def _is_alike(reading: float, other: float, origin: float) -> bool:
 def _has_precedent(leaps: np.ndarray, cycles: np.ndarray, tick: int, reading: float, origin: float) -> bool:
     """Whether a like leap came one of the cycles ago, or two like leaps came at the same interval."""
     for leap in leaps:
-        if leap.tick < tick - 1 and _is_alike(reading, leap.reading, origin):
+        if leap.tick < tick - 1 and is_alike(reading, leap.reading, origin):
             for cycle in cycles:
                 if tick - leap.tick == cycle:
                     return True
             for older in leaps:
-                if tick - leap.tick == leap.tick - older.tick and _is_alike(reading, older.reading, origin):
+                if tick - leap.tick == leap.tick - older.tick and is_alike(reading, older.reading, origin):
                     return True
     return False
 
@@ -239,12 +239,7 @@ def _has_precedent(leaps: np.ndarray, cycles: np.ndarray, tick: int, reading: fl
 @inline
 def _follow_leap(watch: Record, leaps: np.ndarray, row: Record, odds: float) -> None:
     reading = row.actual
-    if (
-        not watch.leap
-        or _is_code(reading)
-        or _is_code(watch.latest)
-        or not _is_alike(reading, watch.latest, watch.last)
-    ):
+    if not watch.leap or _is_code(reading) or _is_code(watch.latest) or not is_alike(reading, watch.latest, watch.last):
         if watch.leap and reading != watch.latest:
             _end_leap(watch)
         if not watch.leap:
