@@ -74,6 +74,8 @@ def test_the_demo(flockcast, tmp_path):
     for shared, most in {"the default": 1.01, "signals": 0.98, "particles": 1}.items():
         alone, ring = map(float, re.search(rf"{shared}\D+([\d.]+) +([\d.]+)", shown).groups())
         assert 0.5 < ring < most * alone < 1
+    alone, in_flock = map(float, re.search(r"([\d.]+)\s°F\salone,\sand\s([\d.]+)", shown).groups())
+    assert in_flock < 0.95 * alone
     page = (tmp_path / "report.html").read_text()
     assert '"parts":[["level"' in page
     assert '"helpers":[["' in page

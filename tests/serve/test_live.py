@@ -105,6 +105,26 @@ def test_beliefs_flow_around_a_dead_node_a_lost_disk_and_a_frozen_one(tmp_path):
         assert feed(nodes, "abcd", range(300, 370))["a"]["heard"]["c"] > 210
 
 
+def test_a_new_node_knows_its_first_promotion_from_its_neighbours(tmp_path):
+    """Four shops of different sizes sell double on promotion. The shop d opens late, and has had none."""
+    rng, sizes, opens, last = np.random.default_rng(0), {"a": 20, "b": 300, "c": 5000, "d": 100}, 160, 190
+    flags = "--target", "y", "--time", "time", "--every", "1", "--seasons", "7", "--known", "promotion"
+    alone = Forecaster(seasons=[7], known=["promotion"])
+    with Nodes(tmp_path, "abcd", *flags) as nodes:
+        nodes.start(*"abcd")
+        nodes.await_links("abcd", 2)
+        for tick in range(last + 1):
+            for name in "abcd" if tick >= opens else "abc":
+                promotion = int(name != "d" and rng.random() < 0.1)
+                y = sizes[name] * (1 + 0.3 * (tick % 7 == 5)) * (1 + promotion) * rng.normal(1, 0.03)
+                answer = nodes.ask(name, {"time": tick, "y": y, "promotion": promotion, "future": [{"promotion": 1}]})
+            if tick >= opens:
+                alone.learn_one(y, {"promotion": 0})
+            time.sleep(0.005)
+    assert alone.forecast({"promotion": [1]}).mean[0] == pytest.approx(100, rel=0.1)
+    assert 150 < answer["forecasts"][0]["forecast"] < 220
+
+
 def test_a_node_may_wait_for_its_neighbours_signals(tmp_path, flockcast):
     """The node b reads what a read a step before, and gets its row first."""
     y, errors = 10 + np.random.default_rng(0).normal(size=160), []

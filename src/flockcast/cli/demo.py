@@ -18,6 +18,7 @@ FIRST, LAST = "2013-03-01 00:00", "2013-05-14 23:00"  # a part of the year, so t
 TABLE = {"target": "temp", "past": "dewp,humid,wind_speed"}
 DAY_AHEAD = {"horizon": 24, "quantiles": "0.1,0.5,0.9", "share": "signals"}
 ALERTS = 3  # that are shown
+NEW_SITE, JOINS, SCORED_DAYS = "LGA", "2013-05-01", 3
 
 
 def demo(
@@ -52,8 +53,12 @@ def demo(
     _show_alerts(flock, "Alerts. None was planted: they are in the published data")
     terminal.show_table(
         "What the flock gave: RMSE an hour ahead, as a share of repeating the last value's",
-        ["the airports share", "each alone", "on a ring", "change"],
-        [[name, f"{alone:.3f}", f"{ring:.3f}", f"{ring / alone - 1:+.1%}"] for name, (alone, ring) in errors.items()],
+        ["the airports share", "each alone", "together", "change"],
+        [[name, f"{own:.3f}", f"{shared:.3f}", f"{shared / own - 1:+.1%}"] for name, (own, shared) in errors.items()],
+    )
+    terminal.say(
+        f"Had {NEW_SITE} opened on 1 May, the forecasts of its first {SCORED_DAYS} days would have erred by "
+        f"{_newcomers_error(table, 'none'):.1f} °F alone, and {_newcomers_error(table, 'complete'):.1f} in the flock."
     )
     terminal.show_written(out, report=True)
 
@@ -65,6 +70,19 @@ def _weather() -> "pd.DataFrame":
         table = pd.read_csv(path)
     table["time"] = pd.to_datetime(table["time"], utc=True).dt.tz_convert(ZONE)
     return table[table["time"].between(FIRST, LAST)]
+
+
+def _newcomers_error(table: "pd.DataFrame", graph: str) -> float:
+    """The mean absolute error over all steps."""
+    import pandas as pd
+
+    from flockcast import run
+
+    joined = table[(table["site"] != NEW_SITE) | (table["time"] >= JOINS)]
+    made = run(joined, target="temp", horizon=24, graph=graph, score_from=JOINS, report=False).forecasts
+    end = pd.Timestamp(JOINS, tz=ZONE) + pd.Timedelta(days=SCORED_DAYS)
+    made = made[(made["site"] == NEW_SITE) & (made["cutoff"] < end)]
+    return float((made["forecast"] - made["actual"]).abs().mean())
 
 
 def _show_coming(flock: "Flock", name: str, every: int) -> None:
