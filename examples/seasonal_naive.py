@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from flockcast.kernels.compiler import kernel
-from flockcast.model.batch import Work
+from flockcast.model.batch import Arguments
 from flockcast.model.design import Design
 from flockcast.model.stage import Column, Stage
 from flockcast.model.stages.history import reading_at
@@ -23,10 +23,10 @@ def member(design: Design, before: Sequence[Column]) -> Stage | None:
 
 
 @kernel
-def forecast(job: Work) -> None:
-    batch, season = job.batch, job.plan.season
+def forecast(args: Arguments) -> None:
+    batch, season = args.batch, args.plan.season
     for row in batch.rows[: batch.size[0].rows]:
         for number in range(row.labels, row.end):
             query = batch.queries[number]
             same_phase = query.cutoff - (-query.step % season)
-            batch.forecasts[number, job.column] = reading_at(batch.history, row.site, same_phase)
+            batch.forecasts[number, args.column] = reading_at(batch.history, row.site, same_phase)

@@ -126,7 +126,7 @@ def empty(
     )
 
 
-class Work(Bundle):
+class Arguments(Bundle):
     """All that one stage works on.
 
     Kernels read its `batch`; the stage's `plan`, `past`, `learnt`, `log`, `common` and `workspace`; and its first

@@ -15,7 +15,7 @@ from flockcast.kernels import preparing
 from flockcast.kernels.preparing import Call
 from flockcast.model import batch, members
 from flockcast.model.bands import bands
-from flockcast.model.batch import Batch, Work
+from flockcast.model.batch import Arguments, Batch
 from flockcast.model.blocks import Block, Issued, Wanted, nothing_issued
 from flockcast.model.columns import Covariates
 from flockcast.model.common import VISIT
@@ -118,10 +118,12 @@ class Pipeline:
         self._workspaces[self._intake.name] = BlockMaker(ensemble.design).single()  # these two, until it is aimed
         nothing = nothing_issued(ensemble.horizon, WANTED, 0)
         self._workspaces[self._calibrator.name] = answers.Sheet(WANTED, nothing, *self._scratch)
-        self._jobs, column = {}, 0
+        self._arguments, column = {}, 0
         for name, stage in ensemble.stages.items():
             own, workspace = state.of(name)._asdict() | {"common": common[name]}, self._workspaces[name]
-            self._jobs[name] = Work(batch=self.batch, plan=stage.plan, **own, workspace=workspace, column=column)
+            self._arguments[name] = Arguments(
+                batch=self.batch, plan=stage.plan, **own, workspace=workspace, column=column
+            )
             column += len(stage.columns)
         self._steps: list[Callable[[], object]] = []
 
@@ -144,22 +146,22 @@ class Pipeline:
 
     def count(self, visits: np.ndarray) -> None:
         """Fill in what each visit finds in its site's log."""
-        self._intake.absorb(self._jobs[self._intake.name], visits)  # type: ignore[misc]
+        self._intake.absorb(self._arguments[self._intake.name], visits)  # type: ignore[misc]
 
     def absorb(self, visits: np.ndarray) -> None:
         """Teach the common parts, once the visits have been counted."""
         for stage in self._stages[1:]:
             if stage.absorb:
-                stage.absorb(self._jobs[stage.name], visits)
+                stage.absorb(self._arguments[stage.name], visits)
 
     def calls(self) -> list[Call]:
         """Of every kernel that the design uses."""
         calls = []
         for stage in self._stages:
-            job = self._jobs[stage.name]
-            calls += [Call(stage.name, kernel, (job,)) for kernel in stage.kernels]
+            args = self._arguments[stage.name]
+            calls += [Call(stage.name, kernel, (args,)) for kernel in stage.kernels]
             if stage.absorb and self._shares:
-                calls.append(Call(f"sharing of {stage.name}", stage.absorb, (job, np.zeros(0, VISIT))))
+                calls.append(Call(f"sharing of {stage.name}", stage.absorb, (args, np.zeros(0, VISIT))))
         return calls
 
     def _prepare(self) -> None:
@@ -168,7 +170,7 @@ class Pipeline:
             self.calls(), [sys.executable, "-m", "flockcast.model.driver.first_run", design, str(self._shares)]
         )
         for stage in self._middle:
-            steps = [self._jobs[stage.name].bound(kernel) for kernel in stage.kernels]
+            steps = [self._arguments[stage.name].bound(kernel) for kernel in stage.kernels]
             if stage.name in self._hooks:
                 steps.insert(-1, partial(self._hooks[stage.name], self.batch, self._workspaces[stage.name]))
             self._steps += steps
@@ -176,5 +178,5 @@ class Pipeline:
             self._steps.append(partial(self._hooks[self._calibrator.name], self.batch, ()))
 
     def _aimed(self, stage: Stage, workspace: tuple) -> Callable[[], object]:
-        self._jobs[stage.name].update(workspace=workspace)
-        return self._jobs[stage.name].bound(stage.kernels[0])
+        self._arguments[stage.name].update(workspace=workspace)
+        return self._arguments[stage.name].bound(stage.kernels[0])

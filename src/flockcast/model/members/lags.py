@@ -13,7 +13,7 @@ from flockcast.kernels import filters
 from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.filters import Filters
 from flockcast.kernels.records import Record, clip, finite, floats
-from flockcast.model.batch import Batch, Work
+from flockcast.model.batch import Arguments, Batch
 from flockcast.model.design import Design
 from flockcast.model.stage import Column, Kind, Own, Stage, place
 from flockcast.model.stages.history import ring_length
@@ -89,8 +89,8 @@ def member(design: Design, before: Sequence[Column]) -> Stage | None:
 
 
 @kernel
-def regress(job: Work) -> None:
-    batch, plan, past, work, column = job.batch, job.plan, job.past, job.workspace, job.column
+def regress(args: Arguments) -> None:
+    batch, plan, past, work, column = args.batch, args.plan, args.past, args.workspace, args.column
     for number, row in enumerate(batch.rows[: batch.size[0].rows]):
         statistics, leaders = batch.covariates[number, plan.known :], past.leaders[row.site]
         weights, values = past.filters.weights[row.site, 0], past.values[row.site]

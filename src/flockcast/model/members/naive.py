@@ -9,7 +9,7 @@ from flockcast.kernels.compiler import kernel
 from flockcast.kernels.levels import NORMAL
 from flockcast.kernels.records import finite, floats, towards
 from flockcast.model.bands import bands
-from flockcast.model.batch import Work
+from flockcast.model.batch import Arguments
 from flockcast.model.design import Design
 from flockcast.model.stage import Column, Own, Saved, Stage, place
 from flockcast.model.stages.history import ring_length
@@ -51,8 +51,8 @@ def _member(design: Design, column: Column, base: int) -> Stage | None:
 
 
 @kernel
-def forecast(job: Work) -> None:
-    batch, base, past, column = job.batch, job.plan.base, job.past, job.column
+def forecast(args: Arguments) -> None:
+    batch, base, past, column = args.batch, args.plan.base, args.past, args.column
     for number, row in enumerate(batch.rows[: batch.size[0].rows]):
         ring, changes, mask = past.last[row.site], past.changes[row.site], past.last.shape[1] - 1
         value = row.reading - (batch.fitted[number, base] if base >= 0 else 0.0)

@@ -11,7 +11,7 @@ import numpy as np
 
 from flockcast.kernels.compiler import helper, kernel
 from flockcast.kernels.records import clip, finite
-from flockcast.model.batch import Batch, Work
+from flockcast.model.batch import Arguments, Batch
 from flockcast.model.design import Design
 from flockcast.model.stage import Column, Kind, Own, Stage
 from flockcast.model.stages.history import LONGEST_PERIOD, reading_at
@@ -59,8 +59,8 @@ def member(design: Design, before: Sequence[Column]) -> Stage | None:
 
 
 @kernel
-def find(job: Work) -> None:
-    batch, past, work = job.batch, job.past, job.workspace
+def find(args: Arguments) -> None:
+    batch, past, work = args.batch, args.past, args.workspace
     for number, row in enumerate(batch.rows[: batch.size[0].rows]):
         squares, counts = past.squares[row.site], past.counts[row.site]
         if row.restart:
@@ -73,10 +73,10 @@ def find(job: Work) -> None:
             _compare(work.values[:length], work.present[:length], squares, counts)
             longest = min(int(row.age / CYCLES), LONGEST_PERIOD - 2)
             past.period[row.site] = _choose(
-                squares, counts, longest, job.plan.seasons, past.period[row.site], work.means
+                squares, counts, longest, args.plan.seasons, past.period[row.site], work.means
             )
         if past.period[row.site]:
-            batch.fitted[number, job.column] = past.period[row.site]
+            batch.fitted[number, args.column] = past.period[row.site]
 
 
 @helper

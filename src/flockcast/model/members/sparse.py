@@ -10,7 +10,7 @@ import numpy as np
 
 from flockcast.kernels.compiler import kernel
 from flockcast.kernels.records import finite, floats, towards
-from flockcast.model.batch import Work
+from flockcast.model.batch import Arguments
 from flockcast.model.design import Design
 from flockcast.model.stage import Column, Own, Saved, Stage
 from flockcast.model.stages.history import ring_length
@@ -39,8 +39,8 @@ def member(design: Design, before: Sequence[Column]) -> Stage:
 
 
 @kernel
-def forecast(job: Work) -> None:
-    batch, rings = job.batch, job.past.averages
+def forecast(args: Arguments) -> None:
+    batch, rings = args.batch, args.past.averages
     mask = rings.shape[1] - 1
     for row in batch.rows[: batch.size[0].rows]:
         ring = rings[row.site]
@@ -54,4 +54,4 @@ def forecast(job: Work) -> None:
         for at in range(row.labels, row.end):
             then = ring[batch.queries[at].cutoff & mask]
             if then.zeros > MOSTLY:
-                batch.forecasts[at, job.column] = then.mean
+                batch.forecasts[at, args.column] = then.mean

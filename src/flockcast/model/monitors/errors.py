@@ -49,17 +49,17 @@ class Errors:
             cutoff=np.zeros(1, np.int64),
             bands=np.full((1, UPPER + 1, horizon), np.nan),
         )
-        self._job = Bundle(stride=stride(design), deviations=deviations, swing=np.empty(horizon))
+        self._arguments = Bundle(stride=stride(design), deviations=deviations, swing=np.empty(horizon))
         self._bound_to: tuple[Kept | None, Block | None, Issued | None] = None, None, None
 
     def observe(self, state: Kept, block: Block, issued: Issued) -> None:
         # Rows that come one at a time come in the same arrays, and passing those to Numba costs more than the work.
         was_state, was_block, was_issued = self._bound_to
         if state is not was_state or block is not was_block or issued is not was_issued:
-            self._job.update(
+            self._arguments.update(
                 state=state, runs=block.runs, censored=block.censored, verdicts=issued.verdicts, bands=issued.bands
             )
-            self._keep, self._bound_to = self._job.bound(_keep), (state, block, issued)
+            self._keep, self._bound_to = self._arguments.bound(_keep), (state, block, issued)
         self._keep()
 
     def restore(self, site: Kept, tree: Tree) -> None:
@@ -92,14 +92,14 @@ def swing(forecasts: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def _keep(job: Bundle) -> None:
-    state, stride, deviations = job.state, job.stride, job.deviations
-    for run in job.runs:
+def _keep(args: Bundle) -> None:
+    state, stride, deviations = args.state, args.stride, args.deviations
+    for run in args.runs:
         vectors, along, pending = state.vectors[run.site], state.along[run.site], state.bands[run.site]
         horizon = vectors.shape[1]
         for offset in range(run.count):
-            tick, verdict = run.tick + offset, job.verdicts[run.out + offset]
-            reading = np.nan if verdict.suspect or job.censored[run.row + offset] else verdict.actual
+            tick, verdict = run.tick + offset, args.verdicts[run.out + offset]
+            reading = np.nan if verdict.suspect or args.censored[run.row + offset] else verdict.actual
             first = _kept(reading, verdict.forecast, verdict.lower, verdict.upper, deviations)
             state.firsts[run.site, tick % FIRSTS] = first
 
@@ -109,8 +109,8 @@ def _keep(job: Bundle) -> None:
                 forecast, lower, upper = pending[FORECAST, step], pending[LOWER, step], pending[UPPER, step]
                 vectors[slot, step] = _kept(reading, forecast, lower, upper, deviations)
             if step == horizon - 1:
-                swing(pending[FORECAST], job.swing)
-                along[slot] = _projected(vectors[slot], job.swing)
+                swing(pending[FORECAST], args.swing)
+                along[slot] = _projected(vectors[slot], args.swing)
 
             if tick % stride == 0:
                 state.cutoff[run.site], slot = tick, tick // stride % len(vectors)
@@ -118,7 +118,7 @@ def _keep(job: Bundle) -> None:
                 for step in range(horizon):
                     vectors[slot, step] = MISSING
                     for band in range(UPPER + 1):
-                        pending[band, step] = job.bands[band, run.out + offset, step]
+                        pending[band, step] = args.bands[band, run.out + offset, step]
 
 
 @inline

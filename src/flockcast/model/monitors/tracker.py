@@ -108,7 +108,9 @@ class Tracker:
         )
         self._news: list[np.ndarray] = []
         found = np.zeros(2, FINDING)  # scratch for one row's, and a blank to clear it with
-        self._job = Bundle(rules=self._rules, signals=np.empty(len(detector.MARGINS)), found=found, state=self.blank)
+        self._arguments = Bundle(
+            rules=self._rules, signals=np.empty(len(detector.MARGINS)), found=found, state=self.blank
+        )
         self._bound_to: tuple[State | None, Block | None, Issued | None] = None, None, None
 
     def observe(self, state: State, block: Block, issued: Issued) -> None:
@@ -118,8 +120,8 @@ class Tracker:
             self._scratch = np.empty(_MOST_NEWS * len(issued.verdicts), FINDING)
             given = block.runs, block.readings, block.censored, block.covariates, block.limits, block.dates
             rows = Rows(*given, issued.verdicts, issued.bands)
-            self._job.update(rows=rows, news=self._scratch, **{} if state is was_state else {"state": state})
-            self._track, self._bound_to = self._job.bound(_track), (state, block, issued)
+            self._arguments.update(rows=rows, news=self._scratch, **{} if state is was_state else {"state": state})
+            self._track, self._bound_to = self._arguments.bound(_track), (state, block, issued)
         if count := self._track():
             self._news.append(self._scratch[:count].copy())
 
@@ -149,9 +151,9 @@ class Rows(NamedTuple):
 
 
 @kernel
-def _track(job: Bundle) -> int:
-    """Returns how many findings it has written into the job's news."""
-    state, rules, rows, news, signals, found = job.state, job.rules, job.rows, job.news, job.signals, job.found
+def _track(args: Bundle) -> int:
+    """Returns how many findings it has written into `args.news`."""
+    state, rules, rows, news, signals, found = args.state, args.rules, args.rows, args.news, args.signals, args.found
     count = 0
     for run in rows.runs:
         site = run.site

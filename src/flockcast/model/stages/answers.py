@@ -8,7 +8,7 @@ from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.levels import LEVELS, MASS, MEDIAN, NORMAL
 from flockcast.kernels.records import Record, clip, finite
 from flockcast.model import common
-from flockcast.model.batch import Work
+from flockcast.model.batch import Arguments
 from flockcast.model.blocks import FORECAST, GREATEST, LEAST, LOWER, UPPER, Issued, Wanted
 from flockcast.model.design import Design
 from flockcast.model.stage import Own, Saved, Stage
@@ -84,12 +84,12 @@ class Calibrator(Stage):
 
 
 @kernel
-def answer(job: Work) -> None:
+def answer(args: Arguments) -> None:
     batch, plan, (learnt, own_widths), (usual, issued, grid, spare, work) = (
-        job.batch,
-        job.plan,
-        job.learnt,
-        job.workspace,
+        args.batch,
+        args.plan,
+        args.learnt,
+        args.workspace,
     )
     for row in batch.rows[: batch.size[0].rows]:
         site = row.site
@@ -103,7 +103,7 @@ def answer(job: Work) -> None:
             if query.shares:
                 labels = learnt.sizes[site, query.band].rows / plan.rates.confidence
                 query.width *= _flock_factor(
-                    job.common.sums[row.common, row.cohort, query.band], level_in_widths, labels
+                    args.common.sums[row.common, row.cohort, query.band], level_in_widths, labels
                 )
             forecast = _quantiles(learnt, site, query, wanted, grid, spare)
             if number >= row.questions:
@@ -127,10 +127,10 @@ def answer(job: Work) -> None:
                 )
                 for level in range(len(grid)):
                     grid[level] = _bounded(grid[level], query, wanted)
-                if job.log.sums.size:
+                if args.log.sums.size:
                     factor = learnt.sizes[site, query.band].factor * query.width / own_width
                     size = factor * _over_expected(query.reading, forecast, grid)
-                    _tally(job.log.sums[site, query.band], size, level_in_widths, query.step)
+                    _tally(args.log.sums[site, query.band], size, level_in_widths, query.step)
                 calibration.learn(learnt, plan.rates, site, query.band, query, forecast, grid)
                 rate = calibration.hour_rate(plan.rates, plan.seasons, learnt.sizes[site], query.band)
                 calibration.learn_hour(learnt, rate, site, query.band, query, forecast, grid)
@@ -140,9 +140,9 @@ def answer(job: Work) -> None:
 
 
 @kernel
-def absorb(job: Work, visits: np.ndarray) -> None:
+def absorb(args: Arguments, visits: np.ndarray) -> None:
     for visit in visits:
-        common.gather(job.common.sums[visit.common, visit.cohort], job.log.sums[visit.site], visit)
+        common.gather(args.common.sums[visit.common, visit.cohort], args.log.sums[visit.site], visit)
 
 
 @inline

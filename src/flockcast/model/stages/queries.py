@@ -8,7 +8,7 @@ from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.records import Record, finite
 from flockcast.model import common
 from flockcast.model.bands import drawn, is_taught
-from flockcast.model.batch import Batch, Work
+from flockcast.model.batch import Arguments, Batch
 from flockcast.model.blocks import Block
 from flockcast.model.design import Design
 from flockcast.model.stage import Own, Saved, Stage
@@ -91,9 +91,9 @@ def _cycles(design: Design) -> np.ndarray:
 
 
 @kernel
-def take(job: Work) -> bool:
+def take(args: Arguments) -> bool:
     """Returns whether the block has more rows. None of its runs is empty."""
-    batch, plan, past, block = job.batch, job.plan, job.past, job.workspace
+    batch, plan, past, block = args.batch, args.plan, args.past, args.workspace
     size, horizon = batch.size[0], batch.ahead.shape[1]
     count = taken = end = 0
     while size.run < len(block.runs) and taken < size.most:
@@ -107,12 +107,12 @@ def take(job: Work) -> bool:
         row.new = size.new
         row.fresh = size.new and block.fresh[index]
         row.labels = row.questions = end
-        since = _join_flock(row, batch.links[run.site], job.common.flocks, past.progress[run.site])
+        since = _join_flock(row, batch.links[run.site], args.common.flocks, past.progress[run.site])
 
         if size.new:
             _take_reading(batch, plan, past, row, block, index, block.dates[date], since)
             if row.fresh and finite(row.reading):
-                _log(job.log, row)
+                _log(args.log, row)
         else:
             row.actual = row.reading = np.nan
             row.restart = False
@@ -296,12 +296,12 @@ def _ask(batch: Batch, row: Record, block: Block, index: int, date: int, past: P
 
 
 @kernel
-def count_rows(job: Work, visits: np.ndarray) -> None:
+def count_rows(args: Arguments, visits: np.ndarray) -> None:
     """Fill in what each visit finds in its site's log."""
-    log = job.log
+    log = args.log
     for visit in visits:
-        progress = job.past.progress[visit.site]
-        visit.cohort = common.cohort(progress.tick - progress.first, job.common.flocks[visit.common].rows)
+        progress = args.past.progress[visit.site]
+        visit.cohort = common.cohort(progress.tick - progress.first, args.common.flocks[visit.common].rows)
         visit.count = 0
         visit.latest = visit.after
         for tick in log.ticks[visit.site, : log.total[visit.site]]:

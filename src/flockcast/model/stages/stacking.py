@@ -20,7 +20,7 @@ from flockcast.kernels.levels import LEVELS, MASS
 from flockcast.kernels.records import Record, clip, finite, towards
 from flockcast.model import common
 from flockcast.model.bands import is_taught
-from flockcast.model.batch import Batch, Work
+from flockcast.model.batch import Arguments, Batch
 from flockcast.model.stage import Column, Kind, Own, Saved, Stage, ceiling, priors, share
 
 RATE = 0.0018  # at which the first step's Gram matrix fades,
@@ -114,23 +114,23 @@ class Stacker(Stage):
 
 
 @kernel
-def stack(job: Work) -> None:
+def stack(args: Arguments) -> None:
     """Fill in each query's forecast, width and shape, and learn from each label."""
-    batch, stacks, work = job.batch, job.learnt, job.workspace
+    batch, stacks, work = args.batch, args.learnt, args.workspace
     priors, alone = batch.priors, len(batch.bands)
     for row in batch.rows[: batch.size[0].rows]:
         site = row.site
         for number in range(row.labels, row.end):
             query = batch.queries[number]
             if row.fresh and number == row.questions:
-                _take_priors(priors, batch.bands, stacks, job.common.sums, row)
+                _take_priors(priors, batch.bands, stacks, args.common.sums, row)
             gather(priors, batch.forecasts[number], query, work.forecasts)
             query.forecast = combine(priors, stacks, site, query.band, work.forecasts)
             _spread(priors, stacks, site, query, work, batch.spreads[number])
             if finite(query.reading):
                 noise = _learn(priors, stacks, site, query.band, query, query.forecast, work)
-                if job.log.sums.size and TINY < noise < np.inf:
-                    _tally(priors, stacks.shares[site, query.band], query, noise, work, job.log.sums[site, query.band])
+                if args.log.sums.size and TINY < noise < np.inf:
+                    _tally(priors, stacks.shares[site, query.band], query, noise, work, args.log.sums[site, query.band])
             if query.step == 1:
                 for column in range(len(priors)):
                     work.forecasts[column] = np.nan if priors[column].shared else work.forecasts[column]
@@ -140,9 +140,9 @@ def stack(job: Work) -> None:
 
 
 @kernel
-def absorb(job: Work, visits: np.ndarray) -> None:
+def absorb(args: Arguments, visits: np.ndarray) -> None:
     for visit in visits:
-        common.gather(job.common.sums[visit.common, visit.cohort], job.log.sums[visit.site], visit)
+        common.gather(args.common.sums[visit.common, visit.cohort], args.log.sums[visit.site], visit)
 
 
 @helper

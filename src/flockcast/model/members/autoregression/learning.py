@@ -9,7 +9,7 @@ from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.filters import OLDER, Filters
 from flockcast.kernels.noise import uniform
 from flockcast.kernels.records import Record, clip, finite
-from flockcast.model.batch import Batch, Work
+from flockcast.model.batch import Arguments, Batch
 from flockcast.model.members.autoregression.features.view import LARGEST
 from flockcast.model.members.autoregression.state import Log, Plan, Workspace
 
@@ -32,25 +32,25 @@ class Band(NamedTuple):
 
 
 @kernel
-def learn(job: Work) -> None:
+def learn(args: Arguments) -> None:
     """Fill in the own and the shared column."""
-    batch, plan, own, shared, work = job.batch, job.plan, job.learnt, job.common, job.workspace
+    batch, plan, own, shared, work = args.batch, args.plan, args.learnt, args.common, args.workspace
     rows, drifts, start = batch.rows[: batch.size[0].rows], plan.own_drifts, 0
     while start < len(rows):
         end = start
         while end < len(rows) and rows[end].site == rows[start].site:
             end += 1
         band = Band(0, own.first, shared.first, 0, plan.first_prior, drifts.first, work.first, plan.first_width)
-        _pass(batch, rows[start:end], band, plan, work, job.column)
+        _pass(batch, rows[start:end], band, plan, work, args.column)
         for slot in range(len(batch.bands) - 1):  # outermost, so that one covariance stays in the cache
             band = Band(
                 slot + 1, own.later, shared.later, slot, plan.later_prior, drifts.later, work.later, plan.later_width
             )
-            _pass(batch, rows[start:end], band, plan, work, job.column)
+            _pass(batch, rows[start:end], band, plan, work, args.column)
         start = end
-    for row in rows[: len(rows) if job.log.ticks.shape[1] else 0]:
+    for row in rows[: len(rows) if args.log.ticks.shape[1] else 0]:
         if row.fresh and finite(row.reading):
-            _log(job.log, batch, work, row)
+            _log(args.log, batch, work, row)
 
 
 @helper
@@ -106,9 +106,9 @@ def _answer(batch: Batch, row: Record, at: int, band: Band, work: Workspace, col
 
 
 @kernel
-def absorb(job: Work, visits: np.ndarray) -> None:
+def absorb(args: Arguments, visits: np.ndarray) -> None:
     """Teach the common filters each site's logged samples."""
-    plan, shared, log, work, bands = job.plan, job.common, job.log, job.workspace, job.batch.bands
+    plan, shared, log, work, bands = args.plan, args.common, args.log, args.workspace, args.batch.bands
     length = log.ticks.shape[1]
     for band in range(0 if shared.first.weights.shape[1] else 1, len(bands)):
         theirs, slot = (shared.later, band - 1) if band else (shared.first, 0)
@@ -117,7 +117,7 @@ def absorb(job: Work, visits: np.ndarray) -> None:
         for visit in visits:
             site, end = visit.site, log.total[visit.site]
             if band:
-                _age(theirs, slot, visit, job.common.aged[visit.common], bands[band].last)
+                _age(theirs, slot, visit, args.common.aged[visit.common], bands[band].last)
             for logged in range(max(end - length, 0), end):
                 entry = logged % length
                 for kept in range(log.bands.shape[2] if visit.after < log.ticks[site, entry] <= visit.through else 0):

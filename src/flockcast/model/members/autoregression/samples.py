@@ -4,7 +4,7 @@ import numpy as np
 
 from flockcast.kernels.compiler import inline, kernel
 from flockcast.kernels.records import clip, finite
-from flockcast.model.batch import Work
+from flockcast.model.batch import Arguments
 from flockcast.model.members.autoregression import features, statistics
 from flockcast.model.members.autoregression.features import sequence
 from flockcast.model.members.autoregression.features.view import LARGEST, View
@@ -15,9 +15,9 @@ WARM_UP = 5  # readings before the scales mean anything
 
 
 @kernel
-def describe(job: Work) -> None:
+def describe(args: Arguments) -> None:
     """A label's features are made again from the statistics as they stood at its cutoff."""
-    batch, plan, rings, work = job.batch, job.plan, job.past, job.workspace
+    batch, plan, rings, work = args.batch, args.plan, args.past, args.workspace
     for number in range(batch.size[0].rows):
         row = batch.rows[number]
         history = statistics.of(rings, row.site, plan.seasons)
@@ -33,7 +33,7 @@ def describe(job: Work) -> None:
             then = target_at(history, query.cutoff)
             sample.origin = bridged(then)
             sample.scale = band_scale(history, query.cutoff, query.band)
-            sample.prior = _prior_mean(batch.priors, batch.forecasts[at, : job.column], query.age)
+            sample.prior = _prior_mean(batch.priors, batch.forecasts[at, : args.column], query.age)
             sample.label = sample.own = np.nan
             sample.warm = then.readings >= WARM_UP and sample.scale > 0 and not (then.gap and plan.bridges)
             if at == row.labels < row.questions:

@@ -12,7 +12,7 @@ import numpy as np
 from flockcast.kernels import kalman
 from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.records import Record, clip
-from flockcast.model.batch import Work
+from flockcast.model.batch import Arguments
 from flockcast.model.members.effects.spans import entry
 from flockcast.model.members.effects.state import (
     BUMP,
@@ -45,10 +45,10 @@ class Prior(NamedTuple):
 
 
 @kernel
-def contribute(job: Work, visits: np.ndarray) -> None:
-    terms, learnt = job.plan, job.learnt
+def contribute(args: Arguments, visits: np.ndarray) -> None:
+    terms, learnt = args.plan, args.learnt
     for visit in visits:
-        site, pool, kept = visit.site, job.common.pool[visit.common], 1 - 1 / (visit.sites + 1)
+        site, pool, kept = visit.site, args.common.pool[visit.common], 1 - 1 / (visit.sites + 1)
         for number, term in enumerate(terms.products):
             unit = _unit(term, learnt.spans[site])
             precision = 1 / term.variance + learnt.prior[site, PRECISION, number]

@@ -9,7 +9,7 @@ import numpy as np
 from flockcast.kernels import kalman
 from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.records import Record, clip, finite
-from flockcast.model.batch import Batch, Work
+from flockcast.model.batch import Arguments, Batch
 from flockcast.model.common import NONE
 from flockcast.model.members.effects import learning, pooling, spans
 from flockcast.model.members.effects.basis import Expansion, combine, expand, weigh
@@ -19,8 +19,8 @@ LEANINGS = 16  # times that a site takes its flock's prior while its age doubles
 
 
 @kernel
-def forecast(job: Work) -> None:
-    batch, terms, memory, learnt, work = job.batch, job.plan, job.past, job.learnt, job.workspace
+def forecast(args: Arguments) -> None:
+    batch, terms, memory, learnt, work = args.batch, args.plan, args.past, args.learnt, args.workspace
     form, length = terms.form[0], memory.units.shape[1]
     for number in range(batch.size[0].rows):
         row, statistics = batch.rows[number], batch.covariates[number]
@@ -34,10 +34,10 @@ def forecast(job: Work) -> None:
                 changed |= _take_units(work.coming[column], memory.seen[site, slot, column])
             if changed or at == row.labels:
                 expand(terms, batch.dates[at], work)
-            batch.forecasts[at, job.column] = _answer(terms, memory, work, site, batch.queries[at])
+            batch.forecasts[at, args.column] = _answer(terms, memory, work, site, batch.queries[at])
 
         if row.new:
-            batch.fitted[number, job.column] = _observe(terms, learnt, memory, job.common.pool, work, batch, number)
+            batch.fitted[number, args.column] = _observe(terms, learnt, memory, args.common.pool, work, batch, number)
 
         for column in range(len(terms.columns)):
             work.coming[column] = memory.seen[site, row.tick % length, column]
@@ -45,7 +45,7 @@ def forecast(job: Work) -> None:
             for column in range(len(terms.columns)):
                 advance(form, work.coming[column], batch.known[at, column])
             expand(terms, batch.dates[at], work)
-            batch.forecasts[at, job.column] = _answer(terms, memory, work, site, batch.queries[at])
+            batch.forecasts[at, args.column] = _answer(terms, memory, work, site, batch.queries[at])
 
 
 @helper

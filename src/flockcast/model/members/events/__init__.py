@@ -10,7 +10,7 @@ import numpy as np
 
 from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.records import Record, finite, floats, mean_square, towards
-from flockcast.model.batch import Batch, Work
+from flockcast.model.batch import Arguments, Batch
 from flockcast.model.design import Design
 from flockcast.model.members.effects.design import Plan as EffectsPlan
 from flockcast.model.members.events import recurrence
@@ -53,8 +53,8 @@ def stage(design: Design, before: Sequence[Column]) -> Stage | None:
 
 
 @kernel
-def take_off(job: Work) -> None:
-    batch, plan, learnt = job.batch, job.plan, job.learnt
+def take_off(args: Arguments) -> None:
+    batch, plan, learnt = args.batch, args.plan, args.learnt
     for row in batch.rows[: batch.size[0].rows]:
         _expect(batch, plan, learnt.events, row.site, row.labels, row.questions)
         if row.new:

@@ -14,7 +14,7 @@ import numpy as np
 
 from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.records import Record, clip, finite, floats, mean_square
-from flockcast.model.batch import Work
+from flockcast.model.batch import Arguments
 from flockcast.model.common import PEERS
 from flockcast.model.design import Design
 from flockcast.model.members.effects.design import Plan as EffectsPlan
@@ -84,29 +84,29 @@ def member(design: Design, before: Sequence[Column]) -> Stage | None:
 
 
 @kernel
-def forecast(job: Work) -> None:
-    batch, effects, entries = job.batch, job.plan.effects, job.log.entries
+def forecast(args: Arguments) -> None:
+    batch, effects, entries = args.batch, args.plan.effects, args.log.entries
     for row in batch.rows[: batch.size[0].rows]:
         if row.negative or not entries.size:
             continue
         for number in range(row.labels, row.end):
             if batch.queries[number].shares:
-                usual, event = _shares(job.common, row.common, batch.dates[number], batch.queries[number])
+                usual, event = _shares(args.common, row.common, batch.dates[number], batch.queries[number])
                 effect = batch.forecasts[number, effects]
-                batch.forecasts[number, job.column] = effect * (1 + usual) if row.cohort != PEERS else np.nan
-                batch.forecasts[number, job.column + 1] = effect * (1 + event)
+                batch.forecasts[number, args.column] = effect * (1 + usual) if row.cohort != PEERS else np.nan
+                batch.forecasts[number, args.column + 1] = effect * (1 + event)
         effect = batch.forecasts[row.labels, effects]
-        if job.plan.span and row.fresh and effect > 0 and finite(row.actual) and not (row.held or row.shut):
+        if args.plan.span and row.fresh and effect > 0 and finite(row.actual) and not (row.held or row.shut):
             entry = entries[row.site, row.tick % entries.shape[1]]
-            _log(entry, job.learnt.noise[row.site], row.tick, batch.dates[row.labels], row.actual / effect - 1)
+            _log(entry, args.learnt.noise[row.site], row.tick, batch.dates[row.labels], row.actual / effect - 1)
 
 
 @kernel
-def absorb(job: Work, visits: np.ndarray) -> None:
-    common, span = job.common, job.plan.span
+def absorb(args: Arguments, visits: np.ndarray) -> None:
+    common, span = args.common, args.plan.span
     for visit in visits:
         for tick in range(visit.after + 1, visit.through + 1 if visit.stays else visit.after):
-            entry = job.log.entries[visit.site, tick % job.log.entries.shape[1]]
+            entry = args.log.entries[visit.site, tick % args.log.entries.shape[1]]
             if entry.tick != tick or not entry.noise > 0:
                 continue
             name = place_of_name(common.names[visit.common], entry.name)

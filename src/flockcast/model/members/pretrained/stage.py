@@ -11,7 +11,7 @@ from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.levels import LEVELS
 from flockcast.kernels.records import Record, finite
 from flockcast.model.bands import drawn, is_taught, place
-from flockcast.model.batch import Batch, Work
+from flockcast.model.batch import Arguments, Batch
 from flockcast.model.members.pretrained import inputs
 from flockcast.model.members.pretrained.memory import Memory, forget, site_view
 from flockcast.model.members.pretrained.network import Queue, decode
@@ -46,8 +46,8 @@ class Past(NamedTuple):
 
 
 @kernel
-def forecast(job: Work) -> None:
-    batch, plan, past, queue = job.batch, job.plan, job.past, job.workspace
+def forecast(args: Arguments) -> None:
+    batch, plan, past, queue = args.batch, args.plan, args.past, args.workspace
     first = cutoffs = leads = steps = 0
     for number in range(batch.size[0].rows):
         row = batch.rows[number]
@@ -66,7 +66,7 @@ def forecast(job: Work) -> None:
             cutoffs += 1
         if steps >= QUEUED or number + 1 == batch.size[0].rows:
             decode(plan.weights, queue, cutoffs, leads, steps)
-            _deliver(batch, past.pending, queue, first, number + 1, steps, plan, job.column)
+            _deliver(batch, past.pending, queue, first, number + 1, steps, plan, args.column)
             first, cutoffs, leads, steps = number + 1, 0, 0, 0
 
 
