@@ -21,6 +21,7 @@ from flockcast.model.driver.ensemble import spec_for
 from flockcast.model.driver.sites import Sites
 from flockcast.model.members.signals import correcting, state
 from flockcast.model.rows import Rows
+from flockcast.model.stage import place
 from flockcast.options.layout import Layout
 from flockcast.options.model import Options
 from flockcast.sharing.graph import site_places
@@ -120,17 +121,25 @@ def test_the_filter_is_the_textbook_one():
     sites, noise, seen = flock.shards[0].sites, 0.5, []
     site = flock.shards[0].signals._store.site("follower")
     site.filters.noise[0, 0] = surprise.tracker(noise)
-    column = [column.name for column in sites.plan.columns].index("pretrained")
+    network, column = (place(sites.plan.columns, name) for name in ("pretrained", "neighbours"))
+    stack, sheet = sites.site("follower").learnt["stack"], {}
 
-    def keep(batch, workspace):
-        """The forecast without the neighbours, and the network's width, at the follower's label."""
+    def before_the_stack(batch, workspace):
+        """The neighbours' part in the forecast, and the network's width, at the follower's label."""
         for row in batch.rows[: batch.size["rows"][0]]:
             if row["new"] and row["site"] == sites.index["follower"]:
-                seen.append(
-                    (batch.queries["forecast"][row["labels"]], MASS @ abs(batch.spreads[row["labels"], column]))
+                at, weight = (
+                    row["labels"],
+                    (stack.weights if stack.labels[0, 0, column] else stack.shares)[0, 0, column],
                 )
+                sheet[at] = np.nan_to_num(weight * batch.forecasts[at, column]), MASS @ abs(batch.spreads[at, network])
 
-    sites.hook("stack", keep)
+    def after_the_stack(batch, workspace):
+        seen.extend((batch.queries["forecast"][at] - part, width) for at, (part, width) in sheet.items())
+        sheet.clear()
+
+    sites.hook("stack", before_the_stack)
+    sites.hook("calibration", after_the_stack)
     prior = state.PRIOR[: site.hearers["width"][0]].astype(float)
     weights, covariance, rows = np.zeros(len(prior)), np.diag(prior), 0
     for tick in range(200):

@@ -36,7 +36,7 @@ def stacked(said, columns=None, y=Y):
     site = Watched(Design(horizon=1), [lambda design, before: Stage("given", [], columns)])
 
     def fill(batch, workspace):
-        queries = batch.queries[: batch.rows["end"][0]]
+        queries = batch.queries[: batch.rows["end"][batch.size["rows"][0] - 1]]
         batch.forecasts[: len(queries)] = np.array(said)[:, queries["cutoff"] + queries["step"]].T
 
     site.sites.hook("given", fill)

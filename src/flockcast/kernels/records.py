@@ -55,10 +55,15 @@ def towards(average: float, value: float, rate: float, count: float) -> float:
 
 
 @inline
+def winsorised(value: float, square: float, wildest: float, count: float, settled: int = SETTLED) -> float:
+    """The value, within `wildest` times the root of a mean square of `count` values, once that has settled."""
+    return clip(value, wildest * np.sqrt(square)) if count > settled and square > 0 else value
+
+
+@inline
 def mean_square(square: float, value: float, wildest: float, rate: float, count: float) -> float:
-    """A running mean square. Once it has settled, no value counts for more than `wildest` times its root."""
-    is_settled = count > SETTLED and square > 0
-    return towards(square, min(value * value, wildest * wildest * square) if is_settled else value * value, rate, count)
+    """A running mean square that no wild value can ruin."""
+    return towards(square, winsorised(value, square, wildest, count) ** 2, rate, count)
 
 
 @inline

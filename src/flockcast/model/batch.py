@@ -130,5 +130,5 @@ class Arguments(Bundle):
     """All that one stage works on.
 
     Kernels read its `batch`; the stage's `plan`, `past`, `learnt`, `log`, `common` and `workspace`; and its first
-    `column`.
+    `column`. An optional stage also has the arrays that are `attached`, and may read the `stacks`.
     """

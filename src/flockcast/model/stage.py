@@ -113,6 +113,7 @@ class Stage:
     names: Names = field(default_factory=dict)  # of its weights, by which they are carried to a later model
     common: tuple = ()  # what sites learn together, with common parts in place of sites along the first axis
     absorb: Kernel | None = None  # of its arrays and some `common.VISIT`s: it teaches that from the sites' logs
+    is_optional: bool = False  # whether it abstains, and keeps nothing, until `Sites.attach` gives it arrays
 
     def log(self, length: int) -> tuple:
         """What a site keeps of so many rows for the common part. With a length of 0, it shares nothing."""

@@ -9,7 +9,7 @@ from flockcast.errors import PeerError
 from flockcast.model.driver.commons import Census
 from flockcast.model.driver.signals import Signals
 from flockcast.model.driver.sites import Sites
-from flockcast.model.members import neighbours
+from flockcast.model.members import signals
 from flockcast.model.spec import Spec
 from flockcast.sharing import Place, Protocol, post, share
 from flockcast.sharing.beliefs import Beliefs
@@ -205,7 +205,6 @@ class Shard(Exchange):
             self.signals.join(self.places)
         elif wanted:
             self.signals = Signals(self.sites, self.places)
-            self.sites.hook(neighbours.COLUMN.name, self.signals.correct)
         elif self.signals:
-            self.sites.hook(neighbours.COLUMN.name, None)
+            self.sites.attach(signals.NAME, None)
             self.signals = None

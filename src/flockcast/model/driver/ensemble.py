@@ -23,7 +23,7 @@ from flockcast.model.design import Design
 from flockcast.model.members import pretrained
 from flockcast.model.rows import BlockMaker
 from flockcast.model.spec import REVISION, Spec
-from flockcast.model.stage import Column, Own, Stage, priors
+from flockcast.model.stage import Column, Own, Stage, place, priors
 from flockcast.model.stages import answers
 from flockcast.model.stages.censoring import WANTED
 from flockcast.model.stages.queries import Intake, Log, Past
@@ -101,30 +101,33 @@ class Pipeline:
         state: State,
         common: Mapping[str, tuple],
         links: np.ndarray,
+        attached: Mapping[str, tuple],
         hooks: Mapping[str, Hook],
         rows: int,
     ) -> None:
         self._design, self._hooks = ensemble.design, dict(hooks)
         self._shares = Log(*state.log["intake"]).ticks.size > 0
-        self._stages = list(ensemble.stages.values())
+        self._stages = [stage for stage in ensemble.stages.values() if stage.name in attached or not stage.is_optional]
         self._intake, *self._middle, self._calibrator = self._stages
         readings = Past(*state.past[self._intake.name]).history
         self.batch = batch.empty(ensemble.design, ensemble.bands, priors(ensemble.columns), readings, links, rows)
         self._size = self.batch.size
-        # A member that Python fills may read the stack's weights, which must then be those of the row before.
-        self._most = rows if all(ensemble.stages[name].kernels for name in hooks) else 1
+        # An optional stage may read the stack's weights, which must then be those of the row before.
+        self._most = 1 if attached else rows
         self._scratch = answers.scratch()
         self._workspaces = {stage.name: stage.workspace(self.batch) for stage in self._middle}
         self._workspaces[self._intake.name] = BlockMaker(ensemble.design).single()  # these two, until it is aimed
         nothing = nothing_issued(ensemble.horizon, WANTED, 0)
         self._workspaces[self._calibrator.name] = answers.Sheet(WANTED, nothing, *self._scratch)
-        self._arguments, column = {}, 0
-        for name, stage in ensemble.stages.items():
-            own, workspace = state.of(name)._asdict() | {"common": common[name]}, self._workspaces[name]
-            self._arguments[name] = Arguments(
-                batch=self.batch, plan=stage.plan, **own, workspace=workspace, column=column
+        self._arguments: dict[str, Arguments] = {}
+        for stage in self._stages:
+            own = state.of(stage.name)._asdict() | {"common": common[stage.name]}
+            if stage.is_optional:
+                own |= {"attached": attached[stage.name], "stacks": state.learnt["stack"]}
+            column = place(ensemble.columns, stage.columns[0].name) if stage.columns else -1
+            self._arguments[stage.name] = Arguments(
+                batch=self.batch, plan=stage.plan, **own, workspace=self._workspaces[stage.name], column=column
             )
-            column += len(stage.columns)
         self._steps: list[Callable[[], object]] = []
 
     def aim(self, block: Block, wanted: Wanted, issued: Issued) -> None:

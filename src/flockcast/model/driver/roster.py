@@ -35,6 +35,7 @@ class Roster:
         self.commons = Commons(self.plan, self._store, self.pipelines, self._unbind)
         self._names: dict[int, str] = {}
         self._hooks: dict[str, Hook] = {} if spec.design.compiled else {autoregression.NAME: self._learn_first_step}
+        self._attached: dict[str, tuple] = {}
         self.monitoring = Monitoring(spec.design, outputs, self._store)
         self._outputs = outputs
         self._unbind()
@@ -77,12 +78,17 @@ class Roster:
         """Views of one site's arrays."""
         return self._store.site(name)
 
-    def hook(self, stage: str, hook: Hook | None) -> Hook | None:
-        """Give Python a part in a stage, or with None take it away. Returns the hook that the stage had."""
-        before = self._hooks.pop(stage, None)
-        if hook:
-            self._hooks[stage] = hook
-        if hook or before:
+    def hook(self, stage: str, hook: Hook) -> None:
+        """Give Python a part in a stage."""
+        self._hooks[stage] = hook
+        self._unbind()
+
+    def attach(self, stage: str, attached: tuple | None) -> tuple | None:
+        """Give an optional stage its arrays, or with None take them away. Returns those that it had."""
+        before = self._attached.pop(stage, None)
+        if attached:
+            self._attached[stage] = attached
+        if attached or before:
             self._unbind()
         return before
 
@@ -139,7 +145,8 @@ class Roster:
 
     def pipeline(self, rows: int) -> Pipeline:
         """A new one, for so many rows at once."""
-        return Pipeline(self.plan, self.state, self.commons.arrays, self.commons.links.arrays[0], self._hooks, rows)
+        common, links = self.commons.arrays, self.commons.links.arrays[0]
+        return Pipeline(self.plan, self.state, common, links, self._attached, self._hooks, rows)
 
     def pipelines(self) -> list[Pipeline]:
         """One for each thread."""

@@ -5,10 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import msgspec
 import numpy as np
 
-from flockcast.model.batch import Batch
 from flockcast.model.driver.sites import Sites
-from flockcast.model.members import neighbours as member
-from flockcast.model.members.signals import correcting, hearing, state, telling
+from flockcast.model.members.signals import NAME, hearing, state, telling
 from flockcast.model.members.signals.state import (
     FIRST_SEAT,
     KEPT,
@@ -21,7 +19,6 @@ from flockcast.model.members.signals.state import (
     Links,
     State,
 )
-from flockcast.model.stage import place as place_of
 from flockcast.sharing.messages import Envelope, Signal
 from flockcast.sharing.protocol import Place
 from flockcast.storage import Tree, arrays
@@ -31,10 +28,10 @@ LEAST_GAIN = 0.001  # the least share of the squared error that makes a neighbou
 
 
 class Signals:
-    """`correct` fills a column of the ensemble. `open` sends each site's latest signal, and none is replied to."""
+    """It keeps the member's arrays. `open` sends each site's latest signal, and none is replied to."""
 
     def __init__(self, sites: Sites, places: Mapping[str, Place]) -> None:
-        self._sites, self._column = sites, place_of(sites.plan.columns, member.COLUMN.name)
+        self._sites = sites
         self._store = arrays.SiteArrays(state.new_site(sites.plan.horizon, TILE))
         self._links = state.new_links(0)
         self._edges: dict[tuple[str, str], int] = {}  # by a site and its neighbour
@@ -67,10 +64,7 @@ class Signals:
         self._returns = np.array([self._edges.get((other, name), NONE) for name, other in pairs], np.int64)
         self._pairs = pairs
         hearing.seat(self._state, self._links, self._spans)
-
-    def correct(self, batch: Batch, workspace: tuple) -> None:
-        stacks = self._sites.state.learnt["stack"]
-        correcting.correct(self._state, self._links, self._spans, batch, stacks, self._column)
+        self._attach()
 
     def open(self, names: Iterable[str] | None = None) -> list[Envelope]:
         """Send the latest signal of each site, or of each of `names`, unless it has gone already."""
@@ -131,7 +125,9 @@ class Signals:
         if width not in range(0, features + 1, TILE) or (seats < NONE).any() or (seats >= _seats_in(width)).any():
             raise ValueError("its signals do not fit the model")  # kernels check no bounds
 
-        self._widen(features)
+        if features > self._store.blank.features.shape[2]:
+            self._widen(features)
+            self._attach()
         _copy(saved, self._store.site(name))
         self._links_of(name).edges["seat"] = NONE
         stay = [number for number, other in enumerate(neighbours) if (name, other) in self._edges]
@@ -142,6 +138,10 @@ class Signals:
     @property
     def _state(self) -> State:
         return self._store.arrays
+
+    def _attach(self) -> None:
+        """The member holds the arrays by their addresses, so it must be given any that are new."""
+        self._sites.attach(NAME, state.Attached(self._state, self._links, self._spans))
 
     def _edges_of(self, name: str) -> range:
         _, first, end = self._spans[self._sites.index[name]].item()

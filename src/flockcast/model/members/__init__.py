@@ -10,9 +10,9 @@ from flockcast.model.members import (
     lags,
     multiplicative,
     naive,
-    neighbours,
     period,
     pretrained,
+    signals,
     sparse,
 )
 from flockcast.model.members.events import flock
@@ -37,5 +37,5 @@ REGISTRY: list[Builder] = [
     autoregression.member,
     sparse.member,
     flock.member,
-    neighbours.member,
+    signals.member,
 ]

@@ -11,14 +11,14 @@ from typing import NamedTuple
 from flockcast import storage
 from flockcast.model.driver import saving
 from flockcast.model.driver.sites import Sites
-from flockcast.model.members import neighbours
+from flockcast.model.members import signals
 from flockcast.model.scores import Scores, Sheets
 from flockcast.model.spec import Spec
 from flockcast.storage import Tree, arrays
 from flockcast.storage.migrations import format_2
 
 
-class Own(NamedTuple):
+class Rewindable(NamedTuple):
     """All that follows from a site's own rows."""
 
     past: dict[str, tuple]
@@ -57,9 +57,9 @@ class Snapshots:
         models, site = self._models, self._models.site(key)
         saved = {} if tick is None else storage.unpack(self.store[name, tick], Tree)
         self._scores.store.add([name])
-        own = Own(*site, self._scores.store.site(name))
-        blank = Own(*models.blank, self._scores.store.blank)
-        for part in Own._fields if self.unlearns else ["past"]:
+        own = Rewindable(*site, self._scores.store.site(name))
+        blank = Rewindable(*models.blank, self._scores.store.blank)
+        for part in Rewindable._fields if self.unlearns else ["past"]:
             arrays.put(getattr(own, part), 0, getattr(blank, part))
             # A site that has begun to share since has longer logs.
             if part != "logs" or (saved and saved[part]["intake"]["ticks"].size == own.logs["intake"][1].size):
@@ -67,15 +67,15 @@ class Snapshots:
         models.monitoring.restore(key, saved.get("monitors", {}))
         saving.check(models.plan, site)
 
-        signals = models.hook(neighbours.COLUMN.name, None)
+        attached = models.attach(signals.NAME, None)
         try:
             with models.commons.withheld(key):
                 yield
         finally:
-            models.hook(neighbours.COLUMN.name, signals)
+            models.attach(signals.NAME, attached)
 
 
 def _pack(models: Sites, key: str, scores: Scores, name: str) -> bytes:
     scores.store.add([name])
-    tree = arrays.to_tree(Own(*models.site(key), scores.store.site(name)))
+    tree = arrays.to_tree(Rewindable(*models.site(key), scores.store.site(name)))
     return storage.pack(tree | {"monitors": models.monitoring.site_tree(key)})

@@ -10,14 +10,14 @@ import numpy as np
 from flockcast.kernels import filters, kalman
 from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.levels import LEVELS, MASS
-from flockcast.kernels.records import Record, clip, finite, towards
+from flockcast.kernels.records import SETTLED, Record, clip, finite, towards
 from flockcast.kernels.surprise import COUNT, observation_variance
-from flockcast.model.batch import Batch
+from flockcast.model.batch import Arguments, Batch
 from flockcast.model.members.signals import hearing, telling
 from flockcast.model.members.signals.state import ERROR, FIRST_SEAT, LIMIT, MEAN, NONE, PRIOR, VALUES, Links, State
+from flockcast.model.rings import slot
 from flockcast.model.stages import stacking
 from flockcast.model.stages.queries import WARM_UP
-from flockcast.model.stages.stacking import Stacks
 from flockcast.sharing.messages import NEVER
 
 RATE = 0.002  # of what is known of each neighbour's worth
@@ -35,11 +35,13 @@ class Workspace(NamedTuple):
     heard: np.ndarray  # by neighbour and value
     features: np.ndarray
     forecasts: np.ndarray
+    uncorrected: np.ndarray  # what the stack makes of the other members, at a row's labels and its first question
 
 
 @kernel
-def correct(state: State, links: Links, spans: np.ndarray, batch: Batch, stacks: Stacks, column: int) -> None:
-    """Fill the column, and learn from the labels. `spans` goes by the rows' sites."""
+def correct(args: Arguments) -> None:
+    """Fill the column, and learn from the labels."""
+    (state, links, spans), batch, column = args.attached, args.batch, args.column
     rows, degree = batch.rows[: batch.size[0].rows], 0
     for row in rows:
         degree = max(degree, spans[row.site].end - spans[row.site].first)
@@ -49,6 +51,7 @@ def correct(state: State, links: Links, spans: np.ndarray, batch: Batch, stacks:
         heard=np.empty((degree, VALUES), np.float32),
         features=np.empty(state.features.shape[2], np.float32),
         forecasts=np.empty(len(batch.priors)),
+        uncorrected=np.empty(len(batch.bands) + 1),
     )
     for row in rows:
         span = spans[row.site]
@@ -58,9 +61,10 @@ def correct(state: State, links: Links, spans: np.ndarray, batch: Batch, stacks:
             for at in range(row.labels, row.questions + 1):
                 query = batch.queries[at]
                 stacking.gather(batch.priors, batch.forecasts[at], query, space.forecasts)
-                query.forecast = stacking.combine(batch.priors, stacks, row.site, query.band, space.forecasts)
+                forecast = stacking.combine(batch.priors, args.stacks, row.site, query.band, space.forecasts)
+                space.uncorrected[at - row.labels] = forecast
             _take_row(state, links, span, row, batch, column, space)
-            move = (batch.queries[row.questions].forecast - row.reading) / row.scale
+            move = (space.uncorrected[row.questions - row.labels] - row.reading) / row.scale
             telling.expect(state, span.site, row.tick, move if row.age >= WARM_UP else np.nan)
         if hearing.hear(state, links, span, row.tick, space.heard, space.features) and row.age >= WARM_UP:
             for at in range(row.questions, row.end):
@@ -75,7 +79,7 @@ def _take_row(
 ) -> None:
     """The row closes the cutoff before it, whose signals have had until now to come."""
     site, tick, horizon = span.site, row.tick, state.cutoffs.shape[1]
-    place = (tick - 1) % horizon
+    place = slot(tick - 1, horizon)
     any_heard = hearing.hear(state, links, span, tick - 1, space.heard, state.features[site, place])
     state.cutoffs[site, place] = tick - 1 if any_heard else NEVER
     if row.restart:
@@ -83,14 +87,15 @@ def _take_row(
 
     for at in range(row.labels, row.questions):
         query = batch.queries[at]
-        band, unit, error = query.band, state.units[site, query.band], query.reading - query.forecast
-        if state.cutoffs[site, query.cutoff % horizon] == query.cutoff and query.age >= WARM_UP:
-            features = state.features[site, query.cutoff % horizon]
+        band, unit = query.band, state.units[site, query.band]
+        error = query.reading - space.uncorrected[at - row.labels]
+        if state.cutoffs[site, slot(query.cutoff, horizon)] == query.cutoff and query.age >= WARM_UP:
+            features = state.features[site, slot(query.cutoff, horizon)]
             # A later step is judged by weights that have seen no label which overlaps this one.
             weights = state.filters.earlier[site, band, filters.OLDER] if band else state.filters.weights[site, band]
             prediction = _predict(weights, features, state.hearers[site].width)
             batch.forecasts[at, column] = _correction(state, site, band, prediction)
-            if finite(error) and unit.rows > telling.SETTLED and unit.square > 0:
+            if finite(error) and unit.rows > SETTLED and unit.square > 0:
                 label = clip(telling.scaled(unit, error), 2 * LIMIT)
                 if band == 0:
                     _credit(state, links, span, prediction, label, space.heard)
@@ -100,8 +105,8 @@ def _take_row(
     for band in range(len(batch.bands)):
         filters.age(state.filters, site, band, tick, batch.bands[band].last)
 
-    first = batch.queries[row.labels]
-    telling.tell(state, site, tick, first.reading, telling.scaled(state.units[site, 0], first.reading - first.forecast))
+    reading = batch.queries[row.labels].reading
+    telling.tell(state, site, tick, reading, telling.scaled(state.units[site, 0], reading - space.uncorrected[0]))
     if tick % REVIEW == 0:
         hearing.reseat(state, links, span)
 
@@ -115,7 +120,7 @@ def _predict(weights: np.ndarray, features: np.ndarray, width: int) -> float:
 @inline
 def _correction(state: State, site: int, band: int, prediction: float) -> float:
     unit = state.units[site, band]
-    if unit.rows <= telling.SETTLED:
+    if unit.rows <= SETTLED:
         return np.nan
     return _share(state.hearers[site]) * clip(prediction, LIMIT) * np.sqrt(unit.square)
 

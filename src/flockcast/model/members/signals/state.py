@@ -80,6 +80,12 @@ class Links(NamedTuple):
     inboxes: np.ndarray  # a ring of the neighbour's SIGNALs
 
 
+class Attached(NamedTuple):
+    state: State
+    links: Links
+    spans: np.ndarray  # SPAN, by the sites of a batch's rows
+
+
 def width(seats: int) -> int:
     """The features that it takes to fill that many seats, or all that there are."""
     return -(-(FIRST_SEAT + min(seats, SEATS)) * VALUES // TILE) * TILE

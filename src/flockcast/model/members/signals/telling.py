@@ -3,13 +3,12 @@
 import numpy as np
 
 from flockcast.kernels.compiler import helper, inline, kernel
-from flockcast.kernels.records import Record, clip, finite, towards
+from flockcast.kernels.records import Record, clip, finite, towards, winsorised
 from flockcast.model.members.signals.state import AHEAD, BIAS, ERROR, KEPT, LEVEL, LIMIT, MOVE, VALUES, Links, State
 from flockcast.sharing.messages import NEVER
 
 RATE = 0.002  # of the scales
 RECENT = 0.3  # the rate of the bias
-SETTLED = 8  # values before a scale is trusted to clip the next
 
 
 @inline
@@ -19,8 +18,7 @@ def scaled(unit: Record, error: float) -> float:
 
 @inline
 def rescale(unit: Record, error: float) -> None:
-    if unit.rows > SETTLED and unit.square > 0:
-        error = clip(error, 2 * LIMIT * np.sqrt(unit.square))
+    error = winsorised(error, unit.square, 2 * LIMIT, unit.rows)
     unit.rows += 1
     unit.square = towards(unit.square, error * error, RATE, unit.rows)
 
@@ -80,8 +78,8 @@ def deliver(state: State, links: Links, sites: np.ndarray, edges: np.ndarray, si
 @inline
 def _level(teller: Record, reading: float) -> float:
     """In standard deviations from the long-run mean."""
-    if teller.readings > SETTLED and teller.variance > 0:
-        reading = teller.mean + clip(reading - teller.mean, 2 * LIMIT * np.sqrt(teller.variance))
+    if teller.readings:
+        reading = teller.mean + winsorised(reading - teller.mean, teller.variance, 2 * LIMIT, teller.readings)
     teller.readings += 1
     teller.mean = towards(teller.mean, reading, RATE, teller.readings) if teller.readings > 1 else reading
     square = (reading - teller.mean) ** 2
