@@ -9,6 +9,7 @@ import numpy as np
 from flockcast.kernels.compiler import inline
 from flockcast.kernels.noise import branch
 from flockcast.kernels.records import Record
+from flockcast.model.rings import slot
 
 BAND = np.dtype(
     [
@@ -32,7 +33,8 @@ def bands(horizon: int, seed: int = 0) -> np.ndarray:
     return np.array(found, BAND)
 
 
-def ring_length(bands: np.ndarray) -> int:
+def places(bands: np.ndarray) -> int:
+    """How many `place` may give."""
     return int(bands["last"].sum())
 
 
@@ -52,4 +54,4 @@ def is_taught(band: Record, tick: int, thinning: int) -> bool:
 @inline
 def place(band: Record, tick: int) -> int:
     """Where a ring keeps the band's drawn forecast of `tick`, from its cutoff until its reading comes."""
-    return band.start + tick % band.last
+    return band.start + slot(tick, band.last)

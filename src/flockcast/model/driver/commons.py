@@ -30,7 +30,7 @@ class Common(NamedTuple):
     stages: dict[str, tuple]
 
 
-class Links(NamedTuple):
+class Memberships(NamedTuple):
     links: np.ndarray  # LINK, by site
 
 
@@ -46,7 +46,7 @@ class Commons:
     ) -> None:
         self._stages, self._pipelines, self._moved = ensemble.stages, pipelines, moved
         self.store = arrays.SiteArrays(Common(ensemble.blank_common()))
-        self.links = sites.beside(Links(np.array([(NONE, 0, 0)], LINK)))
+        self.links = sites.beside(Memberships(np.array([(NONE, 0, 0)], LINK)))
         self.groups: dict[str, set[str]] = {}  # each one's sites
         self._group_of: dict[str, str] = {}
         self._owners: dict[int, int] = {}  # by the place of a site's own common part: that of the site

@@ -15,8 +15,8 @@ from flockcast.kernels.filters import Filters
 from flockcast.kernels.records import Record, clip, finite, floats
 from flockcast.model.batch import Arguments, Batch
 from flockcast.model.design import Design
+from flockcast.model.rings import as_of, ring_length, slot
 from flockcast.model.stage import Column, Kind, Own, Stage, place
-from flockcast.model.stages.history import ring_length
 
 COLUMN = Column("lags", kind=Kind.INPUT)
 LONGEST = 48  # lag
@@ -96,7 +96,7 @@ def regress(args: Arguments) -> None:
         weights, values = past.filters.weights[row.site, 0], past.values[row.site]
         if row.new:
             for covariate, now in enumerate(statistics):
-                values[covariate, row.tick & (values.shape[1] - 1)] = now.value
+                values[covariate, slot(row.tick, values.shape[1])] = now.value
         if _any_leads(leaders):
             for at in range(row.labels, row.questions):
                 _terms(values, leaders, statistics, batch.queries[at].cutoff, row.tick, row.scale, work.terms)
@@ -173,7 +173,7 @@ def _terms(
             out[TERMS * covariate + term] = 0.0
         for number in range(TERMS - 1 + SPREAD if leader.lag else 0):
             then = tick - leader.lag + 1 - number
-            value = ring[min(then, cutoff) & (len(ring) - 1)]
+            value = as_of(ring, min(then, cutoff))
             if then > cutoff and now.spread > 0:
                 value = now.mean + (value - now.mean) * max(1 - now.variance / now.spread / 2, 0.0) ** (then - cutoff)
             value = (value - leader.origin) * leader.gain / scale

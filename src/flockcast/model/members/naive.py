@@ -7,13 +7,16 @@ import numpy as np
 
 from flockcast.kernels.compiler import kernel
 from flockcast.kernels.levels import NORMAL
-from flockcast.kernels.records import finite, floats, towards
+from flockcast.kernels.records import finite, floats, mean_square
 from flockcast.model.bands import bands
 from flockcast.model.batch import Arguments
 from flockcast.model.design import Design
+from flockcast.model.rings import as_of, carried_to, ring_length
 from flockcast.model.stage import Column, Own, Saved, Stage, place
-from flockcast.model.stages.history import ring_length
 from flockcast.storage import arrays
+
+RATE = 0.002
+WILDEST = 15.0  # usual changes that one counts for, at most
 
 LAST = floats("value", "gap", "readings")  # the last value, the ticks since, and how many there have been
 CHANGE = floats("square", "count")  # over one band's steps
@@ -54,11 +57,10 @@ def _member(design: Design, column: Column, base: int) -> Stage | None:
 def forecast(args: Arguments) -> None:
     batch, base, past, column = args.batch, args.plan.base, args.past, args.column
     for number, row in enumerate(batch.rows[: batch.size[0].rows]):
-        ring, changes, mask = past.last[row.site], past.changes[row.site], past.last.shape[1] - 1
+        ring, changes = past.last[row.site], past.changes[row.site]
         value = row.reading - (batch.fitted[number, base] if base >= 0 else 0.0)
         if row.new:
-            ring[row.tick & mask] = ring[(row.tick - 1) & mask]
-            now = ring[row.tick & mask]
+            now = carried_to(ring, row.tick)
             now.gap += 1
             if finite(value):
                 now.value = value
@@ -69,7 +71,7 @@ def forecast(args: Arguments) -> None:
 
         for at in range(row.labels, row.end):
             query = batch.queries[at]
-            then, change = ring[query.cutoff & mask], changes[query.band]
+            then, change = as_of(ring, query.cutoff), changes[query.band]
             if not then.readings:
                 continue
             batch.forecasts[at, column] = then.value + (batch.forecasts[at, base] if base >= 0 else 0.0)
@@ -80,6 +82,4 @@ def forecast(args: Arguments) -> None:
                 batch.spreads[at, column, level] = deviation * NORMAL[level]
             if at < row.questions and finite(value) and query.age >= 0:
                 change.count += 1
-                square = (value - then.value) ** 2
-                square = min(square, 225 * change.square) if change.count > 8 and change.square else square
-                change.square = towards(change.square, square, 0.002, change.count)
+                change.square = mean_square(change.square, value - then.value, WILDEST, RATE, change.count)

@@ -12,8 +12,8 @@ from flockcast.kernels.compiler import kernel
 from flockcast.kernels.records import finite, floats, towards
 from flockcast.model.batch import Arguments
 from flockcast.model.design import Design
+from flockcast.model.rings import as_of, carried_to, ring_length
 from flockcast.model.stage import Column, Own, Saved, Stage
-from flockcast.model.stages.history import ring_length
 from flockcast.storage import arrays
 
 # The stack discounts outliers too, so the prior must be firm.
@@ -41,17 +41,15 @@ def member(design: Design, before: Sequence[Column]) -> Stage:
 @kernel
 def forecast(args: Arguments) -> None:
     batch, rings = args.batch, args.past.averages
-    mask = rings.shape[1] - 1
     for row in batch.rows[: batch.size[0].rows]:
         ring = rings[row.site]
         if row.new:
-            ring[row.tick & mask] = ring[(row.tick - 1) & mask]
-            now = ring[row.tick & mask]
+            now = carried_to(ring, row.tick)
             if finite(row.reading):
                 now.readings = 1 if row.restart else now.readings + 1
                 now.mean = towards(now.mean, row.reading, RATE, now.readings)
                 now.zeros = towards(now.zeros, 1.0 * (row.reading == 0), RATE, now.readings)
         for at in range(row.labels, row.end):
-            then = ring[batch.queries[at].cutoff & mask]
+            then = as_of(ring, batch.queries[at].cutoff)
             if then.zeros > MOSTLY:
                 batch.forecasts[at, args.column] = then.mean

@@ -16,7 +16,7 @@ from flockcast.kernels.levels import LEVELS, MEAN_ERROR, NORMAL
 from flockcast.kernels.records import Record, finite, floats, one_record
 from flockcast.model.blocks import FORECAST, LOWER, UPPER, Block, Issued
 from flockcast.model.outputs import wanted_by
-from flockcast.model.stages import calibration
+from flockcast.model.stages import calibration, censoring
 from flockcast.model.stages.calibration import Calibration, Rates
 from flockcast.options.model import Outputs
 from flockcast.storage import Tree, arrays
@@ -25,8 +25,6 @@ CORRELATION = 0.3  # of the steps' errors, until a site's own sums say otherwise
 FLOCK_WEIGHT = 10.0  # the most that the flock counts for, in sums that do not overlap
 RATES = Rates(size=0.01, hour=0.0, nudge=0.01, confidence=5.0)
 
-_LOGISTIC_SCALE = 3**0.5 / np.pi  # of a logistic distribution whose standard deviation is 1
-_GOLDEN = (5**0.5 - 1) / 2  # its multiples fill the unit interval evenly
 _NO_TICK = -(2**62)
 
 ISSUED = floats("forecast", "deviation", "minimum", "actual", "missing")  # the last two add up as rows come
@@ -201,13 +199,7 @@ def _completed(reading: float, censored: bool, last: Record, tick: int) -> float
     """
     if finite(reading) and not (censored and last.deviation > 0):
         return reading
-    scale, share = _LOGISTIC_SCALE * last.deviation, 0.01 + 0.98 * (tick % 2**20 * _GOLDEN % 1)
-    if not finite(reading):
-        return last.forecast + scale * np.log((1 - share) / share)
-    bound = (reading - last.forecast) / scale
-    if bound > 30:  # so far out, the tail is exponential
-        return reading - scale * np.log(share)
-    return last.forecast + scale * np.log((1 + np.exp(bound)) / share - 1)
+    return censoring.draw_from_band(last.forecast, last.deviation, reading, tick)
 
 
 @helper

@@ -119,7 +119,7 @@ class Tracker:
         if state is not was_state or block is not was_block or issued is not was_issued:
             self._scratch = np.empty(_MOST_NEWS * len(issued.verdicts), FINDING)
             given = block.runs, block.readings, block.censored, block.covariates, block.limits, block.dates
-            rows = Rows(*given, issued.verdicts, issued.bands)
+            rows = Observed(*given, issued.verdicts, issued.bands)
             self._arguments.update(rows=rows, news=self._scratch, **{} if state is was_state else {"state": state})
             self._track, self._bound_to = self._arguments.bound(_track), (state, block, issued)
         if count := self._track():
@@ -137,7 +137,7 @@ class Tracker:
 _MOST_NEWS = 4  # of one row: an incident ends and another begins, and each warning changes
 
 
-class Rows(NamedTuple):
+class Observed(NamedTuple):
     """What is read of a block, and of what was issued from it."""
 
     runs: np.ndarray

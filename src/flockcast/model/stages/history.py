@@ -5,6 +5,7 @@ import numpy as np
 from flockcast.kernels.compiler import inline
 from flockcast.kernels.records import Record
 from flockcast.model.design import Design
+from flockcast.model.rings import ring_length, slot
 
 ROWS = 256  # the most in one batch. The ring is written that far ahead of the row that a member is at
 LONGEST_PERIOD = 1024  # that is looked for
@@ -13,11 +14,6 @@ LONGEST_PERIOD = 1024  # that is looked for
 def blank(design: Design) -> np.ndarray:
     longest = max(*design.seasons, 3 * LONGEST_PERIOD // 4 * design.finds_period, 32)
     return np.full((1, ring_length(2 * longest + design.horizon + ROWS)), np.nan)
-
-
-def ring_length(least: int) -> int:
-    """A power of two, so that a tick's place is its last bits."""
-    return 1 << (least - 1).bit_length()
 
 
 @inline
@@ -29,9 +25,9 @@ def reach(history: np.ndarray) -> int:
 @inline
 def reading_at(history: np.ndarray, site: int, tick: int) -> float:
     """NaN where it was missing or doubted."""
-    return history[site, tick & (history.shape[1] - 1)]
+    return history[site, slot(tick, history.shape[1])]
 
 
 @inline
 def keep(history: np.ndarray, row: Record) -> None:
-    history[row.site, row.tick & (history.shape[1] - 1)] = row.reading
+    history[row.site, slot(row.tick, history.shape[1])] = row.reading

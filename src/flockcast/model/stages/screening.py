@@ -11,7 +11,7 @@ A sensor is *stuck* once it has stood still for much longer than it ever did. Th
 import numpy as np
 
 from flockcast.kernels.compiler import helper, inline
-from flockcast.kernels.records import Record, clip, floats, towards
+from flockcast.kernels.records import Record, floats, towards, winsorised
 from flockcast.options import limits
 
 KINDS = ("glitch", "outside", "stuck", "silent")
@@ -52,6 +52,7 @@ WATCH = floats(
 LEAP = floats("tick", "reading")  # one of the site's latest, which may be the precedent of another
 LEAPS = 8
 
+WILDEST = 15.0  # usual moves that one counts for in their scale, at most
 YOUNG = 8  # moves before any reading is doubted
 EVEN = 4.0  # the distance, in the site's ranges, at which a leap is as likely true as not
 TAIL = 8.0  # usual surprises,
@@ -325,8 +326,7 @@ def _believe(watch: Record, reading: float, usual: float, restart: bool) -> None
         surprise = min(surprise, _reach(watch))
     watch.longest_move = max((1 - RECORD_RATE) * watch.longest_move, surprise)
     watch.whole *= reading == np.rint(reading)
-    if watch.moves > YOUNG:
-        change = clip(change, 15 * np.sqrt(watch.variance * watch.gap))
+    change = winsorised(change, watch.variance * watch.gap, WILDEST, watch.moves)
     if change or (watch.moves and watch.still < PATIENCE):  # a flat stretch must not wear the scale away
         watch.moves += 1
         watch.variance = towards(watch.variance, change * change / watch.gap, 0.002, watch.moves)

@@ -18,7 +18,7 @@ from flockcast import storage
 from flockcast.errors import InputError
 from flockcast.serve.engine.checkpoint import Checkpoint, Damaged, Summary, check_bytes
 from flockcast.serve.engine.core import Core
-from flockcast.serve.engine.entries import Batch, Forget, entries
+from flockcast.serve.engine.entries import Forget, RowsEntry, entries
 from flockcast.serve.engine.files import CURE, DAMAGED, NODE, SERVICE, Files
 from flockcast.serve.engine.groups import GroupsFile
 from flockcast.serve.engine.journal import Journal, NotKept
@@ -81,7 +81,7 @@ class Service:
     def submit(self, rows: Sequence[Row]) -> list[Outcome]:
         """With one flush of the disk. If that fails, NotKept is raised and nothing has changed."""
         now = clock_tick(self.core.spec.design.calendar) if self.window else None
-        batch = Batch(rows, self.window, now, self.duplicates, self.fill)
+        batch = RowsEntry(rows, self.window, now, self.duplicates, self.fill)
         return self._admit(self._journal.append(storage.pack(batch)), batch)
 
     def forget(self, site: str) -> None:
@@ -154,7 +154,7 @@ class Service:
                 writer.shutdown()
             self._journal.close()
 
-    def _admit(self, number: int, batch: Batch) -> list[Outcome]:
+    def _admit(self, number: int, batch: RowsEntry) -> list[Outcome]:
         unsaved = Unsaved(number, self._rows)
         for row in batch.rows:
             self._unsaved.setdefault(row.site, unsaved)

@@ -12,7 +12,7 @@ from flockcast.serve.engine.rows import Row
 from flockcast.serve.engine.timeline import Outcome
 
 
-class Batch(msgspec.Struct, frozen=True, tag=True):
+class RowsEntry(msgspec.Struct, frozen=True, tag="Batch"):
     """With the rules under which it came, since the same rows must have the same outcomes when they are read back."""
 
     rows: Sequence[Row]
@@ -29,7 +29,7 @@ class Forget(msgspec.Struct, frozen=True, tag=True):
     site: str
 
 
-def entries(journal: Journal, node: str | None = None) -> Iterator[tuple[int, Batch | Forget]]:
+def entries(journal: Journal, node: str | None = None) -> Iterator[tuple[int, RowsEntry | Forget]]:
     for number, data in journal.entries():
         try:
             yield number, _entry(data, node or "")
@@ -37,10 +37,10 @@ def entries(journal: Journal, node: str | None = None) -> Iterator[tuple[int, Ba
             raise journal.unusable(error) from None
 
 
-def _entry(data: bytes, node: str) -> Batch | Forget:
+def _entry(data: bytes, node: str) -> RowsEntry | Forget:
     if storage.version_of(data) > 1:
-        entry: Batch | Forget = storage.unpack(data, Batch | Forget)
+        entry: RowsEntry | Forget = storage.unpack(data, RowsEntry | Forget)
         return entry
     tick, values = storage.unpack(data, tuple[int, list[float]])
     reading, *covariates = (value if math.isfinite(value) else None for value in values)
-    return Batch([Row(node, tick, reading, tuple(covariates), True)], window=0)
+    return RowsEntry([Row(node, tick, reading, tuple(covariates), True)], window=0)

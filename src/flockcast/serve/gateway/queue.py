@@ -27,7 +27,7 @@ class Unavailable(RunError):
 
 
 @dataclass
-class Question(Generic[Answer]):
+class Inquiry(Generic[Answer]):
     steps: Callable[[Service], Steps[Answer] | Answer]
     answer: Future[Answer]
     begun: Steps[Answer] | None = None
@@ -46,9 +46,9 @@ class RequestQueue:
     def __init__(self) -> None:
         self.closed: str | None = "the gateway is starting"  # why, if it is
         self.waiting = 0  # rows
-        self._questions: deque[Question] = deque()
+        self._questions: deque[Inquiry] = deque()
         self._submissions: deque[Submission] = deque()
-        self._unfinished: deque[Question] = deque()
+        self._unfinished: deque[Inquiry] = deque()
         self._lock = threading.Lock()
         self._woken = threading.Event()
 
@@ -61,7 +61,7 @@ class RequestQueue:
         answer: Future[Answer] = Future()
         with self._lock:
             self._check_open()
-            self._questions.append(Question(question, answer))
+            self._questions.append(Inquiry(question, answer))
         self.wake()
         return answer
 
@@ -129,7 +129,7 @@ class RequestQueue:
         self._questions.clear()
         self._submissions.clear()
 
-    def _try(self, question: Question, service: Service) -> None:
+    def _try(self, question: Inquiry, service: Service) -> None:
         deadline = time.monotonic() + SLICE
         try:
             steps = question.begun or question.steps(service)

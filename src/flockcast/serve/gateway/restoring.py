@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from flockcast.errors import InputError
 from flockcast.serve.engine.checkpoint import Checkpoint, Damaged, Summary, check_bytes
 from flockcast.serve.engine.core import Core
-from flockcast.serve.engine.entries import Batch, Forget, entries
+from flockcast.serve.engine.entries import Forget, RowsEntry, entries
 from flockcast.serve.engine.files import DAMAGED, GROUPS, SERVICE, Files
 from flockcast.serve.engine.groups import GroupsFile
 from flockcast.serve.engine.journal import Journal
@@ -22,7 +22,7 @@ from flockcast.serve.flock import config as toml
 from flockcast.serve.gateway.config import ServiceConfig
 from flockcast.storage import locked, write
 
-Numbered = list[tuple[int, Batch | Forget]]
+Numbered = list[tuple[int, RowsEntry | Forget]]
 
 
 def restore(folder: Path, copy: Path) -> list[str]:
@@ -101,7 +101,7 @@ def _begin(core: Core, path: Path) -> int:
 
 def _apply(core: Core, own: Numbered, after: int) -> None:
     for entry in (entry for number, entry in own if number > after):
-        if isinstance(entry, Batch):
+        if isinstance(entry, RowsEntry):
             entry.admit_to(core)
         elif entry.site in core.sites:
             core.forget(entry.site)
@@ -114,7 +114,7 @@ def _summaries(*paths: Path) -> Iterator[Summary]:
             yield Summary.read_end(path)
 
 
-def _recent_rows(saved: Summary, config: ServiceConfig) -> Batch:
+def _recent_rows(saved: Summary, config: ServiceConfig) -> RowsEntry:
     serving = config.serving
     rows = saved.timeline.as_sent(saved.name) if saved.timeline else []
-    return Batch(rows, serving.lateness + 1, duplicates=serving.duplicates, fill=serving.fill)
+    return RowsEntry(rows, serving.lateness + 1, duplicates=serving.duplicates, fill=serving.fill)

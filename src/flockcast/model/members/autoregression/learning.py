@@ -18,7 +18,7 @@ NO_BAND = -1
 OLD_IN_CROWD = 1000  # the age at which a site in a crowd has rows enough for filters of its own to add anything
 
 
-class Band(NamedTuple):
+class BandFilters(NamedTuple):
     """The filters for one band of steps."""
 
     number: int
@@ -40,10 +40,10 @@ def learn(args: Arguments) -> None:
         end = start
         while end < len(rows) and rows[end].site == rows[start].site:
             end += 1
-        band = Band(0, own.first, shared.first, 0, plan.first_prior, drifts.first, work.first, plan.first_width)
+        band = BandFilters(0, own.first, shared.first, 0, plan.first_prior, drifts.first, work.first, plan.first_width)
         _pass(batch, rows[start:end], band, plan, work, args.column)
         for slot in range(len(batch.bands) - 1):  # outermost, so that one covariance stays in the cache
-            band = Band(
+            band = BandFilters(
                 slot + 1, own.later, shared.later, slot, plan.later_prior, drifts.later, work.later, plan.later_width
             )
             _pass(batch, rows[start:end], band, plan, work, args.column)
@@ -54,7 +54,7 @@ def learn(args: Arguments) -> None:
 
 
 @helper
-def _pass(batch: Batch, rows: np.ndarray, band: Band, plan: Plan, work: Workspace, column: int) -> None:
+def _pass(batch: Batch, rows: np.ndarray, band: BandFilters, plan: Plan, work: Workspace, column: int) -> None:
     """Take the band's label and then its questions, for each of one site's rows."""
     steps, site = batch.bands[band.number], rows[0].site
     for row in rows:
@@ -73,26 +73,26 @@ def _pass(batch: Batch, rows: np.ndarray, band: Band, plan: Plan, work: Workspac
 
 
 @inline
-def _has_begun(band: Band, site: int) -> bool:
+def _has_begun(band: BandFilters, site: int) -> bool:
     """Until then its covariance is all zeros, which take no memory. Another trainer's first step has no filter here."""
     return band.own.weights.shape[1] > 0 and band.own.covariance[site, band.slot, 0] != 0
 
 
 @inline
-def _begin(band: Band, site: int) -> None:
+def _begin(band: BandFilters, site: int) -> None:
     if band.own.weights.shape[1] and not _has_begun(band, site):
         _copy(band.prior[band.slot], band.own.covariance[site, band.slot])
 
 
 @helper
-def _learn(band: Band, site: int, at: int, work: Workspace) -> None:
+def _learn(band: BandFilters, site: int, at: int, work: Workspace) -> None:
     if finite(work.samples[at].label) and _has_begun(band, site):
         sample = work.sequences[at], work.features[at, : band.width], work.samples[at].label
         filters.learn(band.own, site, band.slot, band.drift, sample, band.space)
 
 
 @helper
-def _answer(batch: Batch, row: Record, at: int, band: Band, work: Workspace, column: int) -> None:
+def _answer(batch: Batch, row: Record, at: int, band: BandFilters, work: Workspace, column: int) -> None:
     query, sample, own, shared = batch.queries[at], work.samples[at], band.own, band.shared
     if not sample.warm:
         return

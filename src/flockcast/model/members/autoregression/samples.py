@@ -9,6 +9,7 @@ from flockcast.model.members.autoregression import features, statistics
 from flockcast.model.members.autoregression.features import sequence
 from flockcast.model.members.autoregression.features.view import LARGEST, View
 from flockcast.model.members.autoregression.statistics import band_scale, bridged, target_at
+from flockcast.model.rings import slot
 from flockcast.model.stage import Kind, share
 
 WARM_UP = 5  # readings before the scales mean anything
@@ -23,7 +24,7 @@ def describe(args: Arguments) -> None:
         history = statistics.of(rings, row.site, plan.seasons)
         if row.new:
             for covariate in range(batch.covariates.shape[1]):
-                ring = history.covariates[row.tick & (len(history.covariates) - 1)]
+                ring = history.covariates[slot(row.tick, len(history.covariates))]
                 ring[covariate] = batch.covariates[number, covariate]
             statistics.record(history, batch.bands, row.tick, float(row.clock - row.tick), row.reading, row.restart)
         now = target_at(history, row.tick)

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from flockcast.kernels.compiler import allocating, helper, inline
-from flockcast.kernels.records import Record, clip, floats, towards
+from flockcast.kernels.records import Record, floats, towards, winsorised
 from flockcast.model.bands import bands, drawn
 from flockcast.model.design import Design
+from flockcast.model.rings import as_of, carried_to, ring_length, slot
 from flockcast.model.stages.covariates import COVARIATE
-from flockcast.model.stages.history import ring_length
 
 TARGET = floats(
     "readings",  # since the statistics started
@@ -53,7 +53,7 @@ PATIENCE = 100  # ticks of stillness before they are taken for a new state of af
 
 
 class Rings(NamedTuple):
-    """Of all sites. A ring's length is a power of two, and a tick's place in it is its last bits."""
+    """Of all sites."""
 
     target: np.ndarray  # TARGET, by site and tick
     trail: np.ndarray  # TRAIL, by site and tick
@@ -99,22 +99,22 @@ def of(rings: Rings, site: int, seasons: np.ndarray) -> History:
 
 @inline
 def target_at(history: History, tick: int) -> Record:
-    return history.target[tick & (len(history.target) - 1)]
+    return as_of(history.target, tick)
 
 
 @inline
 def trail_at(history: History, tick: int) -> Record:
-    return history.trail[tick & (len(history.trail) - 1)]
+    return as_of(history.trail, tick)
 
 
 @inline
 def phase_at(history: History, tick: int, season: int) -> Record:
-    return history.phases[tick & (len(history.phases) - 1), season]
+    return history.phases[slot(tick, len(history.phases)), season]
 
 
 @inline
 def covariate_at(history: History, tick: int, column: int) -> Record:
-    return history.covariates[tick & (len(history.covariates) - 1), column]
+    return history.covariates[slot(tick, len(history.covariates)), column]
 
 
 @inline
@@ -126,7 +126,7 @@ def bridged(now: Record) -> float:
 @inline
 def band_scale(history: History, tick: int, band: int) -> float:
     """The running size of a change over the band's steps, as it stood at `tick`."""
-    variances = history.variances[tick & (len(history.variances) - 1)]
+    variances = history.variances[slot(tick, len(history.variances))]
     return np.sqrt(max(variances[band], 0.1 * variances[0]))
 
 
@@ -140,12 +140,11 @@ def earlier(history: History, tick: int, shift: float, lag: int) -> int:
 @helper
 def record(history: History, bands: np.ndarray, tick: int, shift: float, reading: float, restart: bool) -> None:
     """Write the records of `tick`, which follows the last. NaN is missing."""
-    variances, mask = history.variances, len(history.variances) - 1
+    variances, length = history.variances, len(history.variances)
     for band in range(len(bands)):
-        variances[tick & mask, band] = variances[(tick - 1) & mask, band]
-    place = tick & (len(history.phases) - 1)
-    history.target[tick & (len(history.target) - 1)] = target_at(history, tick - 1)
-    now = target_at(history, tick)
+        variances[slot(tick, length), band] = variances[slot(tick - 1, length), band]
+    place = slot(tick, len(history.phases))
+    now = carried_to(history.target, tick)
     now.shift = shift
     for number, season in enumerate(history.seasons):
         history.phases[place, number] = phase_at(history, min(earlier(history, tick, shift, season), tick - 1), number)
@@ -204,9 +203,7 @@ def _record_change(history: History, tick: int, reading: float) -> float:
     """Returns the clipped move since the last reading, over the root of the ticks that it took."""
     now, before = target_at(history, tick), target_at(history, tick - 1)
     span = now.gap + 1
-    moved = reading - now.last
-    if now.moves > 8:
-        moved = clip(moved, CLIP * np.sqrt(now.variance * span))
+    moved = winsorised(reading - now.last, now.variance * span, CLIP, now.moves)
     now.last_level += moved
     now.level = now.last_level
     now.change = (now.level - before.level) / span if now.gap else moved
@@ -223,7 +220,7 @@ def _record_scales(history: History, bands: np.ndarray, tick: int, moved: float)
     now.moves += 1
     now.variance = towards(now.variance, moved * moved, RATE, now.moves)
     now.lagged = towards(now.lagged, now.change * before.change, 0.005, now.moves)
-    variances = history.variances[tick & (len(history.variances) - 1)]
+    variances = history.variances[slot(tick, len(history.variances))]
     variances[0] = now.variance
     for band in range(1, len(bands)):
         far = now.level - target_at(history, tick - drawn(bands[band], tick)).level

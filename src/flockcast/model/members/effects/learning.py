@@ -4,7 +4,7 @@ import numpy as np
 
 from flockcast.kernels import kalman
 from flockcast.kernels.compiler import helper, inline
-from flockcast.kernels.records import Record, clip, towards
+from flockcast.kernels.records import Record, clip, towards, winsorised
 from flockcast.kernels.surprise import tracked_variance
 from flockcast.model.members.effects import spans
 from flockcast.model.members.effects.basis import Expansion, combine, differentiate, weigh
@@ -100,9 +100,7 @@ def _rescale(form: Record, units: Record, belief: Belief, reading: float) -> Non
         units.level = units.mean = reading
     units.readings += 1
     before, rate = units.scale, max(form.rate, 1 / units.readings)
-    deviation = reading - units.mean
-    if units.readings > YOUNG and before:
-        deviation = clip(deviation, FARTHEST * before)
+    deviation = winsorised(reading - units.mean, before * before, FARTHEST, units.readings, YOUNG)
     units.mean += rate * deviation
     units.scale = np.sqrt((1 - rate) * (before * before + rate * deviation * deviation))
     if units.scale > 0:

@@ -14,6 +14,7 @@ from flockcast.model.common import NONE
 from flockcast.model.members.effects import learning, pooling, spans
 from flockcast.model.members.effects.basis import Expansion, combine, expand, weigh
 from flockcast.model.members.effects.state import LEVEL, SLOPE, UNKNOWN, Learnt, Memory, Terms
+from flockcast.model.rings import slot
 
 LEANINGS = 16  # times that a site takes its flock's prior while its age doubles
 
@@ -28,10 +29,10 @@ def forecast(args: Arguments) -> None:
         if (form.logarithm and row.negative) or (form.needs_flock and batch.links[site].common == NONE):
             continue
         for at in range(row.labels, row.questions):
-            slot = batch.queries[at].cutoff % length
-            changed = _arrive(form, memory.seen[site, (row.tick - 1) % length], statistics, batch.known[at], work)
+            then = slot(batch.queries[at].cutoff, length)
+            changed = _arrive(form, memory.seen[site, slot(row.tick - 1, length)], statistics, batch.known[at], work)
             for column in range(len(terms.columns)):
-                changed |= _take_units(work.coming[column], memory.seen[site, slot, column])
+                changed |= _take_units(work.coming[column], memory.seen[site, then, column])
             if changed or at == row.labels:
                 expand(terms, batch.dates[at], work)
             batch.forecasts[at, args.column] = _answer(terms, memory, work, site, batch.queries[at])
@@ -40,7 +41,7 @@ def forecast(args: Arguments) -> None:
             batch.fitted[number, args.column] = _observe(terms, learnt, memory, args.common.pool, work, batch, number)
 
         for column in range(len(terms.columns)):
-            work.coming[column] = memory.seen[site, row.tick % length, column]
+            work.coming[column] = memory.seen[site, slot(row.tick, length), column]
         for at in range(row.questions, row.end):
             for column in range(len(terms.columns)):
                 advance(form, work.coming[column], batch.known[at, column])
@@ -54,7 +55,7 @@ def _observe(
 ) -> float:
     """Learn the row, and remember how things stand. Returns its effect."""
     row, statistics, form = batch.rows[number], batch.covariates[number], terms.form[0]
-    site, slot, before = row.site, row.tick % memory.units.shape[1], (row.tick - 1) % memory.units.shape[1]
+    site, now, before = row.site, slot(row.tick, memory.units.shape[1]), slot(row.tick - 1, memory.units.shape[1])
     weights, covariance, units = learnt.weights[site], learnt.covariance[site], learnt.units[site]
     belief = weights, covariance, learnt.prior[site]
     if row.restart and row.fresh and units.readings:
@@ -69,7 +70,7 @@ def _observe(
         if span.kind != kind:
             units.leant = 0
         _take_units(work.coming[column], span)
-        memory.seen[site, slot, column] = work.coming[column]
+        memory.seen[site, now, column] = work.coming[column]
     expand(terms, batch.dates[row.labels], work)
 
     if row.fresh and row.common != NONE and units.readings >= units.leant * (1 + 1 / LEANINGS):
@@ -85,8 +86,8 @@ def _observe(
     kalman.finish(covariance, terms.drift, work.filter)
 
     for term in range(len(weights)):
-        memory.weights[site, slot, term] = weights[term]
-    memory.units[site, slot] = units
+        memory.weights[site, now, term] = weights[term]
+    memory.units[site, now] = units
     return effect(terms, weights, units, 0, work)
 
 
@@ -131,8 +132,8 @@ def _take_units(seen: Record, source: Record) -> bool:
 
 @inline
 def _answer(terms: Terms, memory: Memory, work: Expansion, site: int, query: Record) -> float:
-    slot = query.cutoff % memory.units.shape[1]
-    return effect(terms, memory.weights[site, slot], memory.units[site, slot], query.step, work)
+    then = slot(query.cutoff, memory.units.shape[1])
+    return effect(terms, memory.weights[site, then], memory.units[site, then], query.step, work)
 
 
 @helper

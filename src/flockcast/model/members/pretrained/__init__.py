@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from flockcast.model.bands import bands, ring_length
+from flockcast.model.bands import bands, places
 from flockcast.model.batch import Batch
 from flockcast.model.design import Design
 from flockcast.model.members.effects.design import Plan as EffectsPlan
@@ -68,7 +68,7 @@ class Pretrained(Stage):
         divides: bool = False,
     ) -> None:
         self._seasons = seasons
-        pending = np.zeros((1, ring_length(bands(design.horizon))), stage.PENDING)
+        pending = np.zeros((1, places(bands(design.horizon))), stage.PENDING)
         past = Past(memory.blank(design.horizon, self._seasons), np.zeros(1, np.int64), pending)
         plan = Plan(network.load(WEIGHTS), base, period, divides)
         super().__init__(column.name, [stage.forecast], [column], plan, past)
