@@ -79,7 +79,15 @@ function layoutOf({ xaxis, yaxis, ...rest }) {
       tickangle: 0,
       ...xaxis,
     },
-    yaxis: { ...axis, separatethousands: true, exponentformat: "SI", minexponent: 6, ticklabelstandoff: 6, ...yaxis },
+    yaxis: {
+      ...axis,
+      automargin: "left", // room above for the top label would change the labels, and so on without end
+      separatethousands: true,
+      exponentformat: "SI",
+      minexponent: 6,
+      ticklabelstandoff: 6,
+      ...yaxis,
+    },
     ...rest,
   };
 }
