@@ -189,6 +189,15 @@ def test_a_saved_model_can_write_nowhere_else(fitted, tmp_path):
     assert not (tmp_path / "other").exists()
 
 
+@pytest.mark.parametrize("keywords", [{}, {"known": "promo"}])
+def test_a_bound_that_is_a_column_takes_its_future_from_x_df(keywords):
+    train, test = split(shops(days=40).assign(cap=lambda table: 500.0 + table["promo"]), 2)
+    model = FlockForecast("D", 2, max="cap", **keywords).fit(train)
+    assert model.predict(2, test.assign(cap=[50, 60] * 3), level=[80])["flockcast-hi-80"].tolist() == [50, 60] * 3
+    with pytest.raises(InputError, match="future values of 'cap'"):
+        model.predict(2, test.drop(columns="cap"))
+
+
 def test_only_a_covariate_that_changes_needs_future_values():
     train = shops(days=30).assign(size=lambda table: table["unique_id"] * 1.5)
     assert len(FlockForecast("D", 2, past="promo").fit(train).predict(2)) == 6

@@ -199,7 +199,6 @@ class FlockForecast(Storable):
         frame, options = opened(df, "df"), self._options
         table, ids = _table(frame, id, time, target)
         named = {id, time, target, *options.get("past", ()), options.get("censored")}
-        named |= {options.get("min"), options.get("max")}
         others = [name for name in table if name not in named]
         changes = table.groupby(id, observed=True)[others].nunique(dropna=False).gt(1).any()
         if static is None:  # the one with the fewest groups comes first, and sets who shares
