@@ -1,6 +1,6 @@
 """Whether paths are right across steps and across sites.
 
-python benchmarks/paths.py [zones] [load] [air] [cost]
+python benchmarks/paths.py [zones] [load] [air] [pasta] [cost]
 """
 
 import time
@@ -9,6 +9,7 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 from common import data_folder, run_sections, show, synthetic
+from sums import pasta_sales
 
 from flockcast import Forecaster, run
 from flockcast.model.monitors import errors
@@ -91,6 +92,40 @@ def air():
     measure("air", "PM2.5", [], ["NO2", "CO", "TEMP", "DEWP", "WSPM"])
 
 
+def pasta():
+    """Whether paths could take the place of --sum-over and --total, for every tenth item in its first two years."""
+    (table, days), known, horizon = pasta_sales(), ["promo", "closed"], 28
+    names = table["site"].unique()[::10]
+    table = table[table["site"].isin(names) & (table["time"] < days[730])]
+    flags = {"target": "y", "known": known, "horizon": horizon, "graph": "none", "quantiles": LEVELS.round(2)}
+    start = time.process_time()
+    result = run(table, **flags, sum_over=horizon, total=True, threads=1)
+    each_row = (time.process_time() - start) / len(table)
+    sums, steps = result.sums.query("site != 'total'"), result.forecasts.query("site == 'total'")
+    rivals = {"an item's sum of 28 days": sums, "the items' total on a day": steps}
+
+    sites = [own.set_index("time")[["y", *known]] for _, own in table.groupby("site")]
+    models, learnt, losses, drawing = [Forecaster(horizon, known=known) for _ in sites], 0, [], []
+    for cutoff in range(56, 730 - horizon, EVERY):
+        paths = []
+        for model, own in zip(models, sites, strict=True):
+            model.learn_many(own[learnt:cutoff], target="y")
+            future, start = own[known][cutoff : cutoff + horizon], time.process_time()
+            paths.append(model.paths(PATHS, future))
+            drawing.append(time.process_time() - start)
+        learnt, actual = cutoff, np.array([own["y"][cutoff : cutoff + horizon] for own in sites])
+        for axis, (title, rival) in zip((-1, -2), rivals.items(), strict=True):
+            theirs = rival[rival["cutoff"] == days[cutoff - 1]].filter(regex=r"^q0").to_numpy().T
+            ours, came = np.quantile(np.stack(paths, axis=1).sum(axis), LEVELS, axis=0), actual.sum(axis)
+            losses.append((title, 1 + cutoff // 365, pinball(ours, came), pinball(theirs, came)))
+    totals = pd.DataFrame(losses).groupby([0, 1]).sum()
+    rows = [
+        (f"pinball loss of {title}, year {year}", ratio) for (title, year), ratio in (totals[2] / totals[3]).items()
+    ]
+    rows.append(("time of a site's paths, over that of its whole row", np.mean(drawing) / each_row))
+    show("Paths, over --sum-over and --total", ["figure", "ratio"], rows)
+
+
 def cost():
     """Of keeping the errors, where nothing else is forecast.
 
@@ -119,4 +154,4 @@ def cost():
 
 
 if __name__ == "__main__":
-    run_sections([zones, load, air, cost])
+    run_sections([zones, load, air, pasta, cost])

@@ -20,14 +20,18 @@ def coverage(title, sums):
     show(title, ["steps", "sums", "in the 90% band", *(f"under q{level}" for level in LEVELS)], rows)
 
 
-def pasta():
-    """Daily sales of 118 items, from weekly cutoffs in the last year. On a day with no row, the shop was shut."""
+def pasta_sales():
+    """Daily, of 118 items. On a day with no row, the shop was shut."""
     sales = duckdb.read_parquet(str(data_folder() / "board/pasta_promotions.parquet")).df()
     days = pd.date_range(sales["time"].min(), sales["time"].max())
     grid = pd.MultiIndex.from_product([sorted(set(sales["site"])), days], names=["site", "time"])
     table = sales.set_index(["site", "time"])[["y", "promo"]].reindex(grid).reset_index()
-    table = table.assign(closed=table["y"].isna() * 1).fillna(0)
-    known = ["promo", "closed"]
+    return table.assign(closed=table["y"].isna() * 1).fillna(0), days
+
+
+def pasta():
+    """From weekly cutoffs in the last year."""
+    (table, days), known = pasta_sales(), ["promo", "closed"]
     sums = flockcast.run(table, target="y", known=known, horizon=28, cutoffs=7, sum_over=[7, 28], quantiles=LEVELS).sums
     coverage("Pasta", sums[sums["cutoff"].between(days[-1] - pd.Timedelta(weeks=51), days[-29])])
 
