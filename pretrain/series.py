@@ -13,7 +13,7 @@ from pretrain.processes import Plan, between, chance, cycles, persist, profile, 
 
 # Seasons, and how often each set is drawn. None stands for one to four of any lengths.
 _CALENDARS = {
-    (): 14,
+    (): 16,
     (4,): 9,
     (12,): 18,
     (52,): 6,
@@ -23,7 +23,7 @@ _CALENDARS = {
     (7, 30, 365): 0.5,
     (365,): 1,
     (24,): 6,
-    (24, 168): 12,
+    (24, 168): 14,
     (48, 336): 1.5,
     (96, 672): 0.7,
     (288,): 1,
@@ -62,13 +62,22 @@ def draw(rng: Generator, plan: Plan, length: int) -> np.ndarray:
         return _damage(rng, plan, _demand(rng, plan, length))
     if chance(rng, 0.015 if plan.slow else 0.07):
         return _damage(rng, plan, running_total(rng, plan, length))
-    if chance(rng, 0.1 if plan.seasons in ((12,), (52,)) else 0.02):  # a life lasts for years, but seldom for decades
+    if chance(
+        rng, 0.1 if plan.seasons in ((12,), (52,)) else 0.02 * bool(plan.seasons or not plan.slow)
+    ):  # a life lasts for years, but seldom for decades
         return _damage(rng, plan, life_cycle(rng, plan, length))
     if chance(rng, 0.04 if plan.slow else 0.2):
         return _damage(rng, plan, rng.choice((_sales, _sales, _runoff, _timetable))(rng, plan, length))
     hidden = _slow(rng, length) if plan.slow else _fast(rng, plan, length)
     hidden /= np.diff(hidden).std()
     hidden += _events(rng, length)
+    if plan.slow and not plan.seasons and chance(rng, 0.4):  # a boom, which ends without warning, often in a slump
+        time, span = np.arange(length) - rng.integers(length), between(rng, 3, 16)
+        hidden += (
+            np.interp(time, [0, span, span + rng.uniform(1, 5)], [0, 1, rng.uniform(0.4, 1)])
+            * span
+            * between(rng, 0.5, 3)
+        )
     if plan.seasons and chance(rng, 0.85):
         hidden += _seasons(rng, plan, length) * (0.03 if plan.seasons[:2] == (7, 365) and chance(rng, 0.35) else 1)
     if plan.seasons and plan.seasons[-1] in (52, 365) and chance(rng, 0.5):  # the year, as the weather follows it
@@ -191,7 +200,7 @@ def _days_off(rng: Generator, shape: np.ndarray, days: int, length: int) -> np.n
 def _measure(rng: Generator, plan: Plan, hidden: np.ndarray) -> np.ndarray:
     kind = rng.random()
     if kind < (0.5 if plan.slow else 0.22):  # it grows by factors
-        values = np.exp(np.minimum(hidden, 6) * between(rng, 0.05, 0.9))
+        values = _by_factors(rng, plan, hidden)
     elif kind < (0.82 if plan.slow else 0.58):
         values = hidden - hidden.min() + between(rng, 0.2, 30)
     elif kind < (0.9 if plan.slow else 0.78):  # of either sign, as is the remainder of another model
@@ -210,6 +219,13 @@ def _measure(rng: Generator, plan: Plan, hidden: np.ndarray) -> np.ndarray:
         resolution = np.diff(values).std() * between(rng, 0.05, 1) + 1e-9
         values = np.round(values / resolution) * resolution
     return values
+
+
+def _by_factors(rng: Generator, plan: Plan, hidden: np.ndarray) -> np.ndarray:
+    """Where a step may be a year, growth is steep, and seldom compounds for long: past some size it only adds."""
+    if plan.seasons or not plan.slow:
+        return np.exp(np.minimum(hidden, 6) * between(rng, 0.05, 0.9))
+    return np.logaddexp(0, (hidden - rng.normal(0, 1)) * between(rng, 0.1, 2.5))
 
 
 def _demand(rng: Generator, plan: Plan, length: int) -> np.ndarray:

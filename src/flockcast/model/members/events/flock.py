@@ -3,8 +3,8 @@
 For each date, the common part keeps the sites' mean error there, as a share of their multiplicative effects. It can
 reveal their readings, so it is kept only by a group, and never travels.
 
-One column adds that error on every date, for a newcomer. The other speaks only of clear events,
-so that ordinary dates do not decide its weight.
+One column adds that error on every date, for a newcomer that has yet to see its longest season. The other speaks only
+of clear events, so that ordinary dates do not decide its weight.
 """
 
 from collections.abc import Sequence
@@ -52,6 +52,7 @@ CELL = np.dtype(
 class Plan(NamedTuple):
     effects: int  # their column
     span: int  # days in a tick, or 0 where events do not go by the date
+    season: int  # the longest
 
 
 class Log(NamedTuple):
@@ -74,7 +75,7 @@ class FlockEvents(Stage):
 
 
 def member(design: Design, before: Sequence[Column]) -> Stage | None:
-    plan = Plan(place(before, "multiplicative"), EffectsPlan(design).span)
+    plan = Plan(place(before, "multiplicative"), EffectsPlan(design).span, max(design.seasons, default=0))
     if plan.effects < 0:
         return None
     names, days = HOLIDAYS if design.holidays and plan.span else 0, YEAR if plan.span else 0
@@ -89,11 +90,12 @@ def forecast(args: Arguments) -> None:
     for row in batch.rows[: batch.size[0].rows]:
         if row.negative or not entries.size:
             continue
+        is_new = row.cohort != PEERS and row.age < args.plan.season
         for number in range(row.labels, row.end):
             if batch.queries[number].shares:
                 usual, event = _shares(args.common, row.common, batch.dates[number], batch.queries[number])
                 effect = batch.forecasts[number, effects]
-                batch.forecasts[number, args.column] = effect * (1 + usual) if row.cohort != PEERS else np.nan
+                batch.forecasts[number, args.column] = effect * (1 + usual) if is_new else np.nan
                 batch.forecasts[number, args.column + 1] = effect * (1 + event)
         effect = batch.forecasts[row.labels, effects]
         if args.plan.span and row.fresh and effect > 0 and finite(row.actual) and not (row.held or row.shut):
