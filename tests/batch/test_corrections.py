@@ -7,7 +7,7 @@ from pandas.testing import assert_frame_equal
 
 import flockcast
 from flockcast import run
-from flockcast.batch import job
+from flockcast.batch import saved
 
 DAYS = pd.date_range("2024-01-01", periods=130)
 TILL = {"duplicates": "sum", "fill": 0, "graph": "none", "horizon": 2}
@@ -89,9 +89,9 @@ def test_a_site_that_is_far_behind_has_its_own_window(tmp_path):
         wrong = true.assign(y=true["y"].mask((true["site"] == "b") & (true["time"] == DAYS[night - 2]), 150))
         run(wrong, state=tmp_path, **flags)
         assert_same(run(true, state=tmp_path), run(true, **flags))
-    assert list(job.saved_flock(tmp_path).backups) == ["b"]
+    assert list(saved.opened(tmp_path).backups) == ["b"]
     assert_same(run(table, state=tmp_path), run(table, **flags))
-    assert not job.saved_flock(tmp_path).backups
+    assert not saved.opened(tmp_path).backups
 
 
 def test_an_early_sale_touches_only_its_site(tmp_path):

@@ -359,8 +359,6 @@ def test_a_missing_file(tmp_path):
 
 
 def test_limits(load):
-    with pytest.raises(InputError, match="number of sites"):
-        load("time,site,y\n" + "".join(f"0,{site},1\n" for site in range(limits.SITES + 1)))
     with pytest.raises(InputError, match="number of columns"):
         load("a," * limits.COLUMNS + "y\n")
     with pytest.raises(InputError, match="number of covariates"):

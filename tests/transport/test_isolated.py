@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -139,3 +140,37 @@ def test_a_lost_actor_ends_the_run_and_state_resumes_it(tmp_path, flockcast):
         pd.read_csv(path).drop(columns="actual") for path in (forecasts, tmp_path / "whole/forecasts.csv")
     )
     assert resumed.equals(whole)
+
+
+IN_BLOCKS = """
+import sys
+from flockcast.batch import dealing
+from flockcast.cli import main
+dealing.SITES = 2
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+def test_blocks_on_ray_equal_a_local_run_though_a_worker_is_killed(tmp_path, flockcast, monkeypatch):
+    def words(name):
+        folders = "--state", tmp_path / name / "state", "--out", tmp_path / name
+        return "run", tmp_path / "in.csv", "--horizon", "2", "--total", *folders
+
+    def tasks(driver):
+        for pid in descendants(driver):
+            with suppress(OSError):
+                if b"ray::as_task" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                    yield pid
+
+    synthetic(6, 80).to_csv(tmp_path / "in.csv", index=False)
+    monkeypatch.setattr("flockcast.batch.dealing.SITES", 2)
+    assert "6 sites in 3 blocks" in flockcast(*words("local"))
+    command = [*ISOLATED, sys.executable, "-c", IN_BLOCKS, *words("ray"), "--engine", "ray", "--threads", "2"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while not list(tmp_path.glob("ray/state/blocks/work-*/*.rows")) and process.poll() is None:
+            time.sleep(0.01)
+        os.kill(next(tasks(process.pid)), signal.SIGKILL)
+        assert process.wait(timeout=400) == 0
+    for name in ("forecasts.csv", "latest.csv", "metrics.json", "report.html"):
+        assert (tmp_path / "ray" / name).read_bytes() == (tmp_path / "local" / name).read_bytes()
+    assert len(list(tmp_path.glob("ray/state/blocks/*"))) == 5  # with the totals, and the manifest's copy

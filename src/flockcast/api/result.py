@@ -7,12 +7,12 @@ import pandas as pd
 from flockcast.api.jobs import Listener, job_of
 from flockcast.api.keywords import RunKeywords
 from flockcast.api.views import View
-from flockcast.batch.alerts import AlertRows
-from flockcast.batch.episodes import EpisodeRows
-from flockcast.batch.flock import Flock, Metrics
 from flockcast.batch.job import ForecastJob
+from flockcast.batch.metrics import Metrics, plain
 from flockcast.batch.paths import COLUMNS as PATH_COLUMNS
-from flockcast.batch.results import Sheet, latest_forecasts, latest_sums
+from flockcast.batch.sheets import Sheet
+from flockcast.batch.shown import in_order, shown
+from flockcast.batch.store import State
 from flockcast.options.flags import declared
 from flockcast.options.keywords import listing, naming_keywords
 from flockcast.options.layout import Layout
@@ -39,13 +39,16 @@ class Result(_Tables, View):
     paths: pd.DataFrame
 
     @classmethod
-    def of(cls, flock: Flock, collector: "_Collector") -> Self:
-        last = latest_forecasts(flock).frame()
-        result = cls(collector.joined("forecasts", last), last, flock.plain_metrics(), collector.notes)
-        result.sums = collector.joined("sums", latest_sums(flock).frame())
-        result.alerts = collector.joined("alerts", AlertRows([], flock.calendar).frame())
-        result.episodes = EpisodeRows.of(flock).frame()
-        result.paths = collector.joined("paths", pd.DataFrame(columns=PATH_COLUMNS))
+    def of(cls, flock: State, collector: "_Collector") -> Self:
+        def joined(name: str, like: pd.DataFrame) -> pd.DataFrame:
+            return in_order(flock, collector.joined(name, like))
+
+        last = shown(flock, "latest")
+        result = cls(joined("forecasts", last), last, plain(flock.metrics()), collector.notes)
+        result.sums = joined("sums", shown(flock, "latest sums"))
+        result.alerts = joined("alerts", shown(flock, "last alerts"))
+        result.episodes = shown(flock, "episodes")
+        result.paths = joined("paths", pd.DataFrame(columns=PATH_COLUMNS))
         result._flock = flock
         return result
 
@@ -74,6 +77,8 @@ def run(table: Input, **options: Unpack[RunKeywords]) -> Result:
 
 
 class _Collector(Listener):
+    keeps_results = True
+
     def __init__(self) -> None:
         super().__init__()
         self._frames: dict[str, list[pd.DataFrame]] = {}

@@ -12,15 +12,13 @@ from flockcast.api import frames
 from flockcast.api.keywords import RunKeywords
 from flockcast.api.result import Result, run
 from flockcast.api.views import View
-from flockcast.batch import job
-from flockcast.batch.alerts import AlertRows
-from flockcast.batch.episodes import EpisodeRows
-from flockcast.batch.flock import Metrics
+from flockcast.batch import saved
+from flockcast.batch.flock import Flock
 from flockcast.batch.latest import mixed_forecasts
+from flockcast.batch.metrics import Metrics, plain
 from flockcast.batch.output import Forecasts
-from flockcast.batch.paths import PathRows
-from flockcast.batch.results import latest_forecasts, latest_sums
-from flockcast.batch.what_if import last_cutoffs, what_if
+from flockcast.batch.shown import in_order, shown, shown_paths
+from flockcast.batch.what_if import Futures, last_cutoffs, what_if
 from flockcast.batch.windows import window
 from flockcast.errors import InputError
 from flockcast.model.blocks import band_columns
@@ -36,39 +34,39 @@ class Saved(View):
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._flock = job.saved_flock(folder)
+        self._flock = saved.opened(folder)
 
     def __repr__(self) -> str:
         return f"<Saved: {self._brief()}; in {self.folder}>"
 
     @property
     def sites(self) -> list[str]:
-        return self._flock.names
+        return sorted(self._flock.names)
 
     @property
     def latest(self) -> pd.DataFrame:
         """As latest.csv has it."""
-        return latest_forecasts(self._flock).frame()
+        return shown(self._flock, "latest")
 
     @property
     def sums(self) -> pd.DataFrame:
         """Those from each site's last cutoff, with the columns of sums.csv."""
-        return latest_sums(self._flock).frame()
+        return shown(self._flock, "latest sums")
 
     @property
     def episodes(self) -> pd.DataFrame:
         """As episodes.csv has them."""
-        return EpisodeRows.of(self._flock).frame()
+        return shown(self._flock, "episodes")
 
     @property
     def metrics(self) -> Metrics:
         """As metrics.json has them."""
-        return self._flock.plain_metrics()
+        return plain(self._flock.metrics())
 
     @property
     def alerts(self) -> pd.DataFrame:
         """The last rows of alerts.csv."""
-        return AlertRows(self._flock.alerts.recent, self._flock.calendar).frame()
+        return shown(self._flock, "last alerts")
 
     def forecast(
         self, site: str | None = None, known: frames.Future = None, quantiles: Iterable[float] | None = None
@@ -78,14 +76,20 @@ class Saved(View):
         `known` takes the place of the saved future covariates, where it has a value: for a total, at each of its
         sites. Nothing is saved.
         """
-        flock, name = self._flock, self._chosen(site)
+        flock, name = self._find(site)
         levels = flock.options.quantiles if quantiles is None else checks.quantiles(quantiles)
         horizon = flock.options.horizon
         revised = frames.future(Covariates.of_layout(flock.layout), known, horizon)
+
+        def futures(own: Flock) -> dict[str, np.ndarray]:
+            cutoffs = last_cutoffs(own)
+            sites = own.totals.members.get(name, [name]) if own.totals else [name]
+            return {site: window(revised, cutoffs[site] - own.clock, horizon) for site in sites if site in cutoffs}
+
         if name in flock.members or name in flock.newcomers:
-            cutoffs, sites = last_cutoffs(flock), () if known is None else flock.members.get(name, [name])
-            futures = {site: window(revised, cutoffs[site] - flock.clock, horizon) for site in sites}
-            last = what_if(flock, futures, None if quantiles is None else levels)[name]
+            needs_all = name in flock.members and (known is not None or quantiles is not None)
+            state, asked = self._flock if needs_all else flock, None if quantiles is None else levels
+            last = what_if(state, None if known is None else futures, asked)[name]
             tick, bands = last.start, last.bands[:, 0]
         else:
             tick, future = flock.cutoffs()[name], flock.future(name, revised)
@@ -100,12 +104,12 @@ class Saved(View):
         """`latest`, for other quantiles, or with future covariates that are indexed by site and time."""
         flock = self._flock
         levels = flock.options.quantiles if quantiles is None else checks.quantiles(quantiles)
-        found = what_if(flock, {} if known is None else self._futures(known), None if quantiles is None else levels)
-        return Forecasts.gather(found, flock.calendar, levels).frame()
+        found = what_if(flock, None if known is None else self._futures(known), None if quantiles is None else levels)
+        return in_order(flock, Forecasts.gather(found, flock.calendar, levels).frame())
 
     def paths(self, n: int) -> pd.DataFrame:
         """So many whole futures of the fleet, as paths.csv has them."""
-        return PathRows(self._flock, n).frame()
+        return shown_paths(self._flock, n)
 
     def run(self, table: Input, **options: Unpack[RunKeywords]) -> Result:
         """Go on with new rows and save, as `flockcast.run` does with this folder as its `state`."""
@@ -116,23 +120,29 @@ class Saved(View):
 
     def forget(self, *sites: str) -> None:
         """Drop these sites and save. One whose rows come again starts afresh."""
-        self._flock = job.forget(self.folder, sites)
+        self._flock = saved.forget(self.folder, sites)
 
-    def _futures(self, known: pd.DataFrame) -> dict[str, np.ndarray]:
-        """By site, step and column. Rows at other times than a site's forecast has are left out."""
-        flock, cutoffs, horizon = self._flock, last_cutoffs(self._flock), self._flock.options.horizon
+    def _futures(self, known: pd.DataFrame) -> Futures:
         if not isinstance(known, pd.DataFrame) or known.index.nlevels != 2:
             raise InputError("known must be a pandas frame indexed by site and time, as from set_index([site, time])")
-        site, names = pd.factorize(known.index.get_level_values(0).astype(str))
-        for name in set(names) - cutoffs.keys():
-            flock.checked(name, list(cutoffs))
-        starts = np.array([cutoffs[name] for name in names], np.int64)
-        step = flock.calendar.ticks(known.index.get_level_values(1)) - starts[site] - 1
-        is_coming = (step >= 0) & (step < horizon)
-        values = frames.known_columns(Covariates.of_layout(flock.layout), known[is_coming])
-        futures = np.full((len(names), horizon, values.shape[1]), np.nan)
-        futures[site[is_coming], step[is_coming]] = values
-        return dict(zip(names, futures, strict=True))
+        state, sites = self._flock, known.index.get_level_values(0).astype(str)
+        names = list(last_cutoffs(state)) if isinstance(state, Flock) else state.all_names
+        for name in set(sites) - set(names):
+            Flock.checked(name, names)
+        return lambda flock: _by_step(flock, known[sites.isin(last_cutoffs(flock).keys())])
+
+
+def _by_step(flock: Flock, known: pd.DataFrame) -> dict[str, np.ndarray]:
+    """By site, step and column. Rows at other times than a site's forecast has are left out."""
+    cutoffs, horizon = last_cutoffs(flock), flock.options.horizon
+    site, names = pd.factorize(known.index.get_level_values(0).astype(str))
+    starts = np.array([cutoffs[name] for name in names], np.int64)
+    step = flock.calendar.ticks(known.index.get_level_values(1)) - starts[site] - 1
+    is_coming = (step >= 0) & (step < horizon)
+    values = frames.known_columns(Covariates.of_layout(flock.layout), known[is_coming])
+    futures = np.full((len(names), horizon, values.shape[1]), np.nan)
+    futures[site[is_coming], step[is_coming]] = values
+    return dict(zip(names, futures, strict=True))
 
 
 def load(state: str | os.PathLike[str]) -> Saved:

@@ -6,9 +6,12 @@ import pandas as pd
 
 from flockcast import report
 from flockcast.api.frames import coming
+from flockcast.batch.blocks import Blocks
 from flockcast.batch.flock import Flock
 from flockcast.batch.latest import latest
 from flockcast.batch.reporting import parts, report_content
+from flockcast.batch.store import State
+from flockcast.batch.tops import flock_of
 from flockcast.batch.total import TOTAL
 from flockcast.errors import InputError
 from flockcast.model.blocks import FORECAST
@@ -21,34 +24,37 @@ if TYPE_CHECKING:
 class View:
     """Where `site` is left out, it is the total, or the only site."""
 
-    _flock: Flock
+    _flock: State
 
     def plot(self, site: str | None = None) -> "Figure":
         """The site's last readings, its alerts and its latest forecast, as a Matplotlib figure."""
-        name = self._chosen(site)
-        return report.plot(self._content(name), name)
+        flock, name = self._find(site)
+        return report.plot(report_content(flock, flock.metrics(), [name]), name)
 
     def explain(self, site: str | None = None) -> pd.DataFrame:
         """Columns that add up to the site's latest forecast, indexed by its times.
 
         They are level, seasons, holidays if they were asked for, each known covariate by its name, and rest.
         """
-        flock, name = self._flock, self._chosen(site)
+        flock, name = self._find(site, with_parts=True)
         last = latest(flock)[name]
         times = coming(flock.calendar, last.start, flock.options.horizon)
         return pd.DataFrame(parts(flock, name, last.bands[FORECAST, 0]), times)
 
     def __getstate__(self) -> dict[str, Any]:
-        """The flock goes as bytes, so that a pickle does not name its class."""
-        return {name: value.to_bytes() if name == "_flock" else value for name, value in vars(self).items()}
+        """The flock goes as bytes, and blocks as those of their files, so that a pickle does not name their class."""
+        state = self._flock
+        return vars(self) | {"_flock": state.files() if isinstance(state, Blocks) else state.to_bytes()}
 
     def __setstate__(self, values: dict[str, Any]) -> None:
         vars(self).update(values)
-        if isinstance(values.get("_flock"), bytes):  # an earlier release pickled the flock itself
-            self._flock = Flock.from_bytes(values["_flock"])
+        if isinstance(state := values.get("_flock"), bytes | dict):  # an earlier release pickled the flock itself
+            self._flock = Blocks.from_files(state) if isinstance(state, dict) else Flock.from_bytes(state)
 
-    def _repr_html_(self) -> str:
-        return report.summary_html(self._content())
+    def _repr_html_(self) -> str | None:
+        """None for blocks, which would all have to be read."""
+        flock = self._flock
+        return report.summary_html(report_content(flock, flock.metrics(), ())) if isinstance(flock, Flock) else None
 
     def _brief(self) -> str:
         flock = self._flock
@@ -56,13 +62,14 @@ class View:
         target = f"{wording.shorten(flock.layout.target, 40)} at " if flock.layout.target else ""
         return f"{target}{sites}, {wording.duration(flock.calendar, flock.options.horizon)} ahead"
 
-    def _content(self, *drawn: str) -> report.Content:
-        return report_content(self._flock, self._flock.metrics(), drawn)
-
-    def _chosen(self, site: object) -> str:
-        names = list(latest(self._flock))
-        if site is None and self._flock.totals and TOTAL in names:
-            return TOTAL
-        if site is None and len(names) > 1:
-            raise InputError(f"there are {len(names):,} sites, so name one, such as {names[0]!r:.40}")
-        return self._flock.checked(names[0] if site is None and names else site, names)
+    def _find(self, site: object, with_parts: bool = False) -> tuple[Flock, str]:
+        """The flock that has the site, and its name there."""
+        state = self._flock
+        if site is None:
+            names = list(latest(state)) if isinstance(state, Flock) else [*state.names, *state.members]
+            has_total = bool(state.totals) and TOTAL in names
+            if len(names) > 1 and not has_total:
+                raise InputError(f"there are {len(names):,} sites, so name one, such as {names[0]!r:.40}")
+            site = TOTAL if has_total else next(iter(names), None)
+        flock = flock_of(state, str(site), with_parts)
+        return flock, flock.checked(site, list(latest(flock)))

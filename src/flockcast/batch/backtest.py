@@ -83,12 +83,15 @@ class Backtest:
         self._sums += np.einsum("fst,st->fs", tallies[..., : len(ticks)], kept)
 
     def figures(self, names: Sequence[str]) -> dict[str, Figures | dict[str, Figures]]:
-        sums = self._sums.copy()
-        sums[SUSPECTS] += self._doubted[SUSPECTS]
+        sums = self._with_doubted()
         return {
-            "overall": self._figures(sums[:, : self._sites].sum(axis=1)),
-            "sites": {name: self._figures(sums[:, self._places[name]]) for name in names},
+            "overall": self.of_tally(self.overall()),
+            "sites": {name: self.of_tally(sums[:, self._places[name]]) for name in names},
         }
+
+    def overall(self) -> np.ndarray:
+        """The tally of all the sites."""
+        return self._with_doubted()[:, : self._sites].sum(axis=1)
 
     def to_tree(self) -> Tree:
         """By site, for those that have had a forecast."""
@@ -134,8 +137,8 @@ class Backtest:
         )
         sites, starts = np.unique(written.site[entries], return_index=True)
         for site, start, stop in zip(sites, starts, [*starts[1:], len(entries)], strict=False):
-            name, own = written.names[site], fresh.take(slice(start, stop))
-            parts = zip(self._waiting[name], own, strict=True) if name in self._waiting else zip(own)
+            name, new = written.names[site], fresh.take(slice(start, stop))
+            parts = zip(self._waiting[name], new, strict=True) if name in self._waiting else zip(new)
             self._waiting[name] = Waiting(*map(np.concatenate, parts))
 
         known, theirs = np.isfinite(actual) & ~waits, None
@@ -210,7 +213,12 @@ class Backtest:
                 self._sums[:, place] += np.where(is_count != is_true, doubted, 0.0)
                 doubted[:], self._runs[place] = 0.0, 0
 
-    def _figures(self, sums: np.ndarray) -> Figures:
+    def _with_doubted(self) -> np.ndarray:
+        sums = self._sums.copy()
+        sums[SUSPECTS] += self._doubted[SUSPECTS]
+        return sums
+
+    def of_tally(self, sums: np.ndarray) -> Figures:
         def ratio(top: int, bottom: int = COUNT, power: float = 1.0) -> float | None:
             return float((sums[top] / sums[bottom]) ** power) if sums[bottom] else None
 

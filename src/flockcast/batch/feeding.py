@@ -70,7 +70,11 @@ def _admit(flock: Flock, table: Table, saved: bool) -> list[str]:
     notes = _take_groups(flock, table, names, empty) if flock.layout.group else []
     unread = [name for name in sorted(empty - flock.newcomers.keys()) if name in table.changed]
     notes += [f"Skipped the site {name!r}, which has no readings, or no whole step yet." for name in unread]
-    notes += [f"The site {name!r} joins." for name in fresh if old and name not in empty]
+    notes += [
+        f"The site {name!r} joins."
+        for name in fresh
+        if (old or (flock.fleet and flock.caught_up)) and name not in empty
+    ]
     flock.join(names, saved)
     if absent := absent_ends(flock.options, names):
         notes.append(f"Sites in --graph that have not joined: {len(absent):,}, such as {min(absent)!r}.")
@@ -105,7 +109,7 @@ def _take_groups(flock: Flock, table: Table, names: list[str], empty: set[str]) 
                 )
     flock.groups = groups
     column = flock.layout.group[0]
-    notes = [f"Groups by {column!r}: {len({own[column] for own in groups.values()}):,}."]
+    notes = [f"Groups by {column!r}: {len({own[column] for own in groups.values()}):,}."] * (not flock.fleet)
     if flock.newcomers:
         notes.append(
             f"New items, forecast from their group: {len(flock.newcomers):,}, such as {min(flock.newcomers)!r}."

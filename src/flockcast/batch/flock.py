@@ -2,25 +2,27 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from flockcast.batch import issued
+from flockcast.batch import issued, slabs
 from flockcast.batch.alerts import Alerts
+from flockcast.batch.fleetwide import Fleetwide
+from flockcast.batch.metrics import Metrics, laid_out
 from flockcast.batch.newcomers import Newcomer
 from flockcast.batch.sites import Replay
+from flockcast.batch.summed import totals_from_tree
 from flockcast.batch.told import Told
-from flockcast.batch.total import TOTAL, Totals, memberships
+from flockcast.batch.total import TOTAL, Totals
 from flockcast.batch.windows import window
 from flockcast.errors import InputError, first_few
 from flockcast.model.driver import signals
 from flockcast.model.driver.ensemble import spec_for
 from flockcast.model.driver.sites import Sites
 from flockcast.model.excerpts import Excerpts
-from flockcast.model.figures import Figures
 from flockcast.model.monitors.episodes import Episode
 from flockcast.model.monitors.sum_table import SumTable
 from flockcast.model.scores import Scores
@@ -38,8 +40,6 @@ CHUNK = 250_000  # forecasts held before they are written out
 FORECAST_BYTES = 200  # of each, while it is
 FIGURES_BYTES = 1_200  # of one site's metrics at one step
 
-Metrics = dict[str, Any]  # as metrics.json has them
-
 
 class Outlook(NamedTuple):
     """A site's latest forecast. Each part is None until it has been made."""
@@ -52,7 +52,7 @@ class Outlook(NamedTuple):
 
 @dataclass
 class Flock(Storable):
-    """As it is loaded, it is `--lateness` steps behind: see `settling`. A run, or `job.saved_flock`, brings it on."""
+    """As it is loaded, it is `--lateness` steps behind: see `settling`. A run, or `caught_up`, brings it on."""
 
     kind = "replay"
 
@@ -78,6 +78,8 @@ class Flock(Storable):
     closures: dict[str, np.ndarray] = field(default_factory=dict)  # by site: at which steps of the week it is shut
     backtest: Metrics | None = None  # of the last run that had any
     totals: Totals | None = None
+    fleet: Fleetwide | None = None  # where these sites are one block of several
+    earlier: bytes | None = None  # a block's earlier models, packed, where these are its later ones
     sums: SumTable | None = field(init=False)
     scores: Scores = field(init=False)  # of the sites and the totals
     replay: Replay = field(init=False)
@@ -100,8 +102,8 @@ class Flock(Storable):
 
     @property
     def members(self) -> dict[str, list[str]]:
-        """The sites of each total, new items among them."""
-        return self.totals.members if self.totals else {}
+        """The sites of each total, new items among them. A block has only shares of totals."""
+        return self.totals.members if self.totals and not self.fleet else {}
 
     @property
     def sharing(self) -> list[str]:
@@ -122,7 +124,7 @@ class Flock(Storable):
             self._check_memory(old.shard.places, saved=True)
             self.replay = Replay.from_tree(old.to_tree(), spec)
             self._restore_scores(scores)
-            self.totals = self.totals and Totals.from_tree(self.totals.to_tree(), spec.design)
+            self.totals = self.totals and totals_from_tree(self.totals.to_tree(), spec.design)
         if options.horizon != before.horizon or options.outputs() != before.outputs():
             self.replay.report(options.outputs())
             sums = self.sums.to_tree() if self.sums else None
@@ -147,11 +149,18 @@ class Flock(Storable):
         self._check_memory(places, saved)
         self.replay.join(places)
         self.scores.store.add(names)
-        self._count_members()
-        if clashes := self.members.keys() & {*names, *self.newcomers}:
+        self.count_members()
+        if self.totals and (clashes := self.totals.members.keys() & {*names, *self.newcomers}):
             raise InputError(
                 f"--total adds the site {min(clashes)!r}, and there is one already; rename it, or use --no-total"
             )
+
+    def count_members(self) -> None:
+        if self.totals:
+            self.totals.count_members(sorted([*self.names, *self.newcomers]), self.groups)
+            for total in self.totals.spreaders.keys() - self.members.keys():
+                del self.totals.spreaders[total]
+                self._drop_figures(total)
 
     def forget(self, names: Iterable[str]) -> None:
         """Drop all that these sites have learnt. One whose rows come again joins as a new site."""
@@ -170,18 +179,27 @@ class Flock(Storable):
                 kept.pop(name, None)
         if not self.names:
             self.newcomers = {}
-        self._count_members()
+        self.count_members()
         self.recent = self.recent.without(gone)
-        if self.clock > (clock := max(self.cutoffs().values(), default=NEVER)):  # only they had come so far
-            self.clock = clock
+        self.stop_at(self.fleet.last if self.fleet else max(self.cutoffs().values(), default=NEVER))
+
+    def stop_at(self, last: int) -> None:
+        """Put the clock back, if only sites that were forgotten had come further."""
+        if self.clock > last:
+            self.clock = last
             if self.totals:
-                self.totals.tick, self.totals.held = clock, {}
+                self.totals.tick, self.totals.held = last, {}
                 self._drop_latest()
 
     def settle(self, recent: Recent) -> None:
         """Have the models saved as they now are, with these rows to replay, however much more they learn."""
         self.recent = recent
         self._settled = {name: msgspec.Raw(codec.encode(part)) for name, part in self._learnt().items()}
+
+    def settle_again(self) -> None:
+        """Those that were to be saved become the `earlier` ones."""
+        self.earlier, self._settled = codec.pack(self._settled), None
+        self.settle(self.recent)
 
     def unsettle(self) -> None:
         """Free that copy, once it is on the disk."""
@@ -192,6 +210,16 @@ class Flock(Storable):
         for name, model in models.items():
             sums = self.sums.site_tree(name) if self.sums else None
             self.backups[name] = codec.pack({"model": model, "scores": self.scores.site_tree(name), "sums": sums})
+
+    def take_figures(self, other: "Flock", totals: Iterable[str]) -> None:
+        """Move what the other flock has scored and told of these totals into this one."""
+        self.told.clock, self.scored_from = other.told.clock, other.scored_from
+        for name in totals:
+            if name in other.scores.store.index:
+                self.scores.restore(name, other.scores.site_tree(name))
+            if self.sums and other.sums and (sums := other.sums.site_tree(name)):
+                self.sums.restore(name, sums)
+            self.told.take(other.told, name)
 
     def rewind(self, name: str) -> None:
         """Put the site back to its backup, or else to before its first row."""
@@ -239,10 +267,6 @@ class Flock(Storable):
         self._metrics = self._metrics or self._find_metrics()
         return self._metrics
 
-    def plain_metrics(self) -> Metrics:
-        """The same in dicts alone, for users."""
-        return msgspec.to_builtins(self.metrics(), enc_hook=dict)
-
     def to_tree(self) -> Tree:
         bases = {name: own.base for name, own in self.recent.windows.items()}
         return {
@@ -257,6 +281,7 @@ class Flock(Storable):
             "backups": self.backups,
             "closures": self.closures,
             "backtest": self.backtest,
+            "fleet": self.fleet,
         } | (self._settled or self._learnt())
 
     @classmethod
@@ -265,8 +290,7 @@ class Flock(Storable):
         flock.clock = msgspec.convert(tree["clock"], int)
         flock.caught_up, flock.scored_from = msgspec.convert(tree.get("progress", (True, NEVER)), tuple[bool, int])
         if tree["replay"]:
-            flock.replay = Replay.from_tree(tree["replay"], flock.sites.spec)
-            flock._restore_scores(tree["replay"]["scores"])
+            flock.replay = slabs.from_tree(tree["replay"], flock.sites.spec, flock.scores)
         flock.outlooks = {name: Outlook(*outlook) for name, outlook in tree["outlooks"].items()}
         flock.alerts = msgspec.convert(tree["alerts"], Alerts)
         flock.episodes = {episode.id: episode for episode in msgspec.convert(tree.get("episodes", []), list[Episode])}
@@ -274,11 +298,11 @@ class Flock(Storable):
         flock.groups = msgspec.convert(tree.get("groups", {}), dict[str, dict[str, str]])
         flock.newcomers = {name: Newcomer(*own) for name, own in tree.get("newcomers", {}).items()}
         flock.issues = {name: issued.Issues(*own) for name, own in tree.get("issues", {}).items()}
-        flock.backtest = tree.get("backtest")
+        flock.backtest, flock.fleet = tree.get("backtest"), msgspec.convert(tree.get("fleet"), Fleetwide | None)
         if total := tree.get("total"):
-            flock.totals = Totals.from_tree(total, flock.sites.spec.design)
+            flock.totals = totals_from_tree(total, flock.sites.spec.design)
             flock._restore_scores({TOTAL: total["scores"]} if "scores" in total else {})  # as format 2 has them
-            flock._count_members()
+            flock.count_members()
         if flock.sums:
             flock.sums = SumTable(flock.sites.outputs, tree.get("sums"))
         flock.issued = msgspec.convert(tree["issued"], tuple[str, ...])
@@ -291,6 +315,11 @@ class Flock(Storable):
         return flock
 
     @classmethod
+    def with_earlier(cls, data: bytes, earlier: bytes) -> Self:
+        """As `from_bytes`, but with those models."""
+        return cls.from_tree(cls.tree_in(data) | codec.unpack(earlier, Tree))
+
+    @classmethod
     def from_version_1(cls, tree: Tree) -> Tree:
         from flockcast.storage.migrations import format_1
 
@@ -300,7 +329,7 @@ class Flock(Storable):
         """All that follows from the rows."""
         return {
             "clock": self.clock,
-            "replay": self.replay.to_tree() | {"scores": self._scores_tree()},
+            "replay": slabs.to_tree(self.replay, self.scores),
             "outlooks": self.outlooks,
             "alerts": self.alerts,
             "episodes": list(self.episodes.values()),
@@ -314,19 +343,11 @@ class Flock(Storable):
         if self.totals:
             self.scores.store.add(self.members)
             sites |= self.scores.compact_figures(self.members)[0]
-        graph = self.options.graph if isinstance(self.options.graph, str) else "edges"
-        return {
-            "target": self.layout.target,
-            "options": msgspec.to_builtins(replace(self.options, graph=graph)),
-            "overall": overall,
-            "sites": sites,
-            "worst_step": _worst_step(overall),
-            "backtest": self.backtest,
-        }
+        return laid_out(self.layout, self.options, overall, sites, self.backtest)
 
     def _places(self, names: Sequence[str], strict: bool) -> dict[str, Place]:
         """With groups, a ring or a complete graph is laid within each."""
-        if len(names) == 1 and self.options.has_groups:  # it is quicker with nothing to share
+        if len(names) == 1 and self.options.has_groups and not self.fleet:  # it is quicker with nothing to share
             return site_places(replace(self.options, graph="none"), names)
         if not (self.layout.group and isinstance(self.options.graph, str)):
             return site_places(self.options, names, strict)
@@ -339,13 +360,6 @@ class Flock(Storable):
             for name, place in site_places(self.options, own, group=group).items()
         }
         return {name: places[name] for name in names}
-
-    def _count_members(self) -> None:
-        if self.totals:
-            self.totals.members = memberships(sorted([*self.names, *self.newcomers]), self.groups)
-            for total in self.totals.spreaders.keys() - self.totals.members.keys():
-                del self.totals.spreaders[total]
-                self._drop_figures(total)
 
     def _scores_tree(self) -> Tree:
         return {name: self.scores.site_tree(name) for name in self.scores.store.index}
@@ -371,16 +385,9 @@ class Flock(Storable):
         state = self.sites.bytes_each(Sharing.of(self.options).log if shares else None, self.options.has_groups)
         state += sum(array.nbytes for array in arrays.leaves(self.scores.store.blank))
         state += signals.bytes_each(horizon, degree) if degree and Sharing.of(self.options).signals else 0
-        copies = 3 if saved else 1  # in the arrays, as bytes, and as the tree between them
+        copies = 2 if saved else 1  # in the arrays, and compressed on its way to the disk
         each = copies * state + horizon * (FIGURES_BYTES + self.chunk(sites) * FORECAST_BYTES)
         cure = "use fewer sites at a time, a shorter --horizon or shorter --seasons"
         if degree:
             cure += ", or --graph none"
         memory.check(sites * each, f"{sites:,} sites of {each / 1e6:,.1f} MB each", cure)
-
-
-def _worst_step(overall: Figures) -> dict[str, float | None] | None:
-    """The step whose interval held least often, over all sites."""
-    scored = {step: coverage for step, figures in overall.items() if (coverage := figures["coverage"]) is not None}
-    step = min(scored, key=scored.__getitem__, default=None)
-    return None if step is None else {"step": int(step), "coverage": scored[step]}

@@ -1,7 +1,7 @@
 """One run from start to end: read the table, replay it, write the results, save the state."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,18 +9,28 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from flockcast import storage
+from flockcast.batch import blocks, blockwise, dealing, room, sheets
 from flockcast.batch.actors import actors
+from flockcast.batch.blocks import Blocks
+from flockcast.batch.blockwise import Blockwise
+from flockcast.batch.dealing import Block
 from flockcast.batch.engines import Engine
 from flockcast.batch.feeding import feed
 from flockcast.batch.flock import Flock
 from flockcast.batch.folders import Folders, check_not_overwritten
 from flockcast.batch.loop import Launcher, Loop, locally
+from flockcast.batch.paths import PathRows
+from flockcast.batch.reporting import report_content
 from flockcast.batch.results import FILES, Results, Watcher, format_in
 from flockcast.batch.selection import Choice, Cutoffs, Steps, Time
-from flockcast.batch.store import replay_store
+from flockcast.batch.shift import Wishes
+from flockcast.batch.store import State, replay_store
 from flockcast.batch.total import TOTAL
 from flockcast.errors import InputError, RunError, first_few
 from flockcast.model import foundation, paths
+from flockcast.model.monitors.episodes import Episode
+from flockcast.options import limits
 from flockcast.options.model import Options
 from flockcast.readings import tables
 from flockcast.readings.calendar.dates import labels_weeks_by_end
@@ -28,11 +38,13 @@ from flockcast.readings.calendar.holidays import regions_note
 from flockcast.readings.calendar.values import WEEK
 from flockcast.readings.configure import configure
 from flockcast.readings.recent import Recent
-from flockcast.readings.tables import databases
+from flockcast.readings.tables import aside, databases
 from flockcast.readings.tables.sources import Input
+from flockcast.storage import spool
 from flockcast.transport.webhook import Receiver, Webhook
 
 CHECKPOINT = 60.0  # seconds of work that a crash may cost a run with saved state
+CHARTS, FEWEST_CHARTS = 2_000, 100  # sites that the blocks draw for the report: all together, and each
 WEBHOOK_WAIT = 15.0  # seconds that a run which is over waits for each of its messages to be taken
 
 # What a later night may change in the saved layout. Any other flag about its file holds for that night alone.
@@ -83,53 +95,123 @@ class ForecastJob(Job):
     format: str | None = None  # of the tables
     paths: int | None = None
 
-    def run(self, watcher: Watcher) -> Flock:
-        launch, choice = self._launcher(), Choice.parse(self.cutoffs, self.steps, self.score_from)
+    def run(self, watcher: Watcher) -> State:
+        choice = Choice.parse(self.cutoffs, self.steps, self.score_from)
+        self._engine()
         self._check()
         format = format_in(self.out, self.format)
         with Folders(self.out, replay_store(self.state) if self.state else None, watcher.note) as folders:
             saved = folders.load()
-            before = saved.options if saved else None
-            flock, table = self._read(saved)
-            if self.paths is not None:
-                paths.checked(self.paths, flock.options.horizon)
-            if self.total is not None:
-                flock.keep_total(self.total)
-            fed = feed(flock, table, saved=self.state is not None)
-            loop = Loop(flock, fed, choice, saved=self.state is not None)
-            for text in (*table.notes, *_describe(flock, before), *fed.notes, *loop.selection.notes()):
+            for text in saved.drop_deleted() if isinstance(saved, Blocks) else ():
                 watcher.note(text)
-            set_aside = table.set_aside
-            del table  # the sites have their rows
-            with Results(flock, folders, self.out, format, watcher) as results:
-                grew = before is not None and before.horizon != flock.options.horizon
-                results.open(self.write_to, any_aside=len(set_aside) > 0, horizon_grew=grew, paths=self.paths)
-                with self._webhook(watcher) as webhook:
-                    self._replay(flock, loop, launch, results, folders, webhook)
-                    if len(set_aside):
-                        results.add_aside(set_aside, resumed=self.state is not None)
-                    results.finish(self.report)
+            options, scan = self._scan(saved)
+            if self.paths is not None:
+                paths.checked(self.paths, options.horizon)
+            dealt = dealing.dealt(_blocks_of(saved), scan) if dealing.can_be_cut(options) else []
+            _check_sites(saved, dealt, scan)
+            run = _Run(saved, options, scan, choice, format, folders, watcher)
+            del scan  # so that its rows are freed once the sites have them
+            return self._in_blocks(run, dealt) if isinstance(saved, Blocks) or len(dealt) > 1 else self._as_one(run)
+
+    def _as_one(self, run: "_Run") -> Flock:
+        flock, watcher = run.saved or Flock(run.layout, run.options, run.calendar, self._has_report), run.watcher
+        assert isinstance(flock, Flock)
+        flock.revise(run.options)
+        flock.layout, table = run.layout, tables.table_of(run.take_scan(), flock.recent)
+        if self.total is not None:
+            flock.keep_total(self.total)
+        fed = feed(flock, table, saved=self.state is not None)
+        loop = Loop(flock, fed, run.choice, saved=self.state is not None)
+        for text in (*table.notes, *_describe(flock, run.before), *fed.notes, *loop.selection.notes()):
+            watcher.note(text)
+        del table
+        with self._results(run, flock) as results, self._webhook(watcher) as webhook:
+            self._replay(flock, loop, results, run, webhook)
+            ends = {name: sheets.SHOWN[name](flock) for name in sheets.wanted_at_end(None)}
+            ends |= {"paths": PathRows(flock, self.paths)} if self.paths else {}
+            content = report_content(flock, flock.metrics()) if self._has_report else None
+            self._add_aside(run, results)
+            results.finish(lambda name: [ends[name]], flock.metrics, content)
         flock.unsettle()
-        for text in _left_out(flock):
+        for text in _left_out(flock.totals.left_out(TOTAL) if flock.totals else {}):
             watcher.note(text)
         return flock
 
-    def _replay(
-        self, flock: Flock, loop: Loop, launch: Launcher, results: Results, folders: Folders, webhook: Webhook | None
-    ) -> None:
+    def _replay(self, flock: Flock, loop: Loop, results: Results, run: "_Run", webhook: Webhook | None) -> None:
         is_first, saved = not flock.caught_up, time.monotonic()
         # A database's one transaction would be lost with rows that a checkpoint counts as written.
         checkpoints = self.state and flock.layout.time and not self.write_to
-        for chunk in loop.chunks(launch):
-            results.add(chunk)
+        for chunk in loop.chunks(self._launcher()):
+            for name, sheet in sheets.sheets_of(chunk, flock, results.forms):
+                results.add(name, sheet)
+            run.watcher.progress(chunk.done)
             if webhook and not is_first:
                 webhook.post(chunk.episodes, flock.calendar)
             if checkpoints and chunk.done < 1 and time.monotonic() > saved + CHECKPOINT:
                 loop.gather()
-                folders.checkpoint(flock)
+                run.folders.checkpoint(flock)
                 saved = time.monotonic()
         if webhook and is_first:
             webhook.post([episode for episode in flock.episodes.values() if episode.ended is None], flock.calendar)
+
+    def _in_blocks(self, run: "_Run", dealt: list[Block]) -> Blocks:
+        saved, watcher, scan, engine = run.saved, run.watcher, run.take_scan(), self._engine()
+        state = saved if isinstance(saved, Blocks) else Blocks(run.layout, run.options, run.calendar, self._has_report)
+        state.layout, state.options, state.blocks = run.layout, run.options, dealt
+        state.saves, choice = saved.saves if saved else 0, run.choice.to_tree(run.calendar)
+        keeps_models = bool(self.state) or watcher.keeps_results
+        room.check(state, scan, run.choice, self.state, self.out, run.format, keeps_models, self._has_report)
+        notes = [*scan.notes, *aside.describe(scan.set_aside), *_describe(state, run.before), *_of_blocks(state)]
+        for text in notes:
+            watcher.note(text)
+        with self._results(run, state) as results, self._webhook(watcher) as webhook:
+            self._make_folder(state, run.folders)
+            if isinstance(saved, Flock):
+                blockwise.adopt(state, saved)
+            run.saved = saved = None
+            wishes = Wishes(
+                choice=choice,
+                forms=results.forms,
+                is_saved=bool(self.state),
+                keeps_models=keeps_models,
+                total=bool(state.totals) if self.total is None else self.total,
+                paths=self.paths,
+                charts=max(CHARTS // len(dealt), FEWEST_CHARTS) if self._has_report and dealt else 0,
+                threads=engine.workers if engine.is_local else 1,
+            )
+            work = Blockwise(state, wishes, engine)
+            results.callback(work.close)
+            work.lay_out(scan, run.is_revised)
+            del scan
+            for text in work.run(partial(_take, results, webhook, state), watcher.progress):
+                watcher.note(text)
+            self._add_aside(run, results)
+            results.finish(work.sheets, state.metrics, work.content() if wishes.charts else None)
+        for text in _left_out(work.tops[TOTAL].left_out if TOTAL in work.tops else {}):
+            watcher.note(text)
+        return state
+
+    def _make_folder(self, state: Blocks, folders: Folders) -> None:
+        """With no state it is temporary. Ray's workers must see it, so for them it is among the results."""
+        if self.state:
+            state.folder = self.state / blocks.FOLDER
+            state.folder.mkdir(exist_ok=True)
+            folders.callback(blocks.tidy, replay_store(self.state).path)
+            blocks.tidy(replay_store(self.state).path)
+        else:
+            within = self.out / ".flockcast" if self.out and not self._engine().is_local else None
+            state.folder = storage.temporary_folder(state, within)
+
+    @contextmanager
+    def _results(self, run: "_Run", state: State) -> Iterator[Results]:
+        with Results(state, run.folders, self.out, run.format, run.watcher) as results:
+            grew = run.before is not None and run.before.horizon != run.options.horizon
+            results.open(self.write_to, any_aside=len(run.set_aside) > 0, horizon_grew=grew, paths=self.paths)
+            yield results
+
+    def _add_aside(self, run: "_Run", results: Results) -> None:
+        if len(run.set_aside):
+            results.add_aside(run.set_aside, resumed=self.state is not None)
 
     @contextmanager
     def _webhook(self, watcher: Watcher) -> Iterator[Webhook | None]:
@@ -163,23 +245,25 @@ class ForecastJob(Job):
         if not databases.is_url(self.known_file):
             check_not_overwritten(self.known_file, self.out, FILES)
 
-    def _read(self, flock: Flock | None) -> tuple[Flock, tables.Table]:
-        """The table, and the flock for it: the saved one, or else a new one."""
-        layout, options = configure(self.flags, (flock.layout, flock.options, flock.calendar) if flock else None)
+    def _scan(self, saved: State | None) -> tuple[Options, tables.Scan]:
+        layout, options = configure(self.flags, (saved.layout, saved.options, saved.calendar) if saved else None)
         layout = replace(layout, limits=tuple(name for name in options.limit_columns if name))
+        if isinstance(saved, Blocks) and not dealing.can_be_cut(options):
+            raise InputError("this state is in blocks, which --share signals and --foundation cannot span")
         if options.foundation:
             foundation.load(options.foundation)
         source = self._input()
         known_file = source if databases.is_url(self.known_file) else self.known_file
-        if flock is None:
-            table = tables.read(source, layout, None, Recent() if self.state else None, known_file)
-            options = options.with_usual_seasons(table.calendar.seasons())
-            options = options.with_usual_graph() if self.flags.get("graph") is None else options
-            return Flock(table.layout, options, table.calendar, compare=self.report and self.out is not None), table
-        flock.revise(options)
-        table = tables.read(source, replace(layout, compare=self._compare), flock.calendar, flock.recent, known_file)
-        flock.layout = replace(flock.layout, **{name: getattr(table.layout, name) for name in (*SPELLING, *OF_STEPS)})
-        return flock, table
+        if saved is None:
+            scan = tables.scan(source, layout, None, Recent() if self.state else None, known_file)
+            options = options.with_usual_seasons(scan.calendar.seasons())
+            return options.with_usual_graph() if self.flags.get("graph") is None else options, scan
+        recent = blockwise.bounds(saved) if isinstance(saved, Blocks) else saved.recent
+        return options, tables.scan(source, replace(layout, compare=self._compare), saved.calendar, recent, known_file)
+
+    @property
+    def _has_report(self) -> bool:
+        return self.report and self.out is not None
 
     @property
     def _compare(self) -> str | None:
@@ -187,38 +271,61 @@ class ForecastJob(Job):
         return None if (column := self.flags.get("compare")) is None else str(column)
 
 
-def saved_flock(state: Path) -> Flock:
-    """It takes no lock, since a run replaces the file in one step."""
-    return caught_up(Flock.load(_state_file(state)))
+class _Run:
+    """What a run has at hand once its table has been scanned."""
+
+    def __init__(
+        self,
+        saved: State | None,
+        options: Options,
+        scan: tables.Scan,
+        choice: Choice,
+        format: str,
+        folders: Folders,
+        watcher: Watcher,
+    ) -> None:
+        self.saved, self.options, self.choice, self.format = saved, options, choice, format
+        self.folders, self.watcher = folders, watcher
+        self.before = saved.options if saved else None
+        self.calendar, self.set_aside, self._scan = scan.calendar, scan.set_aside, [scan]
+        revised = {name: getattr(scan.layout, name) for name in (*SPELLING, *OF_STEPS)}
+        self.layout = replace(saved.layout, **revised) if saved else scan.layout
+        self.is_revised = not saved or (saved.options, saved.layout) != (options, self.layout)
+
+    def take_scan(self) -> tables.Scan:
+        """Only once."""
+        return self._scan.pop()
 
 
-def caught_up(flock: Flock) -> Flock:
-    """Replay the recent rows of a flock that has just been loaded, so that it stands as its last run left it."""
-    table = tables.as_left(flock.layout, flock.calendar, flock.recent, flock.issued)
-    loop = Loop(flock, feed(flock, table, saved=True), Choice(score_from="last"), saved=False)
-    for _ in loop.chunks(partial(locally, threads=1)):
-        pass
-    return flock
+def _take(results: Results, webhook: Webhook | None, state: Blocks, path: Path) -> None:
+    for name in ("forecasts", "sums", "alerts", *sheets.ACTUALS):
+        for sheet in sheets.read(path, name):
+            results.add(name, sheet)
+    for episodes in spool.each(path, "news", list[Episode]) if webhook else ():
+        webhook.post(episodes, state.calendar)  # type: ignore[union-attr]
 
 
-def forget(state: Path, names: Iterable[str]) -> Flock:
-    """Drop these sites from a saved state."""
-    path = _state_file(state)
-    with Folders(None, replay_store(state), Watcher().note) as folders:
-        flock = Flock.load(path)
-        folders.open(flock, headers={}, outdated={})
-        flock.forget(names)
-        folders.finish(flock, {})
-    return caught_up(flock)
+def _blocks_of(saved: State | None) -> list[Block]:
+    return saved.blocks if isinstance(saved, Blocks) else [Block.of(saved)] if saved else []
 
 
-def _state_file(state: Path) -> Path:
-    if not (path := replay_store(state).path).is_file():
-        raise InputError(f"there is no saved state in {state}; give the folder that flockcast run --state wrote")
-    return path
+def _check_sites(saved: State | None, dealt: list[Block], scan: tables.Scan) -> None:
+    limits.check("the number of sites", sum(len(block.names) for block in dealt), limits.RUN_SITES)
+    if not dealt and (count := len({*scan.incoming, *(saved.names if saved else ())})) > limits.SITES:
+        raise InputError(
+            f"the number of sites is {count:,}, and the limit is {limits.SITES:,} for a ring, edges, signals or "
+            f"--foundation; with the usual graph, or --graph none, it is {limits.RUN_SITES:,}"
+        )
 
 
-def _describe(flock: Flock, before: Options | None) -> Iterator[str]:
+def _of_blocks(state: Blocks) -> Iterator[str]:
+    sites = sum(len(block.names) for block in state.blocks)
+    yield f"Working on {sites:,} sites in {len(state.blocks):,} blocks."
+    if state.layout.group:
+        yield f"Groups by {state.layout.group[0]!r}: {len({group for own in state.blocks for group in own.groups}):,}."
+
+
+def _describe(flock: State, before: Options | None) -> Iterator[str]:
     """`before` has the saved state's options, if there is one."""
     options = flock.options
     seasons = ", ".join(map(str, options.seasons or ["none"]))
@@ -240,7 +347,7 @@ def _describe(flock: Flock, before: Options | None) -> Iterator[str]:
             yield f"For --holidays, each week is taken to {end} on its date. If not, label it by its other end."
 
 
-def _left_out(flock: Flock) -> Iterator[str]:
-    if flock.totals and (silent := sorted(flock.totals.left_out(TOTAL))):
-        some = first_few(silent, 5)
+def _left_out(silent: Collection[str]) -> Iterator[str]:
+    if silent:
+        some = first_few(sorted(silent), 5)
         yield f"Sites that the total leaves out, as they have gone silent: {len(silent):,} ({some})."

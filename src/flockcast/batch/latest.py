@@ -47,7 +47,17 @@ def latest(flock: Flock, levels: tuple[float, ...] | None = None) -> dict[str, S
         ).bounded(outputs.sum_over)
         for total in (total for total, sites in members.items() if name in sites):
             found[total] = _added(found[total], found[name]) if total in found else found[name]
+    for total, items in items_in_blocks(flock).items():
+        found[total] = _added(found[total], items) if total in found else items
     return {name: found[name] for name in (*cutoffs, *flock.newcomers, *members) if name in found}
+
+
+def items_in_blocks(flock: Flock) -> dict[str, Stretch]:
+    """By total: the latest forecast of all the new items that the blocks have for it."""
+    tops = flock.totals.tops.items() if flock.totals else ()
+    return {
+        total: Stretch.latest(flock.clock, top.items, top.item_sums) for total, top in tops if top.items is not None
+    }
 
 
 def complete_outlooks(flock: Flock) -> dict[str, Outlook]:

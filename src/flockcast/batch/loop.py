@@ -11,13 +11,14 @@ from flockcast.batch.actuals import Actuals
 from flockcast.batch.backtest import Backtest, Basis
 from flockcast.batch.feeding import Fed
 from flockcast.batch.flock import Flock, Outlook
-from flockcast.batch.latest import complete_outlooks, latest
+from flockcast.batch.latest import complete_outlooks, items_in_blocks, latest
 from flockcast.batch.mixing import with_mixed
 from flockcast.batch.output import Forecasts
 from flockcast.batch.reporting import keep_excerpts
 from flockcast.batch.selection import Choice, Selection
 from flockcast.batch.sites import Drained, Replay, Task
 from flockcast.batch.stretch import Stretch, score
+from flockcast.batch.total import TOTAL
 from flockcast.model import foundation
 from flockcast.model.alerts import Alert
 from flockcast.model.blocks import FORECAST
@@ -63,6 +64,7 @@ class Chunk(NamedTuple):
     alerts: list[Alert]
     episodes: list[Episode]  # those that were raised or have ended
     actuals: Actuals
+    shares: tuple[int, dict[str, np.ndarray]] | None = None  # a block's of the totals, with their last cutoff
 
 
 class Loop:
@@ -72,18 +74,20 @@ class Loop:
         self._flock, self._rows, self._compared = flock, fed.rows, fed.compared
         self._plan, self._changed, self._before = fed.plan, fed.changed, flock.recent
         self._is_to_settle, self._learnt = saved, flock.clock
+        self._is_to_settle_again = saved and fed.plan.later > fed.plan.tick
         ends = {name: own.start + len(own.readings) - 1 for name, own in fed.rows.items()}
-        self._span = _span(flock, fed.rows, ends)
+        self._span = _span(flock, fed.rows, ends, fed.plan.now)
         self.selection = Selection(choice, flock.calendar, flock.options.horizon, self._span, ends)
         self._log = EpisodeLog(flock.episodes.values())
         basis = Basis(flock.options.horizon, flock.options.quantiles, flock.layout.compare)
-        self._backtest = Backtest(flock.names, [*flock.members, *flock.newcomers], basis, flock.told.backtest)
+        self.backtest = Backtest(flock.names, [*flock.members, *flock.newcomers], basis, flock.told.backtest)
         # After these ticks, a forecast waits to be scored. A total's always does, until its sites have been screened.
         self._ends = (ends | dict.fromkeys(flock.newcomers, NEVER) if saved else {}) | dict.fromkeys(
             flock.members, NEVER
         )
         self._engine: Engine = flock.replay
         self._newest: dict[str, Outlook] = {}
+        self._shares: tuple[int, dict[str, np.ndarray]] | None = None
 
     def chunks(self, launch: Launcher) -> Iterator[Chunk]:
         """The last has no forecasts, only the alerts and episodes of sites whose rows have stopped."""
@@ -92,19 +96,23 @@ class Loop:
         if span and flock.totals:
             complete_outlooks(flock)
         if span and flock.told.clock == NEVER:
-            flock.scored_from = min(map(self.selection.first_scored, self._rows))
-        self._settle(span.start - 1 if span else self._plan.tick)
+            flock.scored_from = min(map(self.selection.first_scored, self._rows or [TOTAL]))
+        if lessons := flock.replay.lessons:
+            lessons.take(flock.clock if flock.clock != NEVER or not span else span.start - 1)
+            lessons.give()
+        last = max(self._plan.tick, self._plan.later)
+        self._settle(span.start - 1 if span else last)
         if span:
             tasks = {name: self._task(name, own) for name, own in self._rows.items()}
             with launch(flock.replay, tasks) as self._engine:
                 for ticks in self._parts(tasks):
                     chunk = self._chunk(ticks)
-                    self._settle(ticks[-1] if ticks.stop < span.stop else max(ticks[-1], self._plan.tick))
+                    self._settle(ticks[-1] if ticks.stop < span.stop else max(ticks[-1], last))
                     has_news |= len(chunk.forecasts) > 0
                     yield chunk
         if has_news or self._changed:
-            flock.backtest = self._backtest.figures([*flock.names, *flock.members])
-        flock.told.backtest = self._backtest.to_tree()
+            flock.backtest = self.backtest.figures([*flock.names, *flock.members])
+        flock.told.backtest = self.backtest.to_tree()
         flock.caught_up = True
         self._keep_latest_mixed()
         nothing = Forecasts.gather({}, flock.calendar, flock.options.quantiles)
@@ -114,7 +122,7 @@ class Loop:
         """Bring the flock up to date with the last chunk, so that it may be saved."""
         self._flock.replay = self._engine.gather()
         self._flock.outlooks |= self._newest
-        self._flock.told.backtest = self._backtest.to_tree()
+        self._flock.told.backtest = self.backtest.to_tree()
         if self._is_to_settle:
             self._flock.recent = settling.kept_so_far(self._flock, self._plan, self._before)
 
@@ -142,8 +150,14 @@ class Loop:
 
     def _settle(self, through: int) -> None:
         """Keep what the plan wants of the ticks up to here."""
-        if not self._is_to_settle:
-            return
+        if self._is_to_settle:
+            self._settle_first(through)
+        if self._is_to_settle_again and through >= self._plan.later:
+            self._is_to_settle_again = False
+            self.gather()
+            self._flock.settle_again()
+
+    def _settle_first(self, through: int) -> None:
         flock, plan = self._flock, self._plan
         due = [name for name, tick in plan.backups.items() if tick <= through]
         flock.back_up(self._engine.copies(due) if due else {})
@@ -171,9 +185,9 @@ class Loop:
 
     def _parts(self, tasks: Mapping[str, Task]) -> list[range]:
         span = self._span
-        size = min(self._flock.chunk(len(self._flock.names)), len(span) // 20 + 101)
+        size = min(self._flock.chunk(len(self._flock.names or self._flock.members)), len(span) // 20 + 101)
         plan = self._plan
-        marks = [plan.now, plan.tick, *plan.backups.values()] if self._is_to_settle else [plan.now]
+        marks = [plan.now, plan.later, *([plan.tick, *plan.backups.values()] if self._is_to_settle else ())]
         stops = {*span[size::size], *(tick + 1 for tick in marks if tick in span), span.stop}
         mixed = [rows.start + np.flatnonzero(flags) for rows, flags in tasks.values() if flags is not None]
         if mixed:
@@ -189,21 +203,23 @@ class Loop:
         if flock.options.foundation:
             stretches = self._mixed(stretches, drained)
         newcomers = {}
-        if ticks.stop == self._span.stop or (flock.newcomers and ticks[-1] == now):
+        has_items = bool(flock.newcomers or items_in_blocks(flock))
+        if ticks.stop == self._span.stop or (has_items and ticks[-1] == now):
             self.gather()
-            if flock.newcomers and flock.told.clock < now == ticks[-1]:
+            if has_items and flock.told.clock < now == ticks[-1]:
                 newcomers = self._with_newcomers(stretches)
 
         dropped = self._score(stretches)
         forecasts, sums = self._written(drained.stretches | newcomers | stretches)  # the sites first, the totals last
         passed = {name: self._told(name) for name in stretches}
-        self._backtest.add(ticks, stretches, forecasts, passed, self._ends)
+        self.backtest.add(ticks, stretches, forecasts, passed, self._ends)
         flock.told.cutoffs |= {name: max(own.end, self._told(name)) for name, own in stretches.items()}
         flock.told.clock = max(flock.told.clock, flock.clock)
         done = (ticks.stop - self._span.start) / len(self._span)
         alerts = flock.told.new_alerts(flock.alerts.raised(drained.alerts))
         changed = dict.fromkeys(flock.members, min(self._changed.values())) | self._changed if self._changed else {}
-        chunk = Chunk(done, forecasts, sums, alerts, self._note(drained.episodes), Actuals(stretches, passed, changed))
+        actuals, episodes = Actuals(stretches, passed, changed), self._note(drained.episodes)
+        chunk, self._shares = Chunk(done, forecasts, sums, alerts, episodes, actuals, self._shares), None
         keep_excerpts(flock, dropped)
         return chunk
 
@@ -226,7 +242,12 @@ class Loop:
             compared = self._compared[name][first : first + len(stretches[name].readings)]
             stretches[name] = stretches[name]._replace(compared=compared)
         if flock.totals and through <= self._plan.now:
-            stretches |= flock.totals.add(through, stretches, self._rows, flock.sites.outputs)
+            outputs, heard = flock.sites.outputs, flock.fleet.standing.heard if flock.fleet else None
+            shares = flock.totals.advance(through, stretches, self._rows, outputs, heard)
+            if flock.fleet:
+                self._shares = through, shares
+            else:
+                stretches |= flock.totals.observe(shares, outputs)
         if flock.sums:
             series = {name: Series(own.start, own.bands, own.trusted, own.censored) for name, own in stretches.items()}
             for name, sums in flock.sums.add(series, flock.sharing).items():
@@ -263,6 +284,7 @@ class Loop:
         """New items are forecast from the last cutoff alone. Add them to the totals there, and return their own."""
         flock, last = self._flock, latest(self._flock)
         totals = [total for total, sites in flock.members.items() if flock.newcomers.keys() & sites]
+        totals += items_in_blocks(flock)
         for total in filter(stretches.__contains__, totals):
             stretches[total].bands[:, -1] = last[total].bands[:, 0]
             if (sums := stretches[total].sums) is not None and (added := last[total].sums) is not None:
@@ -315,14 +337,15 @@ def exchange_ticks(first: int, last: int, interval: int | None) -> range:
     return range(first + -first % interval, last + 1, interval) if interval else range(0)
 
 
-def _span(flock: Flock, rows: Mapping[str, Rows], ends: Mapping[str, int]) -> range:
-    """The ticks to replay. The totals have a row for each since their last."""
-    if not rows:
+def _span(flock: Flock, rows: Mapping[str, Rows], ends: Mapping[str, int], now: int) -> range:
+    """The ticks to replay. The totals have a row for each since their last, and a block keeps up with the fleet."""
+    is_behind = NEVER < flock.clock < now
+    if not (rows or is_behind):
         return range(0)
-    first = min(own.start for own in rows.values())
+    first = min((own.start for own in rows.values()), default=flock.clock + 1)
     if flock.totals and flock.clock != NEVER:
         first = min(first, flock.clock + 1)
-    return range(first, max(ends.values()) + 1)
+    return range(first, max([*ends.values(), now if flock.clock < now else NEVER]) + 1)
 
 
 def _outlook(rows: Rows, stretch: Stretch, known: int) -> Outlook:

@@ -6,7 +6,7 @@ import re
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -60,7 +60,7 @@ class Parts(History):
         draft = self.path / ".partial"  # readers pass over a hidden file
         with naming(self.path):
             self.path.mkdir(exist_ok=True)
-            draft.write_bytes(encoded(pd.concat(frames, ignore_index=True)))
+            draft.write_bytes(b"".join(encoded([pd.concat(frames, ignore_index=True)])))
             sync(draft)
             draft.replace(self._part(self.size + 1))
             storage.flush_folder(self.path)
@@ -106,19 +106,24 @@ class Parts(History):
             return zlib.crc32(file.read())
 
 
-def encoded(frame: pd.DataFrame) -> bytes:
-    """One whole file. Text is typed as text even where there is none, so that all the parts agree."""
-    cells = [f'"{name}"' + "::varchar" * (kind.kind == "O") + f' as "{name}"' for name, kind in frame.dtypes.items()]
+def encoded(frames: Iterable[pd.DataFrame]) -> Iterator[bytes]:
+    """One whole file, in pieces. Text is typed as text even where there is none, so that all the parts agree."""
     with tempfile.TemporaryDirectory(prefix="flockcast-") as folder, connect(folder) as database:
         path = Path(folder, "part")
-        database.register("rows", frame)
-        target, zones = (duckdb.ConstantExpression(text) for text in (str(path), _zones(frame)))
-        options = f"format parquet, compression zstd, kv_metadata {{pandas: {zones}}}"
         try:
-            database.execute(f"copy (select {', '.join(cells)} from rows) to {target} ({options})")
+            for number, frame in enumerate(frames):
+                kinds = frame.dtypes.items()
+                cells = [f'"{name}"' + "::varchar" * (kind.kind == "O") + f' as "{name}"' for name, kind in kinds]
+                database.register("rows", frame)
+                into = "insert into whole" if number else "create table whole as"
+                database.execute(f"{into} select {', '.join(cells)} from rows")
+            target, zones = (duckdb.ConstantExpression(text) for text in (str(path), _zones(frame)))
+            options = f"format parquet, compression zstd, kv_metadata {{pandas: {zones}}}"
+            database.execute(f"copy whole to {target} ({options})")
         except duckdb.IOException as error:
             raise OSError(str(error)) from None
-        return path.read_bytes()
+        with path.open("rb") as file:
+            yield from iter(lambda: file.read(2**24), b"")
 
 
 def _zones(frame: pd.DataFrame) -> str:

@@ -20,7 +20,8 @@ class PathRows:
     def __init__(self, flock: Flock, count: int) -> None:
         self._flock, self._count = flock, count
         self._sampler = paths.Sampler(count, flock.options.horizon, flock.options.seed)
-        self._latest = latest(flock, self._sampler.levels)
+        self._latest = latest(flock, self._sampler.levels if flock.names else None)
+        self.totals: dict[str, np.ndarray] = {}  # their paths, once the rows have been made
         self._steps = np.arange(1, flock.options.horizon + 1)
 
     def __len__(self) -> int:
@@ -49,8 +50,10 @@ class PathRows:
 
     def _drawn(self) -> Iterator[np.ndarray]:
         """By path and step, in the order of the latest forecasts, which have the totals last."""
-        flock, sums = self._flock, dict[str, np.ndarray]()
-        counted = {total: self._counted(total) for total in flock.members}
+        flock = self._flock
+        counted = {total: self._counted(total) for total in flock.totals.members} if flock.totals else {}
+        tops = flock.totals.tops.items() if flock.totals else ()
+        self.totals = sums = {total: top.paths for total, top in tops if top.paths is not None}
         for name, own in self._latest.items():
             if name in counted:
                 yield sums[name]
@@ -64,5 +67,5 @@ class PathRows:
         """The total's sites, and which of a site's steps stands for each of its own."""
         flock = self._flock
         assert flock.totals
-        new_items = flock.newcomers.keys() & flock.members[total]
+        new_items = flock.newcomers.keys() & flock.totals.members[total]
         return flock.totals.counted(total) | dict.fromkeys(new_items, self._steps - 1)

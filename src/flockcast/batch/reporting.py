@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from flockcast.batch.flock import Flock, Metrics
+from flockcast.batch.flock import Flock
 from flockcast.batch.latest import latest
+from flockcast.batch.metrics import Metrics
 from flockcast.batch.stretch import Stretch
-from flockcast.batch.total import TOTAL, total_of
+from flockcast.batch.total import total_of
 from flockcast.model import excerpts
 from flockcast.model.blocks import FORECAST
 from flockcast.model.driver.explaining import Parts, explain
@@ -38,7 +39,11 @@ def report_content(flock: Flock, metrics: Metrics, drawn: Iterable[str] | None =
         episodes=list(flock.episodes.values()),
         backtest=flock.backtest and flock.backtest["overall"],
     )
-    names = set(to_draw(listed) if drawn is None else drawn)
+    return with_charts(flock, listed, to_draw(listed) if drawn is None else drawn)
+
+
+def with_charts(flock: Flock, listed: content.Content, drawn: Iterable[str]) -> content.Content:
+    names = set(drawn)
     return replace(listed, sites=[_drawn(flock, site) if site.name in names else site for site in listed.sites])
 
 
@@ -57,14 +62,20 @@ def parts(flock: Flock, name: str, forecast: np.ndarray) -> Parts:
         return {"level": forecast}
     if not (flock.totals and name in flock.members):
         return explain(flock.sites, name, flock.outlooks[name].future, forecast)
+    sums = flock.totals.tops[name].parts if name in flock.totals.tops else summed_parts(flock, name)
+    rest = list(sums)[-1] if sums else "level"  # which takes the new items, and a foundation model's share
+    return sums | {rest: forecast - sum(values for part, values in sums.items() if part != rest)}
+
+
+def summed_parts(flock: Flock, total: str) -> Parts:
+    assert flock.totals
     sums: Parts = {}
-    for site, steps in flock.totals.counted(name).items():
+    for site, steps in flock.totals.counted(total).items():
         own = flock.outlooks[site]
         assert own.bands is not None
         of_site = parts(flock, site, own.bands[FORECAST])
         sums = {part: sums.get(part, 0.0) + values[steps] for part, values in of_site.items()}
-    rest = list(sums)[-1] if sums else "level"  # which takes the new items, and a foundation model's share
-    return sums | {rest: forecast - sum(values for part, values in sums.items() if part != rest)}
+    return sums
 
 
 def _listed(flock: Flock, name: str, stretch: Stretch, metrics: Metrics) -> content.Site:
@@ -105,7 +116,7 @@ def _drawn(flock: Flock, site: content.Site) -> content.Site:
 
 
 def _groups(flock: Flock, name: str) -> dict[str, str]:
-    if name == TOTAL or name not in flock.members:
+    if name not in flock.members:
         return flock.groups.get(name, {})
-    of_a_member = flock.groups[flock.members[name][0]]
-    return {column: value for column, value in of_a_member.items() if total_of(column, value) == name}
+    starts = {column: total_of(column, "") for column in flock.layout.group}
+    return {column: name.removeprefix(start) for column, start in starts.items() if name.startswith(start)}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, time
 from numbers import Integral
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,7 @@ class Choice:
     steps: tuple[int, ...] | None = None
     score_from: Time | Literal["last"] | None = None
     back: range | None = None  # the only cutoffs that are forecast from, in steps before each site's last
+    first: int | None = None  # the tick of `score_from`, where that has been found already
 
     @classmethod
     def parse(cls, cutoffs: Cutoffs, steps: Steps | None, score_from: Time | None) -> Self:
@@ -46,6 +47,25 @@ class Choice:
             return cls(1, None, chosen, score_from, _steps_back(cutoffs))
         return cls(1 if daily else _stride(cutoffs), daily, chosen, score_from)
 
+    def first_tick(self, calendar: Calendar) -> int | None:
+        if self.score_from in (None, "last"):
+            return self.first
+        try:
+            return int(first_cutoffs(pd.Index([self.score_from]), calendar)[0])
+        except InputError as error:
+            raise InputError(f"--score-from: {error}") from None
+
+    def to_tree(self, calendar: Calendar) -> list[Any]:
+        back = self.back and (self.back.start, self.back.stop, self.back.step)
+        daily = self.daily and self.daily.isoformat()
+        return [self.stride, daily, self.steps, self.score_from == "last", back, self.first_tick(calendar)]
+
+    @classmethod
+    def from_tree(cls, tree: list[Any]) -> Self:
+        stride, daily, steps, is_last, back, first = tree
+        daily, steps, back = daily and time.fromisoformat(daily), steps and tuple(steps), back and range(*back)
+        return cls(stride, daily, steps, "last" if is_last else None, back, first)
+
 
 class Selection:
     """A choice, laid on the ticks of one run. `last` has each site's last cutoff, where that is not the span's end."""
@@ -58,12 +78,7 @@ class Selection:
             )
         self._choice, self._calendar, self._span, self._last = choice, calendar, span, last
         self._daily = None if choice.daily is None else _daily_ticks(choice.daily, calendar, span)
-        self._first = span.start
-        if choice.score_from not in (None, "last"):
-            try:
-                self._first = int(first_cutoffs(pd.Index([choice.score_from]), calendar)[0])
-            except InputError as error:
-                raise InputError(f"--score-from: {error}") from None
+        self._first = span.start if (first := choice.first_tick(calendar)) is None else first
 
     def first_scored(self, name: str) -> int:
         last, back = self._last_of(name), self._choice.back

@@ -5,7 +5,7 @@ an unbroken run would, whatever it corrects. A site that is far behind would hol
 *backup* instead: a copy from the start of its own window, which is used only if a row there changes.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,8 @@ from msgspec.structs import replace
 
 from flockcast.batch.flock import Flock
 from flockcast.model.rows import Rows
+from flockcast.options.layout import Layout
+from flockcast.readings.fleet_clock import Clock
 from flockcast.readings.recent import Recent, Window, joined, with_columns
 from flockcast.readings.steps import Rule
 from flockcast.readings.tables import Table
@@ -27,27 +29,39 @@ class Plan(NamedTuple):
     backups: dict[str, int]  # the sites to copy, each at its tick
     bases: dict[str, int]  # each site's rows are kept from after this tick
     recent: Recent  # with all of tonight's
+    later: int = NEVER  # as of which it is saved again, if this is after `tick`
 
 
 def to_rewind(flock: Flock, table: Table) -> list[str]:
     """The sites that have learnt a step which has changed, and those whose backups have grown too old."""
     names = []
-    for name, tick in flock.cutoffs().items():
+    for name, tick in flock.cutoffs().items() if flock.earlier is None else ():
         closed, start = table.recent.windows[name].closed, table.sites[name].start
         if table.changed.get(name, tick + 1) <= tick or start + table.layout.lateness < closed < tick:
             names.append(name)
     return names
 
 
+def now_and_settled(windows: Collection[Window], clock: Clock, layout: Layout) -> tuple[int, int]:
+    """The fleet's last cutoff, and the tick to save it at, from the windows of all the sites that have joined."""
+    now = max((own.cutoff for own in windows if own.cutoff <= clock.now), default=clock.now)
+    if not (layout.time and windows):
+        return now, now
+    closed = np.array([own.closed for own in windows])
+    return now, int(np.quantile(closed[closed >= closed.max() - layout.lateness], BEHIND, method="lower"))
+
+
 def plan(flock: Flock, recent: Recent, rows: Mapping[str, Rows]) -> Plan:
     """`rows` are those that each site is about to learn."""
     windows = {name: recent.windows[name] for name in flock.names}
-    cutoffs = [own.cutoff for own in windows.values()]
-    now = max((tick for tick in cutoffs if tick <= recent.clock.now), default=recent.clock.now)
-    tick = now
-    if flock.layout.time and windows:
-        closed = np.array([own.closed for own in windows.values()])
-        tick = int(np.quantile(closed[closed >= closed.max() - flock.layout.lateness], BEHIND, method="lower"))
+    if flock.fleet and flock.earlier is not None:  # the rows and the backups stay as the earlier models need them
+        bases = {name: own.base for name, own in windows.items()}
+        return Plan(flock.fleet.now, max(flock.fleet.later, flock.clock), {}, bases, recent)
+    if flock.fleet:
+        now, tick, later = flock.fleet.now, flock.fleet.settled, flock.fleet.later
+    else:
+        later = NEVER
+        now, tick = now_and_settled(windows.values(), recent.clock, flock.layout)
     tick, backups, bases = max(tick, flock.clock), {}, {}
     for name, own in windows.items():
         learnt = flock.sites.tick(name)
@@ -59,7 +73,7 @@ def plan(flock: Flock, recent: Recent, rows: Mapping[str, Rows]) -> Plan:
                 backups[name] = own.closed
         else:  # it has the backup that it had, or it is young enough to start again
             bases[name] = own.base
-    return Plan(max(now, tick), tick, backups, bases, recent)
+    return Plan(max(now, tick), tick, backups, bases, recent, later)
 
 
 def kept(flock: Flock, plan: Plan) -> Recent:

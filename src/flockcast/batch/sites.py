@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from msgspec.structs import replace
 
+from flockcast.batch.lessons import Lessons
 from flockcast.batch.stretch import Stretch
 from flockcast.model.alerts import Alert
 from flockcast.model.blocks import FORECAST, RUN, VERDICT, Issued
@@ -47,6 +48,7 @@ class Replay:
 
     def __init__(self, shard: Shard, twins: Sites | None) -> None:
         self.shard, self.twins = shard, twins
+        self.lessons: Lessons | None = None  # where these sites are one block of several
         self.feed({})
 
     @classmethod
@@ -117,7 +119,11 @@ class Replay:
             left[field][numbers] += sign * runs["count"]
 
     def exchange(self, round: int) -> None:
+        if self.lessons:
+            self.lessons.take(round)
         self.shard.exchange(round)
+        if self.lessons:
+            self.lessons.give()
         self.revise(round)
 
     def revise(self, round: int) -> None:

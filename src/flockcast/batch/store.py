@@ -1,11 +1,13 @@
 """The folder of `--state`: what a job has saved, and its claim on what it has written."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Generic, Protocol, Self, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
 from flockcast import storage
+from flockcast.batch import blocks
 from flockcast.batch.flock import Flock
 from flockcast.batch.history import Mark, naming
 
@@ -22,24 +24,22 @@ class Resumable(Protocol):
 
     def save(self, path: Path) -> None: ...
 
-    @classmethod
-    def load(cls, path: Path) -> Self: ...
-
 
 Saved = TypeVar("Saved", bound=Resumable)
+State = Flock | blocks.Blocks  # of `run`
 
 
 class Store(Generic[Saved]):
     """Replacing `NAME.state` is the one commit. Claims are written before it, for the old save and the new,
     and the count of saves tells which of them holds."""
 
-    def __init__(self, folder: Path, name: str, kind: type[Saved]) -> None:
-        self.path, self._kind = folder / f"{name}.state", kind
+    def __init__(self, folder: Path, name: str, load: Callable[[Path], Saved | None]) -> None:
+        self.path, self._load = folder / f"{name}.state", load
         self._claims = folder / f"{name}.claims"
         self._appending = folder / "appending"  # left by a run of format 1 that did not end
 
     def load(self) -> Saved | None:
-        return self._kind.load(self.path) if self.path.exists() else None
+        return self._load(self.path)
 
     def claim(self, saved: Saved) -> Claim:
         """A damaged claim is none: the history is then kept under another name."""
@@ -67,5 +67,5 @@ class Store(Generic[Saved]):
             saved.save(self.path)
 
 
-def replay_store(folder: Path) -> Store[Flock]:
-    return Store(folder, "replay", Flock)
+def replay_store(folder: Path) -> Store[State]:
+    return Store(folder, "replay", blocks.load)

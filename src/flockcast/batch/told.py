@@ -49,6 +49,11 @@ class Told:
         self.withdrawn |= {episode.id: episode for episode in ends if episode.kind == "silent"}
         return ends
 
+    def take(self, other: Self, total: str) -> None:
+        for name in ("cutoffs", "scored", "backtest"):
+            if total in getattr(other, name):
+                getattr(self, name)[total] = getattr(other, name)[total]
+
     def forget(self, name: str) -> None:
         for by_name in (self.cutoffs, self.scored, self.mixed, self.backtest):
             by_name.pop(name, None)

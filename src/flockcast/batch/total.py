@@ -13,20 +13,20 @@ import msgspec
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from flockcast.batch.stretch import Completed, Stretch
-from flockcast.batch.total_bands import SUM, Spreader
+from flockcast.batch import shares
+from flockcast.batch.stretch import Stretch
+from flockcast.batch.total_bands import Spreader
 from flockcast.batch.windows import window
 from flockcast.model.blocks import FORECAST, GREATEST, LEAST, LOWER, UPPER, VERDICT
 from flockcast.model.design import Design
 from flockcast.model.rows import Rows
 from flockcast.model.stages.censoring import mean_above
 from flockcast.options.model import Outputs
+from flockcast.readings.fleet_clock import Runs
 from flockcast.sharing.messages import NEVER
 from flockcast.storage import Tree
 
 TOTAL = "total"
-QUORUM = 0.8  # of the sites that count, which must have a reading for a total to have an `actual`, and to learn from it
-TOGETHER = 0.5  # the correlation of the sites' errors that the band starts from
 
 
 def total_of(column: str, value: str) -> str:
@@ -49,6 +49,17 @@ class Held(NamedTuple):
     missed: int  # ticks since, at which another site had one
     bands: np.ndarray  # by FORECAST, LOWER and UPPER, and by step
     bounds: np.ndarray | None = None  # by LEAST and GREATEST, and by step
+
+
+class Top(NamedTuple):
+    """What the sites of some blocks give a total at the last cutoff."""
+
+    share: np.ndarray  # as floats
+    left_out: dict[str, int]
+    items: np.ndarray | None  # the bands of its new items together,
+    item_sums: np.ndarray | None  # and of their sums
+    parts: dict[str, np.ndarray]  # of its forecast, if they were asked for
+    paths: np.ndarray | None  # likewise
 
 
 class _Terms(NamedTuple):
@@ -78,6 +89,7 @@ class Totals:
         self.held: dict[str, Held] = {}
         self._counted: dict[str, np.ndarray] = {}  # whether each site did, at a horizon of last cutoffs
         self.spreaders: dict[str, Spreader] = {}  # of the totals that have begun
+        self.tops: dict[str, Top] = {}  # of the totals whose sites are in blocks
 
     def hold(self, name: str, tick: int, bands: np.ndarray, bounds: np.ndarray | None) -> None:
         """Take a site's latest forecast, which came late or was made again."""
@@ -102,22 +114,48 @@ class Totals:
 
     def latest(self, total: str, outputs: Outputs) -> tuple[np.ndarray, np.ndarray | None] | None:
         """Bands from the last cutoff and their bounds, if any site counts."""
-        if not (held := [self.held[name] for name in self.counted(total)]):
+        if not (share := self.last_share(total, outputs))["sites"][0]:
             return None
+        sums = shares.sums(share, outputs)
+        return self._spreader(total).ask(self.tick, sums, outputs), shares.bounds(sums[0], outputs)
+
+    def last_share(self, total: str, outputs: Outputs) -> np.ndarray:
+        if not (held := [self.held[name] for name in self.counted(total)]):
+            return shares.blank(1, self.horizon)
         ages = self.tick - np.array([[own.tick for own in held]])
         terms = self._terms(np.array([[_stacked(own.bands, own.bounds, outputs) for own in held]]), ages, outputs)
-        sums = _sums(terms, np.ones(ages.shape, bool))
-        return self._spreader(total).ask(self.tick, sums, outputs), _bounds(sums[0], outputs)
+        return _of_forecasts(terms, np.ones(ages.shape, bool), 1)
 
-    def add(
-        self, through: int, stretches: Mapping[str, Stretch], rows: Mapping[str, Rows], outputs: Outputs
-    ) -> dict[str, Stretch]:
-        """Go on to the cutoff `through`, with what the sites forecast since the last call. It returns the totals."""
+    def count_members(self, names: Sequence[str], groups: Mapping[str, Mapping[str, str]]) -> None:
+        self.members = memberships(names, groups)
+
+    def observe(self, found: Mapping[str, np.ndarray], outputs: Outputs) -> dict[str, Stretch]:
+        """The totals of the shares that `advance` has just given, from the cutoff at which each has begun."""
+        totals = {}
+        for total, share in found.items():
+            if (begun := (share["sites"][: -self.horizon] > 0) | (total in self.spreaders)).any():
+                totals[total] = shares.total(share[begun.argmax() :], self.tick, self._spreader(total), outputs)
+        return totals
+
+    def advance(
+        self,
+        through: int,
+        stretches: Mapping[str, Stretch],
+        rows: Mapping[str, Rows],
+        outputs: Outputs,
+        heard: Runs | None = None,
+    ) -> dict[str, np.ndarray]:
+        """Go on to the cutoff `through`, with what the sites forecast since the last call. Returns their shares.
+
+        Where these sites are one block, `heard` has the ticks at which any block has a reading.
+        """
         self._hold_late(stretches)
         first = min(own.start for own in rows.values()) if self.tick == NEVER else self.tick + 1
         if (count := through + 1 - first) <= 0:
             return {}
-        names = sorted(self.held.keys() | rows.keys())
+        if not (names := sorted(self.held.keys() | rows.keys())):
+            self.tick = through
+            return {}
         nothing = Held(first - 1, self._patience + 1, np.zeros((UPPER + 1, self.horizon)))
         held = [self.held.get(name, nothing) for name in names]
         observed = self._observed(names, range(first, through + 1), stretches, rows, outputs)
@@ -129,7 +167,8 @@ class Totals:
                 bands[1:, site] = window(made.swapaxes(0, 1), first - stretch.start, count)
 
         present = ~np.isnan(observed.readings)
-        rounds = present.any(axis=1).cumsum()[:, None]
+        is_heard = present.any(axis=1) | (heard.have(first + np.arange(len(present))) if heard else False)
+        rounds = is_heard.cumsum()[:, None]
         missed = rounds - _carried(rounds, present, [-own.missed for own in held])
         counts = missed <= self._patience
         present, ticks = present[:count], np.arange(first, through + 1)[:, None]
@@ -141,26 +180,21 @@ class Totals:
         history = np.concatenate([np.transpose(before), counts[:count]])
         counted = sliding_window_view(history, self.horizon, axis=0)[:count, :, ::-1]
 
-        terms, totals, places = self._terms(bands, ages, outputs), {}, {name: at for at, name in enumerate(names)}
+        terms, found, places = self._terms(bands, ages, outputs), {}, {name: at for at, name in enumerate(names)}
         for total, members in self.members.items():
-            own = np.array([places[name] for name in members if name in places], int)
-            begun = counts[:count, own].any(axis=1) | (total in self.spreaders)
-            if begun.any():
-                part = np.s_[int(begun.argmax()) :, own]
-                own_terms = _Terms(*(each[part] for each in terms))
-                own_observed = _Observed(*(each[part] for each in observed))
-                totals[total] = self._total(
-                    total, through, own_terms, own_observed, counts[part], counted[part], outputs
-                )
+            if own := [places[name] for name in members if name in places]:
+                own_terms = _Terms(*(each[:, own] for each in terms))
+                own_observed = _Observed(*(each[:, own] for each in observed))
+                found[total] = _share(own_terms, own_observed, counts[:, own], counted[:, own])
 
         self.tick = through
         for site, name in enumerate(names):
             if name in self.held or present[:, site].any():
-                own, bounds = np.split(bands[-1, site].copy(), [UPPER + 1])
+                made, bounds = np.split(bands[-1, site].copy(), [UPPER + 1])
                 tick, since = int(last_read[-1, site]), int(missed[count - 1, site])
-                self.held[name] = Held(tick, since, own, bounds if len(bounds) else None)
+                self.held[name] = Held(tick, since, made, bounds if len(bounds) else None)
                 self._counted[name] = history[count:, site].copy()
-        return totals
+        return found
 
     def to_tree(self) -> Tree:
         spreaders = {total: spreader.to_tree() for total, spreader in self.spreaders.items()}
@@ -246,50 +280,39 @@ class Totals:
         deviation *= np.sqrt(np.maximum((steps + 1) / self.horizon, 1))
         return _Terms(bands[:, :, FORECAST], deviation, bands[:, :, LOWER] < 0, bands[:, :, UPPER + 1 :])
 
-    def _total(
-        self,
-        total: str,
-        through: int,
-        terms: _Terms,
-        observed: _Observed,
-        counts: np.ndarray,
-        counted: np.ndarray,
-        outputs: Outputs,
-    ) -> Stretch:
-        """The arguments have only this total's sites, and the cutoffs up to `through` at which it has begun.
 
-        `counts` is by tick and site. `counted` is also by step: whether the site counted so many ticks before.
-        """
-        count = len(terms.forecast)
-        is_read = counts & ~np.isnan(observed.readings)
-        has_quorum = is_read.sum(axis=1) >= np.maximum(QUORUM * counts.sum(axis=1), 1)
-        actual = np.where(has_quorum, _sum(observed.readings, is_read), np.nan)
-        counts, is_trusted = counts[:count], is_read[:count] & ~observed.suspect
-        sites = counts.sum(axis=1)
-        has_quorum = is_trusted.sum(axis=1) >= np.maximum(QUORUM * sites, 1)
-        learnt = np.where(has_quorum, _sum(observed.completed, counts), np.nan)
-        sums = _sums(terms, counts)
-        bands = self._spreader(total).observe(through + 1 - count, learnt, sums, outputs)
-        bands[:, sites == 0] = np.nan
-        return Stretch(
-            start=through + 1 - count,
-            bands=bands,
-            readings=actual,
-            censored=np.zeros(count, bool),
-            verdicts=np.zeros(count, VERDICT),
-            alone=np.full(count, np.nan),
-            completed=_completed(observed, is_trusted & ~observed.censored, counts, counted),
-            bounds=_bounds(sums, outputs),
-        )
+def _of_forecasts(terms: _Terms, counts: np.ndarray, ticks: int) -> np.ndarray:
+    """A share of so many ticks, with only the forecasts filled in. `counts` is by cutoff and site."""
+    share = shares.blank(ticks, terms.forecast.shape[2])
+    own, by_step = share[: len(counts)], counts[..., None]
+    own["sites"] = counts.sum(axis=1)
+    own["forecast"] = _sum(terms.forecast, by_step)
+    own["deviation"] = _sum(terms.deviation, by_step)
+    own["variance"] = _sum(terms.deviation**2, by_step)
+    own["negative"] = (terms.negative & by_step).sum(axis=1)
+    if terms.bounds.size:
+        own["least"], own["greatest"] = (_sum(terms.bounds[:, :, side], by_step) for side in (LEAST, GREATEST))
+    return share
 
 
-def _completed(observed: _Observed, is_usable: np.ndarray, counts: np.ndarray, counted: np.ndarray) -> Completed:
-    """NaN where no site has a usable reading. The compared forecast has no error at a site that stands in."""
-    readings = np.where(is_usable.any(axis=1), _sum(observed.completed, counts), np.nan)
-    is_scored = (counted & is_usable[..., None]).any(axis=1)
-    by_step = np.where(is_scored, _sum(observed.completed[..., None], counted), np.nan)
-    their_errors = np.where(is_usable, observed.compared - observed.completed, 0.0)
-    return Completed(readings, by_step, _sum(their_errors[..., None], counted))
+def _share(terms: _Terms, observed: _Observed, counts: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """`counts` is by tick and site. `counted` is also by step: whether the site counted so many ticks before."""
+    count, is_read = len(terms.forecast), counts & ~np.isnan(observed.readings)
+    share = _of_forecasts(terms, counts[:count], len(counts))
+    share["sites"] = counts.sum(axis=1)
+    share["read"] = is_read.sum(axis=1)
+    share["actual"] = _sum(observed.readings, is_read)
+
+    own, is_trusted = share[:count], is_read[:count] & ~observed.suspect
+    is_usable = is_trusted & ~observed.censored
+    their_errors = np.where(is_usable, observed.compared - observed.completed, 0.0)  # none at a site that stands in
+    own["trusted"] = is_trusted.sum(axis=1)
+    own["usable"] = is_usable.sum(axis=1)
+    own["completed"] = _sum(observed.completed, counts[:count])
+    own["scored"] = (counted & is_usable[..., None]).sum(axis=1)
+    own["outcome"] = _sum(observed.completed[..., None], counted)
+    own["their_error"] = _sum(their_errors[..., None], counted)
+    return share
 
 
 def _stacked(bands: np.ndarray, bounds: np.ndarray | None, outputs: Outputs) -> np.ndarray:
@@ -299,26 +322,6 @@ def _stacked(bands: np.ndarray, bounds: np.ndarray | None, outputs: Outputs) -> 
     if bounds is None:
         bounds = np.multiply.outer(outputs.bounds, np.ones(bands.shape[1:]))
     return np.concatenate([bands[: UPPER + 1], bounds])
-
-
-def _bounds(sums: np.ndarray, outputs: Outputs) -> np.ndarray | None:
-    return np.stack([sums["minimum"], sums["maximum"]]) if outputs.is_bounded else None
-
-
-def _sums(terms: _Terms, counts: np.ndarray) -> np.ndarray:
-    """SUM, by cutoff and step."""
-    counts = counts[..., None]
-    sums = np.empty(terms.forecast.shape[::2], SUM)
-    sums["forecast"] = _sum(terms.forecast, counts)
-    variance = TOGETHER * _sum(terms.deviation, counts) ** 2 + (1 - TOGETHER) * _sum(terms.deviation**2, counts)
-    sums["deviation"] = np.sqrt(variance)
-    sums["minimum"] = np.where((terms.negative & counts).any(axis=1), -np.inf, 0.0)
-    sums["maximum"] = np.inf
-    if terms.bounds.size:
-        least = _sum(terms.bounds[:, :, LEAST], counts)
-        sums["minimum"] = np.where(np.isfinite(least), least, sums["minimum"])
-        sums["maximum"] = _sum(terms.bounds[:, :, GREATEST], counts)
-    return sums
 
 
 def _carried(values: np.ndarray, present: np.ndarray, before: list[int]) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The latest forecasts under other future covariates. The flock stays as it is."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import copy
 
 import numpy as np
@@ -8,8 +8,14 @@ import numpy as np
 from flockcast.batch.flock import Flock, Outlook
 from flockcast.batch.latest import complete_outlooks, latest
 from flockcast.batch.newcomers import Newcomer
+from flockcast.batch.store import State
 from flockcast.batch.stretch import Stretch
+from flockcast.batch.tops import ask_each, tops_of
+from flockcast.batch.total import Top
 from flockcast.batch.windows import window
+
+# Of a flock's sites and new items: by name, step from its last cutoff, and column. NaN leaves the saved value.
+Futures = Callable[[Flock], Mapping[str, np.ndarray]]
 
 
 def last_cutoffs(flock: Flock) -> dict[str, int]:
@@ -17,8 +23,15 @@ def last_cutoffs(flock: Flock) -> dict[str, int]:
     return flock.cutoffs() | dict.fromkeys(flock.newcomers, flock.clock)
 
 
-def what_if(flock: Flock, futures: Mapping[str, np.ndarray], levels: tuple[float, ...] | None) -> dict[str, Stretch]:
-    """`futures` are by site or new item, step from its last cutoff, and column. NaN leaves the saved value."""
+def what_if(state: State, futures: Futures | None, levels: tuple[float, ...] | None) -> dict[str, Stretch]:
+    def ask(flock: Flock) -> tuple[dict[str, Stretch], dict[str, Top]]:
+        supposed = _supposing(flock, futures(flock) if futures else {})
+        return latest(supposed, levels), tops_of(supposed, levels)
+
+    return {name: own for found in ask_each(state, ask) for name, own in found.items()}
+
+
+def _supposing(flock: Flock, futures: Mapping[str, np.ndarray]) -> Flock:
     supposed = copy(flock)
     supposed.outlooks, supposed.newcomers = dict(flock.outlooks), dict(flock.newcomers)
     for name, future in futures.items():
@@ -31,4 +44,4 @@ def what_if(flock: Flock, futures: Mapping[str, np.ndarray], levels: tuple[float
         supposed.totals = copy(flock.totals)
         supposed.totals.held = dict(flock.totals.held)
         complete_outlooks(supposed)
-    return latest(supposed, levels)
+    return supposed

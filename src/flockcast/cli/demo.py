@@ -26,6 +26,7 @@ def demo(
     particles: Annotated[bool, typer.Option(help="Also run the paper's particle filter, alone and on a ring.")] = True,
 ) -> None:
     """Forecast tomorrow's temperature at New York's three airports, find a faulty reading, and compare sharing."""
+    from flockcast.batch.flock import Flock
     from flockcast.batch.job import ForecastJob
     from flockcast.cli import terminal
 
@@ -33,6 +34,7 @@ def demo(
 
     table = _weather()
     flock = terminal.watch(ForecastJob(table, TABLE | DAY_AHEAD, out), "Learning", quiet=True)
+    assert isinstance(flock, Flock)
     overall = flock.metrics()["overall"]
 
     def error(**flags: object) -> float:

@@ -13,8 +13,8 @@ def forget(
     state: Annotated[Path, option("DIR", "The folder of flockcast run --state.")],
 ) -> None:
     """Drop sites from a saved state. One whose rows come again starts afresh."""
-    from flockcast.batch import job
+    from flockcast.batch import saved
     from flockcast.cli.terminal import say
 
-    left = job.forget(state, sites).names
+    left = saved.forget(state, sites).names
     say(f"Forgot {', '.join(map(repr, sites))}. Sites left in {state}: {len(left):,}.")

@@ -92,4 +92,4 @@ def run(
     flock = terminal.watch(job)
     scores.show_scores(flock)
     scores.show_comparison(flock)
-    terminal.show_written(out, report, sums=bool(flock.sums), paths=bool(paths), database=bool(write_to))
+    terminal.show_written(out, report, sums=bool(flock.options.sum_over), paths=bool(paths), database=bool(write_to))

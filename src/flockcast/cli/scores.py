@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from flockcast.batch.flock import Flock
+from flockcast.batch.store import State
 from flockcast.cli.terminal import SHOWN, figure, say, show_table
 from flockcast.report.wording import counted
 
@@ -18,7 +18,7 @@ _COLUMNS = {
 }
 
 
-def show_scores(flock: Flock) -> None:
+def show_scores(flock: State) -> None:
     metrics, level = flock.metrics(), flock.options.level
     sites, overall, names = metrics["sites"], metrics["overall"], flock.names
     if overall["1"]["coverage"] is None and flock.scored_from >= flock.clock - 1:
@@ -41,7 +41,7 @@ def show_scores(flock: Flock) -> None:
         say("\nOne step ahead, repeating the last value would have done as well.")
 
 
-def show_comparison(flock: Flock) -> None:
+def show_comparison(flock: State) -> None:
     """Which forecast won on the rows of forecasts.csv, by how much, and where."""
     column = flock.layout.compare
     if not (column and flock.backtest):
@@ -51,8 +51,9 @@ def show_comparison(flock: Flock) -> None:
         say(f"\nNo forecast that was written has both a reading and a value of {column!r}, so nothing was compared.")
         return
     paired = {name: own for name, own in sites.items() if own["compare_count"]}
-    lost = [name for name in flock.names if name in paired and sites[name]["compare_mae"] < sites[name]["compared_mae"]]
-    won = [name for name in flock.names if name in paired and sites[name]["compare_mae"] > sites[name]["compared_mae"]]
+    names = flock.names
+    lost = [name for name in names if name in paired and sites[name]["compare_mae"] < sites[name]["compared_mae"]]
+    won = [name for name in names if name in paired and sites[name]["compare_mae"] > sites[name]["compared_mae"]]
     shown = {name: sites[name] for name in sorted([*lost, *won][:SHOWN])}
     if len(flock.names) > 1:
         shown |= {"all sites": overall} | {name: paired[name] for name in list(flock.members)[:SHOWN] if name in paired}

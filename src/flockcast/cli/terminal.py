@@ -16,6 +16,7 @@ from rich.table import Table
 from flockcast.batch.results import Watcher, format_in
 
 SHOWN = 30  # sites in a table; metrics.json has them all
+PACE = 600  # seconds of progress that the time left goes by. A block may take minutes
 GAP = 2  # between columns
 
 Outcome = TypeVar("Outcome", covariant=True)
@@ -49,7 +50,12 @@ class Watched(Protocol[Outcome]):
 
 def watch(job: Watched[Outcome], title: str = "Replaying", quiet: bool = False) -> Outcome:
     screen = console()
-    with Progress(console=screen, transient=screen.is_terminal, disable=quiet and not screen.is_terminal) as bar:
+    with Progress(
+        console=screen,
+        transient=screen.is_terminal,
+        disable=quiet and not screen.is_terminal,
+        speed_estimate_period=PACE,
+    ) as bar:
         return job.run(_Screen(bar, title, quiet))
 
 

@@ -1,11 +1,7 @@
 """What the adapters of panels share: the state of `run`, in a temporary folder that lasts as long as its model."""
 
-import os
-import shutil
-import tempfile
-import weakref
 from collections.abc import Iterable, Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any, Self
 
 import msgspec
@@ -17,16 +13,15 @@ from flockcast.errors import InputError
 from flockcast.model.blocks import band_columns
 from flockcast.options.layout import plain_spaces
 from flockcast.readings.tables.columns import spell
-from flockcast.storage import Storable, Tree
+from flockcast.storage import Storable, Tree, temporary_folder
 
 
 class Fitted(Storable):
     kind = "Fitted"
 
     def __init__(self) -> None:
-        self._folder = Path(tempfile.mkdtemp(prefix="flockcast-"))
+        self._folder = temporary_folder(self)
         self._saved: Saved | None = None
-        weakref.finalize(self, _remove, self._folder, os.getpid())
 
     @property
     def saved(self) -> Saved:
@@ -68,8 +63,3 @@ def site_names(ids: Iterable[object]) -> list[str]:
 
 def quantile_column(level: float) -> str:
     return band_columns([level])[-1]
-
-
-def _remove(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:  # a forked worker's copy of the model ends before the model does
-        shutil.rmtree(folder, ignore_errors=True)

@@ -2,7 +2,8 @@
 
 from flockcast.errors import InputError
 
-SITES = 10_000
+SITES = 10_000  # that are in memory together
+RUN_SITES = 1_000_000  # of a run that works a block at a time
 COMPLETE = 300  # sites in a complete graph, whose edges grow with their square
 GATEWAY_SITES = 100_000
 GATEWAY_MODELS = 10_000  # of them, where all must be in memory

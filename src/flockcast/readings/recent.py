@@ -1,9 +1,9 @@
 """The rows that a job keeps from night to night, so that later ones may finish a step, fill it in or correct it."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -74,22 +74,30 @@ class Recent:
         return replace(self, windows=windows)
 
     def to_tree(self) -> Tree:
-        def stored(readings: Readings) -> Readings:
-            texts = {name: own.tolist() for name, own in readings.others.items() if own.dtype == object}
-            return readings._replace(others=readings.others | texts)
-
         windows = {name: own._replace(readings=stored(own.readings)) for name, own in self.windows.items()}
         return {"windows": windows, "clock": self.clock}
 
     @classmethod
     def from_tree(cls, tree: Tree) -> Self:
-        windows = {}
-        for name, ((ticks, moments, values, others), *bounds) in tree["windows"].items():
-            others = {key: np.array(own, object) if isinstance(own, list) else own for key, own in others.items()}
-            if any(own.shape != (len(ticks),) for own in (ticks, moments, values, *others.values())):
-                raise ValueError("its recent rows have columns of different lengths")
-            windows[name] = Window(Readings(ticks, moments, values, others), *msgspec.convert(bounds, list[int]))
+        windows = {
+            name: Window(from_stored(readings), *msgspec.convert(bounds, list[int]))
+            for name, (readings, *bounds) in tree["windows"].items()
+        }
         return cls(windows, msgspec.convert(tree["clock"], Clock))
+
+
+def stored(readings: Readings) -> Readings:
+    """With lists for its columns of text, which the format has no arrays of."""
+    texts = {name: own.tolist() for name, own in readings.others.items() if own.dtype == object}
+    return readings._replace(others=readings.others | texts)
+
+
+def from_stored(parts: Sequence[Any]) -> Readings:
+    ticks, moments, values, others = parts
+    others = {key: np.array(own, object) if isinstance(own, list) else own for key, own in others.items()}
+    if any(own.shape != (len(ticks),) for own in (ticks, moments, values, *others.values())):
+        raise ValueError("its recent rows have columns of different lengths")
+    return Readings(ticks, moments, values, others)
 
 
 def joined(*parts: Readings) -> Readings:

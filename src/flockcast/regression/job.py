@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -52,9 +53,8 @@ class RegressionJob(Job):
     def run(self, watcher: Watcher) -> Predicted:
         engine = self._engine()
         self._check()
-        with Folders(
-            self.out, Store(self.state, "regress", RegressionState) if self.state else None, watcher.note
-        ) as folders:
+        store = Store(self.state, "regress", _saved_at) if self.state else None
+        with Folders(self.out, store, watcher.note) as folders:
             saved = folders.load()
             state, table = self._read(saved)
             times = table.keys["time"]
@@ -152,3 +152,7 @@ def _figures(scored: pd.DataFrame) -> ErrorFigures:
     figures = {"rmse": rmse["prediction"], **{f"{name}_rmse": rmse[name] for name in ("unseen", "linear", "mean")}}
     figures["coverage"] = scored["covered"].mean()
     return {"count": len(scored)} | {name: None if np.isnan(value) else float(value) for name, value in figures.items()}
+
+
+def _saved_at(path: Path) -> RegressionState | None:
+    return RegressionState.load(path) if path.exists() else None

@@ -23,13 +23,14 @@ class SiteArrays(Generic[Arrays]):
         self.arrays = each(lambda array: _zeros(1, array), blank)
         self._free = [0]
         self._places = 1
+        self._used = 0  # the places from here on are still all zeros
 
     def beside(self, blank: Any) -> "SiteArrays[Any]":
         """Other arrays for the same sites, in the same places."""
         other = SiteArrays(blank)
         other.reserve(self._places)
         other.index, other._free = dict(self.index), list(self._free)
-        put(other.arrays, list(self.index.values()), blank)
+        other._clear(list(self.index.values()))
         return other
 
     def reserve(self, places: int) -> None:
@@ -52,7 +53,7 @@ class SiteArrays(Generic[Arrays]):
         if len(names) > len(self._free):
             self.reserve(max(len(self.index) + len(names), 2 * self._places))
         places = [self._free.pop() for _ in names]
-        put(self.arrays, places, self.blank)
+        self._clear(places)
         self.index.update(zip(names, places, strict=True))
 
     def remove(self, name: str) -> None:
@@ -62,6 +63,10 @@ class SiteArrays(Generic[Arrays]):
         """A view of one site."""
         place = self.index[name]
         return each(lambda array: array[place : place + 1], self.arrays)
+
+    def _clear(self, places: list[int]) -> None:
+        put(self.arrays, places, self.blank, are_zeros=min(places, default=0) >= self._used)
+        self._used = max(self._used, max(places, default=-1) + 1)
 
 
 def each(function: Callable[[np.ndarray], Any], arrays: Any) -> Any:
@@ -79,13 +84,13 @@ def leaves(arrays: Any) -> list[np.ndarray]:
     return [leaf for part in (arrays.values() if isinstance(arrays, dict) else arrays) for leaf in leaves(part)]
 
 
-def put(arrays: Any, places: int | list[int], one: Any) -> None:
+def put(arrays: Any, places: int | list[int], one: Any, are_zeros: bool = False) -> None:
     """Zeros are not written over zeros, so a large array that a site never uses takes no memory."""
     for array, values in zip(leaves(arrays), leaves(one), strict=True):
         if values.nbytes < _PAGE or _has_any(values):
             array[places] = values[0]
             continue
-        for place in np.atleast_1d(places):
+        for place in () if are_zeros else np.atleast_1d(places):
             if _has_any(array[place]):
                 array[place] = values[0]
 

@@ -6,7 +6,7 @@ A structured array is stored whole, and read as a dict of its fields, so that a 
 
 import struct
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -67,6 +67,11 @@ def unpack(data: bytes, kind: Any, newest: int = VERSION) -> Any:
     body = memoryview(data)[_HEAD.size :]
     if zlib.crc32(body) != checksum:
         raise ValueError("its checksum is wrong, so it was cut short or damaged")
+    return decode(body, kind)
+
+
+def decode(body: bytes | memoryview, kind: Any) -> Any:
+    """What `encode` wrote."""
     try:
         return msgspec.msgpack.decode(body, type=kind, ext_hook=_decode_array)
     except (msgspec.MsgspecError, RecursionError, TypeError, OverflowError) as error:
@@ -79,17 +84,29 @@ def _encode_array(value: object) -> object:
     value = value.whole if isinstance(value, Records) else value
     if not isinstance(value, np.ndarray):
         raise NotImplementedError(f"cannot store a {type(value).__name__}")
-    code, dtype = (_RECORDS, _layout(value.dtype)) if value.dtype.names else (_ARRAY, value.dtype.str)
-    values = np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
-    return msgspec.msgpack.Ext(code, msgspec.msgpack.encode((dtype, value.shape, values)))
+    code, dtype = type_of(value)
+    return msgspec.msgpack.Ext(code, msgspec.msgpack.encode((dtype, value.shape, bytes_of(value))))
 
 
 def _decode_array(code: int, data: memoryview) -> np.ndarray | Tree:
+    kind = tuple[bytes, list[int], memoryview] if code == _RECORDS else tuple[str, list[int], memoryview]
+    return array_of(code, *msgspec.msgpack.decode(data, type=kind))
+
+
+def type_of(array: np.ndarray) -> tuple[int, bytes | str]:
+    """Its extension code, and its fields or its type."""
+    return (_RECORDS, _layout(array.dtype)) if array.dtype.names else (_ARRAY, array.dtype.str)
+
+
+def bytes_of(array: np.ndarray) -> memoryview:
+    """Its own, if it is contiguous."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def array_of(code: int, dtype: Any, shape: Sequence[int], values: bytes | memoryview) -> np.ndarray | Tree:
+    """A copy. One that is structured is a tree of its fields."""
     if code == _RECORDS:
-        layout, shape, values = msgspec.msgpack.decode(data, type=tuple[bytes, list[int], memoryview])
-        records = np.frombuffer(bytearray(values), _records(layout)).reshape(shape)
-        return _by_field(records)
-    dtype, shape, values = msgspec.msgpack.decode(data, type=tuple[str, list[int], memoryview])
+        return _by_field(np.frombuffer(bytearray(values), _records(dtype)).reshape(shape))
     if code != _ARRAY:
         raise ValueError(f"it holds an extension of the unknown type {code}")
     return np.frombuffer(values, _checked(dtype)).reshape(shape).copy()

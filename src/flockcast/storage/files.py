@@ -1,6 +1,9 @@
 """Files that a crash cannot tear, and folders that one process holds at a time."""
 
 import os
+import shutil
+import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -48,3 +51,15 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def temporary_folder(owner: object, within: Path | None = None) -> Path:
+    """It lasts as long as its owner."""
+    folder = Path(tempfile.mkdtemp(prefix="flockcast-", dir=within))
+    weakref.finalize(owner, _remove, folder, os.getpid())
+    return folder
+
+
+def _remove(folder: Path, process: int) -> None:
+    if os.getpid() == process:  # a forked worker's copy of the owner ends before the owner does
+        shutil.rmtree(folder, ignore_errors=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from flockcast.errors import InputError
 from flockcast.storage import migrations
-from flockcast.storage.codec import Tree, pack, unpack, version_of
+from flockcast.storage.codec import Tree, encode, pack, sealed, unpack, version_of
 from flockcast.storage.files import write
 
 
@@ -58,10 +58,22 @@ class Storable:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
+        return cls.from_tree(cls.tree_in(data))
+
+    @classmethod
+    def tree_in(cls, data: bytes) -> Tree:
+        """In today's format."""
         kind, tree = unpack(data, tuple[str, Tree])
         if kind != cls.kind:
             raise ValueError(f"it holds a {kind:.20}, not a {cls.kind}")
-        return cls.from_tree(migrations.file(kind, tree, version_of(data)))
+        return migrations.file(kind, tree, version_of(data))
+
+    @classmethod
+    def is_in(cls, path: Path) -> bool:
+        """Whether the file begins as one of this kind does."""
+        start = encode((cls.kind, None))[: -len(encode(None))]
+        with path.open("rb") as file:
+            return file.read(len(sealed(start))).endswith(start)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy or a pickle goes through flockcast's own format, since compiled state cannot be pickled."""

@@ -1,11 +1,11 @@
-"""Ray actors, on a cluster that the user names or on a private one that stays on this machine."""
+"""Ray's actors and tasks, on a cluster that the user names or on a private one that stays on this machine."""
 
 import logging
 import os
 import site
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -18,6 +18,7 @@ _QUIET = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled://",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
+RETRIES = 5  # of a task whose worker has died
 _LONGEST_TMPDIR = 24  # bytes. A socket's path may have 103, and Ray's own part and our folder's name take the rest.
 
 
@@ -40,6 +41,29 @@ def start(
                 ) from None
 
         yield call
+
+
+def tasks(
+    function: Callable[..., bytes], calls: Iterable[tuple[bytes, Sequence[int]]], cores: int, address: str | None
+) -> Iterator[bytes]:
+    """The replies, in order. Each call has its argument, and the earlier calls whose replies it is given too.
+
+    A task that is lost is run again.
+    """
+    with _connected(address, cores) as ray:
+        remote, replies = ray.remote(num_cpus=1, max_retries=RETRIES)(function), list[object]()
+        for argument, earlier in calls:
+            replies.append(remote.remote(argument, *(replies[number] for number in earlier)))
+        try:
+            for reply in replies:
+                yield ray.get(reply)
+        except ray.exceptions.RayTaskError as error:
+            raise error.cause from None
+        except ray.exceptions.RayError as error:
+            raise RunError(f"a Ray task was lost again and again ({type(error).__name__}); nothing was saved") from None
+        finally:
+            for reply in replies:
+                ray.cancel(reply, force=True)
 
 
 @contextmanager

@@ -3,11 +3,13 @@
 A kernel checks no bounds, so all that is read from a file is checked here first.
 """
 
+from operator import itemgetter
+
 from flockcast.errors import whole
 from flockcast.model.design import Design
 from flockcast.model.driver.ensemble import Ensemble, State
 from flockcast.model.spec import Spec
-from flockcast.model.stage import Saved
+from flockcast.model.stage import Saved, Stage
 from flockcast.model.stages.queries import Log
 from flockcast.options import limits
 from flockcast.storage import Tree, arrays
@@ -40,6 +42,13 @@ def carry(ensemble: Ensemble, site: State, tree: Tree, spec: Spec) -> None:
 def check(ensemble: Ensemble, site: State) -> None:
     for name, stage in ensemble.stages.items():
         stage.check(site.of(name))
+
+
+def check_each(ensemble: Ensemble, sites: State, count: int) -> None:
+    """Of that many sites. Most stages have nothing to check."""
+    for name, stage in ensemble.stages.items():
+        for row in range(count) if type(stage).check is not Stage.check else ():
+            stage.check(arrays.each(itemgetter(slice(row, row + 1)), sites.of(name)))
 
 
 def check_sizes(design: Design, log: int | None, sites: Tree) -> None:

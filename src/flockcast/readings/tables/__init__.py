@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from flockcast.options.layout import Layout
 
 if TYPE_CHECKING:
-    from flockcast.readings.tables.reader import Table, as_left, read, read_edges
+    from flockcast.readings.tables.reader import Scan, Table, read, read_edges, scan, table_of
 
-__all__ = ["Layout", "Table", "as_left", "read", "read_edges"]
+__all__ = ["Layout", "Scan", "Table", "read", "read_edges", "scan", "table_of"]
 
 
 def __getattr__(name: str) -> object:

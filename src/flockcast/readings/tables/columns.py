@@ -1,6 +1,6 @@
 """Columns of cells, and getting them out of DuckDB without a Python object for each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 from flockcast.options import limits
 from flockcast.options.layout import Layout
+from flockcast.readings.tables.portions import Portions
 
 # A site and a label keep their spelling. A time or a value may come converted, where there is one way to read it.
 CellKind = Literal["time", "site", "label", "value"]
@@ -45,6 +46,8 @@ class Source:
     malformed: Callable[[], list[Fault]] = list  # the loaded rows whose cells may not be in their columns
     separator: str | None = None
     clock: int | None = None  # a column of times of day that the reader has made, and that completes the date
+    split: Callable[[list[int]], Iterator[np.ndarray] | None] = lambda site_columns: None  # as `Portions.split`
+    positions: Callable[[np.ndarray], np.ndarray] = lambda rows: rows  # of a portion's rows, among all
 
     def where(self, row: int) -> str:
         """A row as the user would look for it, such as "line 12"."""
@@ -75,6 +78,7 @@ def stacked(source: Source, columns: list[int], labels: list[str], names: tuple[
         load=load,
         places=lambda rows: source.places(rows // width),
         malformed=lambda: [of_cells(fault) for fault in source.malformed()],
+        split=lambda site_columns: None,
     )
 
 
@@ -96,7 +100,7 @@ def typed(database: DuckDBPyConnection, relation: DuckDBPyRelation, layout: Layo
     """A table whose columns have names and types of their own."""
     names, types = relation.columns, [str(kind) for kind in relation.types]
     limits.check("the number of columns", len(names), limits.COLUMNS)
-    comma = layout.has_decimal_comma
+    comma, portions = layout.has_decimal_comma, Portions(database, lambda: relation)
 
     def text(at: int, is_value: bool) -> str:
         """A true number is given the decimal mark that the text beside it has."""
@@ -107,10 +111,13 @@ def typed(database: DuckDBPyConnection, relation: DuckDBPyRelation, layout: Layo
         return f"case when {is_number} then replace({cell}, '.', ',') else {cell} end"
 
     def as_text(kinds: dict[int, CellKind]) -> DuckDBPyRelation:
-        return relation.project(", ".join(f"{text(at, kinds.get(at) == 'value')} as c{at}" for at in range(len(names))))
+        cells = (f"{text(at, kinds.get(at) == 'value')} as c{at}" for at in range(len(names)))
+        return portions.relation().project(", ".join(cells))
 
     first = [cell or "" for cell in [*as_text({}).limit(1).fetchall(), ("",) * len(names)][0]]
-    return Source(names, first, lambda kinds: fetch(database, as_text(kinds), kinds, cast=not comma))
+    return Source(
+        names, first, lambda kinds: fetch(database, as_text(kinds), kinds, cast=not comma), split=portions.split
+    )
 
 
 def fetch(
@@ -135,7 +142,7 @@ def _labels(database: DuckDBPyConnection, column: str, kind: CellKind) -> pd.Ser
         return database.sql(f"select {expression} from cells").df().iloc[:, 0]
 
     if kind == "site":
-        limits.check("the number of sites", ask(f"count(distinct trim({column}))")[0], limits.SITES)
+        limits.check("the number of sites", ask(f"count(distinct trim({column}))")[0], limits.RUN_SITES)
     for name, pattern in _PLAIN_TIMES.items() if kind == "time" else ():
         plain = f"regexp_full_match({column}, '{pattern}') and try_cast({column} as {name}) is not null"
         if not database.sql(f"select 1 from cells where not ({plain}) and {column} is not null limit 1").fetchall():

@@ -18,6 +18,7 @@ from flockcast.errors import InputError
 from flockcast.options import limits
 from flockcast.options.layout import Layout, fold
 from flockcast.readings.tables.columns import CellKind, Fault, Source, fetch
+from flockcast.readings.tables.portions import Portions
 from flockcast.readings.tables.times import TIME_OF_DAY
 
 HEAD_ROWS = 100  # in which the header is looked for
@@ -121,6 +122,9 @@ class _Body:
     misquoted: list[int] = field(default_factory=list)  # rows, as `mend` finds them
     slipped: list[int] = field(default_factory=list)  # rows with more cells than the header, as `load` finds them
 
+    def __post_init__(self) -> None:
+        self._portions = Portions(self.database, self._relation)
+
     def places(self, rows: np.ndarray) -> list[str]:
         lines = (record.line for record in _records(self.path, self.separator) if self._is_row(record))
         numbers = np.fromiter(islice(lines, int(rows.max()) + 1), np.int64)
@@ -133,11 +137,20 @@ class _Body:
             self.mend()
             return self._fetch(kinds)
 
+    def split(self, site_columns: list[int]) -> Iterator[np.ndarray] | None:
+        try:
+            return self._portions.split(site_columns)
+        except duckdb.InvalidInputException:
+            self.mend()
+            return self._portions.split(site_columns)
+
     def malformed(self) -> list[Fault]:
+        misquoted, positions = np.array(self.misquoted, np.int64), self._portions.positions
+        misquoted = misquoted if positions is None else np.flatnonzero(np.isin(positions, misquoted))
         quote = " has a quotation mark out of place; close or double it"
         surplus = f" has more cells than the header; quote those with {self.separator!r}"
         return [
-            Fault(np.array(self.misquoted, np.int64), "it has a quotation mark out of place", quote),
+            Fault(misquoted, "it has a quotation mark out of place", quote),
             Fault(np.array(self.slipped, np.int64), "it has more cells than the header", surplus),
         ]
 
@@ -158,13 +171,17 @@ class _Body:
     def _is_row(self, record: _Record) -> bool:
         return bool(record.cells) or self.width == 1  # in a single column, an empty line is a missing value
 
-    def _fetch(self, kinds: dict[int, CellKind]) -> dict[int, pd.Series]:
+    def _relation(self) -> duckdb.DuckDBPyRelation:
         if self.width == 1:  # DuckDB keeps its empty lines only if it is given no other column, and so no separator
-            relation = self.database.read_csv(str(self.path), columns={"c0": "VARCHAR"}, sep="\x1f", **_OPTIONS)
+            return self.database.read_csv(str(self.path), columns={"c0": "VARCHAR"}, sep="\x1f", **_OPTIONS)
+        columns = {f"c{at}": "VARCHAR" for at in range(self.width + 1)}
+        return self.database.read_csv(str(self.path), columns=columns, sep=self.separator, **_OPTIONS)
+
+    def _fetch(self, kinds: dict[int, CellKind]) -> dict[int, pd.Series]:
+        relation = self._portions.relation()
+        if self.width == 1:
             return fetch(self.database, relation, kinds, self.cast)
         spare = self.width  # a cell in this column means that its row has slipped
-        columns = {f"c{at}": "VARCHAR" for at in range(spare + 1)}
-        relation = self.database.read_csv(str(self.path), columns=columns, sep=self.separator, **_OPTIONS)
         loaded = fetch(self.database, relation, kinds | {spare: "label"}, self.cast)
         surplus = loaded.pop(spare)
         self.slipped = np.flatnonzero(surplus.isin([cell for cell in surplus.cat.categories if cell.strip()])).tolist()
@@ -194,7 +211,9 @@ def delimited(
         body.mend()
 
     padded = first + [""] * len(names)
-    return Source(names, padded, body.load, body.places, body.malformed, separator if len(names) > 1 else None)
+    return Source(
+        names, padded, body.load, body.places, body.malformed, separator if len(names) > 1 else None, split=body.split
+    )
 
 
 def _find_header(path: Path, separators: str, layout: Layout) -> tuple[str, list[_Record], int]:

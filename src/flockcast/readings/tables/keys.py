@@ -68,4 +68,5 @@ def _is_amount(codes: np.ndarray, texts: pd.Index, target: np.ndarray, places: n
 def _numbers_the_rows(codes: np.ndarray, texts: pd.Index, rows: Rows) -> bool:
     """Such a column starts again in each file, so it says nothing of an earlier one's rows."""
     ends = [texts[codes[0]], texts[codes[-1]]]
-    return any(ends == [str(rows.origin[0] + first), str(rows.origin[-1] + first)] for first in (0, 1))
+    positions = rows.source.positions(rows.origin[[0, -1]])
+    return any(ends == list(map(str, positions + first)) for first in (0, 1))

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,10 @@ from msgspec.structs import replace
 from flockcast.errors import InputError, first_few
 from flockcast.options.layout import Carryover, Layout, fold
 from flockcast.readings.calendar import Calendar
+from flockcast.readings.notes import together
 from flockcast.readings.recent import Recent
-from flockcast.readings.series import Series, take
-from flockcast.readings.tables import advice, aside, grid
+from flockcast.readings.steps import Readings
+from flockcast.readings.tables import aside, grid
 from flockcast.readings.tables.cells import factorize
 from flockcast.readings.tables.clocks import on_the_clock
 from flockcast.readings.tables.columns import Fault, Source
@@ -22,29 +23,25 @@ from flockcast.readings.tables.days import unrolled
 from flockcast.readings.tables.grid import Placed
 from flockcast.readings.tables.groups import Groups, read_groups
 from flockcast.readings.tables.headers import Header, Roles, assign, is_index
-from flockcast.readings.tables.issues import Issues, issued_columns, read_issues
+from flockcast.readings.tables.issues import issued_columns, read_issues
 from flockcast.readings.tables.keys import find_keys, read_keys
 from flockcast.readings.tables.periods import by_period
 from flockcast.readings.tables.plans import with_plans
+from flockcast.readings.tables.portions import Shelf
 from flockcast.readings.tables.rows import Rows, load, read_rows
 from flockcast.readings.tables.sources import Input, opened
 from flockcast.readings.tables.strays import find_strays
+from flockcast.readings.tables.table import Scan, Table, table_of, without
 
 _COUNTED = Calendar("number", 1)  # of a table with no times
 
 
-@dataclass(frozen=True, eq=False)
-class Table:
+class _Portion(NamedTuple):
+    layout: Layout  # with what its rows have shown
     calendar: Calendar
-    sites: dict[str, Series]  # sorted by name
-    layout: Layout  # with target, time, site, dates and so on filled in, where they were inferred
-    notes: list[str]  # what was inferred, dropped or snapped
-    set_aside: pd.DataFrame  # the rows that were not used, as text: where, site, time, value and reason
-    groups: Groups = field(default_factory=dict)
-    issued: tuple[str, ...] = ()  # the known covariates that come as forecasts. The sites' own columns leave them out
-    issues: dict[str, Issues] = field(default_factory=dict)  # of those, by site
-    recent: Recent = field(default_factory=Recent)  # the rows of this file and of earlier ones, for the next
-    changed: dict[str, int] = field(default_factory=dict)  # for each site that has news, the first tick that has
+    incoming: dict[str, Readings]
+    groups: Groups
+    set_aside: pd.DataFrame
 
 
 def read(
@@ -54,6 +51,17 @@ def read(
     recent: Recent | None = None,
     known_file: "Input | None" = None,
 ) -> Table:
+    """`scan` it, and join its rows to the recent ones."""
+    return table_of(scan(source, layout, calendar, recent, known_file), recent or Recent())
+
+
+def scan(
+    source: Input,
+    layout: Layout,
+    calendar: Calendar | None = None,
+    recent: Recent | None = None,
+    known_file: "Input | None" = None,
+) -> Scan:
     """Read a path, "-" for standard input, or a pandas or Polars frame.
 
     To go on from earlier files, give the last table's `layout`, `calendar` and `recent`. A first file that others
@@ -74,23 +82,18 @@ def read(
             raise InputError(f"--issued {layout.issued!r} is not a column of the table; give --known-file too")
         with _about_forecasts():
             issued = issued_columns(forecasts, layout)
-        table = _read(_hiding(cells, (layout.issued, *issued)), _without(issued, layout), calendar, recent, notes)
+        table = _read(_hiding(cells, (layout.issued, *issued)), without(issued, layout), calendar, recent, notes)
         found = replace(table.layout, known=layout.known, issued=layout.issued)
         with _about_forecasts():
             own = replace(found, categories=layout.categories, memory=layout.memory)
-            issues, categories = read_issues(forecasts, own, table.calendar, table.sites, table.notes)
+            sites = {*table.incoming, *(recent.windows if recent else ())}
+            issues, categories = read_issues(forecasts, own, table.calendar, sites, table.notes)
     if exact := [name for name in layout.known if name not in issued]:
         table.notes.append(
             f"No forecasts of {', '.join(map(repr, exact))} were given, so the table's values are taken."
         )
     found = replace(found, categories=(*found.categories, *categories))
     return dataclasses.replace(table, layout=found, issued=issued, issues=issues)
-
-
-def as_left(layout: Layout, calendar: Calendar, recent: Recent, issued: tuple[str, ...]) -> Table:
-    """With no new rows."""
-    taken = take(recent, {}, _without(issued, layout), calendar)
-    return Table(calendar, taken.sites, layout, [], pd.DataFrame(columns=aside.COLUMNS), {}, issued, {}, taken.recent)
 
 
 @contextmanager
@@ -113,12 +116,6 @@ def _hiding(source: Source, names: tuple[str, ...]) -> Source:
     )
 
 
-def _without(issued: tuple[str, ...], layout: Layout) -> Layout:
-    """For reading the table itself, where the values that came of these covariates are never looked at."""
-    known, categories = ([name for name in names if name not in issued] for names in (layout.known, layout.categories))
-    return replace(layout, known=tuple(known), categories=tuple(categories), issued=None)
-
-
 def _read(
     table: Source,
     layout: Layout,
@@ -126,43 +123,29 @@ def _read(
     recent: Recent | None,
     notes: list[str],
     plan: Source | None = None,
-) -> Table:
+) -> Scan:
     has_keys, recent = recent is not None and bool(layout.duplicates) and not layout.wide, recent or Recent()
     # A saved series that counts its rows goes on doing so, whatever columns a later file has.
     untimed = calendar == _COUNTED and layout.time is None and bool(layout.target or layout.wide)
     with _about_forecasts():
         planned = issued_columns(plan, layout) if plan else ()
     declared, only_planned = layout, tuple(name for name in planned if name not in Header(table.names))
-    layout = _without(only_planned, layout)
+    layout = without(only_planned, layout)
     table, layout = by_period(unrolled(table, layout, notes), layout, notes)
     layout, roles = assign(table, layout, untimed)
-    sieve = load(table, roles, layout)
-    layout, rows = read_rows(sieve, layout, notes, recent.windows)
-    memory = layout.memory or Carryover()
-    if roles.time:
-        strays, doubted = find_strays(rows, layout, calendar, recent.ticks())
-        sieve.set_aside(Fault(rows.origin[strays], "its time is far from every other"))
-        rows, memory = rows.without(strays), replace(memory, doubted=doubted)
-    if calendar is None:
-        _check_values(rows, layout, sieve)
-    _check_censored(rows, layout)
-    is_saved, calendar = calendar is not None, _calendar(rows, layout, calendar)
-    rows, incoming = on_the_clock(rows, calendar, layout, recent, sieve, notes), {}
-    if len(rows):
-        placed, snaps = (
-            grid.place(rows, calendar, is_saved, layout, notes) if roles.time else (Placed.counted(rows), None)
-        )
-        memory = replace(memory, snaps=snaps)
-        grid.check_clashes(rows, roles, placed, layout, calendar, notes)
-        if has_keys and not memory.keys and (names := find_keys(rows, roles)):
-            memory = replace(memory, keys=names)
-            notes.append(
-                f"Rows of one site and time go by {', '.join(map(repr, names))}, so later files may add others."
-            )
-        keys = read_keys(rows, memory.keys, is_first=not recent.windows) if memory.keys else None
-        incoming = grid.by_site(rows, placed, keys, layout, recent.windows, notes)
-    layout, set_aside = replace(layout, memory=memory), sieve.listed()
-    notes += _unused(table, roles, memory.keys)
+    incoming: dict[str, Readings] | Shelf = {}
+    groups: Groups = {}
+    listed, own_notes = list[pd.DataFrame](), list[str]()
+    reader = _Reader(roles, layout, calendar, recent, has_keys)
+    for part in _portions(table, roles):
+        incoming = Shelf() if part is not table and not listed else incoming
+        portion = reader.read(part, own_notes)
+        incoming.update(portion.incoming)
+        groups |= portion.groups
+        listed.append(portion.set_aside)
+    layout, calendar = portion.layout, portion.calendar
+    notes += together(own_notes) if len(listed) > 1 else own_notes
+    notes += _unused(table, roles, layout.memory.keys if layout.memory else ())
     if plan:
         categories = [name for name in declared.categories if name in only_planned]
         layout = replace(layout, known=declared.known, categories=(*layout.categories, *categories))
@@ -172,14 +155,61 @@ def _read(
             if numbers := [name for name in texts if name not in (*layout.categories, *only_planned)]:
                 raise InputError(f"{numbers[0]!r} holds text, and in the table it holds numbers")
         layout = replace(layout, categories=tuple(dict.fromkeys([*layout.categories, *texts])))
-        incoming = with_plans(incoming, plans, recent, only_planned)
-    taken = take(recent, incoming, layout, calendar)
-    filled = {name: cutoff + 1 for name, cutoff in recent.cutoffs().items()} if layout.fill else {}
-    given = {name: taken.sites[name].since(min(tick, filled.get(name, tick))) for name, tick in taken.changed.items()}
-    notes = _summary(calendar, given, layout) + notes + advice.on_flags(given, incoming, calendar, layout) + taken.notes
-    notes += aside.describe(set_aside)
-    groups = read_groups(sieve, rows)
-    return Table(calendar, taken.sites, layout, notes, set_aside, groups, recent=taken.recent, changed=taken.changed)
+        incoming.update(with_plans(incoming, plans, recent, only_planned))
+    return Scan(calendar, layout, incoming, notes, pd.concat(listed, ignore_index=True), groups)
+
+
+def _portions(table: Source, roles: Roles) -> Iterator[Source]:
+    if not roles.site or (portions := table.split(roles.site)) is None:
+        yield table
+        return
+    for positions in portions:
+        yield dataclasses.replace(
+            table,
+            places=lambda rows, own=positions: table.places(own[rows]),  # type: ignore[misc]
+            positions=positions.__getitem__,
+        )
+
+
+class _Reader:
+    """Of a table's portions. Each is read with the calendar and the spelling that those before it have shown."""
+
+    def __init__(self, roles: Roles, layout: Layout, saved: Calendar | None, recent: Recent, has_keys: bool) -> None:
+        self._roles, self._saved, self._recent, self._has_keys = roles, saved, recent, has_keys
+        self._layout, self._calendar = layout, saved
+        self._before, self._ticks = layout, recent.ticks()
+
+    def read(self, table: Source, notes: list[str]) -> _Portion:
+        roles, recent, is_saved = self._roles, self._recent, self._saved is not None
+        sieve = load(table, roles, self._layout)
+        layout, rows = read_rows(sieve, self._layout, notes, recent.windows)
+        memory = layout.memory or Carryover()
+        if roles.time:
+            strays, doubted = find_strays(rows, replace(layout, memory=self._before.memory), self._saved, self._ticks)
+            sieve.set_aside(Fault(rows.origin[strays], "its time is far from every other"))
+            rows = rows.without(strays)
+            if doubted is not None or self._layout is self._before:
+                memory = replace(memory, doubted=doubted)
+        if self._calendar is None:
+            _check_values(rows, layout, sieve)
+        _check_censored(rows, layout)
+        calendar = _calendar(rows, layout, self._calendar)
+        rows, incoming = on_the_clock(rows, calendar, layout, recent, sieve, notes), {}
+        if len(rows):
+            placed, snaps = (
+                grid.place(rows, calendar, is_saved, layout, notes) if roles.time else (Placed.counted(rows), None)
+            )
+            memory = replace(memory, snaps=snaps)
+            grid.check_clashes(rows, roles, placed, layout, calendar, notes)
+            if self._has_keys and not memory.keys and (names := find_keys(rows, roles)):
+                memory = replace(memory, keys=names)
+                notes.append(
+                    f"Rows of one site and time go by {', '.join(map(repr, names))}, so later files may add others."
+                )
+            keys = read_keys(rows, memory.keys, is_first=not recent.windows) if memory.keys else None
+            incoming = grid.by_site(rows, placed, keys, layout, recent.windows, notes)
+        self._layout, self._calendar = replace(layout, memory=memory), calendar
+        return _Portion(self._layout, calendar, incoming, read_groups(sieve, rows), sieve.listed())
 
 
 def _unused(table: Source, roles: Roles, keys: tuple[str, ...]) -> list[str]:
@@ -236,19 +266,3 @@ def _calendar(rows: Rows, layout: Layout, saved: Calendar | None) -> Calendar:
     if layout.every or layout.timezone or layout.time_format or saved not in (None, _COUNTED):
         raise InputError("the table has no time column that is known by its name; name one with --time")
     return _COUNTED
-
-
-def _summary(calendar: Calendar, sites: dict[str, Series], layout: Layout) -> list[str]:
-    if not (sites := {name: own for name, own in sites.items() if len(own.y)}):
-        return []
-    first, last = calendar.labels(
-        [min(s.start for s in sites.values()), max(s.start + len(s.y) - 1 for s in sites.values())]
-    )
-    steps, missing = sum(len(s.y) for s in sites.values()), sum(np.isnan(s.y).sum() for s in sites.values())
-    what = "A column a site" if layout.wide else f"Target {layout.target!r}"
-    source = f"from {layout.time!r}" if layout.time else "from the order of the rows (--time names a column)"
-    return [
-        f"{what}: {len(sites):,} site{'s' * (len(sites) > 1)}, {steps:,} steps, {missing:,} of them missing.",
-        f"Time {source}: {calendar.describe()}, {first} to {last}.",
-        *(f"The covariate {name!r} is a category." for name in layout.categories),
-    ]

@@ -154,7 +154,7 @@ def _sites(
     sieve.refuse(Fault(kept[unnamed], "it has no site", f": {column!r} is empty; give every row its site"))
     codes = codes[~unnamed]
     names = texts[np.flatnonzero(np.bincount(codes))].sort_values()
-    limits.check("the number of sites", len(names), limits.SITES)
+    limits.check("the number of sites", len(names), limits.RUN_SITES)
     if not names.is_unique:
         twice = names[names.duplicated()][0]
         raise InputError(f"two sites would be named {twice!r:.40}; take {SITE_JOINER!r} out of one's cells")

@@ -1,5 +1,7 @@
 """A site of a saved run, as a service goes on from it."""
 
+from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,12 +12,12 @@ from flockcast.readings.steps import Readings, Rule
 from flockcast.serve.engine.answers import finite
 from flockcast.serve.engine.checkpoint import Checkpoint
 from flockcast.serve.engine.combining import UNKNOWN
-from flockcast.serve.engine.groups import Groups
 from flockcast.serve.engine.recent import Recent, codes_of
 from flockcast.serve.engine.requests import numbered
 from flockcast.serve.engine.rows import Row
 from flockcast.serve.engine.snapshots import Snapshots
 from flockcast.serve.engine.timeline import NEVER, Timeline
+from flockcast.storage import Tree
 
 if TYPE_CHECKING:
     from flockcast.batch.flock import Flock
@@ -26,15 +28,16 @@ class Handover:
 
     def __init__(self, present: "Flock", settled: "Flock | None" = None) -> None:
         self._present, self._settled = present, settled
-        self._series = take(present.recent, {}, present.layout, present.calendar).sites
+        self.names, self.spec = present.names, present.sites.spec
+        fleet = present.fleet.standing if present.fleet else None
+        self._series = take(present.recent, {}, present.layout, present.calendar, fleet).sites
         self._rule = Rule.of(present.layout, present.calendar)
 
-    def groups(self) -> Groups | None:
-        """New sites join the largest."""
-        shard = self._present.replay.shard
-        if not (members := shard.sites.commons.groups):
-            return None
-        return Groups(shard.sites.spec, shard.groups_tree(), max(sorted(members), key=lambda name: len(members[name])))
+    def group_sizes(self) -> dict[str, int]:
+        return {group: len(sites) for group, sites in self._present.sites.commons.groups.items()}
+
+    def groups_tree(self) -> Tree:
+        return self._present.replay.shard.groups_tree()
 
     def checkpoint(self, name: str, is_grouped: bool = False) -> Checkpoint:
         """A site that leaves its group takes a copy of their common part."""
@@ -98,6 +101,13 @@ class Handover:
                 own = tuple(covariates), happened, moment if is_raw else None, happened and censored[at], bounds
                 rows.append(Row(name, tick, reading, *own, request=1, source=UNKNOWN))
         return rows
+
+
+def handovers(state: Path, names: Collection[str] | None = None, takes_late_rows: bool = False) -> Iterator[Handover]:
+    """One for each block of the run that has any of these sites."""
+    from flockcast.batch.saved import each_flock  # which loads the table readers
+
+    return (Handover(present, settled if takes_late_rows else None) for present, settled in each_flock(state, names))
 
 
 def _of_steps(series: Series) -> Readings:

@@ -14,7 +14,7 @@ from flockcast.readings.configure import configure
 from flockcast.readings.steps import Rule
 
 if TYPE_CHECKING:
-    from flockcast.batch.flock import Flock
+    from flockcast.batch.store import State
 
 
 class FlockModel(NamedTuple):
@@ -55,17 +55,15 @@ def check_gateway_trainer(options: Options) -> None:
         raise InputError("gateways pass beliefs to one another, so a flock of them needs --trainer ekf")
 
 
-def saved_run(state: Path, present: bool = True) -> "Flock":
-    """Unless `present`, it is as it was saved: before the steps that may still be corrected."""
-    from flockcast.batch.job import caught_up  # which loads the table readers
-    from flockcast.batch.store import replay_store
+def saved_run(state: Path) -> "State":
+    from flockcast.batch.store import replay_store  # which loads the table readers
 
     if not (replay := replay_store(state).load()):
         raise InputError(f"there is no saved run in {state}; make one with flockcast run --state")
-    return caught_up(replay) if present else replay
+    return replay
 
 
-def from_replay(replay: "Flock", flags: Mapping[str, object]) -> FlockModel:
+def from_replay(replay: "State", flags: Mapping[str, object]) -> FlockModel:
     """The model is the replay's. The graph is free, and so are the keys that its table had no one column for."""
     columns = replace(replay.layout, memory=Carryover(snaps=True) if Rule.of(replay.layout, None).snaps else None)
     if columns.wide:

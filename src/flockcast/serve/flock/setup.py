@@ -13,7 +13,7 @@ from flockcast.options.flags import declared, spelt
 from flockcast.options.regression import OF_MODEL, Regression
 from flockcast.serve.engine.core import Core
 from flockcast.serve.engine.files import NODE, Files, make_folder
-from flockcast.serve.engine.from_run import Handover
+from flockcast.serve.engine.from_run import handovers
 from flockcast.serve.engine.neighbours import Membership
 from flockcast.serve.flock import authority, config, model
 from flockcast.serve.flock.config import FLOCK, FlockConfig, NodeConfig
@@ -25,7 +25,7 @@ from flockcast.transport.addresses import host_and_port
 from flockcast.transport.webhook import Receiver
 
 if TYPE_CHECKING:
-    from flockcast.batch.flock import Flock
+    from flockcast.batch.store import State
 
 
 def initialise(
@@ -70,8 +70,6 @@ def initialise(
             webhook.remembered_in(path.parent)
         if name in changes.added or name in changes.renewed:
             authority.issue(folder, name, host_and_port(flock.nodes[name])[0], days)
-        if replay and name in replay.names:
-            Files(path.parent, name).write(name, Handover(replay).checkpoint(name).to_bytes())
         if name in changes.added and flock.gateways:
             told.append(f"flockcast serve {shlex.quote(str(path.parent))}")
         elif name in changes.added:
@@ -80,11 +78,14 @@ def initialise(
         elif changed or name in changes.renewed or url is not None:
             files = "node.toml" if url in (None, "none") else "node.toml, webhook.url"
             told.append(f"{path.parent} has changed: copy {files}, node.pem and node.key over, and restart it")
+    for handover in handovers(state, places.keys()) if state else ():
+        for name in places.keys() & handover.names:
+            Files(folder / name, name).write(name, handover.checkpoint(name).to_bytes())
     config.write(folder / FLOCK, flock)
     return told or ["Nothing changed; see --add, --remove, --renew and --listen."]
 
 
-def _replay(state: Path, changes: Changes) -> "Flock":
+def _replay(state: Path, changes: Changes) -> "State":
     replay = model.saved_run(state)
     if not changes.added.keys() & {*replay.names}:
         raise InputError(f"no node is named after a site of the saved run, such as {next(iter(replay.names), '')!r}")
@@ -101,7 +102,7 @@ def _existing(folder: Path, flags: dict[str, object]) -> FlockConfig:
     )
 
 
-def _new(flags: dict[str, object], replay: "Flock | None") -> FlockConfig:
+def _new(flags: dict[str, object], replay: "State | None") -> FlockConfig:
     """Rows that name their site are for gateways."""
     regression = Regression.of(flags) if "inputs" in flags else None
     flags, gateways = _of_model(flags, regresses=regression is not None), "site" in flags

@@ -1,6 +1,7 @@
 """service.toml, and how flags, a saved run or a flock's folder make it."""
 
 import secrets
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -15,14 +16,15 @@ from flockcast.options.layout import Layout
 from flockcast.options.model import Options
 from flockcast.readings.calendar import Calendar
 from flockcast.serve.engine.files import GROUPS, NODE, NODE_STATE, SERVICE, Files
-from flockcast.serve.engine.from_run import Handover
+from flockcast.serve.engine.from_run import handovers
+from flockcast.serve.engine.groups import Groups
 from flockcast.serve.flock import config
 from flockcast.serve.flock.config import NodeConfig
 from flockcast.serve.flock.model import FlockModel, check_gateway_trainer, from_flags, from_replay, revised, saved_run
 from flockcast.serve.gateway.serving import FILES, Serving
 
 if TYPE_CHECKING:
-    from flockcast.batch.flock import Flock
+    from flockcast.batch.store import State
 
 KEYS = {"site": "site", "time": "time"}  # of a row, unless flags name others
 
@@ -43,22 +45,29 @@ class Plan(msgspec.Struct, frozen=True):
     folder: Path
     config: ServiceConfig
     member: NodeConfig | None  # where the gateway is one of a flock
-    replay: "Flock | None"
-    settled: "Flock | None"  # the same, before the steps that may still be corrected
+    state: Path | None  # of the run to go on from
 
     def commit(self) -> None:
         """service.toml comes last, so a first start that was cut short is simply made again."""
-        files = Files(self.folder)
         if not (self.folder / SERVICE).exists():
-            if self.replay:
-                handover = Handover(self.replay, self.settled)
-                if groups := handover.groups() if self.config.model.has_groups else None:
-                    groups.save(self.folder / GROUPS)
-                for name in self.replay.names:
-                    files.write(name, handover.checkpoint(name, is_grouped=bool(groups)).to_bytes())
+            if self.state:
+                self._take_over(self.state)
         elif config.read(self.folder / SERVICE, ServiceConfig) == self.config:
             return  # so that it starts on a full disk too
         config.write(self.folder / SERVICE, self.config)
+
+    def _take_over(self, state: Path) -> None:
+        """New sites will join the largest group."""
+        files, groups, sizes = Files(self.folder), None, Counter[str]()
+        for handover in handovers(state, takes_late_rows=True):
+            if self.config.model.has_groups and (own := handover.group_sizes()):
+                sizes.update(own)
+                trees = handover.groups_tree() | (groups.trees if groups else {})  # a group's first block taught it
+                groups = Groups(handover.spec, trees, max(sorted(sizes), key=sizes.__getitem__))
+            for name in handover.names:
+                files.write(name, handover.checkpoint(name, is_grouped=bool(groups)).to_bytes())
+        if groups:
+            groups.save(self.folder / GROUPS)
 
 
 def plan(folder: Path, flags: Mapping[str, object], state: Path | None) -> Plan:
@@ -89,10 +98,10 @@ def plan(folder: Path, flags: Mapping[str, object], state: Path | None) -> Plan:
             "or drop the token on purpose with --token-file none"
         )
     settled = ServiceConfig(1, identity, serving, model.columns, model.options, model.calendar, has_token)
-    return Plan(folder, settled, member, replay, saved_run(state, present=False) if state and replay else None)
+    return Plan(folder, settled, member, state if replay else None)
 
 
-def _first_model(flags: dict[str, object], member: NodeConfig | None, replay: "Flock | None") -> FlockModel:
+def _first_model(flags: dict[str, object], member: NodeConfig | None, replay: "State | None") -> FlockModel:
     site, graph = flags.pop("site", None), {"graph": flags.pop("graph")} if "graph" in flags else {}
     if replay:
         model = from_replay(replay, flags | graph)

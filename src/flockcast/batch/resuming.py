@@ -1,0 +1,41 @@
+"""Whether a night of several blocks may go on from their later models, and replay next to nothing.
+
+Each block saves its models twice: as of the fleet's last cutoff but one, and as of `--lateness` steps before. The
+earlier ones are needed only if the later ones have learnt something that tonight's rows change.
+"""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from flockcast.readings import steps
+from flockcast.readings.recent import Recent, Window
+from flockcast.readings.series import Merging
+from flockcast.readings.steps import Readings
+
+
+def only_adds(before: Recent, merging: Merging, tick: int, horizon: int, known: Iterable[str]) -> bool:
+    """Whether all is as it was up to the tick, and so are the known covariates of the forecasts up to there."""
+    for name, first in merging.changed.items():
+        old, new = before.windows.get(name, Window()).readings, merging.recent.windows[name].readings
+        if first <= tick:
+            return False
+        if first <= tick + horizon and len(old.ticks):
+            old, new = old.through(tick + horizon), new.through(tick + horizon)
+            if not all(_is_same(old, new, column) for column in known):
+                return False
+    return True
+
+
+def are_in_step(merging: Merging, moved: Mapping[str, Window], tick: int) -> bool:
+    """Whether each site whose cutoff moves had come to the tick. One that joins or returns has not."""
+    pairs = ((own.cutoff, moved[name].cutoff) for name, own in merging.recent.windows.items())
+    return all(old == new or min(old, new) >= tick for old, new in pairs)
+
+
+def _is_same(old: Readings, new: Readings, column: str) -> bool:
+    def given(rows: Readings) -> tuple[np.ndarray, np.ndarray]:
+        values = rows.others.get(column, np.full(len(rows.ticks), np.nan))
+        return rows.ticks[is_given := steps.is_given(values)], values[is_given]
+
+    return all(map(np.array_equal, given(old), given(new)))

@@ -1,0 +1,208 @@
+"""One block's part of a run. It reads its own rows and state and writes its own results, here or as a task of Ray."""
+
+import secrets
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from flockcast import report, storage
+from flockcast.batch import lessons, shares, sheets
+from flockcast.batch.blocks import Blocks
+from flockcast.batch.dealing import Block
+from flockcast.batch.feeding import Fed, feed
+from flockcast.batch.fleetwide import Fleetwide
+from flockcast.batch.flock import Flock
+from flockcast.batch.loop import Loop, locally
+from flockcast.batch.metrics import BlockFigures
+from flockcast.batch.paths import PathRows
+from flockcast.batch.reporting import report_content, with_charts
+from flockcast.batch.selection import Choice
+from flockcast.batch.sheets import Forms
+from flockcast.batch.tops import tops_of
+from flockcast.errors import RunError
+from flockcast.options.layout import Layout
+from flockcast.readings import series
+from flockcast.readings.recent import Recent, from_stored, stored
+from flockcast.readings.steps import Readings
+from flockcast.readings.tables import table
+from flockcast.readings.tables.groups import Groups
+from flockcast.readings.tables.issues import Issues
+from flockcast.sharing.messages import NEVER
+from flockcast.storage import Tree, spool
+
+
+class Wishes(NamedTuple):
+    """What a run wants of every block."""
+
+    choice: list[Any]  # as a tree
+    forms: Forms
+    is_saved: bool  # whether a later night goes on from it
+    keeps_models: bool
+    total: bool
+    paths: int | None
+    charts: int  # the most sites to draw. With none, there is no report
+    threads: int
+
+
+class Order(msgspec.Struct, frozen=True):
+    head: Tree  # of the manifest, with no blocks
+    folder: str  # of the blocks' files
+    work: str  # a folder for what only this run needs
+    layout: Layout  # of tonight's table
+    issued: tuple[str, ...]
+    fleet: Fleetwide
+    wishes: Wishes
+    resumes: bool  # whether from the later models
+    block: Block = Block()
+    rows: str = ""  # the file that `write_rows` made
+    forget: list[str] = []
+    teaches: list[str] = []  # groups
+    follows: dict[str, str] = {}  # groups, each with the `rows` of the block that teaches it
+
+
+class Done(msgspec.Struct, frozen=True):
+    """Its other files are in the work folder, and are named after its block's."""
+
+    block: Block
+    rows: str
+    notes: list[str]
+    scored_from: int
+    extents: list[table.Extent] = []
+
+
+def write_rows(path: Path, merging: series.Merging, groups: Groups, issues: Mapping[str, Issues]) -> None:
+    with spool.writing(path) as file:
+        file.add("merging", merging._replace(recent=merging.recent.to_tree()))  # type: ignore[arg-type]
+        file.add("groups", groups)
+        columns = {
+            name: stored(Readings(own.ticks, own.seen, own.ticks, dict(own.values.items())))
+            for name, own in issues.items()
+        }
+        file.add("issues", columns)
+
+
+def read_merging(path: Path) -> series.Merging:
+    recent, *others = spool.first(path, "merging", list)
+    return series.Merging(Recent.from_tree(recent), *others)
+
+
+def work_file(work: Path | str, block: Block, kind: str) -> Path:
+    return Path(work, f"{block.file}.{kind}")
+
+
+def as_task(order: bytes, *leaders: bytes) -> bytes:
+    """Each attempt writes files of its own, so one that is lost can be made again."""
+    given = storage.unpack(order, Order)
+    if not Path(given.work).is_dir():
+        raise RunError(f"a Ray worker cannot see {given.work}; give a --state or an --out that every machine shares")
+    return storage.pack(run(given, [storage.unpack(done, Done) for done in leaders], lambda share: None))
+
+
+def run(order: Order, leaders: list[Done], progress: Callable[[float], None]) -> Done:
+    flock, path = opened(order), Path(order.work, order.rows)
+    flock.fleet = order.fleet
+    flock.forget(name for name in order.forget if name in flock.names or name in flock.newcomers)
+    merging, issues = read_merging(path), {}
+    for name, own in spool.first(path, "issues", dict).items():
+        ticks, seen, _, values = from_stored(own)
+        issues[name] = Issues(ticks, seen, {str(column): cells for column, cells in values.items()})
+    incoming, groups = (
+        {name: own.readings for name, own in merging.recent.windows.items()},
+        spool.first(path, "groups", dict),
+    )
+    scan = table.Scan(flock.calendar, order.layout, incoming, groups=groups, issued=order.issued, issues=issues)
+    taken = series.stepped(merging, order.fleet.standing, scan.own_layout, scan.calendar)
+    tonight, extents = table.joined(scan, taken, merging.recent)
+    fed, notes = feed(flock, tonight, order.wishes.is_saved), tonight.notes
+    del merging, incoming, scan, taken, tonight  # the sites have their rows
+
+    logs = {done.rows: work_file(order.work, done.block, "lessons") for done in leaders}
+    as_it_was = Path(order.folder, order.block.file)  # where the teacher is not being run
+    done = carry_out(
+        flock, fed, order, {group: logs.get(rows, as_it_was) for group, rows in order.follows.items()}, progress
+    )
+    return msgspec.structs.replace(done, notes=notes + done.notes, extents=extents)
+
+
+def opened(order: Order) -> Flock:
+    """The block as it was saved, or a new one that stands where the others do. It has tonight's options."""
+    state = Blocks.from_tree(order.head)
+    state.folder = Path(order.folder)
+    flock = state.settled(order.block, order.resumes) if order.block.file else state.new_flock()
+    flock.revise(state.options)
+    flock.layout, flock.caught_up = state.layout, state.caught_up
+    if flock.clock == NEVER and state.progress.settled != NEVER:
+        flock.clock = state.progress.settled
+        if flock.totals:
+            flock.totals.tick = flock.clock
+    flock.keep_total(order.wishes.total)
+    flock.stop_at(order.fleet.last if order.forget else flock.clock)
+    return flock
+
+
+def carry_out(
+    flock: Flock, fed: Fed, order: Order, logs: Mapping[str, Path], progress: Callable[[float], None]
+) -> Done:
+    wishes, block = order.wishes, Block(secrets.token_hex(8))
+    loop = Loop(flock, fed, Choice.from_tree(wishes.choice), wishes.is_saved)
+    with ExitStack() as stack:
+        rows, log, ends = (
+            stack.enter_context(spool.writing(work_file(order.work, block, kind)))
+            for kind in ("rows", "lessons", "ends")
+        )
+        kept = stack.enter_context(spool.writing(Path(order.folder, block.file), durably=wishes.is_saved))
+        flock.replay.lessons = lessons.Lessons(flock.replay.shard, logs, order.teaches, log)
+        is_first = not flock.caught_up
+        for chunk in loop.chunks(partial(locally, threads=wishes.threads)):
+            for name, sheet in sheets.sheets_of(chunk, flock, wishes.forms):
+                sheets.write(rows, name, sheet, Forms(frames=True) if name in sheets.ACTUALS else wishes.forms)
+            if chunk.shares:
+                rows.add(
+                    "shares", (chunk.shares[0], {name: shares.as_floats(own) for name, own in chunk.shares[1].items()})
+                )
+            rows.add("news", [] if is_first else chunk.episodes)
+            progress(chunk.done)
+        rows.add("news", [episode for episode in flock.episodes.values() if is_first and episode.ended is None])
+        _write_ends(flock, wishes, ends, kept)
+        kept.add("tally", loop.backtest.overall())
+        kept.add("backtest", loop.backtest.figures([*flock.names, *flock.members])["sites"])
+        _write_models(flock, order, logs, kept)
+    block = Block.of(flock, block.file) if flock.fleet else Block(block.file, list(flock.members))
+    return Done(block, order.rows, fed.notes + loop.selection.notes(), flock.scored_from)
+
+
+def _write_ends(flock: Flock, wishes: Wishes, ends: spool.Writer, kept: spool.Writer) -> None:
+    """What the run writes last goes to `ends`, and what may be asked of the state later to `kept`."""
+    for name, make in sheets.SHOWN.items():
+        sheet = make(flock)
+        sheets.write(kept, name, sheet, Forms(frames=True))
+        if name in sheets.wanted_at_end(None):
+            sheets.write(ends, name, sheet, wishes.forms)
+    paths = PathRows(flock, wishes.paths) if wishes.paths else None
+    if paths is not None:
+        sheets.write(ends, "paths", paths, wishes.forms)
+    ends.add("tops", tops_of(flock, None, bool(wishes.charts), None if paths is None else paths.totals))
+    kept.add("figures", BlockFigures.of(flock.metrics()["sites"]))
+    if wishes.charts:
+        listed = report_content(flock, flock.metrics(), drawn=())
+        drawn = with_charts(flock, listed, report.to_draw(listed)[: wishes.charts]).sites
+        ends.add("listed", (listed.run, listed.sites, listed.alerts, listed.episodes))
+        ends.add("drawn", [site for site in drawn if site.is_drawn])
+
+
+def _write_models(flock: Flock, order: Order, logs: Mapping[str, Path], kept: spool.Writer) -> None:
+    if order.wishes.is_saved:
+        kept.add("recent", flock.recent.to_tree())
+        earlier = Path(order.folder, order.block.file) if order.resumes else None
+        lessons.keep(logs, order.fleet.settled, kept, earlier)
+    if order.wishes.keeps_models:
+        kept.add_packed("earlier", flock.earlier or b"")
+        kept.add_packed("flock", flock.to_bytes())
+    if order.wishes.keeps_models and not flock.fleet and flock.totals:
+        flock.unsettle()
+        kept.add_packed("present", flock.to_bytes())
+        kept.add("tops", {total: top._replace(paths=None) for total, top in flock.totals.tops.items()})

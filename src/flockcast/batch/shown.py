@@ -1,0 +1,42 @@
+"""The frames that a state shows of itself, the same whether it is one flock or several blocks."""
+
+import pandas as pd
+
+from flockcast.batch import sheets
+from flockcast.batch.flock import Flock
+from flockcast.batch.paths import PathRows
+from flockcast.batch.store import State
+from flockcast.batch.tops import ask_each, tops_of
+from flockcast.batch.total import Top
+
+
+def shown(state: State, name: str) -> pd.DataFrame:
+    """One of `sheets.SHOWN`."""
+    if isinstance(state, Flock):
+        return sheets.SHOWN[name](state).frame()
+    frames = []
+    for block in state.every:
+        with state.reading(block) as path:
+            frames += [sheet.frame() for sheet in sheets.read(path, name)]
+    return _joined(state, frames) if frames else shown(state.new_flock(), name)
+
+
+def shown_paths(state: State, count: int) -> pd.DataFrame:
+    def ask(flock: Flock) -> tuple[pd.DataFrame, dict[str, Top]]:
+        rows = PathRows(flock, count)
+        return rows.frame(), tops_of(flock, paths=rows.totals)
+
+    return _joined(state, ask_each(state, ask))
+
+
+def in_order(state: State, frame: pd.DataFrame) -> pd.DataFrame:
+    """Rows that came block by block are put by time and then by site, as one flock gives them."""
+    if isinstance(state, Flock):
+        return frame
+    time = next(name for name in ("cutoff", "raised", "time") if name in frame)
+    keys = pd.DataFrame({"time": frame[time], "is_total": frame["site"].isin(state.members), "site": frame["site"]})
+    return frame.take(keys.sort_values(list(keys), kind="stable").index).reset_index(drop=True)
+
+
+def _joined(state: State, frames: list[pd.DataFrame]) -> pd.DataFrame:
+    return in_order(state, pd.concat([frame for frame in frames if len(frame)] or frames[:1], ignore_index=True))

@@ -1,0 +1,66 @@
+"""Questions about the last cutoff, of one flock or of each block in turn. The totals come last, from their tops."""
+
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import TypeVar
+
+import numpy as np
+
+from flockcast.batch import newcomers, shares, summed
+from flockcast.batch.blocks import Blocks
+from flockcast.batch.flock import Flock
+from flockcast.batch.latest import latest
+from flockcast.batch.reporting import summed_parts
+from flockcast.batch.total import Top
+
+Answer = TypeVar("Answer")
+
+
+def tops_of(
+    flock: Flock,
+    levels: tuple[float, ...] | None = None,
+    with_parts: bool = False,
+    paths: Mapping[str, np.ndarray] | None = None,
+) -> dict[str, Top]:
+    """By total, if the flock is a block. `paths` are those that its sites add up to."""
+    if not (flock.fleet and flock.totals):
+        return {}
+    found, tops = latest(flock, levels if flock.newcomers else None), {}
+    for total, sites in flock.totals.members.items():
+        items = [found[name] for name in sites if name in flock.newcomers]
+        sums = [own.sums[:, 0] for own in items if own.sums is not None]
+        tops[total] = Top(
+            share=shares.as_floats(flock.totals.last_share(total, flock.sites.outputs)),
+            left_out=flock.totals.left_out(total),
+            items=reduce(newcomers.added, (own.bands[:, 0] for own in items)) if items else None,
+            item_sums=reduce(newcomers.added, sums) if sums else None,
+            parts=summed_parts(flock, total) if with_parts else {},
+            paths=paths.get(total) if paths else None,
+        )
+    return {total: top for total, top in tops.items() if flock.totals.members[total]}
+
+
+def ask_each(state: Flock | Blocks, ask: Callable[[Flock], tuple[Answer, dict[str, Top]]]) -> list[Answer]:
+    """`ask` gives a flock's answer, and its `tops_of`."""
+    if isinstance(state, Flock):
+        return [ask(state)[0]]
+    answers, tops = [], dict[str, Top]()
+    for block in state.blocks:
+        answer, own = ask(state.present(block))
+        answers.append(answer)
+        tops = summed.joined(tops, own)
+    if state.totals:
+        answers.append(ask(state.of_totals(tops))[0])
+    return answers or [ask(state.new_flock())[0]]
+
+
+def flock_of(state: Flock | Blocks, site: str, with_parts: bool = False) -> Flock:
+    """The one that has that site or total. A total's parts need every block."""
+    if isinstance(state, Flock):
+        return state
+    if (block := state.home(site)) is not state.totals:
+        return state.present(block)
+    if not with_parts:
+        return state.of_totals()
+    tops = (tops_of(state.present(own), with_parts=True) for own in state.blocks)
+    return state.of_totals(reduce(summed.joined, tops, dict[str, Top]()))

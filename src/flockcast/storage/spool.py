@@ -1,0 +1,66 @@
+"""A file of named records, which are written one after another and can be read without the others."""
+
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from flockcast.storage.codec import pack, unpack
+
+_HEAD = struct.Struct("<IQ")  # the lengths of a record's name and of its body, which `pack` wrote
+
+
+class Writer:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def add(self, name: str, value: object) -> None:
+        self.add_packed(name, pack(value))
+
+    def add_packed(self, name: str, body: bytes) -> None:
+        label = name.encode(errors="surrogatepass")
+        self._file.writelines([_HEAD.pack(len(label), len(body)), label, body])
+
+
+@contextmanager
+def writing(path: Path, durably: bool = False) -> Iterator[Writer]:
+    try:
+        with path.open("xb") as file:
+            yield Writer(file)
+            file.flush()
+            if durably:
+                os.fsync(file.fileno())
+    except OSError as error:  # a failed write does not say which file it was
+        error.filename = error.filename or str(path)
+        raise
+
+
+def bodies(path: Path, name: str) -> Iterator[bytes]:
+    """Of the records of that name, in order."""
+    label = name.encode(errors="surrogatepass")
+    with path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        while head := file.read(_HEAD.size):
+            lengths = _HEAD.unpack(head) if len(head) == _HEAD.size else (size, size)
+            if file.tell() + sum(lengths) > size:
+                raise ValueError("it was cut short or damaged")
+            if file.read(lengths[0]) == label:
+                yield file.read(lengths[1])
+            else:
+                file.seek(lengths[1], os.SEEK_CUR)
+
+
+def body(path: Path, name: str) -> bytes:
+    for found in bodies(path, name):
+        return found
+    raise ValueError(f"it was cut short or damaged, and has no {name}")
+
+
+def each(path: Path, name: str, kind: Any) -> Iterator[Any]:
+    return (unpack(found, kind) for found in bodies(path, name))
+
+
+def first(path: Path, name: str, kind: Any) -> Any:
+    return unpack(body(path, name), kind)
