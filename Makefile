@@ -45,6 +45,7 @@ lint: .venv/dev
 
 bench: .venv/bench
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/shops.py
 	$(BIN)/python benchmarks/jobs.py
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/board.py

@@ -1,6 +1,7 @@
 """What the benchmarks share."""
 
 import os
+import subprocess
 import sys
 from contextlib import redirect_stdout
 from io import StringIO
@@ -25,6 +26,15 @@ def data_folder():
         print(f"{Path(sys.argv[0]).name}: skipped, since FLOCKCAST_DATA is not set")
         raise SystemExit
     return Path(os.environ["FLOCKCAST_DATA"])
+
+
+def release(commit, folder):
+    """The environment in which `python -m flockcast` is that commit of this repository, unpacked in the folder."""
+    archive = subprocess.run(
+        ["git", "archive", commit, "src"], cwd=Path(__file__).parents[1], capture_output=True, check=True
+    )
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return os.environ | {"PYTHONPATH": str(folder / "src")}
 
 
 def show(title, headings, rows):

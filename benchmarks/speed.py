@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 
+import common
 import numba
 import numpy as np
 import scoring
@@ -129,12 +130,7 @@ def growth():
 
 @cache
 def last_release():
-    """The environment in which `python -m flockcast` is the last release, from this repository's history."""
-    archive = subprocess.run(
-        ["git", "archive", RELEASE, "src"], cwd=scoring.HERE.parent, capture_output=True, check=True
-    )
-    subprocess.run(["tar", "-x", "-C", FOLDER], input=archive.stdout, check=True)
-    return os.environ | {"PYTHONPATH": str(FOLDER / "src")}
+    return common.release(RELEASE, FOLDER)
 
 
 @one_core()
@@ -225,7 +221,7 @@ def limits():
     usual = "time,y\n" + "".join(f"2024-01-01 {hour:02}:00,{hour}\n" for hour in range(24))
     many = ",".join(f"c{number}" for number in range(65))
     cases = {
-        "sites": (synthetic(10_001, 3).to_csv(index=False),),
+        "sites": (synthetic(10_001, 3).to_csv(index=False), "--graph", "ring"),
         "horizon": (usual, "--horizon", 10**9),
         "season": (usual, "--seasons", 10**9),
         "covariates": (usual, "--past", many),

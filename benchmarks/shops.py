@@ -1,0 +1,168 @@
+"""Large fleets, of shops whose daily sales are drawn at random around those of the 118 kinds of pasta.
+
+python benchmarks/shops.py [night] [peers] [sites] [years] [ray] [threads]
+
+Many shops follow one item, so judge no accuracy on them. Times are processor seconds, except in `threads`.
+`sites`, `years` and `ray` each take a quarter of an hour or so, and 10 GB of disk.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import duckdb
+import numpy as np
+import pandas as pd
+from common import FLOCKCAST, data_folder, release, run_sections, show
+
+RELEASE = "84d2b8c"
+HORIZON = 28
+PART = 2_000  # shops in one file
+LEAST = "--score-from", "last", "--no-report"
+FIRST = "--known", "promo", "--horizon", HORIZON
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+SCRATCH = tempfile.TemporaryDirectory()
+FOLDER = Path(SCRATCH.name)
+
+
+class Cost(NamedTuple):
+    seconds: float  # of the processor
+    elapsed: float
+    gigabytes: float  # at the peak, in the command's own process
+
+
+def write(sites, days, folder=FOLDER):
+    """The folders `history`, up to yesterday, and `today`. Each ends with the coming promotions."""
+    pasta = duckdb.read_parquet(str(data_folder() / "board/pasta_promotions.parquet")).df()
+    sold, promo = (
+        pasta.pivot(index="time", columns="site", values=name).asfreq("D").fillna(0) for name in ("y", "promo")
+    )
+    times, rng = pd.date_range(end=sold.index[-1], periods=days + HORIZON), np.random.default_rng(0)
+    sold, promo = (frame.to_numpy()[-1 - np.arange(len(times))[::-1] % (4 * 364)] for frame in (sold, promo))
+    spans = {"history": times[[0, days - 2]], "today": times[[days - 1, days - 1]]}
+    for name in spans:
+        shutil.rmtree(folder / name, ignore_errors=True)
+        (folder / name).mkdir(parents=True)
+    for part, shops in enumerate(np.split(np.arange(sites), range(PART, sites, PART))):
+        items = shops % sold.shape[1]
+        columns = {
+            "site": np.repeat([f"s{number:06}" for number in shops], len(times)),
+            "time": np.tile(times, len(shops)),
+            "y": rng.poisson(sold[:, items] * rng.uniform(0.5, 2, len(shops))).T.ravel(),
+            "promo": promo[:, items].T.ravel(),
+        }
+        for name, (first, last) in spans.items():
+            rows = pd.DataFrame(columns).loc[lambda table, first=first: table["time"] >= first]
+            rows = rows.assign(y=rows["y"].where(rows["time"] <= last))
+            duckdb.from_df(rows).write_parquet(str(folder / name / f"{part}.parquet"))
+
+
+def measure(*command, env=os.environ):
+    began, peak = time.perf_counter(), 0
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, env={**env, **ONE_THREAD})
+    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+        with suppress(TypeError):  # it has just ended
+            peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) * 1024
+        time.sleep(0.02)
+    process.returncode, usage = os.waitstatus_to_exitcode(ended[1]), ended[2]
+    assert not process.returncode, command
+    return Cost(usage.ru_utime + usage.ru_stime, time.perf_counter() - began, peak / 1e9)
+
+
+def job(table, *flags, env=os.environ):
+    """`history` starts a job afresh."""
+    state, out, files = FOLDER / "state", FOLDER / "out", list((FOLDER / table).iterdir())
+    for folder in (state, out) if table == "history" else ():
+        shutil.rmtree(folder, ignore_errors=True)
+    source = files[0] if len(files) == 1 else FOLDER / table  # the release takes no folder
+    return measure(*FLOCKCAST, "run", source, *FIRST, *flags, "--state", state, "--out", out, env=env)
+
+
+def start_up(env=os.environ):
+    """The seconds of a night of three shops, once all is compiled."""
+    write(3, 60)
+    job("history", *LEAST, env=env)
+    return job("today", *LEAST, env=env).seconds
+
+
+def kilobytes_each(sites):
+    return round(sum(path.stat().st_size for path in (FOLDER / "state").rglob("*") if path.is_file()) / sites / 1e3)
+
+
+def night():
+    rows = []
+    for name, env in {"flockcast": os.environ, RELEASE: release(RELEASE, FOLDER)}.items():
+        start = start_up(env)
+        write(2_000, 400)
+        first, tonight = (job(table, *LEAST, env=env) for table in ("history", "today"))
+        rows.append([name, first.seconds - start, tonight.seconds - start, tonight.gigabytes, kilobytes_each(2_000)])
+    rows.append(["ratio", *(theirs / ours for ours, theirs in zip(rows[0][1:], rows[1][1:], strict=True))])
+    headings = ["", "first run, s", "a night, s", "its peak, GB", "a site on the disk, kB"]
+    show("2,000 shops of 400 days, less start-up", headings, rows)
+
+
+def peers():
+    start_up()
+    write(1_000, 730)
+    costs = {"flockcast": [job(table, *LEAST) for table in ("history", "today")]}
+    for peer in ("mlforecast", "statsforecast"):
+        script = sys.executable, Path(__file__).with_name("shop_peers.py"), peer, FOLDER, HORIZON
+        costs[peer] = [measure(*script, table) for table in ("history", "today")]
+    rows = [[name, *(cell for cost in own for cell in (cost.seconds, cost.gigabytes))] for name, own in costs.items()]
+    show("1,000 shops of 730 days, whole processes", ["", "first run, s", "GB", "a night, s", "GB"], rows)
+
+
+def large(title, sizes, *flags):
+    start, rows = start_up(), []
+    for count, days in sizes:
+        write(count, days)
+        cost = job("history", "--score-from", "last", *flags)
+        report = (FOLDER / "out/report.html").stat().st_size / 1e6
+        rows.append([f"{count:,} of {days} days", cost.seconds - start, cost.gigabytes, kilobytes_each(count), report])
+    show(title, ["shops", "seconds", "peak GB", "a site on the disk, kB", "report, MB"], rows)
+
+
+def sites():
+    large("Ten times the sites, less start-up", [(10_000, 60), (100_000, 60)])
+
+
+def years():
+    large("Two years of days, less start-up", [(30_000, 730)])
+
+
+def ray():
+    large("On Ray. The memory is the driver's", [(100_000, 60)], "--engine", "ray", "--threads", 2)
+
+
+def threads():
+    """Each of the 1,000 sites is a stretch of one of the road sensors."""
+    speeds = pd.read_csv(data_folder() / "traffic_207.csv.gz").pivot(index="time", columns="site", values="speed")
+    stretches = [speeds[first : first + 500] for first in np.linspace(0, len(speeds) - 500, 5).astype(int)]
+    table = pd.DataFrame(np.hstack(stretches)[:, :1_000]).add_prefix("s").assign(time=np.arange(500))
+    table = table.melt("time", var_name="site", value_name="y")
+    table.to_csv(FOLDER / "roads.csv", index=False)
+    table[:60].to_csv(FOLDER / "start.csv", index=False)
+
+    def elapsed(name, count):
+        flags = "--seasons", 288, "--horizon", 12, *LEAST, "--threads", count, "--out", FOLDER / f"out-{count}"
+        return min(measure(*FLOCKCAST, "run", FOLDER / name, *flags).elapsed for _ in range(2))
+
+    start = elapsed("start.csv", 1)
+    one, two = (elapsed("roads.csv", count) - start for count in (1, 2))
+    assert (FOLDER / "out-1/forecasts.csv").read_bytes() == (FOLDER / "out-2/forecasts.csv").read_bytes()
+    show(
+        "1,000 road sensors of 500 rows, less start-up",
+        ["one thread, s", "two, s", "speed-up"],
+        [[one, two, one / two]],
+    )
+
+
+if __name__ == "__main__":
+    run_sections([night, peers, sites, years, ray, threads])
