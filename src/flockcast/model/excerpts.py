@@ -42,7 +42,7 @@ class Excerpts(dict[str, Excerpt]):
         for name, own in spans.items():
             (ticks, rows), (first, last) = dropped[name], np.array(own).T
             starts, stops = ticks.searchsorted(first), ticks.searchsorted(last, "right")
-            near = np.unique(np.concatenate(list(map(np.arange, starts.tolist(), stops.tolist()))))
+            near = np.unique(np.concatenate([np.arange(*span) for span in zip(starts, stops, strict=True)]))
             if len(near):
                 old = self.get(name, NOTHING)
                 earlier = old.ticks < ticks[near[0]]  # rows may be run again
