@@ -14,7 +14,7 @@ _GUESSES = {"effects": (0.0, 0.9, 100.0, 2.0), "own": (0.8, 0.8, 100.0, 10.0), "
 _SHARED = (0.1, 0.65, 8.0, 15.0), (0.45, 0.25, 300.0, 6.0)  # at the first step, and at later ones
 _OWN_WITHOUT_NETWORK = 1.0, 1.0, 100.0, 20.0
 _SHARED_WITHOUT_NETWORK = 1.0, 0.5, 300.0, 10.0
-_HEAD_START = 30.0  # telling labels behind the weights that the chain had
+_HEAD_START = 2.0  # telling labels behind the chain's weights. They make a new member look faultless, so they are few
 _FEATURES = {"voice": "members", "effect": "member effects"}
 
 
