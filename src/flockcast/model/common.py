@@ -34,7 +34,8 @@ VISIT = np.dtype(  # of a common part to one site's log
         ("through", "i8"),  # and up to this one
         ("count", "i8"),  # of those,
         ("latest", "i8"),  # and the tick of the last
-        ("cohort", "i8"),  # the site's
+        ("age", "i8"),  # the site's,
+        ("cohort", "i8"),  # and its cohort
         ("sites", "i8"),  # that it visits in a round
         ("stays", "?"),  # whether it is a group's, and so may hold what must not travel
     ],
@@ -47,6 +48,7 @@ PEERS, COHORTS = len(AGES), len(AGES) + 1  # the last cohort has the sites that 
 NEWCOMERS = 2  # sites that another cohort is taken to have at one time
 TALLY_RATE = 1 / 8  # at which a site's tallies of its latest labels fade
 MEMORY = 400  # ticks over which those fade in the common part
+AGEING = 2.0  # a member improves as it learns, so its errors also fade with this power of the site's age
 
 
 @inline
@@ -62,7 +64,8 @@ def cohort(age: int, flock_rows: float) -> int:
 @inline
 def gather(sums: np.ndarray, tallies: np.ndarray, visit: Record) -> None:
     """Add a site's tallies to the common sums. Sites move together, so their labels say less than their number."""
-    kept = np.exp(-visit.count / (visit.sites * MEMORY))
+    memory = min(MEMORY, 1 + visit.age / AGEING) if visit.cohort == PEERS else MEMORY
+    kept = np.exp(-visit.count / (visit.sites * memory))
     together = visit.sites if visit.cohort == PEERS else min(visit.sites, NEWCOMERS)
     weight = visit.count * TALLY_RATE / np.sqrt(together)
     for place in range(sums.size):

@@ -301,7 +301,8 @@ def count_rows(args: Arguments, visits: np.ndarray) -> None:
     log = args.log
     for visit in visits:
         progress = args.past.progress[visit.site]
-        visit.cohort = common.cohort(progress.tick - progress.first, args.common.flocks[visit.common].rows)
+        visit.age = progress.tick - progress.first
+        visit.cohort = common.cohort(visit.age, args.common.flocks[visit.common].rows)
         visit.count = 0
         visit.latest = visit.after
         for tick in log.ticks[visit.site, : log.total[visit.site]]:

@@ -27,7 +27,7 @@ RATE = 0.0018  # at which the first step's Gram matrix fades,
 FASTEST = 0.1  # and the most that this becomes
 RECENT = 0.03  # the rate of the stack's squared error
 INFLUENCE = 64.0  # the most that one label counts for, in usual ones
-HUBER = 2.0  # of the stack's usual errors, beyond which a member pulls the mean no further
+HUBER = 3.0  # of the stack's usual errors, beyond which a member pulls the mean no further
 PASSES = 4
 SLIGHT = 1e-9  # added to a weight, for when all the members that have any abstain
 TINY = 1e-300  # its inverse is finite
@@ -316,7 +316,7 @@ def _learn(
     if TINY < noise < np.inf:
         # Where one member has lately done far better than the stack, what went before no longer holds.
         behind = square / least if square > least else 1.0  # both are zero while the stack has been exact
-        kept = 1 - min(RATE / np.sqrt(overlap) * behind**2, FASTEST)
+        kept = 1 - min(max(RATE / np.sqrt(overlap) * behind**2, common.AGEING / (label.age + label.step)), FASTEST)
         for i in range(len(priors)):
             scaled = errors[i] / noise
             for j in range(len(priors)):
