@@ -17,6 +17,7 @@ from flockcast.readings.calendar.dates import is_dated
 from flockcast.readings.calendar.values import DAY
 from flockcast.storage import arrays
 
+LAST_DAY = -1  # of any month
 WARM_UP = 4  # ticks before a cutoff's forecasts are worth learning from
 SPARSE = 0.25  # of the readings
 THINNING = 4  # in a crowd, one row in so many teaches a site each later band,
@@ -33,7 +34,7 @@ PROGRESS = np.dtype(
 
 class Plan(NamedTuple):
     seasons: np.ndarray
-    cycles: np.ndarray  # the lags at which a leap may have a precedent
+    cycles: np.ndarray  # `screening.CYCLE`
 
 
 class Past(NamedTuple):
@@ -83,11 +84,12 @@ class Intake(Stage):
 
 
 def _cycles(design: Design) -> np.ndarray:
-    lags = {times * season for season in design.seasons for times in (1, 2)}
+    cycles = {(times * season, False) for season in design.seasons for times in (1, 2)}
     if design.calendar and is_dated(design.calendar) and design.calendar.unit in ("elapsed", "wall"):
         steps_a_day = DAY / design.calendar.step
-        lags |= {round(days * steps_a_day) for days in (28, 29, 30, 31, 364, 365, 366, 371)}
-    return np.array(sorted(lags), np.int64)
+        cycles |= {(round(days * steps_a_day), False) for days in (28, 364, 365, 366, 371)}
+        cycles |= {(round(days * steps_a_day), True) for days in (29, 30, 31)}
+    return np.array(sorted(cycles), screening.CYCLE)
 
 
 @kernel
@@ -198,7 +200,7 @@ def _record(plan: Plan, past: Past, row: Record, reading: float, values: np.ndar
     follows, variance = watch.readings and not watch.gap, watch.variance
     longest = plan.seasons[-1] if len(plan.seasons) else 0
     usual = clock.usual_change(past.clock[site], past.usual[site], row.tick, float(date.clock - row.tick))
-    screening.weigh(watch, past.leaps[site], plan.cycles, row, longest, usual)
+    screening.weigh(watch, past.leaps[site], plan.cycles, row, date.day if date.left else LAST_DAY, longest, usual)
     if row.restart:
         progress.first = row.tick
         for phase in past.usual[site]:

@@ -49,7 +49,10 @@ WATCH = floats(
     "absent",  # successive ticks with no reading,
     "longest_absent",  # and the longest such gap that has ended
 )
-LEAP = floats("tick", "reading")  # one of the site's latest, which may be the precedent of another
+LEAP = floats("tick", "reading", "day")  # one of the site's latest, which may be the precedent of another
+CYCLE = np.dtype(
+    [("lag", "i8"), ("by_date", "?")], align=True
+)  # at which it may be; perhaps only on its day of a month
 LEAPS = 8
 
 WILDEST = 15.0  # usual moves that one counts for in their scale, at most
@@ -94,11 +97,10 @@ CODES = np.array(
 
 
 @helper
-def weigh(watch: Record, leaps: np.ndarray, cycles: np.ndarray, row: Record, longest_season: int, usual: float) -> None:
-    """Fill in what screening says of a row.
-
-    `cycles` are the lags at which a leap may have a precedent, and `usual` is the mean change at the row's phase.
-    """
+def weigh(
+    watch: Record, leaps: np.ndarray, cycles: np.ndarray, row: Record, day: int, longest_season: int, usual: float
+) -> None:
+    """Fill in what screening says of a row. `day` is that of the month, and `usual` the mean change at its phase."""
     reading = row.actual
     row.reading = np.nan
     row.alert = SOUND
@@ -121,11 +123,11 @@ def weigh(watch: Record, leaps: np.ndarray, cycles: np.ndarray, row: Record, lon
 
     odds = _first_odds(watch, reading, usual)
     if odds < 0 and (
-        row.explained or (not watch.leap and _has_precedent(leaps, cycles, row.tick, reading, watch.last))
+        row.explained or (not watch.leap and _has_precedent(leaps, cycles, row.tick, day, reading, watch.last))
     ):
         odds += EXPLAINED * (not _is_code(reading))
     if odds < 0:
-        _follow_leap(watch, leaps, row, odds)
+        _follow_leap(watch, leaps, row, day, odds)
     elif watch.leap:
         expected = watch.last + watch.gap * usual
         if watch.leap == 1 and is_alike(reading, watch.latest, expected) and not _is_code(watch.latest):
@@ -224,12 +226,12 @@ def is_alike(reading: float, other: float, origin: float) -> bool:
 
 
 @inline
-def _has_precedent(leaps: np.ndarray, cycles: np.ndarray, tick: int, reading: float, origin: float) -> bool:
+def _has_precedent(leaps: np.ndarray, cycles: np.ndarray, tick: int, day: int, reading: float, origin: float) -> bool:
     """Whether a like leap came one of the cycles ago, or two like leaps came at the same interval."""
     for leap in leaps:
         if leap.tick < tick - 1 and is_alike(reading, leap.reading, origin):
             for cycle in cycles:
-                if tick - leap.tick == cycle:
+                if tick - leap.tick == cycle.lag and (leap.day == day or not cycle.by_date):
                     return True
             for older in leaps:
                 if tick - leap.tick == leap.tick - older.tick and is_alike(reading, older.reading, origin):
@@ -238,13 +240,13 @@ def _has_precedent(leaps: np.ndarray, cycles: np.ndarray, tick: int, reading: fl
 
 
 @inline
-def _follow_leap(watch: Record, leaps: np.ndarray, row: Record, odds: float) -> None:
+def _follow_leap(watch: Record, leaps: np.ndarray, row: Record, day: int, odds: float) -> None:
     reading = row.actual
     if not watch.leap or _is_code(reading) or _is_code(watch.latest) or not is_alike(reading, watch.latest, watch.last):
         if watch.leap and reading != watch.latest:
             _end_leap(watch)
         if not watch.leap:
-            _remember(leaps, row.tick, reading)
+            _remember(leaps, row.tick, day, reading)
         watch.odds = odds
     elif abs(reading - watch.latest) > NEAR * np.sqrt(watch.variance):
         watch.odds += AGREES
@@ -263,10 +265,11 @@ def _follow_leap(watch: Record, leaps: np.ndarray, row: Record, odds: float) -> 
 
 
 @inline
-def _remember(leaps: np.ndarray, tick: int, reading: float) -> None:
+def _remember(leaps: np.ndarray, tick: int, day: int, reading: float) -> None:
     for place in range(len(leaps) - 1, 0, -1):
         leaps[place] = leaps[place - 1]
     leaps[0].tick = tick
+    leaps[0].day = day
     leaps[0].reading = reading
 
 

@@ -27,7 +27,7 @@ RATE = 0.0018  # at which the first step's Gram matrix fades,
 FASTEST = 0.1  # and the most that this becomes
 RECENT = 0.03  # the rate of the stack's squared error
 INFLUENCE = 64.0  # the most that one label counts for, in usual ones
-HUBER = 3.0  # of the stack's usual errors, beyond which a member pulls the mean no further
+HUBER = 2.5  # of the errors that the members expect, beyond which a member pulls the mean no further
 PASSES = 4
 SLIGHT = 1e-9  # added to a weight, for when all the members that have any abstain
 TINY = 1e-300  # its inverse is finite
@@ -125,8 +125,9 @@ def stack(args: Arguments) -> None:
             if row.fresh and number == row.questions:
                 _take_priors(priors, batch.bands, stacks, args.common.sums, row)
             gather(priors, batch.forecasts[number], query, work.forecasts)
-            query.forecast = combine(priors, stacks, site, query.band, work.forecasts)
             _spread(priors, stacks, site, query, work, batch.spreads[number])
+            query.forecast = combine(priors, stacks, site, query.band, work.forecasts, query.width)
+            query.disagreement = _disagreement(priors, work.forecasts, query.forecast)
             if finite(query.reading):
                 noise = _learn(priors, stacks, site, query.band, query, query.forecast, work)
                 if args.log.sums.size and TINY < noise < np.inf:
@@ -134,7 +135,7 @@ def stack(args: Arguments) -> None:
             if query.step == 1:
                 for column in range(len(priors)):
                     work.forecasts[column] = np.nan if priors[column].shared else work.forecasts[column]
-                query.alone = combine(priors, stacks, site, alone, work.forecasts)
+                query.alone = combine(priors, stacks, site, alone, work.forecasts, query.width)
                 if finite(query.reading):
                     _learn(priors, stacks, site, alone, query, query.alone, work)
 
@@ -208,10 +209,10 @@ def gather(priors: np.ndarray, forecasts: np.ndarray, query: Record, out: np.nda
 
 
 @helper
-def combine(priors: np.ndarray, stacks: Stacks, site: int, slot: int, forecasts: np.ndarray) -> float:
+def combine(priors: np.ndarray, stacks: Stacks, site: int, slot: int, forecasts: np.ndarray, width: float) -> float:
     """A member that has had no label yet takes its prior share of the others' mean. If all abstain, it is zero."""
     weights, labels, shares = stacks.weights[site, slot], stacks.labels[site, slot], stacks.shares[site, slot]
-    mean, correction = _robust_mean(priors, weights, labels, forecasts, HUBER * np.sqrt(stacks.square[site, slot])), 0.0
+    mean, correction = _robust_mean(priors, weights, labels, forecasts, HUBER * width), 0.0
     for column in range(len(priors)):
         forecast = forecasts[column]
         if not finite(forecast):
@@ -249,13 +250,9 @@ def _robust_mean(
 def _spread(priors: np.ndarray, stacks: Stacks, site: int, query: Record, work: Workspace, spreads: np.ndarray) -> None:
     """The mean of the members' quantiles about their own forecasts. Those with smaller errors count for more."""
     gram, shares, forecasts = stacks.gram[site, query.band], stacks.shares[site, query.band], work.forecasts
-    mass = distance = said = 0.0
-    first, left = -1, 1.0
+    first, left, mass = -1, 1.0, 0.0
     query.spread_from = np.nan
     for column in range(len(priors) - 1, -1, -1):
-        if priors[column].kind == Kind.FORECAST and finite(forecasts[column]):
-            distance += (priors[column].share > 0) * abs(forecasts[column] - query.forecast)
-            said += priors[column].share > 0
         if priors[column].spread and finite(forecasts[column]):
             weight = (left * shares[column] + SLIGHT) / (gram[column, column] + EVEN) ** 2
             left *= 1 - shares[column]
@@ -270,9 +267,19 @@ def _spread(priors: np.ndarray, stacks: Stacks, site: int, query: Record, work: 
     for level in range(len(LEVELS) if mass else 0):
         width += MASS[level] * abs(spreads[first, level])
     query.width = width * query.factor
-    query.disagreement = distance / (said + SLIGHT)
     for level in range(len(LEVELS)):
         query.shape[level] = spreads[first, level] / width if width > 0 else 0.0
+
+
+@inline
+def _disagreement(priors: np.ndarray, forecasts: np.ndarray, mean: float) -> float:
+    """The members' mean distance from the stack."""
+    distance = count = 0.0
+    for column, forecast in enumerate(forecasts):
+        if priors[column].share and priors[column].kind == Kind.FORECAST and finite(forecast):
+            distance += abs(forecast - mean)
+            count += 1
+    return distance / max(count, 1.0)
 
 
 @helper

@@ -61,7 +61,9 @@ def correct(args: Arguments) -> None:
             for at in range(row.labels, row.questions + 1):
                 query = batch.queries[at]
                 stacking.gather(batch.priors, batch.forecasts[at], query, space.forecasts)
-                forecast = stacking.combine(batch.priors, args.stacks, row.site, query.band, space.forecasts)
+                forecast = stacking.combine(
+                    batch.priors, args.stacks, row.site, query.band, space.forecasts, query.width
+                )
                 space.uncorrected[at - row.labels] = forecast
             _take_row(state, links, span, row, batch, column, space)
             move = (space.uncorrected[row.questions - row.labels] - row.reading) / row.scale
