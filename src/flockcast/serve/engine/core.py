@@ -32,6 +32,7 @@ from flockcast.serve.engine.previews import Previews
 from flockcast.serve.engine.recent import codes_of
 from flockcast.serve.engine.rewinding import Rewinder
 from flockcast.serve.engine.rows import Row
+from flockcast.serve.engine.running import Runner
 from flockcast.serve.engine.site import ALERTS, Site
 from flockcast.serve.engine.snapshots import Snapshots
 from flockcast.serve.engine.spill import Store
@@ -81,6 +82,7 @@ class Core:
         self.episodes = Episodes(self.models, self.neighbours, self.sites)
         self._key = self.neighbours.key
         self._snapshots = Snapshots(self.models, self.scores, store)
+        self._runner = Runner(self.models, self.scores, self.neighbours, self._snapshots.unlearns)
         chunk = min(max(CHUNK // spec.design.horizon, STEP), 8 * STEP)
         self._rewinder = Rewinder(self.models, self._snapshots, chunk)
         self._previews = Previews(self.models, store, chunk)
@@ -308,14 +310,14 @@ class Core:
             if site.timeline.revised and replayed < STEP:
                 replayed += self._replay(site)
             if site.backlog and not site.timeline.revised:
-                runs[name] = self._next_rows(site, interval)
+                runs[name] = self._runner.next_rows(site, STEP)
                 count += len(runs[name].readings)
             elif not site.timeline.revised:
                 self._after_rows(site)
             if count + replayed >= STEP and not together:
                 break
         if runs:
-            self._run(runs)
+            self._runner.run(runs)
             self.episodes.log.kept = self._kept(KEPT)
             self.episodes.collect()
         for name, rows in runs.items():
@@ -327,15 +329,6 @@ class Core:
         for alert in self.models.take_alerts():
             self.note(alert._replace(site=self.neighbours.name(alert.site)))
         return count + replayed
-
-    def _run(self, runs: dict[str, Rows]) -> None:
-        """Learn and score each site's rows, which start at its next tick."""
-        block = self.models.lay_out({self._key(name): rows for name, rows in runs.items()})
-        issued, scored = self.models.observe_block(block, block.runs), self.scores.store
-        if not scored.index.keys() >= runs.keys():
-            scored.add(runs)
-        block.runs["site"] = [scored.index[name] for name in runs]
-        self.scores.add_runs(block.runs, block.readings, issued, block.censored)
 
     def _start(self, names: list[str]) -> None:
         """Give new sites their models. Rows that are fed again from the same first time are not counted twice."""
@@ -354,39 +347,11 @@ class Core:
     def _kept(self, most: int) -> int:
         return max(min(most * self.paging.room.news // len(self.sites), most), 1)
 
-    def _next_rows(self, site: Site, interval: int | None) -> Rows:
-        line = site.timeline
-        assert line.complete is not None
-        start = site.resume_at(line.reached, self.models.longest_gap)
-        self._skip_gap(site, start)
-        end = min(line.complete, start + STEP - 1)
-        if interval and end > start:  # a gap needs no rounds
-            first = next((tick for tick in range(start, end) if tick in line.rows), end)
-            first = max(first, self.neighbours.last_round(site.name) or first)  # nor do rounds that are over
-            end = min(end, -(-first // interval) * interval)
-        return site.rows(start, end, self.spec.design)
-
     def _replay(self, site: Site) -> int:
-        count = self._rewinder.replay(site, self._key(site.name), self._run_again)
+        count = self._rewinder.replay(site, self._key(site.name), self._runner.run_again)
         self.episodes.collect_replayed(site)
         self.behind[site.name] = self.behind.pop(site.name)  # the others go first
         return count
-
-    def _run_again(self, site: Site, rows: Rows) -> None:
-        self._skip_gap(site, rows.start)
-        if self._snapshots.unlearns:
-            self._run({site.name: rows})
-        else:
-            fresh = [tick in site.timeline.unlearnt for tick in range(rows.start, rows.start + len(rows.readings))]
-            self.models.observe({self._key(site.name): rows._replace(fresh=np.array(fresh))})
-
-    def _skip_gap(self, site: Site, start: int) -> None:
-        """After a very long gap the history starts again. The weights stay."""
-        key = self._key(site.name)
-        if self.models.tick(key) not in (None, start - 1):
-            self.models.rewind(key)
-            if site.name in self.scores.store.index:
-                self.scores.store.remove(site.name)
 
     def _after_rows(self, site: Site) -> None:
         self._rewinder.renew(site, self._key(site.name))
