@@ -194,7 +194,7 @@ class Shard(Exchange):
             commons.link(name, place.group)
         if hub:
             commons.add_group(hub.name)
-        self._nodes = {hub.name: hub} if hub else {} if commons.groups else self.places
+        self._nodes = {hub.name: hub} if hub else {} if commons.groups else dict(self.places)
         if self.beliefs:
             self.beliefs.join(self._nodes)
         elif self._nodes:

@@ -237,8 +237,11 @@ class Commons:
         visits["site"], visits["common"], visits["through"] = self._orders[group], self.index[group], round
         untaught = np.maximum(self.links.arrays[0]["taught"][visits["site"]], round - 2 * interval)
         visits["after"], visits["stays"] = untaught if after is None else after, True
+        if after is None:  # a site that has gone beyond the round would teach the others their future
+            visits["through"] = NEVER_TAUGHT
         self._pipelines()[0].count(visits)
-        return visits[visits["count"] > 0]
+        visits["through"] = round
+        return visits[(visits["count"] > 0) & (visits["latest"] <= round)]
 
     def _sample(self, visits: np.ndarray, sites: int, round: int) -> np.ndarray:
         visits["sites"] = min(sites, SAMPLE)

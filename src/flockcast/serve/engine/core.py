@@ -146,6 +146,7 @@ class Core:
         self._rewinder.forget(self.sites.pop(name))
         self._previews.drop(name)
         self.episodes.forget(name)
+        self.neighbours.group_rounds.forget(name)
         self.behind.pop(name, None)
         self.updated.discard(name)
         self.paging.forget(name)
@@ -237,6 +238,8 @@ class Core:
         for alert in summary.alerts:
             site.note(alert, ALERTS)
         self.episodes.restore(site.name, summary.episodes)
+        if site.timeline.reached is not None:
+            self.neighbours.group_rounds.move(site.name, site.timeline.reached)
         if summary.has_model:
             self.paging.expect(site.name, read)
         if site.backlog:
@@ -296,9 +299,8 @@ class Core:
         self.neighbours.share()
         if self.neighbours.has_edges and any(self.sites[name].timeline.reached is None for name in names):
             self._start(names)
-        interval, together, count = self.neighbours.shard.interval, self._go_together, 0
+        together, count, replayed = self._go_together, 0, 0
         runs: dict[str, Rows] = {}
-        replayed = 0
         for name in names:
             site = self.sites[name]
             for needed in [name, *self._neighbours_of(name)] if self.paging.unread else [name]:
@@ -317,14 +319,14 @@ class Core:
             if count + replayed >= STEP and not together:
                 break
         if runs:
+            self.neighbours.share(going_on=runs)
             self._runner.run(runs)
             self.episodes.log.kept = self._kept(KEPT)
             self.episodes.collect()
         for name, rows in runs.items():
             site, end = self.sites[name], rows.start + len(rows.readings) - 1
             site.timeline.reached = end
-            if interval and end // interval != (rows.start - 1) // interval:
-                self.neighbours.reached(name, end)
+            self.neighbours.reached(name, rows.start, end)
             self._after_rows(site)
         for alert in self.models.take_alerts():
             self.note(alert._replace(site=self.neighbours.name(alert.site)))

@@ -9,7 +9,7 @@ best belief of the other gateways. One site for both would always prefer the fre
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -20,6 +20,7 @@ from flockcast.model.driver.sites import Sites
 from flockcast.model.spec import Spec
 from flockcast.options.model import Options
 from flockcast.serve.engine.endpoint import DEADLINE, Endpoint, Received
+from flockcast.serve.engine.rounds import Rounds
 from flockcast.sharing import Place
 from flockcast.sharing.beliefs import parts_of
 from flockcast.sharing.graph import site_places, uniform
@@ -55,6 +56,7 @@ class Neighbours(Endpoint):
         self.group = self._hub.name if self._hub else ""  # that new sites join
         self.shard = Shard(sites, {})
         self._rounds: dict[int, list[str]] = defaultdict(list)  # still to be opened, with their sites' keys
+        self.group_rounds = Rounds(options.interval)  # in their place, where the sites have a model in common
         if is_gateway:
             self.join({})
 
@@ -100,11 +102,21 @@ class Neighbours(Endpoint):
             return None
         return since
 
-    def reached(self, name: str, tick: int) -> None:
-        """The site has learnt its rows up to a round. `share` opens it."""
-        self._rounds[tick].append(self.key(name))
+    def reached(self, name: str, first: int, last: int) -> None:
+        """The site has learnt its rows of these ticks. If that brings a round, `share` opens it."""
+        interval = self.shard.interval
+        has_round = interval and last // interval != (first - 1) // interval
+        if self.is_grouped:
+            self.group_rounds.move(name, last)
+            if has_round:
+                self.group_rounds.begin(last)
+        elif has_round:
+            self._rounds[last].append(self.key(name))
 
-    def share(self) -> None:
+    def share(self, going_on: Iterable[str] = ()) -> None:
+        """`going_on` are the sites that are about to run more rows."""
+        if (due := self.group_rounds.take_due(going_on)) is not None:
+            self._rounds[due] = []
         for round in sorted(self._rounds):
             keys = self._rounds.pop(round)
             self._post(self.shard.exchange(round, [*keys, *self._relays(round, keys)]))
