@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pandas as pd
 from flockcast.errors import InputError
 from flockcast.options.layout import Layout
 from flockcast.readings.calendar import Calendar
+from flockcast.readings.calendar.values import DAY, localize, time_zone
 from flockcast.readings.placing import instant_of, second_pass
 from flockcast.readings.recent import Recent
 from flockcast.readings.steps import Rule
@@ -26,7 +28,7 @@ def on_the_clock(
     """Local times as moments, less the rows at times that the calendar does not have."""
     if not isinstance(rows.times, pd.DatetimeIndex):
         return rows
-    combines = Rule.of(layout, calendar).containing
+    combines, rows = Rule.of(layout, calendar).containing, _by_own_clock(rows, calendar, layout, notes)
     if calendar.unit == "business":
         problem = "is at a weekend, but the step is a business day; start with --every 1d"
         weekends = calendar.weekends(own_dates(rows.times, calendar) if combines else rows.times)
@@ -42,6 +44,24 @@ def on_the_clock(
     else:
         return rows
     return replace(rows, times=first.where(~_in_second_pass(rows, first, second, calendar, layout, recent), second))
+
+
+def _by_own_clock(rows: Rows, calendar: Calendar, layout: Layout, notes: list[str]) -> Rows:
+    """A first file with one offset shows no zone. Once the clocks have changed, later rows still keep their days."""
+    times, zone = rows.times, calendar.zone
+    if layout.timezone or times.tz is None or not zone or not (zone == "UTC" or zone[0] in "+-"):
+        return rows
+    own, saved = times.tz_localize(None), times.tz_convert(time_zone(zone)).tz_localize(None)
+    if not pd.Timedelta(0) < abs(own - saved).max() <= HOUR:
+        return rows
+    seasons = {times.tz.utcoffset(datetime(own.year[0], month, 1)) for month in (1, 7)}
+    if len(seasons) > 1 and time_zone(zone).utcoffset(datetime(own.year[0], 1, 1)) not in seasons:  # another place's
+        return rows
+    notes.append(f"The offset has changed since the first file, and the output keeps {zone}.")
+    if calendar.length < DAY:  # the model follows such a shift of its seasons by itself
+        return rows
+    on_grid = [(calendar.moments(calendar.ticks(wall)).tz_localize(None) == wall).sum() for wall in (own, saved)]
+    return rows if on_grid[0] < on_grid[1] else replace(rows, times=localize(own, zone))
 
 
 def _without(rows: Rows, absent: np.ndarray, reason: str, problem: str, sieve: Sieve) -> Rows:

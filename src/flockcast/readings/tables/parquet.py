@@ -3,6 +3,7 @@
 import glob
 import json
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from duckdb import DuckDBPyConnection
 
 from flockcast.errors import InputError, first_few
 from flockcast.options.layout import Layout
+from flockcast.readings.calendar.values import time_zone
+from flockcast.readings.tables import arrow_schema
 from flockcast.readings.tables.columns import CellKind, Source, spell, typed
 
 MAGIC = b"PAR1"
@@ -46,7 +49,8 @@ def of_files(database: DuckDBPyConnection, paths: list[Path], layout: Layout, pa
     options = {"union_by_name": True, "hive_partitioning": partitioned, "hive_types_autocast": False}  # 007 is not 7
     files = ", ".join(str(duckdb.ConstantExpression(_pattern(path))) for path in paths)
     relation = database.sql(f"from read_parquet([{files}], {', '.join(f'{key}={on}' for key, on in options.items())})")
-    return _with_periods(database, typed(database, relation, layout), _pattern(paths[0]))
+    source = _with_periods(database, typed(database, relation, layout), _pattern(paths[0]))
+    return _with_zones(database, source, _pattern(paths[0]))
 
 
 def _pattern(path: Path) -> str:
@@ -95,3 +99,22 @@ def _with_periods(database: DuckDBPyConnection, source: Source, pattern: str) ->
         for at, cell in enumerate(source.first_row)
     ]
     return replace(source, first_row=first, load=load)
+
+
+def _with_zones(database: DuckDBPyConnection, source: Source, pattern: str) -> Source:
+    """Parquet's times are in UTC, where a local midnight may be on the day before. Arrow's writers keep their zone."""
+    query, zones = "select value from parquet_kv_metadata(?) where key = 'ARROW:schema'", {}
+    for (schema,) in database.execute(query, [pattern]).fetchall():
+        for name, zone in arrow_schema.zones(schema).items():
+            with suppress(InputError):  # the instants are right in any zone
+                zones[name] = time_zone(zone)
+
+    def load(kinds: dict[int, CellKind]) -> dict[int, pd.Series]:
+        columns = source.load(kinds)
+        for at in (at for at, kind in kinds.items() if kind == "time" and source.names[at] in zones):
+            codes, texts = pd.factorize(columns[at])
+            times = pd.to_datetime(np.asarray(texts), format="ISO8601", utc=True, errors="coerce")
+            columns[at] = pd.Series(times.tz_convert(zones[source.names[at]]).array.take(codes, allow_fill=True))
+        return columns
+
+    return replace(source, load=load)

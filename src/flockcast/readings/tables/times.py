@@ -213,7 +213,8 @@ def _from_text(
     if len(shifts) == 1 and abs(shifts[0]) < 24 * 60:
         return moments.tz_convert(int(shifts[0]) * 60), order
     zone = next((zone for zone in COMMON_ZONES if moments.tz_convert(zone).tz_localize(None).equals(wall)), "UTC")
-    notes.append(f"The offsets vary, and the local clock is taken to be {zone}; --timezone names another.")
+    if not layout.memory:  # or else the first file has set it
+        notes.append(f"The offsets vary, and the local clock is taken to be {zone}; --timezone names another.")
     return moments.tz_convert(zone), order
 
 
