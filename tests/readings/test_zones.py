@@ -53,3 +53,11 @@ def test_days_stay_local_when_the_clocks_change_after_the_first_night(tmp_path, 
     assert any("The offset has changed" in note for note in result.notes)
     whole = run(table.assign(time=table["time"].dt.tz_localize(None)), **flags)
     assert_frame_equal(result.latest[["forecast", "upper"]], whole.latest[["forecast", "upper"]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("every", ["1h", "15min"])
+def test_hours_labelled_by_their_end_are_recognised_in_autumn_alone(every):
+    starts = pd.date_range("2024-10-26", "2024-10-28", freq=every, tz="Europe/Paris")
+    table = pd.DataFrame({"time": starts.tz_localize(None) + pd.Timedelta(every), "y": np.arange(len(starts))})
+    found = read(table, Layout(timezone="Europe/Paris"))
+    assert found.sites["all"].y.tolist() == table["y"].tolist()

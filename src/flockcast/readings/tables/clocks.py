@@ -36,7 +36,7 @@ def on_the_clock(
     if rows.times.tz is not None or not calendar.zone or calendar.zone[0] in "+-":
         return rows
     if calendar.unit == "elapsed":
-        rows, first, second = _localized(rows, calendar.zone, sieve, notes)
+        rows, first, second = _localized(rows, calendar.zone, layout, sieve, notes)
     elif combines:  # a longer step has the skipped hour's rows too
         first, second = (
             rows.times.tz_localize(calendar.zone, np.full(len(rows), early), HOUR) for early in (True, False)
@@ -73,7 +73,7 @@ def _without(rows: Rows, absent: np.ndarray, reason: str, problem: str, sieve: S
 
 
 def _localized(
-    rows: Rows, zone: str, sieve: Sieve, notes: list[str]
+    rows: Rows, zone: str, layout: Layout, sieve: Sieve, notes: list[str]
 ) -> tuple[Rows, pd.DatetimeIndex, pd.DatetimeIndex]:
     """The rows whose times the clocks showed, and the first and the last moment at which they did."""
 
@@ -82,13 +82,17 @@ def _localized(
 
     # Meters label an hour by its end: they skip 03:00 and repeat 02:00 where clocks skip 02:00 and repeat 01:00.
     lags = pd.Timedelta(0, "us").as_unit("us"), pd.Timedelta(1, "us").as_unit("us")
-    skipped = {lag: moments(rows.times, lag, early=True).isna() for lag in lags}
-    lag = min(lags, key=lambda lag: skipped[lag].sum())
+    passes = {lag: [moments(rows.times, lag, early) for early in (True, False)] for lag in lags}
+    skipped = {lag: first.isna() for lag, (first, _) in passes.items()}
+    repeated = {lag: first < second for lag, (first, second) in passes.items()}
+    near = np.flatnonzero(np.any([*repeated.values()], axis=0) & (not layout.duplicates))
+    twice = near[pd.MultiIndex.from_arrays([rows.site[near], rows.times[near]]).duplicated()]
+    lag = min(lags, key=lambda lag: (skipped[lag].sum(), not repeated[lag][twice].all()))
     if lag:
         notes.append("The clock changes show that each time is the end of its interval.")
     problem = f"was skipped by the clocks of {zone}; correct it, or drop --timezone"
     rows = _without(rows, skipped[lag], "the clocks skipped its time", problem, sieve)
-    return rows, moments(rows.times, lag, early=True), moments(rows.times, lag, early=False)
+    return rows, passes[lag][0][~skipped[lag]], passes[lag][1][~skipped[lag]]
 
 
 def _in_second_pass(
