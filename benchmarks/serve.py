@@ -5,14 +5,12 @@ python benchmarks/serve.py [late] [kills] [gap] [idle] [crowd] [cost] [full] [fl
 The environment may give smaller sizes: KILLS (100), SITES (10000) and ROWS (248); and `crowd` its MEMORY in GB (4).
 """
 
-import io
 import os
 import re
 import resource
 import socket
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -35,7 +33,6 @@ KILLS = int(os.environ.get("KILLS", 100))
 SITES = int(os.environ.get("SITES", 10_000))
 ROWS = int(os.environ.get("ROWS", 248))  # of each site
 MEMORY = float(os.environ.get("MEMORY", 4))
-RELEASE = "97e146f"
 HOURLY = "--target", "y", "--every", "1h", "--horizon", "24"
 
 
@@ -151,8 +148,10 @@ def post_all(gateway, table):
             1000, len(table) - first
         )
     connection.close()
-    while gateway.metrics()["lag_rows"]:
-        time.sleep(0.5)
+    asked = time.monotonic()
+    while gateway.metrics()["lag_rows"]:  # which visits every site, and must not count for much of a row's cost
+        time.sleep(max(0.5, 20 * (time.monotonic() - asked)))
+        asked = time.monotonic()
 
 
 def waits(gateway, names, done):
@@ -179,14 +178,6 @@ def replay_seconds(table, folder):
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
 
-def versions(folder):
-    """What each version's command starts with. The release comes from this repository's history."""
-    archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=scoring.HERE.parent)
-    with tarfile.open(fileobj=io.BytesIO(archive)) as source:
-        source.extractall(folder, filter="data")
-    return {RELEASE: ("env", f"PYTHONPATH={folder}/src"), "now": ()}
-
-
 def timed(call, *arguments):
     began = time.monotonic()
     call(*arguments)
@@ -195,24 +186,25 @@ def timed(call, *arguments):
 
 def gap():
     """One site returns with a row, then a second, then one from within the gap, and its forecast is asked for."""
-    y, results = synthetic(1, 400)["y"].tolist(), []
+    y, forecasts, rows, own = synthetic(1, 400)["y"].tolist(), [], [], []
     flags = "--target", "y", "--every", "1", "--seasons", "96", "--horizon", "96"
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as pool:
-        for version, prefix in versions(folder).items():
-            with Gateway(f"{folder}/{version}", *flags, prefix=prefix) as gateway:
-                gateway.post([{"site": site, "time": tick, "y": y[tick]} for site in "ab" for tick in range(300)])
-                gateway.forecast("b")
-                forecasts, rows, own = [], [], []
-                for tick in (19_300, 19_301, 19_290):
-                    gateway.post([{"site": "a", "time": tick, "y": y[0]}])
-                    asked = pool.submit(timed, gateway.forecast, "a")
-                    while time.sleep(0.05) or not forecasts or not asked.done():
-                        forecasts.append(timed(gateway.forecast, "b"))
-                        rows.append(timed(gateway.post, [{"site": "b", "time": 300 + len(rows), "y": y[0]}]))
-                    own.append(asked.result())
-                results.append([version, max(forecasts), max(rows), max(own)])
-    headings = ["", "another site's forecast", "its row", "the site's own forecast"]
-    show("The longest wait while a site returns from 19,000 steps at horizon 96, seconds", headings, results)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ThreadPoolExecutor(1) as pool,
+        Gateway(f"{folder}/state", *flags) as gateway,
+    ):
+        gateway.post([{"site": site, "time": tick, "y": y[tick]} for site in "ab" for tick in range(300)])
+        gateway.forecast("b")
+        for tick in (19_300, 19_301, 19_290):
+            gateway.post([{"site": "a", "time": tick, "y": y[0]}])
+            asked = pool.submit(timed, gateway.forecast, "a")
+            while time.sleep(0.05) or not forecasts or not asked.done():
+                forecasts.append(timed(gateway.forecast, "b"))
+                rows.append(timed(gateway.post, [{"site": "b", "time": 300 + len(rows), "y": y[0]}]))
+            own.append(asked.result())
+    headings = ["another site's forecast", "its row", "the site's own forecast"]
+    title = "The longest wait while a site returns from 19,000 steps at horizon 96, seconds"
+    show(title, headings, [[max(forecasts), max(rows), max(own)]])
 
 
 def idle():
