@@ -165,7 +165,7 @@ def test_what_cannot_be_wound_back_counts_no_row_twice(flags):
         assert all(250 < mark.passed <= 300 for mark in core.neighbours.shard.beliefs.marks_of("s0000").values())
 
 
-@pytest.mark.parametrize(("error", "alerts"), [(1e6, [(290, "glitch")]), (5.0, [(290, "outside")])])
+@pytest.mark.parametrize(("error", "alerts"), [(1e6, [(290, "glitch")]), (3.0, [(290, "outside")])])
 def test_a_corrected_reading_is_as_if_it_had_never_been_wrong(error, alerts):
     table = synthetic(1, 300).assign(x=lambda rows: np.cos(rows["time"]))
     rows, core, clean = rows_of(table, known="x"), new_core(known="x"), new_core(known="x")
