@@ -206,7 +206,8 @@ def test_every_view_agrees_with_a_sites_forecast(gateway):
 
 def test_episodes_reach_the_route_prometheus_and_the_webhook(gateway, webhook):
     (glitch,) = gateway.get(f"/episodes?site=north&since={HOURS[120]}&open=0")["episodes"]
-    (warning,) = gateway.get("/episodes?site=hot&open=1&since=" + HOURS[99])["episodes"]
+    still_open = gateway.get("/episodes?site=hot&open=1&since=" + HOURS[99])["episodes"]
+    (warning,) = (one for one in still_open if one["kind"] != "silent")  # which it is found to be after some seconds
     assert (glitch["kind"], glitch["raised"], warning["kind"]) == ("glitch", HOURS[120], "expected")
     until(lambda: [one["ended"] for one in webhook.heard if one["id"] == glitch["id"]] == [None, glitch["ended"]])
     assert 'flockcast_episode_open{kind="expected",site="hot"} 1' in gateway.get("/metrics/sites?site=hot")
