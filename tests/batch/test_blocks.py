@@ -168,7 +168,9 @@ def test_nights_with_a_correction_equal_one_run_and_threads_change_nothing(tmp_p
     saved = load(tmp_path)
     check_same(saved.latest, whole.latest)
     check_same(saved.what_if(), whole.latest)
-    assert len(list((tmp_path / "blocks").iterdir())) == 5  # three blocks, the totals, and the manifest's copy
+    assert (
+        len(list((tmp_path / "blocks").iterdir())) == 9
+    )  # two for each block and for the totals, and the manifest's copy
 
 
 def test_a_night_replays_the_late_window_only_if_it_must(monkeypatch, tmp_path):
@@ -288,7 +290,7 @@ def test_a_night_that_is_stopped_at_any_moment_loses_nothing(failure, monkeypatc
             shutil.copytree("job", f"killed-{stop}")
         tonight(f"killed-{stop}")
         assert written() == expected, stop
-        assert len(list((options["state"] / "blocks").iterdir())) == 3
+        assert len(list((options["state"] / "blocks").iterdir())) == 5
 
 
 def test_a_job_that_would_fill_the_disk_is_refused_at_once(monkeypatch, tmp_path):

@@ -3,6 +3,7 @@
 A run writes new files beside the old, and replaces the manifest last. So a kill or a full disk loses nothing.
 """
 
+import gc
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
@@ -123,12 +124,13 @@ class Blocks(Storable):
 
     def settled(self, block: Block, later: bool = False) -> Flock:
         """With its earlier models, or its `later` ones."""
+        earlier = None
+        if block.earlier and not later:
+            with self.reading(block, block.earlier) as path:
+                earlier = spool.first(path, "models", Tree)
         with self.reading(block) as path:
-            data, earlier = spool.body(path, "flock"), spool.body(path, "earlier")
-            if earlier and not later:
-                return Flock.with_earlier(data, earlier)
-            flock = Flock.from_bytes(data)
-        flock.earlier = earlier or None
+            flock = Flock.with_earlier(spool.body(path, "flock"), earlier or {})
+        flock.has_earlier = later and bool(block.earlier)
         return flock
 
     def present(self, block: Block) -> Flock:
@@ -136,6 +138,7 @@ class Blocks(Storable):
         if self._last_read and self._last_read[0] == block.file:
             return self._last_read[1]
         self._last_read = None
+        gc.collect()  # a flock is in cycles, and is large
         flock = self.settled(block, later=True)
         with self.reading(block) as path:
             flock.replay.lessons = Lessons(flock.replay.shard, dict.fromkeys(block.groups, path))
@@ -160,8 +163,8 @@ class Blocks(Storable):
             return spool.first(path, name, kind)
 
     @contextmanager
-    def reading(self, block: Block) -> Iterator[Path]:
-        path = self.folder / block.file
+    def reading(self, block: Block, file: str | None = None) -> Iterator[Path]:
+        path = self.folder / (file or block.file)
         try:
             yield path
         except InputError:
@@ -176,14 +179,15 @@ class Blocks(Storable):
 
     def drop_deleted(self) -> list[str]:
         """Forget the blocks whose files have been deleted. Returns a note on each."""
-        gone = [block for block in self.every if not (self.folder / block.file).exists()]
+        missing = {name for block in self.every for name in block.files if not (self.folder / name).exists()}
+        gone = [block for block in self.every if missing.intersection(block.files)]
         if gone and len(gone) == len(self.every):
             raise InputError(f"the files of {self.folder} are missing; a saved state needs its whole folder")
         self.blocks = [block for block in self.blocks if block not in gone]
         self.totals = Block() if self.totals in gone else self.totals
         return [
-            f"{self.folder / block.file} is gone, so {len(block.sites):,} sites start afresh "
-            f"({first_few(block.sites, 3)})."
+            f"{self.folder / min(missing.intersection(block.files))} is gone, so {len(block.sites):,} sites start "
+            f"afresh ({first_few(block.sites, 3)})."
             for block in gone
         ]
 
@@ -194,7 +198,7 @@ class Blocks(Storable):
             super().save(self.folder / COPY)
 
     def files(self) -> dict[str, bytes]:
-        """The whole state, for `from_files`."""
+        """All that is needed to ask anything of it, for `from_files`."""
         found = {COPY: self.to_bytes()}
         for block in self.every:
             with self.reading(block) as path:
@@ -245,6 +249,6 @@ def tidy(path: Path) -> None:
     folder, named = path.parent / FOLDER, {COPY}
     with suppress(OSError, InputError):
         for manifest in (own for own in (path, folder / COPY) if own.exists() and Blocks.is_in(own)):
-            named |= {block.file for block in Blocks.load(manifest).every}
+            named |= {name for block in Blocks.load(manifest).every for name in block.files}
         for other in (other for other in folder.iterdir() if other.name not in named):
             shutil.rmtree(other) if other.is_dir() else other.unlink()

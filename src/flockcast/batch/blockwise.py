@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from flockcast import report, storage
+from flockcast import storage
 from flockcast.batch import dealing, resuming, settling, shares, sheets, shift, summed
 from flockcast.batch.blocks import Blocks, Progress
 from flockcast.batch.dealing import Block
@@ -21,7 +21,6 @@ from flockcast.batch.fleetwide import Fleetwide
 from flockcast.batch.flock import Flock
 from flockcast.batch.shift import Done, Order, Wishes, work_file
 from flockcast.batch.total import Top
-from flockcast.model.monitors.episodes import Episode
 from flockcast.options import memory
 from flockcast.readings import series
 from flockcast.readings.fleet_clock import NEVER
@@ -29,7 +28,6 @@ from flockcast.readings.notes import together
 from flockcast.readings.recent import NO_READINGS, Recent, Window
 from flockcast.readings.tables import table
 from flockcast.readings.tables.issues import EVERY_SITE
-from flockcast.report import content
 from flockcast.storage import spool
 from flockcast.transport import cluster
 
@@ -65,9 +63,8 @@ def _saved(state: Blocks, flock: Flock) -> Block:
     name = secrets.token_hex(8)
     with spool.writing(state.folder / name) as file:
         file.add("recent", flock.recent.to_tree())
-        file.add_packed("earlier", b"")
-        file.add_packed("flock", flock.to_bytes())
-    return msgspec.structs.replace(state.blocks[0], file=name)
+        file.add("flock", flock.named_tree())
+    return msgspec.structs.replace(state.blocks[0], file=name, earlier="")
 
 
 class Blockwise:
@@ -132,10 +129,11 @@ class Blockwise:
             assert isinstance(totals.totals, summed.Summed)
             totals.totals.take_tops(self.tops)
             totals.count_members()
-            tick = fleet.settled if totals.earlier is None else fleet.later
+            tick = fleet.later if totals.has_earlier else fleet.settled
             plan = settling.Plan(fleet.now, tick, {}, {}, Recent({}, fleet.standing.clock), fleet.later)
             fed = Fed({}, {}, [], plan, self._first_change)
-            self._take(shift.carry_out(totals, fed, self._order, {}, lambda share: None), take, None)
+            order = msgspec.structs.replace(self._order, block=state.totals or Block())
+            self._take(shift.carry_out(totals, fed, order, {}, lambda share: None), take, None)
 
         state.blocks, state.totals = [own for own in blocks if own.names], self._done[-1].block if totals else None
         scored_from = min((done.scored_from for done in self._done if done.scored_from != NEVER), default=NEVER)
@@ -152,22 +150,9 @@ class Blockwise:
         for done in self._done:
             yield from sheets.read(work_file(self._work, done.block, "ends"), name)
 
-    def content(self) -> content.Content:
-        """Each block has drawn the sites that most need attention in it, so those that the fleet's page wants too."""
-        kinds = tuple[content.Run, list[content.Site], list[content.Alert], list[Episode]]
-        ends = [work_file(self._work, done.block, "ends") for done in self._done]
-        runs, *parts = zip(*(spool.first(path, "listed", kinds) for path in ends), strict=True)
-        sites, alerts, episodes = ([each for own in part for each in own] for part in parts)
-        sites.sort(key=lambda site: (site.is_total, site.name))
-        listed = content.Content(runs[0], sites, alerts, episodes, self._state.backtest["overall"])
-        wanted = set(report.to_draw(listed))
-        drawn = {
-            site.name: site
-            for path in ends
-            for site in spool.first(path, "drawn", list[content.Site])
-            if site.name in wanted
-        }
-        return replace(listed, sites=[drawn.get(site.name, site) for site in sites])
+    def ends(self) -> list[Path]:
+        """The files in which the blocks have left their parts of the report."""
+        return [work_file(self._work, done.block, "ends") for done in self._done]
 
     def _may_resume(self, scan: table.Scan) -> bool:
         """A database has the actuals of its sums filled in from the steps that are replayed."""

@@ -79,7 +79,7 @@ class Flock(Storable):
     backtest: Metrics | None = None  # of the last run that had any
     totals: Totals | None = None
     fleet: Fleetwide | None = None  # where these sites are one block of several
-    earlier: bytes | None = None  # a block's earlier models, packed, where these are its later ones
+    has_earlier: bool = False  # whether these are a block's later models: see `resuming`
     sums: SumTable | None = field(init=False)
     scores: Scores = field(init=False)  # of the sites and the totals
     replay: Replay = field(init=False)
@@ -196,10 +196,11 @@ class Flock(Storable):
         self.recent = recent
         self._settled = {name: msgspec.Raw(codec.encode(part)) for name, part in self._learnt().items()}
 
-    def settle_again(self) -> None:
-        """Those that were to be saved become the `earlier` ones."""
-        self.earlier, self._settled = codec.pack(self._settled), None
+    def settle_again(self) -> Tree | None:
+        """Returns the models that were to be saved, for `with_earlier`."""
+        earlier = self._settled
         self.settle(self.recent)
+        return earlier
 
     def unsettle(self) -> None:
         """Free that copy, once it is on the disk."""
@@ -315,9 +316,9 @@ class Flock(Storable):
         return flock
 
     @classmethod
-    def with_earlier(cls, data: bytes, earlier: bytes) -> Self:
+    def with_earlier(cls, data: bytes, earlier: Tree) -> Self:
         """As `from_bytes`, but with those models."""
-        return cls.from_tree(cls.tree_in(data) | codec.unpack(earlier, Tree))
+        return cls.from_tree(cls.tree_in(data) | earlier)
 
     @classmethod
     def from_version_1(cls, tree: Tree) -> Tree:

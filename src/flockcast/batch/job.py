@@ -21,7 +21,7 @@ from flockcast.batch.flock import Flock
 from flockcast.batch.folders import Folders, check_not_overwritten
 from flockcast.batch.loop import Launcher, Loop, locally
 from flockcast.batch.paths import PathRows
-from flockcast.batch.reporting import report_content
+from flockcast.batch.reporting import joined_content, report_content
 from flockcast.batch.results import FILES, Results, Watcher, format_in
 from flockcast.batch.selection import Choice, Cutoffs, Steps, Time
 from flockcast.batch.shift import Wishes
@@ -186,7 +186,8 @@ class ForecastJob(Job):
             for text in work.run(partial(_take, results, webhook, state), watcher.progress):
                 watcher.note(text)
             self._add_aside(run, results)
-            results.finish(work.sheets, state.metrics, work.content() if wishes.charts else None)
+            content = joined_content(work.ends(), state.backtest["overall"]) if wishes.charts else None
+            results.finish(work.sheets, state.metrics, content)
         for text in _left_out(work.tops[TOTAL].left_out if TOTAL in work.tops else {}):
             watcher.note(text)
         return state

@@ -85,6 +85,7 @@ class Loop:
         self._ends = (ends | dict.fromkeys(flock.newcomers, NEVER) if saved else {}) | dict.fromkeys(
             flock.members, NEVER
         )
+        self.earlier: Tree | None = None  # a block's models as of the first tick, where it is settled twice
         self._engine: Engine = flock.replay
         self._newest: dict[str, Outlook] = {}
         self._shares: tuple[int, dict[str, np.ndarray]] | None = None
@@ -155,7 +156,7 @@ class Loop:
         if self._is_to_settle_again and through >= self._plan.later:
             self._is_to_settle_again = False
             self.gather()
-            self._flock.settle_again()
+            self.earlier = self._flock.settle_again()
 
     def _settle_first(self, through: int) -> None:
         flock, plan = self._flock, self._plan

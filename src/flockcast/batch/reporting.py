@@ -1,10 +1,12 @@
 """A replayed flock, as the report takes it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
+from flockcast.batch.alerts import KEPT
 from flockcast.batch.flock import Flock
 from flockcast.batch.latest import latest
 from flockcast.batch.metrics import Metrics
@@ -13,8 +15,10 @@ from flockcast.batch.total import total_of
 from flockcast.model import excerpts
 from flockcast.model.blocks import FORECAST
 from flockcast.model.driver.explaining import Parts, explain
+from flockcast.model.monitors.episodes import Episode
 from flockcast.options import trainers
 from flockcast.report import content, incidents, scored, to_draw
+from flockcast.storage import spool
 
 
 def report_content(flock: Flock, metrics: Metrics, drawn: Iterable[str] | None = None) -> content.Content:
@@ -39,10 +43,36 @@ def report_content(flock: Flock, metrics: Metrics, drawn: Iterable[str] | None =
         episodes=list(flock.episodes.values()),
         backtest=flock.backtest and flock.backtest["overall"],
     )
-    return with_charts(flock, listed, to_draw(listed) if drawn is None else drawn)
+    return _with_charts(flock, listed, to_draw(listed) if drawn is None else drawn)
 
 
-def with_charts(flock: Flock, listed: content.Content, drawn: Iterable[str]) -> content.Content:
+def write_content(block: Flock, charts: int, file: spool.Writer) -> None:
+    """It draws the sites that most need attention in the block, and so those that the fleet's page will want."""
+    listed = report_content(block, block.metrics(), drawn=())
+    file.add("listed", (listed.run, listed.sites, listed.alerts, listed.episodes))
+    file.add("drawn", [site for site in _with_charts(block, listed, to_draw(listed)[:charts]).sites if site.is_drawn])
+
+
+def joined_content(files: Sequence[Path], backtest: content.Backtest) -> content.Content:
+    """Of all that `write_content` wrote."""
+    kinds = tuple[content.Run, list[content.Site], list[content.Alert], list[Episode]]
+    sites, alerts, episodes = list[content.Site](), list[content.Alert](), list[Episode]()
+    for path in files:
+        run, own_sites, own_alerts, own_episodes = spool.first(path, "listed", kinds)
+        sites += (site.for_tables(run) for site in own_sites)
+        alerts = sorted(alerts + own_alerts, key=lambda alert: (alert.tick, alert.site))[-KEPT:]
+        episodes += own_episodes
+    sites.sort(key=lambda site: (site.is_total, site.name))
+    listed = content.Content(run, sites, alerts, episodes, backtest)
+    wanted, drawn = (
+        set(to_draw(listed)),
+        (site for path in files for site in spool.first(path, "drawn", list[content.Site])),
+    )
+    charts = {site.name: site for site in drawn if site.name in wanted}
+    return replace(listed, sites=[charts.get(site.name, site) for site in sites])
+
+
+def _with_charts(flock: Flock, listed: content.Content, drawn: Iterable[str]) -> content.Content:
     names = set(drawn)
     return replace(listed, sites=[_drawn(flock, site) if site.name in names else site for site in listed.sites])
 

@@ -35,7 +35,7 @@ class Plan(NamedTuple):
 def to_rewind(flock: Flock, table: Table) -> list[str]:
     """The sites that have learnt a step which has changed, and those whose backups have grown too old."""
     names = []
-    for name, tick in flock.cutoffs().items() if flock.earlier is None else ():
+    for name, tick in flock.cutoffs().items() if not flock.has_earlier else ():
         closed, start = table.recent.windows[name].closed, table.sites[name].start
         if table.changed.get(name, tick + 1) <= tick or start + table.layout.lateness < closed < tick:
             names.append(name)
@@ -54,7 +54,7 @@ def now_and_settled(windows: Collection[Window], clock: Clock, layout: Layout) -
 def plan(flock: Flock, recent: Recent, rows: Mapping[str, Rows]) -> Plan:
     """`rows` are those that each site is about to learn."""
     windows = {name: recent.windows[name] for name in flock.names}
-    if flock.fleet and flock.earlier is not None:  # the rows and the backups stay as the earlier models need them
+    if flock.fleet and flock.has_earlier:  # the rows and the backups stay as the earlier models need them
         bases = {name: own.base for name, own in windows.items()}
         return Plan(flock.fleet.now, max(flock.fleet.later, flock.clock), {}, bases, recent)
     if flock.fleet:

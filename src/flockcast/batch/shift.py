@@ -1,5 +1,6 @@
 """One block's part of a run. It reads its own rows and state and writes its own results, here or as a task of Ray."""
 
+import gc
 import secrets
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from flockcast import report, storage
+from flockcast import storage
 from flockcast.batch import lessons, shares, sheets
 from flockcast.batch.blocks import Blocks
 from flockcast.batch.dealing import Block
@@ -19,7 +20,7 @@ from flockcast.batch.flock import Flock
 from flockcast.batch.loop import Loop, locally
 from flockcast.batch.metrics import BlockFigures
 from flockcast.batch.paths import PathRows
-from flockcast.batch.reporting import report_content, with_charts
+from flockcast.batch.reporting import write_content
 from flockcast.batch.selection import Choice
 from flockcast.batch.sheets import Forms
 from flockcast.batch.tops import tops_of
@@ -78,11 +79,11 @@ def write_rows(path: Path, merging: series.Merging, groups: Groups, issues: Mapp
     with spool.writing(path) as file:
         file.add("merging", merging._replace(recent=merging.recent.to_tree()))  # type: ignore[arg-type]
         file.add("groups", groups)
-        columns = {
-            name: stored(Readings(own.ticks, own.seen, own.ticks, dict(own.values.items())))
-            for name, own in issues.items()
-        }
-        file.add("issues", columns)
+        file.add("issues", {name: stored(_as_readings(own)) for name, own in issues.items()})
+
+
+def _as_readings(issues: Issues) -> Readings:
+    return Readings(issues.ticks, issues.seen, issues.ticks, dict(issues.values.items()))
 
 
 def read_merging(path: Path) -> series.Merging:
@@ -103,6 +104,7 @@ def as_task(order: bytes, *leaders: bytes) -> bytes:
 
 
 def run(order: Order, leaders: list[Done], progress: Callable[[float], None]) -> Done:
+    gc.collect()  # the last block's flock is in cycles, and is large
     flock, path = opened(order), Path(order.work, order.rows)
     flock.fleet = order.fleet
     flock.forget(name for name in order.forget if name in flock.names or name in flock.newcomers)
@@ -156,7 +158,7 @@ def carry_out(
         )
         kept = stack.enter_context(spool.writing(Path(order.folder, block.file), durably=wishes.is_saved))
         flock.replay.lessons = lessons.Lessons(flock.replay.shard, logs, order.teaches, log)
-        is_first = not flock.caught_up
+        is_first, earlier = not flock.caught_up, order.block.earlier if flock.has_earlier else ""
         for chunk in loop.chunks(partial(locally, threads=wishes.threads)):
             for name, sheet in sheets.sheets_of(chunk, flock, wishes.forms):
                 sheets.write(rows, name, sheet, Forms(frames=True) if name in sheets.ACTUALS else wishes.forms)
@@ -165,6 +167,8 @@ def carry_out(
                     "shares", (chunk.shares[0], {name: shares.as_floats(own) for name, own in chunk.shares[1].items()})
                 )
             rows.add("news", [] if is_first else chunk.episodes)
+            if loop.earlier:
+                earlier, loop.earlier = _write_earlier(loop.earlier, Path(order.folder)), None
             progress(chunk.done)
         rows.add("news", [episode for episode in flock.episodes.values() if is_first and episode.ended is None])
         _write_ends(flock, wishes, ends, kept)
@@ -172,7 +176,18 @@ def carry_out(
         kept.add("backtest", loop.backtest.figures([*flock.names, *flock.members])["sites"])
         _write_models(flock, order, logs, kept)
     block = Block.of(flock, block.file) if flock.fleet else Block(block.file, list(flock.members))
-    return Done(block, order.rows, fed.notes + loop.selection.notes(), flock.scored_from)
+    return Done(
+        msgspec.structs.replace(block, earlier=earlier),
+        order.rows,
+        fed.notes + loop.selection.notes(),
+        flock.scored_from,
+    )
+
+
+def _write_earlier(models: Tree, folder: Path) -> str:
+    with spool.writing(folder / (name := secrets.token_hex(8)), durably=True) as file:
+        file.add("models", models)
+    return name
 
 
 def _write_ends(flock: Flock, wishes: Wishes, ends: spool.Writer, kept: spool.Writer) -> None:
@@ -188,10 +203,7 @@ def _write_ends(flock: Flock, wishes: Wishes, ends: spool.Writer, kept: spool.Wr
     ends.add("tops", tops_of(flock, None, bool(wishes.charts), None if paths is None else paths.totals))
     kept.add("figures", BlockFigures.of(flock.metrics()["sites"]))
     if wishes.charts:
-        listed = report_content(flock, flock.metrics(), drawn=())
-        drawn = with_charts(flock, listed, report.to_draw(listed)[: wishes.charts]).sites
-        ends.add("listed", (listed.run, listed.sites, listed.alerts, listed.episodes))
-        ends.add("drawn", [site for site in drawn if site.is_drawn])
+        write_content(flock, wishes.charts, ends)
 
 
 def _write_models(flock: Flock, order: Order, logs: Mapping[str, Path], kept: spool.Writer) -> None:
@@ -200,9 +212,8 @@ def _write_models(flock: Flock, order: Order, logs: Mapping[str, Path], kept: sp
         earlier = Path(order.folder, order.block.file) if order.resumes else None
         lessons.keep(logs, order.fleet.settled, kept, earlier)
     if order.wishes.keeps_models:
-        kept.add_packed("earlier", flock.earlier or b"")
-        kept.add_packed("flock", flock.to_bytes())
+        kept.add("flock", flock.named_tree())
     if order.wishes.keeps_models and not flock.fleet and flock.totals:
         flock.unsettle()
-        kept.add_packed("present", flock.to_bytes())
+        kept.add("present", flock.named_tree())
         kept.add("tops", {total: top._replace(paths=None) for total, top in flock.totals.tops.items()})

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from flockcast.batch import sheets
+from flockcast.batch.alerts import KEPT
 from flockcast.batch.flock import Flock
 from flockcast.batch.paths import PathRows
 from flockcast.batch.store import State
@@ -18,7 +19,8 @@ def shown(state: State, name: str) -> pd.DataFrame:
     for block in state.every:
         with state.reading(block) as path:
             frames += [sheet.frame() for sheet in sheets.read(path, name)]
-    return _joined(state, frames) if frames else shown(state.new_flock(), name)
+    whole = _joined(state, frames) if frames else shown(state.new_flock(), name)
+    return whole[-KEPT:].reset_index(drop=True) if name == "last alerts" else whole
 
 
 def shown_paths(state: State, count: int) -> pd.DataFrame:

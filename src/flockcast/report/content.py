@@ -5,7 +5,7 @@ A field with a default may be left out: the report then leaves out what it would
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 AlertKind = Literal["glitch", "outside", "stuck", "silent"]
 Backtest = Mapping[str, object]  # an entry of `backtest` in metrics.json
+_UNUSED = np.empty(0)
 
 
 class Band(NamedTuple):
@@ -100,6 +101,14 @@ class Site:
     @property
     def is_drawn(self) -> bool:
         return self.past.near is not None
+
+    def for_tables(self, run: "Run") -> Self:
+        """Less what only a chart needs, which is half of its memory."""
+        own = self.scores
+        scores = Scores(
+            _UNUSED, own.mae, _UNUSED, own.coverage, own.relative_rmse, recent_relative_rmse=own.recent_relative_rmse
+        )
+        return replace(self, scores=scores, quantiles={}, backtest=self.backtest if run.compare else None)
 
     def belongs_to(self, total: "Site") -> bool:
         return not self.is_total and total.groups.items() <= self.groups.items()

@@ -50,7 +50,11 @@ def encode(value: object) -> bytes:
 
 
 def sealed(body: bytes, version: int = VERSION) -> bytes:
-    return _HEAD.pack(MAGIC, version, zlib.crc32(body)) + body
+    return head_of(body, version) + body
+
+
+def head_of(body: bytes, version: int = VERSION) -> bytes:
+    return _HEAD.pack(MAGIC, version, zlib.crc32(body))
 
 
 def version_of(data: bytes) -> int:

@@ -54,7 +54,11 @@ class Storable:
         raise NotImplementedError
 
     def to_bytes(self) -> bytes:
-        return pack((self.kind, self.to_tree()))
+        return pack(self.named_tree())
+
+    def named_tree(self) -> tuple[str, Tree]:
+        """What `to_bytes` packs."""
+        return self.kind, self.to_tree()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from flockcast.storage.codec import pack, unpack
+from flockcast.storage.codec import encode, head_of, unpack
 
-_HEAD = struct.Struct("<IQ")  # the lengths of a record's name and of its body, which `pack` wrote
+_HEAD = struct.Struct("<IQ")  # the lengths of a record's name and of its body, which is as `pack` writes it
 
 
 class Writer:
@@ -17,11 +17,9 @@ class Writer:
         self._file = file
 
     def add(self, name: str, value: object) -> None:
-        self.add_packed(name, pack(value))
-
-    def add_packed(self, name: str, body: bytes) -> None:
-        label = name.encode(errors="surrogatepass")
-        self._file.writelines([_HEAD.pack(len(label), len(body)), label, body])
+        label, body = name.encode(errors="surrogatepass"), encode(value)
+        head = head_of(body)  # written apart, since a body may be too large to copy lightly
+        self._file.writelines([_HEAD.pack(len(label), len(head) + len(body)), label, head, body])
 
 
 @contextmanager
