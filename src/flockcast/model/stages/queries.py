@@ -20,8 +20,7 @@ from flockcast.storage import arrays
 LAST_DAY = -1  # of any month
 WARM_UP = 4  # ticks before a cutoff's forecasts are worth learning from
 SPARSE = 0.25  # of the readings
-THINNING = 4  # in a crowd, one row in so many teaches a site each later band,
-THINNED_FROM = 64  # from this age
+THINNING = (64, 4), (256, 10)  # in a crowd, from each of these ages, one row in so many teaches a site each later band
 
 PROGRESS = np.dtype(
     [
@@ -143,8 +142,9 @@ def _join_flock(row: Record, link: Record, flocks: np.ndarray, progress: Record)
         return common.NEVER_TAUGHT
     flock = flocks[link.common]
     row.in_crowd = flock.sites >= common.CROWD
-    if row.in_crowd and progress.started and row.tick - progress.first >= THINNED_FROM:
-        row.thinning = THINNING
+    for age, thinning in THINNING:
+        if row.in_crowd and progress.started and row.tick - progress.first >= age:
+            row.thinning = thinning
     if row.tick >= flock.since:
         row.common = link.common
         row.flock_rows = flock.rows
