@@ -74,6 +74,7 @@ CODE = -12.0  # it is one of the values that loggers write for an error
 DROPOUT = -4.0  # it is next to nothing, from a site that was always well clear of that
 
 LASTING = 20.0  # times its age: how much longer a true leap or a standstill is as likely to last as not
+SPIKE = 3.0  # readings from which that holds in full
 SETTLED = 8  # moving readings after which a leap is the site's new level
 PATIENCE = 100  # ticks of stillness or quiet before they are a new state of affairs
 STEPWISE = 0.4  # of a site's readings that repeat the one before, for it to be taken for a price or a set point
@@ -150,8 +151,15 @@ def hold(watch: Record, step: int) -> tuple[float, float, bool]:
     """The reading that members have not learnt, its chance of lasting for `step` more ticks, and whether it moves."""
     if watch.leap:
         true = 1 / (1 + np.exp(-watch.odds))
-        return watch.latest, true * watch.leap / (watch.leap + step / LASTING) if true > 1e-4 else 0.0, True
-    return watch.rest, watch.still / (watch.still + step / LASTING) if watch.stuck else 0.0, False
+        return watch.latest, true * _lasts(watch.leap, step) if true > 1e-4 else 0.0, True
+    return watch.rest, _lasts(watch.still, step) if watch.stuck else 0.0, False
+
+
+@inline
+def _lasts(age: float, step: int) -> float:
+    """Most true leaps are lone spikes, so the first few readings promise less."""
+    life = LASTING * age * min(age / SPIKE, 1.0)
+    return life / (life + step)
 
 
 @inline
