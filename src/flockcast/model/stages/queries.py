@@ -20,7 +20,8 @@ from flockcast.storage import arrays
 LAST_DAY = -1  # of any month
 WARM_UP = 4  # ticks before a cutoff's forecasts are worth learning from
 SPARSE = 0.25  # of the readings
-THINNING = (64, 4), (256, 10)  # in a crowd, from each of these ages, one row in so many teaches a site each later band
+# A site with so many rows, in a group of so many sites, learns each later band from one row in so many.
+THINNING = (common.CROWD, 4), (256, 10)
 
 PROGRESS = np.dtype(
     [
@@ -142,8 +143,8 @@ def _join_flock(row: Record, link: Record, flocks: np.ndarray, progress: Record)
         return common.NEVER_TAUGHT
     flock = flocks[link.common]
     row.in_crowd = flock.sites >= common.CROWD
-    for age, thinning in THINNING:
-        if row.in_crowd and progress.started and row.tick - progress.first >= age:
+    for least, thinning in THINNING:
+        if progress.started and min(row.tick - progress.first, flock.sites) >= least:
             row.thinning = thinning
     if row.tick >= flock.since:
         row.common = link.common

@@ -33,7 +33,7 @@ SLIGHT = 1e-9  # added to a weight, for when all the members that have any absta
 TINY = 1e-300  # its inverse is finite
 EVEN = 5.0  # labels' worth of error that is added to each member's, where they are compared
 STATED = 10.0  # telling labels that a member's stated share counts for, against the flock's
-LEARNT = 10.0  # those that the flock's share adds to a member's confidence, once it is known
+LEARNT = 50.0  # those that the flock's share adds to a member's confidence, once it is known
 NEWCOMER_AGE = 100.0  # at which a newcomer is half-way to its flock's shares
 
 PRODUCT, SQUARE = range(2)  # the sums of the regression for a share
