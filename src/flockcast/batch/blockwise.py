@@ -1,5 +1,6 @@
 """A run that works a block at a time. This process holds only the names, the totals and what the report lists."""
 
+import gc
 import secrets
 import shutil
 import tempfile
@@ -189,8 +190,12 @@ class Blockwise:
             progress(float(ends[place] + share * (ends[place + 1] - ends[place])))
 
         if self._engine.is_local:
-            for place, order in enumerate(orders):
-                yield shift.run(order, [self._done[leader] for leader in after[place]], partial(of_block, place))
+            gc.freeze()  # or each block's collection would go through all of Numba's objects
+            try:
+                for place, order in enumerate(orders):
+                    yield shift.run(order, [self._done[leader] for leader in after[place]], partial(of_block, place))
+            finally:
+                gc.unfreeze()
             return
         packed = map(storage.pack, orders)
         replies = cluster.tasks(

@@ -194,7 +194,7 @@ class Flock(Storable):
     def settle(self, recent: Recent) -> None:
         """Have the models saved as they now are, with these rows to replay, however much more they learn."""
         self.recent = recent
-        self._settled = {name: msgspec.Raw(codec.encode(part)) for name, part in self._learnt().items()}
+        self._settled = codec.frozen(self._learnt())
 
     def settle_again(self) -> Tree | None:
         """Returns the models that were to be saved, for `with_earlier`."""

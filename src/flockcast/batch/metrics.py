@@ -41,6 +41,7 @@ def indented(value: object, depth: int = 0) -> Iterator[bytes]:
             yield from indented(part, depth + 1)
         yield newline + b"}"
     else:
+        value = value.for_json() if isinstance(value, ByStep) else value
         yield msgspec.json.format(msgspec.json.encode(value, enc_hook=dict), indent=1).replace(b"\n", newline)
 
 

@@ -18,7 +18,7 @@ from flockcast.model.driver.sites import Sites
 from flockcast.model.scores import Scores
 from flockcast.model.spec import Spec
 from flockcast.sharing import Place
-from flockcast.storage import Tree, arrays, compression
+from flockcast.storage import Tree, arrays, codec, compression
 from flockcast.transport.shard import Shard
 
 SLAB_BYTES = 16_000_000  # before it is compressed, about
@@ -37,13 +37,13 @@ def to_tree(replay: Replay, scores: Scores) -> Tree:
 
     threads.each(work, threads.split(np.arange(len(parts)), shard.sites.threads))
     groups = sorted({place.group for place in shard.places.values() if place.group is not None})
-    return {
+    others = {
         "shard": shard.sites.to_tree(()) | {"groups": shard.groups_tree(groups)},
         "twins": replay.twins and replay.twins.to_tree(name for name in names if name in replay.twins.index),
         "scores": {name: scores.site_tree(name) for name in scores.store.index if name not in shard.places},
         "places": shard.places,
-        "slabs": slabs,
     }
+    return codec.Fixed(codec.frozen(others), slabs=slabs)
 
 
 def from_tree(tree: Tree, spec: Spec, scores: Scores) -> Replay:

@@ -54,6 +54,13 @@ class ByStep(Figures):
         values = map(_plain, self.records.item(int(step) - 1))
         return dict(zip(self.records.dtype.names or (), values, strict=True)) | (self._of_first if step == "1" else {})
 
+    def for_json(self) -> dict[str, dict[str, float | None]]:
+        """All at once, which is quicker. What is not finite stays, since JSON writes it as null."""
+        names = self.records.dtype.names or ()
+        steps = {str(step): dict(zip(names, row, strict=True)) for step, row in enumerate(self.records.tolist(), 1)}
+        steps["1"] |= self._of_first
+        return steps
+
     def __iter__(self) -> Iterator[str]:
         return map(str, range(1, len(self) + 1))
 

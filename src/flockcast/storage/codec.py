@@ -40,6 +40,10 @@ class Records(Mapping[str, Any]):
         return len(self.whole.dtype.names or ())
 
 
+class Fixed(dict[str, Any]):
+    """A branch that nothing will change."""
+
+
 def pack(value: object, version: int = VERSION) -> bytes:
     return sealed(encode(value), version)
 
@@ -47,6 +51,11 @@ def pack(value: object, version: int = VERSION) -> bytes:
 def encode(value: object) -> bytes:
     """The half of `pack` that reads the value. Another thread may do the rest."""
     return msgspec.msgpack.encode(value, enc_hook=_encode_array)
+
+
+def frozen(tree: Tree) -> Tree:
+    """It is packed as the tree now stands, whatever then becomes of its arrays. Its `Fixed` branches are not copied."""
+    return {name: part if isinstance(part, Fixed) else msgspec.Raw(encode(part)) for name, part in tree.items()}
 
 
 def sealed(body: bytes, version: int = VERSION) -> bytes:
