@@ -24,7 +24,7 @@ def mlforecast(folder, horizon, name):
     from mlforecast import MLForecast
     from mlforecast.lag_transforms import RollingMean
 
-    rows, future = read(folder, name)
+    saved, (rows, future) = folder / "mlforecast", read(folder, name)
     if name == "history":
         model = MLForecast(
             LGBMRegressor(n_estimators=300, n_jobs=1, verbose=-1),
@@ -34,9 +34,9 @@ def mlforecast(folder, horizon, name):
             date_features=["dayofweek", "dayofyear"],
         ).fit(rows, static_features=[])
     else:
-        model = MLForecast.load(folder / "mlforecast")
+        model = pickle.loads(saved.read_bytes())  # which this script has just written
         model.update(rows)
-    model.save(folder / "mlforecast")
+    saved.write_bytes(pickle.dumps(model))
     return model.predict(horizon, X_df=future)
 
 
@@ -52,7 +52,7 @@ def statsforecast(folder, horizon, name):
         saved.write_bytes(pickle.dumps(models))
         made = {site: model.predict(horizon, level=[90]) for site, model in models.items()}
     else:
-        models = pickle.loads(saved.read_bytes())  # which this script has just written
+        models = pickle.loads(saved.read_bytes())
         made = {site: models[site].forward(y, horizon, level=[90]) for site, y in series.items()}
     return pd.concat({site: pd.DataFrame(own) for site, own in made.items()})
 

@@ -111,10 +111,11 @@ def night():
 def peers():
     start_up()
     write(1_000, 400)
-    costs = {"flockcast": [job(table, *LEAST) for table in ("history", "today")]}
+    costs = {}
     for peer in ("mlforecast", "statsforecast"):
         script = sys.executable, Path(__file__).with_name("shop_peers.py"), peer, FOLDER, HORIZON
         costs[peer] = [measure(*script, table) for table in ("history", "today")]
+    costs["flockcast"] = [job(table, *LEAST) for table in ("history", "today")]
     rows = [[name, *(cell for cost in own for cell in (cost.seconds, cost.gigabytes))] for name, own in costs.items()]
     show("1,000 shops of 400 days, whole processes", ["", "first run, s", "GB", "a night, s", "GB"], rows)
 
