@@ -29,11 +29,21 @@ def site(arrays: Tree, spec: Tree) -> tuple[Tree, Tree]:
 
 def _with_guesses_of_growth(memory: Tree) -> Tree:
     """They follow the twelve plain guesses, and start with the record of the first of those, the last value."""
-    return memory | {
-        name: np.concatenate([part[..., :12], part[..., :1].repeat(4, -1), part[..., 12:]], axis=-1)
-        for name, part in memory.items()
-        if name in ("skills", "pending")
+    series = memory["series"]
+    changes = {
+        "changes": 1.0 * series["steps"],
+        "drift": series["trends"][:, -1],
+        "scatter": 0.8 * series["motion"] ** 0.5,
     }
+    return (
+        memory
+        | {"growth": changes}
+        | {
+            name: np.concatenate([part[..., :12], part[..., :1].repeat(4, -1), part[..., 12:]], axis=-1)
+            for name, part in memory.items()
+            if name in ("skills", "pending")
+        }
+    )
 
 
 def _with_smaller_cells(events: Tree) -> Tree:

@@ -79,6 +79,7 @@ def lean(terms: Terms, belief: Belief, spans: np.ndarray, pool: np.ndarray, unit
             kalman.correct(weights, work, error, uncertainty + 1 / (wanted - precision))
             work.gradient[number] = 0
             taken[PRECISION, number] = wanted - 1 / term.variance
+    kalman.finish(covariance, terms.no_drift, work)
 
     for number in range(LEVEL + 1, len(weights)):
         shift = _prior(terms.products[number], spans, pool[:, number]).shift
@@ -118,6 +119,7 @@ def _prior(term: Record, spans: np.ndarray, pool: np.ndarray) -> Prior:
     variance = term.variance * (found / term.variance) ** (pool[SITES] / (pool[SITES] + STATED))
     sites = min(pool[SITES], INDEPENDENT)
     mean = clip(pool[SUM] / pool[SITES] * unit, HEAVIEST)
+    mean *= mean * mean / (mean * mean + found / pool[SITES])  # where the sites disagree, it may be chance
     return Prior(mean * sites / (sites + variance / (term.variance + mean * mean)), 1 / variance)
 
 
