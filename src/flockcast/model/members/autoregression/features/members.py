@@ -1,6 +1,6 @@
 """What the earlier members say.
 
-A filter starts by ignoring them. One that started from their forecast would repeat its errors, and add less.
+Without known covariates, a filter starts by ignoring them, or it would repeat their errors and add less.
 """
 
 from collections.abc import Sequence
