@@ -1,9 +1,9 @@
 """Large fleets, of shops whose daily sales are drawn at random around those of the 118 kinds of pasta.
 
-python benchmarks/shops.py [night] [peers] [sites] [years] [ray] [threads]
+python benchmarks/shops.py [night] [peers] [corrected] [sites] [years] [ray] [threads]
 
 Many shops follow one item, so judge no accuracy on them. Times are processor seconds, except in `threads`.
-`sites`, `years` and `ray` each take a quarter of an hour or so, and 10 GB of disk.
+`sites`, `years` and `ray` each take 20 to 40 minutes, and 10 to 20 GB of disk.
 """
 
 import os
@@ -120,6 +120,17 @@ def peers():
     show("1,000 shops of 400 days, whole processes", ["", "first run, s", "GB", "a night, s", "GB"], rows)
 
 
+def corrected():
+    """A night that corrects one reading of a week before, and so replays the window for late rows."""
+    write(1_000, 400)
+    job("history", *LEAST)
+    today = pd.read_parquet(FOLDER / "today/0.parquet")
+    late = today[:1].assign(time=today["time"][0] - pd.Timedelta(days=7), y=99.0)
+    duckdb.from_df(pd.concat([late, today])).write_parquet(str(FOLDER / "today/0.parquet"))
+    cost = job("today", *LEAST)
+    show("1,000 shops of 400 days", ["a night with a correction, s", "GB"], [[cost.seconds, cost.gigabytes]])
+
+
 def large(title, sizes, *flags):
     start, rows = start_up(), []
     for count, days in sizes:
@@ -166,4 +177,4 @@ def threads():
 
 
 if __name__ == "__main__":
-    run_sections([night, peers, sites, years, ray, threads])
+    run_sections([night, peers, corrected, sites, years, ray, threads])

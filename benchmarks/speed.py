@@ -66,7 +66,8 @@ def measure(*command, status=0, **options):
 
 
 def command(*flags, seasons=24, out="out"):
-    return *FLOCKCAST, "run", FOLDER / "in.csv", "--seasons", seasons, "--no-report", "--out", FOLDER / out, *flags
+    flags = "--seasons", seasons, "--graph", "ring", "--no-report", "--out", FOLDER / out, *flags
+    return *FLOCKCAST, "run", FOLDER / "in.csv", *flags
 
 
 def replay(sites, rows, *flags, **options):
