@@ -65,7 +65,7 @@ def test_a_fleet_equals_the_replay(trainer):
     for time, row in zip(times, table.to_dict("records"), strict=True):
         fleet.learn_one({site: (y, None, time) for site, y in row.items()})
         made += [np.transpose(fleet[site].forecast()) for site in fleet]
-    replayed = flockcast.run(table.assign(time=times), wide=True, horizon=2, trainer=trainer).forecasts
+    replayed = flockcast.run(table.assign(time=times), wide=True, horizon=2, trainer=trainer, graph="ring").forecasts
     assert_array_equal(np.concatenate(made), replayed[["forecast", "lower", "upper"]])
 
 

@@ -21,7 +21,9 @@ from flockcast.storage import arrays
 from flockcast.transport.shard import Shard
 
 COVARIATES = Covariate("promotion", known=True), Covariate("upstream", known=False)
-DESIGNS = [Design(3, (7,), COVARIATES, Calendar("wall", DAY), pretrained=on, finds_period=True) for on in (True, False)]
+DESIGNS = [
+    Design(3, (7, 365), COVARIATES, Calendar("wall", DAY), pretrained=on, finds_period=True) for on in (True, False)
+]
 BY_COLUMN = "forecasts", "spreads", "fitted"
 QUIET, STEP, WATCHED = 400, 20, 3  # rows: before any is watched, between exchanges, and then watched
 

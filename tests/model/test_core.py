@@ -10,6 +10,7 @@ from flockcast.model.bands import bands
 from flockcast.model.blocks import VERDICT, Issued
 from flockcast.model.design import Covariate, Design
 from flockcast.model.members.autoregression import samples
+from flockcast.model.monitors import errors
 from flockcast.model.scores import TAIL, Scores
 from flockcast.storage import arrays, pack
 
@@ -131,7 +132,8 @@ def test_what_is_learnt_does_not_depend_on_what_is_asked_for_or_on_the_blocks(pr
     for rows in np.split(np.arange(ROWS), [1, 2, 40, 47]):
         made = pieces.run(y[rows], X[rows[0] :], asked=asked[rows]).bands
         assert_array_equal(made[:, asked[rows]], expected[:, rows[asked[rows]]])
-        assert np.isnan(made[:, ~asked[rows], 1:]).all()
+        sampled = rows % errors.stride(design) == 0  # for paths
+        assert np.isnan(made[:, ~asked[rows] & ~sampled, 1:]).all()
     assert pack(arrays.to_tree(pieces.sites.site("a"))) == pack(arrays.to_tree(whole.sites.site("a")))
 
 

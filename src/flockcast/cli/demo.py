@@ -78,7 +78,7 @@ def _newcomers_error(table: "pd.DataFrame", graph: str) -> float:
     """The mean absolute error over all steps."""
     import pandas as pd
 
-    from flockcast import run
+    from flockcast.api.result import run
 
     joined = table[(table["site"] != NEW_SITE) | (table["time"] >= JOINS)]
     made = run(joined, target="temp", horizon=24, graph=graph, score_from=JOINS, report=False).forecasts

@@ -38,10 +38,11 @@ def _from_members(sites: Sites, name: str, tick: int) -> Parts:
     question = Question(tick, batch.dates[: design.horizon], batch.known[: design.horizon], means)
     found = None
     for stage in sites.plan.stages.values():
-        if (own := stage.parts(site.of(stage.name), question)) is None:
+        own = stage.parts(site.of(stage.name), question)
+        if own is None or np.isnan(batch.forecasts[0, place(sites.plan.columns, stage.name)]):
             continue
-        column = place(sites.plan.columns, stage.columns[0].name)
-        share = weights[queries["band"], column] * np.isfinite(batch.forecasts[: len(queries), column])
+        built_on_it = [column.name.startswith(stage.name) for column in sites.plan.columns]
+        share = weights[queries["band"]] @ built_on_it
         found = own if found is None else np.where(share > 0, found + share * (own - found), found)
     if found is None:
         return {}

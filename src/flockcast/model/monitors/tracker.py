@@ -79,6 +79,7 @@ class Rules(NamedTuple):
     outside_counts: bool  # whether an `outside` alert opens an episode by itself
     excusable: bool  # whether there are known covariates
     warm_ticks: int
+    warns_from: int  # readings. Until it has gone round its first season, a site's bands are mostly guesses
     quiet: int
     shape: baseline.Shape
     limits: ahead.Limits
@@ -94,6 +95,7 @@ class Tracker:
             outside_counts=outputs.sensitivity == "high",
             excusable=bool(design.known_columns),
             warm_ticks=min(shape.period, baseline.PHASES) + quiet,
+            warns_from=max(ahead.WARM_UP, quiet if design.seasons else 0),
             quiet=quiet,
             shape=shape,
             limits=ahead.limits(outputs),
@@ -174,7 +176,7 @@ def _track(args: Bundle) -> int:
                 if len(rows.limits) and finite(rows.limits[row, side]):
                     state.limits[site, side] = rows.limits[row, side]
                 if finite(reading):
-                    count = _follow_warning(state, rules.limits, site, side, tick, rows.bands[:, out], news, count)
+                    count = _follow_warning(state, rules, site, side, tick, rows.bands[:, out], news, count)
     return count
 
 
@@ -302,11 +304,11 @@ def _follow_incident(
 
 @helper
 def _follow_warning(
-    state: State, limits: ahead.Limits, site: int, side: int, tick: int, bands: np.ndarray, news: np.ndarray, count: int
+    state: State, rules: Rules, site: int, side: int, tick: int, bands: np.ndarray, news: np.ndarray, count: int
 ) -> int:
-    warning = state.open[site, WARNINGS + side]
+    warning, limits = state.open[site, WARNINGS + side], rules.limits
     limit = state.limits[site, side] if limits.in_column[side] else limits.fixed[side]
-    if not warning.is_open and not (finite(limit) and state.progress[site].readings >= ahead.WARM_UP):
+    if not warning.is_open and not (finite(limit) and state.progress[site].readings >= rules.warns_from):
         return count
     least = limits.ending if warning.is_open else limits.raising
     step, chance = ahead.first_to_pass(bands, side, limit, least, limits.deviations)

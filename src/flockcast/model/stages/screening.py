@@ -263,7 +263,9 @@ def _follow_leap(watch: Record, leaps: np.ndarray, row: Record, day: int, odds: 
         watch.odds += REPEATS + OFTEN * (1.0 if _is_dropout(watch, reading) else np.sqrt(watch.repeats))
     watch.leap += 1
     watch.latest = reading
-    if watch.odds < 0:
+    if watch.odds < 0 < _range_odds(watch, reading):  # members wait for the next, but it may well be true
+        row.alert = OUTSIDE
+    elif watch.odds < 0:
         watch.doubted += 1
         row.alert = SOUND if watch.stuck else GLITCH
         row.suspect = True

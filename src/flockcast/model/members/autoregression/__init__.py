@@ -15,7 +15,7 @@ from flockcast.model.bands import bands
 from flockcast.model.batch import Batch
 from flockcast.model.design import Design
 from flockcast.model.members.autoregression import carrying, features, learning, samples, statistics
-from flockcast.model.members.autoregression.features import sequence
+from flockcast.model.members.autoregression.features import members, sequence
 from flockcast.model.members.autoregression.state import SAMPLE, Common, Drifts, Log, Plan, Steps, Workspace
 from flockcast.model.members.autoregression.statistics import WINDOW
 from flockcast.model.stage import Column, Kind, Names, Own, Saved, Stage
@@ -26,7 +26,7 @@ from flockcast.trainers import Architecture, Kalman
 
 LOGGED = 2  # of the later bands, for each row. Their labels overlap, so the rest would say little more
 NAME = "autoregression"
-INFORMED = 0.4  # the mean of the weight on the earlier members, where they know the effects of covariates
+INFORMED = 0.6  # how far a filter starts from the earlier members, where they know the effects of covariates
 PATIENCE = 16  # rows that the own filters wait, beside a network, in case the site proves to be in a crowd
 
 
@@ -112,13 +112,14 @@ class Autoregression(Stage):
     def architecture(self, first: bool = True, caution: float = 1.0, stride: int = 1) -> Architecture:
         """Of the first step's filter, or of the later bands'."""
         design, priors, names = self.design, self.priors, self.names["first" if first else "later"]
-        means = {"pull": priors.pull, "members": INFORMED if design.known_columns else 0.0}
+        informed = INFORMED / (members.FIRST_SIZE if first else members.LATER_SIZE) if design.known_columns else 0.0
+        means = {"pull": 0.0 if first else priors.pull, "members": informed}
         return Architecture(
             inputs=len(self.names["inputs"]),
             hidden=design.hidden if first else 0,
             pooling="last",
             carry=False,
-            linear_mean=np.array([0.0 if first else means.get(name, 0.0) for name in names]),
+            linear_mean=np.array([means.get(name, 0.0) for name in names]),
             linear_variance=np.full(len(names), caution * (priors.first if first else priors.later)),
             gate_variance=priors.gates,
             overlaps=(1,) if first else tuple(np.maximum(bands(design.horizon)["middle"][1:] // stride, 1).tolist()),

@@ -12,6 +12,7 @@ from flockcast.model.members.effects.state import LEVEL, SHIFT, Belief, Terms
 
 YOUNG = 10  # readings before any is discounted
 HUBER = 2.0  # deviations of the noise beyond which an error counts for no more
+WILDEST = 3.5  # and beyond which it adds no more to the noise, or two paydays a month would keep that high
 SCATTER = 0.7  # of the errors' variance, which is added to a reading's, so that a noisy site learns slowly
 QUIETEST = 0.02  # the least noise, in scales
 HEAVIEST = np.float32(100)  # of the weights, which grow as a stuck sensor wears the scale away
@@ -48,7 +49,7 @@ def add(terms: Terms, belief: Belief, units: Record, work: Expansion, reading: f
     discount = 1.0
     if units.readings > YOUNG:
         discount = max(surprise / (HUBER * noise), 1.0)
-        surprise = min(surprise, 5 * noise)
+        surprise = min(surprise, WILDEST * noise)
     units.noise = units.scale * np.sqrt(towards(noise * noise, surprise * surprise, 10 * form.rate, units.readings))
     _correct(weights, units, work, error, uncertainty + variance * discount)
 

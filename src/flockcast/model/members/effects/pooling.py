@@ -15,6 +15,7 @@ from flockcast.kernels.records import Record, clip
 from flockcast.model.batch import Arguments
 from flockcast.model.members.effects.spans import entry
 from flockcast.model.members.effects.state import (
+    BINARY,
     BUMP,
     LEVEL,
     LINEAR,
@@ -50,7 +51,7 @@ def contribute(args: Arguments, visits: np.ndarray) -> None:
     for visit in visits:
         site, pool, kept = visit.site, args.common.pool[visit.common], 1 - 1 / (visit.sites + 1)
         for number, term in enumerate(terms.products):
-            unit = _unit(term, learnt.spans[site])
+            unit = _unit(terms, number, learnt.spans[site], learnt.units[site])
             precision = 1 / term.variance + learnt.prior[site, PRECISION, number]
             certainty = 1 - entry(learnt.covariance[site], number, number) * precision
             if not (unit and certainty > SLIGHT):
@@ -71,7 +72,7 @@ def lean(terms: Terms, belief: Belief, spans: np.ndarray, pool: np.ndarray, unit
     for number in range(LEVEL + 1, len(weights)):
         term = terms.products[number]
         precision = _held_precision(terms, belief, number)
-        wanted = _prior(term, spans, pool[:, number]).precision
+        wanted = _prior(term, _unit(terms, number, spans, units), pool[:, number]).precision
         if wanted > TIGHTER * max(precision, 1 / term.variance):
             work.gradient[number] = 1
             uncertainty = kalman.project(covariance, terms.no_drift, work)
@@ -82,7 +83,7 @@ def lean(terms: Terms, belief: Belief, spans: np.ndarray, pool: np.ndarray, unit
     kalman.finish(covariance, terms.no_drift, work)
 
     for number in range(LEVEL + 1, len(weights)):
-        shift = _prior(terms.products[number], spans, pool[:, number]).shift
+        shift = _prior(terms.products[number], _unit(terms, number, spans, units), pool[:, number]).shift
         work.gradient[number] = _held_precision(terms, belief, number) * (shift - taken[SHIFT, number])
         taken[SHIFT, number] = shift
     along, length = kalman.project(covariance, terms.no_drift, work), 0.0
@@ -111,8 +112,7 @@ def _held_precision(terms: Terms, belief: Belief, number: int) -> float:
 
 
 @inline
-def _prior(term: Record, spans: np.ndarray, pool: np.ndarray) -> Prior:
-    unit = _unit(term, spans)
+def _prior(term: Record, unit: float, pool: np.ndarray) -> Prior:
     if not (unit and pool[SITES] > 0):
         return Prior(0.0, 0.0)
     found = max(pool[SQUARES] * unit * unit / pool[SITES], TIGHTEST * term.variance)
@@ -124,15 +124,18 @@ def _prior(term: Record, spans: np.ndarray, pool: np.ndarray) -> Prior:
 
 
 @inline
-def _unit(term: Record, spans: np.ndarray) -> float:
+def _unit(terms: Terms, number: int, spans: np.ndarray, units: Record) -> float:
     """What the pool's weight is multiplied by at this site, or 0 if it has no meaning here yet.
 
     A line is pooled for each unit of its covariate. A curve's bumps lie elsewhere at each site, so only their
-    variance is.
+    variance is. What a flag adds is pooled as a share of the mean, since a site that has had none has a smaller scale.
     """
+    term, form = terms.products[number], terms.form[0]
     if term.column == NO_COLUMN or term.role == LOGARITHM:
         return 1.0
     span = spans[term.column]
     if span.kind == UNKNOWN:
         return 0.0
-    return span.unit if term.role == LINEAR and span.kind != OFF and span.unit else 1.0
+    unit = span.unit if term.role == LINEAR and span.kind != OFF and span.unit else 1.0
+    adds = span.kind in (BINARY, OFF) and not form.logarithm and number < form.rest
+    return unit * units.mean / units.scale if adds and units.mean > units.scale > 0 else unit

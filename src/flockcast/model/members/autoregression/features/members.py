@@ -11,6 +11,8 @@ from flockcast.kernels.compiler import inline
 from flockcast.model.members.autoregression.features.view import View, put
 from flockcast.model.members.autoregression.statistics import History, bridged, target_at
 
+FIRST_SIZE, LATER_SIZE = 3.0, 1.5  # of the weight on their mean
+
 
 def names(before: Sequence[str], first: bool) -> list[str]:
     found = ["members", *(f"member {name}" for name in before)]
@@ -20,7 +22,12 @@ def names(before: Sequence[str], first: bool) -> list[str]:
 @inline
 def write(history: History, view: View, forecasts: np.ndarray, read: np.ndarray, out: np.ndarray) -> int:
     per = 1 / view.scale
-    n = put(out, 0, 3.0 if view.step == 1 else 1.5, (view.prior - bridged(target_at(history, view.cutoff))) * per)
+    n = put(
+        out,
+        0,
+        FIRST_SIZE if view.step == 1 else LATER_SIZE,
+        (view.prior - bridged(target_at(history, view.cutoff))) * per,
+    )
     for column in read:
         n = put(out, n, 1.0, (forecasts[column] - view.prior) * per)
     if view.step == 1:
