@@ -53,7 +53,7 @@ def test_a_site_that_takes_a_prior_is_as_one_that_started_from_it():
     lean(site)
 
     between = stated * 0.1 ** (sites / (sites + pooling.STATED))
-    mean *= mean**2 / (mean**2 + 0.1 * stated / sites)
+    mean *= (1 - pooling.CHANCE * 0.1 * stated / sites / mean**2).clip(0)
     shift = mean * pooling.INDEPENDENT / (pooling.INDEPENDENT + between / (stated + mean**2))
     assert site.learnt.weights[0, 1:] == pytest.approx(posterior(shift, between)[0][1:], abs=1e-3)
 

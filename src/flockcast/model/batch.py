@@ -69,6 +69,7 @@ QUERY = np.dtype(
         ("width", "f8"),  # the expected absolute error, and
         ("shape", "f4", (len(LEVELS),)),  # each quantile's distance from the forecast, in widths
         ("shares", "?"),  # whether the common part may answer: it may have seen other sites' later rows
+        ("untried", "?"),  # whether a known covariate moves, which it never has at this site
         ("sparse", "?"),  # whether many readings are zero
         ("varies", "?"),  # false at a time of day whose value is constant, where no interval can be judged
     ],

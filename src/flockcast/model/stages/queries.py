@@ -242,6 +242,7 @@ def _pose(
     query.step = step
     query.band = band
     query.reading = np.nan
+    query.untried = False
     query.factor = 1.0
     query.offset = query.held = query.hold = 0.0
     batch.dates[number] = date
@@ -292,6 +293,7 @@ def _ask(batch: Batch, row: Record, block: Block, index: int, date: int, past: P
             value = covariates.believed(statistics[column], given)
             before = statistics[column].value if step == 1 else batch.known[number - 1, column]
             batch.known[number, column] = before if np.isnan(value) else value
+            question.untried |= not statistics[column].moves and abs(value - statistics[column].value) > 0
         if closures.is_shut(past.closures[row.site], batch.known[number]):
             question.factor = 0.0
         else:

@@ -127,6 +127,8 @@ def stack(args: Arguments) -> None:
             gather(priors, batch.forecasts[number], query, work.forecasts)
             _spread(priors, stacks, site, query, work, batch.spreads[number])
             query.forecast = combine(priors, stacks, site, query.band, work.forecasts, query.width)
+            if query.untried and query.shares:
+                query.forecast = _as_newcomer(priors, work.forecasts, query.forecast)
             query.disagreement = _disagreement(priors, work.forecasts, query.forecast)
             if finite(query.reading):
                 noise = _learn(priors, stacks, site, query.band, query, query.forecast, work)
@@ -222,6 +224,15 @@ def combine(priors: np.ndarray, stacks: Stacks, site: int, slot: int, forecasts:
         elif not labels[column]:
             mean = mean + shares[column] * (forecast - mean) if finite(mean) else forecast
     return mean + correction if finite(mean) else 0.0
+
+
+@inline
+def _as_newcomer(priors: np.ndarray, forecasts: np.ndarray, mean: float) -> float:
+    """A site's weights say nothing of its first promotion, so it leans on the members that a newcomer does."""
+    for prior, forecast in zip(priors, forecasts):  # noqa: B905  # Numba has no `strict`
+        if prior.newcomer > prior.young and finite(forecast):
+            mean += (prior.newcomer - prior.share) * (forecast - mean)
+    return mean
 
 
 @inline

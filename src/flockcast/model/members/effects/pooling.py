@@ -33,6 +33,7 @@ SITES, SUM, SQUARES = range(3)  # of a pool. A site counts as far as it has lear
 STATED = 6.0  # sites that the logarithm of a term's stated variance counts for
 TIGHTEST = 1e-3  # of that variance
 INDEPENDENT = 2.0  # sites that a flock is worth to its mean, since they all meet the same chance events
+CHANCE = 1.5  # squared standard errors, within which a mean is taken for zero
 TIGHTER = 1.5  # times as precise as a site's prior that the flock's must be, to be worth an update
 FOLLOWED = 0.7  # of a change in the mean, at most, once a site has its first prior
 HEAVIEST = 5.0  # of a weight that is pooled,
@@ -119,7 +120,7 @@ def _prior(term: Record, unit: float, pool: np.ndarray) -> Prior:
     variance = term.variance * (found / term.variance) ** (pool[SITES] / (pool[SITES] + STATED))
     sites = min(pool[SITES], INDEPENDENT)
     mean = clip(pool[SUM] / pool[SITES] * unit, HEAVIEST)
-    mean *= mean * mean / (mean * mean + found / pool[SITES])  # where the sites disagree, it may be chance
+    mean *= max(1 - CHANCE * found / pool[SITES] / (mean * mean), 0.0) if mean else 0.0  # as James and Stein shrink
     return Prior(mean * sites / (sites + variance / (term.variance + mean * mean)), 1 / variance)
 
 
