@@ -2,8 +2,8 @@
 
 python benchmarks/parts.py [part ...]
 
-A part stays if it wins a kind of cases.py or shapes.py, or else 0.3% of a mean of the real series. Those take ten
-minutes, so they are run only for a part that wins no kind.
+A part stays if it wins a kind of cases.py or shapes.py, or else 0.3% of a mean of the real series. The search ends at
+the first of those that it wins.
 """
 
 import sys
@@ -23,6 +23,8 @@ from flockcast.model import members
 from flockcast.model.driver import ensemble
 from flockcast.model.members import events, lags, multiplicative, period, sparse
 from flockcast.model.stages import widths
+
+LEAST = 0.003
 
 
 def without(builder):
@@ -55,25 +57,32 @@ def kinds_held(part=None):
         return {name for name, (holds, _) in cases.results(cases.CASES + shapes.CASES).items() if holds}
 
 
+def job_errors(kind):
+    names = [name for name, job in jobs.JOBS.items() if job["kind"] == kind]
+    return jobs.over_best({name: jobs.score_job({}, name) for name in names}).values()
+
+
+MEANS = {
+    "short series": lambda: job_errors("short"),
+    "jobs ahead": lambda: job_errors("ahead"),
+    "row by row": lambda: (
+        score["rmse"] for name in accuracy.TASKS for score in accuracy.score_task((), name).values()
+    ),
+    "leaderboards": lambda: board.scores(board.TASKS, data_folder() / "board")["score"],
+}
+
+
 @cache
-def means(part=None):
+def mean(name, part=None):
     with taken_out(part):
-        by_job = jobs.over_best({name: jobs.score_job({}, name) for name in jobs.JOBS})
-        by_row = {key: score for name in accuracy.TASKS for key, score in accuracy.score_task((), name).items()}
-        on_boards = board.scores(board.TASKS, data_folder() / "board")
-    return {
-        "jobs ahead": geomean(error for name, error in by_job.items() if jobs.JOBS[name]["kind"] == "ahead"),
-        "short series": geomean(error for name, error in by_job.items() if jobs.JOBS[name]["kind"] == "short"),
-        "first step": geomean(by_row[key]["rmse"] for key in accuracy.FIRST),
-        "last step": geomean(by_row[key]["rmse"] for key in accuracy.LAST),
-        "leaderboards": geomean(on_boards["score"]),
-    }
+        return geomean(MEANS[name]())
 
 
 def earnings(part):
     if won := kinds_held() - kinds_held(part):
         return ", ".join(f"`{name}`" for name in sorted(won))
-    return ", ".join(f"{name} {mean / means()[name] - 1:+.1%}" for name, mean in means(part).items())
+    losses = ((name, mean(name, part) / mean(name) - 1) for name in MEANS)
+    return next((f"{name}, by {loss:.1%}" for name, loss in losses if loss >= LEAST), "nothing")
 
 
 if __name__ == "__main__":

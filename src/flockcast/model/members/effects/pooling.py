@@ -94,7 +94,17 @@ def lean(terms: Terms, belief: Belief, spans: np.ndarray, pool: np.ndarray, unit
     damping = min(1.0, (FOLLOWED if units.leant else 1.0) * along / length) if along > 0 and length > 0 else 0.0
     for number in range(len(weights) if damping else 0):
         weights[number] += damping * work.gain[number]
+    for number in range(LEVEL + 1, len(weights)):  # a flag that has never been on pushes nothing
+        is_unlearnt = entry(covariance, number, number) * _held_precision(terms, belief, number) > 1 - SLIGHT
+        if is_unlearnt and _is_off(terms, number, spans):
+            weights[number] = terms.products[number].mean + taken[SHIFT, number]
     units.leant = units.readings
+
+
+@inline
+def _is_off(terms: Terms, number: int, spans: np.ndarray) -> bool:
+    column = terms.products[number].column
+    return column != NO_COLUMN and spans[column].kind == OFF
 
 
 @inline
