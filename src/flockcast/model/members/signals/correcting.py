@@ -61,9 +61,8 @@ def correct(args: Arguments) -> None:
             for at in range(row.labels, row.questions + 1):
                 query = batch.queries[at]
                 stacking.gather(batch.priors, batch.forecasts[at], query, space.forecasts)
-                forecast = stacking.combine(
-                    batch.priors, args.stacks, row.site, query.band, space.forecasts, query.width
-                )
+                # The width is not known yet, so this is the plain mean.
+                forecast = stacking.combine(batch.priors, args.stacks, row.site, query.band, space.forecasts, np.inf)
                 space.uncorrected[at - row.labels] = forecast
             _take_row(state, links, span, row, batch, column, space)
             move = (space.uncorrected[row.questions - row.labels] - row.reading) / row.scale
