@@ -100,7 +100,7 @@ def test_every_trainer_learns_and_resumes_without_the_network(trainer):
     assert whole.metrics["overall"]["1"]["relative_rmse"] < 1
     night(hours(0, 180, table), **flags)
     assert_frame_equal(night(table).latest, whole.latest, check_exact=True)
-    with pytest.raises(InputError, match="pretrained differs"):
+    with pytest.raises(InputError, match="pretrained=True differs"):
         night(TABLE, pretrained=True)
 
 

@@ -12,7 +12,8 @@ from flockcast.model.members.effects import Effects, state
 from flockcast.model.members.effects.design import ONE, Detail, Factor, Plan, Sum, Term, drifting, waves_of
 from flockcast.model.stage import Column, Kind, Stage
 
-COLUMN = Column("multiplicative", kind=Kind.INPUT)  # its level is too steady for it to forecast by itself
+COLUMN = Column("multiplicative", kind=Kind.INPUT)  # its level is so steady that the network on it does better
+WITHOUT_NETWORK = Column(COLUMN.name, share=0.4, young=0.1, confidence=1)
 LEVEL_DRIFT = 2e-5  # each day
 OVERLAP = 3.0  # hourly readings that share their noise
 ELASTICITY = 1.0  # the variance of a logarithm's weight
@@ -78,5 +79,5 @@ class Factors(Plan):
 
 
 def member(design: Design, before: Sequence[Column]) -> Stage | None:
-    plan = Factors(design)
-    return Effects(design, plan, COLUMN) if plan.is_worthwhile or design.seasons else None
+    plan, column = Factors(design), COLUMN if design.pretrained else WITHOUT_NETWORK
+    return Effects(design, plan, column) if plan.is_worthwhile or design.seasons else None

@@ -117,6 +117,7 @@ def answer(args: Arguments) -> None:
                 _judge(verdict, row, forecast, grid, query, wanted)
                 if (
                     verdict.alert == SOUND
+                    and not query.hold  # the end of a standstill is no news
                     and learnt.sizes[site, 0].rows > SETTLED
                     and _is_far(row, query, forecast, grid)
                 ):

@@ -179,7 +179,7 @@ def _copy_sheet(stream: IO[bytes], copy: Path, layout: Layout, notes: list[str])
     names = book.sheet_names
 
     def merit(name: str) -> tuple[bool, int]:
-        sheet = book.get_sheet_by_name(name)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
         top = {fold(str(cell)) for row in sheet.to_python(nrows=HEAD_ROWS) for cell in row}
         return fold(layout.target or "y") in top, sheet.height * sheet.width
 
@@ -189,7 +189,7 @@ def _copy_sheet(stream: IO[bytes], copy: Path, layout: Layout, notes: list[str])
         raise InputError(f"--sheet {chosen!r} is not in the workbook; there are {', '.join(map(repr, names))}")
     if len(names) > 1 and not layout.sheet:
         notes.append(f"Read the sheet {chosen!r}, one of {len(names)}; --sheet chooses another.")
-    rows = book.get_sheet_by_name(chosen).to_python(skip_empty_area=False)
+    rows = book.get_sheet_by_name(chosen, load_merged_cells=False).to_python(skip_empty_area=False)
 
     clocks = {at for row in rows[:HEAD_ROWS] for at, cell in enumerate(row) if isinstance(cell, time)}
 

@@ -26,7 +26,7 @@ from flockcast.trainers import Architecture, Kalman
 
 LOGGED = 2  # of the later bands, for each row. Their labels overlap, so the rest would say little more
 NAME = "autoregression"
-INFORMED = 0.6  # how far a filter starts from the earlier members, where they know the effects of covariates
+INFORMED = 0.6  # how far a filter starts from the earlier members, where they know of covariates or holidays
 PATIENCE = 16  # rows that the own filters wait, beside a network, in case the site proves to be in a crowd
 
 
@@ -112,7 +112,8 @@ class Autoregression(Stage):
     def architecture(self, first: bool = True, caution: float = 1.0, stride: int = 1) -> Architecture:
         """Of the first step's filter, or of the later bands'."""
         design, priors, names = self.design, self.priors, self.names["first" if first else "later"]
-        informed = INFORMED / (members.FIRST_SIZE if first else members.LATER_SIZE) if design.known_columns else 0.0
+        size = members.FIRST_SIZE if first else members.LATER_SIZE
+        informed = INFORMED / size if design.known_columns or design.holidays else 0.0
         means = {"pull": 0.0 if first else priors.pull, "members": informed}
         return Architecture(
             inputs=len(self.names["inputs"]),

@@ -1,6 +1,6 @@
 """What the earlier members say.
 
-Without known covariates, a filter starts by ignoring them, or it would repeat their errors and add less.
+Without known covariates or holidays, a filter starts by ignoring them, or it would repeat their errors and add less.
 """
 
 from collections.abc import Sequence
