@@ -41,8 +41,8 @@ class Excerpts(dict[str, Excerpt]):
                 spans[incident.site].append((min(marked) - wait - MARGIN, max(marked) + MARGIN))
         for name, own in spans.items():
             (ticks, rows), (first, last) = dropped[name], np.array(own).T
-            starts, stops = ticks.searchsorted(first), ticks.searchsorted(last, "right")
-            near = np.unique(np.concatenate([np.arange(*span) for span in zip(starts, stops, strict=True)]))
+            places = np.column_stack([ticks.searchsorted(first), ticks.searchsorted(last, "right")])
+            near = np.unique(np.concatenate([np.arange(start, stop) for start, stop in places]))
             if len(near):
                 old = self.get(name, NOTHING)
                 earlier = old.ticks < ticks[near[0]]  # rows may be run again

@@ -22,6 +22,7 @@ from flockcast.model import common
 from flockcast.model.bands import is_taught
 from flockcast.model.batch import Arguments, Batch
 from flockcast.model.stage import Column, Kind, Own, Saved, Stage, ceiling, priors, share
+from flockcast.model.stages.simplex import SLIGHT, Workspace, solve
 
 RATE = 0.0018  # at which the first step's Gram matrix fades,
 FASTEST = 0.1  # and the most that this becomes
@@ -29,7 +30,6 @@ RECENT = 0.03  # the rate of the stack's squared error
 INFLUENCE = 64.0  # the most that one label counts for, in usual ones
 HUBER = 2.5  # of the errors that the members expect, beyond which a member pulls the mean no further
 PASSES = 4
-SLIGHT = 1e-9  # added to a weight, for when all the members that have any abstain
 TINY = 1e-300  # its inverse is finite
 EVEN = 5.0  # labels' worth of error that is added to each member's, where they are compared
 STATED = 10.0  # telling labels that a member's stated share counts for, against the flock's
@@ -55,15 +55,6 @@ class Stacks(NamedTuple):
 
 class Tallies(NamedTuple):
     sums: np.ndarray  # by site, or by common part and cohort; then by band, column, and PRODUCT or SQUARE
-
-
-class Workspace(NamedTuple):
-    forecasts: np.ndarray  # of one query, with any event, and within its floor
-    confidence: np.ndarray  # in each prior share
-    errors: np.ndarray
-    mean: np.ndarray  # the weights of the members that forecast, over their sum
-    of_mean: np.ndarray  # the gradient's part from those,
-    of_rest: np.ndarray  # and from the corrections and the prior
 
 
 class Stacker(Stage):
@@ -341,7 +332,7 @@ def _learn(
                 gram[i, j] = kept * gram[i, j] + scaled * errors[j]
     for column in range(len(priors)):
         work.confidence[column] = priors[column].confidence + LEARNT * stacks.trust[site, slot, column]
-    _solve(priors, weights, stacks.shares[site, slot], stacks.ceilings[site, slot], gram, work)
+    solve(priors, weights, stacks.shares[site, slot], stacks.ceilings[site, slot], gram, work)
     return noise
 
 
@@ -363,61 +354,3 @@ def _admit(priors: np.ndarray, weights: np.ndarray, column: int, first: float) -
             others += weights[other]
             weights[other] *= 1 - first
     weights[column] = first if others or priors[column].kind == Kind.CORRECTION else 1.0
-
-
-@inline
-def _solve(
-    priors: np.ndarray, weights: np.ndarray, shares: np.ndarray, ceilings: np.ndarray, gram: np.ndarray, work: Workspace
-) -> None:
-    """Move each weight in turn to its best value, from where the last label left them.
-
-    Those of the members that abstained stay as they are, and the others' keep their sum.
-    """
-    size, mean, of_mean, of_rest = len(priors), work.mean, work.of_mean, work.of_rest
-    left, mass = 1.0, 0.0
-    for i in range(size - 1, -1, -1):
-        prior = shares[i] if finite(work.forecasts[i]) else 0.0
-        mean[i] = of_mean[i] = 0.0
-        if priors[i].kind == Kind.FORECAST and finite(work.forecasts[i]):
-            prior *= left
-            left -= prior
-            mean[i] = weights[i] + SLIGHT
-            mass += mean[i]
-        of_rest[i] = -work.confidence[i] * prior
-    for i in range(size):
-        if mean[i]:
-            mean[i] /= mass
-            _add_column(work.confidence, gram, i, mean[i], of_mean)
-        elif finite(work.forecasts[i]):
-            _add_column(work.confidence, gram, i, weights[i], of_rest)
-
-    for i in range(size):
-        if not finite(work.forecasts[i]):
-            continue
-        slope, curvature = of_mean[i] + of_rest[i], gram[i, i] + work.confidence[i]
-        if priors[i].kind == Kind.CORRECTION:
-            step = min(max(-slope / curvature, -weights[i]), 1 - weights[i])
-            weights[i] += step
-            _add_column(work.confidence, gram, i, step, of_rest)
-        elif mean[i] < 1 - 1e-6:  # a forecast's weight grows at the cost of all the others, in proportion
-            curvature -= 2 * of_mean[i]
-            for j in range(size):
-                slope -= mean[j] * (of_mean[j] + of_rest[j])
-                curvature += mean[j] * of_mean[j]
-            step = min(max(-slope / curvature * (1 - mean[i]), -mean[i]), ceilings[i] - mean[i]) / (1 - mean[i])
-            for j in range(size):
-                mean[j] *= 1 - step
-                of_mean[j] *= 1 - step
-            mean[i] = max(mean[i] + step, 0.0)
-            _add_column(work.confidence, gram, i, step, of_mean)
-    for i in range(size):
-        if priors[i].kind == Kind.FORECAST and finite(work.forecasts[i]):
-            weights[i] = min(mass, 1.0) * mean[i]
-
-
-@inline
-def _add_column(confidence: np.ndarray, gram: np.ndarray, column: int, times: float, out: np.ndarray) -> None:
-    """Of the Gram matrix, with the confidences on its diagonal."""
-    for i in range(len(out)):
-        out[i] += times * gram[column, i]
-    out[column] += times * confidence[column]

@@ -151,7 +151,7 @@ class Paging:
         is_oldest = self._evictions % TURNOVER == 0
         name = next(iter(self.resident) if is_oldest else islice(reversed(self.resident), IN_USE, None))
         self._scores.store.add([name])
-        self._store[name, "model"] = b"".join(self._memory(name))
+        self._store[name, "model"] = b"".join(part.data for part in self._memory(name))
         self._sites[name].standing = self.standing(name)
         self.unfolded.add(name)
         self._leave(name)
