@@ -5,6 +5,7 @@ import subprocess
 import sys
 from contextlib import redirect_stdout
 from io import StringIO
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -40,7 +41,7 @@ def release(commit, folder):
 def show(title, headings, rows):
     """Print a table in Markdown, ready for the docs."""
     print(f"\n### {title}\n")
-    for row in (headings, ["---"] * len(headings), *rows):
+    for row in chain([headings, ["---"] * len(headings)], rows):
         print("|", " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row), "|", flush=True)
 
 
