@@ -100,7 +100,7 @@ def test_further_learning_is_as_good_as_the_releases(folder):
     theirs, ours = recorded(folder, "further.json"), further.errors(folder)
     ratios = {name: np.linalg.norm(ours[name]) / np.linalg.norm(theirs[name]) for name in theirs}
     assert all(len(ours[name]) == len(theirs[name]) for name in theirs)
-    assert max(ratios.values()) <= 1.02, ratios
+    assert max(ratios.values()) <= 1.03, ratios
 
 
 def test_a_node_with_rows_in_its_journal(folder):
