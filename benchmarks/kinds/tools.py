@@ -82,11 +82,6 @@ def until(y, last):
     return np.where(since(y, last + 1), np.nan, y)
 
 
-def clear_of(flag, horizon):
-    """The cutoffs with no flagged row in their horizon."""
-    return ~np.any([np.roll(flag, -step) for step in range(1, horizon + 1)], axis=0)
-
-
 def working_days(months, **country):
     off = list(holidays.country_holidays(years=range(months[0].year, months[-1].year + 2), **country))
     ends = months + months.freq

@@ -320,12 +320,6 @@ class Flock(Storable):
         """As `from_bytes`, but with those models."""
         return cls.from_tree(cls.tree_in(data) | earlier)
 
-    @classmethod
-    def from_version_1(cls, tree: Tree) -> Tree:
-        from flockcast.storage.migrations import format_1
-
-        return format_1.replay(tree)
-
     def _learnt(self) -> Tree:
         """All that follows from the rows."""
         return {
