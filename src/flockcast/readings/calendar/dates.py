@@ -154,7 +154,8 @@ def _working_days(calendar: Calendar, place: str | None, days: np.ndarray) -> np
     a_week = np.datetime64("2024-01-01") + np.arange(7)
     working = ~is_weekend(place, a_week) if place else np.arange(7) < 5
     off = days_off(place, starts.min(), ends.max()) if place else starts[:0]
-    return np.log(np.busday_count(starts, ends, working, off).clip(1) / (working.mean() * calendar.step * 365.25 / 12))
+    usual = working.mean() * calendar.step * 365.25 / 12
+    return np.log(np.busday_count(starts, ends, working.tolist(), off).clip(1) / usual)
 
 
 def _name_holidays(dates: np.ndarray, place: str, days: np.ndarray) -> None:
