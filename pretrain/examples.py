@@ -67,7 +67,7 @@ def _fill(sites, readings, cutoffs, steps, examples, first):
     taken = 0
     for number, cutoff in enumerate(cutoffs):
         for reading in readings[taken : cutoff + 1]:
-            inputs.take_reading(site, reading)
+            inputs.take_reading(site, reading, guesses)
         taken = cutoff + 1
         shown = inputs.shown_seasons(site)
         inputs.describe_cutoff(site, shown, examples.cutoffs[first + number])

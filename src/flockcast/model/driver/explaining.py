@@ -66,8 +66,8 @@ def _from_profiles(sites: Sites, name: str, tick: int) -> Parts:
     rings, horizon = Rings(*sites.site(name).past[autoregression.NAME]), sites.plan.horizon
     target, seasons = rings.target[0], sites.spec.design.seasons
     profile = np.zeros(1)  # by phase, from that of the next tick
-    for number in np.argsort(seasons):
-        phases = rings.phases[0, np.arange(tick + 1 - seasons[number], tick + 1) % rings.phases.shape[1], number]
+    for season, ring in zip(seasons, [*rings.shorter_phases[0].T, *rings.phases[0].T], strict=True):
+        phases = ring[np.arange(tick + 1 - season, tick + 1) % len(ring)]
         if np.median(phases["visits"]) >= VISITS:
             profile = np.cumsum(phases["change"] - phases["change"].mean())  # so a trend is no part of it
             profile -= profile.mean()

@@ -75,7 +75,7 @@ def _fits(design: Design, tree: Tree) -> bool:
     _, ticks, seasons = rings["phases"]["visits"].shape
     return (
         rings["covariates"]["value"].shape[2] == len(design.columns)
-        and seasons == len(design.seasons)
+        and bool(seasons) == bool(design.seasons)
         and ticks > 2 * design.horizon + max(design.seasons, default=0) // 2
         and (not design.compiled or weights.shape[-1] > 4 * design.hidden**2)
     )

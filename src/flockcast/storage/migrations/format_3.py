@@ -13,7 +13,8 @@ def site(arrays: Tree, spec: Tree) -> tuple[Tree, Tree]:
     """One site's arrays, by part and then by stage, and the spec that names them. `Stage.carry` does the rest."""
     past, learnt, shared = dict(arrays["past"]), dict(arrays["learnt"]), arrays.get("shared", {})
     for name in past.keys() & _NETWORKS:
-        past[name] = past[name] | {"memory": _with_guesses_of_growth(past[name]["memory"])}
+        past[name] = past[name] | {"memory": _with_distances(_with_guesses_of_growth(past[name]["memory"]))}
+    past["autoregression"] = past["autoregression"] | _in_two_rings(past["autoregression"]["phases"])
     past["intake"] = past["intake"] | {"watch": past["intake"]["watch"] | _from_history(past["intake"]["history"])}
     if effects := learnt.get("effects"):  # the events were theirs
         units = effects["units"]
@@ -44,6 +45,22 @@ def _with_guesses_of_growth(memory: Tree) -> Tree:
             if name in ("skills", "pending")
         }
     )
+
+
+def _with_distances(memory: Tree) -> Tree:
+    """The guesses that awaited their readings were kept whole, with their consensus last."""
+    consensus = memory["pending"][..., -1]
+    distances = np.nan_to_num(memory["pending"][..., :-1] - consensus[..., None])
+    unit = np.abs(distances).max(axis=-1)
+    distances = (distances / np.where(unit, unit, 1)[..., None]).astype(np.float32)
+    return memory | {"agreed": {"consensus": consensus, "unit": unit}, "distances": distances}
+
+
+def _in_two_rings(phases: Tree) -> Tree:
+    return {
+        "phases": {name: values[..., -1:] for name, values in phases.items()},
+        "shorter_phases": {name: values[..., :-1] for name, values in phases.items()},
+    }
 
 
 def _with_smaller_cells(events: Tree) -> Tree:

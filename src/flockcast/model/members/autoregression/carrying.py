@@ -42,7 +42,7 @@ def carry_filters(ours: Steps, saved: Tree, hidden: int, names: Names, old: Name
 
 def carry_rings(site: Own, saved: Saved, design: Design) -> None:
     rings = Rings(*site.past)
-    for name in ("target", "trail", "phases", "covariates"):
+    for name in ("target", "trail", "phases", "shorter_phases", "covariates"):
         arrays.carry_ring(getattr(rings, name), saved.past[name], saved.tick)
     known = saved.past["variances"][0, saved.tick % saved.past["variances"].shape[1]]
     records = rings.trail[0, (saved.tick + np.arange(1 - rings.trail.shape[1], 1)) % rings.trail.shape[1]]

@@ -6,12 +6,13 @@ when their label arrives, and cannot see anything later than that cutoff.
 Everything is fed from `level`, the running sum of clipped changes, so no spike or shift can ruin a scale.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from flockcast.kernels.compiler import allocating, helper, inline
-from flockcast.kernels.records import Record, floats, towards, winsorised
+from flockcast.kernels.records import Record, clear, floats, towards, winsorised
 from flockcast.model.bands import bands, drawn
 from flockcast.model.design import Design
 from flockcast.model.rings import as_of, carried_to, ring_length, slot
@@ -44,7 +45,6 @@ TARGET = floats(
 )
 TRAIL = floats("readings", "shift", "level", "change")  # what is kept of TARGET for a season and more
 PHASE = floats("visits", "level", "change", "square", "total")  # averages at this phase, and the sum of `change`
-_NO_TARGET, _NO_TRAIL, _NO_PHASE = np.zeros(1, TARGET), np.zeros(1, TRAIL), np.zeros(1, PHASE)
 
 WINDOW = 3  # ticks that the online LSTM reads
 RATE, PHASE_RATE = 0.002, 0.1
@@ -57,7 +57,8 @@ class Rings(NamedTuple):
 
     target: np.ndarray  # TARGET, by site and tick
     trail: np.ndarray  # TRAIL, by site and tick
-    phases: np.ndarray  # PHASE, by site, tick and season
+    phases: np.ndarray  # PHASE, by site, tick and season: of the longest one,
+    shorter_phases: np.ndarray  # and of the others, whose ring need not be so long
     covariates: np.ndarray  # COVARIATE, by site, tick and column
     variances: np.ndarray  # of the change over a band's steps, by site, tick and band
 
@@ -68,18 +69,23 @@ class History(NamedTuple):
     target: np.ndarray
     trail: np.ndarray
     phases: np.ndarray
+    shorter_phases: np.ndarray
     covariates: np.ndarray
     variances: np.ndarray
     seasons: np.ndarray
 
 
 def blank(design: Design) -> Rings:
-    # A label's cutoff is a horizon ago, and looks a season and a horizon further back; clocks change, too.
-    ticks = ring_length(2 * design.horizon + 9 * max(design.seasons, default=0) // 8 + 8)
+    def reach(seasons: Sequence[int]) -> int:
+        """A label's cutoff is a horizon ago, and looks a season and a horizon further back; clocks change, too."""
+        return 2 * design.horizon + 9 * max(seasons, default=0) // 8 + 8
+
+    ticks, shorter = ring_length(reach(design.seasons)), design.seasons[:-1]
     return Rings(
-        target=np.zeros((1, ring_length(design.horizon + 7)), TARGET),  # a feature looks six ticks before its cutoff
+        target=np.zeros((1, design.horizon + 7), TARGET),  # a feature looks six ticks before its cutoff
         trail=np.zeros((1, ticks), TRAIL),
-        phases=np.zeros((1, ticks, len(design.seasons)), PHASE),
+        phases=np.zeros((1, ticks, len(design.seasons) - len(shorter)), PHASE),
+        shorter_phases=np.zeros((1, reach(shorter), len(shorter)), PHASE),
         covariates=np.zeros((1, ring_length(design.horizon + WINDOW + 1), len(design.columns)), COVARIATE),
         variances=np.zeros((1, ring_length(design.horizon + 1), len(bands(design.horizon)))),
     )
@@ -91,6 +97,7 @@ def of(rings: Rings, site: int, seasons: np.ndarray) -> History:
         rings.target[site],
         rings.trail[site],
         rings.phases[site],
+        rings.shorter_phases[site],
         rings.covariates[site],
         rings.variances[site],
         seasons,
@@ -109,7 +116,9 @@ def trail_at(history: History, tick: int) -> Record:
 
 @inline
 def phase_at(history: History, tick: int, season: int) -> Record:
-    return history.phases[slot(tick, len(history.phases)), season]
+    if season < history.shorter_phases.shape[1]:
+        return history.shorter_phases[slot(tick, len(history.shorter_phases)), season]
+    return history.phases[slot(tick, len(history.phases)), 0]
 
 
 @inline
@@ -143,11 +152,15 @@ def record(history: History, bands: np.ndarray, tick: int, shift: float, reading
     variances, length = history.variances, len(history.variances)
     for band in range(len(bands)):
         variances[slot(tick, length), band] = variances[slot(tick - 1, length), band]
-    place = slot(tick, len(history.phases))
     now = carried_to(history.target, tick)
     now.shift = shift
     for number, season in enumerate(history.seasons):
-        history.phases[place, number] = phase_at(history, min(earlier(history, tick, shift, season), tick - 1), number)
+        then = min(earlier(history, tick, shift, season), tick - 1)
+        phase, before = phase_at(history, tick, number), phase_at(history, then, number)
+        phase.visits = before.visits
+        phase.level = before.level
+        phase.change = before.change
+        phase.square = before.square
     usual = phase_at(history, tick, 0).change if len(history.seasons) else 0.0
 
     if np.isnan(reading):
@@ -185,14 +198,11 @@ def _restart(history: History, tick: int, reading: float) -> None:
     """Start the target's statistics afresh. What the filters know is free of scale, so it still holds."""
     now = target_at(history, tick)
     shift = now.shift
-    for row in range(len(history.target)):
-        history.target[row] = _NO_TARGET[0]
-    for row in range(len(history.trail)):
-        history.trail[row] = _NO_TRAIL[0]
-        for number in range(len(history.seasons)):
-            history.phases[row, number] = _NO_PHASE[0]
-    for place in range(history.variances.size):
-        history.variances.flat[place] = 0.0
+    clear(history.target)
+    clear(history.trail)
+    clear(history.phases)
+    clear(history.shorter_phases)
+    clear(history.variances)
     now.readings = 1
     now.shift = shift
     now.last = reading

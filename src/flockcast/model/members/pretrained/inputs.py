@@ -70,13 +70,13 @@ def _show(values: np.ndarray, shown: tuple[int, int], absent: float, out: np.nda
 
 
 @helper
-def take_reading(site: Site, reading: float) -> None:
+def take_reading(site: Site, reading: float, guesses: np.ndarray) -> None:
     """Take the site's next step, and describe it. NaN is missing, and steps before the first reading do not count."""
     series, out = site.series, site.series["latest"]
     if series["steps"] == 0 and np.isnan(reading):
         return
     before, old_scale = series["reading"], series["scale"][0]
-    error = observe(site, reading)
+    error = observe(site, reading, guesses)
     last, scale, spread = series["last"], series["scale"][0], deviation(series)
     for i in range(LATEST):
         out[i] = 0
@@ -86,7 +86,7 @@ def take_reading(site: Site, reading: float) -> None:
     out[3] = abs(out[2])
     out[4] = _squash(2 * (last - series["levels"][2]) / spread)
     out[5] = _squash((last - series["levels"][4]) / spread)
-    out[6] = _squash((site.pending[0, -1] - last) / scale)
+    out[6] = _squash((site.agreed[0]["consensus"] - last) / scale)
     out[7] = 4 * _log(scale / old_scale) if series["steps"] > 1 else 0.0
     out[8] = reading == 0
     out[9] = reading == before and series["steps"] > 1

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 
 from flockcast.kernels.compiler import helper
-from flockcast.kernels.records import clear
+from flockcast.kernels.records import clear, floats
 from flockcast.model.members.pretrained import growth
 
 LINEAR = 12  # guesses from averages and lines
@@ -105,6 +105,8 @@ PHASE = np.dtype(
 # consensus, the mean square and the mean product with the consensus's error.
 ERROR, MERIT, DISTANCE, PRODUCT = range(4)
 
+AGREED = floats("consensus", "unit")
+
 
 class Memory(NamedTuple):
     """Sites lie along the first axis of each array."""
@@ -115,7 +117,8 @@ class Memory(NamedTuple):
     phases: np.ndarray  # a PHASE for each step of each season
     skills: np.ndarray  # by lead, then ERROR to PRODUCT, then guess
     growth: np.ndarray  # growth.GROWTH
-    pending: np.ndarray  # for each lead, a ring of the guesses that await their reading, with their consensus last
+    agreed: np.ndarray  # AGREED: for each lead, a ring of the forecasts that await their reading,
+    distances: np.ndarray  # and of each guess's distance from those, in their unit. So fewer digits will do
 
 
 class Site(NamedTuple):
@@ -127,7 +130,8 @@ class Site(NamedTuple):
     phases: np.ndarray
     skills: np.ndarray
     growth: np.void
-    pending: np.ndarray
+    agreed: np.ndarray
+    distances: np.ndarray
 
 
 def blank(horizon: int, seasons: Sequence[int]) -> Memory:
@@ -143,7 +147,8 @@ def blank(horizon: int, seasons: Sequence[int]) -> Memory:
         phases=np.zeros((1, sum(seasons)), PHASE),
         skills=np.zeros((1, len(leads), 4, guesses)),
         growth=np.zeros(1, growth.GROWTH),
-        pending=np.zeros((1, sum(leads), guesses + 1)),
+        agreed=np.zeros((1, sum(leads)), AGREED),
+        distances=np.zeros((1, sum(leads), guesses), np.float32),
     )
 
 
@@ -157,8 +162,9 @@ def carry(old: Memory, new: Memory) -> None:
     new.growth[:] = old.growth
     new.skills[:] = old.skills[:, -1:, :, :guesses]
     new.skills[:, :leads] = old.skills[..., :guesses]
-    new.pending[:] = np.nan  # no guess was made
-    new.pending[:, : old.pending.shape[1]] = old.pending[..., [*range(guesses), -1]]
+    new.agreed["consensus"] = np.nan  # no guess was made
+    new.agreed[:, : old.agreed.shape[1]] = old.agreed
+    new.distances[:, : old.agreed.shape[1]] = old.distances[..., :guesses]
     later = slice(leads, new.skills.shape[1])
     for field in ("scored", "scale", "mass", "power", "size", "recent_size", "bias"):
         new.series[field][:, later] = old.series[field][:, leads - 1, None]
@@ -174,7 +180,8 @@ def site_view(memory: Memory, site: int) -> Site:
         memory.phases[site],
         memory.skills[site],
         memory.growth[site],
-        memory.pending[site],
+        memory.agreed[site],
+        memory.distances[site],
     )
 
 
@@ -186,7 +193,8 @@ def forget(memory: Memory, site: int) -> None:
     clear(memory.phases[site, : _total(memory.seasons[site])])  # the rest were never written
     clear(memory.skills[site])
     clear(memory.growth[site : site + 1])
-    clear(memory.pending[site])
+    clear(memory.agreed[site])
+    clear(memory.distances[site])
 
 
 @helper

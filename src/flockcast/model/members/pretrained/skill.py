@@ -3,7 +3,7 @@
 import numpy as np
 
 from flockcast.kernels.compiler import helper, inline
-from flockcast.kernels.records import clip, towards
+from flockcast.kernels.records import Record, clip, towards
 from flockcast.model.members.pretrained.guesses import advance, begin, guess, mark, phase_at, stride
 from flockcast.model.members.pretrained.memory import (
     DISTANCE,
@@ -16,6 +16,8 @@ from flockcast.model.members.pretrained.memory import (
     SEASONAL,
     Site,
 )
+
+FARTHEST = 1e30  # of a guess from the consensus, in units: it must fit a single
 
 
 @inline
@@ -49,12 +51,15 @@ def lead_for(site: Site, step: int) -> int:
 
 
 @helper
-def observe(site: Site, reading: float) -> float:
-    """Take the next step, and return the consensus's error at it. The first reading must not be missing."""
+def observe(site: Site, reading: float, guesses: np.ndarray) -> float:
+    """Take the next step, and return the consensus's error at it. The first reading must not be missing.
+
+    `guesses` is scratch.
+    """
     series = site.series
     if series["steps"] == 0:
         begin(site, reading)
-    expected = site.pending[0, -1] if series["steps"] else reading
+    expected = site.agreed[0]["consensus"] if series["steps"] else reading
     present = np.isfinite(reading)
     if present:
         _describe(site, reading, abs(reading - expected))
@@ -62,12 +67,17 @@ def observe(site: Site, reading: float) -> float:
     series["absences"] = towards(series["absences"], 0.0 if present else 1.0, 0.02, series["steps"] + 1)
     advance(site, reading if present else _stand_in(series, expected))
     for lead in range(len(site.skills)):
-        row = site.pending[pending_row(site, lead)]
-        if present and series["steps"] > LEADS[lead] and np.isfinite(row[-1]):  # see `memory.carry`
-            _score(site, lead, row, reading)
+        row = pending_row(site, lead)
+        agreed, distances = site.agreed[row], site.distances[row]
+        if present and series["steps"] > LEADS[lead] and np.isfinite(agreed["consensus"]):  # see `memory.carry`
+            _score(site, lead, agreed, distances, reading)
         _rank(site, lead)
-        guess(site, LEADS[lead], row)
-        row[-1] = consensus(site, lead, row)
+        guess(site, LEADS[lead], guesses)
+        centre, unit = consensus(site, lead, guesses), series["scale"][lead]
+        for i in range(len(distances)):
+            distances[i] = clip((guesses[i] - centre) / unit, FARTHEST)
+        agreed["consensus"] = centre
+        agreed["unit"] = unit
     return reading - expected if present else 0.0
 
 
@@ -118,10 +128,11 @@ def block_span(block: int) -> tuple[int, int]:
 
 
 @inline
-def _score(site: Site, lead: int, row: np.ndarray, reading: float) -> None:
+def _score(site: Site, lead: int, agreed: Record, distances: np.ndarray, reading: float) -> None:
     series, skills = site.series, site.skills[lead]
-    scored, unit, agreed = series["scored"][lead], 1 / series["scale"][lead], row[-1]
-    surprise = clip((reading - agreed) * unit, 5.0)
+    scored, per_scale = series["scored"][lead], 1 / series["scale"][lead]
+    error, unit = reading - agreed["consensus"], agreed["unit"]
+    surprise = clip(error * per_scale, 5.0)
     motion = stride(series) ** 2
     span = min(max(2 * site.seasons[-1], 80), 300) if len(site.seasons) else 80
     for block in range(1 + len(site.seasons)):
@@ -131,8 +142,8 @@ def _score(site: Site, lead: int, row: np.ndarray, reading: float) -> None:
         rate = max(2 / (scored[block] + 1), 1 / span)  # the first errors, made on little history, fade quickly
         first, count = block_span(block)
         for i in range(np.uint64(first), np.uint64(first + count)):
-            square = (reading - row[i]) ** 2
-            distance = clip((row[i] - agreed) * unit, 30.0)
+            square = (error - unit * distances[i]) ** 2
+            distance = clip(unit * distances[i] * per_scale, 30.0)
             cap = 25 * (skills[ERROR, i] + LEADS[lead] * motion)
             skills[ERROR, i] += rate * (min(square, cap) - skills[ERROR, i])
             skills[DISTANCE, i] += rate * (distance * distance - skills[DISTANCE, i])

@@ -9,7 +9,7 @@ import numpy as np
 
 from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.levels import LEVELS
-from flockcast.kernels.records import Record, finite
+from flockcast.kernels.records import Record, clear, finite
 from flockcast.model.bands import drawn, is_taught, place
 from flockcast.model.batch import Arguments, Batch
 from flockcast.model.members.pretrained import inputs
@@ -57,7 +57,7 @@ def forecast(args: Arguments) -> None:
         elif plan.base >= 0:
             value -= batch.fitted[number, plan.base]
         period = batch.fitted[number, plan.period] if plan.period >= 0 else 0.0
-        if _follow(past.memory, past.clock, batch.history, row, value, period, plan.base < 0):
+        if _follow(past, batch.history, row, value, period, plan.base < 0, queue.guesses):
             lag = row.clock - past.clock[row.site]
             leads, steps = _enqueue(
                 past.memory, queue, batch.bands, batch.ahead[number], row, lag, cutoffs, leads, steps
@@ -72,15 +72,15 @@ def forecast(args: Arguments) -> None:
 
 @helper
 def _follow(
-    memory: Memory, clocks: np.ndarray, readings: np.ndarray, row: Record, value: float, period: float, catches_up: bool
+    past: Past, readings: np.ndarray, row: Record, value: float, period: float, catches_up: bool, guesses: np.ndarray
 ) -> bool:
     """Take the row's value. Returns whether there is anything to forecast from.
 
     The network counts by the site's clock, so it sees a gap where that jumps, and nothing where it repeats.
     """
-    site = site_view(memory, row.site)
+    site, clocks = site_view(past.memory, row.site), past.clock
     if site.series.steps and (row.restart or (period > 0 and period != site.seasons[0])):
-        forget(memory, row.site)
+        forget(past.memory, row.site)
     if np.isnan(period) or row.age < 0 or not (site.series.steps or catches_up or finite(value)):
         return False
 
@@ -88,11 +88,11 @@ def _follow(
         if period:
             site.seasons[0] = period
         for age in range(min(row.age, history.reach(readings)) if catches_up else 0, 0 if row.new else -1, -1):
-            inputs.take_reading(site, history.reading_at(readings, row.site, row.tick - age))
+            inputs.take_reading(site, history.reading_at(readings, row.site, row.tick - age), guesses)
         clocks[row.site] = row.clock - row.new
     if row.new:
         for clock in range(max(clocks[row.site] + 1, row.clock - LONGEST_JUMP), row.clock + 1):
-            inputs.take_reading(site, value if clock == row.clock else np.nan)
+            inputs.take_reading(site, value if clock == row.clock else np.nan, guesses)
         clocks[row.site] = max(clocks[row.site], row.clock)
     return site.series.moves > 0 or site.series.reading != 0  # nothing but zeros gives no unit to forecast in
 
@@ -146,9 +146,11 @@ def _deliver(
     for number in range(first, end):
         row = batch.rows[number]
         for at in range(row.labels, row.questions):
-            kept = pending[row.site, place(batch.bands[batch.queries[at].band], row.tick)]
+            due = place(batch.bands[batch.queries[at].band], row.tick)
+            kept = pending[row.site, due]
             if kept.made and kept.tick == row.tick:
                 _answer(batch, at, column, plan, kept, kept.unit)
+                clear(pending[row.site, due : due + 1])  # in a crowd most of the ring is then zeros, which compress
         while done < steps and queue.rows[queue.steps[done].cutoff] == number:
             entry = queue.steps[done]
             at = row.questions + entry.step - 1
