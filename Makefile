@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
+# Tests start hundreds of processes, and each would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 # The newest Python for which every dependency has a wheel, and the tests that need no extra.
 NEWEST = 3.15
 CORE = $(patsubst %,tests/readings/test_%.py,bad_rows calendar dates exports tables) tests/model/test_core.py tests/api/test_forecaster.py
@@ -11,7 +14,7 @@ demo: .venv/core
 	$(BIN)/flockcast demo
 
 test: .venv/dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # The core at the lowest versions that pyproject.toml allows.
 test-lowest: .venv/dev

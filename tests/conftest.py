@@ -9,6 +9,11 @@ from flockcast.cli import main
 from flockcast.readings.tables import Layout, read
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that neither process is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.stem not in ("test_docs", "test_isolated"))
+
+
 @pytest.fixture
 def data():
     """The folder of public data sets that docs/datasets.md lists."""

@@ -81,14 +81,15 @@ def shops(rows=100):
 @needs_it
 def test_sites_are_read_together_only_at_one_cutoff_and_only_if_they_share():
     def of_a(table, **flags):
-        made = run(table, **FLAGS | flags, foundation=NAME, score_from=90, interval=1000).forecasts
+        made = run(table, **FLAGS | flags, foundation=NAME, score_from=92, interval=1000).forecasts
         return made.query("site == 'a' and cutoff == 92")[COLUMNS].to_numpy()
 
-    table = shops()
+    table = shops().query("time <= 94")
     later = table.assign(y=table["y"].mask((table["site"] != "a") & (table["time"] > 92), 500.0))
-    assert of_a(later) == pytest.approx(of_a(table), abs=1e-3)
-    assert of_a(table, graph="none") == pytest.approx(of_a(table.query("site == 'a'")), abs=1e-3)
-    assert of_a(table, graph="none") != pytest.approx(of_a(table), abs=0.02)
+    together, apart = of_a(table), of_a(table, graph="none")
+    assert of_a(later) == pytest.approx(together, abs=1e-3)
+    assert apart == pytest.approx(of_a(table.query("site == 'a'")), abs=1e-3)
+    assert apart != pytest.approx(together, abs=0.02)
 
 
 @needs_it

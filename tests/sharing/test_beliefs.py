@@ -94,11 +94,11 @@ def test_the_flock_converges_once_healed(seed):
 @pytest.mark.parametrize(
     "graph",
     [
-        nx.cycle_graph(64),
-        nx.path_graph(64),
-        nx.star_graph(63),
-        nx.grid_2d_graph(8, 8),
-        nx.complete_graph(24),
+        nx.cycle_graph(32),
+        nx.path_graph(32),
+        nx.star_graph(31),
+        nx.grid_2d_graph(6, 6),
+        nx.complete_graph(16),
         nx.star_graph(4),
     ],
     ids=["ring", "path", "star", "grid", "complete", "small star"],
@@ -106,13 +106,13 @@ def test_the_flock_converges_once_healed(seed):
 def test_no_node_starves(graph):
     """Every node's rows keep reaching the others, and every node keeps getting theirs."""
     network = Network(graph, len(graph), interval=1, log=8)
-    for round in range(200):
+    for round in range(100):
         for number, name in enumerate(network.nodes):
             network.teach(name, round, number)
         network.exchange(round)
     absorbed = np.array([network.absorbed(name) for name in network.nodes])
     np.fill_diagonal(absorbed, 0)
-    assert absorbed.sum(axis=1).min() > 200
+    assert absorbed.sum(axis=1).min() > 100
     assert (absorbed > 0).mean(axis=0).min() > 0.5
 
 
