@@ -90,9 +90,19 @@ def loss(forecasts: Forecasts, batch: Examples) -> Tensor:
     """
     present = batch.truth.isfinite()
     truth = batch.truth.nan_to_num()
-    quantiles = forecasts.quantiles.detach()
-    spread = (quantiles[..., -3] - quantiles[..., 2]) / 3.3 + 0.15
+    spread = _spread(forecasts)
     misses = truth[..., None] - torch.maximum(forecasts.quantiles, torch.minimum(batch.floor, truth)[..., None])
     pinball = (misses * (_LEVELS - (misses < 0).float())) @ _EMPHASIS / len(_LEVELS) / spread
     squared = 4 * torch.sqrt(1 + ((truth - forecasts.point) / spread / 2).square()) - 4
     return ((pinball + 0.3 * squared) * present).sum() / present.sum()
+
+
+def departure(forecasts: Forecasts, earlier: Forecasts) -> Tensor:
+    """From an earlier network's forecasts. It is an absolute distance, so only a clear gain is worth any."""
+    quantiles = (forecasts.quantiles - earlier.quantiles).abs().mean(-1)
+    return (((forecasts.point - earlier.point).abs() + quantiles) / _spread(earlier).maximum(_spread(forecasts))).mean()
+
+
+def _spread(forecasts: Forecasts) -> Tensor:
+    quantiles = forecasts.quantiles.detach()
+    return (quantiles[..., -3] - quantiles[..., 2]) / 3.3 + 0.15

@@ -62,9 +62,8 @@ def draw(rng: Generator, plan: Plan, length: int) -> np.ndarray:
         return _damage(rng, plan, _demand(rng, plan, length))
     if chance(rng, 0.015 if plan.slow else 0.07):
         return _damage(rng, plan, running_total(rng, plan, length))
-    if chance(
-        rng, 0.1 if plan.seasons in ((12,), (52,)) else 0.02 * bool(plan.seasons or not plan.slow)
-    ):  # a life lasts for years, but seldom for decades
+    lives = 0.15 if plan.seasons in ((12,), (52,)) else 0.02 * bool(plan.seasons or not plan.slow)
+    if chance(rng, lives):  # a life lasts for years, but seldom for decades
         return _damage(rng, plan, life_cycle(rng, plan, length))
     if chance(rng, 0.04 if plan.slow else 0.2):
         return _damage(rng, plan, rng.choice((_sales, _sales, _runoff, _timetable))(rng, plan, length))
