@@ -39,13 +39,13 @@ class Lessons:
         for group, lessons in self._coming.items():
             while (lesson := self._next[group]) and lesson.round <= round:
                 if lesson.round > self._last_round(group):
-                    self._shard.restore_groups({group: lesson.tree}, self._shard.sites.spec)
+                    self._shard.sites.commons.follow(group, lesson.tree, lesson.round, self._shard.interval)
                 self._next[group] = next(lessons, None)
 
     def give(self) -> None:
         for group, logged in self._logged.items():
             if self._log and (round := self._last_round(group)) > logged:
-                self._log.add(_name(group), Lesson(round, self._shard.groups_tree([group])[group]))
+                self._log.add(_name(group), Lesson(round, self._shard.sites.commons.tree(group)))
                 self._logged[group] = round
 
     def _last_round(self, group: str) -> int:

@@ -144,6 +144,10 @@ class Stage:
         """The weights and covariances of the common part. They travel from node to node."""
         return ()
 
+    def cohorts(self, common: tuple) -> Sequence[np.ndarray]:
+        """The arrays of the common part that go by cohort, along their second axis."""
+        return ()
+
     def pools(self, common: tuple) -> Sequence[np.ndarray]:
         """Other arrays that travel with them. Any values must be safe in these, since a peer may send them."""
         return ()

@@ -11,7 +11,7 @@ import numpy as np
 
 from flockcast.kernels.compiler import kernel
 from flockcast.kernels.noise import uniform
-from flockcast.model.common import LINK, NEVER_TAUGHT, NONE, VISIT
+from flockcast.model.common import LINK, NEVER_TAUGHT, NONE, PEERS, VISIT
 from flockcast.model.driver import threads
 from flockcast.model.driver.ensemble import Ensemble, Pipeline
 from flockcast.model.spec import Spec
@@ -159,6 +159,21 @@ class Commons:
                 self._unreported[place] = self._unreported.get(place, 0) + interval
         self._absorb(samples)
 
+    def follow(self, group: str, tree: Tree, round: int, interval: int) -> None:
+        """Take the group's common part as other sites have taught it up to that round.
+
+        Those may all be old. So the newcomers here teach their cohorts, and of each cohort the fuller tallies are kept.
+        """
+        visits = self._visits(group, round, interval)
+        self.links.arrays[0]["taught"][visits["site"]] = round
+        newcomers = visits[visits["cohort"] != PEERS]
+        self._absorb([self._sample(newcomers, len(visits), round)])
+        own = [sums.copy() for sums in self._cohorts(group)]
+        self.restore(group, tree, None)
+        for ours, theirs in zip(own, self._cohorts(group), strict=True):
+            if np.abs(ours).sum() > np.abs(theirs).sum():
+                theirs[:] = ours
+
     def absorb(self, places: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Teach each common part its logged rows later than `after`. Returns how many, and the latest."""
         if self.groups:
@@ -228,6 +243,12 @@ class Commons:
 
     def _beliefs(self) -> list[tuple[np.ndarray, np.ndarray]]:
         return [pair for name, stage in self._stages.items() for pair in stage.beliefs(self.arrays[name])]
+
+    def _cohorts(self, group: str) -> list[np.ndarray]:
+        """Views of the newcomers' tallies."""
+        stages, place = self._stages.items(), self.index[group]
+        found = (array for name, stage in stages for array in stage.cohorts(self.arrays[name]))
+        return [sums for array in found for sums in array[place, :PEERS]]
 
     def _visits(self, group: str, round: int, interval: int, after: int | None = None) -> np.ndarray:
         """To the group's sites that have rows for it. Those of live sites may be a round late."""
