@@ -11,7 +11,7 @@ import zstandard
 from flockcast.storage import arrays, codec
 from flockcast.storage.codec import Tree
 
-LEVEL = -1  # of Zstandard. A higher one takes half as long again, to save a twentieth
+LEVEL = 1  # of Zstandard. A higher one takes half as long again, to save a hundredth
 
 
 def compressed(value: object) -> bytes:
