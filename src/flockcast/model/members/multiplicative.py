@@ -15,6 +15,7 @@ from flockcast.model.stage import Column, Kind, Stage
 COLUMN = Column("multiplicative", kind=Kind.INPUT)  # its level is so steady that the network on it does better
 WITHOUT_NETWORK = Column(COLUMN.name, share=0.4, young=0.1, confidence=1)
 LEVEL_DRIFT = 2e-5  # each day
+COVARIATE_DRIFT = 1e-5  # of a weight's prior variance
 OVERLAP = 3.0  # hourly readings that share their noise
 ELASTICITY = 1.0  # the variance of a logarithm's weight
 
@@ -65,17 +66,22 @@ class Factors(Plan):
     def _view_terms(self, name: str, view: int, detail: Detail) -> Iterator[Term]:
         """A flag's averages tell how long it has been on, or off."""
         line, flag, bumps = self._view_factors(name, view)
-        yield drifting(Sum.ADDED, name, line, ONE, 0.5 if detail == Detail.LINE else 0.01 if view else 0.05)
+        yield _steady(name, line, 0.5 if detail == Detail.LINE else 0.01 if view else 0.05)
         if not view:
             logarithm = Factor(f"{name!r} logarithm", self.factors + state.LOGARITHM)
-            yield drifting(Sum.ADDED, name, logarithm, ONE, ELASTICITY)
+            yield _steady(name, logarithm, ELASTICITY)
         if detail >= Detail.CURVE:
-            yield drifting(Sum.ADDED, name, flag, ONE, 0.05 if view else 2.0)
+            yield _steady(name, flag, 0.05 if view else 2.0)
         if detail >= Detail.CURVE and not view:
-            yield from (drifting(Sum.ADDED, name, bump, ONE, 0.1) for bump in bumps)
+            yield from (_steady(name, bump, 0.1) for bump in bumps)
 
     def _code_terms(self, name: str, code: Factor, width: int, detail: Detail) -> Iterator[Term]:
-        yield drifting(Sum.ADDED, name, code, ONE, 0.5 / width)
+        yield _steady(name, code, 0.5 / width)
+
+
+def _steady(name: str, factor: Factor, variance: float) -> Term:
+    """What a covariate does as a share lasts longer than what it does as an amount, which must follow the level."""
+    return Term(Sum.ADDED, name, factor, ONE, variance, COVARIATE_DRIFT * variance, 0.0)
 
 
 def member(design: Design, before: Sequence[Column]) -> Stage | None:
