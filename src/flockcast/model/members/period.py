@@ -112,7 +112,7 @@ def _compare(values: np.ndarray, present: np.ndarray, squares: np.ndarray, count
 def _choose(
     squares: np.ndarray, counts: np.ndarray, longest: int, seasons: np.ndarray, period: int, means: np.ndarray
 ) -> int:
-    """The period that was found before stays, unless another is clearly better."""
+    """The period that was found before stays while any lag dips, unless another is clearly better."""
     for lag in range(1, longest + 2):
         means[lag] = squares[lag] / counts[lag]
     rival = np.inf
@@ -126,4 +126,4 @@ def _choose(
         if dips and ALIKE * doubted + SLIGHT < least:
             best, least = lag, means[lag]
         total += means[lag] if finite(means[lag]) else 0.0
-    return best if best and (not period or ALIKE * least + SLIGHT < means[period] or period % best == 0) else period
+    return best if not (best and period) or ALIKE * least + SLIGHT < means[period] or period % best == 0 else period

@@ -22,7 +22,7 @@ WEIGHTS = "decoder-4"  # a saved model names its weights, so new ones need a new
 READINGS = Column("pretrained", share=1.0, spread=True)
 EFFECTS = Column("effects and pretrained", share=0.55, young=0.0, confidence=1, spread=True)
 FACTORS = Column("multiplicative and pretrained", share=0.4, young=0.1, newcomer=0.8, confidence=1, spread=True)
-PERIOD = Column("pretrained by period", share=0.1, confidence=1, spread=True)
+PERIOD = Column("pretrained by period", share=0.1, confidence=1, warm_up=50, spread=True)
 LAGS = Column("lags and pretrained", share=0.5, young=0.0, confidence=1, spread=True)
 
 
