@@ -72,6 +72,8 @@ class Calibrator(Stage):
     def pools(self, common: tuple) -> list[np.ndarray]:
         return [Tallies(*common).sums]
 
+    cohorts = pools
+
     def carry(self, site: Own, saved: Saved) -> None:
         """A new band starts afresh."""
         (own, own_widths), slots = Learnt(*site.learnt), saved.learnt["quantiles"]["nudges"].shape[1]
@@ -240,13 +242,14 @@ def _interval(forecast: float, grid: np.ndarray, query: Record, wanted: Wanted) 
 
 @inline
 def _write(out: np.ndarray, forecast: float, grid: np.ndarray, query: Record, wanted: Wanted, whole: bool) -> None:
-    """The quantiles of counts are counts."""
+    """The quantiles of counts are counts. Low ones are rounded further down, or small counts would too often miss."""
     out[FORECAST] = forecast
     out[LOWER], out[UPPER] = _interval(forecast, grid, query, wanted)
     for number in range(2, len(wanted.positions)):
         out[1 + number] = _bounded(calibration.interpolate(grid, wanted.positions[number]), query, wanted)
     for number in range(LOWER, len(out) if whole else 0):
-        out[number] = _bounded(np.rint(out[number]), query, wanted)
+        level = calibration.interpolate(LEVELS, max(wanted.positions[number - LOWER], 0.0))
+        out[number] = _bounded(np.floor(out[number] + min(level, 0.5)), query, wanted)
     if out[LOWER] > forecast or out[UPPER] < forecast:
         out[LOWER] = min(out[LOWER], _bounded(np.floor(forecast), query, wanted))
         out[UPPER] = max(out[UPPER], _bounded(np.ceil(forecast), query, wanted))
