@@ -46,9 +46,14 @@ def drawn(band: Record, tick: int) -> int:
 
 
 @inline
-def is_taught(band: Record, tick: int, thinning: int) -> bool:
-    """Whether the reading at `tick` teaches the band at all, where one in `thinning` does. Each teaches the first."""
-    return thinning == 1 or band.first == 1 or (np.int64(branch(band.key, tick)) & 0xFFFF) % thinning == 0
+def is_taught(band: Record, tick: int, row: Record) -> bool:
+    """Whether the site's reading at `tick` teaches the band at all, where it thins its rows. Each teaches the first.
+
+    Each site draws its own ticks. If all drew the same, the flock would take the chance events of those for rules.
+    """
+    if row.thinning == 1 or band.first == 1:
+        return True
+    return (np.int64(branch(band.key ^ row.key, tick)) & 0xFFFF) % row.thinning == 0
 
 
 @inline

@@ -32,7 +32,8 @@ ROW = np.dtype(
         ("common", "i8"),  # the place of the common part that it may read, or `common.NONE`
         ("flock_rows", "f8"),  # that this has seen of each site
         ("cohort", "i8"),  # see `common.cohort`
-        ("thinning", "i8"),  # one row in so many teaches each later band
+        ("thinning", "i8"),  # one row in so many teaches each later band,
+        ("key", "u8"),  # drawn by this
         ("alert", "i8"),  # see `screening`
         ("cleared", "i8"),
         ("suspect", "?"),

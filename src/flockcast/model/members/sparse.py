@@ -17,7 +17,7 @@ from flockcast.model.stage import Column, Own, Saved, Stage
 from flockcast.storage import arrays
 
 # The stack discounts outliers too, so the prior must be firm.
-COLUMN = Column("sparse mean", share=0.5, young=0.0, half_way=300, confidence=40)
+COLUMN = Column("sparse mean", share=0.5, young=0.25, half_way=300, confidence=40)
 RATE = 0.002
 MOSTLY = 0.85  # the share of zeros below which it abstains
 

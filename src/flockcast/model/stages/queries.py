@@ -139,6 +139,7 @@ def _join_flock(row: Record, link: Record, flocks: np.ndarray, progress: Record)
     row.flock_rows = 0.0
     row.in_crowd = False
     row.thinning = 1
+    row.key = link.key
     if link.common == common.NONE:
         return common.NEVER_TAUGHT
     flock = flocks[link.common]
@@ -164,7 +165,7 @@ def _take_reading(
     _record(plan, past, row, block.readings[index], block.covariates[index], date, len(known))
 
     for band in range(len(batch.bands) if row.fresh and finite(row.reading) else 1):
-        if not is_taught(batch.bands[band], row.tick, row.thinning):
+        if not is_taught(batch.bands[band], row.tick, row):
             continue
         number, step = row.questions, drawn(batch.bands[band], row.tick)
         row.questions += 1

@@ -27,13 +27,14 @@ from flockcast.model.stages.simplex import SLIGHT, Workspace, solve
 RATE = 0.0018  # at which the first step's Gram matrix fades,
 FASTEST = 0.1  # and the most that this becomes
 RECENT = 0.03  # the rate of the stack's squared error
-INFLUENCE = 64.0  # the most that one label counts for, in usual ones
-HUBER = 2.5  # of the errors that the members expect, beyond which a member pulls the mean no further
+INFLUENCE = 64.0  # the most that one label counts for, in usual ones,
+SPARSE_INFLUENCE = 1000.0  # and the same where many readings are zero: there a sale is no outlier
+REACH = 3.0  # of the errors that the members expect: so far from the mean, a member has half of its weight
 PASSES = 4
 TINY = 1e-300  # its inverse is finite
 EVEN = 5.0  # labels' worth of error that is added to each member's, where they are compared
 STATED = 10.0  # telling labels that a member's stated share counts for, against the flock's
-LEARNT = 50.0  # those that the flock's share adds to a member's confidence, once it is known
+LEARNT = 25.0  # those that the flock's share adds to a member's confidence, once it is known
 NEWCOMER_AGE = 100.0  # at which a newcomer is half-way to its flock's shares
 
 PRODUCT, SQUARE = range(2)  # the sums of the regression for a share
@@ -82,6 +83,8 @@ class Stacker(Stage):
     def pools(self, common: tuple) -> list[np.ndarray]:
         return [Tallies(*common).sums]
 
+    cohorts = pools
+
     def workspace(self, batch: Batch) -> Workspace:
         return Workspace(*np.zeros((len(Workspace._fields), len(batch.priors))))
 
@@ -122,7 +125,7 @@ def stack(args: Arguments) -> None:
                 query.forecast = _as_newcomer(priors, work.forecasts, query.forecast)
             query.disagreement = _disagreement(priors, work.forecasts, query.forecast)
             if finite(query.reading):
-                noise = _learn(priors, stacks, site, query.band, query, query.forecast, work)
+                noise = _learn(priors, stacks, row, query.band, query, query.forecast, work)
                 if args.log.sums.size and TINY < noise < np.inf:
                     _tally(priors, stacks.shares[site, query.band], query, noise, work, args.log.sums[site, query.band])
             if query.step == 1:
@@ -130,7 +133,7 @@ def stack(args: Arguments) -> None:
                     work.forecasts[column] = np.nan if priors[column].shared else work.forecasts[column]
                 query.alone = combine(priors, stacks, site, alone, work.forecasts, query.width)
                 if finite(query.reading):
-                    _learn(priors, stacks, site, alone, query, query.alone, work)
+                    _learn(priors, stacks, row, alone, query, query.alone, work)
 
 
 @kernel
@@ -144,7 +147,7 @@ def _take_priors(priors: np.ndarray, bands: np.ndarray, stacks: Stacks, sums: np
     """From the stated share to that of the flock's old sites, and for a newcomer on to that of its cohort."""
     site, newness = row.site, 1 / (1 + row.age / NEWCOMER_AGE)
     for slot in range(len(bands) + 1):
-        if not is_taught(bands[slot % len(bands)], row.tick, row.thinning):
+        if not is_taught(bands[slot % len(bands)], row.tick, row):
             continue
         shares, trust, labels = stacks.shares[site, slot], stacks.trust[site, slot], stacks.labels[site, slot]
         has_flock, step = row.common != common.NONE and slot < len(bands), bands[slot % len(bands)].middle
@@ -205,7 +208,7 @@ def gather(priors: np.ndarray, forecasts: np.ndarray, query: Record, out: np.nda
 def combine(priors: np.ndarray, stacks: Stacks, site: int, slot: int, forecasts: np.ndarray, width: float) -> float:
     """A member that has had no label yet takes its prior share of the others' mean. If all abstain, it is zero."""
     weights, labels, shares = stacks.weights[site, slot], stacks.labels[site, slot], stacks.shares[site, slot]
-    mean, correction = _robust_mean(priors, weights, labels, forecasts, HUBER * width), 0.0
+    mean, correction = _robust_mean(priors, weights, labels, forecasts, REACH * width), 0.0
     for column in range(len(priors)):
         forecast = forecasts[column]
         if not finite(forecast):
@@ -230,21 +233,18 @@ def _as_newcomer(priors: np.ndarray, forecasts: np.ndarray, mean: float) -> floa
 def _robust_mean(
     priors: np.ndarray, weights: np.ndarray, labels: np.ndarray, forecasts: np.ndarray, reach: float
 ) -> float:
-    """Huber's mean, by reweighting. Where members lie further apart than `reach`, it nears their weighted median."""
+    """The centre of a Cauchy distribution, by reweighting. So a member that is far from the others has no pull."""
     mean = np.nan
-    for _ in range(PASSES):
-        origin, total, mass, farthest = mean, 0.0, 0.0, 0.0
+    for _ in range(PASSES if reach > 0 else 1):
+        origin, total, mass = mean, 0.0, 0.0
         for column in range(len(priors)):
             if finite(forecasts[column]) and priors[column].kind == Kind.FORECAST and labels[column]:
                 origin = origin if finite(origin) else forecasts[column]  # so that a huge level costs no digits
-                weight, distance = weights[column] + SLIGHT, abs(forecasts[column] - origin)
-                weight *= reach / distance if finite(mean) and distance > reach > 0 else 1.0
-                total += weight * (forecasts[column] - origin)
+                weight, distance = weights[column] + SLIGHT, forecasts[column] - origin
+                weight /= 1 + min((distance / reach) ** 2, 1 / SLIGHT) if finite(mean) else 1.0
+                total += weight * distance
                 mass += weight
-                farthest = max(farthest, distance)
         mean = origin + total / mass if mass else np.nan
-        if 2 * farthest <= reach:
-            break
     return mean
 
 
@@ -286,9 +286,10 @@ def _disagreement(priors: np.ndarray, forecasts: np.ndarray, mean: float) -> flo
 
 @helper
 def _learn(
-    priors: np.ndarray, stacks: Stacks, site: int, slot: int, label: Record, forecast: float, work: Workspace
+    priors: np.ndarray, stacks: Stacks, row: Record, slot: int, label: Record, forecast: float, work: Workspace
 ) -> float:
     """Returns the variance by which the label's errors were divided."""
+    site = row.site
     weights, labels, gram = stacks.weights[site, slot], stacks.labels[site, slot], stacks.gram[site, slot]
     error, errors, scatter = forecast - label.reading, work.errors, 0.0
     for column in range(len(priors)):
@@ -308,6 +309,7 @@ def _learn(
 
     # Dividing by the recent errors lets calm and wild stretches count alike. Those of a far step overlap, so each says
     # less; only in a random walk do all `step` of them.
+    before = stacks.square[site, slot] if stacks.errors[site, slot] > 1 else error * error
     stacks.errors[site, slot] += 1
     stacks.square[site, slot] = towards(stacks.square[site, slot], error * error, RECENT, stacks.errors[site, slot])
     square = least = stacks.square[site, slot]
@@ -316,9 +318,10 @@ def _learn(
             own = towards(stacks.squares[site, slot, column], errors[column] ** 2, RECENT, stacks.errors[site, slot])
             stacks.squares[site, slot, column] = own
             least = min(least, own)
-    overlap = np.sqrt(label.step)
-    noise = overlap * (square + (error * error + scatter) / INFLUENCE)
-    farthest = np.sqrt(INFLUENCE * noise / overlap)  # or one member that is far off would drown what the rest show
+    overlap = np.sqrt(max(label.step / row.thinning, 1.0))
+    usual, influence = (before, SPARSE_INFLUENCE) if label.sparse else (square, INFLUENCE)
+    noise = overlap * (usual + (error * error + scatter) / influence)
+    farthest = np.sqrt(influence * noise / overlap)  # or one member that is far off would drown what the rest show
     for column in range(len(priors)):
         if priors[column].kind == Kind.FORECAST:
             errors[column] = error + clip(errors[column] - error, farthest)

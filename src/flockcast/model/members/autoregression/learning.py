@@ -153,7 +153,7 @@ def _forecast(sample: Record, prediction: float) -> float:
 def _log(log: Log, batch: Batch, work: Workspace, row: Record) -> None:
     """The first step's label, and some of the others. Those are drawn, so that no band is tied to hours of the day."""
     site, later = row.site, row.questions - row.labels - 1
-    entry, first = log.total[site] % log.ticks.shape[1], int(uniform(0, row.tick) * later)
+    entry, first = log.total[site] % log.ticks.shape[1], int(uniform(row.key, row.tick) * later)
     log.total[site] += 1
     log.ticks[site, entry] = row.tick
     for kept in range(log.labels.shape[2]):

@@ -116,7 +116,7 @@ def _enqueue(
     described = -1
     for number, band in enumerate(bands):
         for step in range(band.first, band.last + 1):
-            is_drawn = drawn(band, row.tick + step) == step and is_taught(band, row.tick + step, row.thinning)
+            is_drawn = drawn(band, row.tick + step) == step and is_taught(band, row.tick + step, row)
             if not is_drawn and step > row.end - row.questions:
                 continue
             by_clock = max(ahead[step - 1] + lag, 1)
