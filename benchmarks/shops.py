@@ -1,6 +1,6 @@
 """Large fleets, of shops whose daily sales are drawn at random around those of the 118 kinds of pasta.
 
-python benchmarks/shops.py [night] [peers] [corrected] [sites] [years] [ray] [threads]
+python benchmarks/shops.py [learning] [state] [night] [peers] [corrected] [sites] [years] [ray] [threads]
 
 Many shops follow one item, so judge no accuracy on them. Times are processor seconds, except in `threads`.
 `sites`, `years` and `ray` each take 20 to 40 minutes, and 10 to 20 GB of disk.
@@ -22,8 +22,12 @@ import numpy as np
 import pandas as pd
 from common import FLOCKCAST, data_folder, release, run_sections, show
 
+from flockcast.batch.flock import Flock
+from flockcast.storage import arrays
+
 RELEASE = "84d2b8c"
 HORIZON = 28
+PAGE = 4096  # bytes
 PART = 2_000  # shops in one file
 LEAST = "--score-from", "last", "--no-report"
 FIRST = "--known", "promo", "--horizon", HORIZON
@@ -94,6 +98,31 @@ def start_up(env=os.environ):
 
 def kilobytes_each(sites):
     return round(sum(path.stat().st_size for path in (FOLDER / "state").rglob("*") if path.is_file()) / sites / 1e3)
+
+
+def learning():
+    def cost(sites, days, env):
+        write(sites, days)
+        return measure(*FLOCKCAST, "run", FOLDER / "history/0.parquet", *FIRST, *LEAST, "--out", FOLDER / "o", env=env)
+
+    rows = []
+    for name, env in {"flockcast": os.environ, RELEASE: release(RELEASE, FOLDER)}.items():
+        _, start = (cost(3, 60, env) for _ in range(2))
+        rows.append([name, cost(1_000, 730, env).seconds - start.seconds])
+    rows.append(["ratio", rows[1][1] / rows[0][1]])
+    show("1,000 shops of 730 days, less start-up", ["", "seconds"], rows)
+
+
+def state():
+    """A page of an array that is never written takes no memory."""
+    write(500, 730)
+    job("history", *LEAST)
+    flock = Flock.load(FOLDER / "state/replay.state")
+    held = [*arrays.leaves(flock.sites.state), *arrays.leaves(flock.scores.store.arrays)]
+    held += [array for kind in flock.sites.monitors for array in arrays.leaves(flock.sites.monitored(kind))]
+    flat = (np.frombuffer(array[:500].tobytes(), np.uint8) for array in held if array.size)
+    pages = sum(np.count_nonzero(np.maximum.reduceat(own, range(0, len(own), PAGE))) for own in flat)
+    show("Shops of 730 days", ["a site's pages of memory that are in use, kB"], [[round(pages * PAGE / 500e3)]])
 
 
 def night():
@@ -177,4 +206,4 @@ def threads():
 
 
 if __name__ == "__main__":
-    run_sections([night, peers, corrected, sites, years, ray, threads])
+    run_sections([learning, state, night, peers, corrected, sites, years, ray, threads])
