@@ -41,14 +41,12 @@ class Excerpts(dict[str, Excerpt]):
                 spans[incident.site].append((min(marked) - wait - MARGIN, max(marked) + MARGIN))
         for name, own in spans.items():
             (ticks, rows), (first, last) = dropped[name], np.array(own).T
-            places = np.column_stack([ticks.searchsorted(first), ticks.searchsorted(last, "right")])
-            near = np.unique(np.concatenate([np.arange(start, stop) for start, stop in places]))
+            near = np.flatnonzero(((first[:, None] <= ticks) & (ticks <= last[:, None])).any(axis=0))
             if len(near):
                 old = self.get(name, NOTHING)
-                earlier = old.ticks < ticks[near[0]]  # rows may be run again
-                self[name] = Excerpt(
-                    np.append(old.ticks[earlier], ticks[near]), np.append(old.rows[earlier], rows[near])
-                )
+                earlier = old.ticks.searchsorted(ticks[near[0]])  # rows may be run again
+                joined = np.concatenate([old.rows[:earlier].view(np.float64), rows[near].view(np.float64)])
+                self[name] = Excerpt(np.append(old.ticks[:earlier], ticks[near]), joined.view(DRAWN))
 
     def narrow(self, incidents: Iterable[Incident]) -> None:
         """Drop each run of ticks that none of `incidents` is in, or follows. A site's last may lead up to one."""
@@ -56,9 +54,9 @@ class Excerpts(dict[str, Excerpt]):
         for incident in incidents:
             marks[incident.site] += _ticks(incident)
         for name, (ticks, rows) in list(self.items()):
-            runs = np.cumsum(np.diff(ticks, prepend=ticks[0]) > 1)
+            runs = ticks - np.arange(len(ticks))  # the same throughout each
             before = ticks.searchsorted(marks[name], "right") - 1
-            wanted = np.isin(runs, runs[before[before >= 0]])
+            wanted = (runs == runs[before[before >= 0], None]).any(axis=0)
             if not wanted.any():
                 del self[name]
             elif not wanted.all():

@@ -21,7 +21,7 @@ LAST_DAY = -1  # of any month
 WARM_UP = 4  # ticks before a cutoff's forecasts are worth learning from
 SPARSE = 0.25  # of the readings
 # A site with so many rows, in a group of so many sites, learns each later band from one row in so many.
-THINNING = (common.CROWD, 4), (256, 10)
+THINNING = (common.CROWD, 4), (128, 8), (256, 16)
 
 PROGRESS = np.dtype(
     [
