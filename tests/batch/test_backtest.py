@@ -224,7 +224,7 @@ def test_an_error_in_the_compared_column_is_left_out_for_both(wrong):
 def test_each_cutoff_sees_the_latest_issue_that_has_the_time():
     rng, count, horizon = np.random.default_rng(0), 30, 5
     keys = np.unique(rng.integers(0, 40, (150, 2)), axis=0)
-    issues = issued.Issues(keys[:, 1], keys[:, 0], rng.normal(size=(len(keys), 2)))
+    issues = issued.Vintages(keys[:, 1], keys[:, 0], rng.normal(size=(len(keys), 2)))
     issues.values[::3, 0] = np.nan
     rows = Rows(2, np.zeros(count), rng.normal(size=(count + horizon, 2)))
     expected = issued.as_forecast(rows, "a", {"a": issues}, np.array([False, True])).expected

@@ -16,7 +16,7 @@ from pandas.testing import assert_frame_equal
 from flockcast import InputError, load, run, storage
 from flockcast.batch import job
 from flockcast.batch.folders import Folders
-from flockcast.batch.history import History
+from flockcast.batch.history import HistoryFile
 from flockcast.batch.store import Store, replay_store
 
 START = pd.Timestamp("2024-01-01")
@@ -64,7 +64,7 @@ def fault(kind, number):
     """Strikes at the `number`th append, sync, cut or renaming, and tears an append.
 
     A kill lets nothing be tidied up. A full disk refuses each write from then on. Yields whether it struck."""
-    calls, struck, append = itertools.count(), [], History.append
+    calls, struck, append = itertools.count(), [], HistoryFile.append
 
     def due():
         if next(calls) == number:
@@ -85,7 +85,7 @@ def fault(kind, number):
         append(self, [data])
 
     with pytest.MonkeyPatch.context() as patch, suppress(Killed if kind == "kill" else OSError):
-        patch.setattr(History, "append", torn)
+        patch.setattr(HistoryFile, "append", torn)
         patch.setattr(os, "fsync", guarded(lambda file: None))
         if kind == "kill":
             patch.setattr(Folders, "_tidy", lambda self, tidy=Folders._tidy: struck or tidy(self))
@@ -97,7 +97,7 @@ def fault(kind, number):
 def killed_while_appending(table, **flags):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
         patch.setattr(Store, "commit", die)
-        patch.setattr(History, "cut", lambda self, size: None)
+        patch.setattr(HistoryFile, "cut", lambda self, size: None)
         night(table, **flags)
 
 

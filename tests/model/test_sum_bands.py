@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from flockcast import Forecaster, InputError
-from flockcast.model.monitors.sum_table import Series, SumTable, actuals
+from flockcast.model.monitors.sum_table import SiteCutoffs, SumTable, actuals
 from flockcast.model.stages.calibration import normal
 from flockcast.options.model import Outputs
 
@@ -17,7 +17,7 @@ def series(seed, rows, together):
     errors = np.random.default_rng(seed).normal(size=rows)
     for row in range(1, rows):
         errors[row] = together * errors[row - 1] + np.sqrt(1 - together**2) * errors[row]
-    return Series(0, np.tile(50 + normal([0.5, 0.05, 0.95])[:, None, None], (1, rows, 8)), 50 + errors)
+    return SiteCutoffs(0, np.tile(50 + normal([0.5, 0.05, 0.95])[:, None, None], (1, rows, 8)), 50 + errors)
 
 
 def held(bands, readings, rows=slice(None)):
@@ -68,7 +68,7 @@ def test_neither_chunks_nor_the_order_of_sites_nor_a_restart_change_a_digit():
     whole, table = SumTable(OUTPUTS).add(flock, flock), SumTable(OUTPUTS)
     for first in range(0, 300, 75):
         rows = slice(first, first + 75)
-        chunk = {name: Series(first, flock[name].bands[:, rows], flock[name].readings[rows]) for name in "cab"}
+        chunk = {name: SiteCutoffs(first, flock[name].bands[:, rows], flock[name].readings[rows]) for name in "cab"}
         table = SumTable(OUTPUTS, table.to_tree())
         for name, bands in table.add(chunk, flock).items():
             np.testing.assert_array_equal(bands, whole[name][:, rows])

@@ -57,7 +57,7 @@ def feed(service, ticks, names=NAMES):
 
 def test_leaving_memory_changes_nothing_that_a_site_says(small, tmp_path):
     rng, roomy = np.random.default_rng(0), new_core()
-    with closing(spill.Store(tmp_path)) as store:
+    with closing(spill.SpillFile(tmp_path)) as store:
         core = crowded(store)
         for tick in range(50):
             batch = [row(name, tick, 99.0 * (tick == 40)) for name in NAMES if name != "j" or tick < 20]
@@ -124,7 +124,10 @@ def test_on_a_full_disk_rows_are_refused_until_models_can_leave_memory(small, tm
     monkeypatch.setattr(spill, "REFUSED", 100_000)
     requests, batch = queue.RequestQueue(), [row(name, tick) for name in NAMES for tick in range(3)]
     requests.closed = None
-    with closing(spill.Store(tmp_path / "disk")) as store, closing(Service(Files(tmp_path), crowded(store), 9)) as its:
+    with (
+        closing(spill.SpillFile(tmp_path / "disk")) as store,
+        closing(Service(Files(tmp_path), crowded(store), 9)) as its,
+    ):
         loop, taken = worker.Worker(its, requests, Metrics(), capacity=99), requests.submit(batch)
         for _ in range(20):
             loop.turn()

@@ -17,7 +17,7 @@ from flockcast.serve.engine.checkpoint import Checkpoint
 from flockcast.serve.engine.core import Core
 from flockcast.serve.engine.durable import Files, Service
 from flockcast.serve.engine.rows import Reader, Row
-from flockcast.serve.engine.spill import PAGE, Store
+from flockcast.serve.engine.spill import PAGE, SpillFile
 from flockcast.serve.engine.timeline import REFUSED, Outcome, Rules, Timeline
 from flockcast.serve.flock.model import from_flags
 from flockcast.serve.gateway import page, silence, views
@@ -177,7 +177,7 @@ def test_a_corrected_reading_is_as_if_it_had_never_been_wrong(error, alerts):
 
 
 def test_a_spill_file_reuses_its_slots_and_keeps_in_memory_what_the_disk_refuses(tmp_path):
-    with closing(Store(tmp_path)) as spill, closing(Store(tmp_path / "absent")) as diskless:
+    with closing(SpillFile(tmp_path)) as spill, closing(SpillFile(tmp_path / "absent")) as diskless:
         for one in (spill, diskless):
             for number in range(50):
                 one[number % 3] = bytes([number]) * 1000

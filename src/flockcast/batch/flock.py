@@ -70,7 +70,7 @@ class Flock(Storable):
     excerpts: Excerpts = field(default_factory=Excerpts)
     groups: dict[str, dict[str, str]] = field(default_factory=dict)  # by site and column
     newcomers: dict[str, Newcomer] = field(default_factory=dict)
-    issues: dict[str, issued.Issues] = field(default_factory=dict)
+    issues: dict[str, issued.Vintages] = field(default_factory=dict)
     issued: tuple[str, ...] = ()  # the known covariates that come as forecasts
     recent: Recent = field(default_factory=Recent)
     told: Told = field(default_factory=Told)
@@ -298,7 +298,7 @@ class Flock(Storable):
         flock.excerpts = Excerpts.from_tree(tree.get("excerpts", {}))
         flock.groups = msgspec.convert(tree.get("groups", {}), dict[str, dict[str, str]])
         flock.newcomers = {name: Newcomer(*own) for name, own in tree.get("newcomers", {}).items()}
-        flock.issues = {name: issued.Issues(*own) for name, own in tree.get("issues", {}).items()}
+        flock.issues = {name: issued.Vintages(*own) for name, own in tree.get("issues", {}).items()}
         flock.backtest, flock.fleet = tree.get("backtest"), msgspec.convert(tree.get("fleet"), Fleetwide | None)
         if total := tree.get("total"):
             flock.totals = totals_from_tree(total, flock.sites.spec.design)

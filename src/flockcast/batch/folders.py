@@ -16,12 +16,12 @@ from typing import Any, Generic, Self
 import msgspec
 
 from flockcast import storage
-from flockcast.batch.history import History, Mark, draft_of, naming, sync
+from flockcast.batch.history import FileEnd, HistoryFile, draft_of, naming, sync
 from flockcast.batch.parts import Parts
 from flockcast.batch.store import Claim, Saved, Store
 from flockcast.errors import InputError
 
-FORMATS = {"csv": History, "parquet": Parts}  # of tables, each with its kind of history
+FORMATS = {"csv": HistoryFile, "parquet": Parts}  # of tables, each with its kind of history
 TABLES = ("latest", "episodes", "paths")  # written whole by each run, as the other summaries are
 SUMMARIES = (*(f"{name}.{format}" for name in TABLES for format in FORMATS), "metrics.json", "report.html")
 MARKS = 100  # kept in a state, which may be given a new output folder every night
@@ -41,7 +41,7 @@ class Ledger(msgspec.Struct, frozen=True):
     """What an output folder knows of the last run into it."""
 
     writer: str | None = None  # a run with state that has rows here which it has not committed
-    disposable: tuple[Mark, ...] = ()  # the files of a run without state, which another such run replaces
+    disposable: tuple[FileEnd, ...] = ()  # the files of a run without state, which another such run replaces
 
 
 class Folders(ExitStack, Generic[Saved]):
@@ -53,9 +53,9 @@ class Folders(ExitStack, Generic[Saved]):
         self._store = store
         self._is_locked = False
         self._note = note
-        self._histories: dict[str, History] = {}
+        self._histories: dict[str, HistoryFile] = {}
         self._claim = Claim()
-        self._elsewhere: tuple[Mark, ...] = ()  # the claim's marks of other output folders
+        self._elsewhere: tuple[FileEnd, ...] = ()  # the claim's marks of other output folders
         self._whole: dict[str, int] = {}  # the sizes to go back to, if the run fails
 
     def __enter__(self) -> Self:
@@ -125,7 +125,7 @@ class Folders(ExitStack, Generic[Saved]):
                 kept = path.replace(path.with_suffix(f".old{path.suffix}"))
                 self._note(f"An earlier run's {path.name} is out of date, and is kept as {kept.name}.")
 
-    def _resume(self, history: History, ledger: Ledger | None) -> Mark | None:
+    def _resume(self, history: HistoryFile, ledger: Ledger | None) -> FileEnd | None:
         """Leave in the file only what the state has committed. Returns the mark that showed how much that is."""
         history.end_line()
         writer = ledger.writer if ledger else None
@@ -175,7 +175,7 @@ class Folders(ExitStack, Generic[Saved]):
                 history.draft.path.replace(history.path)
         self._write_ledger(Ledger(disposable=tuple(history.mark() for history in self._histories.values())))
 
-    def _retire(self, history: History, reason: str, size: int = 0) -> None:
+    def _retire(self, history: HistoryFile, reason: str, size: int = 0) -> None:
         if kept := history.retire(size):
             self._note(f"The {history.path.name} in {self._out} {reason}, so it is kept as {kept.name}.")
 

@@ -16,7 +16,7 @@ import msgspec
 CHECKED = 4096  # bytes before a mark. Forecasts have so many digits that these tell one history from another.
 
 
-class Mark(msgspec.Struct, frozen=True):
+class FileEnd(msgspec.Struct, frozen=True):
     """Where a file ended."""
 
     name: str
@@ -26,7 +26,7 @@ class Mark(msgspec.Struct, frozen=True):
 
 
 @dataclass
-class History:
+class HistoryFile:
     """A missing file is an empty history."""
 
     path: Path
@@ -41,10 +41,10 @@ class History:
         """Where a history that will replace this one is written."""
         return type(self)(draft_of(self.path), self.header)
 
-    def mark(self, writer: str | None = None) -> Mark:
-        return Mark(self.path.name, self.size, zlib.crc32(self._before(self.size)), writer)
+    def mark(self, writer: str | None = None) -> FileEnd:
+        return FileEnd(self.path.name, self.size, zlib.crc32(self._before(self.size)), writer)
 
-    def holds(self, mark: Mark) -> bool:
+    def holds(self, mark: FileEnd) -> bool:
         """Whether the file begins with what was marked."""
         if mark.name != self.path.name or mark.size > self.size:
             return False

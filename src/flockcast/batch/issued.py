@@ -13,7 +13,7 @@ from flockcast.readings.tables import Table
 from flockcast.readings.tables.issues import EVERY_SITE
 
 
-class Issues(NamedTuple):
+class Vintages(NamedTuple):
     """One site's forecasts, with one entry for each time and first cutoff, in the order of those cutoffs."""
 
     ticks: np.ndarray  # the times that they are for
@@ -21,7 +21,7 @@ class Issues(NamedTuple):
     values: np.ndarray  # by entry and known column; NaN where the issue has none
 
 
-def merged(saved: Mapping[str, Issues], table: Table) -> dict[str, Issues]:
+def merged(saved: Mapping[str, Vintages], table: Table) -> dict[str, Vintages]:
     """The earlier nights' forecasts and the table's, by site. Where a cutoff first sees several, the latest wins."""
     layout, by_site = table.layout, dict(saved)
     covariates = Covariates(layout.known, (), layout.categories)
@@ -32,18 +32,18 @@ def merged(saved: Mapping[str, Issues], table: Table) -> dict[str, Issues]:
             ticks, seen, values = map(np.concatenate, zip(saved[name], (ticks, seen, values), strict=True))
         latest = pd.DataFrame(values).groupby([seen, ticks]).last()
         seen, ticks = (latest.index.get_level_values(level).to_numpy(np.int64) for level in (0, 1))
-        by_site[name] = Issues(ticks, seen, latest.to_numpy())
+        by_site[name] = Vintages(ticks, seen, latest.to_numpy())
     return by_site
 
 
-def pending(issues: Mapping[str, Issues], cutoffs: Mapping[str, int]) -> dict[str, Issues]:
+def pending(issues: Mapping[str, Vintages], cutoffs: Mapping[str, int]) -> dict[str, Vintages]:
     """Those for times after the sites' saved cutoffs, which a later night may need."""
     earliest = max(min(cutoffs.values(), default=0), max(cutoffs.values(), default=0) - limits.FUTURE)
     coming = {name: own.ticks > cutoffs.get(name, earliest) for name, own in issues.items()}
-    return {name: Issues(*(part[kept] for part in issues[name])) for name, kept in coming.items() if kept.any()}
+    return {name: Vintages(*(part[kept] for part in issues[name])) for name, kept in coming.items() if kept.any()}
 
 
-def as_forecast(rows: Rows, name: str, issues: Mapping[str, Issues], exact: np.ndarray) -> Rows:
+def as_forecast(rows: Rows, name: str, issues: Mapping[str, Vintages], exact: np.ndarray) -> Rows:
     """The rows, with each known column as it was forecast, unless it is one of those that are known `exact`ly."""
     count, known = len(rows.readings), len(exact)
     horizon = len(rows.covariates) - count
@@ -60,7 +60,7 @@ def as_forecast(rows: Rows, name: str, issues: Mapping[str, Issues], exact: np.n
     return rows._replace(covariates=covariates, expected=expected)
 
 
-def _place(expected: np.ndarray, issues: Issues, start: int) -> None:
+def _place(expected: np.ndarray, issues: Vintages, start: int) -> None:
     """Put each value at the furthest step from which it is seen."""
     length, horizon, _ = expected.shape
     rows, steps = issues.ticks - start, np.minimum(issues.ticks - issues.seen, horizon) - 1

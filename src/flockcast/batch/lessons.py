@@ -39,7 +39,7 @@ class Lessons:
         for group, lessons in self._coming.items():
             while (lesson := self._next[group]) and lesson.round <= round:
                 if lesson.round > self._last_round(group):
-                    self._shard.sites.commons.follow(group, lesson.tree, lesson.round, self._shard.interval)
+                    self._shard.follow(group, lesson.tree, lesson.round)
                 self._next[group] = next(lessons, None)
 
     def give(self) -> None:

@@ -26,7 +26,7 @@ from flockcast.model.driver.monitored import open_episodes
 from flockcast.model.excerpts import Excerpt
 from flockcast.model.monitors.episodes import Episode
 from flockcast.model.monitors.log import EpisodeLog
-from flockcast.model.monitors.sum_table import Series
+from flockcast.model.monitors.sum_table import SiteCutoffs
 from flockcast.model.rows import Rows
 from flockcast.sharing.messages import NEVER
 from flockcast.storage import Tree
@@ -34,7 +34,7 @@ from flockcast.storage import Tree
 QUESTIONS = 64  # for a foundation model in one chunk. Each is large, and takes a second or so
 
 
-class Engine(Protocol):
+class Runner(Protocol):
     """Where the sites run: a `Replay` in this process, or actors on Ray."""
 
     def learn(self, through: int) -> None: ...
@@ -48,10 +48,10 @@ class Engine(Protocol):
     def gather(self) -> Replay: ...
 
 
-Launcher = Callable[[Replay, Mapping[str, Task]], AbstractContextManager[Engine]]
+Launcher = Callable[[Replay, Mapping[str, Task]], AbstractContextManager[Runner]]
 
 
-def locally(replay: Replay, tasks: Mapping[str, Task], threads: int) -> AbstractContextManager[Engine]:
+def locally(replay: Replay, tasks: Mapping[str, Task], threads: int) -> AbstractContextManager[Runner]:
     replay.shard.sites.threads = threads
     replay.feed(tasks)
     return nullcontext(replay)
@@ -86,7 +86,7 @@ class Loop:
             flock.members, NEVER
         )
         self.earlier: Tree | None = None  # a block's models as of the first tick, where it is settled twice
-        self._engine: Engine = flock.replay
+        self._engine: Runner = flock.replay
         self._newest: dict[str, Outlook] = {}
         self._shares: tuple[int, dict[str, np.ndarray]] | None = None
 
@@ -250,7 +250,9 @@ class Loop:
             else:
                 stretches |= flock.totals.observe(shares, outputs)
         if flock.sums:
-            series = {name: Series(own.start, own.bands, own.trusted, own.censored) for name, own in stretches.items()}
+            series = {
+                name: SiteCutoffs(own.start, own.bands, own.trusted, own.censored) for name, own in stretches.items()
+            }
             for name, sums in flock.sums.add(series, flock.sharing).items():
                 stretches[name] = stretches[name]._replace(sums=sums).bounded(flock.options.sum_over)
         return stretches

@@ -15,7 +15,7 @@ import pandas as pd
 
 from flockcast import storage
 from flockcast.batch import output
-from flockcast.batch.history import CHECKED, History, Mark, naming, sync
+from flockcast.batch.history import CHECKED, FileEnd, HistoryFile, naming, sync
 from flockcast.readings.tables.columns import connect
 
 PART_ROWS = 1_000_000  # that are gathered in memory for one part
@@ -23,7 +23,7 @@ _PART = re.compile(r"part-(\d+)\.parquet")
 
 
 @dataclass
-class Parts(History):
+class Parts(HistoryFile):
     """Its size is the number of its last part, so old parts may be moved away."""
 
     _waiting: list[pd.DataFrame] = field(default_factory=list, init=False)
@@ -32,10 +32,10 @@ class Parts(History):
     def size(self) -> int:
         return max(self._numbers(), default=0)
 
-    def mark(self, writer: str | None = None) -> Mark:
-        return Mark(self.path.name, self.size, self._checksum(self.size), writer)
+    def mark(self, writer: str | None = None) -> FileEnd:
+        return FileEnd(self.path.name, self.size, self._checksum(self.size), writer)
 
-    def holds(self, mark: Mark) -> bool:
+    def holds(self, mark: FileEnd) -> bool:
         return mark.name == self.path.name and mark.checksum == self._checksum(mark.size)
 
     def has_header(self) -> bool:

@@ -9,13 +9,13 @@ import msgspec
 from flockcast import storage
 from flockcast.batch import blocks
 from flockcast.batch.flock import Flock
-from flockcast.batch.history import Mark, naming
+from flockcast.batch.history import FileEnd, naming
 
 
 class Claim(msgspec.Struct, frozen=True):
     """What one save has written. It names no folder, so folders may be moved and copied."""
 
-    marks: tuple[Mark, ...] = ()  # the latest first, from each output folder that was used
+    marks: tuple[FileEnd, ...] = ()  # the latest first, from each output folder that was used
     unmarked: bool = False  # whether format 1 wrote a history, which has no mark
 
 
@@ -50,7 +50,7 @@ class Store(Generic[Saved]):
             if self._appending.exists():
                 saves, _, size = storage.unpack(self._appending.read_bytes(), tuple[int, str, int])
                 if saves == saved.saves:
-                    return Claim((Mark("forecasts.csv", size, checksum=None),), unmarked=saves > 0)
+                    return Claim((FileEnd("forecasts.csv", size, checksum=None),), unmarked=saves > 0)
         except ValueError:
             return Claim()
         return Claim(unmarked=saved.saves > 0)

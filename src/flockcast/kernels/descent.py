@@ -14,7 +14,7 @@ from flockcast.kernels.samples import Samples
 from flockcast.kernels.surprise import observation_variance
 
 
-class Belief(NamedTuple):
+class Estimate(NamedTuple):
     weights: np.ndarray  # these three by output
     covariance: np.ndarray
     noise: np.ndarray
@@ -27,7 +27,7 @@ class Settings(NamedTuple):
     carry: bool
 
 
-class Steps(NamedTuple):
+class StepSizes(NamedTuple):
     rates: np.ndarray
     normalise: bool  # whether to shorten a step so that it cannot overshoot its own label
     pooling: int
@@ -42,7 +42,7 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
 
 
 @kernel
-def kalman_filter(belief: Belief, settings: Settings, samples: Samples) -> np.ndarray:
+def kalman_filter(belief: Estimate, settings: Settings, samples: Samples) -> np.ndarray:
     """One filter for each output."""
     weights, covariance, noise, carried = belief
     drift, pooling, carry = settings
@@ -70,7 +70,7 @@ def kalman_filter(belief: Belief, settings: Settings, samples: Samples) -> np.nd
 
 
 @kernel
-def gradient_descent(weights: np.ndarray, carried: np.ndarray, steps: Steps, samples: Samples) -> np.ndarray:
+def gradient_descent(weights: np.ndarray, carried: np.ndarray, steps: StepSizes, samples: Samples) -> np.ndarray:
     """Descend half the squared error."""
     rates, normalise, pooling, carry = steps
     sequences, lengths, linear, labels, _ = samples

@@ -67,7 +67,7 @@ class Own(NamedTuple):
     log: tuple
 
 
-class Saved(NamedTuple):
+class SavedStage(NamedTuple):
     """The same as a file holds them, from a model with other members, weights or steps."""
 
     past: Tree
@@ -91,7 +91,7 @@ class Match(NamedTuple):
         return cls(np.array(kept, int), np.array([places[new[place]] for place in kept], int), len(old))
 
 
-class Question(NamedTuple):
+class Future(NamedTuple):
     """The steps after a site's last row."""
 
     tick: int
@@ -126,7 +126,7 @@ class Stage:
     def check(self, site: Own) -> None:
         """Raise ValueError if a saved number that kernels use as a place is out of range."""
 
-    def carry(self, site: Own, saved: Saved) -> None:
+    def carry(self, site: Own, saved: SavedStage) -> None:
         """Fill a new site with what still holds of a saved one. By default, that is each array of the same shape."""
         arrays.restore(site.past, saved.past, strict=False)
         arrays.restore(site.learnt, saved.learnt, strict=False)
@@ -136,7 +136,7 @@ class Stage:
         if names == self.names:
             arrays.restore(common, saved, strict=False)
 
-    def parts(self, site: Own, question: Question) -> np.ndarray | None:
+    def parts(self, site: Own, question: Future) -> np.ndarray | None:
         """Its forecasts as a sum, by step, of the level, the seasons, the holidays and each known covariate."""
         return None
 

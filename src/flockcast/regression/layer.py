@@ -9,7 +9,7 @@ import numpy as np
 
 from flockcast.options.model import Options
 from flockcast.options.regression import Regression
-from flockcast.regression.network import NO_FOLD, PERIOD, SCALING, Lesson, Network
+from flockcast.regression.network import NO_FOLD, PERIOD, SCALING, Course, Network
 from flockcast.sharing import Place, Protocol, Travelling
 from flockcast.sharing.exchange import Exchange
 from flockcast.storage import Tree
@@ -105,10 +105,10 @@ class Layer:
         layer.join(layer.places)  # again, since restoring has replaced the learners
         return layer
 
-    def _lesson(self, examples: Examples) -> Lesson:
+    def _lesson(self, examples: Examples) -> Course:
         held_out = examples.fold == self.number
         unseen = held_out | (examples.fold == NO_FOLD)
-        return Lesson(examples.sequences(), examples.label, examples.round, ~held_out, unseen)
+        return Course(examples.sequences(), examples.label, examples.round, ~held_out, unseen)
 
     def _stride(self) -> int:
         """Nothing happens between rounds but after the multiples of this, so that many are learnt at once."""

@@ -32,7 +32,7 @@ NO_FOLD = -1  # of an example that every network learns
 QUORUM = 0.25
 
 
-class Lesson(NamedTuple):
+class Course(NamedTuple):
     """Examples in order, at most one a round."""
 
     sequences: list[np.ndarray]
@@ -95,10 +95,10 @@ class Network(Stateful):
     def predict(self, sequences: list[np.ndarray]) -> np.ndarray:
         nothing = np.zeros(len(sequences), bool)
         return self.learn(
-            Lesson(sequences, np.full(len(nothing), np.nan), np.zeros(len(nothing), int), nothing, nothing)
+            Course(sequences, np.full(len(nothing), np.nan), np.zeros(len(nothing), int), nothing, nothing)
         )
 
-    def learn(self, lesson: Lesson) -> np.ndarray:
+    def learn(self, lesson: Course) -> np.ndarray:
         """Returns the prediction of each example from before it was learnt."""
         sequences, unlabelled = lesson.sequences, np.full(len(lesson.labels), np.nan)
         predictions = np.zeros((len(sequences), len(self.weights)))

@@ -16,7 +16,7 @@ from flockcast.errors import InputError
 from flockcast.options import limits
 from flockcast.options.regression import LONGEST
 from flockcast.regression.intervals import Bands, Intervals
-from flockcast.regression.network import NO_FOLD, Lesson, Network, combined, held_out
+from flockcast.regression.network import NO_FOLD, Course, Network, combined, held_out
 from flockcast.regression.peers import Peers
 from flockcast.serve.engine.files import Files
 from flockcast.serve.engine.journal import Journal, NotKept
@@ -142,7 +142,7 @@ class RegressingNode:
         count = len(self._networks)
         fold = NO_FOLD if example.sequence is None or count == 1 else example.sequence % count  # so no name is kept
         is_held_out = np.arange(count)[:, None] == fold
-        lessons = [Lesson([example.x], label, round, ~held, held | (fold == NO_FOLD)) for held in is_held_out]
+        lessons = [Course([example.x], label, round, ~held, held | (fold == NO_FOLD)) for held in is_held_out]
         made = np.array([network.learn(lesson) for network, lesson in zip(self._networks, lessons, strict=True)])
         bands = self._around(combined(made, counts), spread)
         self.neighbours.open(self.neighbours.round + 1)

@@ -7,7 +7,7 @@ from flockcast.report import wording
 from flockcast.report.content import Backtest, Content
 
 
-class Errors(NamedTuple):
+class ErrorSums(NamedTuple):
     forecasts: float
     mae: float
     compare_mae: float
@@ -19,7 +19,7 @@ def compared(backtest: Backtest | None) -> dict[str, float] | None:
     """None if nothing was compared."""
     names = "compare_count", "compared_mae", "compare_mae", "compared_rmse", "compare_rmse"
     figures = [figure for name in names if isinstance(figure := (backtest or {}).get(name), int | float)]
-    if len(figures) < len(names) or not (errors := Errors(*figures)).forecasts:
+    if len(figures) < len(names) or not (errors := ErrorSums(*figures)).forecasts:
         return None
     return errors._asdict() | {
         "mae_ratio": _ratio(errors.mae, errors.compare_mae),

@@ -1,13 +1,13 @@
 """Decentralised SGD: after each round, a node averages its weights with its neighbours'."""
 
 from flockcast.errors import PeerError
-from flockcast.sharing.merging import Merging
+from flockcast.sharing.merging import Merger
 from flockcast.sharing.messages import Mail, Message, Weights
 from flockcast.sharing.protocol import vet_array
 from flockcast.trainers import GradientDescent
 
 
-class Averaging(Merging):
+class Averaging(Merger):
     own: GradientDescent
 
     def _open(self, round: int) -> Mail:

@@ -11,7 +11,7 @@ from flockcast.storage import Tree
 from flockcast.trainers import Learner, Samples
 
 
-class Merging(Protocol):
+class Merger(Protocol):
     """Rows that come late must not be forecast from the neighbours' future, so a silent node keeps its old model."""
 
     def __init__(self, own: Learner, place: Place) -> None:

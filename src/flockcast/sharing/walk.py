@@ -9,7 +9,7 @@ import numpy as np
 from flockcast.errors import PeerError
 from flockcast.kernels.surprise import observation_variance
 from flockcast.kernels.swarm import LARGEST_ERROR, destinations
-from flockcast.sharing.merging import Merging
+from flockcast.sharing.merging import Merger
 from flockcast.sharing.messages import NEVER, Mail, Message, Particles
 from flockcast.sharing.protocol import Place, vet_array
 from flockcast.storage import Tree
@@ -24,7 +24,7 @@ class Evidence(NamedTuple):
     variance: float
 
 
-class Walk(Merging):
+class Walk(Merger):
     own: Swarm
 
     def __init__(self, own: Swarm, place: Place) -> None:

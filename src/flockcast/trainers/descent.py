@@ -39,7 +39,7 @@ class Kalman(Learner):
         self._settings = descent.Settings(self.drift, POOLINGS.index(architecture.pooling), architecture.carry)
 
     def learn(self, samples: Samples) -> np.ndarray:
-        belief = descent.Belief(self.weights, self.covariance, self.noise, self.carried)
+        belief = descent.Estimate(self.weights, self.covariance, self.noise, self.carried)
         return descent.kalman_filter(belief, self._settings, samples)
 
     def unpack(self, covariance: np.ndarray) -> np.ndarray:
@@ -61,7 +61,7 @@ class GradientDescent(Learner):
         rates = RATE * architecture.each(1.0, 1.0, architecture.linear_variance)
         if trainer.rate is not None:
             rates[:] = trainer.rate
-        self._steps = descent.Steps(
+        self._steps = descent.StepSizes(
             rates, trainer.rate is None, POOLINGS.index(architecture.pooling), architecture.carry
         )
 

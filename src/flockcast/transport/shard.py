@@ -87,6 +87,10 @@ class Shard(Exchange):
         assert self.interval
         return self.sites.commons.census(groups, round, self.interval)
 
+    def follow(self, group: str, tree: Tree, round: int) -> None:
+        assert self.interval
+        self.sites.commons.follow(group, tree, round, self.interval)
+
     def teach(self, round: int, census: Census) -> None:
         """One site alone has nothing to teach its group, unless that has neighbours."""
         assert self.interval

@@ -118,7 +118,7 @@ class Pipeline:
         self._workspaces = {stage.name: stage.workspace(self.batch) for stage in self._middle}
         self._workspaces[self._intake.name] = BlockMaker(ensemble.design).single()  # these two, until it is aimed
         nothing = nothing_issued(ensemble.horizon, WANTED, 0)
-        self._workspaces[self._calibrator.name] = answers.Sheet(WANTED, nothing, *self._scratch)
+        self._workspaces[self._calibrator.name] = answers.Destination(WANTED, nothing, *self._scratch)
         self._arguments: dict[str, Arguments] = {}
         for stage in self._stages:
             own = state.of(stage.name)._asdict() | {"common": common[stage.name]}
@@ -135,7 +135,7 @@ class Pipeline:
         if not self._steps:
             self._prepare()
         self._take = self._aimed(self._intake, block)
-        self._answer = self._aimed(self._calibrator, answers.Sheet(wanted, issued, *self._scratch))
+        self._answer = self._aimed(self._calibrator, answers.Destination(wanted, issued, *self._scratch))
 
     def run(self, new: bool) -> None:
         """Learn each of the block's rows and forecast from it. Unless they are `new`, only forecast again."""

@@ -6,7 +6,7 @@ from flockcast.model.blocks import FORECAST
 from flockcast.model.driver.sites import Sites
 from flockcast.model.members import autoregression
 from flockcast.model.members.autoregression.statistics import Rings
-from flockcast.model.stage import Question, place
+from flockcast.model.stage import Future, place
 
 OWN = "level", "seasons", "holidays", "rest"
 LEVEL_TICKS = 4  # the last ones, whose mean is the level where there are no effects
@@ -35,7 +35,7 @@ def _from_members(sites: Sites, name: str, tick: int) -> Parts:
     design, site, batch = sites.spec.design, sites.site(name), sites.last_question()
     queries, weights = batch.queries[: design.horizon], site.learnt["stack"].weights[0]  # type: ignore[attr-defined]
     means = batch.covariates["mean"][0, : sites.plan.known]
-    question = Question(tick, batch.dates[: design.horizon], batch.known[: design.horizon], means)
+    question = Future(tick, batch.dates[: design.horizon], batch.known[: design.horizon], means)
     found = None
     for stage in sites.plan.stages.values():
         own = stage.parts(site.of(stage.name), question)

@@ -9,7 +9,7 @@ from flockcast.errors import whole
 from flockcast.model.design import Design
 from flockcast.model.driver.ensemble import Ensemble, State
 from flockcast.model.spec import Spec
-from flockcast.model.stage import Saved, Stage
+from flockcast.model.stage import SavedStage, Stage
 from flockcast.model.stages.queries import Log
 from flockcast.options import limits
 from flockcast.storage import Tree, arrays
@@ -32,7 +32,7 @@ def carry(ensemble: Ensemble, site: State, tree: Tree, spec: Spec) -> None:
     tick = int(tree["past"]["intake"]["progress"]["tick"][0])
     for name, stage in ensemble.stages.items():
         if name in tree["past"]:
-            saved = Saved(
+            saved = SavedStage(
                 tree["past"][name], tree["learnt"].get(name, {}), spec.stages.get(name, {}), spec.design, tick
             )
             stage.carry(site.of(name), saved)

@@ -12,7 +12,7 @@ from flockcast.model.bands import bands
 from flockcast.model.batch import Arguments
 from flockcast.model.design import Design
 from flockcast.model.rings import as_of, carried_to, ring_length
-from flockcast.model.stage import Column, Own, Saved, Stage, place
+from flockcast.model.stage import Column, Own, SavedStage, Stage, place
 from flockcast.storage import arrays
 
 RATE = 0.002
@@ -32,7 +32,7 @@ class Past(NamedTuple):
 
 
 class Naive(Stage):
-    def carry(self, site: Own, saved: Saved) -> None:
+    def carry(self, site: Own, saved: SavedStage) -> None:
         own, bands = Past(*site.past), saved.past["changes"]["count"].shape[1]
         arrays.carry_ring(own.last, saved.past["last"], saved.tick)
         arrays.restore(own.changes[:, :bands], saved.past["changes"])

@@ -13,7 +13,7 @@ from flockcast.kernels.records import finite, floats, towards
 from flockcast.model.batch import Arguments
 from flockcast.model.design import Design
 from flockcast.model.rings import as_of, carried_to, ring_length
-from flockcast.model.stage import Column, Own, Saved, Stage
+from flockcast.model.stage import Column, Own, SavedStage, Stage
 from flockcast.storage import arrays
 
 # The stack discounts outliers too, so the prior must be firm.
@@ -29,7 +29,7 @@ class Past(NamedTuple):
 
 
 class Sparse(Stage):
-    def carry(self, site: Own, saved: Saved) -> None:
+    def carry(self, site: Own, saved: SavedStage) -> None:
         arrays.carry_ring(site.past, saved.past, saved.tick)
 
 

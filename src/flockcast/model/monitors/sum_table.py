@@ -11,7 +11,7 @@ from flockcast.options.model import Outputs
 from flockcast.storage import Tree, arrays
 
 
-class Series(NamedTuple):
+class SiteCutoffs(NamedTuple):
     """Successive cutoffs of one site."""
 
     start: int
@@ -30,7 +30,7 @@ class SumTable:
         for name, saved in (tree or {}).items():
             self.restore(name, saved)
 
-    def add(self, series: Mapping[str, Series], pooled: Iterable[str] = ()) -> dict[str, np.ndarray]:
+    def add(self, series: Mapping[str, SiteCutoffs], pooled: Iterable[str] = ()) -> dict[str, np.ndarray]:
         """Learn these cutoffs, and return each site's bands, by cutoff and sum. The `pooled` lean on each other."""
         if not series:
             return {}

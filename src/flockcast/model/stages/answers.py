@@ -11,7 +11,7 @@ from flockcast.model import common
 from flockcast.model.batch import Arguments
 from flockcast.model.blocks import FORECAST, GREATEST, LEAST, LOWER, UPPER, Issued, Wanted
 from flockcast.model.design import Design
-from flockcast.model.stage import Own, Saved, Stage
+from flockcast.model.stage import Own, SavedStage, Stage
 from flockcast.model.stages import calibration, widths
 from flockcast.model.stages.calibration import Calibration, Rates
 from flockcast.model.stages.screening import GLITCH, OUTSIDE, SOUND
@@ -43,7 +43,7 @@ class Tallies(NamedTuple):
     sums: np.ndarray  # by site, or by common part and cohort; then by band, and LABELS to PRODUCT
 
 
-class Sheet(NamedTuple):
+class Destination(NamedTuple):
     """Where the answers go."""
 
     wanted: Wanted
@@ -74,7 +74,7 @@ class Calibrator(Stage):
 
     cohorts = pools
 
-    def carry(self, site: Own, saved: Saved) -> None:
+    def carry(self, site: Own, saved: SavedStage) -> None:
         """A new band starts afresh."""
         (own, own_widths), slots = Learnt(*site.learnt), saved.learnt["quantiles"]["nudges"].shape[1]
         steps = own.sizes["step"].copy()

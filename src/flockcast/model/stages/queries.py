@@ -11,7 +11,7 @@ from flockcast.model.bands import drawn, is_taught
 from flockcast.model.batch import Arguments, Batch
 from flockcast.model.blocks import Block
 from flockcast.model.design import Design
-from flockcast.model.stage import Own, Saved, Stage
+from flockcast.model.stage import Own, SavedStage, Stage
 from flockcast.model.stages import calibration, clock, closures, covariates, history, screening
 from flockcast.readings.calendar.dates import is_dated
 from flockcast.readings.calendar.values import DAY
@@ -78,7 +78,7 @@ class Intake(Stage):
     def log(self, length: int) -> Log:
         return Log(np.zeros(1, np.int64), np.zeros((1, length), np.int64))
 
-    def carry(self, site: Own, saved: Saved) -> None:
+    def carry(self, site: Own, saved: SavedStage) -> None:
         arrays.restore(site.past, saved.past, strict=False)
         arrays.carry_ring(Past(*site.past).history, saved.past["history"], saved.tick)
 

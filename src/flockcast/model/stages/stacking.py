@@ -21,7 +21,7 @@ from flockcast.kernels.records import Record, clip, finite, towards
 from flockcast.model import common
 from flockcast.model.bands import is_taught
 from flockcast.model.batch import Arguments, Batch
-from flockcast.model.stage import Column, Kind, Own, Saved, Stage, ceiling, priors, share
+from flockcast.model.stage import Column, Kind, Own, SavedStage, Stage, ceiling, priors, share
 from flockcast.model.stages.simplex import SLIGHT, Workspace, solve
 
 RATE = 0.0018  # at which the first step's Gram matrix fades,
@@ -88,7 +88,7 @@ class Stacker(Stage):
     def workspace(self, batch: Batch) -> Workspace:
         return Workspace(*np.zeros((len(Workspace._fields), len(batch.priors))))
 
-    def carry(self, site: Own, saved: Saved) -> None:
+    def carry(self, site: Own, saved: SavedStage) -> None:
         """A new band starts from the last one. A new member starts as one that has abstained so far."""
         ours, theirs, old = Stacks(*site.learnt), saved.learnt, saved.names["columns"]
         bands, old_bands = ours.weights.shape[1] - 1, theirs["weights"].shape[1] - 1

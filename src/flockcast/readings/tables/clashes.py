@@ -10,7 +10,7 @@ from flockcast.readings.calendar import Calendar
 from flockcast.readings.coverage import is_irregular
 from flockcast.readings.tables.cells import factorize
 from flockcast.readings.tables.headers import Roles, is_date
-from flockcast.readings.tables.rows import Rows
+from flockcast.readings.tables.rows import TableRows
 from flockcast.readings.tables.times import COMMON_ZONES, TIME_OF_DAY
 
 CANDIDATES = 40  # unused columns that are looked at
@@ -19,7 +19,7 @@ LEFT_OVER = 0.02  # and the share that may still do so with it, such as those of
 _ISSUE = re.compile(r"issue|vintage|as.?of|run|init|publish", re.IGNORECASE)
 
 
-def cure(rows: Rows, roles: Roles, ticks: np.ndarray, row: int, layout: Layout, calendar: Calendar) -> str:
+def cure(rows: TableRows, roles: Roles, ticks: np.ndarray, row: int, layout: Layout, calendar: Calendar) -> str:
     """The end of the message about a clash in `row`."""
     key = combined(rows.site, pd.factorize(ticks)[0])
     if issued := _column_of_issues(rows, roles, key, layout):
@@ -47,13 +47,13 @@ def cure(rows: Rows, roles: Roles, ticks: np.ndarray, row: int, layout: Layout, 
     return f"remove one, or give {merge}; for transactions, give --duplicates sum"
 
 
-def _come_on_change(rows: Rows, row: int) -> bool:
+def _come_on_change(rows: TableRows, row: int) -> bool:
     """Whether this row's site has one row at each of its times, and no usual interval between them."""
     intervals = np.diff(np.sort(rows.counts[rows.site == rows.site[row]]))
     return bool(intervals.all()) and is_irregular(intervals)
 
 
-def _column_of_issues(rows: Rows, roles: Roles, key: np.ndarray, layout: Layout) -> str | None:
+def _column_of_issues(rows: TableRows, roles: Roles, key: np.ndarray, layout: Layout) -> str | None:
     """An unused column of times that tells apart rows which have one reading, and differ in a known covariate."""
     differing = {name for name, values in rows.values.items() if pd.Series(values).groupby(key).nunique().max() > 1}
     if not differing <= set(layout.known):
@@ -67,12 +67,12 @@ def _column_of_issues(rows: Rows, roles: Roles, key: np.ndarray, layout: Layout)
     return None
 
 
-def unused_columns(rows: Rows, roles: Roles) -> list[int]:
+def unused_columns(rows: TableRows, roles: Roles) -> list[int]:
     used = {*roles.time, *roles.site, *roles.targets, *roles.covariates.values()}
     return [at for at, name in enumerate(rows.source.names) if name and at not in used][:CANDIDATES]
 
 
-def _telling_columns(rows: Rows, roles: Roles, by_tick: np.ndarray, layout: Layout) -> str | None:
+def _telling_columns(rows: TableRows, roles: Roles, by_tick: np.ndarray, layout: Layout) -> str | None:
     """Advice that names the unused columns which tell the rows apart: a time of day, or further parts of the site."""
     names, unused = rows.source.names, unused_columns(rows, roles)
     if not unused:

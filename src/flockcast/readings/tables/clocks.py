@@ -17,14 +17,14 @@ from flockcast.readings.steps import Rule
 from flockcast.readings.tables.aside import Sieve
 from flockcast.readings.tables.columns import Fault
 from flockcast.readings.tables.grid import own_dates
-from flockcast.readings.tables.rows import Rows
+from flockcast.readings.tables.rows import TableRows
 
 HOUR = pd.Timedelta(1, "h").as_unit("us")
 
 
 def on_the_clock(
-    rows: Rows, calendar: Calendar, layout: Layout, recent: Recent, sieve: Sieve, notes: list[str]
-) -> Rows:
+    rows: TableRows, calendar: Calendar, layout: Layout, recent: Recent, sieve: Sieve, notes: list[str]
+) -> TableRows:
     """Local times as moments, less the rows at times that the calendar does not have."""
     if not isinstance(rows.times, pd.DatetimeIndex):
         return rows
@@ -46,7 +46,7 @@ def on_the_clock(
     return replace(rows, times=first.where(~_in_second_pass(rows, first, second, calendar, layout, recent), second))
 
 
-def _by_own_clock(rows: Rows, calendar: Calendar, layout: Layout, notes: list[str]) -> Rows:
+def _by_own_clock(rows: TableRows, calendar: Calendar, layout: Layout, notes: list[str]) -> TableRows:
     """A first file with one offset shows no zone. Once the clocks have changed, later rows still keep their days."""
     times, zone = rows.times, calendar.zone
     if layout.timezone or times.tz is None or not zone or not (zone == "UTC" or zone[0] in "+-"):
@@ -64,7 +64,7 @@ def _by_own_clock(rows: Rows, calendar: Calendar, layout: Layout, notes: list[st
     return rows if on_grid[0] < on_grid[1] else replace(rows, times=localize(own, zone))
 
 
-def _without(rows: Rows, absent: np.ndarray, reason: str, problem: str, sieve: Sieve) -> Rows:
+def _without(rows: TableRows, absent: np.ndarray, reason: str, problem: str, sieve: Sieve) -> TableRows:
     """Less the rows at impossible times. Some exports keep an empty row for each, which is no fault."""
     faulty = absent & np.any([~pd.isna(values) for values in rows.values.values()], axis=0)
     if faulty.any():
@@ -73,8 +73,8 @@ def _without(rows: Rows, absent: np.ndarray, reason: str, problem: str, sieve: S
 
 
 def _localized(
-    rows: Rows, zone: str, layout: Layout, sieve: Sieve, notes: list[str]
-) -> tuple[Rows, pd.DatetimeIndex, pd.DatetimeIndex]:
+    rows: TableRows, zone: str, layout: Layout, sieve: Sieve, notes: list[str]
+) -> tuple[TableRows, pd.DatetimeIndex, pd.DatetimeIndex]:
     """The rows whose times the clocks showed, and the first and the last moment at which they did."""
 
     def moments(wall: pd.DatetimeIndex, lag: pd.Timedelta, early: bool) -> pd.DatetimeIndex:
@@ -96,7 +96,12 @@ def _localized(
 
 
 def _in_second_pass(
-    rows: Rows, first: pd.DatetimeIndex, second: pd.DatetimeIndex, calendar: Calendar, layout: Layout, recent: Recent
+    rows: TableRows,
+    first: pd.DatetimeIndex,
+    second: pd.DatetimeIndex,
+    calendar: Calendar,
+    layout: Layout,
+    recent: Recent,
 ) -> np.ndarray:
     """By row. Only the order of the rows tells which of two readings of the repeated hour came first."""
     found, repeated = np.zeros(len(rows), bool), np.flatnonzero(first != second)
@@ -122,7 +127,7 @@ def _in_second_pass(
     return found
 
 
-def _nights(rows: Rows, repeated: np.ndarray, first: pd.DatetimeIndex) -> Iterator[np.ndarray]:
+def _nights(rows: TableRows, repeated: np.ndarray, first: pd.DatetimeIndex) -> Iterator[np.ndarray]:
     """These rows, by site and change of the clocks."""
     for own in pd.Series(repeated).groupby([rows.site[repeated], first[repeated].date]).indices.values():
         yield repeated[own]

@@ -18,7 +18,7 @@ from flockcast.readings.placing import phase, place_date, place_number
 from flockcast.readings.steps import KEY, Readings, Rule, is_given
 from flockcast.readings.tables.clashes import cure
 from flockcast.readings.tables.headers import Roles
-from flockcast.readings.tables.rows import Rows
+from flockcast.readings.tables.rows import TableRows
 
 FINER = 0.3  # the share of a site's times that must share a step with the one before, for rows to be finer than steps
 JITTER = 0.25  # of a step: how far nine in ten times may be from their ticks, for rows to come one to a step
@@ -32,12 +32,12 @@ class Placed(NamedTuple):
     order: np.ndarray  # of the rows, by site and time
 
     @classmethod
-    def counted(cls, rows: Rows) -> "Placed":
+    def counted(cls, rows: TableRows) -> "Placed":
         """With no time column, each of a site's rows is its next step."""
         return cls(rows.counts, np.zeros(len(rows), np.int64), by_site_and_time(rows.counts, rows.site))
 
 
-def find_calendar(rows: Rows, layout: Layout) -> Calendar:
+def find_calendar(rows: TableRows, layout: Layout) -> Calendar:
     times, every = rows.times, layout.every
     if layout.dates == "number" and not every and times.dtype.kind in "iu":
         every = str(infer_calendar(times - times.min(), sites=rows.site).step)  # so as not to be taken for epoch times
@@ -70,7 +70,9 @@ def _of_transactions(times: pd.Index, every: str | None, zone: str | None) -> Ca
     return msgspec.structs.replace(by_the_clock, zone=calendar.zone, epoch=calendar.epoch)
 
 
-def place(rows: Rows, calendar: Calendar, saved: bool, layout: Layout, notes: list[str]) -> tuple[Placed, bool | None]:
+def place(
+    rows: TableRows, calendar: Calendar, saved: bool, layout: Layout, notes: list[str]
+) -> tuple[Placed, bool | None]:
     """On a calendar that was found from these rows or `saved` from earlier ones. Also returns `Carryover.snaps`."""
     rule, snaps = Rule.of(layout, calendar), (layout.memory or Carryover()).snaps
     order = by_site_and_time(rows.counts, rows.site)
@@ -120,7 +122,7 @@ def _places(times: pd.Index, nearest: np.ndarray, calendar: Calendar, containing
     return place_date(calendar, nearest, dated.as_unit("us").asi8, containing)
 
 
-def _pace(rows: Rows, ticks: np.ndarray, order: np.ndarray) -> tuple[bool | None, bool]:
+def _pace(rows: TableRows, ticks: np.ndarray, order: np.ndarray) -> tuple[bool | None, bool]:
     """Whether the rows come several to a step, if they can show it; and whether they come regularly, steps apart."""
     same_site, later = np.diff(rows.site[order]) == 0, np.diff(rows.counts[order]) != 0
     strides = np.diff(ticks[order])[same_site & later]
@@ -130,7 +132,7 @@ def _pace(rows: Rows, ticks: np.ndarray, order: np.ndarray) -> tuple[bool | None
 
 
 def check_clashes(
-    rows: Rows, roles: Roles, placed: Placed, layout: Layout, calendar: Calendar, notes: list[str]
+    rows: TableRows, roles: Roles, placed: Placed, layout: Layout, calendar: Calendar, notes: list[str]
 ) -> None:
     """Without --duplicates, a step has one value of each column. A counter may have one at each of its times."""
     ticks, moments, order = placed
@@ -160,7 +162,7 @@ def check_clashes(
 
 
 def by_site(
-    rows: Rows, placed: Placed, keys: np.ndarray | None, layout: Layout, saved: Collection[str], notes: list[str]
+    rows: TableRows, placed: Placed, keys: np.ndarray | None, layout: Layout, saved: Collection[str], notes: list[str]
 ) -> dict[str, Readings]:
     ticks, moments = placed.ticks[placed.order], placed.moments[placed.order]
     columns = {name: values[placed.order] for name, values in rows.values.items()}
@@ -184,13 +186,13 @@ def by_site(
     return sites
 
 
-def _extents(rows: Rows, ticks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _extents(rows: TableRows, ticks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     by_site = pd.Series(ticks).groupby(rows.site)
     starts = by_site.min().to_numpy()
     return starts, by_site.max().to_numpy() - starts + 1
 
 
-def _check_span(rows: Rows, ticks: np.ndarray, calendar: Calendar, sparse: bool) -> None:
+def _check_span(rows: TableRows, ticks: np.ndarray, calendar: Calendar, sparse: bool) -> None:
     """Refuse a grid that is nearly all gaps, before anything of its size is made. A `sparse` table's sites may be."""
     times, steps = rows.times, int(ticks.max()) - int(ticks.min()) + 1
     if not sparse:

@@ -6,12 +6,12 @@ import pandas as pd
 from flockcast.errors import InputError
 from flockcast.readings.tables.aside import Sieve
 from flockcast.readings.tables.cells import factorize_names
-from flockcast.readings.tables.rows import Rows
+from flockcast.readings.tables.rows import TableRows
 
 Groups = dict[str, dict[str, str]]  # by site and column
 
 
-def read_groups(sieve: Sieve, rows: Rows) -> Groups:
+def read_groups(sieve: Sieve, rows: TableRows) -> Groups:
     """One row is enough to give a site its group. A site whose cells are all empty has none here."""
     groups: Groups = {name: {} for name in rows.names}
     for column, at in sieve.roles.groups.items():

@@ -15,7 +15,7 @@ from flockcast.readings.fleet_clock import NEVER
 from flockcast.readings.tables import grid
 from flockcast.readings.tables.columns import Fault, Source
 from flockcast.readings.tables.headers import SITE_COLUMNS, Header, Roles
-from flockcast.readings.tables.rows import Rows, load, read_rows
+from flockcast.readings.tables.rows import TableRows, load, read_rows
 from flockcast.readings.tables.times import read_times
 
 EVERY_SITE = ""  # stands for the site, where the forecasts name none
@@ -99,7 +99,7 @@ def first_cutoffs(times: pd.Index, calendar: Calendar) -> np.ndarray:
     return candidates[np.searchsorted(calendar.moments(candidates).asi8, distinct.as_unit("us").asi8)][codes]
 
 
-def _check_one_issue(rows: Rows) -> None:
+def _check_one_issue(rows: TableRows) -> None:
     for name, values in rows.values.items():
         given = pd.DataFrame({"site": rows.site, "time": rows.counts, "value": values}).dropna().drop_duplicates()
         if len(again := given.index[given.duplicated(["site", "time"])]):
@@ -109,7 +109,7 @@ def _check_one_issue(rows: Rows) -> None:
             )
 
 
-def _by_site(rows: Rows, ticks: np.ndarray, issue: np.ndarray, seen: np.ndarray) -> list[Issues]:
+def _by_site(rows: TableRows, ticks: np.ndarray, issue: np.ndarray, seen: np.ndarray) -> list[Issues]:
     """Where one issue has several values within a step, they are averaged."""
     keys = pd.MultiIndex.from_arrays([rows.site, issue, seen, ticks])
     merged = {

@@ -9,7 +9,7 @@ import pandas as pd
 from flockcast.readings.tables.cells import factorize
 from flockcast.readings.tables.clashes import LEFT_OVER, combined, repeats, unused_columns
 from flockcast.readings.tables.headers import Header, Roles
-from flockcast.readings.tables.rows import Rows
+from flockcast.readings.tables.rows import TableRows
 
 SAMPLE = 50_000  # the latest rows among those that share a site and a time
 FEWEST = 5  # such rows, which any column may tell apart by chance
@@ -17,7 +17,7 @@ RELATED = 0.5  # the correlation with the target above which a column of whole n
 _FRACTION = r"[^\w.,]*[\d ']*[.,]\d+\W*"
 
 
-def find_keys(rows: Rows, roles: Roles) -> tuple[str, ...]:
+def find_keys(rows: TableRows, roles: Roles) -> tuple[str, ...]:
     """The fewest that leave next to no two rows alike, or else none."""
     places = combined(rows.site, pd.factorize(rows.times)[0])
     shared = np.flatnonzero(np.bincount(places)[places] > 1)
@@ -40,7 +40,7 @@ def find_keys(rows: Rows, roles: Roles) -> tuple[str, ...]:
     return tuple(chosen) if repeats(key) <= allowed else ()
 
 
-def read_keys(rows: Rows, names: tuple[str, ...], is_first: bool) -> np.ndarray | None:
+def read_keys(rows: TableRows, names: tuple[str, ...], is_first: bool) -> np.ndarray | None:
     """A number for each row's keys, if the file has them."""
     columns = Header(rows.source.names)
     if not all(name in columns for name in names):
@@ -65,7 +65,7 @@ def _is_amount(codes: np.ndarray, texts: pd.Index, target: np.ndarray, places: n
     return bool(abs(within.corr().to_numpy()[0, 1]) > RELATED)
 
 
-def _numbers_the_rows(codes: np.ndarray, texts: pd.Index, rows: Rows) -> bool:
+def _numbers_the_rows(codes: np.ndarray, texts: pd.Index, rows: TableRows) -> bool:
     """Such a column starts again in each file, so it says nothing of an earlier one's rows."""
     ends = [texts[codes[0]], texts[codes[-1]]]
     positions = rows.source.positions(rows.origin[[0, -1]])

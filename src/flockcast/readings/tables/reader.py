@@ -28,7 +28,7 @@ from flockcast.readings.tables.keys import find_keys, read_keys
 from flockcast.readings.tables.periods import by_period
 from flockcast.readings.tables.plans import with_plans
 from flockcast.readings.tables.portions import Shelf
-from flockcast.readings.tables.rows import Rows, load, read_rows
+from flockcast.readings.tables.rows import TableRows, load, read_rows
 from flockcast.readings.tables.sources import Input, opened
 from flockcast.readings.tables.strays import find_strays
 from flockcast.readings.tables.table import Scan, Table, table_of, without
@@ -236,11 +236,11 @@ def read_edges(path: Input, encoding: str | None = None) -> list[tuple[str, str]
         return list(zip(a[a != ""], b[a != ""], strict=True))
 
 
-def _targets(rows: Rows, layout: Layout) -> list[str]:
+def _targets(rows: TableRows, layout: Layout) -> list[str]:
     return [name for name in rows.values if name not in layout.companions]
 
 
-def _check_values(rows: Rows, layout: Layout, sieve: aside.Sieve) -> None:
+def _check_values(rows: TableRows, layout: Layout, sieve: aside.Sieve) -> None:
     """A first table must have something to learn."""
     targets = _targets(rows, layout)
     if all(np.isnan(rows.values[name]).all() for name in targets):
@@ -249,7 +249,7 @@ def _check_values(rows: Rows, layout: Layout, sieve: aside.Sieve) -> None:
         raise InputError(f"the column {targets[0]!r} has no values; name another with --target")
 
 
-def _check_censored(rows: Rows, layout: Layout) -> None:
+def _check_censored(rows: TableRows, layout: Layout) -> None:
     if layout.censored:
         flags = rows.values[layout.censored]
         if (odd := ~(np.isnan(flags) | (flags == 0) | (flags == 1))).any():
@@ -260,7 +260,7 @@ def _check_censored(rows: Rows, layout: Layout) -> None:
             )
 
 
-def _calendar(rows: Rows, layout: Layout, saved: Calendar | None) -> Calendar:
+def _calendar(rows: TableRows, layout: Layout, saved: Calendar | None) -> Calendar:
     if layout.time is not None:
         return saved or grid.find_calendar(rows, layout)
     if layout.every or layout.timezone or layout.time_format or saved not in (None, _COUNTED):

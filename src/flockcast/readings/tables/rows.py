@@ -19,7 +19,7 @@ from flockcast.readings.tables.times import read_times
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class TableRows:
     source: Source
     origin: np.ndarray  # each row's position in the source
     names: list[str]  # of the sites
@@ -59,7 +59,7 @@ def load(source: Source, roles: Roles, layout: Layout) -> Sieve:
     return Sieve(source, roles, source.load(kinds), layout.wide, layout.skip_bad_rows)
 
 
-def read_rows(sieve: Sieve, layout: Layout, notes: list[str], saved: Collection[str] = ()) -> tuple[Layout, Rows]:
+def read_rows(sieve: Sieve, layout: Layout, notes: list[str], saved: Collection[str] = ()) -> tuple[Layout, TableRows]:
     """The usable rows, and the layout with what they showed of how the file is spelt. `saved` names earlier sites."""
     source, roles, cells = sieve.source, sieve.roles, sieve.cells
     named = {source.names[at]: at for at in roles.targets} | roles.covariates
@@ -99,7 +99,7 @@ def read_rows(sieve: Sieve, layout: Layout, notes: list[str], saved: Collection[
     )
     times = pd.Index(pd.Series(site).groupby(site).cumcount()) if times is None else times[kept]
     times = times.astype(np.int64) if times.dtype == "Int64" else times
-    return layout, Rows(source, kept, names, site, times, read.columns)
+    return layout, TableRows(source, kept, names, site, times, read.columns)
 
 
 def _data_rows(sieve: Sieve, times: pd.Index | None, units: dict[str, str], notes: list[str]) -> np.ndarray:

@@ -12,7 +12,7 @@ from flockcast.options.layout import Layout, fold
 from flockcast.readings.tables import aside
 from flockcast.readings.tables.columns import Fault, Source
 from flockcast.readings.tables.headers import Header, Roles, assign, is_index
-from flockcast.readings.tables.rows import Rows, load, read_rows
+from flockcast.readings.tables.rows import TableRows, load, read_rows
 from flockcast.readings.tables.sources import Input, opened
 
 
@@ -81,7 +81,7 @@ def _assign(cells: Source, layout: Layout, sequence: str, inputs: tuple[str, ...
 
 
 def _ordered(
-    rows: Rows, sequence: str, names: list[str], layout: Layout, notes: list[str]
+    rows: TableRows, sequence: str, names: list[str], layout: Layout, notes: list[str]
 ) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
     """One row for each site, sequence and time. A sequence's rows take its places in the file in the order of time."""
     keys = pd.DataFrame({"site": np.array(rows.names, object)[rows.site], "sequence": rows.values[sequence]})

@@ -12,7 +12,7 @@ from flockcast.readings.calendar import Calendar
 from flockcast.readings.calendar.grid import parse_every
 from flockcast.readings.calendar.inference import epoch_of, intervals
 from flockcast.readings.calendar.values import EPOCHS, SECOND, WEEK
-from flockcast.readings.tables.rows import Rows
+from flockcast.readings.tables.rows import TableRows
 
 # Far is a week, but within these numbers of steps. Plain numbers have no week.
 FEWEST_STEPS, MOST_STEPS, PLAIN_STEPS = 10, 1000, 100
@@ -21,7 +21,7 @@ GAPS = 3
 
 
 def find_strays(
-    rows: Rows, layout: Layout, calendar: Calendar | None, saved_ticks: np.ndarray
+    rows: TableRows, layout: Layout, calendar: Calendar | None, saved_ticks: np.ndarray
 ) -> tuple[np.ndarray, float | None]:
     """A mask of the stray rows, and the time to remember in case the next file goes on from it.
 

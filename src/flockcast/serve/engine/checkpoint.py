@@ -24,7 +24,7 @@ class Damaged(ValueError):
     """A checkpoint's bytes are not those that were written."""
 
 
-class Standing(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class SiteSummary(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """What a list of all sites needs of each one's model."""
 
     patience: int  # the ticks without a reading after which it is silent
@@ -46,7 +46,7 @@ class _Stored(msgspec.Struct):
     timeline: Timeline | None
     alerts: list[Alert]
     episodes: list[Episode] = []
-    standing: Standing | None = None
+    standing: SiteSummary | None = None
 
 
 class Summary(NamedTuple):
@@ -60,7 +60,7 @@ class Summary(NamedTuple):
     timeline: Timeline | None
     alerts: list[Alert]
     episodes: list[Episode]
-    standing: Standing | None
+    standing: SiteSummary | None
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -126,7 +126,7 @@ class Checkpoint(Storable):
     number: int = 0  # of the last entry of the journal that it holds
     accepted: int = 0  # rows so far, where there is no timeline to say,
     planned: list[Row] = field(default_factory=list)  # and likewise the future covariates
-    standing: Standing | None = None
+    standing: SiteSummary | None = None
 
     def summary(self) -> Summary:
         return Summary._of(self, self.spec)

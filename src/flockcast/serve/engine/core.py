@@ -35,7 +35,7 @@ from flockcast.serve.engine.rows import Row
 from flockcast.serve.engine.running import Runner
 from flockcast.serve.engine.site import ALERTS, Site
 from flockcast.serve.engine.snapshots import Snapshots
-from flockcast.serve.engine.spill import Store
+from flockcast.serve.engine.spill import SpillFile
 from flockcast.serve.engine.timeline import Outcome, Rules, Timeline
 from flockcast.sharing import Sharing
 
@@ -65,10 +65,10 @@ class Core:
         options: Options,
         calendar: Calendar | None,
         member: Membership | None = None,
-        store: Store | None = None,
+        store: SpillFile | None = None,
     ) -> None:
         """`store` is for the snapshots, and for the sites that do not fit in memory."""
-        spec, store = spec_for(options, columns, calendar), Store() if store is None else store
+        spec, store = spec_for(options, columns, calendar), SpillFile() if store is None else store
         shares = options.graph != "none" or bool(member and member.place.neighbours)
         self.spec, self.options = spec, options
         self.models = Sites(spec, options.outputs(), Sharing.of(options).log if shares else None)

@@ -12,7 +12,7 @@ from flockcast.readings.steps import Readings, Rule
 from flockcast.serve.engine.answers import finite
 from flockcast.serve.engine.checkpoint import Checkpoint
 from flockcast.serve.engine.combining import UNKNOWN
-from flockcast.serve.engine.recent import Recent, codes_of
+from flockcast.serve.engine.recent import RecentSteps, codes_of
 from flockcast.serve.engine.requests import numbered
 from flockcast.serve.engine.rows import Row
 from flockcast.serve.engine.snapshots import Snapshots
@@ -72,7 +72,7 @@ class Handover:
             return line
 
         first_rise = min((row.tick for row in line.rows.values() if row.happened), default=reached)
-        line.recent = Recent(rule, codes_of(flock.sites.spec.design), first_rise=min(first_rise, start + 1))
+        line.recent = RecentSteps(rule, codes_of(flock.sites.spec.design), first_rise=min(first_rise, start + 1))
         held_from = flock.recent.clock.held_from
         readings = window.readings.through(max(held_from - 1, reached)) if held_from else window.readings
         readings = readings if self._settled else readings.through(reached)

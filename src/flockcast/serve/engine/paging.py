@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from flockcast.model.scores import Scores
-from flockcast.serve.engine.checkpoint import Checkpoint, Standing
+from flockcast.serve.engine.checkpoint import Checkpoint, SiteSummary
 from flockcast.serve.engine.neighbours import Neighbours
 from flockcast.serve.engine.site import Site
-from flockcast.serve.engine.spill import Store
+from flockcast.serve.engine.spill import SpillFile
 from flockcast.storage import Tree, arrays
 
 RECENT = ("recent_rmse", "recent_relative_rmse", "recent_coverage")
@@ -35,7 +35,7 @@ class Room(NamedTuple):
 
 
 class Paging:
-    def __init__(self, sites: dict[str, Site], neighbours: Neighbours, scores: Scores, store: Store) -> None:
+    def __init__(self, sites: dict[str, Site], neighbours: Neighbours, scores: Scores, store: SpillFile) -> None:
         self.room = Room()
         self.can_evict = not neighbours.has_edges and neighbours.shard.sites.spec.design.compiled
         self.lives: dict[str, int] = {}  # of the sites that have a model
@@ -60,12 +60,12 @@ class Paging:
         """Whether the site's model is out of memory for want of room."""
         return self.is_crowded and name not in self.resident
 
-    def standing(self, name: str) -> Standing | None:
+    def standing(self, name: str) -> SiteSummary | None:
         """None for a site that has no model, or whose checkpoint is unread and does not say."""
         if name not in self.resident:
             return self._sites[name].standing
         recent = {key: float(column[0]) for key, column in self.recent([name]).items()}
-        return Standing(self._models.patience(self._neighbours.key(name)), **recent)
+        return SiteSummary(self._models.patience(self._neighbours.key(name)), **recent)
 
     def recent(self, names: list[str]) -> dict[str, np.ndarray]:
         """Each recent figure of the first step, by site. It brings no model into memory."""

@@ -17,7 +17,7 @@ LONGEST_FILLED = 20_000  # steps of a gap
 TOGETHER = 64  # the most steps between two that are made in one pass, where gaps are not filled
 
 
-class Recent(msgspec.Struct):
+class RecentSteps(msgspec.Struct):
     """Adding a reading costs the same however many its step has. The step is made only when it is needed."""
 
     rule: Rule = Rule()

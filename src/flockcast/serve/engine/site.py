@@ -13,7 +13,7 @@ import numpy as np
 from flockcast.model.alerts import Alert
 from flockcast.model.design import Design
 from flockcast.model.rows import Rows
-from flockcast.serve.engine.checkpoint import Standing
+from flockcast.serve.engine.checkpoint import SiteSummary
 from flockcast.serve.engine.rows import Row
 from flockcast.serve.engine.timeline import NEVER, Timeline
 from flockcast.storage import codec
@@ -41,7 +41,7 @@ class Site:
         self.name = name
         self.life = life  # tells the site's marks from those of an earlier site of the same name
         self.group: str | None = None  # by default, the one that new sites join
-        self.standing: Standing | None = None  # as of when its model was last in memory
+        self.standing: SiteSummary | None = None  # as of when its model was last in memory
         self.snapshot: int | None = None  # the tick that it can be wound back to; None is before its first row
         self.next_snapshot: int | None = None  # takes over once no row before it can change
         self.replayed_to: int | None = None  # where a replay has paused

@@ -17,7 +17,7 @@ class Slot(NamedTuple):
     size: int  # of its value
 
 
-class Store(MutableMapping[Hashable, bytes]):
+class SpillFile(MutableMapping[Hashable, bytes]):
     """One file in `folder` with no name, which is gone when the process is.
 
     What the disk will not take stays in memory, as everything does with no folder.

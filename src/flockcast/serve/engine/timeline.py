@@ -18,7 +18,7 @@ import msgspec
 from flockcast.options import limits
 from flockcast.readings.steps import Rule
 from flockcast.serve.engine.combining import Step
-from flockcast.serve.engine.recent import LONGEST_FILLED, Recent
+from flockcast.serve.engine.recent import LONGEST_FILLED, RecentSteps
 from flockcast.serve.engine.rows import Row
 
 NEVER = -(2**62)
@@ -67,7 +67,7 @@ class Timeline(msgspec.Struct):
     lead: int = 0  # steps by which the site's clock is ahead, as when its times lack their zone
     early_since: int | None = None  # the tick of the clock since which all its rows have been early
 
-    recent: Recent | None = None
+    recent: RecentSteps | None = None
     readings: dict[int, tuple[bytes, bytes, bool]] = {}  # its steps, as format 3 has them
     combining: bool = False  # whether the cutoff's step is still taking readings,
     covered: bool = False  # and whether those that it has cover it
@@ -82,7 +82,7 @@ class Timeline(msgspec.Struct):
         if self.parked:
             self.held[self.parked.tick], self.parked = self.parked, None
         if self.readings:
-            self.recent = Recent(steps={tick: Step.of_format_3(*own) for tick, own in self.readings.items()})
+            self.recent = RecentSteps(steps={tick: Step.of_format_3(*own) for tick, own in self.readings.items()})
             self.readings = {}
 
     @property
@@ -190,7 +190,7 @@ class Timeline(msgspec.Struct):
         if rules.step is None:
             self.recent, self.covered = None, False
             return
-        recent = self.recent = self.recent or Recent()
+        recent = self.recent = self.recent or RecentSteps()
         recent.rule, recent.codes = rules.step, rules.codes
         rows = self.future | self.rows | self.held | ({self.doubtful.tick: self.doubtful} if self.doubtful else {})
         recent.steps = {tick: Step.of(row) for tick, row in rows.items()} | recent.steps
@@ -203,7 +203,7 @@ class Timeline(msgspec.Struct):
         outcome = self._record(older.over(row) if (row.moment or 0) < older.moment else row, rules)
         return Outcome.REPLACED if outcome in (Outcome.LATE, Outcome.REPEATED) else outcome
 
-    def _keep(self, row: Row, rules: Rules, recent: Recent) -> Outcome:
+    def _keep(self, row: Row, rules: Rules, recent: RecentSteps) -> Outcome:
         """Until its step is made, the row stands for it."""
         if row.tick <= self.closed:
             return Outcome.TOO_OLD

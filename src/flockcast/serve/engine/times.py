@@ -29,7 +29,7 @@ class Instant(NamedTuple):
         return (_EPOCH + self.microseconds * _MICROSECOND).isoformat()
 
 
-class Placed(NamedTuple):
+class PlacedTime(NamedTuple):
     tick: int
     moment: int
     later: tuple[int, int] | None = None  # the same for the second pass, where the clocks repeat the time
@@ -56,11 +56,11 @@ class Times:
         self._is_first = not containing
         self._allowed: float = -math.inf  # the latest tick that has passed the check against the clock
 
-    def place(self, given: object) -> Placed:
+    def place(self, given: object) -> PlacedTime:
         is_short = isinstance(given, int | float | Instant) or (isinstance(given, str) and len(given) < 64)
         return self._cached(given) if is_short else self._place(given)
 
-    def of_reading(self, given: object) -> Placed:
+    def of_reading(self, given: object) -> PlacedTime:
         placed = self.place(given)
         if placed.tick > self._allowed and self._calendar.unit != "number":
             if instant_of(self._calendar, placed.tick - 1) > (datetime.now(UTC) + LEEWAY - _EPOCH) // _MICROSECOND:
@@ -68,7 +68,7 @@ class Times:
             self._allowed = placed.tick
         return placed
 
-    def _place(self, given: object) -> Placed:
+    def _place(self, given: object) -> PlacedTime:
         calendar, value = self._calendar, self._read(given)
         if isinstance(value, datetime):
             (tick, moment), later = self._place_date(value), None
@@ -82,7 +82,7 @@ class Times:
             if moment:
                 snapped = calendar.labels([tick])[0]
                 log.warning("the time %s is taken as %s; if the grid lies elsewhere, see --origin", given, snapped)
-        return Placed(tick, moment, later)
+        return PlacedTime(tick, moment, later)
 
     def _place_date(self, value: datetime) -> tuple[int, int]:
         calendar = self._calendar

@@ -19,7 +19,7 @@ QUIET = 10.0  # seconds between two lines of the log about batches that were rej
 log = logging.getLogger(__name__)
 
 
-class Intake:
+class Reception:
     def __init__(self, config: ServiceConfig, queue: RequestQueue, metrics: Metrics) -> None:
         columns, by_source = config.columns, config.serving.duplicates is not None
         containing = Rule.of(replace(columns, duplicates=config.serving.duplicates), config.calendar).containing

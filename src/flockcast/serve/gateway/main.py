@@ -17,11 +17,11 @@ from flockcast.serve.engine.core import Core
 from flockcast.serve.engine.durable import Service
 from flockcast.serve.engine.files import Files, make_folder
 from flockcast.serve.engine.neighbours import Membership
-from flockcast.serve.engine.spill import Store
+from flockcast.serve.engine.spill import SpillFile
 from flockcast.serve.engine.warm_up import warm_up
 from flockcast.serve.gateway import capacity, page
 from flockcast.serve.gateway import config as configuration
-from flockcast.serve.gateway.intake import Intake
+from flockcast.serve.gateway.intake import Reception
 from flockcast.serve.gateway.metrics import Metrics
 from flockcast.serve.gateway.queue import RequestQueue
 from flockcast.serve.gateway.worker import Worker
@@ -44,11 +44,11 @@ def run(folder: Path, flags: Mapping[str, object], state: Path | None, webhook: 
         require("zenoh", "net", "a gateway in a flock")
     if config.model.foundation:
         foundation.load(config.model.foundation)
-    store = Store(folder)
+    store = SpillFile(folder)
     core = Core(config.columns, config.model, config.calendar, membership, store)
     bytes_each = capacity.bytes_each(core, serving)
     queue, metrics = RequestQueue(), Metrics()
-    intake = Intake(config, queue, metrics)
+    intake = Reception(config, queue, metrics)
     bridge = Bridge(folder, config, queue, intake, metrics) if serving.mqtt else None
     app = application(config, queue, intake, metrics, lambda site: bridge.publisher.tell([site]) if bridge else None)
 

@@ -14,7 +14,7 @@ from flockcast.serve.engine.answers import Json as Schema
 from flockcast.serve.engine.journal import NotKept
 from flockcast.serve.engine.rows import TooMany
 from flockcast.serve.gateway.config import ServiceConfig
-from flockcast.serve.gateway.intake import Intake
+from flockcast.serve.gateway.intake import Reception
 from flockcast.serve.gateway.metrics import Metrics
 from flockcast.serve.gateway.queue import RequestQueue, Unavailable
 from flockcast.serve.http.guard import OPEN
@@ -25,7 +25,7 @@ from flockcast.serve.http.writing import Writing
 
 
 def application(
-    config: ServiceConfig, queue: RequestQueue, intake: Intake, metrics: Metrics, forgotten: Callable[[str], None]
+    config: ServiceConfig, queue: RequestQueue, intake: Reception, metrics: Metrics, forgotten: Callable[[str], None]
 ) -> FastAPI:
     app = FastAPIOffline(
         title="flockcast",

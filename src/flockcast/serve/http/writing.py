@@ -14,7 +14,7 @@ from flockcast.errors import InputError
 from flockcast.options import limits
 from flockcast.serve.engine.durable import Service
 from flockcast.serve.engine.rows import Row, TooMany, split
-from flockcast.serve.gateway.intake import Intake
+from flockcast.serve.gateway.intake import Reception
 from flockcast.serve.gateway.queue import RequestQueue, Unavailable
 from flockcast.serve.http import line_protocol
 from flockcast.serve.http.replies import JsonReply
@@ -27,7 +27,7 @@ Strict = Annotated[bool, Query(description="Answer 422 if any row is rejected. T
 class Writing:
     """The docstrings are those of the OpenAPI page."""
 
-    def __init__(self, queue: RequestQueue, intake: Intake, forgotten: Callable[[str], None]) -> None:
+    def __init__(self, queue: RequestQueue, intake: Reception, forgotten: Callable[[str], None]) -> None:
         self._queue, self._intake, self._forgotten = queue, intake, forgotten
         self._uploading = 0  # bytes
 

@@ -5,7 +5,7 @@ import threading
 from pathlib import Path
 
 from flockcast.serve.gateway.config import ServiceConfig
-from flockcast.serve.gateway.intake import Intake
+from flockcast.serve.gateway.intake import Reception
 from flockcast.serve.gateway.metrics import Metrics
 from flockcast.serve.gateway.queue import RequestQueue
 from flockcast.serve.mqtt.publisher import Publisher
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 class Bridge:
     def __init__(
-        self, folder: Path, config: ServiceConfig, queue: RequestQueue, intake: Intake, metrics: Metrics
+        self, folder: Path, config: ServiceConfig, queue: RequestQueue, intake: Reception, metrics: Metrics
     ) -> None:
         self._stopping = threading.Event()
         self.publisher = Publisher(folder, config, queue, metrics)

@@ -28,7 +28,7 @@ from flockcast.options import limits
 from flockcast.serve.engine.durable import Service
 from flockcast.serve.engine.rows import ARRIVAL, Row, find, split
 from flockcast.serve.gateway.config import ServiceConfig
-from flockcast.serve.gateway.intake import Intake
+from flockcast.serve.gateway.intake import Reception
 from flockcast.serve.gateway.queue import RequestQueue, Unavailable
 from flockcast.serve.gateway.silence import step_seconds
 from flockcast.serve.mqtt.absence import Backlog, Gaps
@@ -73,7 +73,7 @@ def site_in(topic: str, filter: str) -> str | None:
 
 class Subscriber:
     def __init__(
-        self, folder: Path, config: ServiceConfig, queue: RequestQueue, intake: Intake, publisher: Publisher
+        self, folder: Path, config: ServiceConfig, queue: RequestQueue, intake: Reception, publisher: Publisher
     ) -> None:
         self._serving, self._columns, self._queue, self._intake = config.serving, config.columns, queue, intake
         self._publisher, self._metrics = publisher, publisher.metrics

@@ -18,7 +18,7 @@ from flockcast.model.members.autoregression import carrying, features, learning,
 from flockcast.model.members.autoregression.features import members, sequence
 from flockcast.model.members.autoregression.state import SAMPLE, Common, Drifts, Log, Plan, Steps, Workspace
 from flockcast.model.members.autoregression.statistics import WINDOW
-from flockcast.model.stage import Column, Kind, Names, Own, Saved, Stage
+from flockcast.model.stage import Column, Kind, Names, Own, SavedStage, Stage
 from flockcast.options.trainers import ExtendedKalmanFilter
 from flockcast.sharing.messages import NEVER
 from flockcast.storage import Tree
@@ -148,7 +148,7 @@ class Autoregression(Stage):
             later=filters.workspace(self.learnt.later, WINDOW),
         )
 
-    def carry(self, site: Own, saved: Saved) -> None:
+    def carry(self, site: Own, saved: SavedStage) -> None:
         learnt = Steps(*site.learnt)
         if any(saved.learnt[step]["covariance"].any() for step in Steps._fields):
             learnt.first.covariance[0], learnt.later.covariance[0] = self.plan.first_prior, self.plan.later_prior

@@ -12,7 +12,7 @@ from flockcast.model.bands import bands
 from flockcast.model.design import Design
 from flockcast.model.members.autoregression.state import Steps
 from flockcast.model.members.autoregression.statistics import Rings
-from flockcast.model.stage import Match, Names, Own, Saved
+from flockcast.model.stage import Match, Names, Own, SavedStage
 from flockcast.storage import Tree, arrays
 from flockcast.trainers import Learner, Swarm
 
@@ -40,7 +40,7 @@ def carry_filters(ours: Steps, saved: Tree, hidden: int, names: Names, old: Name
     _carry_filters(ours.later, saved["later"], Match.of(names["later"], old["later"]), (0, 0), (0, 0))
 
 
-def carry_rings(site: Own, saved: Saved, design: Design) -> None:
+def carry_rings(site: Own, saved: SavedStage, design: Design) -> None:
     rings = Rings(*site.past)
     for name in ("target", "trail", "phases", "shorter_phases", "covariates"):
         arrays.carry_ring(getattr(rings, name), saved.past[name], saved.tick)

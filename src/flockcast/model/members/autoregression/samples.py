@@ -7,7 +7,7 @@ from flockcast.kernels.records import clip, finite
 from flockcast.model.batch import Arguments
 from flockcast.model.members.autoregression import features, statistics
 from flockcast.model.members.autoregression.features import sequence
-from flockcast.model.members.autoregression.features.view import LARGEST, View
+from flockcast.model.members.autoregression.features.view import LARGEST, Viewpoint
 from flockcast.model.members.autoregression.statistics import band_scale, bridged, target_at
 from flockcast.model.rings import slot
 from flockcast.model.stage import Kind, share
@@ -45,7 +45,7 @@ def describe(args: Arguments) -> None:
             if finite(query.reading) and not (then.gap or now.gap):
                 sample.label = clip((now.level - then.level) / sample.scale, LARGEST)
             shift = float(batch.dates[at].clock - query.cutoff - query.step)
-            view = View(query.cutoff, query.step, shift, sample.scale, sample.prior)
+            view = Viewpoint(query.cutoff, query.step, shift, sample.scale, sample.prior)
             if query.step == 1:
                 sequence.write(history, view, known, work.sequences[at])
             features.write(history, view, batch.forecasts[at], plan.read, known, work.features[at])

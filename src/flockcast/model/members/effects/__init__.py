@@ -15,8 +15,8 @@ from flockcast.model.batch import Batch
 from flockcast.model.design import Design
 from flockcast.model.members.effects import basis, explain, pooling, stage, state
 from flockcast.model.members.effects.design import Plan, terms
-from flockcast.model.members.effects.state import Common, Learnt, Memory, Terms
-from flockcast.model.stage import Column, Match, Own, Question, Saved, Stage
+from flockcast.model.members.effects.state import Common, Learnt, Snapshots, Terms
+from flockcast.model.stage import Column, Future, Match, Own, SavedStage, Stage
 from flockcast.storage import arrays
 
 COLUMN = Column("effects", confidence=8)
@@ -48,11 +48,11 @@ class Effects(Stage):
     def workspace(self, batch: Batch) -> basis.Expansion:
         return basis.workspace(self.plan)
 
-    def carry(self, site: Own, saved: Saved) -> None:
+    def carry(self, site: Own, saved: SavedStage) -> None:
         """The weights go by their terms' names. A new term starts at its prior."""
         learnt, memory, match = (
             Learnt(*site.learnt),
-            Memory(*site.past),
+            Snapshots(*site.past),
             Match.of(self.names["terms"], saved.names["terms"]),
         )
         arrays.restore(
@@ -71,7 +71,7 @@ class Effects(Stage):
         covariance[:, match.new[:, None], match.new] = old[:, match.old[:, None], match.old]
         learnt.covariance[:] = kalman.packed(covariance)
 
-    def parts(self, site: Own, question: Question) -> np.ndarray:
+    def parts(self, site: Own, question: Future) -> np.ndarray:
         return explain.parts(self.plan, site, question, self._widths)
 
     def pools(self, common: tuple) -> list[np.ndarray]:

@@ -52,7 +52,7 @@ class Expansion(NamedTuple):
     filter: kalman.Work
 
 
-class Sums(NamedTuple):
+class TermSums(NamedTuple):
     added: float
     shape: float  # with the rest's share of the swing
     gain: float
@@ -183,7 +183,7 @@ def _dot(weights: np.ndarray, values: np.ndarray, start: int, stop: int) -> floa
 
 
 @helper
-def weigh(terms: Terms, weights: np.ndarray, work: Expansion) -> Sums:
+def weigh(terms: Terms, weights: np.ndarray, work: Expansion) -> TermSums:
     form = terms.form[0]
     rest = swing = 0.0
     if form["rest"] < len(weights):
@@ -192,17 +192,17 @@ def weigh(terms: Terms, weights: np.ndarray, work: Expansion) -> Sums:
     added = _dot(weights, work.values, 0, form["shape"])
     shape = _dot(weights, work.values, form["shape"], form["gain"]) + rest * swing
     gain = _dot(weights, work.values, form["gain"], form["rest"])
-    return Sums(np.float64(added), np.float64(shape), np.float64(gain), rest, swing)
+    return TermSums(np.float64(added), np.float64(shape), np.float64(gain), rest, swing)
 
 
 @inline
-def combine(sums: Sums) -> float:
+def combine(sums: TermSums) -> float:
     """The effect less the level, in scales."""
     return sums.added + sums.shape + sums.gain * (sums.shape + LIFT)
 
 
 @helper
-def differentiate(terms: Terms, sums: Sums, work: Expansion) -> None:
+def differentiate(terms: Terms, sums: TermSums, work: Expansion) -> None:
     """Write the gradient of `combine` by the weights, for the filter."""
     form, gradient = terms.form[0], work.filter.gradient
     _scaled(gradient, work.values, 0, form["shape"], 1.0)

@@ -8,17 +8,17 @@ from flockcast.kernels.compiler import kernel
 from flockcast.model.members.effects import state
 from flockcast.model.members.effects.basis import Expansion, expand, workspace
 from flockcast.model.members.effects.stage import advance, effect
-from flockcast.model.members.effects.state import Memory, Terms
-from flockcast.model.stage import Own, Question
+from flockcast.model.members.effects.state import Snapshots, Terms
+from flockcast.model.stage import Future, Own
 
 
-def parts(terms: Terms, site: Own, question: Question, widths: Mapping[str, int]) -> np.ndarray:
+def parts(terms: Terms, site: Own, question: Future, widths: Mapping[str, int]) -> np.ndarray:
     """By part and step: the level, the seasons, the holidays, and then each covariate of `widths`.
 
     A part is what its cause adds to those before it. Without it, a number or a category is at its mean, and a flag is
     off.
     """
-    memory, work = Memory(*site.past), workspace(terms)
+    memory, work = Snapshots(*site.past), workspace(terms)
     slot = question.tick % memory.units.shape[1]
     weights, units, seen = memory.weights[0, slot], memory.units[0, slot : slot + 1], memory.seen[0, slot].copy()
     usual = np.where(seen["kind"] == state.BINARY, seen["origin"], question.means)

@@ -13,7 +13,7 @@ from flockcast.model.batch import Arguments, Batch
 from flockcast.model.common import NONE
 from flockcast.model.members.effects import learning, pooling, spans
 from flockcast.model.members.effects.basis import Expansion, combine, expand, weigh
-from flockcast.model.members.effects.state import LEVEL, SLOPE, UNKNOWN, Learnt, Memory, Terms
+from flockcast.model.members.effects.state import LEVEL, SLOPE, UNKNOWN, Learnt, Snapshots, Terms
 from flockcast.model.rings import slot
 
 LEANINGS = 16  # times that a site takes its flock's prior while its age doubles
@@ -51,7 +51,7 @@ def forecast(args: Arguments) -> None:
 
 @helper
 def _observe(
-    terms: Terms, learnt: Learnt, memory: Memory, pools: np.ndarray, work: Expansion, batch: Batch, number: int
+    terms: Terms, learnt: Learnt, memory: Snapshots, pools: np.ndarray, work: Expansion, batch: Batch, number: int
 ) -> float:
     """Learn the row, and remember how things stand. Returns its effect."""
     row, statistics, form = batch.rows[number], batch.covariates[number], terms.form[0]
@@ -131,7 +131,7 @@ def _take_units(seen: Record, source: Record) -> bool:
 
 
 @inline
-def _answer(terms: Terms, memory: Memory, work: Expansion, site: int, query: Record) -> float:
+def _answer(terms: Terms, memory: Snapshots, work: Expansion, site: int, query: Record) -> float:
     then = slot(query.cutoff, memory.units.shape[1])
     return effect(terms, memory.weights[site, then], memory.units[site, then], query.step, work)
 

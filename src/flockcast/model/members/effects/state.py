@@ -105,7 +105,7 @@ class Learnt(NamedTuple):
     dispersion: np.ndarray  # the tracker of `kernels.surprise`, for a logarithm
 
 
-class Memory(NamedTuple):
+class Snapshots(NamedTuple):
     """Rings of how things stood at each of the last ticks. Forecasts are made from these alone."""
 
     weights: np.ndarray
@@ -129,9 +129,9 @@ def prior(terms: Terms) -> Learnt:
     )
 
 
-def blank(horizon: int, terms: Terms) -> Memory:
+def blank(horizon: int, terms: Terms) -> Snapshots:
     ticks = horizon + 1
-    return Memory(
+    return Snapshots(
         weights=np.zeros((1, ticks, len(terms.products)), np.float32),
         units=np.zeros((1, ticks), UNITS),
         seen=np.zeros((1, ticks, len(terms.columns)), SEEN),

@@ -13,7 +13,7 @@ from flockcast.model.design import Design
 from flockcast.model.members.effects.design import Plan as EffectsPlan
 from flockcast.model.members.pretrained import memory, network, stage
 from flockcast.model.members.pretrained.stage import Past, Plan
-from flockcast.model.stage import Column, Own, Saved, Stage, place
+from flockcast.model.stage import Column, Own, SavedStage, Stage, place
 from flockcast.model.stages.history import LONGEST_PERIOD
 from flockcast.storage import arrays
 
@@ -87,7 +87,7 @@ class Pretrained(Stage):
         ):
             raise ValueError("its seasons do not fit the model")
 
-    def carry(self, site: Own, saved: Saved) -> None:
+    def carry(self, site: Own, saved: SavedStage) -> None:
         """Its memory does not depend on the weights, so new ones cost a site nothing."""
         ours, theirs = Past(*site.past), saved.past["memory"]
         seasons = self._seasons if theirs["seasons"].shape[1] == len(self._seasons) else saved.design.seasons

@@ -5,7 +5,7 @@ import numpy as np
 from flockcast.kernels.compiler import helper, inline
 from flockcast.kernels.records import clip, towards
 from flockcast.model.members.pretrained import growth
-from flockcast.model.members.pretrained.memory import LINEAR, MARKS, PLAIN, SEASONAL, Site
+from flockcast.model.members.pretrained.memory import LINEAR, MARKS, PLAIN, SEASONAL, SiteMemory
 
 LEVEL_RATES = (0.5, 0.25, 0.1, 0.03, 0.003)
 TREND_RATES = (0.35, 0.08, 0.01)
@@ -32,13 +32,13 @@ def deviation(series: np.void) -> float:
 
 
 @inline
-def phase_at(site: Site, season: int, step: int) -> np.void:
+def phase_at(site: SiteMemory, season: int, step: int) -> np.void:
     cycle = site.cycles[season]
     return site.phases[cycle["start"] + np.uint32(cycle["phase"] + step) % np.uint32(site.seasons[season])]
 
 
 @helper
-def begin(site: Site, reading: float) -> None:
+def begin(site: SiteMemory, reading: float) -> None:
     series = site.series
     series["reading"] = series["last"] = series["lowest"] = series["highest"] = reading
     for i in range(ZERO):
@@ -63,7 +63,7 @@ def mark(series: np.void, reading: float, count: float) -> None:
 
 
 @helper
-def advance(site: Site, value: float) -> None:
+def advance(site: SiteMemory, value: float) -> None:
     """Move every forecaster on by a step."""
     series = site.series
     series["steps"] += 1
@@ -89,7 +89,7 @@ def advance(site: Site, value: float) -> None:
 
 
 @inline
-def _advance_paths(site: Site, season: int, change: float, unexplained: float) -> None:
+def _advance_paths(site: SiteMemory, season: int, change: float, unexplained: float) -> None:
     """The slow path learns what shorter seasons left, so that seasons add up whether or not they nest."""
     cycle, length, changes = site.cycles[season], site.seasons[season], site.series["steps"] - 1
     before, now = phase_at(site, season, 0), phase_at(site, season, 1)
@@ -112,7 +112,7 @@ def _advance_paths(site: Site, season: int, change: float, unexplained: float) -
 
 
 @inline
-def _advance_profiles(site: Site, season: int, value: float) -> None:
+def _advance_profiles(site: SiteMemory, season: int, value: float) -> None:
     cycle, length, steps = site.cycles[season], site.seasons[season], site.series["steps"]
     now = site.phases[cycle["start"] + cycle["phase"]]
     if steps <= length:
@@ -147,7 +147,7 @@ def _growth(level: float, rise: float, softening: float) -> float:
 
 
 @helper
-def guess(site: Site, step: int, out: np.ndarray) -> None:
+def guess(site: SiteMemory, step: int, out: np.ndarray) -> None:
     """Every guess at the value `step` ahead. A season that has not yet come round repeats the last value."""
     series = site.series
     last = series["last"]
@@ -205,7 +205,7 @@ def guess(site: Site, step: int, out: np.ndarray) -> None:
 
 
 @inline
-def _smoothed(site: Site, season: int, step: int) -> float:
+def _smoothed(site: SiteMemory, season: int, step: int) -> float:
     """The slow profile, averaged over five phases around the step's."""
     length = site.seasons[season]
     spacing = 1 + length // 60

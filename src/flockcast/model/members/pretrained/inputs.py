@@ -17,7 +17,7 @@ from flockcast.model.members.pretrained.memory import (
     PRODUCT,
     SEASONAL,
     SHOWN,
-    Site,
+    SiteMemory,
 )
 from flockcast.model.members.pretrained.skill import block_span, consensus, observe
 
@@ -39,7 +39,7 @@ def _log(ratio: float) -> float32:
 
 
 @helper
-def shown_seasons(site: Site) -> tuple[int, int]:
+def shown_seasons(site: SiteMemory) -> tuple[int, int]:
     """The two seasons, of those that have come round, whose guesses do best at step 1: the shorter first, or -1."""
     first = second = -1
     first_merit = second_merit = -1.0
@@ -70,7 +70,7 @@ def _show(values: np.ndarray, shown: tuple[int, int], absent: float, out: np.nda
 
 
 @helper
-def take_reading(site: Site, reading: float, guesses: np.ndarray) -> None:
+def take_reading(site: SiteMemory, reading: float, guesses: np.ndarray) -> None:
     """Take the site's next step, and describe it. NaN is missing, and steps before the first reading do not count."""
     series, out = site.series, site.series["latest"]
     if series["steps"] == 0 and np.isnan(reading):
@@ -98,7 +98,7 @@ def take_reading(site: Site, reading: float, guesses: np.ndarray) -> None:
 
 
 @helper
-def describe_cutoff(site: Site, shown: tuple[int, int], out: np.ndarray) -> None:
+def describe_cutoff(site: SiteMemory, shown: tuple[int, int], out: np.ndarray) -> None:
     """What holds for every step: the merits at step 1, the kind of series, and its latest reading."""
     series, context = site.series, out[SHOWN:]
     _show(site.skills[0, MERIT], shown, 0.0, out)
@@ -128,7 +128,7 @@ def describe_cutoff(site: Site, shown: tuple[int, int], out: np.ndarray) -> None
 
 
 @inline
-def _describe_growth(site: Site, out: np.ndarray) -> None:
+def _describe_growth(site: SiteMemory, out: np.ndarray) -> None:
     """The steadiness of its changes, and whether rare ones dwarf the rest. The same of its logarithm, and its bend."""
     growth, move = site.growth, stride(site.series)
     scatter = growth["scatter"] + 0.01 * move
@@ -140,7 +140,7 @@ def _describe_growth(site: Site, out: np.ndarray) -> None:
 
 
 @helper
-def describe_lead(site: Site, shown: tuple[int, int], lead: int, out: np.ndarray) -> None:
+def describe_lead(site: SiteMemory, shown: tuple[int, int], lead: int, out: np.ndarray) -> None:
     """Each guess's merit, and the correlation of its distance with the consensus's error."""
     series, skills = site.series, site.skills[lead]
     scored, scale, power = series["scored"][lead], series["scale"][lead], series["power"][lead]
@@ -177,7 +177,7 @@ def describe_lead(site: Site, shown: tuple[int, int], lead: int, out: np.ndarray
 
 @helper
 def describe_step(
-    site: Site,
+    site: SiteMemory,
     shown: tuple[int, int],
     lead: int,
     step: int,

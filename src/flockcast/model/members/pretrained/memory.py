@@ -121,7 +121,7 @@ class Memory(NamedTuple):
     distances: np.ndarray  # and of each guess's distance from those, in their unit. So fewer digits will do
 
 
-class Site(NamedTuple):
+class SiteMemory(NamedTuple):
     """A view of one site's memory."""
 
     seasons: np.ndarray
@@ -172,8 +172,8 @@ def carry(old: Memory, new: Memory) -> None:
 
 
 @numba.njit(inline="always")  # Numba cannot return a tuple that holds a record
-def site_view(memory: Memory, site: int) -> Site:
-    return Site(
+def site_view(memory: Memory, site: int) -> SiteMemory:
+    return SiteMemory(
         memory.seasons[site],
         memory.series[site],
         memory.cycles[site],

@@ -14,21 +14,21 @@ from flockcast.model.members.pretrained.memory import (
     PLAIN,
     PRODUCT,
     SEASONAL,
-    Site,
+    SiteMemory,
 )
 
 FARTHEST = 1e30  # of a guess from the consensus, in units: it must fit a single
 
 
 @inline
-def pending_row(site: Site, lead: int) -> int:
+def pending_row(site: SiteMemory, lead: int) -> int:
     """The lead's row for the latest step. It holds the guesses at that step until `observe` makes new ones."""
     step = LEADS[lead]
     return step // 2 + site.series["steps"] % step  # 1 + 3 + 9 + … rows lie before its ring
 
 
 @inline
-def consensus(site: Site, lead: int, guesses: np.ndarray) -> float:
+def consensus(site: SiteMemory, lead: int, guesses: np.ndarray) -> float:
     """The mean of the guesses, weighted by the fourth power of their merits."""
     merits, last = site.skills[lead, MERIT], site.series["last"]
     total = 0.0
@@ -38,7 +38,7 @@ def consensus(site: Site, lead: int, guesses: np.ndarray) -> float:
 
 
 @helper
-def lead_for(site: Site, step: int) -> int:
+def lead_for(site: SiteMemory, step: int) -> int:
     """The nearest lead to a step among those that have been scored often enough."""
     known = site.series["steps"] - 1
     if len(site.seasons) and known >= site.seasons[0] and site.seasons[0] < 2 * LEADS[-1]:
@@ -51,7 +51,7 @@ def lead_for(site: Site, step: int) -> int:
 
 
 @helper
-def observe(site: Site, reading: float, guesses: np.ndarray) -> float:
+def observe(site: SiteMemory, reading: float, guesses: np.ndarray) -> float:
     """Take the next step, and return the consensus's error at it. The first reading must not be missing.
 
     `guesses` is scratch.
@@ -92,7 +92,7 @@ def _stand_in(series: np.void, expected: float) -> float:
 
 
 @inline
-def _describe(site: Site, reading: float, miss: float) -> None:
+def _describe(site: SiteMemory, reading: float, miss: float) -> None:
     """Update the statistics that a stand-in would flatter."""
     series = site.series
     count = series["scored"][0, 0] + 1
@@ -128,7 +128,7 @@ def block_span(block: int) -> tuple[int, int]:
 
 
 @inline
-def _score(site: Site, lead: int, agreed: Record, distances: np.ndarray, reading: float) -> None:
+def _score(site: SiteMemory, lead: int, agreed: Record, distances: np.ndarray, reading: float) -> None:
     series, skills = site.series, site.skills[lead]
     scored, per_scale = series["scored"][lead], 1 / series["scale"][lead]
     error, unit = reading - agreed["consensus"], agreed["unit"]
@@ -156,7 +156,7 @@ def _score(site: Site, lead: int, agreed: Record, distances: np.ndarray, reading
 
 
 @inline
-def _rank(site: Site, lead: int) -> None:
+def _rank(site: SiteMemory, lead: int) -> None:
     """Turn errors into merits. A guess that has seldom been scored is doubted, and one not yet made has none."""
     series, errors, merits = site.series, site.skills[lead, ERROR], site.skills[lead, MERIT]
     motion = stride(series) ** 2

@@ -12,7 +12,7 @@ import numpy as np
 from flockcast.kernels.compiler import helper
 from flockcast.model.design import Design
 from flockcast.model.members.autoregression.features import covariates, levels, members, seasons
-from flockcast.model.members.autoregression.features.view import View
+from flockcast.model.members.autoregression.features.view import Viewpoint
 from flockcast.model.members.autoregression.statistics import History
 
 
@@ -24,7 +24,7 @@ def names(design: Design, before: Sequence[str], first: bool) -> tuple[str, ...]
 
 @helper
 def write(
-    history: History, view: View, forecasts: np.ndarray, read: np.ndarray, known: np.ndarray, out: np.ndarray
+    history: History, view: Viewpoint, forecasts: np.ndarray, read: np.ndarray, known: np.ndarray, out: np.ndarray
 ) -> int:
     """`read` are the columns of `forecasts` to use. `known` holds the known covariates at the time being forecast."""
     n = members.write(history, view, forecasts, read, out)

@@ -4,7 +4,7 @@ import numpy as np
 
 from flockcast.kernels.compiler import inline
 from flockcast.model.design import Design
-from flockcast.model.members.autoregression.features.view import View, put, standard
+from flockcast.model.members.autoregression.features.view import Viewpoint, put, standard
 from flockcast.model.members.autoregression.statistics import History, covariate_at
 
 
@@ -21,7 +21,7 @@ def names(design: Design, first: bool) -> list[str]:
 
 
 @inline
-def write(history: History, view: View, known: np.ndarray, out: np.ndarray, n: int) -> int:
+def write(history: History, view: Viewpoint, known: np.ndarray, out: np.ndarray, n: int) -> int:
     for column in range(history.covariates.shape[1]):
         then = covariate_at(history, view.cutoff, column)
         n = put(out, n, 1.0 if column < len(known) else 0.5, standard(then.value - then.mean, then.spread))

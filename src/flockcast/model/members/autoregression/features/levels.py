@@ -4,7 +4,7 @@ import numpy as np
 
 from flockcast.kernels.compiler import inline
 from flockcast.model.design import Design
-from flockcast.model.members.autoregression.features.view import View, put, standard
+from flockcast.model.members.autoregression.features.view import Viewpoint, put, standard
 from flockcast.model.members.autoregression.statistics import History, target_at
 
 
@@ -17,7 +17,7 @@ def names(design: Design, first: bool) -> list[str]:
 
 
 @inline
-def write(history: History, view: View, out: np.ndarray, n: int) -> int:
+def write(history: History, view: Viewpoint, out: np.ndarray, n: int) -> int:
     now, per = target_at(history, view.cutoff), 1 / view.scale
     change = now.change * per
     height = standard(now.level - now.mean, now.spread)

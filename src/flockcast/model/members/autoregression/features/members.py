@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from flockcast.kernels.compiler import inline
-from flockcast.model.members.autoregression.features.view import View, put
+from flockcast.model.members.autoregression.features.view import Viewpoint, put
 from flockcast.model.members.autoregression.statistics import History, bridged, target_at
 
 FIRST_SIZE, LATER_SIZE = 3.0, 1.5  # of the weight on their mean
@@ -20,7 +20,7 @@ def names(before: Sequence[str], first: bool) -> list[str]:
 
 
 @inline
-def write(history: History, view: View, forecasts: np.ndarray, read: np.ndarray, out: np.ndarray) -> int:
+def write(history: History, view: Viewpoint, forecasts: np.ndarray, read: np.ndarray, out: np.ndarray) -> int:
     per = 1 / view.scale
     n = put(
         out,

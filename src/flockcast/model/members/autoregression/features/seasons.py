@@ -5,7 +5,7 @@ import numpy as np
 from flockcast.kernels.compiler import inline
 from flockcast.model.design import Design
 from flockcast.model.members.autoregression.features.view import (
-    View,
+    Viewpoint,
     put,
     put_wave,
     same_phase,
@@ -42,7 +42,7 @@ def names(design: Design, first: bool) -> list[str]:
 
 
 @inline
-def write(history: History, view: View, out: np.ndarray, n: int) -> int:
+def write(history: History, view: Viewpoint, out: np.ndarray, n: int) -> int:
     now, per = target_at(history, view.cutoff), 1 / view.scale
     first = view.step == 1
     for number, season in enumerate(history.seasons):
@@ -65,7 +65,7 @@ def write(history: History, view: View, out: np.ndarray, n: int) -> int:
 
 
 @inline
-def _products(history: History, view: View, out: np.ndarray, n: int) -> int:
+def _products(history: History, view: Viewpoint, out: np.ndarray, n: int) -> int:
     """They let a weight vary with the phase of the first season."""
     now, per = target_at(history, view.cutoff), 1 / view.scale
     phase = phase_at(history, same_phase(history, view.cutoff, 1, view.shift, history.seasons[0]), 0)

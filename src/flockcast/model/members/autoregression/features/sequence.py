@@ -5,7 +5,7 @@ import numpy as np
 from flockcast.kernels.compiler import helper
 from flockcast.model.design import Design
 from flockcast.model.members.autoregression.features.view import (
-    View,
+    Viewpoint,
     put,
     put_wave,
     same_phase,
@@ -22,7 +22,7 @@ def names(design: Design) -> tuple[str, ...]:
 
 
 @helper
-def write(history: History, view: View, known: np.ndarray, out: np.ndarray) -> int:
+def write(history: History, view: Viewpoint, known: np.ndarray, out: np.ndarray) -> int:
     per, n = 1 / view.scale, 0
     for row in range(WINDOW):
         tick, inputs = view.cutoff - WINDOW + 1 + row, out[row]

@@ -11,7 +11,7 @@ from flockcast.model.members.autoregression.statistics import History, earlier
 LARGEST = 20.0  # of any feature or label
 
 
-class View(NamedTuple):
+class Viewpoint(NamedTuple):
     """One step ahead of one cutoff."""
 
     cutoff: int
