@@ -130,6 +130,7 @@ def test_the_widths_weights_are_a_kalman_filters():
 
 def test_a_censored_reading_is_drawn_from_its_forecast_above_the_bound():
     demand, bound = NormalDist(20, 4), 22.0
-    draws = np.array([censoring.draw(20 + 4 * NORMAL, bound, "a", tick) for tick in range(2000)])
+    quantiles = np.array([demand.inv_cdf(level) for level in (0.01, 0.5, 0.95)])
+    draws = np.array([censoring.draw(quantiles, bound, "a", tick) for tick in range(2000)])
     assert draws.min() >= bound
     assert draws.mean() == pytest.approx(20 + 16 * demand.pdf(bound) / (1 - demand.cdf(bound)), abs=0.15)

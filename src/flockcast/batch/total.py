@@ -20,7 +20,7 @@ from flockcast.batch.windows import window
 from flockcast.model.blocks import FORECAST, GREATEST, LEAST, LOWER, UPPER, VERDICT
 from flockcast.model.design import Design
 from flockcast.model.rows import Rows
-from flockcast.model.stages.censoring import mean_above
+from flockcast.model.stages.censoring import median_above
 from flockcast.options.model import Outputs
 from flockcast.readings.fleet_clock import Runs
 from flockcast.sharing.messages import NEVER
@@ -269,7 +269,7 @@ class Totals:
                     compared[span, site] = stretch.compared[late : stretch.cutoffs]
         suspect = verdicts["suspect"] != 0
         completed = np.where(suspect, verdicts["forecast"], readings[: len(ticks)])
-        completed[censored] = mean_above(completed[censored], verdicts[censored], outputs.deviations)
+        completed[censored] = median_above(completed[censored], verdicts[censored], outputs.deviations)
         return _Observed(readings, completed, suspect, censored, compared)
 
     def _terms(self, bands: np.ndarray, ages: np.ndarray, outputs: Outputs) -> _Terms:

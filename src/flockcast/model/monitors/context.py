@@ -6,7 +6,7 @@ import numpy as np
 
 from flockcast.model.blocks import Block, Issued
 from flockcast.model.design import Design
-from flockcast.model.stages.censoring import mean_above
+from flockcast.model.stages.censoring import median_above
 from flockcast.options import limits
 from flockcast.storage import Tree, arrays
 
@@ -47,7 +47,7 @@ class Context:
         new[np.abs(new) > limits.VALUE] = np.nan
         new[:, TRUSTED_FROM] = np.where(verdicts["suspect"], np.inf, -np.inf)
         bounded = block.censored[own] & np.isfinite(new[:, READING])
-        new[bounded, READING] = mean_above(new[bounded, READING], verdicts[bounded], self._deviations)
+        new[bounded, READING] = median_above(new[bounded, READING], verdicts[bounded], self._deviations)
         rows = np.concatenate([kept if tick == start - 1 else self.blank.rows[0], new])
         for row in np.flatnonzero(verdicts["cleared"]):
             suspects = np.flatnonzero(rows[: LENGTH + row, TRUSTED_FROM] == np.inf)

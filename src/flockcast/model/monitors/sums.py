@@ -199,7 +199,10 @@ def _completed(reading: float, censored: bool, last: Record, tick: int) -> float
     """
     if finite(reading) and not (censored and last.deviation > 0):
         return reading
-    return censoring.draw_from_band(last.forecast, last.deviation, reading, tick)
+    if not last.deviation > 0:
+        return last.forecast
+    bound = reading if finite(reading) else -np.inf
+    return censoring.above(last.forecast, last.deviation, bound, censoring.share_at(tick))
 
 
 @helper

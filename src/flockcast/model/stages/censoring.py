@@ -4,25 +4,24 @@ Such a reading is replaced by a draw from its own forecast, above the bound: sto
 member then learns the demand, and how widely it varies, with no code of its own. The draw depends on the site and the
 tick alone.
 
-Monitors see only a forecast's band. Sums take a draw from that, and a foundation model's context takes its mean.
+Sums draw from a forecast's band in the same way. Totals and a foundation model's context take the median draw.
 """
 
 from collections.abc import Iterator
-from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
 from flockcast.kernels.compiler import inline
-from flockcast.kernels.levels import LEVELS, NORMAL
-from flockcast.kernels.records import finite
+from flockcast.kernels.levels import normal
 from flockcast.model.blocks import Wanted
+from flockcast.model.stages.calibration import positions
 from flockcast.trainers.base import key
 
-WANTED = Wanted(np.array([0.0, 0.0, *range(len(LEVELS))]), 0.0)  # a quantile for each of LEVELS
-_STANDARD = NormalDist()
-_FARTHEST = 5.0  # standard deviations
+_LEVELS = 0.01, 0.5, 0.95
+WANTED = Wanted(np.array([0.0, 0.0, *positions(_LEVELS)]), 0.0)  # the quantiles that `draw` takes
+_DEVIATIONS = float(normal(_LEVELS)[-1])  # from the median to the last of them
 _LOGISTIC_SCALE = 3**0.5 / np.pi  # of a logistic distribution whose standard deviation is 1
-_EXPONENTIAL_FROM = 30.0  # such scales, its tail is exponential
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples fill the unit interval evenly
 
 
@@ -40,37 +39,32 @@ def pieces(runs: np.ndarray, censored: np.ndarray) -> Iterator[np.ndarray]:
         runs = runs[runs["count"] > 0]
 
 
-def draw(quantiles: np.ndarray, bound: float, site: str, tick: int) -> float:
-    """NaN where the bound lies below all the quantiles, and so says nothing."""
-    if not quantiles[-1] > quantiles[0]:
-        return max(bound, quantiles[0])
-    if not bound > quantiles[0]:
-        return np.nan
-    # Beyond the last quantile, the distribution goes on as a normal one.
-    beyond = quantiles[-1] + (quantiles[-1] - quantiles[-3]) * (2 * _FARTHEST - NORMAL[-1]) / (NORMAL[-1] - NORMAL[-3])
-    values, scores = np.append(quantiles, beyond), np.append(NORMAL, 2 * _FARTHEST)
-    above = _STANDARD.cdf(-min(float(np.interp(bound, values, scores)), _FARTHEST))
-    score = -_STANDARD.inv_cdf(above * (1 + key(site, tick) % 2**32) / (2 + 2**32))
-    return max(float(np.interp(score, scores, values)), bound)
+@inline
+def above(centre: Any, deviation: Any, bound: Any, share: float) -> Any:
+    """The value that this share of a logistic distribution exceeds, of the part that lies above the bound."""
+    scale = _LOGISTIC_SCALE * deviation
+    return centre + scale * (np.logaddexp((bound - centre) / scale, np.log1p(-share)) - np.log(share))
 
 
 @inline
-def draw_from_band(forecast: float, deviation: float, bound: float, tick: int) -> float:
-    """From a logistic distribution, above the bound unless that is NaN."""
-    scale, share = _LOGISTIC_SCALE * deviation, 0.01 + 0.98 * (tick % 2**20 * _GOLDEN % 1)
-    if not finite(bound):
-        return forecast + scale * np.log((1 - share) / share)
-    score = (bound - forecast) / scale
-    if score > _EXPONENTIAL_FROM:
-        return bound - scale * np.log(share)
-    return forecast + scale * np.log((1 + np.exp(score)) / share - 1)
+def share_at(count: int) -> float:
+    """For successive counts, shares that are spread evenly."""
+    return 0.01 + 0.98 * (count % 2**20 * _GOLDEN % 1)
 
 
-def mean_above(bounds: np.ndarray, verdicts: np.ndarray, deviations: float) -> np.ndarray:
-    """The mean above each bound of its forecast, taken as normal, by an approximate inverse Mills ratio.
+def draw(quantiles: np.ndarray, bound: float, site: str, tick: int) -> float:
+    """NaN where the bound lies below all the quantiles, and so says nothing."""
+    lowest, median, high = quantiles
+    if not high > median:
+        return max(bound, median)
+    if not bound > lowest:
+        return np.nan
+    return above.py_func(median, (high - median) / _DEVIATIONS, bound, share_at.py_func(key(site, tick)))
 
-    A band reaches so many standard `deviations` to either side.
-    """
-    gap = bounds - verdicts["forecast"]
+
+def median_above(bounds: np.ndarray, verdicts: np.ndarray, deviations: float) -> np.ndarray:
+    """Of each forecast, whose band reaches so many standard `deviations` to either side."""
     deviation = (verdicts["upper"] - verdicts["lower"]) / (2 * deviations)
-    return np.fmax(bounds, verdicts["forecast"] + (gap + np.sqrt(gap**2 + 8 / np.pi * deviation**2)) / 2)
+    with np.errstate(all="ignore"):  # a band with no width leaves the bound
+        medians = above.py_func(verdicts["forecast"], deviation, bounds, 0.5)
+    return np.fmax(bounds, medians)
