@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flockcast.kernels.compiler import Kernel, inline
-from flockcast.kernels.records import Record
+from flockcast.kernels.records import Record, finite
 from flockcast.model.batch import Batch
 from flockcast.model.design import Design
 from flockcast.storage import Tree, arrays
@@ -51,6 +51,12 @@ def priors(columns: Sequence[Column]) -> np.ndarray:
 @inline
 def share(prior: Record, labels: float) -> float:
     return prior.share + (prior.young - prior.share) / (1 + labels / prior.half_way)
+
+
+@inline
+def mixed(mean: float, forecast: float, share: float) -> float:
+    """A member takes its share from the mean of those before it. The first that does not abstain takes all."""
+    return mean + share * (forecast - mean) if finite(mean) else forecast
 
 
 @inline

@@ -21,7 +21,7 @@ from flockcast.kernels.records import Record, clip, finite, towards
 from flockcast.model import common
 from flockcast.model.bands import is_taught
 from flockcast.model.batch import Arguments, Batch
-from flockcast.model.stage import Column, Kind, Own, SavedStage, Stage, ceiling, priors, share
+from flockcast.model.stage import Column, Kind, Own, SavedStage, Stage, ceiling, mixed, priors, share
 from flockcast.model.stages.simplex import SLIGHT, Workspace, solve
 
 RATE = 0.0018  # at which the first step's Gram matrix fades,
@@ -181,14 +181,12 @@ def _tally(
         distance = work.forecasts[column] - before
         sums[column, PRODUCT] *= 1 - common.TALLY_RATE
         sums[column, SQUARE] *= 1 - common.TALLY_RATE
-        if priors[column].kind != Kind.FORECAST:
+        if priors[column].kind != Kind.FORECAST or not finite(work.forecasts[column]):
             continue
         if finite(distance):
             sums[column, PRODUCT] += distance * (label.reading - before) / noise
             sums[column, SQUARE] += distance * distance / noise
-            before += shares[column] * distance
-        elif not finite(before):
-            before = work.forecasts[column]
+        before = mixed(before, work.forecasts[column], shares[column])
 
 
 @inline
@@ -216,7 +214,7 @@ def combine(priors: np.ndarray, stacks: Stacks, site: int, slot: int, forecasts:
         if priors[column].kind == Kind.CORRECTION:
             correction += forecast * (weights[column] if labels[column] else shares[column])
         elif not labels[column]:
-            mean = mean + shares[column] * (forecast - mean) if finite(mean) else forecast
+            mean = mixed(mean, forecast, shares[column])
     return mean + correction if finite(mean) else 0.0
 
 
@@ -225,7 +223,7 @@ def _as_newcomer(priors: np.ndarray, forecasts: np.ndarray, mean: float) -> floa
     """A site's weights say nothing of its first promotion, so it leans on the members that a newcomer does."""
     for prior, forecast in zip(priors, forecasts):  # noqa: B905  # Numba has no `strict`
         if prior.newcomer > prior.young and finite(forecast):
-            mean += (prior.newcomer - prior.share) * (forecast - mean)
+            mean = mixed(mean, forecast, prior.newcomer - prior.share)
     return mean
 
 

@@ -10,7 +10,7 @@ from flockcast.model.members.autoregression.features import sequence
 from flockcast.model.members.autoregression.features.view import LARGEST, Viewpoint
 from flockcast.model.members.autoregression.statistics import band_scale, bridged, target_at
 from flockcast.model.rings import slot
-from flockcast.model.stage import Kind, share
+from flockcast.model.stage import Kind, mixed, share
 
 WARM_UP = 5  # readings before the scales mean anything
 
@@ -57,5 +57,5 @@ def _prior_mean(priors: np.ndarray, forecasts: np.ndarray, labels: float) -> flo
     mean = np.nan
     for column, forecast in enumerate(forecasts):
         if finite(forecast) and priors[column].kind == Kind.FORECAST:
-            mean = mean + share(priors[column], labels) * (forecast - mean) if finite(mean) else forecast
+            mean = mixed(mean, forecast, share(priors[column], labels))
     return mean
