@@ -95,7 +95,7 @@ def _restore(shard: Shard, scores: Scores, slab: Tree, saved: Spec) -> None:
     if has_views and compression.fits(ours := _arrays(sites, scores, names), slab["arrays"]):
         compression.inflate_into(ours, slab["arrays"])
         sites.commons.links.arrays[0]["taught"][[sites.index[name] for name in names]] = slab["taught"]
-        saving.check_each(sites.plan, ours["arrays"], len(names))
+        saving.check(sites.plan, ours["arrays"])
         return
     for name, (model, figures) in _trees(slab):
         shard.restore(name, model, saved)

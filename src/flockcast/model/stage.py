@@ -129,8 +129,8 @@ class Stage:
         """Scratch for one thread."""
         return ()
 
-    def check(self, site: Own) -> None:
-        """Raise ValueError if a saved number that kernels use as a place is out of range."""
+    def check(self, sites: Own) -> None:
+        """Raise ValueError if a saved number that kernels use as a place is out of range, at any of these sites."""
 
     def carry(self, site: Own, saved: SavedStage) -> None:
         """Fill a new site with what still holds of a saved one. By default, that is each array of the same shape."""

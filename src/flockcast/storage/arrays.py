@@ -49,7 +49,8 @@ class SiteArrays(Generic[Arrays]):
         self._places = places
 
     def add(self, names: Iterable[str]) -> None:
-        names = [name for name in names if name not in self.index]
+        if not (names := [name for name in names if name not in self.index]):
+            return
         if len(names) > len(self._free):
             self.reserve(max(len(self.index) + len(names), 2 * self._places))
         places = [self._free.pop() for _ in names]

@@ -3,6 +3,7 @@
 There is no checksum, so they must be kept in something that `pack` wrote.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -56,20 +57,27 @@ def fits(nested: Any, tree: Any) -> bool:
 
 
 def inflate_into(nested: Any, tree: Tree) -> None:
-    """Straight into arrays that it `fits`."""
+    """Straight into new sites' arrays, which it `fits`. Zeros are not written over zeros: that would take memory."""
     decompressor = zstandard.ZstdDecompressor()
 
     def fill(part: Any, saved: Any) -> None:
         if not isinstance(part, np.ndarray):
             for name, own in arrays.parts(part).items():
                 fill(own, saved[name])
-        elif part.nbytes and decompressor.stream_reader(saved[3]).readinto(codec.bytes_of(part)) != part.nbytes:
+        elif not part.nbytes or (saved[3] == _zeros(part.nbytes) and not part[:1].tobytes().strip(b"\0")):
+            return
+        elif decompressor.stream_reader(saved[3]).readinto(codec.bytes_of(part)) != part.nbytes:
             raise ValueError("an array of it was cut short")
 
     try:
         fill(nested, tree)
     except zstandard.ZstdError as error:
         raise ValueError(str(error)) from None
+
+
+@lru_cache(maxsize=1024)
+def _zeros(count: int) -> bytes:
+    return zstandard.compress(bytes(count), LEVEL)
 
 
 def _inflated(data: bytes) -> bytes:

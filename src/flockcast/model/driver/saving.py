@@ -3,13 +3,11 @@
 A kernel checks no bounds, so all that is read from a file is checked here first.
 """
 
-from operator import itemgetter
-
 from flockcast.errors import whole
 from flockcast.model.design import Design
 from flockcast.model.driver.ensemble import Ensemble, State
 from flockcast.model.spec import Spec
-from flockcast.model.stage import SavedStage, Stage
+from flockcast.model.stage import SavedStage
 from flockcast.model.stages.queries import Log
 from flockcast.options import limits
 from flockcast.storage import Tree, arrays
@@ -39,16 +37,9 @@ def carry(ensemble: Ensemble, site: State, tree: Tree, spec: Spec) -> None:
     check(ensemble, site)
 
 
-def check(ensemble: Ensemble, site: State) -> None:
+def check(ensemble: Ensemble, sites: State) -> None:
     for name, stage in ensemble.stages.items():
-        stage.check(site.of(name))
-
-
-def check_each(ensemble: Ensemble, sites: State, count: int) -> None:
-    """Of that many sites. Most stages have nothing to check."""
-    for name, stage in ensemble.stages.items():
-        for row in range(count) if type(stage).check is not Stage.check else ():
-            stage.check(arrays.each(itemgetter(slice(row, row + 1)), sites.of(name)))
+        stage.check(sites.of(name))
 
 
 def check_sizes(design: Design, log: int | None, sites: Tree) -> None:

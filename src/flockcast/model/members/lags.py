@@ -66,8 +66,8 @@ class Lags(Stage):
         terms, before = np.zeros((2, self.past.filters.weights.shape[2]), np.float32)
         return Workspace(filters.workspace(self.past.filters), terms, before)
 
-    def check(self, site: Own) -> None:
-        if not np.isin(Past(*site.past).leaders["lag"], range(LONGEST + 1)).all():
+    def check(self, sites: Own) -> None:
+        if not np.isin(Past(*sites.past).leaders["lag"], range(LONGEST + 1)).all():
             raise ValueError("its lags do not fit the model")
 
 

@@ -46,8 +46,8 @@ class Finder(Stage):
     def workspace(self, batch: Batch) -> Workspace:
         return Workspace(*np.zeros((3, LONGEST_PERIOD + EVERY), np.float32))
 
-    def check(self, site: Own) -> None:
-        if not 0 <= Past(*site.past).period[0] < LONGEST_PERIOD:
+    def check(self, sites: Own) -> None:
+        if (((periods := Past(*sites.past).period) < 0) | (periods >= LONGEST_PERIOD)).any():
             raise ValueError("its period does not fit the model")
 
 

@@ -37,8 +37,8 @@ class Learnt(NamedTuple):
 
 
 class Recurring(Stage):
-    def check(self, site: Own) -> None:
-        for cells in Learnt(*site.learnt).events[:3]:
+    def check(self, sites: Own) -> None:
+        for cells in Learnt(*sites.learnt).events[:3]:
             if ((cells["count"] < 0) | (cells["count"] > recurrence.VISITS)).any():
                 raise ValueError("its dates do not fit the model")
 

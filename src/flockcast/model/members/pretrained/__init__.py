@@ -76,15 +76,11 @@ class Pretrained(Stage):
     def workspace(self, batch: Batch) -> network.Queue:
         return network.queue(stage.QUEUED + batch.ahead.shape[1])
 
-    def check(self, site: Own) -> None:
-        own = Past(*site.past).memory
-        seasons, starts, phases = own.seasons[0], own.cycles["start"][0], own.cycles["phase"][0]
-        if (seasons < 1).any() or (seasons > self._seasons).any():
-            raise ValueError("its seasons do not fit the model")
-        if (
-            own.series["steps"][0]
-            and ((starts != seasons.cumsum() - seasons) | (phases < 0) | (phases >= seasons)).any()
-        ):
+    def check(self, sites: Own) -> None:
+        own = Past(*sites.past).memory
+        seasons, starts, phases = own.seasons, own.cycles["start"], own.cycles["phase"]
+        is_astray = (starts != seasons.cumsum(axis=1) - seasons) | (phases < 0) | (phases >= seasons)
+        if (seasons < 1).any() or (seasons > self._seasons).any() or is_astray[own.series["steps"] != 0].any():
             raise ValueError("its seasons do not fit the model")
 
     def carry(self, site: Own, saved: SavedStage) -> None:
