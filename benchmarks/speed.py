@@ -31,7 +31,7 @@ from flockcast.model.rows import Rows
 from flockcast.options.model import Outputs
 from flockcast.paper import experiments
 
-RELEASE = "97e146f"
+RELEASE = "84d2b8c"
 SCRATCH = tempfile.TemporaryDirectory()
 FOLDER = Path(SCRATCH.name)
 
@@ -136,22 +136,21 @@ def last_release():
 
 @one_core()
 def release():
-    """The release has no --score-from, so it writes the last cutoff alone, which is the least that it can do."""
     synthetic(1000, 400).to_csv(FOLDER / "in.csv", index=False)
+    synthetic(10, 5000).to_csv(FOLDER / "ten.csv", index=False)
     zones = [*FLOCKCAST, "run", data_folder() / "zones.csv.gz", "--target", "load_mw", "--no-report"]
     zones += ["--known", "temp_f,dewp_f,holiday", "--seasons", "24,168", "--out", FOLDER / "out", "--threads", 1]
-    last = ["--cutoffs", "last"], ["--score-from", "last"]
+    ten = [*FLOCKCAST, "run", FOLDER / "ten.csv", "--seasons", 24, "--horizon", 24, "--out", FOLDER / "out"]
     cases = {
-        "1,000 sites of 400 rows": (command("--threads", 1), [], []),
-        "`zones`, horizon 24": ([*zones, "--horizon", 24], [], []),
-        "`zones`, horizon 24, the last cutoff": ([*zones, "--horizon", 24], *last),
-        "`zones`, horizon 168, the last cutoff": ([*zones, "--horizon", 168], *last),
+        "1,000 sites of 400 rows, on a ring": command("--threads", 1),
+        "10 sites of 5,000 rows, horizon 24, with the report": ten,
+        "`zones`, horizon 24": [*zones, "--horizon", 24],
+        "`zones`, horizon 24, the last cutoff": [*zones, "--horizon", 24, "--score-from", "last"],
+        "`zones`, horizon 168, the last cutoff": [*zones, "--horizon", 168, "--score-from", "last"],
     }
-    for environment in (os.environ, last_release()):  # to compile
-        measure(*zones, "--cutoffs", "last", env=environment)
     rows = []
-    for name, (words, both, ours_only) in cases.items():
-        ours, theirs = measure(*words, *both, *ours_only)[0], measure(*words, *both, env=last_release())[0]
+    for name, words in cases.items():  # each twice, since the first may compile
+        ours, theirs = (min(measure(*words, env=own)[0] for _ in range(2)) for own in (os.environ, last_release()))
         rows.append([name, ours, theirs, theirs / ours])
     show("Whole processes on one core", ["", "seconds", RELEASE, "speed-up"], rows)
 

@@ -17,6 +17,7 @@ from pandas.testing import assert_frame_equal
 from flockcast import InputError, load, run
 from flockcast.batch import blocks, dealing, resuming
 from flockcast.batch.blockwise import Blockwise
+from flockcast.model.common import PEERS
 from flockcast.readings.tables import portions
 
 START, DAY, DAYS = pd.Timestamp("2023-01-02"), pd.Timedelta("1D"), 60
@@ -138,6 +139,15 @@ def test_later_blocks_learn_from_their_groups_first(monkeypatch, tmp_path):
 
     assert (with_other_readings_at(first[0])[last] != latest[last]).any()
     assert with_other_readings_at(last[0])[first].equals(latest[first])
+
+
+def test_a_later_blocks_newcomers_teach_their_cohort(tmp_path):
+    table = sales(SITES[:5]).query("site < 'a3' or time >= @START + 40 * @DAY")
+    run(table, state=tmp_path, **OPTIONS)
+    state = blocks.load(tmp_path / "replay.state")
+    old, new = (state.present(block).sites.commons.arrays["stack"].sums[0, :PEERS] for block in state.blocks)
+    assert new.any()
+    assert not old.any()
 
 
 @pytest.mark.parametrize("cutoff", [10, 33])

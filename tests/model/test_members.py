@@ -62,6 +62,12 @@ def test_a_period_is_found_and_not_before_it_has_come_twice(length):
     assert found[-1] == length
 
 
+def test_a_period_that_has_ended_is_dropped():
+    found = Watched(UNNAMED, [period.member]).run([*cycle(17, 200), *3 * noise(2000, seed=2)]).fitted[:, 0]
+    assert found[199] == 17
+    assert np.isnan(found[-1])
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_noise_and_a_random_walk_have_no_period(seed):
     for y in (noise(3000, seed=seed), noise(3000, seed=seed).cumsum()):

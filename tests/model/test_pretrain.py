@@ -1,5 +1,6 @@
 """The making of the weights. The generator needs no PyTorch; the rest is skipped without the extra `pretrain`."""
 
+from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from test_pretrained import Network, gappy
 
 from flockcast.model.driver import ensemble
+from flockcast.model.members import pretrained
 from flockcast.model.members.pretrained import network
 from pretrain import examples, series
 
@@ -77,3 +79,15 @@ def test_a_resumed_training_equals_an_unbroken_one(torch, tmp_path, monkeypatch)
     with pytest.raises(KeyboardInterrupt):
         training.train(0, 2, tmp_path / "broken.pt")
     np.testing.assert_equal(training.train(0, 2, tmp_path / "broken.pt").layers(), unbroken)
+
+
+def test_an_anchor_holds_the_forecasts_near_its_own(torch, tmp_path, monkeypatch):
+    from pretrain import model, training
+
+    for name, value in {"BATCH": 32, "BATCHES": 6, "WARM_UP": 1, "ANCHOR": 3.0}.items():
+        monkeypatch.setattr(training, name, value)
+    shipped = Path(network.__file__).with_name(f"{pretrained.WEIGHTS}.npz")
+    batch = examples.Examples(*map(torch.from_numpy, examples.draw(np.random.default_rng(1), 200)))
+    free, held = (training.train(0, 1, tmp_path / f"{bool(anchor)}.pt", shipped, anchor) for anchor in (None, shipped))
+    earlier = training.train(0, 0, tmp_path / "none.pt", shipped)(batch)
+    assert model.departure(held(batch), earlier) < 0.7 * model.departure(free(batch), earlier)

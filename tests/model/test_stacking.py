@@ -134,3 +134,10 @@ def test_a_censored_reading_is_drawn_from_its_forecast_above_the_bound():
     draws = np.array([censoring.draw(quantiles, bound, "a", tick) for tick in range(2000)])
     assert draws.min() >= bound
     assert draws.mean() == pytest.approx(20 + 16 * demand.pdf(bound) / (1 - demand.cdf(bound)), abs=0.15)
+
+
+def test_the_low_quantiles_of_small_counts_hold():
+    """A tie counts as half."""
+    y = np.random.default_rng(0).poisson(4, 3000)
+    low = Watched(Design(horizon=1), quantiles=(0.1,)).run(y).bands[-1, 100:-1, 0]
+    assert (np.sign(low - y[101:]).mean() + 1) / 2 < 0.12

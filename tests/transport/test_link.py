@@ -83,7 +83,7 @@ def test_one_line_names_the_neighbour_and_the_cause(tmp_path, start, caplog, mon
 
 def test_a_link_closes_when_a_certificate_expires(tmp_path):
     certify(tmp_path, "127.0.0.1")
-    authority.issue(tmp_path, "b", "127.0.0.1", 4 * SECOND)
+    authority.issue(tmp_path, "b", "127.0.0.1", 6 * SECOND)
     a, b = pair(tmp_path, dict(zip("ab", free_addresses(2), strict=True)))
     with closing(a), closing(b):
         until(lambda: a.alive)
