@@ -142,7 +142,8 @@ def test_later_blocks_learn_from_their_groups_first(monkeypatch, tmp_path):
 
 
 def test_a_later_blocks_newcomers_teach_their_cohort(tmp_path):
-    table = sales(SITES[:5]).query("site < 'a3' or time >= @START + 40 * @DAY")
+    table = sales(SITES[:5])
+    table = table[(table["site"] < "a3") | (table["time"] >= START + 40 * DAY)]
     run(table, state=tmp_path, **OPTIONS)
     state = blocks.load(tmp_path / "replay.state")
     old, new = (state.present(block).sites.commons.arrays["stack"].sums[0, :PEERS] for block in state.blocks)

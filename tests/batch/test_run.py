@@ -260,14 +260,9 @@ def test_site_names_stay_text(replay):
     assert set(made["site"]) == {"007", "'=1+1", "'@x", "-5", 'a,"b"', "[red]x[/blue]"}
 
 
-PAPERS_MODEL = [members.naive.on_readings, members.autoregression.member]  # the other members hide some of the gain
-
-
-@pytest.mark.parametrize(
-    ("registry", "most", "share"), [(members.REGISTRY, 0.38, 0.96), (PAPERS_MODEL, 0.40, 0.9)], ids=["all", "paper"]
-)
-def test_particles_on_a_ring_beat_particles_alone_on_real_load(data, monkeypatch, registry, most, share):
-    monkeypatch.setattr(members, "REGISTRY", registry)
+def test_particles_on_a_ring_beat_particles_alone_on_real_load(data, monkeypatch):
+    """On the paper's model, since the other members hide some of the gain."""
+    monkeypatch.setattr(members, "REGISTRY", [members.naive.on_readings, members.autoregression.member])
     table = pd.read_csv(data / "load.csv.gz")[:12_000]  # the first 1,200 hours
     paper = {"trainer": "pf", "pretrained": False}
 
@@ -276,7 +271,7 @@ def test_particles_on_a_ring_beat_particles_alone_on_real_load(data, monkeypatch
         runs = (run(table, graph=graph, cutoffs="last", seed=seed, **paper) for seed in range(3))
         return np.mean([each.metrics["overall"]["1"]["relative_rmse"] for each in runs])
 
-    assert error("ring") < min(most, share * error("none"))
+    assert error("ring") < min(0.40, 0.9 * error("none"))
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ LONG = [
     "test_predict_interval",
     "test_predict_time_index",
     "test_predict_time_index_in_sample_full",
+    "test_predict_time_index_with_X",
     "test_save_estimators_to_file",
     "test_update_predict_predicted_index",
 ]

@@ -208,22 +208,23 @@ def test_relay_is_an_assignment_from_a_copy(parts):
         assert_array_equal(array, expected)
 
 
+@numba.njit
+def learn_packed(weights, covariance, drift, slopes, labels):
+    work = kalman.workspace(weights)
+    for row in range(len(labels)):
+        work.gradient[: slopes.shape[1]] = slopes[row]
+        uncertainty = kalman.project(covariance, drift, work)
+        kalman.correct(weights, work, labels[row] - (weights * slopes[row]).sum(), uncertainty + 0.5)
+    kalman.finish(covariance, drift, work)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("size", [1, 16, 37])
 def test_the_packed_update_is_the_textbook_one(dtype, size):
-    @numba.njit
-    def learn(weights, covariance, drift, slopes, labels):
-        work = kalman.workspace(weights)
-        for row in range(len(labels)):
-            work.gradient[:size] = slopes[row]
-            uncertainty = kalman.project(covariance, drift, work)
-            kalman.correct(weights, work, labels[row] - (weights * slopes[row]).sum(), uncertainty + 0.5)
-        kalman.finish(covariance, drift, work)
-
     rng, mean, matrix = np.random.default_rng(0), np.zeros(size), np.eye(size)
     slopes, labels = rng.normal(size=(20, size)), rng.normal(size=20)
     weights, covariance = mean.astype(dtype), kalman.packed(matrix.astype(dtype))
-    learn(weights, covariance, np.array([[0.01] * size, [np.inf] * size], dtype), slopes, labels)
+    learn_packed(weights, covariance, np.array([[0.01] * size, [np.inf] * size], dtype), slopes, labels)
     for slope, label in zip(slopes, labels, strict=True):
         mean, matrix = twins.kalman_update(mean, matrix, slope, label - mean @ slope, 0.5)
         matrix += 0.01 * np.eye(size)

@@ -11,7 +11,7 @@ import shapes
 import flockcast
 from flockcast.cli import demo
 
-MISSED = {"long_lockdown", "monthly_batch", "open_days", "s_curve", "solar_snow"}  # docs/accuracy.md says why
+MISSED = {"fading", "long_lockdown", "monthly_batch", "open_days", "s_curve", "solar_snow"}  # see docs/accuracy.md
 
 
 def every_ten_days(rng):

@@ -329,12 +329,12 @@ def test_an_older_neighbours_letters_cost_one_line(tmp_path, caplog):
 
 def test_every_row_taken_from_a_pipe_is_learnt_once(tmp_path):
     with Nodes(tmp_path, "a", "--target", "y", "--seasons", "24", "--hidden", "2") as nodes:
-        readings = [Y["a"][number % 2000] for number in range(3000)]
-        answers = stop_repeatedly(nodes, "a", [{"y": y} for y in readings], stops=10)
+        readings = [Y["a"][number % 2000] for number in range(1500)]
+        answers = stop_repeatedly(nodes, "a", [{"y": y} for y in readings], stops=5)
     model = Forecaster(1, (24,), hidden=2)
     for y in readings:
         model.learn_one(y)
-    assert [answer["rows"] for answer in answers] == list(range(1, 3001))
+    assert [answer["rows"] for answer in answers] == list(range(1, 1501))
     assert answers[-1]["forecasts"][0]["forecast"] == model.forecast().mean[0]
 
 

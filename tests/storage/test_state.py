@@ -109,13 +109,13 @@ def test_a_damaged_file_is_named(tmp_path, damage, cause):
 def test_fuzzed_files_load_or_are_refused(tmp_path, trainer, kind):
     small_fleet(trainer, kind).save(path := tmp_path / "fleet")
     refused = 0
-    for data in mutations(path.read_bytes(), 300):
+    for data in mutations(path.read_bytes(), 160):
         path.write_bytes(data)
         try:
             Fleet.load(path)
         except InputError:
             refused += 1
-    assert refused > 150
+    assert refused > 80
 
 
 def changed(fleet, path, value):

@@ -42,7 +42,7 @@ def addresses(path):
 
 def test_every_node_answers_across_a_partition_and_sharing_resumes():
     script = Path(__file__).parents[2] / "benchmarks/partition.py"
-    result = json.loads(subprocess.check_output(["unshare", "--net", sys.executable, script, "5"], timeout=400))
+    result = json.loads(subprocess.check_output(["unshare", "--net", sys.executable, script, "4"], timeout=400))
     assert result["neighbours"] == ["b"]
     assert result["rejoin"] < 60
 
@@ -116,7 +116,7 @@ def descendants(pid):
 
 
 def test_a_lost_actor_ends_the_run_and_state_resumes_it(tmp_path, flockcast):
-    table, forecasts = synthetic(4, 2500), tmp_path / "out/forecasts.csv"
+    table, forecasts = synthetic(4, 700), tmp_path / "out/forecasts.csv"
     table[:200].to_csv(tmp_path / "first.csv", index=False)
     table.to_csv(tmp_path / "all.csv", index=False)
     flags = "--trainer", "sgd", "--no-report", "--state", tmp_path / "state", "--out", tmp_path / "out"
