@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
+# For two cores, since many tests wait for a server.
+JOBS = 3
+
 # Tests start hundreds of processes, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -14,7 +17,7 @@ demo: .venv/core
 	$(BIN)/flockcast demo
 
 test: .venv/dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
 
 # The core at the lowest versions that pyproject.toml allows.
 test-lowest: .venv/dev

@@ -255,9 +255,8 @@ def _review(state: State, site: int, warm: bool, in_episode: bool) -> None:
     if adopts:
         baseline.shift(state.baseline, site, detector.recentre(means))
     vast = detector.vast_error(means) if warm else 0.0
-    routine = screening.is_alike(vast, progress.vast_error, 0.0) or screening.is_alike(
-        vast, progress.vastest_error, 0.0
-    )
+    routine = screening.is_alike(vast, progress.vast_error, 0.0)
+    routine |= screening.is_alike(vast, progress.vastest_error, 0.0)
     progress.vast_error = vast or progress.vast_error
     progress.vastest_error = vast if abs(vast) > abs(progress.vastest_error) else progress.vastest_error
     detector.review(means, progress.unreviewed, not warm or progress.adoptions > 1, adopts, routine)
