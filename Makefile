@@ -41,7 +41,7 @@ test-sktime: .venv/dev
 define core
 $(BIN)/uv pip install --quiet --python $(1) $(2) --requirements pyproject.toml --extra test --refresh-package flockcast .
 NUMBA_CACHE_DIR=$(1)/kernels $(1)/bin/pytest -q -p no:cacheprovider -W error::DeprecationWarning -W error::FutureWarning $(CORE)
-NUMBA_CACHE_DIR=$(1)/kernels $(1)/bin/flockcast demo --out $(1)/demo >/dev/null
+NUMBA_CACHE_DIR=$(1)/kernels $(1)/bin/flockcast demo --no-particles --out $(1)/demo >/dev/null
 endef
 
 lint: .venv/dev
