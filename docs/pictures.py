@@ -42,8 +42,8 @@ def keep(path: Path) -> None:
 
 if __name__ == "__main__":
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    pages = {page.stem: page for page in [DOCS / "forecaster.md", *sorted(DOCS.glob("tutorials/*.md"))]}
-    for name in sys.argv[1:] or [*pages, "report"]:
+    pages = {page.stem: page for page in sorted(DOCS.rglob("*.md")) if page.with_suffix(".png").exists()}
+    for name in sys.argv[1:] or pages:
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             if name == "report":
                 report()
