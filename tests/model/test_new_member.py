@@ -75,7 +75,7 @@ def test_it_is_stacked_explained_and_saved(python, tmp_path):
 
 def test_what_the_releases_stored_still_opens_and_a_gateway_takes_its_late_row(python, tmp_path):
     files = ROOT / "tests/storage/test_released.py", ROOT / "tests/storage/test_formats.py"
-    python("-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "not letters and not v2", *files, cwd=tmp_path)
+    python("-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "not letters", *files, cwd=tmp_path)
 
 
 @needs_namespaces

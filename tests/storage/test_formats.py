@@ -17,7 +17,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from flockcast import Fleet, Forecaster, Regressor, run, storage
 from flockcast.errors import OtherVersionError
-from flockcast.model import members
 from flockcast.serve.engine.timeline import Outcome
 from flockcast.sharing import post
 from flockcast.sharing.messages import Envelope
@@ -101,8 +100,7 @@ def test_further_learning_is_as_good_as_the_releases(folder):
     theirs, ours = recorded(folder, "further.json"), further.errors(folder)
     ratios = {name: np.linalg.norm(ours[name]) / np.linalg.norm(theirs[name]) for name in theirs}
     assert all(len(ours[name]) == len(theirs[name]) for name in theirs)
-    has_example = hasattr(members, "seasonal_naive")  # as under test_new_member.py: its weights start from nothing
-    assert max(ratios.values()) <= (1.03 if has_example else 1.02), ratios
+    assert max(ratios.values()) <= 1.02, ratios
 
 
 def test_a_node_with_rows_in_its_journal(folder):
