@@ -64,9 +64,11 @@ def _fits(design: Design, tree: Tree) -> bool:
     rings = tree["past"].get("autoregression") or tree["past"]["rings"]
     weights = (tree["learnt"].get("autoregression") or tree["learnt"]["filters"])["first"]["weights"]
     _, ticks, seasons = rings["phases"]["visits"].shape
+    if "shorter_phases" in rings:
+        seasons += rings["shorter_phases"]["visits"].shape[2]
     return (
         rings["covariates"]["value"].shape[2] == len(design.columns)
-        and bool(seasons) == bool(design.seasons)
+        and seasons == len(design.seasons)
         and ticks > 2 * design.horizon + max(design.seasons, default=0) // 2
         and (not design.compiled or weights.shape[-1] > 4 * design.hidden**2)
     )
