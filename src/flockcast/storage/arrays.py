@@ -88,11 +88,11 @@ def leaves(arrays: Any) -> list[np.ndarray]:
 def put(arrays: Any, places: int | list[int], one: Any, are_zeros: bool = False) -> None:
     """Zeros are not written over zeros, so a large array that a site never uses takes no memory."""
     for array, values in zip(leaves(arrays), leaves(one), strict=True):
-        if values.nbytes < _PAGE or _has_any(values):
+        if values.nbytes < _PAGE or has_any(values):
             array[places] = values[0]
             continue
         for place in () if are_zeros else np.atleast_1d(places):
-            if _has_any(array[place]):
+            if has_any(array[place]):
                 array[place] = values[0]
 
 
@@ -153,10 +153,10 @@ def _is_unused(ours: object, saved: Any) -> bool:
         return False
     fields = parts(ours).items() if ours.dtype.names and isinstance(saved, dict) else ()
     pairs = [(field, saved.get(name)) for name, field in fields] or [(ours, saved)]
-    return all(_is_like(*pair) and not _has_any(pair[1]) for pair in pairs) and not _has_any(ours)
+    return all(_is_like(*pair) and not has_any(pair[1]) for pair in pairs) and not has_any(ours)
 
 
-def _has_any(array: np.ndarray) -> bool:
+def has_any(array: np.ndarray) -> bool:
     return bool(np.count_nonzero(np.ascontiguousarray(array).reshape(-1).view(np.uint8)))
 
 

@@ -64,7 +64,7 @@ def inflate_into(nested: Any, tree: Tree) -> None:
         if not isinstance(part, np.ndarray):
             for name, own in arrays.parts(part).items():
                 fill(own, saved[name])
-        elif not part.nbytes or (saved[3] == _zeros(part.nbytes) and not part[:1].tobytes().strip(b"\0")):
+        elif not part.nbytes or (saved[3] == _zeros(part.nbytes) and not arrays.has_any(part[:1])):
             return
         elif decompressor.stream_reader(saved[3]).readinto(codec.bytes_of(part)) != part.nbytes:
             raise ValueError("an array of it was cut short")
