@@ -81,13 +81,16 @@ def test_one_line_names_the_neighbour_and_the_cause(tmp_path, start, caplog, mon
     assert cause in line
 
 
-def test_a_link_closes_when_a_certificate_expires(tmp_path):
+def test_a_link_ends_when_a_certificate_expires_even_if_zenoh_misses_it(tmp_path, monkeypatch):
+    settings = link.settings
+    missed = {"transport/link/tls/close_link_on_expiration": False}
+    monkeypatch.setattr(link, "settings", lambda *given: settings(*given) | missed)
     certify(tmp_path, "127.0.0.1")
-    authority.issue(tmp_path, "b", "127.0.0.1", 6 * SECOND)
+    authority.issue(tmp_path, "b", "127.0.0.1", 4 * SECOND)
     a, b = pair(tmp_path, dict(zip("ab", free_addresses(2), strict=True)))
     with closing(a), closing(b):
-        until(lambda: a.alive)
-        until(lambda: not a.alive)
+        until(lambda: a.alive and b.alive)
+        until(lambda: not a.alive and not b.alive)
 
 
 @pytest.mark.parametrize(("host", "warned"), [("plant", True), ("localhost", False), ("127.0.1.1", False)])

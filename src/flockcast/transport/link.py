@@ -5,9 +5,14 @@ import logging
 import os
 import struct
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
+from typing import Any
+
+from cryptography import x509
 
 from flockcast.errors import InputError
 from flockcast.options import limits
@@ -136,7 +141,7 @@ class Link:
             cause = "the address is in use" if "in use" in str(error) else str(error).split(" at /")[0]
             raise InputError(f"cannot listen on {listen}: {cause}; check `listen` in node.toml, and the key") from None
         warn_if_unreachable(listen, neighbours.values())
-        self._declared: list[object] = []  # Zenoh undeclares what is not referred to
+        self._declared: list[Any] = []  # Zenoh undeclares what is not referred to
         for other, address in neighbours.items():
             self._declared += [
                 session.declare_subscriber(topic(other, name), partial(self._on_message, other)),
@@ -147,6 +152,8 @@ class Link:
             threading.Thread(target=self._send_to, args=(other,), daemon=True).start()
             threading.Thread(target=self._watch, args=(other, address), daemon=True).start()
         self._declared.append(session.liveliness().declare_token(topic(name)))
+        expiry = x509.load_pem_x509_certificate(credentials.certificate.read_bytes()).not_valid_after_utc
+        threading.Thread(target=self._withdraw_at, args=(expiry.timestamp(),), daemon=True).start()
 
     def send(self, neighbour: str, data: bytes) -> None:
         with self._changed:
@@ -194,6 +201,20 @@ class Link:
             if cause != told and neighbour not in self.alive:
                 log.warning("no link to the neighbour %s at %s: %s", neighbour, address, cause)
             told, wait = cause, RECHECK
+
+    def _withdraw_at(self, expiry: float) -> None:
+        """Zenoh closes a link when a certificate expires, but may miss one that is dialled again within that second."""
+        with self._changed:
+            while (seconds_left := expiry - time.time()) > 0:
+                if self._changed.wait_for(lambda: self._closed, min(seconds_left, RECHECK)):
+                    return
+        with suppress(zenoh.ZError):  # the session may be closing
+            for declaration in self._declared:
+                declaration.undeclare()
+        with self._changed:
+            self.alive = frozenset()
+            self._changed.notify_all()
+        self._wake()
 
     def _send_to(self, neighbour: str) -> None:
         """A thread for each neighbour, so that a slow one holds up only its own messages."""
