@@ -2,8 +2,10 @@
 
 Numba would unpack each array at every call, which takes longer than a row does, and would compile code to do so for
 every kernel. A bundle is laid out in memory once, as kernels hold such values, and they are given only its address.
+So are they given each named tuple in it, or every helper would have a hundred arguments, and take long to compile.
 """
 
+import hashlib
 import struct
 from collections.abc import Callable
 from functools import partial
@@ -12,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import NativeValue, infer_getattr, lower_getattr_generic, models, register_model, unbox
@@ -84,7 +87,8 @@ def _laid_out(value: object) -> tuple[str, list]:
 def _type(value: object) -> types.Type:
     """`numba.typeof` takes milliseconds over arrays of records."""
     if (kind := _kind(value)) not in _TYPES:
-        _TYPES[kind] = numba.typeof(value)
+        parts = value._asdict().items() if hasattr(value, "_asdict") else None
+        _TYPES[kind] = _BundleType({name: _type(part) for name, part in parts}) if parts else numba.typeof(value)
     return _TYPES[kind]
 
 
@@ -97,7 +101,7 @@ def _kind(value: object) -> tuple:
 class _BundleType(types.Type):
     def __init__(self, fields: dict[str, types.Type]) -> None:
         self.fields = fields
-        super().__init__(f"Bundle({self.fields})")
+        super().__init__(f"Bundle_{hashlib.sha256(repr(fields).encode()).hexdigest()[:16]}")
 
     @property
     def key(self) -> tuple:
@@ -125,6 +129,16 @@ class _FieldTypes(AttributeTemplate):
 
 @lower_getattr_generic(_BundleType)
 def _load_field(context: Any, builder: Any, bundle_type: _BundleType, pointer: object, name: str) -> object:
-    whole = context.get_value_type(types.Tuple(list(bundle_type.fields.values())))
     place = [context.get_constant(types.int32, index) for index in (0, list(bundle_type.fields).index(name))]
-    return builder.load(builder.gep(builder.bitcast(pointer, whole.as_pointer()), place))
+    field = builder.gep(builder.bitcast(pointer, _in_memory(context, bundle_type).as_pointer()), place)
+    if isinstance(bundle_type.fields[name], _BundleType):
+        return builder.bitcast(field, context.get_value_type(bundle_type))
+    value = builder.load(field)
+    value.set_metadata("invariant.load", builder.module.add_metadata([]))  # so that it may be hoisted out of a loop
+    return value
+
+
+def _in_memory(context: Any, numba_type: types.Type) -> ir.Type:
+    if isinstance(numba_type, _BundleType):
+        return ir.LiteralStructType([_in_memory(context, part) for part in numba_type.fields.values()])
+    return context.get_value_type(numba_type)

@@ -37,7 +37,8 @@ def workspace(weights: np.ndarray) -> Work:
 @helper
 def project(covariance: np.ndarray, drift: np.ndarray, work: Work) -> float:
     """Do the pending update, and find the gain. Returns the variance of the prediction: gradient · P · gradient."""
-    gradient, gain, change, sums, pending, decoupled = work
+    gradient, gain, change, sums = work.gradient, work.gain, work.change, work.sums
+    pending, decoupled = work.pending, work.decoupled
     size, width = drift.shape[1], lanes(covariance)
     nothing = load(gain, 0, 0)
     for j in range(0, size, width):

@@ -119,6 +119,7 @@ class Stage:
     names: Names = field(default_factory=dict)  # of its weights, by which they are carried to a later model
     common: tuple = ()  # what sites learn together, with common parts in place of sites along the first axis
     absorb: Kernel | None = None  # of its arrays and some `common.VISIT`s: it teaches that from the sites' logs
+    needs_flock: bool = False  # whether it abstains where sites share nothing, and so need not be run
     is_optional: bool = False  # whether it abstains, and keeps nothing, until `Sites.attach` gives it arrays
 
     def log(self, length: int) -> tuple:

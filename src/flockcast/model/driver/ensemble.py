@@ -107,7 +107,8 @@ class Pipeline:
     ) -> None:
         self._design, self._hooks = ensemble.design, dict(hooks)
         self._shares = Log(*state.log["intake"]).ticks.size > 0
-        self._stages = [stage for stage in ensemble.stages.values() if stage.name in attached or not stage.is_optional]
+        stages = (stage for stage in ensemble.stages.values() if self._shares or not stage.needs_flock)
+        self._stages = [stage for stage in stages if stage.name in attached or not stage.is_optional]
         self._intake, *self._middle, self._calibrator = self._stages
         readings = Past(*state.past[self._intake.name]).history
         self.batch = batch.empty(ensemble.design, ensemble.bands, priors(ensemble.columns), readings, links, rows)

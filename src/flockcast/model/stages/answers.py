@@ -87,12 +87,9 @@ class Calibrator(Stage):
 
 @kernel
 def answer(args: Arguments) -> None:
-    batch, plan, (learnt, own_widths), (usual, issued, grid, spare, work) = (
-        args.batch,
-        args.plan,
-        args.learnt,
-        args.workspace,
-    )
+    batch, plan, learnt, own_widths = args.batch, args.plan, args.learnt.quantiles, args.learnt.widths
+    usual, issued = args.workspace.wanted, args.workspace.issued
+    grid, spare, work = args.workspace.grid, args.workspace.spare, args.workspace.work
     for row in batch.rows[: batch.size[0].rows]:
         site = row.site
         for number in range(row.labels, row.end):
@@ -217,7 +214,7 @@ def _held(forecast: float, query: Record) -> float:
 @inline
 def _for_step(wanted: Wanted, bounds: np.ndarray, row: int, step: int) -> Wanted:
     if not bounds.size:
-        return wanted
+        return Wanted(wanted.positions, wanted.one_sided, wanted.minimum, wanted.maximum)
     return Wanted(wanted.positions, wanted.one_sided, bounds[LEAST, row, step], bounds[GREATEST, row, step])
 
 

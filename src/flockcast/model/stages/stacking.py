@@ -119,7 +119,7 @@ def stack(args: Arguments) -> None:
             if row.fresh and number == row.questions:
                 _take_priors(priors, batch.bands, stacks, args.common.sums, row)
             gather(priors, batch.forecasts[number], query, work.forecasts)
-            _spread(priors, stacks, site, query, work, batch.spreads[number])
+            _spread(priors, stacks, row, query, work, batch.spreads[number])
             query.forecast = combine(priors, stacks, site, query.band, work.forecasts, query.width)
             if query.untried and query.shares:
                 query.forecast = _as_newcomer(priors, work.forecasts, query.forecast)
@@ -219,10 +219,15 @@ def combine(priors: np.ndarray, stacks: Stacks, site: int, slot: int, forecasts:
 
 
 @inline
+def _suits_newcomers(prior: Record) -> bool:
+    return prior.newcomer > prior.young
+
+
+@inline
 def _as_newcomer(priors: np.ndarray, forecasts: np.ndarray, mean: float) -> float:
     """A site's weights say nothing of its first promotion, so it leans on the members that a newcomer does."""
     for prior, forecast in zip(priors, forecasts):  # noqa: B905  # Numba has no `strict`
-        if prior.newcomer > prior.young and finite(forecast):
+        if _suits_newcomers(prior) and finite(forecast):
             mean = mixed(mean, forecast, prior.newcomer - prior.share)
     return mean
 
@@ -247,13 +252,19 @@ def _robust_mean(
 
 
 @inline
-def _spread(priors: np.ndarray, stacks: Stacks, site: int, query: Record, work: Workspace, spreads: np.ndarray) -> None:
-    """The mean of the members' quantiles about their own forecasts. Those with smaller errors count for more."""
-    gram, shares, forecasts = stacks.gram[site, query.band], stacks.shares[site, query.band], work.forecasts
+def _spread(
+    priors: np.ndarray, stacks: Stacks, row: Record, query: Record, work: Workspace, spreads: np.ndarray
+) -> None:
+    """The mean of the members' quantiles about their own forecasts. Those with smaller errors count for more.
+
+    A member that newcomers lean on has its width from the level. An old site knows its own errors better than that.
+    """
+    gram, shares, forecasts = stacks.gram[row.site, query.band], stacks.shares[row.site, query.band], work.forecasts
     first, left, mass = -1, 1.0, 0.0
     query.spread_from = np.nan
     for column in range(len(priors) - 1, -1, -1):
-        if priors[column].spread and finite(forecasts[column]):
+        is_heard = row.cohort != common.PEERS or not _suits_newcomers(priors[column])
+        if priors[column].spread and is_heard and finite(forecasts[column]):
             weight = (left * shares[column] + SLIGHT) / (gram[column, column] + EVEN) ** 2
             left *= 1 - shares[column]
             mass += weight

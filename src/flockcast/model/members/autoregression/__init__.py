@@ -99,7 +99,7 @@ class Autoregression(Stage):
             own_drifts=own_drifts,
             shared_drifts=shared_drifts,
             first_prior=own.first.covariance[0],
-            later_prior=own.later.covariance[0],
+            later_prior=np.ascontiguousarray(own.later.covariance[0]),
             patience=PATIENCE if design.pretrained else 0,
             bridges=design.pretrained,
         )

@@ -34,23 +34,30 @@ class BandFilters(NamedTuple):
 @kernel
 def learn(args: Arguments) -> None:
     """Fill in the own and the shared column."""
-    batch, plan, own, shared, work = args.batch, args.plan, args.learnt, args.common, args.workspace
-    rows, drifts, start = batch.rows[: batch.size[0].rows], plan.own_drifts, 0
+    batch, plan, work = args.batch, args.plan, args.workspace
+    rows, start = batch.rows[: batch.size[0].rows], 0
     while start < len(rows):
         end = start
         while end < len(rows) and rows[end].site == rows[start].site:
             end += 1
-        band = BandFilters(0, own.first, shared.first, 0, plan.first_prior, drifts.first, work.first, plan.first_width)
-        _pass(batch, rows[start:end], band, plan, work, args.column)
-        for slot in range(len(batch.bands) - 1):  # outermost, so that one covariance stays in the cache
-            band = BandFilters(
-                slot + 1, own.later, shared.later, slot, plan.later_prior, drifts.later, work.later, plan.later_width
-            )
-            _pass(batch, rows[start:end], band, plan, work, args.column)
+        for band in range(len(batch.bands)):  # outermost, so that one covariance stays in the cache
+            _pass(batch, rows[start:end], _filters_of(args, band), plan, work, args.column)
         start = end
     for row in rows[: len(rows) if args.log.ticks.shape[1] else 0]:
         if row.fresh and finite(row.reading):
             _log(args.log, batch, work, row)
+
+
+@inline
+def _filters_of(args: Arguments, band: int) -> BandFilters:
+    plan, own, shared, drifts, work = args.plan, args.learnt, args.common, args.plan.own_drifts, args.workspace
+    if band:
+        return BandFilters(
+            band, own.later, shared.later, band - 1, plan.later_prior, drifts.later, work.later, plan.later_width
+        )
+    return BandFilters(
+        band, own.first, shared.first, band, plan.first_prior, drifts.first, work.first, plan.first_width
+    )
 
 
 @helper

@@ -43,6 +43,7 @@ class Effects(Stage):
             names={"terms": tuple(term.name for term in plan.terms)},
             common=Common(np.zeros((1, 3, len(plan.terms)))),
             absorb=pooling.contribute,
+            needs_flock=not plan.is_worthwhile,
         )
 
     def workspace(self, batch: Batch) -> basis.Expansion:

@@ -71,7 +71,7 @@ def terms(plan: "Plan") -> Terms:
     form["years"] = 1 / plan.year if plan.sloped else 0
     form["noise"] = plan.noise
     form["logarithm"] = plan.logarithm
-    form["needs_flock"] = not plan.is_worthwhile
+    form["for_newcomers"] = not plan.is_worthwhile
     form["rate"] = 0.001 / plan.pace
     form["fast"] = 0.45 / plan.pace if plan.hourly else 0.7
     form["slow"] = 0.08 / plan.pace if plan.hourly else 0.2

@@ -10,7 +10,7 @@ from flockcast.kernels import kalman
 from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.records import Record, clip, finite
 from flockcast.model.batch import Arguments, Batch
-from flockcast.model.common import NONE
+from flockcast.model.common import NONE, PEERS
 from flockcast.model.members.effects import learning, pooling, spans
 from flockcast.model.members.effects.basis import Expansion, combine, expand, weigh
 from flockcast.model.members.effects.state import LEVEL, SLOPE, UNKNOWN, Learnt, Snapshots, Terms
@@ -26,9 +26,10 @@ def forecast(args: Arguments) -> None:
     for number in range(batch.size[0].rows):
         row, statistics = batch.rows[number], batch.covariates[number]
         site = row.site
-        if (form.logarithm and row.negative) or (form.needs_flock and batch.links[site].common == NONE):
+        if (form.logarithm and row.negative) or (form.for_newcomers and batch.links[site].common == NONE):
             continue
-        for at in range(row.labels, row.questions):
+        speaks = not form.for_newcomers or row.cohort != PEERS  # an old site then only learns, for its flock
+        for at in range(row.labels, row.questions if speaks else 0):
             then = slot(batch.queries[at].cutoff, length)
             changed = _arrive(form, memory.seen[site, slot(row.tick - 1, length)], statistics, batch.known[at], work)
             for column in range(len(terms.columns)):
@@ -38,7 +39,10 @@ def forecast(args: Arguments) -> None:
             batch.forecasts[at, args.column] = _answer(terms, memory, work, site, batch.queries[at])
 
         if row.new:
-            batch.fitted[number, args.column] = _observe(terms, learnt, memory, args.common.pool, work, batch, number)
+            fitted = _observe(terms, learnt, memory, args.common.pool, work, batch, number)
+            batch.fitted[number, args.column] = fitted if speaks else np.nan
+        if not speaks:
+            continue
 
         for column in range(len(terms.columns)):
             work.coming[column] = memory.seen[site, slot(row.tick, length), column]

@@ -43,7 +43,7 @@ FORM = np.dtype(
         ("day", np.int64),  # ticks in a day, where there is a week but no dates to tell the weekday; else 0
         ("years", float),  # in a tick, if the model has a slope and follows the month and the year; else 0
         ("logarithm", np.int64),  # 1 where the terms add up to the logarithm of the effect
-        ("needs_flock", np.int64),  # 1 where a site on its own has no use for it
+        ("for_newcomers", np.int64),  # 1 where only a flock's new sites have a use for it
         ("noise", float),  # the least variance of a reading about its effect, over that of the readings
         ("rate", float),  # of the moving averages: the readings' moments,
         ("fast", float),  # and a covariate's two

@@ -81,7 +81,9 @@ def member(design: Design, before: Sequence[Column]) -> Stage | None:
     names, days = HOLIDAYS if design.holidays and plan.span else 0, YEAR if plan.span else 0
     common = Common(np.zeros((1, days), CELL), np.zeros((1, names, 2 * REACH + 1), CELL), np.zeros((1, names), int))
     learnt = Learnt(np.zeros(1, NOISE))
-    return FlockEvents(EVENTS.name, [forecast], [DATES, EVENTS], plan, learnt=learnt, common=common, absorb=absorb)
+    return FlockEvents(
+        EVENTS.name, [forecast], [DATES, EVENTS], plan, learnt=learnt, common=common, absorb=absorb, needs_flock=True
+    )
 
 
 @kernel

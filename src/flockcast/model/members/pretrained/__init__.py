@@ -39,7 +39,9 @@ def on_factors(design: Design, before: Sequence[Column]) -> Stage | None:
     base = place(before, "multiplicative")
     if not design.pretrained or base < 0:
         return None
-    return Pretrained(design, FACTORS, _left_by_effects(design), base, divides=True)
+    member = Pretrained(design, FACTORS, _left_by_effects(design), base, divides=True)
+    member.needs_flock = not EffectsPlan(design).is_worthwhile
+    return member
 
 
 def on_lags(design: Design, before: Sequence[Column]) -> Stage | None:

@@ -41,7 +41,8 @@ class Workspace(NamedTuple):
 @kernel
 def correct(args: Arguments) -> None:
     """Fill the column, and learn from the labels."""
-    (state, links, spans), batch, column = args.attached, args.batch, args.column
+    batch, column = args.batch, args.column
+    state, links, spans = args.attached.state, args.attached.links, args.attached.spans
     rows, degree = batch.rows[: batch.size[0].rows], 0
     for row in rows:
         degree = max(degree, spans[row.site].end - spans[row.site].first)
