@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flockcast.kernels import kalman, lstm
-from flockcast.kernels.compiler import helper, kernel
+from flockcast.kernels import kalman, lstm, vectors
+from flockcast.kernels.compiler import kernel
 from flockcast.kernels.records import finite
 from flockcast.kernels.samples import Samples
 from flockcast.kernels.surprise import observation_variance
@@ -34,13 +34,6 @@ class StepSizes(NamedTuple):
     carry: bool
 
 
-@helper
-def _copy(source: np.ndarray, target: np.ndarray) -> None:
-    for i in range(source.shape[0]):
-        for j in range(source.shape[1]):
-            target[i, j] = source[i, j]
-
-
 @kernel
 def kalman_filter(belief: Estimate, settings: Settings, samples: Samples) -> np.ndarray:
     """One filter for each output."""
@@ -64,7 +57,7 @@ def kalman_filter(belief: Estimate, settings: Settings, samples: Samples) -> np.
                 continue
             kalman.correct(mean, work, error, uncertainty + observation_variance(noise[output], error, uncertainty))
             if carry:
-                _copy(pooled, carried)  # (7), (8)
+                vectors.copy(pooled, carried)  # (7), (8)
         kalman.finish(covariance[output], drift, work)
     return predictions
 
@@ -92,5 +85,5 @@ def gradient_descent(weights: np.ndarray, carried: np.ndarray, steps: StepSizes,
         for i in range(len(weights)):
             weights[i] += rates[i] * error * gradient[i]
         if carry:
-            _copy(pooled, carried)  # (7), (8)
+            vectors.copy(pooled, carried)  # (7), (8)
     return predictions

@@ -12,7 +12,7 @@ from flockcast.kernels import kalman, lstm
 from flockcast.kernels.compiler import helper, inline
 from flockcast.kernels.records import finite
 from flockcast.kernels.surprise import observation_variance, tracker
-from flockcast.kernels.vectors import SINGLES
+from flockcast.kernels.vectors import SINGLES, copy
 
 
 class Filters(NamedTuple):
@@ -30,8 +30,7 @@ class Workspace(NamedTuple):
     start: np.ndarray
     pooled: np.ndarray
     spare: np.ndarray
-    order: np.ndarray  # as far as any weight moves,
-    back: np.ndarray  # and its inverse
+    leading: int  # the weights before the decoupled ones
 
 
 OLD, OLDER = range(2)
@@ -56,16 +55,14 @@ def order(size: int, inputs: int, hidden: int) -> tuple[np.ndarray, int]:
 
 def workspace(filters: Filters, window: int = 0, inputs: int = 0, hidden: int = 0) -> Workspace:
     size = filters.weights.shape[-1]
-    places, decoupled = order(size, inputs, hidden)
-    moved = places[: 4 * hidden * inputs + decoupled if decoupled else 0]
+    _, decoupled = order(size, inputs, hidden)
     return Workspace(
         work=kalman.workspace.py_func(filters.weights)._replace(decoupled=decoupled),
         tape=np.zeros(lstm.tape_shape.py_func(window, hidden), np.float32),
         start=np.zeros((2, hidden), np.float32),
         pooled=np.zeros((2, hidden), np.float32),
         spare=np.zeros(size + SINGLES, np.float32),
-        order=moved.astype(np.uint32),
-        back=moved.argsort().astype(np.uint32),
+        leading=4 * hidden * inputs,
     )
 
 
@@ -118,22 +115,22 @@ def learn_linear(
 @inline
 def _correct(filters: Filters, site: int, band: int, drift: np.ndarray, error: float, space: Workspace) -> None:
     """The prediction's gradient is in `space`."""
-    weights = filters.weights[site, band]
-    _reorder(space.work.gradient, space.order, space.spare)
+    weights, leading, decoupled = filters.weights[site, band], space.leading, space.work.decoupled
+    _swap(space.work.gradient, leading, decoupled, space.spare)
     uncertainty = kalman.project(filters.covariance[site, band], drift, space.work)
     if 0 <= uncertainty < np.inf:
         variance = uncertainty + observation_variance(filters.noise[site, band], error, uncertainty)
-        _reorder(weights, space.order, space.spare)
+        _swap(weights, leading, decoupled, space.spare)
         kalman.correct(weights, space.work, error, variance)
-        _reorder(weights, space.back, space.spare)
+        _swap(weights, decoupled, leading, space.spare)
 
 
 @inline
-def _reorder(values: np.ndarray, places: np.ndarray, spare: np.ndarray) -> None:
-    for i in range(len(places)):
-        spare[i] = values[places[i]]
-    for i in range(len(places)):
-        values[i] = spare[i]
+def _swap(values: np.ndarray, first: int, second: int, spare: np.ndarray) -> None:
+    """Let the two stretches of these lengths, with which `values` begin, change places."""
+    copy(values, spare[: first + second])
+    copy(spare[first:], values[:second])
+    copy(spare, values[second : first + second])
 
 
 @inline

@@ -60,7 +60,7 @@ def project(covariance: np.ndarray, drift: np.ndarray, work: Work) -> float:
             store(gain, j, width, load(gain, j, width) + value * row)
             if j < tile:
                 across = across + row * load(gradient, j, width)
-        sums[i] = total(across)
+        sums[i] = total(across) if first < tile else 0
         start += tile + width - first
 
     uncertainty = nothing

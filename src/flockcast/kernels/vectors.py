@@ -47,9 +47,9 @@ def aligned(values: np.ndarray) -> np.ndarray:
     """A copy that starts on a cache line."""
     memory = np.empty(values.nbytes + LINE, np.uint8)
     start = -memory.ctypes.data % LINE
-    copy = memory[start : start + values.nbytes].view(values.dtype).reshape(values.shape)
-    copy[...] = values
-    return copy
+    moved = memory[start : start + values.nbytes].view(values.dtype).reshape(values.shape)
+    moved[...] = values
+    return moved
 
 
 def _plain_lanes(array: np.ndarray) -> int:
@@ -122,6 +122,13 @@ def minimum(left: Any, right: Any) -> Any:
 @inline
 def maximum(left: Any, right: Any) -> Any:
     return max(left, right)
+
+
+@inline
+def copy(source: np.ndarray, target: np.ndarray) -> None:
+    """Fill one contiguous array from the start of another."""
+    for i in range(0, target.size, lanes(target)):
+        store(target, i, target.size - i, load(source, i, target.size - i))
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any, **flags: Any) -> Any:

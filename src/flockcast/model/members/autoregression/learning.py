@@ -9,6 +9,7 @@ from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.filters import OLDER, Filters
 from flockcast.kernels.noise import uniform
 from flockcast.kernels.records import Record, clip, finite
+from flockcast.kernels.vectors import copy
 from flockcast.model.batch import Arguments, Batch
 from flockcast.model.members.autoregression.features.view import LARGEST
 from flockcast.model.members.autoregression.state import Log, Plan, Workspace
@@ -88,7 +89,7 @@ def _has_begun(band: BandFilters, site: int) -> bool:
 @inline
 def _begin(band: BandFilters, site: int) -> None:
     if band.own.weights.shape[1] and not _has_begun(band, site):
-        _copy(band.prior[band.slot], band.own.covariance[site, band.slot])
+        copy(band.prior[band.slot], band.own.covariance[site, band.slot])
 
 
 @helper
@@ -170,8 +171,8 @@ def _log(log: Log, batch: Batch, work: Workspace, row: Record) -> None:
             log.bands[site, entry, kept] = batch.queries[at].band
             log.labels[site, entry, kept] = work.samples[at].label
             _pack(work.features[at], log.later[site, entry, kept - 1] if kept else log.first[site, entry])
-    for step in range(log.sequences.shape[2] if finite(work.samples[row.labels].label) else 0):
-        _copy(work.sequences[row.labels, step], log.sequences[site, entry, step])
+    if finite(work.samples[row.labels].label):
+        copy(work.sequences[row.labels], log.sequences[site, entry])
 
 
 @inline
@@ -184,9 +185,3 @@ def _pack(features: np.ndarray, logged: np.ndarray) -> None:
 def _unpack(logged: np.ndarray, features: np.ndarray) -> None:
     for i in range(len(logged)):
         features[i] = GRAIN * logged[i]
-
-
-@inline
-def _copy(source: np.ndarray, target: np.ndarray) -> None:
-    for i in range(len(target)):
-        target[i] = source[i]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flockcast.kernels.compiler import helper, inline, kernel
+from flockcast.kernels.compiler import helper, kernel
 from flockcast.kernels.records import Record, finite, floats, mean_square, towards
 from flockcast.model.batch import Arguments, Batch
 from flockcast.model.design import Design
@@ -63,7 +63,7 @@ def take_off(args: Arguments) -> None:
         _expect(batch, plan, learnt.events, row.site, row.questions, row.end)
 
 
-@inline
+@helper
 def _expect(batch: Batch, plan: Plan, events: Events, site: int, first: int, end: int) -> None:
     """Tell the stack of any event at these queries. None comes to a site that is shut."""
     for number in range(first, end):
