@@ -18,7 +18,7 @@ from flockcast.model.stages.screening import GLITCH, OUTSIDE, SOUND
 from flockcast.model.stages.widths import Widths
 from flockcast.storage import arrays
 
-WITH_NETWORK = Rates(size=0.005, hour=0.008, nudge=0.0035, confidence=60.0)
+WITH_NETWORK = Rates(size=0.002, hour=0.008, nudge=0.0035, confidence=60.0)
 WITHOUT_NETWORK = Rates(size=0.04, hour=0.03, nudge=0.005, confidence=5.0)  # the widths have all to find
 FAR = 2.5  # times the distance to the outermost quantile, for a reading to be far outside its band
 SETTLED = 30  # labels before a band is trusted to say so

@@ -257,7 +257,7 @@ def _spread(
 ) -> None:
     """The mean of the members' quantiles about their own forecasts. Those with smaller errors count for more.
 
-    A member that newcomers lean on has its width from the level. An old site knows its own errors better than that.
+    The member that newcomers lean on narrows with the level, even on a holiday, so an old site does without its own.
     """
     gram, shares, forecasts = stacks.gram[row.site, query.band], stacks.shares[row.site, query.band], work.forecasts
     first, left, mass = -1, 1.0, 0.0
