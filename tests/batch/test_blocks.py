@@ -7,6 +7,7 @@ import pickle
 import shutil
 import sqlite3
 from contextlib import closing, suppress
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from flockcast import InputError, load, run
-from flockcast.batch import blocks, dealing, resuming
+from flockcast.batch import blocks, dealing, resuming, slabs
 from flockcast.batch.blockwise import Blockwise
 from flockcast.model.common import PEERS
 from flockcast.readings.tables import portions
@@ -126,6 +127,21 @@ def test_a_saved_state_answers_as_one_flock_does(monkeypatch, tmp_path):
             assert_frame_equal(ours.forecast(site, **asked), whole.forecast(site, **asked))
     with pytest.raises(InputError, match="there is no site 'c'"):
         ours.forecast("c")
+
+
+def test_one_site_is_read_alone_and_forecasts_as_in_its_flock(monkeypatch, tmp_path):
+    """One of these nights ends with an exchange, where `a5` is a newcomer."""
+    monkeypatch.setattr(slabs, "SLAB_BYTES", 1)
+    table, restored, restore = sales(), [], slabs._restore
+    monkeypatch.setattr(slabs, "_restore", lambda *given: restored.extend(given[2]["names"]) or restore(*given))
+    table = table[(table["site"] != "a5") | (table["time"] >= START + 40 * DAY)]
+    for first, stop in pairwise([0, *range(48, 56)]):
+        latest = run(night(table, first, stop), state=tmp_path, **OPTIONS | {"group": "brand"}).latest
+        for site in ("a0", "a5", "b1"):
+            restored.clear()
+            made = load(tmp_path).forecast(site)
+            assert restored == [site]
+            np.testing.assert_array_equal(made, latest.loc[latest["site"] == site, made.columns])
 
 
 def test_later_blocks_learn_from_their_groups_first(monkeypatch, tmp_path):

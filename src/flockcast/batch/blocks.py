@@ -17,12 +17,12 @@ import msgspec
 import numpy as np
 
 from flockcast import storage
-from flockcast.batch import metrics
+from flockcast.batch import metrics, slabs
 from flockcast.batch.backtest import Backtest, Basis
 from flockcast.batch.catching_up import caught_up
 from flockcast.batch.dealing import Block
 from flockcast.batch.flock import Flock
-from flockcast.batch.lessons import Lessons
+from flockcast.batch.lessons import Recalled
 from flockcast.batch.metrics import BlockFigures, BySite, Metrics
 from flockcast.batch.summed import Summed
 from flockcast.batch.total import Top
@@ -66,7 +66,7 @@ class Blocks(Storable):
     totals: Block | None = None  # whose `sites` are the totals
     issued: tuple[str, ...] = ()  # the known covariates that come as forecasts
     folder: Path = field(default_factory=Path)
-    _last_read: tuple[str, Flock] | None = field(default=None, init=False)  # with the name of its file
+    _last_read: tuple[str, str | None, Flock] | None = field(default=None, init=False)  # with its file, and its site
 
     @property
     def names(self) -> list[str]:
@@ -122,28 +122,30 @@ class Blocks(Storable):
     def new_flock(self) -> Flock:
         return Flock(self.layout, self.options, self.calendar, self.compare)
 
-    def settled(self, block: Block, later: bool = False) -> Flock:
-        """With its earlier models, or its `later` ones."""
-        earlier = None
-        if block.earlier and not later:
-            with self.reading(block, block.earlier) as path:
-                earlier = spool.first(path, "models", Tree)
+    def settled(self, block: Block, later: bool = False, site: str | None = None) -> Flock:
+        """With its earlier models, or its `later` ones. With a `site`, the others are neither read nor kept."""
         with self.reading(block) as path:
-            flock = Flock.with_earlier(spool.body(path, "flock"), earlier or {})
+            tree = Flock.tree_in(spool.body(path, "flock"))
+        earlier = "" if later else block.earlier
+        with self.reading(block, earlier) as path:
+            tree |= spool.first(path, "models", Tree) if earlier else {}
+            flock = Flock.from_tree(slabs.read_apart(tree, path, site))
         flock.has_earlier = later and bool(block.earlier)
+        if site is not None:
+            flock.forget(name for name in (*flock.names, *flock.newcomers) if name != site)
         return flock
 
-    def present(self, block: Block) -> Flock:
-        """One of `blocks`, as its last run left it."""
-        if self._last_read and self._last_read[0] == block.file:
-            return self._last_read[1]
+    def present(self, block: Block, site: str | None = None) -> Flock:
+        """One of `blocks` as its last run left it, or at least that site of it."""
+        if self._last_read and self._last_read[:2] in ((block.file, None), (block.file, site)):
+            return self._last_read[2]
         self._last_read = None
         gc.collect()  # a flock is in cycles, and is large
-        flock = self.settled(block, later=True)
+        flock = self.settled(block, later=True, site=site)
         with self.reading(block) as path:
-            flock.replay.lessons = Lessons(flock.replay.shard, dict.fromkeys(block.groups, path))
+            flock.replay.lessons = Recalled(flock.replay.shard, path)
             caught_up(flock).replay.lessons = None
-        self._last_read = block.file, flock
+        self._last_read = block.file, site, flock
         return flock
 
     def of_totals(self, tops: Mapping[str, Top] | None = None) -> Flock:
@@ -225,6 +227,12 @@ class Blocks(Storable):
     def _by_site(self, read: Callable[[Block], Mapping[str, Any]]) -> BySite:
         every = self.every
         return BySite([block.sites for block in every], lambda number: read(every[number]))
+
+
+def write_flock(flock: Flock, file: spool.Writer) -> None:
+    """For `Blocks.settled`."""
+    kind, tree = flock.named_tree()
+    file.add("flock", (kind, slabs.write_apart(tree, file)))
 
 
 def load(path: Path) -> "Flock | Blocks | None":

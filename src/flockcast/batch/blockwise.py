@@ -14,7 +14,7 @@ import numpy as np
 
 from flockcast import storage
 from flockcast.batch import dealing, resuming, settling, shares, sheets, shift, summed
-from flockcast.batch.blocks import Blocks, Progress
+from flockcast.batch.blocks import Blocks, Progress, write_flock
 from flockcast.batch.dealing import Block
 from flockcast.batch.engines import Engine
 from flockcast.batch.feeding import Fed
@@ -64,7 +64,7 @@ def _saved(state: Blocks, flock: Flock) -> Block:
     name = secrets.token_hex(8)
     with spool.writing(state.folder / name) as file:
         file.add("recent", flock.recent.to_tree())
-        file.add("flock", flock.named_tree())
+        write_flock(flock, file)
     return msgspec.structs.replace(state.blocks[0], file=name, earlier="")
 
 

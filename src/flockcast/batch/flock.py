@@ -197,7 +197,7 @@ class Flock(Storable):
         self._settled = codec.frozen(self._learnt())
 
     def settle_again(self) -> Tree | None:
-        """Returns the models that were to be saved, for `with_earlier`."""
+        """Returns the models that were to be saved."""
         earlier = self._settled
         self.settle(self.recent)
         return earlier
@@ -314,11 +314,6 @@ class Flock(Storable):
             flock.recent = Recent.beginning(flock.cutoffs(), tree["standing"])
             flock.told = Told(flock.clock, flock.cutoffs())
         return flock
-
-    @classmethod
-    def with_earlier(cls, data: bytes, earlier: Tree) -> Self:
-        """As `from_bytes`, but with those models."""
-        return cls.from_tree(cls.tree_in(data) | earlier)
 
     def _learnt(self) -> Tree:
         """All that follows from the rows."""

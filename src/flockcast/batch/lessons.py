@@ -16,10 +16,18 @@ from flockcast.sharing.messages import NEVER
 from flockcast.storage import Tree, spool
 from flockcast.transport.shard import Shard
 
+LESSON, OUTCOME = "lesson", "outcome"  # of a round: as the group's first block had it, and as this block had
+
 
 class Lesson(NamedTuple):
     round: int
     tree: Tree
+
+
+class _Log(NamedTuple):
+    file: spool.Writer
+    kind: str
+    logged: dict[str, int]  # by group: the last round that it has
 
 
 class Lessons:
@@ -29,28 +37,52 @@ class Lessons:
         self, shard: Shard, logs: Mapping[str, Path], teaches: Collection[str] = (), log: spool.Writer | None = None
     ) -> None:
         groups = shard.sites.commons.groups
-        self._shard, self._log = shard, log
-        self._coming = {group: _read(path, group) for group, path in logs.items() if group in groups}
+        self._shard = shard
+        self._coming = {group: self._read(path, group) for group, path in logs.items() if group in groups}
         self._next = {group: next(lessons, None) for group, lessons in self._coming.items()}
-        self._logged = {group: NEVER for group in teaches if group in groups}
+        self._logs = [_Log(log, LESSON, {group: NEVER for group in teaches if group in groups})] if log else []
+
+    def remember(self, after: int, file: spool.Writer) -> None:
+        """Also write every group's common part after each later round, for `Recalled`."""
+        self._logs.append(_Log(file, OUTCOME, dict.fromkeys(self._shard.sites.commons.groups, after)))
 
     def take(self, round: int) -> None:
         """Up to that round."""
         for group, lessons in self._coming.items():
             while (lesson := self._next[group]) and lesson.round <= round:
                 if lesson.round > self._last_round(group):
-                    self._shard.follow(group, lesson.tree, lesson.round)
+                    self._follow(group, lesson)
                 self._next[group] = next(lessons, None)
 
     def give(self) -> None:
-        for group, logged in self._logged.items():
-            if self._log and (round := self._last_round(group)) > logged:
-                self._log.add(_name(group), Lesson(round, self._shard.sites.commons.tree(group)))
-                self._logged[group] = round
+        for file, kind, logged in self._logs:
+            for group in logged:
+                if (round := self._last_round(group)) > logged[group]:
+                    file.add(f"{kind} {group}", Lesson(round, self._shard.sites.commons.tree(group)))
+                    logged[group] = round
+
+    def _read(self, path: Path, group: str) -> Iterator[Lesson]:
+        return _read(path, group)
+
+    def _follow(self, group: str, lesson: Lesson) -> None:
+        self._shard.follow(group, lesson.tree, lesson.round)
 
     def _last_round(self, group: str) -> int:
         commons = self._shard.sites.commons
         return NEVER if (round := int(commons.flocks["since"][commons.index[group]])) == NEVER_TAUGHT else round
+
+
+class Recalled(Lessons):
+    """The common parts as a block's last run had them. So any of its sites can catch up without the others."""
+
+    def __init__(self, shard: Shard, path: Path) -> None:
+        super().__init__(shard, dict.fromkeys(shard.sites.commons.groups, path))
+
+    def _read(self, path: Path, group: str) -> Iterator[Lesson]:
+        return _read(path, group, OUTCOME)
+
+    def _follow(self, group: str, lesson: Lesson) -> None:
+        self._shard.sites.commons.restore(group, lesson.tree, None)
 
 
 def keep(logs: Mapping[str, Path], settled: int, file: spool.Writer, earlier: Path | None) -> None:
@@ -62,7 +94,7 @@ def keep(logs: Mapping[str, Path], settled: int, file: spool.Writer, earlier: Pa
         first = next((lesson.round for lesson in _read(path, group)), math.inf)
         before = (lesson for lesson in (_read(earlier, group) if earlier else ()) if lesson.round < first)
         for lesson in _since(chain(before, _read(path, group)), settled):
-            file.add(_name(group), lesson)
+            file.add(f"{LESSON} {group}", lesson)
 
 
 def _since(lessons: Iterable[Lesson], tick: int) -> Iterator[Lesson]:
@@ -76,9 +108,5 @@ def _since(lessons: Iterable[Lesson], tick: int) -> Iterator[Lesson]:
         yield held
 
 
-def _read(path: Path, group: str) -> Iterator[Lesson]:
-    return spool.each(path, _name(group), Lesson)
-
-
-def _name(group: str) -> str:
-    return f"lesson {group}"
+def _read(path: Path, group: str, kind: str = LESSON) -> Iterator[Lesson]:
+    return spool.each(path, f"{kind} {group}", Lesson)

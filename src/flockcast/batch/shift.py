@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from flockcast import storage
-from flockcast.batch import lessons, shares, sheets
-from flockcast.batch.blocks import Blocks
+from flockcast.batch import lessons, shares, sheets, slabs
+from flockcast.batch.blocks import Blocks, write_flock
 from flockcast.batch.dealing import Block
 from flockcast.batch.feeding import Fed, feed
 from flockcast.batch.fleetwide import Fleetwide
@@ -158,6 +158,7 @@ def carry_out(
         )
         kept = stack.enter_context(spool.writing(Path(order.folder, block.file), durably=wishes.is_saved))
         flock.replay.lessons = lessons.Lessons(flock.replay.shard, logs, order.teaches, log)
+        flock.replay.lessons.remember(order.fleet.later, kept)
         is_first, earlier = not flock.caught_up, order.block.earlier if flock.has_earlier else ""
         for chunk in loop.chunks(partial(locally, threads=wishes.threads)):
             for name, sheet in sheets.sheets_of(chunk, flock, wishes.forms):
@@ -186,7 +187,7 @@ def carry_out(
 
 def _write_earlier(models: Tree, folder: Path) -> str:
     with spool.writing(folder / (name := secrets.token_hex(8)), durably=True) as file:
-        file.add("models", models)
+        file.add("models", slabs.write_apart(models, file))
     return name
 
 
@@ -212,7 +213,7 @@ def _write_models(flock: Flock, order: Order, logs: Mapping[str, Path], kept: sp
         earlier = Path(order.folder, order.block.file) if order.resumes else None
         lessons.keep(logs, order.fleet.settled, kept, earlier)
     if order.wishes.keeps_models:
-        kept.add("flock", flock.named_tree())
+        write_flock(flock, kept)
     if order.wishes.keeps_models and not flock.fleet and flock.totals:
         flock.unsettle()
         kept.add("present", flock.named_tree())

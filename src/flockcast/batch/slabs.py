@@ -5,7 +5,8 @@ than a tree for each site, as it goes straight from memory and back.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -18,7 +19,7 @@ from flockcast.model.driver.sites import Sites
 from flockcast.model.scores import Scores
 from flockcast.model.spec import Spec
 from flockcast.sharing import Place
-from flockcast.storage import Tree, arrays, codec, compression
+from flockcast.storage import Tree, arrays, codec, compression, spool
 from flockcast.transport.shard import Shard
 
 SLAB_BYTES = 16_000_000  # before it is compressed, about
@@ -51,11 +52,13 @@ def from_tree(tree: Tree, spec: Spec, scores: Scores) -> Replay:
     if "slabs" not in tree:
         replay = Replay.from_tree(tree, spec)
     else:
-        sites, saved = Sites.like(tree["shard"] | {"sites": _first(tree["slabs"])}, spec)
+        later = iter(tree["slabs"])
+        first = list(islice(later, 1))
+        sites, saved = Sites.like(tree["shard"] | {"sites": _first(first)}, spec)
         shard = Shard(sites, msgspec.convert(tree["places"], dict[str, Place]))
         shard.restore_groups(tree["shard"]["groups"], saved)
         scores.store.add(shard.places)
-        for slab in tree["slabs"]:
+        for slab in chain(first, later):
             _restore(shard, scores, slab, saved)
         replay = Replay(shard, tree["twins"] and Sites.from_tree(tree["twins"]))
     scores.store.add(tree["scores"])
@@ -64,13 +67,28 @@ def from_tree(tree: Tree, spec: Spec, scores: Scores) -> Replay:
     return replay
 
 
+def write_apart(models: Tree, file: spool.Writer) -> Tree:
+    """Make each slab of a flock's tree a record of its own. Returns the rest, which has only their sites' names."""
+    slabs = models["replay"]["slabs"]
+    for number, slab in enumerate(slabs):
+        file.add(f"slab {number}", slab)
+    return models | {"replay": models["replay"] | {"slabs": [slab["names"] for slab in slabs]}}
+
+
+def read_apart(models: Tree, path: Path, site: str | None = None) -> Tree:
+    """The reverse, with each slab read as it is restored. With a `site`, only its slab is."""
+    numbers = [number for number, names in enumerate(models["replay"]["slabs"]) if site is None or site in names]
+    slabs = (spool.first(path, f"slab {number}", Tree) for number in numbers)
+    return models | {"replay": models["replay"] | {"slabs": slabs}}
+
+
 def _are_only_arrays(shard: Shard) -> bool:
     return not (shard.learners or shard.beliefs or shard.signals)
 
 
 def _by_site(shard: Shard, scores: Scores, names: Sequence[str]) -> Tree:
     trees = {name: (shard.site_tree(name), scores.site_tree(name)) for name in names}
-    return {"trees": storage.compressed(trees)}
+    return {"names": names, "trees": storage.compressed(trees)}
 
 
 def _stacked(shard: Shard, scores: Scores, names: Sequence[str]) -> Tree:
@@ -89,9 +107,9 @@ def _arrays(sites: Sites, scores: Scores, names: Sequence[str]) -> dict[str, Any
 
 def _restore(shard: Shard, scores: Scores, slab: Tree, saved: Spec) -> None:
     """Into sites that have just been added."""
-    sites, names = shard.sites, slab.get("names", ())
+    sites, names = shard.sites, slab["names"]
     spans = (_span([index[name] for name in names]) for index in (sites.index, scores.store.index))
-    has_views = names and saved == sites.spec and all(isinstance(span, slice) for span in spans)
+    has_views = "arrays" in slab and saved == sites.spec and all(isinstance(span, slice) for span in spans)
     if has_views and compression.fits(ours := _arrays(sites, scores, names), slab["arrays"]):
         compression.inflate_into(ours, slab["arrays"])
         sites.commons.links.arrays[0]["taught"][[sites.index[name] for name in names]] = slab["taught"]

@@ -59,7 +59,7 @@ def flock_of(state: Flock | Blocks, site: str, with_parts: bool = False) -> Floc
     if isinstance(state, Flock):
         return state
     if (block := state.home(site)) is not state.totals:
-        return state.present(block)
+        return state.present(block, site if site in block.sites else None)  # a new item needs its peers
     if not with_parts:
         return state.of_totals()
     tops = (tops_of(state.present(own), with_parts=True) for own in state.blocks)
