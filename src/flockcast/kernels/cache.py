@@ -20,6 +20,7 @@ import numpy as np
 from filelock import FileLock
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 from numba.extending import is_jitted
 
 
@@ -55,9 +56,11 @@ class Cache(FunctionCache):
             return nullcontext()
 
     def load_overload(self, signature: tuple, context: object) -> object:
+        """Numba's own would first import all that it needs in order to compile, which takes half a second."""
         self._open(signature)
+        rtsys.initialize(context)
         try:
-            return super().load_overload(signature, context)
+            return self._load_overload(signature, context)
         except Exception:  # a damaged file can raise anything
             self._discard(signature)
             return None
