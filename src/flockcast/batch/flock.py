@@ -36,7 +36,7 @@ from flockcast.sharing.graph import site_places
 from flockcast.sharing.messages import NEVER
 from flockcast.storage import Storable, Tree, arrays, codec
 
-CHUNK = 250_000  # forecasts held before they are written out
+CHUNK = 750_000  # forecasts held before they are written out
 FORECAST_BYTES = 200  # of each, while it is
 FIGURES_BYTES = 1_200  # of one site's metrics at one step
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from flockcast.batch.lessons import Lessons
 from flockcast.batch.stretch import Stretch
 from flockcast.model.alerts import Alert
-from flockcast.model.blocks import FORECAST, RUN, VERDICT, Issued
+from flockcast.model.blocks import FORECAST, RUN, Issued, spanned
 from flockcast.model.driver.ensemble import resolve
 from flockcast.model.driver.monitored import take_episodes
 from flockcast.model.driver.sites import Sites
@@ -162,8 +162,7 @@ class Replay:
             )
         questions = []
         if self._asker:
-            rows = np.arange(len(issued.alone)) + (runs["row"] - runs["out"]).repeat(runs["count"])
-            questions = self._asker.questions(names, block, runs, issued, self._mixed[rows])
+            questions = self._asker.questions(names, block, runs, issued, self._mixed[spanned(runs, "row")])
         return Drained(stretches, sites.take_alerts(), take_episodes(sites), questions)
 
     def gather(self) -> Self:
@@ -204,16 +203,22 @@ def _joined(pieces: list[_Piece]) -> _Piece:
     """One run for each site."""
     numbers = np.concatenate([piece.numbers for piece in pieces])
     runs = np.concatenate([piece.runs for piece in pieces], dtype=RUN)
-    order = np.argsort(numbers.repeat(runs["count"]), kind="stable")
-    bands, alone, verdicts, bounds = zip(*(piece.issued for piece in pieces), strict=True)
-    issued = Issued(
-        np.concatenate(bands, axis=1).take(order, axis=1),
-        np.concatenate(alone)[order],
-        np.concatenate(verdicts, dtype=VERDICT)[order],
-        np.concatenate(bounds, axis=1).take(order, axis=1) if bounds[0].size else bounds[0],
-    )
     distinct, first, which = np.unique(numbers, return_index=True, return_inverse=True)
     whole = runs[first]
     whole["count"] = np.bincount(which, runs["count"])
     whole["out"] = whole["count"].cumsum() - whole["count"]
-    return _Piece(distinct, whole, issued)
+
+    like, rows = pieces[0].issued, whole["count"].sum()
+    bands, alone, verdicts = (
+        np.empty((len(like.bands), rows, like.bands.shape[2])),
+        np.empty(rows),
+        np.empty(rows, like.verdicts.dtype),
+    )
+    bounds = np.empty((len(like.bounds), rows, like.bounds.shape[2])) if like.bounds.size else like.bounds
+    for own, runs, issued in pieces:
+        of_sites = whole[distinct.searchsorted(own)]
+        places = spanned(runs, "tick") + (of_sites["out"] - of_sites["tick"]).repeat(runs["count"])
+        bands[:, places], alone[places], verdicts[places] = issued.bands, issued.alone, issued.verdicts
+        if bounds.size:
+            bounds[:, places] = issued.bounds
+    return _Piece(distinct, whole, Issued(bands, alone, verdicts, bounds))

@@ -67,3 +67,9 @@ def nothing_issued(horizon: int, wanted: Wanted, rows: int) -> Issued:
 
 def band_columns(quantiles: Sequence[float]) -> list[str]:
     return ["forecast", "lower", "upper", *(f"q{level}" for level in quantiles)]
+
+
+def spanned(runs: np.ndarray, field: str) -> np.ndarray:
+    """For each row of each run in turn: its `tick`, its `row` or its `out`."""
+    counts = runs["count"]
+    return np.arange(counts.sum()) + (runs[field] - counts.cumsum() + counts).repeat(counts)

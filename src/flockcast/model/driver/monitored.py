@@ -9,16 +9,13 @@ from flockcast.model import bounds
 from flockcast.model.driver.sites import Sites
 from flockcast.model.monitors.episodes import Episode, of_finding
 from flockcast.model.monitors.sums import Sums
-from flockcast.model.monitors.tracker import Tracker
 
 FLOCK_SITES = 100  # the oldest, which stand for a live flock, so that one question does not visit every site
 
 
 def take_episodes(sites: Sites, name: Callable[[str], str] = str) -> list[Episode]:
     """Those raised or ended since the last call. `name` gives a site's name from its key in `sites`."""
-    tracker = sites.monitors["episodes"]
-    assert isinstance(tracker, Tracker)
-    if not (news := tracker.take_news()):
+    if not (news := sites.monitoring.take_news()):
         return []
     keys, calendar = {place: key for key, place in sites.index.items()}, sites.spec.design.calendar
     findings = (finding for some in news for finding in some if finding["site"] in keys)

@@ -1,8 +1,16 @@
 """The monitors of some sites, with their arrays."""
 
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+
 from flockcast.model import monitors
 from flockcast.model.blocks import Block, Issued
 from flockcast.model.design import Design
+from flockcast.model.driver import threads
+from flockcast.model.monitors import Monitor
+from flockcast.model.monitors.tracker import Tracker
 from flockcast.options.model import Outputs
 from flockcast.storage import Tree, arrays
 
@@ -11,13 +19,24 @@ class Monitoring:
     """Its arrays have the sites in the same places as `store` has."""
 
     def __init__(self, design: Design, outputs: Outputs, store: arrays.SiteArrays) -> None:
-        self.monitors = monitors.build(design, outputs)
+        self._build = partial(monitors.build, design, outputs)
+        self.monitors = self._build()
+        self._teams = [self.monitors]  # one for each thread, since a monitor has scratch of its own
         self.stores = {kind: store.beside(monitor.blank) for kind, monitor in self.monitors.items()}
         self.every_step = any(monitor.every_step for monitor in self.monitors.values())
 
     def observe(self, block: Block, issued: Issued) -> None:
-        for kind, monitor in self.monitors.items():
-            monitor.observe(self.stores[kind].arrays, block, issued)
+        self._observe(self.monitors, block, issued)
+
+    def observe_in_threads(self, block: Block, issued: Issued, count: int) -> None:
+        parts = [block._replace(runs=runs) for runs in threads.split(block.runs, count)]
+        self._teams += [self._build() for _ in parts[len(self._teams) :]]
+        threads.each(lambda number: self._observe(self._teams[number], parts[number], issued), range(len(parts)))
+        for team in self._teams[1:]:
+            _tracker(self.monitors).news += _tracker(team).take_news()
+
+    def take_news(self) -> list[np.ndarray]:
+        return _tracker(self.monitors).take_news()
 
     def site_tree(self, name: str) -> Tree:
         return {kind: arrays.to_tree(store.site(name)) for kind, store in self.stores.items()}
@@ -28,3 +47,13 @@ class Monitoring:
             arrays.put(self.stores[kind].site(name), 0, monitor.blank)
             if kind in trees:
                 monitor.restore(self.stores[kind].site(name), trees[kind])
+
+    def _observe(self, team: Mapping[str, Monitor], block: Block, issued: Issued) -> None:
+        for kind, monitor in team.items():
+            monitor.observe(self.stores[kind].arrays, block, issued)
+
+
+def _tracker(team: Mapping[str, Monitor]) -> Tracker:
+    tracker = team["episodes"]
+    assert isinstance(tracker, Tracker)
+    return tracker

@@ -70,7 +70,7 @@ class Sites(Roster):
         else:
             self._run(taken, self._wanted, issued, new=True)
         self._alerts += alerts.raised(runs, issued.verdicts, self._names)
-        self.monitoring.observe(block, issued)
+        self.monitoring.observe_in_threads(block, issued, self.threads)
         return issued
 
     def observe_one(

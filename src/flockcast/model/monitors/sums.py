@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from flockcast.kernels.compiler import allocating, helper, inline, kernel
 from flockcast.kernels.levels import LEVELS, MEAN_ERROR, NORMAL
 from flockcast.kernels.records import Record, finite, floats, one_record
-from flockcast.model.blocks import FORECAST, LOWER, UPPER, Block, Issued
+from flockcast.model.blocks import FORECAST, LOWER, UPPER, Block, Issued, spanned
 from flockcast.model.outputs import wanted_by
 from flockcast.model.stages import calibration, censoring
 from flockcast.model.stages.calibration import Calibration, Rates
@@ -75,8 +75,8 @@ class Sums:
         )
 
     def observe(self, state: State, block: Block, issued: Issued) -> None:
-        runs = block.runs
-        rows = np.arange(len(issued.verdicts)) + (runs["row"] - runs["out"]).repeat(runs["count"])
+        runs, rows = block.runs, np.zeros(len(issued.verdicts), np.int64)
+        rows[spanned(runs, "out")] = spanned(runs, "row")
         readings = np.where(issued.verdicts["suspect"], np.nan, block.readings[rows])
         _learn(state, self.rules, Cutoffs(runs, readings, block.censored[rows], issued.bands))
 

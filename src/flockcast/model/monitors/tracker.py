@@ -109,7 +109,7 @@ class Tracker:
             baseline=baseline.blank(design),
             limits=np.full((1, 2), np.nan),
         )
-        self._news: list[np.ndarray] = []
+        self.news: list[np.ndarray] = []
         found = np.zeros(2, FINDING)  # scratch for one row's, and a blank to clear it with
         self._arguments = Bundle(
             rules=self._rules, signals=np.empty(len(detector.MARGINS)), found=found, state=self.blank
@@ -126,14 +126,14 @@ class Tracker:
             self._arguments.update(rows=rows, news=self._scratch, **{} if state is was_state else {"state": state})
             self._track, self._bound_to = self._arguments.bound(_track), (state, block, issued)
         if count := self._track():
-            self._news.append(self._scratch[:count].copy())
+            self.news.append(self._scratch[:count].copy())
 
     def restore(self, site: State, tree: Tree) -> None:
         arrays.restore(site, tree, strict=False)
 
     def take_news(self) -> list[np.ndarray]:
         """The findings that have been raised or have ended since the last call."""
-        news, self._news = self._news, []
+        news, self.news = self.news, []
         return news
 
 
