@@ -17,7 +17,7 @@ from flockcast.model.blocks import FORECAST
 from flockcast.model.driver.explaining import Parts, explain
 from flockcast.model.monitors.episodes import Episode
 from flockcast.options import trainers
-from flockcast.report import content, incidents, scored, to_draw
+from flockcast.report import content, incidents, scored, to_draw, to_list
 from flockcast.storage import spool
 
 
@@ -59,17 +59,16 @@ def joined_content(files: Sequence[Path], backtest: content.Backtest) -> content
     sites, alerts, episodes = list[content.Site](), list[content.Alert](), list[Episode]()
     for path in files:
         run, own_sites, own_alerts, own_episodes = spool.first(path, "listed", kinds)
-        sites += (site.for_tables(run) for site in own_sites)
+        sites += (site.for_ranking(run) for site in own_sites)
         alerts = sorted(alerts + own_alerts, key=lambda alert: (alert.tick, alert.site))[-KEPT:]
         episodes += own_episodes
     sites.sort(key=lambda site: (site.is_total, site.name))
-    listed = content.Content(run, sites, alerts, episodes, backtest)
-    wanted, drawn = (
-        set(to_draw(listed)),
-        (site for path in files for site in spool.first(path, "drawn", list[content.Site])),
-    )
-    charts = {site.name: site for site in drawn if site.name in wanted}
-    return replace(listed, sites=[charts.get(site.name, site) for site in sites])
+    ranked = content.Content(run, sites, alerts, episodes, backtest)
+    listed, drawn, whole = to_list(ranked), set(to_draw(ranked)), dict[str, content.Site]()
+    for path in files:
+        whole |= {site.name: site for site in spool.first(path, "listed", kinds)[1] if site.name in listed}
+        whole |= {site.name: site for site in spool.first(path, "drawn", list[content.Site]) if site.name in drawn}
+    return replace(ranked, sites=[whole.get(site.name, site) for site in sites])
 
 
 def _with_charts(flock: Flock, listed: content.Content, drawn: Iterable[str]) -> content.Content:

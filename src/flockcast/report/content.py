@@ -38,6 +38,9 @@ class Past:
     far: Band | None = None  # made a horizon before each tick
 
 
+_NO_BAND, _NO_PAST = Band(*np.full((3, 1), np.nan)), Past(np.full(1, np.nan))
+
+
 @dataclass(frozen=True, slots=True)
 class Scores:
     """One entry for each step ahead, under the names of metrics.json. `relative` is over the last value's RMSE."""
@@ -102,13 +105,14 @@ class Site:
     def is_drawn(self) -> bool:
         return self.past.near is not None
 
-    def for_tables(self, run: "Run") -> Self:
-        """Less what only a chart needs, which is half of its memory."""
+    def for_ranking(self, run: "Run") -> Self:
+        """Less what only a row of the table or a chart needs, which is most of its memory."""
         own = self.scores
         scores = Scores(
             _UNUSED, own.mae, _UNUSED, own.coverage, own.relative_rmse, recent_relative_rmse=own.recent_relative_rmse
         )
-        return replace(self, scores=scores, quantiles={}, backtest=self.backtest if run.compare else None)
+        backtest = self.backtest if run.compare else None
+        return replace(self, past=_NO_PAST, coming=_NO_BAND, scores=scores, quantiles={}, backtest=backtest)
 
     def belongs_to(self, total: "Site") -> bool:
         return not self.is_total and total.groups.items() <= self.groups.items()

@@ -15,7 +15,6 @@ from flockcast.report.detail import brief, detail, drawn_ticks, scored_steps, we
 from flockcast.report.incidents import Json
 
 WORST = 5
-ROWS = 12_000  # of the tables of sites and of totals
 LINKED, EDGES = 300, 4_000  # the most sites and links that are drawn as a network
 NAMED = 20  # of the sites that have no forecast yet
 TABLE_SHARE = 0.3  # of the budget, the most that the table of sites may take
@@ -59,7 +58,7 @@ def _table(
     alerts = Counter(alert.site for alert in content.alerts or ())
     troubled = {episode.site for episode in content.episodes or () if episode.ended is None}
     of_groups, rows = _of_groups(content), {}
-    listed = list(dict.fromkeys([*map(indices.__getitem__, drawn), *order]))[:ROWS]
+    listed = list(dict.fromkeys([*map(indices.__getitem__, drawn), *order]))[: standing.ROWS]
     ticks = sorted({site.tick for site in content.sites if site.is_silent})
     labels = dict(zip(ticks, wording.when(content.run.calendar, np.array(ticks, np.int64)), strict=True))
     for index in listed:

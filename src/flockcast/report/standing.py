@@ -9,6 +9,7 @@ import numpy as np
 from flockcast.report import incidents
 from flockcast.report.content import Content
 
+ROWS = 12_000  # of the tables of sites and of totals
 FIRST = 10  # of the totals, of the sites with open episodes and of the silent, that come before any others
 CHARTS = 300  # sites that are drawn, besides those of the listed episodes
 FOREMOST = 50  # of those, that are drawn before the episodes' sites
@@ -79,3 +80,14 @@ def to_draw(content: Content, order: list[int] | None = None) -> list[str]:
     needy = [content.sites[index].name for index in order[:CHARTS]]
     listed = [episode.site for episode in incidents.open_first(content.episodes)[: incidents.LISTED]]
     return list(dict.fromkeys([*needy[:FOREMOST], *listed, *needy]))
+
+
+def to_list(content: Content) -> set[str]:
+    """The sites of which the page shows more than a share in the averages."""
+    order = by_attention(content, worst_first(content))
+    named = (*to_draw(content, order), *(alert.site for alert in content.alerts or ()))
+    return {
+        *named,
+        *(content.sites[index].name for index in order[:ROWS]),
+        *(site.name for site in content.sites if site.is_total),
+    }

@@ -13,7 +13,7 @@ from flockcast.options import limits
 from flockcast.readings.recent import from_stored, stored
 from flockcast.readings.steps import Readings
 
-ROWS = 2_000_000  # of a portion, about
+ROWS = 1_000_000  # of a portion, about
 FEWEST_SITES = 500  # of a portion, about. The first must show the calendar and the spelling for all
 
 
