@@ -130,11 +130,11 @@ def cost():
     sites.add(["a"])
     times = []
     for turn in range(4):
-        block = sites.lay_out({"a": Rows(turn * len(table), table["y"].to_numpy(), table[KNOWN].to_numpy(float))})
+        panel = sites.lay_out({"a": Rows(turn * len(table), table["y"].to_numpy(), table[KNOWN].to_numpy(float))})
         began = time.process_time()
-        issued = sites.observe_block(block, block.runs)
+        issued = sites.observe_panel(panel, panel.runs)
         middle = time.process_time()
-        dated = block._replace(dates=Dates(None).span(turn * len(table), len(table) + 1))
+        dated = panel._replace(dates=Dates(None).span(turn * len(table), len(table) + 1))
         tracker.observe(tracker.blank, dated, issued)
         times.append([middle - began, time.process_time() - middle])
     row, detector = 1e6 * np.min(times, axis=0) / len(table)

@@ -23,10 +23,10 @@ from common import FLOCKCAST, data_folder, run_sections, show, synthetic
 
 from flockcast import Forecaster, ParticleFilter, Regressor
 from flockcast.kernels import compiler, descent, kalman, swarm
-from flockcast.model.blocks import FORECAST
 from flockcast.model.design import Covariate, Design
 from flockcast.model.driver.ensemble import resolve
 from flockcast.model.driver.sites import Sites
+from flockcast.model.panels import FORECAST
 from flockcast.model.rows import Rows
 from flockcast.options.model import Outputs
 from flockcast.paper import experiments

@@ -13,7 +13,7 @@ from flockcast.batch.backtest import Backtest, Basis
 from flockcast.batch.output import Forecasts
 from flockcast.batch.selection import Choice, Selection
 from flockcast.batch.stretch import Stretch
-from flockcast.model.blocks import VERDICT
+from flockcast.model.panels import VERDICT
 from flockcast.model.rows import Rows
 from flockcast.readings.calendar import Calendar, infer_calendar
 

@@ -7,10 +7,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from watching import Watched
 
 from flockcast.model.bands import bands
-from flockcast.model.blocks import VERDICT, Issued
 from flockcast.model.design import Covariate, Design
 from flockcast.model.members.autoregression import samples
 from flockcast.model.monitors import errors
+from flockcast.model.panels import VERDICT, Issued
 from flockcast.model.scores import TAIL, Scores
 from flockcast.storage import arrays, pack
 

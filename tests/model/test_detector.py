@@ -93,11 +93,11 @@ def twin(readings, forecasts, period):
 def observed(design, readings, covariates):
     sites = Sites(resolve(design), Outputs())
     sites.add(["a"])
-    block = sites.lay_out({"a": Rows(0, readings, covariates)})
-    issued = sites.observe_block(block, block.runs)
+    panel = sites.lay_out({"a": Rows(0, readings, covariates)})
+    issued = sites.observe_panel(panel, panel.runs)
     issued.verdicts["alert"], issued.verdicts["suspect"] = -1, 0
     own = tracker.Tracker(design, Outputs())
-    own.observe(own.blank, block._replace(dates=Dates(None).span(0, len(readings) + 1)), issued)
+    own.observe(own.blank, panel._replace(dates=Dates(None).span(0, len(readings) + 1)), issued)
     return own, issued.verdicts["forecast"]
 
 

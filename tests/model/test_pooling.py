@@ -169,13 +169,13 @@ def test_a_newcomer_borrows_its_first_weekend_for_the_far_steps_at_no_cost_to_th
 
 def test_each_tick_teaches_each_band_at_some_sites_of_a_crowd(monkeypatch):
     """If all the sites learnt from the same few ticks, the flock would learn those by heart."""
-    labels, take = [], Sites.observe_block
+    labels, take = [], Sites.observe_panel
 
     def note(batch, workspace):
         queries = batch.queries[: batch.rows["end"][batch.size["rows"][0] - 1]]
         labels.append(queries[np.isfinite(queries["reading"]) & (queries["band"] == 1)])
 
-    monkeypatch.setattr(Sites, "observe_block", lambda own, *given: own.hook("calibration", note) or take(own, *given))
+    monkeypatch.setattr(Sites, "observe_panel", lambda own, *given: own.hook("calibration", note) or take(own, *given))
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 64))).rename_axis("time").add_prefix("s")
     flockcast.run(table.reset_index().melt("time", var_name="site"), horizon=2, score_from="last", threads=1)
     sites = np.bincount(np.concatenate(labels)["cutoff"])[70:]

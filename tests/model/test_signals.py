@@ -16,10 +16,10 @@ from flockcast.batch.reporting import report_content
 from flockcast.errors import PeerError
 from flockcast.kernels import surprise
 from flockcast.kernels.levels import MASS
-from flockcast.model.blocks import FORECAST
 from flockcast.model.driver.ensemble import spec_for
 from flockcast.model.driver.sites import Sites
 from flockcast.model.members.signals import correcting, state
+from flockcast.model.panels import FORECAST
 from flockcast.model.rows import Rows
 from flockcast.model.stage import place
 from flockcast.options.layout import Layout

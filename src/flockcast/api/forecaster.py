@@ -15,7 +15,6 @@ from flockcast.api.opening import Opening
 from flockcast.api.settings import ForecasterSettings
 from flockcast.errors import InputError
 from flockcast.model import foundation
-from flockcast.model.blocks import FORECAST, LOWER, QUANTILES, UPPER, band_columns
 from flockcast.model.bounds import Bounds, within
 from flockcast.model.columns import Covariates, Values
 from flockcast.model.design import Covariate
@@ -23,6 +22,7 @@ from flockcast.model.driver.explaining import explain
 from flockcast.model.driver.monitored import sum_bands
 from flockcast.model.driver.sites import Sites
 from flockcast.model.monitors import episodes
+from flockcast.model.panels import FORECAST, LOWER, QUANTILES, UPPER, band_columns
 from flockcast.model.paths import Sampler, kept
 from flockcast.model.stages import calibration
 from flockcast.options import checks, limits

@@ -21,8 +21,8 @@ from flockcast.batch.shown import in_order, shown, shown_paths
 from flockcast.batch.what_if import Futures, last_cutoffs, what_if
 from flockcast.batch.windows import window
 from flockcast.errors import InputError
-from flockcast.model.blocks import band_columns
 from flockcast.model.columns import Covariates
+from flockcast.model.panels import band_columns
 from flockcast.options import checks
 from flockcast.pickling import public
 from flockcast.readings.tables.sources import Input

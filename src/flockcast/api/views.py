@@ -14,7 +14,7 @@ from flockcast.batch.store import State
 from flockcast.batch.tops import flock_of
 from flockcast.batch.total import TOTAL
 from flockcast.errors import InputError
-from flockcast.model.blocks import FORECAST
+from flockcast.model.panels import FORECAST
 from flockcast.report import wording
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ import numpy as np
 
 from flockcast import storage
 from flockcast.batch.sites import Drained, Replay, Task
-from flockcast.model.blocks import VERDICT
 from flockcast.model.driver.commons import Census
+from flockcast.model.panels import VERDICT
 from flockcast.model.rows import Rows
 from flockcast.sharing.exchange import Phase
 from flockcast.sharing.messages import Envelope

@@ -10,8 +10,8 @@ import pandas as pd
 from flockcast.batch import output
 from flockcast.batch.stretch import Stretch
 from flockcast.model.alerts import Alert
-from flockcast.model.blocks import QUANTILES
 from flockcast.model.driver.sites import Sites
+from flockcast.model.panels import QUANTILES
 from flockcast.readings.calendar import Calendar
 
 COLUMNS = "site", "time", "kind", "actual", "forecast", "lower", "upper"

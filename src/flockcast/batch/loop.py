@@ -21,12 +21,12 @@ from flockcast.batch.stretch import Stretch, score
 from flockcast.batch.total import TOTAL
 from flockcast.model import foundation
 from flockcast.model.alerts import Alert
-from flockcast.model.blocks import FORECAST
 from flockcast.model.driver.monitored import open_episodes
 from flockcast.model.excerpts import Excerpt
 from flockcast.model.monitors.episodes import Episode
 from flockcast.model.monitors.log import EpisodeLog
 from flockcast.model.monitors.sum_table import SiteCutoffs
+from flockcast.model.panels import FORECAST
 from flockcast.model.rows import Rows
 from flockcast.sharing.messages import NEVER
 from flockcast.storage import Tree

@@ -6,7 +6,7 @@ import numpy as np
 
 from flockcast.batch.stretch import Stretch
 from flockcast.batch.windows import window
-from flockcast.model.blocks import FORECAST
+from flockcast.model.panels import FORECAST
 
 
 def with_mixed(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flockcast.model.blocks import FORECAST, LOWER, UPPER
+from flockcast.model.panels import FORECAST, LOWER, UPPER
 from flockcast.model.stages import calibration
 from flockcast.options.model import Outputs
 

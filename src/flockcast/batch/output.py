@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from flockcast.batch.stretch import Stretch
-from flockcast.model.blocks import FORECAST, band_columns
 from flockcast.model.monitors.sum_table import actuals
+from flockcast.model.panels import FORECAST, band_columns
 from flockcast.readings.calendar import Calendar
 
 KEYS = ("site", "cutoff", "time", "step")

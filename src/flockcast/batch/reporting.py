@@ -13,9 +13,9 @@ from flockcast.batch.metrics import Metrics
 from flockcast.batch.stretch import Stretch
 from flockcast.batch.total import total_of
 from flockcast.model import excerpts
-from flockcast.model.blocks import FORECAST
 from flockcast.model.driver.explaining import Parts, explain
 from flockcast.model.monitors.episodes import Episode
+from flockcast.model.panels import FORECAST
 from flockcast.options import trainers
 from flockcast.report import content, incidents, scored, to_draw, to_list
 from flockcast.storage import spool

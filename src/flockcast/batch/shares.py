@@ -6,7 +6,7 @@ import numpy as np
 
 from flockcast.batch.stretch import Completed, Stretch
 from flockcast.batch.total_bands import SUM, Spreader
-from flockcast.model.blocks import VERDICT
+from flockcast.model.panels import VERDICT
 from flockcast.options.model import Outputs
 
 QUORUM = 0.8  # of the sites that count, which must have a reading for a total to have an `actual`, and to learn from it

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from flockcast.batch.lessons import Lessons
 from flockcast.batch.stretch import Stretch
 from flockcast.model.alerts import Alert
-from flockcast.model.blocks import FORECAST, RUN, Issued, spanned
 from flockcast.model.driver.ensemble import resolve
 from flockcast.model.driver.monitored import take_episodes
 from flockcast.model.driver.sites import Sites
 from flockcast.model.foundation.questions import Asker, Question
 from flockcast.model.monitors.episodes import Episode
+from flockcast.model.panels import FORECAST, RUN, Issued, spanned
 from flockcast.model.rows import Rows
 from flockcast.model.spec import Spec
 from flockcast.options.model import Outputs
@@ -99,13 +99,13 @@ class Replay:
 
     def feed(self, tasks: Mapping[str, Task]) -> None:
         self._names, self._pieces = list(tasks), list[_Piece]()
-        self._block = self.shard.sites.lay_out({name: task.rows for name, task in tasks.items()})
-        self._mixed = np.zeros(len(self._block.readings), bool)
-        for task, row in zip(tasks.values(), self._block.runs["row"], strict=True):
+        self._panel = self.shard.sites.lay_out({name: task.rows for name, task in tasks.items()})
+        self._mixed = np.zeros(len(self._panel.readings), bool)
+        for task, row in zip(tasks.values(), self._panel.runs["row"], strict=True):
             if task.mixed is not None:
                 self._mixed[row : row + len(task.mixed)] = task.mixed
         self._asker = Asker(self.shard.sites, tasks) if self._mixed.any() else None
-        self._left = self._block.runs.copy()  # what each site has yet to learn
+        self._left = self._panel.runs.copy()  # what each site has yet to learn
 
     def learn(self, through: int) -> None:
         left, sites = self._left, self.shard.sites
@@ -114,7 +114,7 @@ class Replay:
             return
         runs = left[numbers]
         runs["count"] = counts[numbers]
-        self._pieces.append(_Piece(numbers, runs, sites.observe_block(self._block, runs)))
+        self._pieces.append(_Piece(numbers, runs, sites.observe_panel(self._panel, runs)))
         for field, sign in (("tick", 1), ("row", 1), ("count", -1)):
             left[field][numbers] += sign * runs["count"]
 
@@ -135,9 +135,9 @@ class Replay:
         for field in ("tick", "row", "out"):
             runs[field] += runs["count"] - 1
         runs["count"] = 1
-        runs = runs[self._block.asked[runs["row"]]]
+        runs = runs[self._panel.asked[runs["row"]]]
         if len(rows := runs["out"].copy()):
-            issued.bands[:, rows] = self.shard.sites.forecast_block(self._block, runs).bands
+            issued.bands[:, rows] = self.shard.sites.forecast_panel(self._panel, runs).bands
 
     def drain(self, through: int) -> Drained:
         """Hand over the forecasts made so far."""
@@ -148,21 +148,21 @@ class Replay:
         numbers, runs, issued = _joined(pieces)
         names = [self._names[number] for number in numbers]
         self._compare(names, runs, issued)
-        sites, block, stretches = self.shard.sites, self._block, {}
+        sites, panel, stretches = self.shard.sites, self._panel, {}
         for name, (tick, count, row, out) in zip(names, runs[["tick", "count", "row", "out"]].tolist(), strict=True):
             made = slice(out, out + count)
             stretches[name] = Stretch(
                 start=tick,
                 bands=issued.bands[:, made],
-                readings=block.readings[row : row + count + sites.plan.horizon],
-                censored=block.censored[row : row + count],
+                readings=panel.readings[row : row + count + sites.plan.horizon],
+                censored=panel.censored[row : row + count],
                 verdicts=issued.verdicts[made],
                 alone=issued.alone[made],
                 bounds=issued.bounds[:, made, 1:] if issued.bounds.size else None,
             )
         questions = []
         if self._asker:
-            questions = self._asker.questions(names, block, runs, issued, self._mixed[spanned(runs, "row")])
+            questions = self._asker.questions(names, panel, runs, issued, self._mixed[spanned(runs, "row")])
         return Drained(stretches, sites.take_alerts(), take_episodes(sites), questions)
 
     def gather(self) -> Self:
@@ -189,7 +189,7 @@ class Replay:
         if self.twins and (twinned := np.array([name in self.twins.index for name in names])).any():
             theirs = runs[twinned]
             theirs["site"] = [self.twins.index[name] for name in names if name in self.twins.index]
-            bands = self.twins.observe_block(self._block, theirs).bands
+            bands = self.twins.observe_panel(self._panel, theirs).bands
             issued.alone[twinned.repeat(runs["count"])] = bands[FORECAST, :, 0]
             self.twins.take_alerts()
             take_episodes(self.twins)

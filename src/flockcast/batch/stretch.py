@@ -5,9 +5,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from flockcast.model.blocks import RUN, VERDICT, Issued
 from flockcast.model.bounds import of_sums, within
 from flockcast.model.excerpts import Excerpt, pushed_out
+from flockcast.model.panels import RUN, VERDICT, Issued
 from flockcast.model.scores import Scores
 
 

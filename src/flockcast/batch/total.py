@@ -17,8 +17,8 @@ from flockcast.batch import shares
 from flockcast.batch.stretch import Stretch
 from flockcast.batch.total_bands import Spreader
 from flockcast.batch.windows import window
-from flockcast.model.blocks import FORECAST, GREATEST, LEAST, LOWER, UPPER, VERDICT
 from flockcast.model.design import Design
+from flockcast.model.panels import FORECAST, GREATEST, LEAST, LOWER, UPPER, VERDICT
 from flockcast.model.rows import Rows
 from flockcast.model.stages.censoring import median_above
 from flockcast.options.model import Outputs

@@ -5,8 +5,8 @@ import numpy as np
 from flockcast.kernels.compiler import inline, kernel
 from flockcast.kernels.levels import LEVELS, MEAN_ERROR, NORMAL
 from flockcast.kernels.records import Record, finite, floats
-from flockcast.model.blocks import FORECAST, LOWER, UPPER
 from flockcast.model.outputs import wanted_by
+from flockcast.model.panels import FORECAST, LOWER, UPPER
 from flockcast.model.stages import calibration
 from flockcast.model.stages.calibration import FRAME, Calibration, Rates
 from flockcast.options.model import Outputs

@@ -91,7 +91,7 @@ def _show_coming(flock: "Flock", name: str, every: int) -> None:
     """One site's latest forecast, at every so many steps."""
     from flockcast.batch.latest import latest
     from flockcast.cli.terminal import show_table
-    from flockcast.model.blocks import band_columns
+    from flockcast.model.panels import band_columns
     from flockcast.report.wording import duration, when
 
     cutoff, bands, *_ = latest(flock)[name]

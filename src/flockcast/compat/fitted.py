@@ -10,7 +10,7 @@ import pandas as pd
 from flockcast.api.result import run
 from flockcast.api.saved import Saved
 from flockcast.errors import InputError
-from flockcast.model.blocks import band_columns
+from flockcast.model.panels import band_columns
 from flockcast.options.layout import plain_spaces
 from flockcast.readings.tables.columns import spell
 from flockcast.storage import Storable, Tree, temporary_folder

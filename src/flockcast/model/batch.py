@@ -79,7 +79,7 @@ QUERY = np.dtype(
 SIZE = np.dtype(
     [
         ("rows", "i8"),
-        ("run", "i8"),  # how far through the block's runs the batches have come,
+        ("run", "i8"),  # how far through the panel's runs the batches have come,
         ("done", "i8"),  # and through that run's rows
         ("most", "i8"),  # rows of one site in a batch
         ("new", "?"),  # whether the rows are to be learnt, or only asked about

@@ -10,8 +10,8 @@ import numpy as np
 
 from flockcast.errors import InputError
 from flockcast.kernels.compiler import inline, kernel
-from flockcast.model.blocks import GREATEST, LEAST, RUN, Block
 from flockcast.model.design import Covariate
+from flockcast.model.panels import GREATEST, LEAST, RUN, Panel
 from flockcast.options.model import Outputs
 
 _NO_COLUMN = -1
@@ -29,9 +29,9 @@ class Bounds:
         """As `Issued.bounds`, with those that are numbers."""
         return np.tile(self._numbers[:, None, None], (1, rows if self._any else 0, 1 + self._horizon))
 
-    def fill(self, block: Block, runs: np.ndarray, last: np.ndarray, out: np.ndarray) -> None:
+    def fill(self, panel: Panel, runs: np.ndarray, last: np.ndarray, out: np.ndarray) -> None:
         """Put in those that are columns. `last` is by run and column: the covariates last given before it."""
-        _fill(self._numbers, self._columns, runs, last, block.covariates, block.expected, out)
+        _fill(self._numbers, self._columns, runs, last, panel.covariates, panel.expected, out)
 
     def ahead(self, known: np.ndarray | None, last: np.ndarray | None = None) -> np.ndarray | None:
         """By LEAST and GREATEST, and by step, for these future covariates. None if there are no bounds."""

@@ -1,6 +1,6 @@
 """What the options ask of each forecast, as kernels read it."""
 
-from flockcast.model.blocks import Wanted
+from flockcast.model.panels import Wanted
 from flockcast.model.stages import calibration
 from flockcast.options.model import Outputs
 

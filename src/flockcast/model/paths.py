@@ -10,9 +10,9 @@ import numpy as np
 
 from flockcast.errors import InputError, whole
 from flockcast.kernels.levels import normal
-from flockcast.model.blocks import FORECAST, LOWER, QUANTILES, UPPER
 from flockcast.model.driver.sites import Sites
 from flockcast.model.monitors import errors
+from flockcast.model.panels import FORECAST, LOWER, QUANTILES, UPPER
 from flockcast.options import limits
 from flockcast.trainers.base import key
 

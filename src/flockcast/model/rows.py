@@ -1,13 +1,13 @@
-"""Sites' rows, and how they are laid out as a block."""
+"""Sites' rows, and how they are laid out as a panel."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from flockcast.model.blocks import RUN, Block
 from flockcast.model.design import Design
 from flockcast.model.monitors import errors
+from flockcast.model.panels import RUN, Panel
 from flockcast.readings.calendar.dates import Dates
 
 
@@ -26,13 +26,13 @@ class Rows(NamedTuple):
     limits: np.ndarray | None = None  # by row: the upper and the lower limit to warn of. NaN holds the last
 
 
-class BlockMaker:
+class PanelMaker:
     def __init__(self, design: Design) -> None:
         self._horizon, self._columns, self._known = design.horizon, len(design.columns), len(design.known_columns)
         self._stride = errors.stride(design)
         self.dates = Dates(design.calendar, design.holidays)
 
-    def block(self, rows: Mapping[int, Rows]) -> Block:
+    def panel(self, rows: Mapping[int, Rows]) -> Panel:
         """A run for each site, by its place. The dates are left until it is known which runs are wanted."""
         runs = np.zeros(len(rows), RUN)
         runs["site"] = list(rows)
@@ -42,32 +42,32 @@ class BlockMaker:
         runs["row"] = lengths.cumsum() - lengths
         expects = any(own.expected is not None for own in rows.values())
         limited = any(own.limits is not None for own in rows.values())
-        block = self._empty(runs, int(lengths.sum()), expects, limited)
+        panel = self._empty(runs, int(lengths.sum()), expects, limited)
         for own, row, length in zip(rows.values(), runs["row"].tolist(), lengths.tolist(), strict=True):
             for name, given in zip(Rows._fields[1:], own[1:], strict=True):
                 if given is not None:
-                    getattr(block, name)[row : row + min(len(given), length)] = given[:length]
-            block.asked[row + -own.start % self._stride : row + length : self._stride] = True  # to sample the errors
-        return block
+                    getattr(panel, name)[row : row + min(len(given), length)] = given[:length]
+            panel.asked[row + -own.start % self._stride : row + length : self._stride] = True  # to sample the errors
+        return panel
 
-    def single(self) -> Block:
+    def single(self) -> Panel:
         """For one row, to be filled in."""
-        block = self._empty(np.zeros(1, RUN), 1 + self._horizon, expects=False, limited=True)
-        return block._replace(dates=self.dates.span(0, 1 + self._horizon).copy())
+        panel = self._empty(np.zeros(1, RUN), 1 + self._horizon, expects=False, limited=True)
+        return panel._replace(dates=self.dates.span(0, 1 + self._horizon).copy())
 
-    def dated(self, block: Block, runs: np.ndarray) -> Block:
+    def dated(self, panel: Panel, runs: np.ndarray) -> Panel:
         """With these runs, and the dates that they need. Each run is told where its own begin."""
         lengths = runs["count"] + self._horizon
         first, end = int(runs["tick"].min()), int((runs["tick"] + lengths).max())
         if end - first <= lengths.sum():
             runs["date"] = runs["tick"] - first
-            return block._replace(runs=runs, dates=self.dates.span(first, end - first))
+            return panel._replace(runs=runs, dates=self.dates.span(first, end - first))
         runs["date"] = lengths.cumsum() - lengths  # the sites are far apart in time
         spans = zip(runs["tick"].tolist(), lengths.tolist(), strict=True)
-        return block._replace(runs=runs, dates=np.concatenate([self.dates.span(*span) for span in spans]))
+        return panel._replace(runs=runs, dates=np.concatenate([self.dates.span(*span) for span in spans]))
 
-    def _empty(self, runs: np.ndarray, length: int, expects: bool, limited: bool) -> Block:
-        return Block(
+    def _empty(self, runs: np.ndarray, length: int, expects: bool, limited: bool) -> Panel:
+        return Panel(
             runs=runs,
             readings=np.full(length, np.nan),
             covariates=np.full((length, self._columns), np.nan),

@@ -7,8 +7,8 @@ import numpy as np
 
 from flockcast.kernels.compiler import inline, kernel
 from flockcast.kernels.records import Record, finite, floats
-from flockcast.model.blocks import FORECAST, LOWER, RUN, UPPER, VERDICT, Issued
 from flockcast.model.figures import ByStep, Figures, as_records, from_sums, over_sites
+from flockcast.model.panels import FORECAST, LOWER, RUN, UPPER, VERDICT, Issued
 from flockcast.storage import Tree, arrays
 
 TAIL = 360  # last ticks kept to be drawn

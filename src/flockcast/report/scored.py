@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from flockcast.model.blocks import QUANTILES
 from flockcast.model.design import Design
 from flockcast.model.excerpts import Excerpt
 from flockcast.model.figures import ByStep
+from flockcast.model.panels import QUANTILES
 from flockcast.model.scores import Scores
 from flockcast.report import content
 

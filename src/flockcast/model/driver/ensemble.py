@@ -16,12 +16,12 @@ from flockcast.kernels.preparing import Call
 from flockcast.model import batch, members
 from flockcast.model.bands import bands
 from flockcast.model.batch import Arguments, Batch
-from flockcast.model.blocks import Block, Issued, Wanted, nothing_issued
 from flockcast.model.columns import Covariates
 from flockcast.model.common import VISIT
 from flockcast.model.design import Design
 from flockcast.model.members import pretrained
-from flockcast.model.rows import BlockMaker
+from flockcast.model.panels import Issued, Panel, Wanted, nothing_issued
+from flockcast.model.rows import PanelMaker
 from flockcast.model.spec import REVISION, Spec
 from flockcast.model.stage import Column, Own, Stage, place, priors
 from flockcast.model.stages import answers
@@ -117,7 +117,7 @@ class Pipeline:
         self._most = 1 if attached else rows
         self._scratch = answers.scratch()
         self._workspaces = {stage.name: stage.workspace(self.batch) for stage in self._middle}
-        self._workspaces[self._intake.name] = BlockMaker(ensemble.design).single()  # these two, until it is aimed
+        self._workspaces[self._intake.name] = PanelMaker(ensemble.design).single()  # these two, until it is aimed
         nothing = nothing_issued(ensemble.horizon, WANTED, 0)
         self._workspaces[self._calibrator.name] = answers.Destination(WANTED, nothing, *self._scratch)
         self._arguments: dict[str, Arguments] = {}
@@ -131,15 +131,15 @@ class Pipeline:
             )
         self._steps: list[Callable[[], object]] = []
 
-    def aim(self, block: Block, wanted: Wanted, issued: Issued) -> None:
-        """Take rows from this block, and write their forecasts there. Both may be filled again, and used again."""
+    def aim(self, panel: Panel, wanted: Wanted, issued: Issued) -> None:
+        """Take rows from this panel, and write their forecasts there. Both may be filled again, and used again."""
         if not self._steps:
             self._prepare()
-        self._take = self._aimed(self._intake, block)
+        self._take = self._aimed(self._intake, panel)
         self._answer = self._aimed(self._calibrator, answers.Destination(wanted, issued, *self._scratch))
 
     def run(self, new: bool) -> None:
-        """Learn each of the block's rows and forecast from it. Unless they are `new`, only forecast again."""
+        """Learn each of the panel's rows and forecast from it. Unless they are `new`, only forecast again."""
         self._size[0] = 0, 0, 0, self._most, new
         more = True
         while more:

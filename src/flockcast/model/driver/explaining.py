@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from flockcast.model.blocks import FORECAST
 from flockcast.model.driver.sites import Sites
 from flockcast.model.members import autoregression
 from flockcast.model.members.autoregression.statistics import Rings
+from flockcast.model.panels import FORECAST
 from flockcast.model.stage import Future, place
 
 OWN = "level", "seasons", "holidays", "rest"

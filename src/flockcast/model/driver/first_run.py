@@ -9,11 +9,11 @@ import msgspec
 import numpy as np
 
 from flockcast.kernels import preparing
-from flockcast.model.blocks import RUN, nothing_issued
 from flockcast.model.design import Design
 from flockcast.model.driver.ensemble import resolve
 from flockcast.model.driver.sites import Sites
 from flockcast.model.outputs import wanted_by
+from flockcast.model.panels import RUN, nothing_issued
 from flockcast.model.scores import Scores
 from flockcast.options.model import Outputs
 from flockcast.sharing import marks
@@ -22,9 +22,9 @@ from flockcast.sharing.relay import relay
 
 def main(design: Design, shares: bool) -> None:
     sites = Sites(resolve(design), Outputs(), log=1 if shares else None)
-    block, issued = sites.lay_out({}), nothing_issued(design.horizon, wanted_by(sites.outputs), 0)
-    sites.monitoring.observe(block, issued)
-    Scores(design.horizon, design.seasons).add_runs(np.zeros(0, RUN), block.readings, issued)
+    panel, issued = sites.lay_out({}), nothing_issued(design.horizon, wanted_by(sites.outputs), 0)
+    sites.monitoring.observe(panel, issued)
+    Scores(design.horizon, design.seasons).add_runs(np.zeros(0, RUN), panel.readings, issued)
     if shares:
         _exchange_nothing()
     preparing.share(sites.pipeline(rows=1).calls()[::-1])

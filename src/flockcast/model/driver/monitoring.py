@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from flockcast.model import monitors
-from flockcast.model.blocks import Block, Issued
 from flockcast.model.design import Design
 from flockcast.model.driver import threads
 from flockcast.model.monitors import Monitor
 from flockcast.model.monitors.tracker import Tracker
+from flockcast.model.panels import Issued, Panel
 from flockcast.options.model import Outputs
 from flockcast.storage import Tree, arrays
 
@@ -25,11 +25,11 @@ class Monitoring:
         self.stores = {kind: store.beside(monitor.blank) for kind, monitor in self.monitors.items()}
         self.every_step = any(monitor.every_step for monitor in self.monitors.values())
 
-    def observe(self, block: Block, issued: Issued) -> None:
-        self._observe(self.monitors, block, issued)
+    def observe(self, panel: Panel, issued: Issued) -> None:
+        self._observe(self.monitors, panel, issued)
 
-    def observe_in_threads(self, block: Block, issued: Issued, count: int) -> None:
-        parts = [block._replace(runs=runs) for runs in threads.split(block.runs, count)]
+    def observe_in_threads(self, panel: Panel, issued: Issued, count: int) -> None:
+        parts = [panel._replace(runs=runs) for runs in threads.split(panel.runs, count)]
         self._teams += [self._build() for _ in parts[len(self._teams) :]]
         threads.each(lambda number: self._observe(self._teams[number], parts[number], issued), range(len(parts)))
         for team in self._teams[1:]:
@@ -48,9 +48,9 @@ class Monitoring:
             if kind in trees:
                 monitor.restore(self.stores[kind].site(name), trees[kind])
 
-    def _observe(self, team: Mapping[str, Monitor], block: Block, issued: Issued) -> None:
+    def _observe(self, team: Mapping[str, Monitor], panel: Panel, issued: Issued) -> None:
         for kind, monitor in team.items():
-            monitor.observe(self.stores[kind].arrays, block, issued)
+            monitor.observe(self.stores[kind].arrays, panel, issued)
 
 
 def _tracker(team: Mapping[str, Monitor]) -> Tracker:

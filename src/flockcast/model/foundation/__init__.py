@@ -8,10 +8,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from flockcast.kernels.levels import masses
-from flockcast.model.blocks import QUANTILES
 from flockcast.model.driver.sites import Sites
 from flockcast.model.foundation.model import MOST_SERIES, interpolation, load
 from flockcast.model.foundation.questions import Question, latest_question
+from flockcast.model.panels import QUANTILES
 from flockcast.options.model import Outputs
 
 WEIGHT = 0.7  # of the foundation model

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from flockcast.model.blocks import Block, Issued
 from flockcast.model.design import Design
 from flockcast.model.driver.sites import Sites
 from flockcast.model.monitors.context import COVARIATES, LENGTH, READING, TRUSTED_FROM, Context
+from flockcast.model.panels import Issued, Panel
 
 
 class Question(NamedTuple):
@@ -45,17 +45,17 @@ class Asker:
         self._kept = {name: (kept.rows[place].copy(), int(kept.tick[place])) for name, place in places.items()}
 
     def questions(
-        self, names: Sequence[str], block: Block, runs: np.ndarray, issued: Issued, wanted: np.ndarray
+        self, names: Sequence[str], panel: Panel, runs: np.ndarray, issued: Issued, wanted: np.ndarray
     ) -> list[tuple[str, int, Question]]:
         """Each with its site and cutoff. `names` has one for each run, and `wanted` a flag for each issued row."""
         steps, known = np.arange(self._design.horizon), len(self._design.known_columns)
         found = []
         for name, run in zip(names, runs, strict=True):
-            rows = self._context.extended(*self._kept[name], block, run, issued)
+            rows = self._context.extended(*self._kept[name], panel, run, issued)
             self._kept[name] = rows[-LENGTH:].copy(), int(run["tick"] + run["count"] - 1)
             for offset in np.flatnonzero(wanted[run["out"] : run["out"] + run["count"]]):
                 coming, cutoff = run["row"] + offset + 1 + steps, int(run["tick"] + offset)
-                future = block.expected[coming, steps] if len(block.expected) else block.covariates[coming, :known]
+                future = panel.expected[coming, steps] if len(panel.expected) else panel.covariates[coming, :known]
                 history = rows[offset + 1 : offset + 1 + LENGTH]
                 found.append((name, cutoff, _question(self._design, self._context, history, cutoff, future)))
         return found

@@ -2,12 +2,12 @@
 
 from typing import Any, Protocol
 
-from flockcast.model.blocks import Block, Issued
 from flockcast.model.design import Design
 from flockcast.model.monitors.context import Context
 from flockcast.model.monitors.errors import Errors
 from flockcast.model.monitors.sums import Sums
 from flockcast.model.monitors.tracker import Tracker
+from flockcast.model.panels import Issued, Panel
 from flockcast.options.model import Outputs
 from flockcast.storage import Tree
 
@@ -18,8 +18,8 @@ class Monitor(Protocol):
     every_step: bool  # whether it needs every step forecast from every row
     blank: Any  # a named tuple of arrays: one new site
 
-    def observe(self, state: Any, block: Block, issued: Issued) -> None:
-        """Follow `block.runs`. `state` is like `blank`, with a place for each site."""
+    def observe(self, state: Any, panel: Panel, issued: Issued) -> None:
+        """Follow `panel.runs`. `state` is like `blank`, with a place for each site."""
 
     def restore(self, site: Any, tree: Tree) -> None:
         """Fill one site's arrays from saved ones, which may have had other outputs or a shorter horizon."""

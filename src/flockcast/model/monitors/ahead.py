@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flockcast.kernels.compiler import helper
-from flockcast.model.blocks import FORECAST, LOWER, UPPER
+from flockcast.model.panels import FORECAST, LOWER, UPPER
 from flockcast.model.stages import calibration
 from flockcast.options.model import Outputs
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flockcast.model.blocks import Block, Issued
 from flockcast.model.design import Design
+from flockcast.model.panels import Issued, Panel
 from flockcast.model.stages.censoring import median_above
 from flockcast.options import limits
 from flockcast.storage import Tree, arrays
@@ -30,23 +30,23 @@ class Context:
         self.blank = Kept(np.full((1, LENGTH, COVARIATES + len(widths)), np.nan), np.zeros(1, np.int64))
         self._deviations = deviations
 
-    def observe(self, state: Kept, block: Block, issued: Issued) -> None:
-        for run in block.runs:
+    def observe(self, state: Kept, panel: Panel, issued: Issued) -> None:
+        for run in panel.runs:
             site = run["site"]
-            state.rows[site] = self.extended(state.rows[site], state.tick[site], block, run, issued)[-LENGTH:]
+            state.rows[site] = self.extended(state.rows[site], state.tick[site], panel, run, issued)[-LENGTH:]
             state.tick[site] = run["tick"] + run["count"] - 1
 
     def restore(self, site: Kept, tree: Tree) -> None:
         arrays.restore(site, tree)
 
-    def extended(self, kept: np.ndarray, tick: int, block: Block, run: np.void, issued: Issued) -> np.ndarray:
+    def extended(self, kept: np.ndarray, tick: int, panel: Panel, run: np.void, issued: Issued) -> np.ndarray:
         """The rows that were kept up to `tick`, and after them those of the run."""
         count, start = int(run["count"]), int(run["tick"])
         own, verdicts = slice(run["row"], run["row"] + count), issued.verdicts[run["out"] : run["out"] + count]
-        new = np.column_stack([np.zeros(count), block.readings[own], block.covariates[own][:, self.columns]])
+        new = np.column_stack([np.zeros(count), panel.readings[own], panel.covariates[own][:, self.columns]])
         new[np.abs(new) > limits.VALUE] = np.nan
         new[:, TRUSTED_FROM] = np.where(verdicts["suspect"], np.inf, -np.inf)
-        bounded = block.censored[own] & np.isfinite(new[:, READING])
+        bounded = panel.censored[own] & np.isfinite(new[:, READING])
         new[bounded, READING] = median_above(new[bounded, READING], verdicts[bounded], self._deviations)
         rows = np.concatenate([kept if tick == start - 1 else self.blank.rows[0], new])
         for row in np.flatnonzero(verdicts["cleared"]):

@@ -11,8 +11,8 @@ import numpy as np
 
 from flockcast.kernels.bundles import Bundle
 from flockcast.kernels.compiler import helper, inline, kernel
-from flockcast.model.blocks import FORECAST, LOWER, UPPER, Block, Issued
 from flockcast.model.design import Design
+from flockcast.model.panels import FORECAST, LOWER, UPPER, Issued, Panel
 from flockcast.storage import Tree, arrays
 
 BYTES = 3_000  # of one site's vectors,
@@ -50,16 +50,16 @@ class Errors:
             bands=np.full((1, UPPER + 1, horizon), np.nan),
         )
         self._arguments = Bundle(stride=stride(design), deviations=deviations, swing=np.empty(horizon))
-        self._bound_to: tuple[Kept | None, Block | None, Issued | None] = None, None, None
+        self._bound_to: tuple[Kept | None, Panel | None, Issued | None] = None, None, None
 
-    def observe(self, state: Kept, block: Block, issued: Issued) -> None:
+    def observe(self, state: Kept, panel: Panel, issued: Issued) -> None:
         # Rows that come one at a time come in the same arrays, and passing those to Numba costs more than the work.
-        was_state, was_block, was_issued = self._bound_to
-        if state is not was_state or block is not was_block or issued is not was_issued:
+        was_state, was_panel, was_issued = self._bound_to
+        if state is not was_state or panel is not was_panel or issued is not was_issued:
             self._arguments.update(
-                state=state, runs=block.runs, censored=block.censored, verdicts=issued.verdicts, bands=issued.bands
+                state=state, runs=panel.runs, censored=panel.censored, verdicts=issued.verdicts, bands=issued.bands
             )
-            self._keep, self._bound_to = self._arguments.bound(_keep), (state, block, issued)
+            self._keep, self._bound_to = self._arguments.bound(_keep), (state, panel, issued)
         self._keep()
 
     def restore(self, site: Kept, tree: Tree) -> None:

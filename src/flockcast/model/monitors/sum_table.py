@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flockcast.model.blocks import RUN, UPPER
 from flockcast.model.monitors.sums import Cutoffs, Sums, learn_and_answer
+from flockcast.model.panels import RUN, UPPER
 from flockcast.options.model import Outputs
 from flockcast.storage import Tree, arrays
 

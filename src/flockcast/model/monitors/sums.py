@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from flockcast.kernels.compiler import allocating, helper, inline, kernel
 from flockcast.kernels.levels import LEVELS, MEAN_ERROR, NORMAL
 from flockcast.kernels.records import Record, finite, floats, one_record
-from flockcast.model.blocks import FORECAST, LOWER, UPPER, Block, Issued, spanned
 from flockcast.model.outputs import wanted_by
+from flockcast.model.panels import FORECAST, LOWER, UPPER, Issued, Panel, spanned
 from flockcast.model.stages import calibration, censoring
 from flockcast.model.stages.calibration import Calibration, Rates
 from flockcast.options.model import Outputs
@@ -74,11 +74,11 @@ class Sums:
             last=np.array([(_NO_TICK, np.nan, np.nan)], LAST),
         )
 
-    def observe(self, state: State, block: Block, issued: Issued) -> None:
-        runs, rows = block.runs, np.zeros(len(issued.verdicts), np.int64)
+    def observe(self, state: State, panel: Panel, issued: Issued) -> None:
+        runs, rows = panel.runs, np.zeros(len(issued.verdicts), np.int64)
         rows[spanned(runs, "out")] = spanned(runs, "row")
-        readings = np.where(issued.verdicts["suspect"], np.nan, block.readings[rows])
-        _learn(state, self.rules, Cutoffs(runs, readings, block.censored[rows], issued.bands))
+        readings = np.where(issued.verdicts["suspect"], np.nan, panel.readings[rows])
+        _learn(state, self.rules, Cutoffs(runs, readings, panel.censored[rows], issued.bands))
 
     def restore(self, site: State, tree: Tree) -> None:
         """A sum of a length that was not saved starts anew."""

@@ -7,10 +7,10 @@ import numpy as np
 from flockcast.kernels.bundles import Bundle
 from flockcast.kernels.compiler import helper, kernel
 from flockcast.kernels.records import Record, finite, floats
-from flockcast.model.blocks import FORECAST, Block, Issued
 from flockcast.model.design import Design
 from flockcast.model.monitors import ahead, baseline, detector
 from flockcast.model.monitors.detector import DEPARTURE, ERROR, LEVEL, NOISE
+from flockcast.model.panels import FORECAST, Issued, Panel
 from flockcast.model.stages import screening
 from flockcast.model.stages.screening import GLITCH, OUTSIDE, SILENT, STUCK
 from flockcast.options.model import Outputs
@@ -114,17 +114,17 @@ class Tracker:
         self._arguments = Bundle(
             rules=self._rules, signals=np.empty(len(detector.MARGINS)), found=found, state=self.blank
         )
-        self._bound_to: tuple[State | None, Block | None, Issued | None] = None, None, None
+        self._bound_to: tuple[State | None, Panel | None, Issued | None] = None, None, None
 
-    def observe(self, state: State, block: Block, issued: Issued) -> None:
+    def observe(self, state: State, panel: Panel, issued: Issued) -> None:
         # Rows that come one at a time come in the same arrays, and passing those to Numba costs more than the work.
-        was_state, was_block, was_issued = self._bound_to
-        if state is not was_state or block is not was_block or issued is not was_issued:
+        was_state, was_panel, was_issued = self._bound_to
+        if state is not was_state or panel is not was_panel or issued is not was_issued:
             self._scratch = np.empty(_MOST_NEWS * len(issued.verdicts), FINDING)
-            given = block.runs, block.readings, block.censored, block.covariates, block.limits, block.dates
+            given = panel.runs, panel.readings, panel.censored, panel.covariates, panel.limits, panel.dates
             rows = Observed(*given, issued.verdicts, issued.bands)
             self._arguments.update(rows=rows, news=self._scratch, **{} if state is was_state else {"state": state})
-            self._track, self._bound_to = self._arguments.bound(_track), (state, block, issued)
+            self._track, self._bound_to = self._arguments.bound(_track), (state, panel, issued)
         if count := self._track():
             self.news.append(self._scratch[:count].copy())
 
@@ -141,7 +141,7 @@ _MOST_NEWS = 4  # of one row: an incident ends and another begins, and each warn
 
 
 class Observed(NamedTuple):
-    """What is read of a block, and of what was issued from it."""
+    """What is read of a panel, and of what was issued from it."""
 
     runs: np.ndarray
     readings: np.ndarray

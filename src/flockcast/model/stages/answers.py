@@ -9,8 +9,8 @@ from flockcast.kernels.levels import LEVELS, MASS, MEDIAN, NORMAL
 from flockcast.kernels.records import Record, clip, finite
 from flockcast.model import common
 from flockcast.model.batch import Arguments
-from flockcast.model.blocks import FORECAST, GREATEST, LEAST, LOWER, UPPER, Issued, Wanted
 from flockcast.model.design import Design
+from flockcast.model.panels import FORECAST, GREATEST, LEAST, LOWER, UPPER, Issued, Wanted
 from flockcast.model.stage import Own, SavedStage, Stage
 from flockcast.model.stages import calibration, widths
 from flockcast.model.stages.calibration import Calibration, Rates

@@ -14,7 +14,7 @@ import numpy as np
 
 from flockcast.kernels.compiler import inline
 from flockcast.kernels.levels import normal
-from flockcast.model.blocks import Wanted
+from flockcast.model.panels import Wanted
 from flockcast.model.stages.calibration import positions
 from flockcast.trainers.base import key
 

@@ -1,4 +1,4 @@
-"""The first stage: take a block's next rows into the batch, screen them, and lay out their queries."""
+"""The first stage: take a panel's next rows into the batch, screen them, and lay out their queries."""
 
 from typing import NamedTuple
 
@@ -9,8 +9,8 @@ from flockcast.kernels.records import Record, finite
 from flockcast.model import common
 from flockcast.model.bands import drawn, is_taught
 from flockcast.model.batch import Arguments, Batch
-from flockcast.model.blocks import Block
 from flockcast.model.design import Design
+from flockcast.model.panels import Panel
 from flockcast.model.stage import Own, SavedStage, Stage
 from flockcast.model.stages import calibration, clock, closures, covariates, history, screening
 from flockcast.readings.calendar.dates import is_dated
@@ -94,34 +94,34 @@ def _cycles(design: Design) -> np.ndarray:
 
 @kernel
 def take(args: Arguments) -> bool:
-    """Returns whether the block has more rows. None of its runs is empty."""
-    batch, plan, past, block = args.batch, args.plan, args.past, args.workspace
+    """Returns whether the panel has more rows. None of its runs is empty."""
+    batch, plan, past, panel = args.batch, args.plan, args.past, args.workspace
     size, horizon = batch.size[0], batch.ahead.shape[1]
     count = taken = end = 0
-    while size.run < len(block.runs) and taken < size.most:
+    while size.run < len(panel.runs) and taken < size.most:
         if count == len(batch.rows) or end + len(batch.bands) + horizon > len(batch.queries):
             break
-        run = block.runs[size.run]
+        run = panel.runs[size.run]
         row, index, date = batch.rows[count], run.row + size.done, run.date + size.done
         row.site = run.site
         row.tick = run.tick + size.done
         row.out = run.out + size.done
         row.new = size.new
-        row.fresh = size.new and block.fresh[index]
+        row.fresh = size.new and panel.fresh[index]
         row.labels = row.questions = end
         since = _join_flock(row, batch.links[run.site], args.common.flocks, past.progress[run.site])
 
         if size.new:
-            _take_reading(batch, plan, past, row, block, index, block.dates[date], since)
+            _take_reading(batch, plan, past, row, panel, index, panel.dates[date], since)
             if row.fresh and finite(row.reading):
                 _log(args.log, row)
         else:
             row.actual = row.reading = np.nan
             row.restart = False
 
-        _describe(batch, count, past, block.dates[date:])
-        row.end = end = row.questions + (horizon if block.asked[index] else 1)
-        _ask(batch, row, block, index, date, past, plan.seasons)
+        _describe(batch, count, past, panel.dates[date:])
+        row.end = end = row.questions + (horizon if panel.asked[index] else 1)
+        _ask(batch, row, panel, index, date, past, plan.seasons)
         size.done += 1
         count += 1
         taken += 1
@@ -129,7 +129,7 @@ def take(args: Arguments) -> bool:
             size.run += 1
             size.done = taken = 0
     size.rows = count
-    return size.run < len(block.runs)
+    return size.run < len(panel.runs)
 
 
 @inline
@@ -155,14 +155,14 @@ def _join_flock(row: Record, link: Record, flocks: np.ndarray, progress: Record)
 
 @helper
 def _take_reading(
-    batch: Batch, plan: Plan, past: Past, row: Record, block: Block, index: int, date: Record, since: int
+    batch: Batch, plan: Plan, past: Past, row: Record, panel: Panel, index: int, date: Record, since: int
 ) -> None:
     """Record the row, and lay out its labels. What they say of the site is as it stood before the row."""
     watch, counts = past.watch[row.site], past.closures[row.site]
     hold, negative, variance = screening.hold(watch, 1), watch.negative, watch.variance
-    known = block.covariates[index, : batch.known.shape[1]]
+    known = panel.covariates[index, : batch.known.shape[1]]
     row.shut = closures.is_shut(counts, known)
-    _record(plan, past, row, block.readings[index], block.covariates[index], date, len(known))
+    _record(plan, past, row, panel.readings[index], panel.covariates[index], date, len(known))
 
     for band in range(len(batch.bands) if row.fresh and finite(row.reading) else 1):
         if not is_taught(batch.bands[band], row.tick, row):
@@ -171,7 +171,7 @@ def _take_reading(
         row.questions += 1
         label = batch.queries[number]
         _pose(batch, number, row.tick - step, step, band, date, past.clock[row.site], plan.seasons)
-        _as_expected(batch.known[number], block.expected, index, step, past.covariates[row.site])
+        _as_expected(batch.known[number], panel.expected, index, step, past.covariates[row.site])
         _label(label, row, past, negative, variance)
         label.shares = row.tick > since
         if row.shut:
@@ -276,21 +276,21 @@ def _as_expected(known: np.ndarray, expected: np.ndarray, index: int, step: int,
 
 
 @inline
-def _ask(batch: Batch, row: Record, block: Block, index: int, date: int, past: Past, seasons: np.ndarray) -> None:
+def _ask(batch: Batch, row: Record, panel: Panel, index: int, date: int, past: Past, seasons: np.ndarray) -> None:
     watch, statistics, band = past.watch[row.site], past.covariates[row.site], 0
     for step in range(1, 1 + row.end - row.questions):
         number = row.questions + step - 1
         band += step > batch.bands[band].last
-        _pose(batch, number, row.tick, step, band, block.dates[date + step], past.clock[row.site], seasons)
+        _pose(batch, number, row.tick, step, band, panel.dates[date + step], past.clock[row.site], seasons)
         question = batch.queries[number]
         question.age = row.age
         question.floor = -np.inf if watch.negative else 0.0
         question.sparse = watch.zeros > SPARSE
         question.shares = row.common != common.NONE
         for column in range(batch.known.shape[1]):  # one that is missing or wild stays as it was
-            given = block.covariates[index + step, column]
-            if len(block.expected):
-                given = block.expected[index + step, step - 1, column]
+            given = panel.covariates[index + step, column]
+            if len(panel.expected):
+                given = panel.expected[index + step, step - 1, column]
             value = covariates.believed(statistics[column], given)
             before = statistics[column].value if step == 1 else batch.known[number - 1, column]
             batch.known[number, column] = before if np.isnan(value) else value

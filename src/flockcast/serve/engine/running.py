@@ -30,12 +30,12 @@ class Runner:
 
     def run(self, runs: dict[str, Rows]) -> None:
         """Learn and score each site's rows, which start at its next tick."""
-        block = self._models.lay_out({self._neighbours.key(name): rows for name, rows in runs.items()})
-        issued, scored = self._models.observe_block(block, block.runs), self._scores.store
+        panel = self._models.lay_out({self._neighbours.key(name): rows for name, rows in runs.items()})
+        issued, scored = self._models.observe_panel(panel, panel.runs), self._scores.store
         if not scored.index.keys() >= runs.keys():
             scored.add(runs)
-        block.runs["site"] = [scored.index[name] for name in runs]
-        self._scores.add_runs(block.runs, block.readings, issued, block.censored)
+        panel.runs["site"] = [scored.index[name] for name in runs]
+        self._scores.add_runs(panel.runs, panel.readings, issued, panel.censored)
 
     def run_again(self, site: Site, rows: Rows) -> None:
         """For a site that has been wound back."""

@@ -6,7 +6,7 @@ from prometheus_client import generate_latest
 from prometheus_client.metrics_core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from flockcast.model.blocks import FORECAST, LOWER, QUANTILES, UPPER
+from flockcast.model.panels import FORECAST, LOWER, QUANTILES, UPPER
 from flockcast.readings.calendar import Calendar
 from flockcast.serve.engine.answers import Json
 from flockcast.serve.gateway.views import Status

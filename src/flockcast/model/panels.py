@@ -1,4 +1,4 @@
-"""Blocks of rows that go into the core, and the forecasts that come out."""
+"""Panels: the rows of several sites that go into the stages, and the forecasts that come out."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,14 +10,14 @@ RUN = np.dtype(  # successive ticks of one site
         ("site", "i8"),
         ("tick", "i8"),  # the first
         ("count", "i8"),
-        ("row", "i8"),  # the first one's place in the block's rows,
+        ("row", "i8"),  # the first one's place in the panel's rows,
         ("date", "i8"),  # in its dates,
         ("out", "i8"),  # and in the forecasts
     ]
 )
 
 
-class Block(NamedTuple):
+class Panel(NamedTuple):
     """A run's rows and dates go on for a horizon past its last tick, to give the future covariates. NaN is missing."""
 
     runs: np.ndarray  # RUN
