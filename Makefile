@@ -3,6 +3,7 @@ BIN = .venv/bin
 
 # For two cores, since many tests wait for a server.
 JOBS = 3
+PYTEST = $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
 
 # Tests start hundreds of processes, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
@@ -11,13 +12,16 @@ unexport PYTHONDONTWRITEBYTECODE
 NEWEST = 3.15
 CORE = $(patsubst %,tests/readings/test_%.py,bad_rows calendar dates exports tables) tests/model/test_core.py tests/api/test_forecaster.py
 
-.PHONY: demo test test-lowest test-newest test-beside test-sktime lint bench pretrain
+.PHONY: demo test test-all test-lowest test-newest test-beside test-sktime lint bench pretrain
 
 demo: .venv/core
 	$(BIN)/flockcast demo
 
 test: .venv/dev
-	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m 'not slow'
+
+test-all: .venv/dev
+	$(PYTEST)
 
 # The core at the lowest versions that pyproject.toml allows.
 test-lowest: .venv/dev
@@ -32,7 +36,7 @@ test-newest: .venv/dev .venv/python$(NEWEST)
 test-beside: .venv/dev
 	echo 'statsforecast>=2.1.1' | $(BIN)/uv pip compile --quiet --python $(BIN)/python pyproject.toml - >/dev/null
 
-# All of sktime's checks, of which `make test` has the shorter ones.
+# All of sktime's checks, of which `make test-all` has the shorter ones.
 test-sktime: .venv/dev
 	$(BIN)/python -c 'from flockcast.compat.sktime import Forecaster; from sktime.utils import check_estimator; \
 		check_estimator(Forecaster, raise_exceptions=True)'

@@ -95,6 +95,7 @@ def example(name, *arguments):
     return subprocess.check_output([sys.executable, ROOT / "examples" / name, *arguments], text=True, timeout=300)
 
 
+@pytest.mark.slow
 def test_four_nodes_hear_one_another():
     answers = [line for line in example("four_nodes.py").splitlines() if "has heard" in line]
     assert len(answers) == 4

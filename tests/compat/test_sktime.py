@@ -38,6 +38,7 @@ def panel(days=60):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_sktimes_checks():
     results = check_estimator(Forecaster(horizon=12), raise_exceptions=True, tests_to_exclude=LONG, verbose=False)
     assert set(results.values()) == {"PASSED"}

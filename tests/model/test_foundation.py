@@ -128,7 +128,8 @@ def test_the_quantiles_of_a_count_are_counts_in_any_unit():
     assert (mixed[:, 0] != mixed[:, 0].round()).all()
     scaled = latest(table.assign(y=table["y"] * 0.7), foundation=NAME)
     assert scaled[:, 3:] == pytest.approx(0.7 * mixed[:, 3:], abs=0.01)
-    assert scaled[:, :3] == pytest.approx(0.7 * mixed[:, :3], abs=0.7 / 4)  # our half of a count's band is rounded
+    ours = 1 - foundation.WEIGHT  # of a count's band, which is rounded by less than one
+    assert scaled[:, :3] == pytest.approx(0.7 * mixed[:, :3], abs=0.7 * ours)
 
 
 @needs_it

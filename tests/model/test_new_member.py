@@ -73,12 +73,14 @@ def test_it_is_stacked_explained_and_saved(python, tmp_path):
     python("-c", USES, cwd=tmp_path)
 
 
+@pytest.mark.slow
 def test_what_the_releases_stored_still_opens_and_a_gateway_takes_its_late_row(python, tmp_path):
     files = ROOT / "tests/storage/test_released.py", ROOT / "tests/storage/test_formats.py"
     python("-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "not letters", *files, cwd=tmp_path)
 
 
 @needs_namespaces
+@pytest.mark.slow
 def test_it_runs_on_ray(python, tmp_path):
     synthetic(3, 80).to_csv(tmp_path / "in.csv", index=False)
     python("-c", ON_RAY, cwd=tmp_path, prefix=ISOLATED)

@@ -59,6 +59,7 @@ def test_the_kernel_runs_the_network_that_was_trained(torch):
     assert (made - queue.steps["consensus"][0]) / queue.steps["scale"][0] == pytest.approx(expected, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_resumed_training_equals_an_unbroken_one(torch, tmp_path, monkeypatch):
     from pretrain import training
 

@@ -211,6 +211,7 @@ def test_neighbours_agree_on_a_scale_unless_their_units_differ():
 
 
 @needs_namespaces
+@pytest.mark.slow
 def test_ray_equals_a_local_run(tmp_path, flockcast):
     pd.concat([machines(30, plants=2), machines(1, seed=1).assign(life=None)]).to_csv(tmp_path / "in.csv", index=False)
     words = "regress", tmp_path / "in.csv", *FLAGS, "--window", "4", "--site", "plant", "--no-report", "--out"

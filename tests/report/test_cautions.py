@@ -178,6 +178,7 @@ def test_long_names_stay_distinct():
     assert len({site["name"] for site in data_of(report.render(reports.content(names)))["sites"]}) == 3
 
 
+@pytest.mark.slow
 def test_of_100_000_sites_the_page_is_small_and_leads_with_each_kind_of_trouble(browser, tmp_path):
     """More are stuck, and more are silent, than the table has rows."""
     good, bad = (reports.site("", number, horizon=2) for number in (0, 9))

@@ -26,6 +26,7 @@ def gateway(tmp_path_factory):
         yield started
 
 
+@pytest.mark.slow
 def test_any_site_is_drawn_on_request_as_the_api_has_it(browser, gateway):
     until(lambda: gateway.get("/episodes?site=back&open=1")["total"])
     gateway.post(rows("back", [59]))

@@ -79,6 +79,7 @@ def test_kill_9_loses_no_answered_row_and_learns_none_twice(tmp_path):
     assert answer["forecasts"][0]["forecast"] == model.forecast().mean[0]
 
 
+@pytest.mark.slow
 def test_beliefs_flow_around_a_dead_node_a_lost_disk_and_a_frozen_one(tmp_path):
     with Nodes(tmp_path, "abcd", *FLAGS) as nodes:
         nodes.start(*"abcd")
@@ -161,6 +162,7 @@ def test_a_node_loads_no_table_readers(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_live_particles_beat_the_same_nodes_alone(tmp_path):
     y = np.sin(2 * np.arange(341)[:, None] + np.arange(4)) + np.random.default_rng(0).normal(0, 0.05, (341, 4))
     y = pd.DataFrame(y, columns=list("abcd"))

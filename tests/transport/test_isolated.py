@@ -40,6 +40,7 @@ def addresses(path):
     return {(host.removeprefix("::ffff:"), int(port)) for port, host in found}
 
 
+@pytest.mark.slow
 def test_every_node_answers_across_a_partition_and_sharing_resumes():
     script = Path(__file__).parents[2] / "benchmarks/partition.py"
     result = json.loads(subprocess.check_output(["unshare", "--net", sys.executable, script, "4"], timeout=400))
@@ -94,6 +95,7 @@ for trainer, share, shards in (("ekf", "signals", 3), ("pf", "models", 2)):
 """
 
 
+@pytest.mark.slow
 def test_ray_equals_the_local_engine_and_stays_on_this_machine(tmp_path, flockcast):
     """Twice in one process, under a TMPDIR too long for Ray's sockets."""
     synthetic(5, 60).to_csv(tmp_path / "in.csv", index=False)
@@ -115,6 +117,7 @@ def descendants(pid):
         yield from descendants(child)
 
 
+@pytest.mark.slow
 def test_a_lost_actor_ends_the_run_and_state_resumes_it(tmp_path, flockcast):
     table, forecasts = synthetic(4, 700), tmp_path / "out/forecasts.csv"
     table[:200].to_csv(tmp_path / "first.csv", index=False)

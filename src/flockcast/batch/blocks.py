@@ -139,8 +139,9 @@ class Blocks(Storable):
         """One of `blocks` as its last run left it, or at least that site of it."""
         if self._last_read and self._last_read[:2] in ((block.file, None), (block.file, site)):
             return self._last_read[2]
-        self._last_read = None
-        gc.collect()  # a flock is in cycles, and is large
+        if self._last_read and self._last_read[1] is None:
+            self._last_read = None
+            gc.collect()  # a flock is in cycles, and a whole block's is large
         flock = self.settled(block, later=True, site=site)
         with self.reading(block) as path:
             flock.replay.lessons = Recalled(flock.replay.shard, path)
