@@ -43,6 +43,7 @@ def project(covariance: np.ndarray, drift: np.ndarray, work: Work) -> float:
     nothing = load(gain, 0, 0)
     for j in range(0, size, width):
         store(gain, j, width, nothing)
+        store(sums, j, width, nothing)
         if not pending[0]:
             store(change, j, width, nothing)
     if pending[0]:
@@ -50,18 +51,26 @@ def project(covariance: np.ndarray, drift: np.ndarray, work: Work) -> float:
     pending[0] = False
 
     start = 0
-    for i in range(size):
-        factor, value, tile = change[i], gradient[i], i & -width
-        across = nothing  # the entries left of the diagonal's tile stand for their mirror images too
+    for i in range(0, size, 2):  # two rows at once share all that is not theirs. An odd last one is its own second
+        tile, k = i & -width, min(i + 1, size - 1)
         first = min(tile, decoupled)
+        length = tile + width - first
+        one, other = start - first, start - first + (k - i) * length
+        factor, value, other_factor, other_value = change[i], gradient[i], change[k], gradient[i + 1]
+        across = other_across = nothing  # the entries left of the diagonal's tile stand for their mirror images too
         for j in range(first, tile + width, width):
-            row = load(covariance, start + j - first, width) - factor * load(change, j, width)
-            store(covariance, start + j - first, width, row)
-            store(gain, j, width, load(gain, j, width) + value * row)
+            moved = load(change, j, width)
+            row = load(covariance, one + j, width) - factor * moved
+            other_row = load(covariance, other + j, width) - other_factor * moved
+            store(covariance, one + j, width, row)
+            store(covariance, other + j, width, other_row)
+            store(gain, j, width, load(gain, j, width) + value * row + other_value * other_row)
             if j < tile:
-                across = across + row * load(gradient, j, width)
-        sums[i] = total(across) if first < tile else 0
-        start += tile + width - first
+                slopes = load(gradient, j, width)
+                across, other_across = across + row * slopes, other_across + other_row * slopes
+        if first < tile:
+            sums[i], sums[k] = total(across), total(other_across)
+        start += 2 * length
 
     uncertainty = nothing
     for j in range(0, size, width):

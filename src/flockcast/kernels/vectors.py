@@ -96,8 +96,13 @@ def load(typing: Any, array: Any, start: Any, count: Any) -> Any:
 @intrinsic
 def store(typing: Any, array: Any, start: Any, count: Any, values: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        place = _place(context, builder, array, *arguments[:3])
-        _call(builder, f"llvm.masked.store.{values.suffix}.p0", ir.VoidType(), arguments[3], *place)
+        place, count = _place(context, builder, array, *arguments[:3]), arguments[2]
+        # A masked store takes several times as long on AMD's processors.
+        with builder.if_else(builder.icmp_signed(">=", count, count.type(values.width))) as (whole, part):
+            with whole:
+                builder.store(arguments[3], place[0], align=4)
+            with part:
+                _call(builder, f"llvm.masked.store.{values.suffix}.p0", ir.VoidType(), arguments[3], *place)
 
     return types.void(array, types.int64, types.int64, _Vector(array.dtype)), build
 
