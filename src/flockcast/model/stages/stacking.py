@@ -257,13 +257,14 @@ def _spread(
 ) -> None:
     """The mean of the members' quantiles about their own forecasts. Those with smaller errors count for more.
 
-    The member that newcomers lean on narrows with the level, even on a holiday, so an old site does without its own.
+    The member that newcomers lean on narrows with the level, even on a holiday. Of old sites, that suits only
+    sparse counts.
     """
     gram, shares, forecasts = stacks.gram[row.site, query.band], stacks.shares[row.site, query.band], work.forecasts
     first, left, mass = -1, 1.0, 0.0
     query.spread_from = np.nan
     for column in range(len(priors) - 1, -1, -1):
-        is_heard = row.cohort != common.PEERS or not _suits_newcomers(priors[column])
+        is_heard = row.cohort != common.PEERS or query.sparse or not _suits_newcomers(priors[column])
         if priors[column].spread and is_heard and finite(forecasts[column]):
             weight = (left * shares[column] + SLIGHT) / (gram[column, column] + EVEN) ** 2
             left *= 1 - shares[column]
