@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -191,18 +192,23 @@ def threads():
     table.to_csv(FOLDER / "roads.csv", index=False)
     table[:60].to_csv(FOLDER / "start.csv", index=False)
 
-    def elapsed(name, count):
-        flags = "--seasons", 288, "--horizon", 12, *LEAST, "--threads", count, "--out", FOLDER / f"out-{count}"
-        return min(measure(*FLOCKCAST, "run", FOLDER / name, *flags).elapsed for _ in range(2))
+    def elapsed(name, count, *flags, out="out"):
+        flags = "--seasons", 288, "--horizon", 12, "--no-report", *flags, "--threads", count
+        return measure(*FLOCKCAST, "run", FOLDER / name, *flags, "--out", FOLDER / f"{out}-{count}").elapsed
 
-    start = elapsed("start.csv", 1)
-    one, two = (elapsed("roads.csv", count) - start for count in (1, 2))
-    assert (FOLDER / "out-1/forecasts.csv").read_bytes() == (FOLDER / "out-2/forecasts.csv").read_bytes()
-    show(
-        "1,000 road sensors of 500 rows, less start-up",
-        ["one thread, s", "two, s", "speed-up"],
-        [[one, two, one / two]],
-    )
+    def side_by_side(*flags):
+        """Two whole runs share nothing, so they show the most that the machine's two cores give."""
+        with ThreadPoolExecutor() as pool:
+            return max(pool.map(lambda out: elapsed("roads.csv", 1, *flags, out=out), "ab"))
+
+    start, rows = min(elapsed("start.csv", 1) for _ in range(2)), []
+    for flags in (("--cutoffs", "last"), ("--score-from", "last")):
+        turns = [[*(elapsed("roads.csv", count, *flags) for count in (1, 2)), side_by_side(*flags)] for _ in range(2)]
+        one, two, both = np.min(turns, axis=0) - start
+        assert (FOLDER / "out-1/forecasts.csv").read_bytes() == (FOLDER / "out-2/forecasts.csv").read_bytes()
+        rows.append([" ".join(flags), one, two, one / two, 2 * one / both])
+    headings = ["", "one thread, s", "two, s", "speed-up", "that of two processes"]
+    show("1,000 road sensors of 500 rows, less start-up", headings, rows)
 
 
 if __name__ == "__main__":

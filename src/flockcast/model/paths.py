@@ -18,11 +18,11 @@ from flockcast.trainers.base import key
 
 FEWEST = 100  # that are drawn. One path alone would be the median
 KNOTS = limits.QUANTILES  # quantiles that are asked for. The rest lie between them
-DOMINANCE = 2.0  # a vector's weight is a uniform number to the minus this, so one of them makes most of a path
+DOMINANCE = 3.0  # a vector's weight is a uniform number to the minus this, so one of them makes most of a path
 COMPLETE = 0.8  # the share of its steps that a vector must have
 PRIOR_VECTORS = 6.0  # the vectors at which a site's own count for three quarters
 PRIOR_FIRSTS = 2.0  # errors of the first step that are taken to be the site's alone
-SMOOTHING = 0.2  # the share that an error takes from each step beside it, where they go wholly together
+SMOOTHING = 0.25  # the share that an error takes from each step beside it, where they go wholly together
 
 
 def checked(count: object, horizon: int) -> int:
@@ -101,4 +101,4 @@ def _filled(vector: np.ndarray) -> np.ndarray:
 
 def _smoothed(drawn: np.ndarray, together: float) -> np.ndarray:
     """An error holds the jitter of its own forecast, and a path has today's too, so it would be too rough."""
-    return drawn + SMOOTHING * together**2 * np.diff(np.pad(drawn, ((0, 0), (1, 1)), "edge"), 2)
+    return drawn + SMOOTHING * together * np.diff(np.pad(drawn, ((0, 0), (1, 1)), "edge"), 2)
