@@ -1,5 +1,6 @@
 """Each kernel against its twin, or against an exact answer."""
 
+from collections import namedtuple
 from functools import partial
 
 import numba
@@ -253,3 +254,16 @@ def test_a_kernel_reads_a_bundle_as_it_would_the_values_themselves():
     assert grid[2, 1] == 11
     bundle.update(last=0.5)
     assert bundle.bound(read)()[-1] == 0.5
+
+
+def test_a_kernel_reads_the_named_tuples_in_a_bundle_by_field():
+    inner, outer = namedtuple("Inner", "flag values"), namedtuple("Outer", "flag inner nothing count")
+    bundle = Bundle(first=False, outer=outer(False, inner(True, np.arange(3.0)), (), 7))
+
+    @numba.njit
+    def read(bundle):
+        return bundle.outer.flag, bundle.outer.inner.flag, bundle.outer.inner.values.sum(), bundle.outer.count
+
+    assert bundle.bound(read)() == (False, True, 3.0, 7)
+    bundle.update(outer=outer(True, inner(False, np.ones(5)), (), -1))
+    assert bundle.bound(read)() == (True, False, 5.0, -1)

@@ -16,7 +16,7 @@ from flockcast.kernels.records import Record, clip, towards
 # The terms, each a logarithm: the forecast over the network's own; and, each less its usual value, the forecast over
 # the width, one over the width, and the members' disagreement over the width.
 LIFT, LEVEL, CONSTANT, DISAGREEMENT = range(4)
-MEANS = np.array([0.3, 0.05, 0.1, 0.25], np.float32)  # of the weights
+MEANS = np.array([0.55, 0.05, 0.15, 0.45], np.float32)  # of the weights
 VARIANCES = np.array([0.1, 0.1, 0.05, 0.1], np.float32)
 DRIFT = np.array([3e-4 * VARIANCES, VARIANCES])
 RATE = 0.003  # of the terms' usual values
