@@ -21,7 +21,6 @@ from flockcast.trainers.base import key
 
 SAMPLE = 64  # sites of a group that teach it in one round, about. So its cost does not grow with its size
 PASSED = 8  # sites whose rows a travelling belief is taken to hold
-PARTS = 8  # of the common parts, for each thread
 
 Census = dict[str, int]  # by group: the sites that have rows to teach it
 
@@ -183,7 +182,7 @@ class Commons:
         visits["site"], visits["common"], visits["after"], visits["through"] = sites, places, after, NEVER_TAUGHT
         visits["sites"] = PASSED
         self._pipelines()[0].count(visits)
-        self._absorb(threads.split(visits[visits["count"] > 0], PARTS * self.threads if self.threads > 1 else 1))
+        self._absorb(threads.split_finely(visits[visits["count"] > 0], self.threads))
         return visits["count"], visits["latest"]
 
     def adopted(self, places: np.ndarray, rounds: np.ndarray, ages: np.ndarray) -> None:
@@ -270,13 +269,7 @@ class Commons:
 
     def _absorb(self, parts: Sequence[np.ndarray]) -> None:
         """No two parts visit the same common part."""
-        waiting = iter([part for part in parts if len(part)])
-
-        def work(pipeline: Pipeline) -> None:
-            for part in waiting:  # whichever thread is free takes the next
-                pipeline.absorb(part)
-
-        threads.each(work, self._pipelines()[: max(len(parts), 1)])
+        threads.share(Pipeline.absorb, self._pipelines(), [part for part in parts if len(part)])
 
     def _catch_up_group(self, place: int, after: int) -> tuple[np.ndarray, np.ndarray]:
         """A gateway's group has learnt its rows already, unless it has just given them up for a neighbour's belief."""

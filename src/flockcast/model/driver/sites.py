@@ -175,13 +175,12 @@ class Sites(Roster):
             self._bounds.fill(panel, runs, last_given(self._past.covariates[runs["site"]]), issued.bounds)
 
     def _run(self, panel: Panel, wanted: Wanted, issued: Issued, new: bool) -> None:
-        def work(part: tuple[Pipeline, np.ndarray]) -> None:
-            pipeline, runs = part
+        def work(pipeline: Pipeline, runs: np.ndarray) -> None:
             pipeline.aim(panel._replace(runs=runs), wanted, issued)
             pipeline.run(new)
 
         runs = panel.runs[panel.runs["count"] > 0]
-        threads.each(work, zip(self.pipelines(), threads.split(runs, self.threads), strict=False))
+        threads.share(work, self.pipelines(), threads.split_finely(runs, self.threads))
 
     def _ask(self, panel: Panel, runs: np.ndarray, wanted: Wanted) -> Issued:
         issued = self._to_issue(panel, runs, wanted)
