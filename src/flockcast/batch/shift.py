@@ -33,7 +33,7 @@ from flockcast.readings.tables import table
 from flockcast.readings.tables.groups import Groups
 from flockcast.readings.tables.issues import Issues
 from flockcast.sharing.messages import NEVER
-from flockcast.storage import Tree, spool
+from flockcast.storage import Tree, arrays, spool
 
 
 class Wishes(NamedTuple):
@@ -134,7 +134,8 @@ def opened(order: Order) -> Flock:
     """The block as it was saved, or a new one that stands where the others do. It has tonight's options."""
     state = Blocks.from_tree(order.head)
     state.folder = Path(order.folder)
-    flock = state.settled(order.block, order.resumes) if order.block.file else state.new_flock()
+    with arrays.dense():
+        flock = state.settled(order.block, order.resumes) if order.block.file else state.new_flock()
     flock.revise(state.options)
     flock.layout, flock.caught_up = state.layout, state.caught_up
     if flock.clock == NEVER and state.progress.settled != NEVER:

@@ -136,7 +136,7 @@ def merged(old: Readings, new: Readings) -> Merged:
     times, is_kept, changes = both.times(), np.zeros(len(order), bool), []
     for column in (both.values, *both.others.values()):
         given = steps.is_given(column)
-        numbers = pd.factorize(column)[0] if column.dtype == object else np.nan_to_num(column)
+        numbers = pd.factorize(column)[0] if column.dtype == object else np.where(given, column, 0.0)
         ours, theirs = (_digest(times, numbers, given & side) for side in (~is_new, is_new))
         is_replaced = theirs[0] > 0
         if column is both.values:
@@ -165,4 +165,5 @@ def _told_apart(old: Readings, new: Readings) -> np.ndarray:
 
 def _digest(times: np.ndarray, numbers: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     """For each time, enough of the chosen rows to tell whether they are the same ones."""
-    return np.array([np.bincount(times, chosen * numbers**power) for power in (0, 1, 2)])
+    values = chosen * numbers
+    return np.array([np.bincount(times, weights) for weights in (chosen, values, values * values)])

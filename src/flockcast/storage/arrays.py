@@ -1,7 +1,9 @@
 """Nested named tuples and dicts of arrays, each with sites along its first axis."""
 
 import mmap
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -12,6 +14,7 @@ Arrays = TypeVar("Arrays", bound=tuple[Any, ...])
 _PAGE = 4096  # bytes
 _LARGE = 16 * _PAGE
 _LINE = 64  # bytes in a cache line. A vector that straddles two is half as fast
+_IS_DENSE = ContextVar("is_dense", default=False)
 
 
 class SiteArrays(Generic[Arrays]):
@@ -68,6 +71,16 @@ class SiteArrays(Generic[Arrays]):
     def _clear(self, places: list[int]) -> None:
         put(self.arrays, places, self.blank, are_zeros=min(places, default=0) >= self._used)
         self._used = max(self._used, max(places, default=-1) + 1)
+
+
+@contextmanager
+def dense() -> Iterator[None]:
+    """Sites' arrays that are made inside this may take memory for their zeros too, and are quicker to fill."""
+    token = _IS_DENSE.set(True)
+    try:
+        yield
+    finally:
+        _IS_DENSE.reset(token)
 
 
 def each(function: Callable[[np.ndarray], Any], arrays: Any) -> Any:
@@ -167,6 +180,9 @@ def _is_plain(part: object) -> bool:
 def _zeros(places: int, like: np.ndarray) -> np.ndarray:
     shape = places, *like.shape[1:]
     size = places * like[:1].nbytes + _LINE
-    # NumPy would ask for huge pages, and one site that wrote to such a page would make it take memory for dozens.
-    memory = np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY) if size > _LARGE else bytearray(size), np.uint8)
+    # NumPy asks for huge pages, and one site that writes to such a page makes it take memory for dozens.
+    is_sparse = size > _LARGE and not _IS_DENSE.get()
+    memory = (
+        np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), np.uint8) if is_sparse else np.zeros(size, np.uint8)
+    )
     return np.ndarray(shape, like.dtype, memory, -memory.ctypes.data % _LINE)
