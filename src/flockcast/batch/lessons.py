@@ -33,12 +33,14 @@ class _Log(NamedTuple):
 class Lessons:
     """`logs` has the file for each group that the shard follows. Those that it `teaches` go to `log`."""
 
+    kind = LESSON  # of the records that it follows
+
     def __init__(
         self, shard: Shard, logs: Mapping[str, Path], teaches: Collection[str] = (), log: spool.Writer | None = None
     ) -> None:
         groups = shard.sites.commons.groups
         self._shard = shard
-        self._coming = {group: self._read(path, group) for group, path in logs.items() if group in groups}
+        self._coming = {group: _read(path, group, self.kind) for group, path in logs.items() if group in groups}
         self._next = {group: next(lessons, None) for group, lessons in self._coming.items()}
         self._logs = [_Log(log, LESSON, {group: NEVER for group in teaches if group in groups})] if log else []
 
@@ -61,9 +63,6 @@ class Lessons:
                     file.add(f"{kind} {group}", Lesson(round, self._shard.sites.commons.tree(group)))
                     logged[group] = round
 
-    def _read(self, path: Path, group: str) -> Iterator[Lesson]:
-        return _read(path, group)
-
     def _follow(self, group: str, lesson: Lesson) -> None:
         self._shard.follow(group, lesson.tree, lesson.round)
 
@@ -75,11 +74,10 @@ class Lessons:
 class Recalled(Lessons):
     """The common parts as a block's last run had them. So any of its sites can catch up without the others."""
 
+    kind = OUTCOME
+
     def __init__(self, shard: Shard, path: Path) -> None:
         super().__init__(shard, dict.fromkeys(shard.sites.commons.groups, path))
-
-    def _read(self, path: Path, group: str) -> Iterator[Lesson]:
-        return _read(path, group, OUTCOME)
 
     def _follow(self, group: str, lesson: Lesson) -> None:
         self._shard.sites.commons.restore(group, lesson.tree, None)

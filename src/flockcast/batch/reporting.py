@@ -17,7 +17,7 @@ from flockcast.model.driver.explaining import Parts, explain
 from flockcast.model.monitors.episodes import Episode
 from flockcast.model.panels import FORECAST
 from flockcast.options import trainers
-from flockcast.report import content, incidents, scored, to_draw, to_list
+from flockcast.report import content, incidents, scored, to_draw, to_list_and_draw
 from flockcast.storage import spool
 
 
@@ -64,7 +64,8 @@ def joined_content(files: Sequence[Path], backtest: content.Backtest) -> content
         episodes += own_episodes
     sites.sort(key=lambda site: (site.is_total, site.name))
     ranked = content.Content(run, sites, alerts, episodes, backtest)
-    listed, drawn, whole = to_list(ranked), set(to_draw(ranked)), dict[str, content.Site]()
+    listed, drawn = to_list_and_draw(ranked)
+    whole: dict[str, content.Site] = {}
     for path in files:
         whole |= {site.name: site for site in spool.first(path, "listed", kinds)[1] if site.name in listed}
         whole |= {site.name: site for site in spool.first(path, "drawn", list[content.Site]) if site.name in drawn}

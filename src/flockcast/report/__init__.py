@@ -4,6 +4,6 @@ from flockcast.report.content import Content
 from flockcast.report.figure import plot
 from flockcast.report.notebook import summary_html
 from flockcast.report.page import render
-from flockcast.report.standing import to_draw, to_list
+from flockcast.report.standing import to_draw, to_list_and_draw
 
-__all__ = ["Content", "plot", "render", "summary_html", "to_draw", "to_list"]
+__all__ = ["Content", "plot", "render", "summary_html", "to_draw", "to_list_and_draw"]

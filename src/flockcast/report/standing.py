@@ -82,12 +82,11 @@ def to_draw(content: Content, order: list[int] | None = None) -> list[str]:
     return list(dict.fromkeys([*needy[:FOREMOST], *listed, *needy]))
 
 
-def to_list(content: Content) -> set[str]:
-    """The sites of which the page shows more than a share in the averages."""
+def to_list_and_draw(content: Content) -> tuple[set[str], set[str]]:
+    """The sites of which the page shows more than a share in the averages, and those of them that it draws."""
     order = by_attention(content, worst_first(content))
-    named = (*to_draw(content, order), *(alert.site for alert in content.alerts or ()))
-    return {
-        *named,
-        *(content.sites[index].name for index in order[:ROWS]),
-        *(site.name for site in content.sites if site.is_total),
-    }
+    drawn = set(to_draw(content, order))
+    rows = {content.sites[index].name for index in order[:ROWS]}
+    alerted = {alert.site for alert in content.alerts or ()}
+    totals = {site.name for site in content.sites if site.is_total}
+    return drawn | rows | alerted | totals, drawn

@@ -213,7 +213,7 @@ def _held(forecast: float, query: Record) -> float:
 
 @inline
 def _for_step(wanted: Wanted, bounds: np.ndarray, row: int, step: int) -> Wanted:
-    if not bounds.size:
+    if not bounds.size:  # a copy, since a bundle's part is not of a tuple's type
         return Wanted(wanted.positions, wanted.one_sided, wanted.minimum, wanted.maximum)
     return Wanted(wanted.positions, wanted.one_sided, bounds[LEAST, row, step], bounds[GREATEST, row, step])
 
