@@ -43,15 +43,15 @@ class Cost(NamedTuple):
     gigabytes: float  # at the peak, in the command's own process
 
 
-def write(sites, days, folder=FOLDER):
-    """The folders `history`, up to yesterday, and `today`. Each ends with the coming promotions."""
+def write(sites, days, folder=FOLDER, nights=("today",)):
+    """The folder `history`, up to yesterday, and one for each night. Each ends with the coming promotions."""
     pasta = duckdb.read_parquet(str(data_folder() / "board/pasta_promotions.parquet")).df()
     sold, promo = (
         pasta.pivot(index="time", columns="site", values=name).asfreq("D").fillna(0) for name in ("y", "promo")
     )
-    times, rng = pd.date_range(end=sold.index[-1], periods=days + HORIZON), np.random.default_rng(0)
+    times, rng = pd.date_range(end=sold.index[-1], periods=days - 1 + len(nights) + HORIZON), np.random.default_rng(0)
     sold, promo = (frame.to_numpy()[-1 - np.arange(len(times))[::-1] % (4 * 364)] for frame in (sold, promo))
-    spans = {"history": times[[0, days - 2]], "today": times[[days - 1, days - 1]]}
+    spans = {"history": times[[0, days - 2]]} | {name: times[[day, day]] for day, name in enumerate(nights, days - 1)}
     for name in spans:
         shutil.rmtree(folder / name, ignore_errors=True)
         (folder / name).mkdir(parents=True)
@@ -64,7 +64,8 @@ def write(sites, days, folder=FOLDER):
             "promo": promo[:, items].T.ravel(),
         }
         for name, (first, last) in spans.items():
-            rows = pd.DataFrame(columns).loc[lambda table, first=first: table["time"] >= first]
+            rows = pd.DataFrame(columns)
+            rows = rows[rows["time"].between(first, last + pd.Timedelta(days=HORIZON))]
             rows = rows.assign(y=rows["y"].where(rows["time"] <= last))
             duckdb.from_df(rows).write_parquet(str(folder / name / f"{part}.parquet"))
 

@@ -195,36 +195,53 @@ def test_nights_with_a_correction_equal_one_run_and_threads_change_nothing(tmp_p
     saved = load(tmp_path)
     check_same(saved.latest, whole.latest)
     check_same(saved.what_if(), whole.latest)
-    assert (
-        len(list((tmp_path / "blocks").iterdir())) == 9
-    )  # two for each block and for the totals, and the manifest's copy
+    assert len(list((tmp_path / "blocks").iterdir())) == 13  # three for each block and the totals, and the manifest
 
 
 def test_a_night_replays_the_late_window_only_if_it_must(monkeypatch, tmp_path):
-    """With a file that comes a night late, a corrected reading, and a promotion that is planned at short notice."""
-    table, resumed, lay_out = sales(SITES[:5]), [], Blockwise.lay_out
-    files = [night(table, 0, 30), *(night(table, day, day + 1) for day in range(30, 41))]
+    """With a late file, a correction, a promotion at short notice, and new sites, of which one is in a new group."""
+    monkeypatch.setattr(resuming, "REPLAYED", 3)
+    table, resumed, ages, lay_out = sales([*SITES[:5], "b0"]), [], [], Blockwise.lay_out
+    table = table[table["time"] >= START + DAY * table["site"].map({"a4": 39, "b0": 40}).fillna(0)]
+    files = [night(table, 0, 30), *(night(table, day, day + 1) for day in range(30, 44))]
+    files = [file[file["site"].isin(file.dropna()["site"])] for file in files]
     files[2], files[3] = files[2].query("site != 'a1'"), night(table, 31, 33)
     files[5] = pd.concat([files[5], night(table, 30, 31)[:1].assign(y=9.0)])
     files[6] = files[6].assign(promo=1.0)
 
     def nights(name):
         for file in files:
-            yield run(file, state=tmp_path / name, **EVERYTHING)
+            result = run(file, state=tmp_path / name, **EVERYTHING)
+            for site in {"a0", "a4", "b0"} & {*file["site"]}:
+                made, latest = load(tmp_path / name).forecast(site), result.latest.query("site == @site")
+                np.testing.assert_array_equal(made, latest[made.columns])
+            yield result
 
     def noted(self, *arguments):
         lay_out(self, *arguments)
         resumed.append(self._order.resumes)
+        ages.append(self._order.fleet.now - self._order.fleet.later)
 
     monkeypatch.setattr(Blockwise, "lay_out", noted)
     ours = list(nights("ours"))
-    assert resumed == [False, True, True, True, True, False, False, False, True, True, True, True]
+    assert [night for night, resumes in enumerate(resumed) if not resumes] == [0, 5, 6, 7, 13]
+    assert ages == [1, 2, 3, 1, 2, 1, 1, 1, 2, 3, 1, 2, 3, 1, 2]  # of the later snapshot
     monkeypatch.setattr(resuming, "only_adds", lambda *_: False)
     for own, replayed in zip(ours, nights("replayed"), strict=True):
         for name in FRAMES:
             check_same(getattr(own, name), getattr(replayed, name))
         check_metrics(own.metrics, replayed.metrics)
     check_same(load(tmp_path / "ours").what_if(), replayed.latest)
+
+
+def test_a_site_that_no_snapshot_has_can_be_forgotten(tmp_path):
+    table = sales(SITES[:5])
+    run(night(table, 0, 30).query("site != 'a4'"), state=tmp_path, **EVERYTHING)
+    assert "The site 'a4' joins." in run(night(table, 30, 31), state=tmp_path).notes
+    assert not any("joins" in note for note in run(night(table, 31, 32), state=tmp_path).notes)
+    load(tmp_path).forget("a4")
+    assert load(tmp_path).sites == SITES[:4]
+    assert "a4" not in {*run(night(table, 32, 33).query("site != 'a4'"), state=tmp_path).latest["site"]}
 
 
 def test_a_job_outgrows_its_one_flock(monkeypatch, tmp_path):
@@ -317,7 +334,7 @@ def test_a_night_that_is_stopped_at_any_moment_loses_nothing(failure, monkeypatc
             shutil.copytree("job", f"killed-{stop}")
         tonight(f"killed-{stop}")
         assert written() == expected, stop
-        assert len(list((options["state"] / "blocks").iterdir())) == 5
+        assert len(list((options["state"] / "blocks").iterdir())) == 7
 
 
 def test_a_job_that_would_fill_the_disk_is_refused_at_once(monkeypatch, tmp_path):

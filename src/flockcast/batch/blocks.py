@@ -1,10 +1,11 @@
-"""A job of several blocks, as it is saved: a small manifest, which names a file for each block.
+"""A job of several blocks, as it is saved: a small manifest, which names the files of each block.
 
 A run writes new files beside the old, and replaces the manifest last. So a kill or a full disk loses nothing.
 """
 
 import gc
 import os
+import secrets
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -123,14 +124,14 @@ class Blocks(Storable):
         return Flock(self.layout, self.options, self.calendar, self.compare)
 
     def settled(self, block: Block, later: bool = False, site: str | None = None) -> Flock:
-        """With its earlier models, or its `later` ones. With a `site`, the others are neither read nor kept."""
+        """From its earlier snapshot, or its `later` one. With a `site`, the others are neither read nor kept."""
         with self.reading(block) as path:
-            tree = Flock.tree_in(spool.body(path, "flock"))
-        earlier = "" if later else block.earlier
-        with self.reading(block, earlier) as path:
-            tree |= spool.first(path, "models", Tree) if earlier else {}
-            flock = Flock.from_tree(slabs.read_apart(tree, path, site))
-        flock.has_earlier = later and bool(block.earlier)
+            records = Flock.tree_in(spool.body(path, "flock"))
+        with self.reading(block, block.snapshots[-1 if later else 0]) as path:
+            flock = Flock.from_tree(records | slabs.read(path, site))
+        flock.has_earlier = later and len(block.snapshots) > 1
+        if flock.fleet and flock.names != block.sites:  # some have joined since
+            flock.join(block.sites, saved=True)
         if site is not None:
             flock.forget(name for name in (*flock.names, *flock.newcomers) if name != site)
         return flock
@@ -204,16 +205,17 @@ class Blocks(Storable):
         """All that is needed to ask anything of it, for `from_files`."""
         found = {COPY: self.to_bytes()}
         for block in self.every:
-            with self.reading(block) as path:
-                found[block.file] = path.read_bytes()
+            for name in (block.file, *block.snapshots[-1:]):
+                with self.reading(block, name) as path:
+                    found[name] = path.read_bytes()
         return found
 
     @classmethod
     def from_files(cls, files: Mapping[str, bytes]) -> Self:
         state = cls.from_bytes(files[COPY])
         state.folder = storage.temporary_folder(state)
-        for block in state.every:
-            (state.folder / block.file).write_bytes(files[block.file])
+        for name in files.keys() & {name for block in state.every for name in block.files}:
+            (state.folder / name).write_bytes(files[name])
         return state
 
     def to_tree(self) -> Tree:
@@ -230,10 +232,22 @@ class Blocks(Storable):
         return BySite([block.sites for block in every], lambda number: read(every[number]))
 
 
-def write_flock(flock: Flock, file: spool.Writer) -> None:
-    """For `Blocks.settled`."""
-    kind, tree = flock.named_tree()
-    file.add("flock", (kind, slabs.write_apart(tree, file)))
+def write_records(flock: Flock, file: spool.Writer) -> None:
+    """With a snapshot, they are all that `Blocks.settled` needs."""
+    file.add("flock", (flock.kind, flock.records()))
+
+
+def write_snapshot(flock: Flock, folder: Path, durably: bool) -> str:
+    """Returns the name of its file."""
+    name = new_name()
+    with spool.writing(folder / name, durably) as file:
+        slabs.write(flock.snapshot(), file)
+    return name
+
+
+def new_name() -> str:
+    """For a file of a block, which is never written over."""
+    return secrets.token_hex(8)
 
 
 def load(path: Path) -> "Flock | Blocks | None":

@@ -1,7 +1,6 @@
 """A run that works a block at a time. This process holds only the names, the totals and what the report lists."""
 
 import gc
-import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterator
@@ -14,7 +13,7 @@ import numpy as np
 
 from flockcast import storage
 from flockcast.batch import dealing, resuming, settling, shares, sheets, shift, summed
-from flockcast.batch.blocks import Blocks, Progress, write_flock
+from flockcast.batch.blocks import Blocks, Progress, new_name, write_records, write_snapshot
 from flockcast.batch.dealing import Block
 from flockcast.batch.engines import Engine
 from flockcast.batch.feeding import Fed
@@ -61,11 +60,11 @@ def adopt(state: Blocks, flock: Flock) -> None:
 
 
 def _saved(state: Blocks, flock: Flock) -> Block:
-    name = secrets.token_hex(8)
+    name, snapshot = new_name(), write_snapshot(flock, state.folder, durably=False)
     with spool.writing(state.folder / name) as file:
         file.add("recent", flock.recent.to_tree())
-        write_flock(flock, file)
-    return msgspec.structs.replace(state.blocks[0], file=name, earlier="")
+        write_records(flock, file)
+    return msgspec.structs.replace(state.blocks[0], file=name, snapshots=[snapshot])
 
 
 class Blockwise:
@@ -112,7 +111,8 @@ class Blockwise:
         last = max((own.cutoff for own in windows), default=NEVER)
         resumes = resumes and now >= saved.now and settled <= saved.settled + layout.lateness
         settled = max(NEVER if resumes or self._forget else settled, min(saved.settled, last))
-        fleet = Fleetwide(standing, last, max(now, settled), settled, max(now - 1, settled))
+        later = saved.later if resumes and now - saved.later <= resuming.REPLAYED else max(now - 1, settled)
+        fleet = Fleetwide(standing, last, max(now, settled), settled, later)
         state.issued = scan.issued
         head = replace(state, blocks=[], totals=None).to_tree()
         folder = str(state.folder.resolve())

@@ -13,7 +13,7 @@ def caught_up(flock: Flock) -> Flock:
     """One that has just been loaded, as its last run left it."""
     nothing = tables.Scan(flock.calendar, flock.layout, issued=flock.issued)
     table = tables.table_of(nothing, flock.recent, flock.fleet.standing if flock.fleet else None)
-    loop = Loop(flock, feed(flock, table, saved=True), Choice(score_from="last"), saved=False)
+    loop = Loop(flock, feed(flock, table, saved=True), Choice(score_from="last"), take_snapshot=None)
     for _ in loop.chunks(partial(locally, threads=1)):
         pass
     return flock

@@ -22,17 +22,17 @@ class Block(msgspec.Struct, frozen=True):
     sites: list[str] = []  # that have joined
     waiting: list[str] = []  # new items, and sites that have no whole step yet
     groups: dict[str, int] = {}  # the number of each one's sites. Without --group, all are in ""
-    earlier: FileName = ""  # that has its earlier models, if any: see `resuming`
+    snapshots: list[FileName] = []  # of its models, the earlier first: see `resuming`
 
     @classmethod
-    def of(cls, flock: Flock, file: str = "") -> "Block":
+    def of(cls, flock: Flock) -> "Block":
         waiting = sorted({*flock.recent.windows, *flock.newcomers} - {*flock.names})
         groups = Counter(group_of(name, flock.groups, flock.layout) for name in flock.names)
-        return cls(file, flock.names, waiting, dict(groups))
+        return cls(sites=flock.names, waiting=waiting, groups=dict(groups))
 
     @property
     def files(self) -> list[str]:
-        return [name for name in (self.file, self.earlier) if name]
+        return [self.file, *self.snapshots] if self.file else []
 
     @property
     def names(self) -> list[str]:
@@ -60,7 +60,7 @@ def dealt(blocks: Sequence[Block], scan: Scan) -> list[Block]:
 
     One with no reading stays with its group's latest sites, since it is forecast from them.
     """
-    found = [Block(own.file, own.sites, list(own.waiting), dict(own.groups), own.earlier) for own in blocks]
+    found = [msgspec.structs.replace(own, waiting=list(own.waiting), groups=dict(own.groups)) for own in blocks]
     homes = {group: number for number, block in enumerate(found) for group in block.groups}
     for group, sites in sorted(_fresh(blocks, scan).items()):
         number, left = homes.get(group, -1), sum(not site.is_unread for site in sites)

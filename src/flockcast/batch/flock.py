@@ -79,7 +79,7 @@ class Flock(Storable):
     backtest: Metrics | None = None  # of the last run that had any
     totals: Totals | None = None
     fleet: Fleetwide | None = None  # where these sites are one block of several
-    has_earlier: bool = False  # whether these are a block's later models: see `resuming`
+    has_earlier: bool = False  # whether this is a block's later snapshot: see `resuming`
     sums: SumTable | None = field(init=False)
     scores: Scores = field(init=False)  # of the sites and the totals
     replay: Replay = field(init=False)
@@ -191,16 +191,9 @@ class Flock(Storable):
                 self.totals.tick, self.totals.held = last, {}
                 self._drop_latest()
 
-    def settle(self, recent: Recent) -> None:
-        """Have the models saved as they now are, with these rows to replay, however much more they learn."""
-        self.recent = recent
-        self._settled = codec.frozen(self._learnt())
-
-    def settle_again(self) -> Tree | None:
-        """Returns the models that were to be saved."""
-        earlier = self._settled
-        self.settle(self.recent)
-        return earlier
+    def settle(self) -> None:
+        """Have the models saved as they now are, however much more they learn."""
+        self._settled = codec.frozen(self.snapshot())
 
     def unsettle(self) -> None:
         """Free that copy, once it is on the disk."""
@@ -269,6 +262,10 @@ class Flock(Storable):
         return self._metrics
 
     def to_tree(self) -> Tree:
+        return self.records() | (self._settled or self.snapshot())
+
+    def records(self) -> Tree:
+        """What the flock was given, and what it has told."""
         bases = {name: own.base for name, own in self.recent.windows.items()}
         return {
             "head": (self.layout, self.options, self.calendar, self.compare, self.saves),
@@ -283,7 +280,20 @@ class Flock(Storable):
             "closures": self.closures,
             "backtest": self.backtest,
             "fleet": self.fleet,
-        } | (self._settled or self._learnt())
+        }
+
+    def snapshot(self) -> Tree:
+        """All that follows from the rows."""
+        return {
+            "clock": self.clock,
+            "replay": slabs.to_tree(self.replay, self.scores),
+            "outlooks": self.outlooks,
+            "alerts": self.alerts,
+            "episodes": list(self.episodes.values()),
+            "excerpts": self.excerpts.to_tree(),
+            "total": self.totals and self.totals.to_tree(),
+            "sums": self.sums and self.sums.to_tree(),
+        }
 
     @classmethod
     def from_tree(cls, tree: Tree) -> Self:
@@ -314,19 +324,6 @@ class Flock(Storable):
             flock.recent = Recent.beginning(flock.cutoffs(), tree["standing"])
             flock.told = Told(flock.clock, flock.cutoffs())
         return flock
-
-    def _learnt(self) -> Tree:
-        """All that follows from the rows."""
-        return {
-            "clock": self.clock,
-            "replay": slabs.to_tree(self.replay, self.scores),
-            "outlooks": self.outlooks,
-            "alerts": self.alerts,
-            "episodes": list(self.episodes.values()),
-            "excerpts": self.excerpts.to_tree(),
-            "total": self.totals and self.totals.to_tree(),
-            "sums": self.sums and self.sums.to_tree(),
-        }
 
     def _find_metrics(self) -> Metrics:
         sites, overall = self.scores.compact_figures(self.names)

@@ -121,7 +121,7 @@ class ForecastJob(Job):
         if self.total is not None:
             flock.keep_total(self.total)
         fed = feed(flock, table, saved=self.state is not None)
-        loop = Loop(flock, fed, run.choice, saved=self.state is not None)
+        loop = Loop(flock, fed, run.choice, flock.settle if self.state else None)
         for text in (*table.notes, *_describe(flock, run.before), *fed.notes, *loop.selection.notes()):
             watcher.note(text)
         del table

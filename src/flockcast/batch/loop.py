@@ -68,12 +68,16 @@ class Chunk(NamedTuple):
 
 
 class Loop:
-    """Making one checks the choice, and changes nothing. A flock that is to be `saved` is settled on the way."""
+    """Making one checks the choice, and changes nothing.
 
-    def __init__(self, flock: Flock, fed: Fed, choice: Choice, saved: bool) -> None:
+    A flock that is to be saved has `take_snapshot` called on the way, at the plan's `tick` and at its `later` one.
+    """
+
+    def __init__(self, flock: Flock, fed: Fed, choice: Choice, take_snapshot: Callable[[], None] | None) -> None:
         self._flock, self._rows, self._compared = flock, fed.rows, fed.compared
         self._plan, self._changed, self._before = fed.plan, fed.changed, flock.recent
-        self._is_to_settle, self._learnt = saved, flock.clock
+        self._learnt, self._take_snapshot = flock.clock, take_snapshot
+        self._is_to_settle = saved = take_snapshot is not None
         self._is_to_settle_again = saved and fed.plan.later > fed.plan.tick
         ends = {name: own.start + len(own.readings) - 1 for name, own in fed.rows.items()}
         self._span = _span(flock, fed.rows, ends, fed.plan.now)
@@ -85,7 +89,6 @@ class Loop:
         self._ends = (ends | dict.fromkeys(flock.newcomers, NEVER) if saved else {}) | dict.fromkeys(
             flock.members, NEVER
         )
-        self.earlier: Tree | None = None  # a block's models as of the first tick, where it is settled twice
         self._engine: Runner = flock.replay
         self._newest: dict[str, Outlook] = {}
         self._shares: tuple[int, dict[str, np.ndarray]] | None = None
@@ -151,24 +154,27 @@ class Loop:
 
     def _settle(self, through: int) -> None:
         """Keep what the plan wants of the ticks up to here."""
-        if self._is_to_settle:
-            self._settle_first(through)
-        if self._is_to_settle_again and through >= self._plan.later:
-            self._is_to_settle_again = False
-            self.gather()
-            self.earlier = self._flock.settle_again()
-
-    def _settle_first(self, through: int) -> None:
         flock, plan = self._flock, self._plan
-        due = [name for name, tick in plan.backups.items() if tick <= through]
-        flock.back_up(self._engine.copies(due) if due else {})
-        for name in due:
-            del plan.backups[name]
-        if through >= plan.tick:
+        if not self._take_snapshot:
+            return
+        if self._is_to_settle:
+            self._back_up(through)
+        if self._is_to_settle and through >= plan.tick:
             self._is_to_settle = False
             self.gather()
             flock.backups = {name: own for name, own in flock.backups.items() if plan.bases[name] < plan.tick}
-            flock.settle(settling.kept(flock, plan))
+            flock.recent = settling.kept(flock, plan)
+            self._take_snapshot()
+        if self._is_to_settle_again and through >= plan.later:
+            self._is_to_settle_again = False
+            self.gather()
+            self._take_snapshot()
+
+    def _back_up(self, through: int) -> None:
+        due = [name for name, tick in self._plan.backups.items() if tick <= through]
+        self._flock.back_up(self._engine.copies(due) if due else {})
+        for name in due:
+            del self._plan.backups[name]
 
     def _task(self, name: str, rows: Rows) -> Task:
         """A cutoff that is neither written nor scored is only learnt from, unless a total or a sum needs its steps."""

@@ -1,7 +1,7 @@
-"""Whether a night of several blocks may go on from their later models, and replay next to nothing.
+"""Whether a night of several blocks may go on from their later snapshots, and replay next to nothing.
 
-Each block saves its models twice: as of the fleet's last cutoff but one, and as of `--lateness` steps before. The
-earlier ones are needed only if the later ones have learnt something that tonight's rows change.
+Each block has two snapshots of its models: one from at least `--lateness` steps ago, and one from the last few. The
+earlier is needed only if the later has learnt something that tonight's rows change.
 """
 
 from collections.abc import Iterable, Mapping
@@ -9,9 +9,12 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from flockcast.readings import steps
+from flockcast.readings.fleet_clock import NEVER
 from flockcast.readings.recent import Recent, Window
 from flockcast.readings.series import Merging
 from flockcast.readings.steps import Readings
+
+REPLAYED = 5  # steps, at the most, before a new later snapshot is taken. To write one costs as much as to replay ten
 
 
 def only_adds(before: Recent, merging: Merging, tick: int, horizon: int, known: Iterable[str]) -> bool:
@@ -28,9 +31,13 @@ def only_adds(before: Recent, merging: Merging, tick: int, horizon: int, known: 
 
 
 def are_in_step(merging: Merging, moved: Mapping[str, Window], tick: int) -> bool:
-    """Whether each site whose cutoff moves had come to the tick. One that joins or returns has not."""
-    pairs = ((own.cutoff, moved[name].cutoff) for name, own in merging.recent.windows.items())
-    return all(old == new or min(old, new) >= tick for old, new in pairs)
+    """Whether each site whose cutoff moves had come to the tick, or begins after it. One that returns may not have."""
+    for name, own in merging.recent.windows.items():
+        if (cutoff := moved[name].cutoff) != own.cutoff:
+            reached = own.readings.measured().ticks[0] - 1 if own.cutoff == NEVER else own.cutoff
+            if min(reached, cutoff) < tick:
+                return False
+    return True
 
 
 def _is_same(old: Readings, new: Readings, column: str) -> bool:

@@ -54,7 +54,7 @@ def now_and_settled(windows: Collection[Window], clock: Clock, layout: Layout) -
 def plan(flock: Flock, recent: Recent, rows: Mapping[str, Rows]) -> Plan:
     """`rows` are those that each site is about to learn."""
     windows = {name: recent.windows[name] for name in flock.names}
-    if flock.fleet and flock.has_earlier:  # the rows and the backups stay as the earlier models need them
+    if flock.fleet and flock.has_earlier:  # the rows and the backups stay as the earlier snapshot needs them
         bases = {name: own.base for name, own in windows.items()}
         return Plan(flock.fleet.now, max(flock.fleet.later, flock.clock), {}, bases, recent)
     if flock.fleet:

@@ -1,7 +1,6 @@
 """One block's part of a run. It reads its own rows and state and writes its own results, here or as a task of Ray."""
 
 import gc
-import secrets
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -11,8 +10,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from flockcast import storage
-from flockcast.batch import lessons, shares, sheets, slabs
-from flockcast.batch.blocks import Blocks, write_flock
+from flockcast.batch import lessons, shares, sheets
+from flockcast.batch.blocks import Blocks, new_name, write_records, write_snapshot
 from flockcast.batch.dealing import Block
 from flockcast.batch.feeding import Fed, feed
 from flockcast.batch.fleetwide import Fleetwide
@@ -57,7 +56,7 @@ class Order(msgspec.Struct, frozen=True):
     issued: tuple[str, ...]
     fleet: Fleetwide
     wishes: Wishes
-    resumes: bool  # whether from the later models
+    resumes: bool  # whether from the later snapshot
     block: Block = Block()
     rows: str = ""  # the file that `write_rows` made
     forget: list[str] = []
@@ -150,8 +149,15 @@ def opened(order: Order) -> Flock:
 def carry_out(
     flock: Flock, fed: Fed, order: Order, logs: Mapping[str, Path], progress: Callable[[float], None]
 ) -> Done:
-    wishes, block = order.wishes, Block(secrets.token_hex(8))
-    loop = Loop(flock, fed, Choice.from_tree(wishes.choice), wishes.is_saved)
+    wishes, block = order.wishes, Block(new_name())
+    snapshots = order.block.snapshots[:1] if flock.has_earlier else []
+    is_fresh = flock.has_earlier and flock.clock >= order.fleet.later  # the snapshot that it was read from
+
+    def take_snapshot() -> None:
+        folder = Path(order.folder)
+        snapshots.append(order.block.snapshots[-1] if is_fresh else write_snapshot(flock, folder, wishes.is_saved))
+
+    loop = Loop(flock, fed, Choice.from_tree(wishes.choice), take_snapshot if wishes.is_saved else None)
     with ExitStack() as stack:
         rows, log, ends = (
             stack.enter_context(spool.writing(work_file(order.work, block, kind)))
@@ -160,36 +166,36 @@ def carry_out(
         kept = stack.enter_context(spool.writing(Path(order.folder, block.file), durably=wishes.is_saved))
         flock.replay.lessons = lessons.Lessons(flock.replay.shard, logs, order.teaches, log)
         flock.replay.lessons.remember(order.fleet.later, kept)
-        is_first, earlier = not flock.caught_up, order.block.earlier if flock.has_earlier else ""
-        for chunk in loop.chunks(partial(locally, threads=wishes.threads)):
-            for name, sheet in sheets.sheets_of(chunk, flock, wishes.forms):
-                sheets.write(rows, name, sheet, Forms(frames=True) if name in sheets.ACTUALS else wishes.forms)
-            if chunk.shares:
-                rows.add(
-                    "shares", (chunk.shares[0], {name: shares.as_floats(own) for name, own in chunk.shares[1].items()})
-                )
-            rows.add("news", [] if is_first else chunk.episodes)
-            if loop.earlier:
-                earlier, loop.earlier = _write_earlier(loop.earlier, Path(order.folder)), None
-            progress(chunk.done)
-        rows.add("news", [episode for episode in flock.episodes.values() if is_first and episode.ended is None])
+        _write_rows(flock, loop, wishes, rows, progress)
         _write_ends(flock, wishes, ends, kept)
         kept.add("tally", loop.backtest.overall())
         kept.add("backtest", loop.backtest.figures([*flock.names, *flock.members])["sites"])
-        _write_models(flock, order, logs, kept)
-    block = Block.of(flock, block.file) if flock.fleet else Block(block.file, list(flock.members))
+        _write_state(flock, order, logs, kept)
+    if wishes.keeps_models and not wishes.is_saved:
+        take_snapshot()
+    sites = Block.of(flock) if flock.fleet else Block(sites=list(flock.members))
     return Done(
-        msgspec.structs.replace(block, earlier=earlier),
+        msgspec.structs.replace(sites, file=block.file, snapshots=snapshots),
         order.rows,
         fed.notes + loop.selection.notes(),
         flock.scored_from,
     )
 
 
-def _write_earlier(models: Tree, folder: Path) -> str:
-    with spool.writing(folder / (name := secrets.token_hex(8)), durably=True) as file:
-        file.add("models", slabs.write_apart(models, file))
-    return name
+def _write_rows(
+    flock: Flock, loop: Loop, wishes: Wishes, rows: spool.Writer, progress: Callable[[float], None]
+) -> None:
+    """Run the loop. A first run's only news is the episodes that it leaves open."""
+    is_first = not flock.caught_up
+    for chunk in loop.chunks(partial(locally, threads=wishes.threads)):
+        for name, sheet in sheets.sheets_of(chunk, flock, wishes.forms):
+            sheets.write(rows, name, sheet, Forms(frames=True) if name in sheets.ACTUALS else wishes.forms)
+        if chunk.shares:
+            through, by_total = chunk.shares
+            rows.add("shares", (through, {name: shares.as_floats(own) for name, own in by_total.items()}))
+        rows.add("news", [] if is_first else chunk.episodes)
+        progress(chunk.done)
+    rows.add("news", [episode for episode in flock.episodes.values() if is_first and episode.ended is None])
 
 
 def _write_ends(flock: Flock, wishes: Wishes, ends: spool.Writer, kept: spool.Writer) -> None:
@@ -208,14 +214,13 @@ def _write_ends(flock: Flock, wishes: Wishes, ends: spool.Writer, kept: spool.Wr
         write_content(flock, wishes.charts, ends)
 
 
-def _write_models(flock: Flock, order: Order, logs: Mapping[str, Path], kept: spool.Writer) -> None:
+def _write_state(flock: Flock, order: Order, logs: Mapping[str, Path], kept: spool.Writer) -> None:
     if order.wishes.is_saved:
         kept.add("recent", flock.recent.to_tree())
         earlier = Path(order.folder, order.block.file) if order.resumes else None
         lessons.keep(logs, order.fleet.settled, kept, earlier)
     if order.wishes.keeps_models:
-        write_flock(flock, kept)
+        write_records(flock, kept)
     if order.wishes.keeps_models and not flock.fleet and flock.totals:
-        flock.unsettle()
         kept.add("present", flock.named_tree())
         kept.add("tops", {total: top._replace(paths=None) for total, top in flock.totals.tops.items()})

@@ -67,19 +67,20 @@ def from_tree(tree: Tree, spec: Spec, scores: Scores) -> Replay:
     return replay
 
 
-def write_apart(models: Tree, file: spool.Writer) -> Tree:
-    """Make each slab of a flock's tree a record of its own. Returns the rest, which has only their sites' names."""
-    slabs = models["replay"]["slabs"]
+def write(snapshot: Tree, file: spool.Writer) -> None:
+    """Each slab of a flock's snapshot is a record of its own. The rest has only their sites' names."""
+    slabs = snapshot["replay"]["slabs"]
     for number, slab in enumerate(slabs):
         file.add(f"slab {number}", slab)
-    return models | {"replay": models["replay"] | {"slabs": [slab["names"] for slab in slabs]}}
+    file.add("snapshot", snapshot | {"replay": snapshot["replay"] | {"slabs": [slab["names"] for slab in slabs]}})
 
 
-def read_apart(models: Tree, path: Path, site: str | None = None) -> Tree:
-    """The reverse, with each slab read as it is restored. With a `site`, only its slab is."""
-    numbers = [number for number, names in enumerate(models["replay"]["slabs"]) if site is None or site in names]
+def read(path: Path, site: str | None = None) -> Tree:
+    """The snapshot, with each slab read as it is restored. With a `site`, only its slab is."""
+    snapshot = spool.first(path, "snapshot", Tree)
+    numbers = [number for number, names in enumerate(snapshot["replay"]["slabs"]) if site is None or site in names]
     slabs = (spool.first(path, f"slab {number}", Tree) for number in numbers)
-    return models | {"replay": models["replay"] | {"slabs": slabs}}
+    return snapshot | {"replay": snapshot["replay"] | {"slabs": slabs}}
 
 
 def _are_only_arrays(shard: Shard) -> bool:
