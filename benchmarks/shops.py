@@ -23,6 +23,7 @@ import numpy as np
 import pandas as pd
 from common import FLOCKCAST, data_folder, release, run_sections, show
 
+from flockcast.batch import resuming
 from flockcast.batch.flock import Flock
 from flockcast.storage import arrays
 
@@ -128,14 +129,17 @@ def state():
 
 
 def night():
-    rows = []
+    """Most nights leave the snapshots as they are, so the mean is over as many as it takes to write one."""
+    rows, nights = [], [f"night-{number}" for number in range(resuming.REPLAYED)]
     for name, env in {"flockcast": os.environ, RELEASE: release(RELEASE, FOLDER)}.items():
         start = start_up(env)
-        write(2_000, 400)
-        first, tonight = (job(table, *LEAST, env=env) for table in ("history", "today"))
-        rows.append([name, first.seconds - start, tonight.seconds - start, tonight.gigabytes, kilobytes_each(2_000)])
+        write(2_000, 400, nights=nights)
+        job("history", *LEAST, env=env)
+        costs = [job(table, *LEAST, env=env) for table in nights]
+        seconds, peak = [cost.seconds - start for cost in costs], max(cost.gigabytes for cost in costs)
+        rows.append([name, seconds[0], np.mean(seconds), max(seconds), peak, kilobytes_each(2_000)])
     rows.append(["ratio", *(theirs / ours for ours, theirs in zip(rows[0][1:], rows[1][1:], strict=True))])
-    headings = ["", "first run, s", "a night, s", "its peak, GB", "a site on the disk, kB"]
+    headings = ["", "the first night, s", "the mean", "the slowest", "peak GB", "a site on the disk, kB"]
     show("2,000 shops of 400 days, less start-up", headings, rows)
 
 
@@ -203,7 +207,7 @@ def threads():
             return max(pool.map(lambda out: elapsed("roads.csv", 1, *flags, out=out), "ab"))
 
     start, rows = min(elapsed("start.csv", 1) for _ in range(2)), []
-    for flags in (("--cutoffs", "last"), ("--score-from", "last")):
+    for flags in (("--cutoffs", "last"), ("--cutoffs", "all"), ("--score-from", "last")):
         turns = [[*(elapsed("roads.csv", count, *flags) for count in (1, 2)), side_by_side(*flags)] for _ in range(2)]
         one, two, both = np.min(turns, axis=0) - start
         assert (FOLDER / "out-1/forecasts.csv").read_bytes() == (FOLDER / "out-2/forecasts.csv").read_bytes()

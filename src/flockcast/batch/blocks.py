@@ -126,7 +126,7 @@ class Blocks(Storable):
     def settled(self, block: Block, later: bool = False, site: str | None = None) -> Flock:
         """From its earlier snapshot, or its `later` one. With a `site`, the others are neither read nor kept."""
         with self.reading(block) as path:
-            records = Flock.tree_in(spool.body(path, "flock"))
+            records = Flock.tree_in(spool.body(path, "flock")) | {"recent": spool.first(path, "recent", Tree)}
         with self.reading(block, block.snapshots[-1 if later else 0]) as path:
             flock = Flock.from_tree(records | slabs.read(path, site))
         flock.has_earlier = later and len(block.snapshots) > 1
@@ -234,7 +234,9 @@ class Blocks(Storable):
 
 def write_records(flock: Flock, file: spool.Writer) -> None:
     """With a snapshot, they are all that `Blocks.settled` needs."""
-    file.add("flock", (flock.kind, flock.records()))
+    records = flock.records()
+    file.add("recent", records.pop("recent"))
+    file.add("flock", (flock.kind, records))
 
 
 def write_snapshot(flock: Flock, folder: Path, durably: bool) -> str:

@@ -62,7 +62,6 @@ def adopt(state: Blocks, flock: Flock) -> None:
 def _saved(state: Blocks, flock: Flock) -> Block:
     name, snapshot = new_name(), write_snapshot(flock, state.folder, durably=False)
     with spool.writing(state.folder / name) as file:
-        file.add("recent", flock.recent.to_tree())
         write_records(flock, file)
     return msgspec.structs.replace(state.blocks[0], file=name, snapshots=[snapshot])
 

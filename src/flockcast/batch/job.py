@@ -255,12 +255,13 @@ class ForecastJob(Job):
             foundation.load(options.foundation)
         source = self._input()
         known_file = source if databases.is_url(self.known_file) else self.known_file
+        read = partial(tables.scan, source, known_file=known_file, threads=self.threads or 1)
         if saved is None:
-            scan = tables.scan(source, layout, None, Recent() if self.state else None, known_file)
+            scan = read(layout, None, Recent() if self.state else None)
             options = options.with_usual_seasons(scan.calendar.seasons())
             return options.with_usual_graph() if self.flags.get("graph") is None else options, scan
         recent = blockwise.bounds(saved) if isinstance(saved, Blocks) else saved.recent
-        return options, tables.scan(source, replace(layout, compare=self._compare), saved.calendar, recent, known_file)
+        return options, read(replace(layout, compare=self._compare), saved.calendar, recent)
 
     @property
     def _has_report(self) -> bool:

@@ -302,7 +302,7 @@ class Loop:
 
     def _score(self, stretches: dict[str, Stretch]) -> dict[str, Excerpt]:
         scored = {name: self._scored(name, own.start, own.cutoffs) for name, own in stretches.items()}
-        return score(self._flock.scores, stretches, scored)
+        return score(self._flock.scores, stretches, scored, self._flock.sites.threads)
 
     def _written(self, stretches: Mapping[str, Stretch]) -> tuple[Forecasts, Forecasts]:
         """The forecasts of the chosen cutoffs, and their sums."""

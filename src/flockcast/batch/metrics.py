@@ -55,12 +55,13 @@ class BlockFigures(NamedTuple):
 
     @classmethod
     def of(cls, sites: Mapping[str, ByStep]) -> Self:
-        records, firsts = np.array([own.records for own in sites.values()]), [own["1"] for own in sites.values()]
+        every = list(sites.values())
+        records = np.array([own.records for own in every], every[0].records.dtype if every else float)
         return cls(
             names=list(sites),
             columns={name: records[name] for name in records.dtype.names or ()},
-            relative_to_alone=np.array([own["relative_to_alone"] for own in firsts], float),
-            suspects=np.array([own["suspect"] for own in firsts], np.int64),
+            relative_to_alone=np.array([own.relative_to_alone for own in every], float),
+            suspects=np.array([own.suspects for own in every], np.int64),
         )
 
     def by_site(self) -> dict[str, ByStep]:

@@ -14,7 +14,7 @@ from flockcast.readings.recent import Recent, Window
 from flockcast.readings.series import Merging
 from flockcast.readings.steps import Readings
 
-REPLAYED = 5  # steps, at the most, before a new later snapshot is taken. To write one costs as much as to replay ten
+REPLAYED = 4  # steps, at the most, before a new later snapshot is taken. To write one costs as much as to replay five
 
 
 def only_adds(before: Recent, merging: Merging, tick: int, horizon: int, known: Iterable[str]) -> bool:

@@ -216,7 +216,6 @@ def _write_ends(flock: Flock, wishes: Wishes, ends: spool.Writer, kept: spool.Wr
 
 def _write_state(flock: Flock, order: Order, logs: Mapping[str, Path], kept: spool.Writer) -> None:
     if order.wishes.is_saved:
-        kept.add("recent", flock.recent.to_tree())
         earlier = Path(order.folder, order.block.file) if order.resumes else None
         lessons.keep(logs, order.fleet.settled, kept, earlier)
     if order.wishes.keeps_models:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from flockcast.batch.lessons import Lessons
 from flockcast.batch.stretch import Stretch
 from flockcast.model.alerts import Alert
+from flockcast.model.driver import threads
 from flockcast.model.driver.ensemble import resolve
 from flockcast.model.driver.monitored import take_episodes
 from flockcast.model.driver.sites import Sites
@@ -145,7 +146,7 @@ class Replay:
         pieces, self._pieces = self._pieces, []
         if not pieces:
             return Drained({}, [], [], [])
-        numbers, runs, issued = _joined(pieces)
+        numbers, runs, issued = _joined(pieces, self.shard.sites.threads)
         names = [self._names[number] for number in numbers]
         self._compare(names, runs, issued)
         sites, panel, stretches = self.shard.sites, self._panel, {}
@@ -199,7 +200,7 @@ def _bands_only(outputs: Outputs) -> Outputs:
     return Outputs(outputs.level, outputs.quantiles, outputs.minimum, outputs.maximum)
 
 
-def _joined(pieces: list[_Piece]) -> _Piece:
+def _joined(pieces: list[_Piece], workers: int) -> _Piece:
     """One run for each site."""
     numbers = np.concatenate([piece.numbers for piece in pieces])
     runs = np.concatenate([piece.runs for piece in pieces], dtype=RUN)
@@ -209,16 +210,21 @@ def _joined(pieces: list[_Piece]) -> _Piece:
     whole["out"] = whole["count"].cumsum() - whole["count"]
 
     like, rows = pieces[0].issued, whole["count"].sum()
-    bands, alone, verdicts = (
-        np.empty((len(like.bands), rows, like.bands.shape[2])),
-        np.empty(rows),
-        np.empty(rows, like.verdicts.dtype),
+    joined = Issued(
+        bands=np.empty((len(like.bands), rows, like.bands.shape[2])),
+        alone=np.empty(rows),
+        verdicts=np.empty(rows, like.verdicts.dtype),
+        bounds=np.empty((len(like.bounds), rows, like.bounds.shape[2])) if like.bounds.size else like.bounds,
     )
-    bounds = np.empty((len(like.bounds), rows, like.bounds.shape[2])) if like.bounds.size else like.bounds
-    for own, runs, issued in pieces:
-        of_sites = whole[distinct.searchsorted(own)]
-        places = spanned(runs, "tick") + (of_sites["out"] - of_sites["tick"]).repeat(runs["count"])
-        bands[:, places], alone[places], verdicts[places] = issued.bands, issued.alone, issued.verdicts
-        if bounds.size:
-            bounds[:, places] = issued.bounds
-    return _Piece(distinct, whole, Issued(bands, alone, verdicts, bounds))
+
+    def copy(_: int, piece: _Piece) -> None:
+        of_sites, issued = whole[distinct.searchsorted(piece.numbers)], piece.issued
+        places = spanned(piece.runs, "tick") + (of_sites["out"] - of_sites["tick"]).repeat(piece.runs["count"])
+        joined.bands[:, places] = issued.bands
+        joined.alone[places] = issued.alone
+        joined.verdicts[places] = issued.verdicts
+        if joined.bounds.size:
+            joined.bounds[:, places] = issued.bounds
+
+    threads.share(copy, range(workers), pieces)
+    return _Piece(distinct, whole, joined)

@@ -5,6 +5,7 @@ than a tree for each site, as it goes straight from memory and back.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -30,13 +31,9 @@ def to_tree(replay: Replay, scores: Scores) -> Tree:
     shard, names = replay.shard, list(replay.shard.places)
     size = max(SLAB_BYTES // sum(array.nbytes for array in arrays.leaves(shard.sites.blank)), 1)
     parts = [names[first : first + size] for first in range(0, len(names), size)]
-    slab, slabs = _stacked if _are_only_arrays(shard) else _by_site, [dict[str, Any]()] * len(parts)
-
-    def work(numbers: np.ndarray) -> None:
-        for number in numbers:
-            slabs[number] = slab(shard, scores, parts[number])
-
-    threads.each(work, threads.split(np.arange(len(parts)), shard.sites.threads))
+    slab = partial(_stacked if _are_only_arrays(shard) else _by_site, shard, scores)
+    shares = threads.split(np.arange(len(parts)), shard.sites.threads)
+    slabs = list(chain.from_iterable(threads.each(lambda numbers: [slab(parts[at]) for at in numbers], shares)))
     groups = sorted({place.group for place in shard.places.values() if place.group is not None})
     others = {
         "shard": shard.sites.to_tree(()) | {"groups": shard.groups_tree(groups)},

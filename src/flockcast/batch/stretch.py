@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from flockcast.model.bounds import of_sums, within
+from flockcast.model.driver import threads
 from flockcast.model.excerpts import Excerpt, pushed_out
 from flockcast.model.panels import RUN, VERDICT, Issued
 from flockcast.model.scores import Scores
@@ -74,21 +75,25 @@ class Stretch(NamedTuple):
         return readings, (np.nan if self.compared is None else self.compared[rows]) - readings
 
 
-def score(scores: Scores, stretches: Mapping[str, Stretch], scored: Mapping[str, np.ndarray]) -> dict[str, Excerpt]:
+def score(
+    scores: Scores, stretches: Mapping[str, Stretch], scored: Mapping[str, np.ndarray], workers: int
+) -> dict[str, Excerpt]:
     """Score the readings, and keep the forecasts of the cutoffs that are `scored` for when theirs come.
 
     Returns the rows that these have pushed out of each site's tail.
     """
+    scores.store.add(stretches)
     totals = {name: own for name, own in stretches.items() if own.completed}
-    sites = {name: own for name, own in stretches.items() if name not in totals}
-    return _score(scores, sites, scored) | _score(scores, totals, scored)
+    sites = np.array([name for name in stretches if name not in totals], object)
+    parts = [{name: stretches[name] for name in names} for names in threads.split(sites, workers)]
+    dropped = [*threads.each(lambda part: _score(scores, part, scored), parts), _score(scores, totals, scored)]
+    return {name: own for part in dropped for name, own in part.items()}
 
 
 def _score(scores: Scores, stretches: Mapping[str, Stretch], scored: Mapping[str, np.ndarray]) -> dict[str, Excerpt]:
     """Of sites alone, or of totals alone."""
     if not stretches:
         return {}
-    scores.store.add(stretches)
     parts, runs = stretches.values(), np.zeros(len(stretches), RUN)
     runs["site"] = [scores.store.index[name] for name in stretches]
     runs["tick"] = [own.start for own in parts]

@@ -81,6 +81,7 @@ SIZE = np.dtype(
         ("rows", "i8"),
         ("run", "i8"),  # how far through the panel's runs the batches have come,
         ("done", "i8"),  # and through that run's rows
+        ("stop", "i8"),  # the run before which they end
         ("most", "i8"),  # rows of one site in a batch
         ("new", "?"),  # whether the rows are to be learnt, or only asked about
     ],

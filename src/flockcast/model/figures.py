@@ -1,7 +1,10 @@
 """The figures of metrics.json, from the sums that `scores` gathers."""
 
 from collections.abc import Iterator, Mapping
+from functools import cache
+from itertools import starmap
 
+import msgspec
 import numpy as np
 
 Figures = Mapping[str, dict[str, float | None]]  # by step, and by name
@@ -46,7 +49,11 @@ class ByStep(Figures):
 
     def __init__(self, records: np.ndarray, relative_to_alone: float, suspects: int) -> None:
         self.records = records  # by step, with a field for each figure
-        self._of_first = {"relative_to_alone": _plain(relative_to_alone), "suspect": suspects}
+        self.relative_to_alone, self.suspects = relative_to_alone, suspects
+
+    @property
+    def _of_first(self) -> dict[str, float | None]:
+        return {"relative_to_alone": _plain(self.relative_to_alone), "suspect": self.suspects}
 
     def __getitem__(self, step: str) -> dict[str, float | None]:
         if not (step.isdecimal() and 1 <= int(step) <= len(self)):
@@ -54,18 +61,22 @@ class ByStep(Figures):
         values = map(_plain, self.records.item(int(step) - 1))
         return dict(zip(self.records.dtype.names or (), values, strict=True)) | (self._of_first if step == "1" else {})
 
-    def for_json(self) -> dict[str, dict[str, float | None]]:
+    def for_json(self) -> dict[str, object]:
         """All at once, which is quicker. What is not finite stays, since JSON writes it as null."""
-        names = self.records.dtype.names or ()
-        steps = {str(step): dict(zip(names, row, strict=True)) for step, row in enumerate(self.records.tolist(), 1)}
-        steps["1"] |= self._of_first
-        return steps
+        rows = starmap(_struct(self.records.dtype.names), self.records.tolist())
+        return dict(zip(self, rows, strict=True)) | {"1": self["1"]}
 
     def __iter__(self) -> Iterator[str]:
         return map(str, range(1, len(self) + 1))
 
     def __len__(self) -> int:
         return len(self.records)
+
+
+@cache
+def _struct(names: tuple[str, ...]) -> type:
+    """It is made, and encoded, in half the time of a dict."""
+    return msgspec.defstruct("Figures", names, gc=False)
 
 
 def _plain(value: float) -> float | None:

@@ -74,15 +74,22 @@ class Recent:
         return replace(self, windows=windows)
 
     def to_tree(self) -> Tree:
-        windows = {name: own._replace(readings=stored(own.readings)) for name, own in self.windows.items()}
-        return {"windows": windows, "clock": self.clock}
+        """All the sites' rows are in one table, which is several times quicker than one for each."""
+        windows = self.windows.values()
+        kinds = {str(name): column.dtype.type for own in windows for name, column in own.readings.others.items()}
+        parts = (with_columns(readings, kinds) for readings in (NO_READINGS, *(own.readings for own in windows)))
+        return {
+            "sites": {name: (len(own.readings.ticks), *own[1:]) for name, own in self.windows.items()},
+            "rows": stored(joined(*parts)),
+            "clock": self.clock,
+        }
 
     @classmethod
     def from_tree(cls, tree: Tree) -> Self:
-        windows = {
-            name: Window(from_stored(readings), *msgspec.convert(bounds, list[int]))
-            for name, (readings, *bounds) in tree["windows"].items()
-        }
+        rows, windows, first = from_stored(tree["rows"]), {}, 0
+        for name, (count, *bounds) in msgspec.convert(tree["sites"], dict[str, tuple[int, int, int, int]]).items():
+            windows[name] = Window(rows.take(slice(first, first + count)), *bounds)
+            first += count
         return cls(windows, msgspec.convert(tree["clock"], Clock))
 
 
@@ -113,7 +120,7 @@ def with_columns(readings: Readings, kinds: Mapping[str, type]) -> Readings:
         return readings
     count, had = len(readings.ticks), readings.others
     others: dict = {
-        name: had[name] if name in had else np.full(count, None if kind is object else np.nan, kind)
+        name: had[name] if name in had else np.full(count, None if np.dtype(kind) == object else np.nan, kind)
         for name, kind in kinds.items()
     }
     return readings._replace(others=others)

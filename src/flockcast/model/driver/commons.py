@@ -182,7 +182,8 @@ class Commons:
         visits["site"], visits["common"], visits["after"], visits["through"] = sites, places, after, NEVER_TAUGHT
         visits["sites"] = PASSED
         self._pipelines()[0].count(visits)
-        self._absorb(threads.split_finely(visits[visits["count"] > 0], self.threads))
+        due = visits[visits["count"] > 0]
+        self._absorb([due[part.start : part.stop] for part in threads.shrinking(len(due), self.threads)])
         return visits["count"], visits["latest"]
 
     def adopted(self, places: np.ndarray, rounds: np.ndarray, ages: np.ndarray) -> None:

@@ -138,9 +138,9 @@ class Pipeline:
         self._take = self._aimed(self._intake, panel)
         self._answer = self._aimed(self._calibrator, answers.Destination(wanted, issued, *self._scratch))
 
-    def run(self, new: bool) -> None:
-        """Learn each of the panel's rows and forecast from it. Unless they are `new`, only forecast again."""
-        self._size[0] = 0, 0, 0, self._most, new
+    def run(self, runs: range, new: bool) -> None:
+        """Learn each row of these runs of the panel, and forecast from it. Unless they are `new`, only forecast."""
+        self._size[0] = 0, runs.start, 0, runs.stop, self._most, new
         more = True
         while more:
             more = bool(self._take())

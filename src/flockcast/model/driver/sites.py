@@ -1,6 +1,7 @@
 """The one driver: it gives sites their rows and asks for their forecasts. A lone forecaster has a single site."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -24,6 +25,7 @@ from flockcast.options.model import Outputs
 from flockcast.storage import Tree
 
 LONG_GAP = 20_000  # steps
+_ONLY_RUN = range(1)
 
 
 class Lone(NamedTuple):
@@ -98,7 +100,7 @@ class Sites(Roster):
         if censored:
             self._observe_censored(panel, issued)
         else:
-            pipeline.run(new=True)
+            pipeline.run(_ONLY_RUN, new=True)
         self.monitoring.observe(panel, issued)
         if issued.verdicts.item(0)[0] != SOUND:
             self._alerts += alerts.raised(panel.runs, issued.verdicts, self._names)
@@ -120,7 +122,7 @@ class Sites(Roster):
             panel.covariates[1 : 1 + len(known), : self.plan.known] = known
         if levels is None:
             self._find_bounds(panel, panel.runs, issued)
-            pipeline.run(new=False)
+            pipeline.run(_ONLY_RUN, new=False)
         else:
             wanted = wanted_by(msgspec.structs.replace(self.outputs, quantiles=levels))
             self._run(panel, wanted, issued := self._to_issue(panel, panel.runs, wanted), new=False)
@@ -175,12 +177,11 @@ class Sites(Roster):
             self._bounds.fill(panel, runs, last_given(self._past.covariates[runs["site"]]), issued.bounds)
 
     def _run(self, panel: Panel, wanted: Wanted, issued: Issued, new: bool) -> None:
-        def work(pipeline: Pipeline, runs: np.ndarray) -> None:
-            pipeline.aim(panel._replace(runs=runs), wanted, issued)
-            pipeline.run(new)
-
-        runs = panel.runs[panel.runs["count"] > 0]
-        threads.share(work, self.pipelines(), threads.split_finely(runs, self.threads))
+        panel = panel._replace(runs=panel.runs[panel.runs["count"] > 0])
+        pipelines = self.pipelines()[: max(len(panel.runs), 1)]
+        for pipeline in pipelines:
+            pipeline.aim(panel, wanted, issued)
+        threads.share(partial(Pipeline.run, new=new), pipelines, threads.shrinking(len(panel.runs), len(pipelines)))
 
     def _ask(self, panel: Panel, runs: np.ndarray, wanted: Wanted) -> Issued:
         issued = self._to_issue(panel, runs, wanted)

@@ -9,10 +9,10 @@ from typing import TypeVar
 import numpy as np
 
 Part = TypeVar("Part")
+Result = TypeVar("Result")
 Worker = TypeVar("Worker")
 
-PARTS = 8  # for each thread, so that one on a busy core does not hold up the others
-FEWEST = 16  # items, that are worth a further part
+FEWEST = 8  # items, that are worth a further part
 
 
 def split(items: np.ndarray, threads: int) -> list[np.ndarray]:
@@ -21,9 +21,14 @@ def split(items: np.ndarray, threads: int) -> list[np.ndarray]:
     return np.array_split(items, count) if count > 1 else [items]
 
 
-def split_finely(items: np.ndarray, threads: int) -> list[np.ndarray]:
-    """For `share`."""
-    return split(items, max(threads, min(len(items) // FEWEST, PARTS * threads)) if threads > 1 else 1)
+def shrinking(count: int, threads: int) -> list[range]:
+    """Parts of so many items for `share`. They shrink, so the threads end together: guided self-scheduling."""
+    parts, start = [], 0
+    while start < count:
+        size = max((count - start) // (2 * threads), min(FEWEST, count // threads), 1) if threads > 1 else count
+        parts.append(range(start, min(start + size, count)))
+        start += size
+    return parts
 
 
 def share(work: Callable[[Worker, Part], object], workers: Sequence[Worker], parts: Sequence[Part]) -> None:
@@ -37,17 +42,16 @@ def share(work: Callable[[Worker, Part], object], workers: Sequence[Worker], par
     each(take, workers[: max(len(parts), 1)])
 
 
-def each(work: Callable[[Part], object], parts: Iterable[Part]) -> None:
+def each(work: Callable[[Part], Result], parts: Iterable[Part]) -> list[Result]:
     """The calling thread takes the first part."""
     first, *others = parts
     futures = [_pool(os.getpid()).submit(work, part) for part in others]
     try:
-        work(first)
+        result = work(first)
     finally:
         if futures:
             wait(futures)
-    for future in futures:
-        future.result()
+    return [result, *(future.result() for future in futures)]
 
 
 @cache

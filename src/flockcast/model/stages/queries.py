@@ -94,11 +94,11 @@ def _cycles(design: Design) -> np.ndarray:
 
 @kernel
 def take(args: Arguments) -> bool:
-    """Returns whether the panel has more rows. None of its runs is empty."""
+    """Returns whether there are more rows to take. None of the panel's runs is empty."""
     batch, plan, past, panel = args.batch, args.plan, args.past, args.workspace
     size, horizon = batch.size[0], batch.ahead.shape[1]
     count = taken = end = 0
-    while size.run < len(panel.runs) and taken < size.most:
+    while size.run < size.stop and taken < size.most:
         if count == len(batch.rows) or end + len(batch.bands) + horizon > len(batch.queries):
             break
         run = panel.runs[size.run]
@@ -129,7 +129,7 @@ def take(args: Arguments) -> bool:
             size.run += 1
             size.done = taken = 0
     size.rows = count
-    return size.run < len(panel.runs)
+    return size.run < size.stop
 
 
 @inline

@@ -24,6 +24,7 @@ _PLAIN_VALUES = r"""
         case when contains(cell, '.') then not regexp_full_match(cell, ' *-?[1-9]\d?\d?\.\d{3} *') end), true)
 """
 _COLUMNS_AT_ONCE = 1000  # DuckDB sets aside about 100 kB for each
+_HEAP, _MOST_THREADS = 384, 4  # MB for each of DuckDB's threads, and their number
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,9 +88,11 @@ def spell(cell: object) -> str:
     return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell).strip()
 
 
-def connect(folder: str) -> DuckDBPyConnection:
-    """One thread and a small heap fit under a tight memory cap; a longer table spills into `folder`."""
-    settings: dict[str, Any] = {"threads": 1, "memory_limit": "384MB", "temp_directory": f"{folder}/spill"}
+def connect(folder: str, threads: int = 1) -> DuckDBPyConnection:
+    """A small heap fits under a tight memory cap; a longer table spills into `folder`."""
+    threads = min(threads, _MOST_THREADS)
+    settings: dict[str, Any] = {"threads": threads, "memory_limit": f"{threads * _HEAP}MB"}
+    settings |= {"temp_directory": f"{folder}/spill"}
     settings |= {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     database = duckdb.connect(config=settings)
     database.execute("set enable_progress_bar = false; set timezone = 'UTC'")
@@ -141,13 +144,14 @@ def _labels(database: DuckDBPyConnection, column: str, kind: CellKind) -> pd.Ser
     def ask(expression: str) -> pd.Series:
         return database.sql(f"select {expression} from cells").df().iloc[:, 0]
 
-    if kind == "site":
+    if kind == "site" and ask("count(*)")[0] > limits.RUN_SITES:
         limits.check("the number of sites", ask(f"count(distinct trim({column}))")[0], limits.RUN_SITES)
     for name, pattern in _PLAIN_TIMES.items() if kind == "time" else ():
         plain = f"regexp_full_match({column}, '{pattern}') and try_cast({column} as {name}) is not null"
         if not database.sql(f"select 1 from cells where not ({plain}) and {column} is not null limit 1").fetchall():
             return ask(f"{column}::{name}")
-    database.execute(f"create type t{column} as enum (select distinct {column} from cells where {column} is not null)")
+    distinct = f"select distinct {column} from cells where {column} is not null order by 1"
+    database.execute(f"create type t{column} as enum ({distinct})")
     labels = ask(f"{column}::t{column}")
     database.execute(f"drop type t{column}")
     return labels

@@ -61,6 +61,7 @@ def scan(
     calendar: Calendar | None = None,
     recent: Recent | None = None,
     known_file: "Input | None" = None,
+    threads: int = 1,
 ) -> Scan:
     """Read a path, "-" for standard input, or a pandas or Polars frame.
 
@@ -71,7 +72,7 @@ def scan(
     """
     notes: list[str] = []
     with ExitStack() as stack:
-        cells = stack.enter_context(opened(source, layout, notes))
+        cells = stack.enter_context(opened(source, layout, notes, threads))
         forecasts = cells
         if known_file is not None and not (isinstance(known_file, str) and known_file == str(source)):
             forecasts = stack.enter_context(opened(known_file, replace(layout, sheet=None), notes))

@@ -48,8 +48,8 @@ _DAMAGE = (OSError, EOFError, csv.Error, zlib.error, lzma.LZMAError, zipfile.Bad
 
 
 @contextmanager
-def opened(source: Input, layout: Layout, notes: list[str]) -> Iterator[Source]:
-    with _opened(source, layout, notes) as table:
+def opened(source: Input, layout: Layout, notes: list[str], threads: int = 1) -> Iterator[Source]:
+    with _opened(source, layout, notes, threads) as table:
 
         def load(kinds: dict[int, CellKind]) -> dict[int, pd.Series]:
             columns = table.load(kinds)
@@ -70,7 +70,7 @@ def _check_ids(name: str, column: pd.Series) -> None:
 
 
 @contextmanager
-def _opened(source: Input, layout: Layout, notes: list[str]) -> Iterator[Source]:
+def _opened(source: Input, layout: Layout, notes: list[str], threads: int) -> Iterator[Source]:
     if not isinstance(source, str | os.PathLike):
         if not hasattr(source, "columns"):
             raise InputError(f"a table must be a path, or a pandas or Polars data frame, not a {type(source).__name__}")
@@ -82,7 +82,7 @@ def _opened(source: Input, layout: Layout, notes: list[str]) -> Iterator[Source]
         # DuckDB is given only a copy: it would take the user's file name for a pattern or an address.
         copy = Path(folder, "table")
         try:
-            database = stack.enter_context(connect(folder))
+            database = stack.enter_context(connect(folder, threads))
             if source != "-" and Path(source).is_dir():
                 yield parquet.of_folder(database, Path(source), layout, notes)
                 return
