@@ -23,8 +23,8 @@ import numpy as np
 import pandas as pd
 from common import FLOCKCAST, data_folder, release, run_sections, show
 
-from flockcast.batch import resuming
-from flockcast.batch.flock import Flock
+from flockcast.batch.blocks import resuming
+from flockcast.batch.replay.flock import Flock
 from flockcast.storage import arrays
 
 RELEASE = "84d2b8c"

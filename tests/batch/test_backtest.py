@@ -8,11 +8,11 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from flockcast import InputError, load, run
-from flockcast.batch import issued
-from flockcast.batch.backtest import Backtest, Basis
-from flockcast.batch.output import Forecasts
-from flockcast.batch.selection import Choice, Selection
-from flockcast.batch.stretch import Stretch
+from flockcast.batch.replay import issued
+from flockcast.batch.replay.backtest import Backtest, Basis
+from flockcast.batch.replay.selection import Choice, Selection
+from flockcast.batch.replay.stretch import Stretch
+from flockcast.batch.writing.output import Forecasts
 from flockcast.model.panels import VERDICT
 from flockcast.model.rows import Rows
 from flockcast.readings.calendar import Calendar, infer_calendar

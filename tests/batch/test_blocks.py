@@ -16,8 +16,9 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from flockcast import InputError, load, run
-from flockcast.batch import blocks, dealing, resuming, slabs
-from flockcast.batch.blockwise import Blockwise
+from flockcast.batch.blocks import dealing, manifest, resuming
+from flockcast.batch.blocks.blockwise import Blockwise
+from flockcast.batch.replay import slabs
 from flockcast.model.common import PEERS
 from flockcast.readings.tables import portions
 
@@ -83,7 +84,7 @@ def check_metrics(ours, theirs):
 def block_files(state):
     return {
         name: state / "blocks" / block.file
-        for block in blocks.load(state / "replay.state").blocks
+        for block in manifest.load(state / "replay.state").blocks
         for name in block.sites
     }
 
@@ -147,7 +148,7 @@ def test_one_site_is_read_alone_and_forecasts_as_in_its_flock(monkeypatch, tmp_p
 def test_later_blocks_learn_from_their_groups_first(monkeypatch, tmp_path):
     table, options = sales(), OPTIONS | {"cutoffs": "last"}
     latest = run(table, state=tmp_path, **options).latest.set_index("site")["forecast"]
-    first, _, last = (block.sites for block in blocks.load(tmp_path / "replay.state").blocks)
+    first, _, last = (block.sites for block in manifest.load(tmp_path / "replay.state").blocks)
 
     def with_other_readings_at(site):
         changed = table.assign(y=table["y"].where(table["site"] != site, table["y"] * (1 + table["promo"])))
@@ -161,7 +162,7 @@ def test_a_later_blocks_newcomers_teach_their_cohort(tmp_path):
     table = sales(SITES[:5])
     table = table[(table["site"] < "a3") | (table["time"] >= START + 40 * DAY)]
     run(table, state=tmp_path, **OPTIONS)
-    state = blocks.load(tmp_path / "replay.state")
+    state = manifest.load(tmp_path / "replay.state")
     old, new = (state.present(block).sites.commons.arrays["stack"].sums[0, :PEERS] for block in state.blocks)
     assert new.any()
     assert not old.any()

@@ -15,8 +15,8 @@ from pandas.testing import assert_frame_equal
 
 from flockcast import InputError, run
 from flockcast.batch import job
-from flockcast.batch.database import Database
 from flockcast.batch.store import Store
+from flockcast.batch.writing.database import Database
 from flockcast.readings.tables import databases
 
 sa = pytest.importorskip("sqlalchemy")

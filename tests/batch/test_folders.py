@@ -15,9 +15,9 @@ from pandas.testing import assert_frame_equal
 
 from flockcast import InputError, load, run, storage
 from flockcast.batch import job
-from flockcast.batch.folders import Folders
-from flockcast.batch.history import HistoryFile
 from flockcast.batch.store import Store, replay_store
+from flockcast.batch.writing.folders import Folders
+from flockcast.batch.writing.history import HistoryFile
 
 START = pd.Timestamp("2024-01-01")
 TABLE = synthetic(2, 700).assign(time=lambda table: START + pd.to_timedelta(table["time"], "h"))

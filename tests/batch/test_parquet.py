@@ -8,8 +8,8 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from flockcast import InputError, load, run
-from flockcast.batch import parts
 from flockcast.batch.store import Store
+from flockcast.batch.writing import parts
 
 HOURS = pd.date_range("2024-10-25 12:00", periods=60, freq="h", tz="UTC")  # the clocks go back within them
 ROWS = pd.DataFrame(

@@ -15,8 +15,8 @@ from common import synthetic
 from pandas.testing import assert_frame_equal
 
 from flockcast import InputError, run
-from flockcast.batch.output import Forecasts
-from flockcast.batch.stretch import Stretch
+from flockcast.batch.replay.stretch import Stretch
+from flockcast.batch.writing.output import Forecasts
 from flockcast.model import members
 from flockcast.readings.calendar import infer_calendar
 from flockcast.storage import locked

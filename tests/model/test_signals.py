@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 import flockcast
 from flockcast import Fleet, Forecaster, InputError, Regressor, storage
-from flockcast.batch.actors import actors
-from flockcast.batch.flock import Flock as Replayed
-from flockcast.batch.reporting import report_content
+from flockcast.batch.replay.actors import actors
+from flockcast.batch.replay.flock import Flock as Replayed
+from flockcast.batch.writing.reporting import report_content
 from flockcast.errors import PeerError
 from flockcast.kernels import surprise
 from flockcast.kernels.levels import MASS

@@ -191,7 +191,7 @@ def test_the_shared_model_outlasts_a_crash_and_its_loss_is_told(tmp_path, caplog
 
 @pytest.mark.parametrize("block", [500, 2])
 def test_a_gateway_takes_over_a_runs_groups(tmp_path, monkeypatch, block):
-    monkeypatch.setattr("flockcast.batch.dealing.SITES", block)
+    monkeypatch.setattr("flockcast.batch.blocks.dealing.SITES", block)
     rows = [(name, tick, row(name, tick).reading, name < "d") for tick in range(90) for name in "abcde"]
     table = pd.DataFrame(rows, columns=["site", "time", "y", "kind"]).astype({"kind": str})
     latest = run(table, target="y", site="site", group="kind", seasons=24, state=tmp_path / "run").latest

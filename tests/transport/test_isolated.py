@@ -147,7 +147,7 @@ def test_a_lost_actor_ends_the_run_and_state_resumes_it(tmp_path, flockcast):
 
 IN_BLOCKS = """
 import sys
-from flockcast.batch import dealing
+from flockcast.batch.blocks import dealing
 from flockcast.cli import main
 dealing.SITES = 2
 sys.exit(main(sys.argv[1:]))
@@ -166,7 +166,7 @@ def test_blocks_on_ray_equal_a_local_run_though_a_worker_is_killed(tmp_path, flo
                     yield pid
 
     synthetic(6, 80).to_csv(tmp_path / "in.csv", index=False)
-    monkeypatch.setattr("flockcast.batch.dealing.SITES", 2)
+    monkeypatch.setattr("flockcast.batch.blocks.dealing.SITES", 2)
     assert "6 sites in 3 blocks" in flockcast(*words("local"))
     command = [*ISOLATED, sys.executable, "-c", IN_BLOCKS, *words("ray"), "--engine", "ray", "--threads", "2"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from flockcast.batch.job import Job
-from flockcast.batch.results import Watcher
+from flockcast.batch.writing.results import Watcher
 from flockcast.options.keywords import check_names, in_keywords
 from flockcast.readings.tables.sources import Input
 

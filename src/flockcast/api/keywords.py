@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias, TypedDict
 
 import networkx as nx
 
-from flockcast.batch.selection import Cutoffs, Steps, Time
+from flockcast.batch.replay.selection import Cutoffs, Steps, Time
 from flockcast.options.trainers import Trainer
 from flockcast.readings.tables.sources import Input
 

@@ -8,11 +8,11 @@ from flockcast.api.jobs import Listener, job_of
 from flockcast.api.keywords import RunKeywords
 from flockcast.api.views import View
 from flockcast.batch.job import ForecastJob
-from flockcast.batch.metrics import Metrics, plain
-from flockcast.batch.paths import COLUMNS as PATH_COLUMNS
-from flockcast.batch.sheets import Sheet
 from flockcast.batch.shown import in_order, shown
 from flockcast.batch.store import State
+from flockcast.batch.writing.metrics import Metrics, plain
+from flockcast.batch.writing.paths import COLUMNS as PATH_COLUMNS
+from flockcast.batch.writing.sheets import Sheet
 from flockcast.options.flags import declared
 from flockcast.options.keywords import listing, naming_keywords
 from flockcast.options.layout import Layout

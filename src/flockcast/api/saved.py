@@ -13,13 +13,13 @@ from flockcast.api.keywords import RunKeywords
 from flockcast.api.result import Result, run
 from flockcast.api.views import View
 from flockcast.batch import saved
-from flockcast.batch.flock import Flock
-from flockcast.batch.latest import mixed_forecasts
-from flockcast.batch.metrics import Metrics, plain
-from flockcast.batch.output import Forecasts
+from flockcast.batch.replay.flock import Flock
+from flockcast.batch.replay.latest import mixed_forecasts
+from flockcast.batch.replay.windows import window
 from flockcast.batch.shown import in_order, shown, shown_paths
 from flockcast.batch.what_if import Futures, last_cutoffs, what_if
-from flockcast.batch.windows import window
+from flockcast.batch.writing.metrics import Metrics, plain
+from flockcast.batch.writing.output import Forecasts
 from flockcast.errors import InputError
 from flockcast.model.columns import Covariates
 from flockcast.model.panels import band_columns

@@ -6,13 +6,13 @@ import pandas as pd
 
 from flockcast import report
 from flockcast.api.frames import coming
-from flockcast.batch.blocks import Blocks
-from flockcast.batch.flock import Flock
-from flockcast.batch.latest import latest
-from flockcast.batch.reporting import parts, report_content
+from flockcast.batch.blocks.manifest import Blocks
+from flockcast.batch.replay.flock import Flock
+from flockcast.batch.replay.latest import latest
 from flockcast.batch.store import State
-from flockcast.batch.tops import flock_of
-from flockcast.batch.total import TOTAL
+from flockcast.batch.totals.tops import flock_of
+from flockcast.batch.totals.total import TOTAL
+from flockcast.batch.writing.reporting import parts, report_content
 from flockcast.errors import InputError
 from flockcast.model.panels import FORECAST
 from flockcast.report import wording

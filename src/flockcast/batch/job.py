@@ -10,23 +10,24 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from flockcast import storage
-from flockcast.batch import blocks, blockwise, dealing, room, sheets
-from flockcast.batch.actors import actors
-from flockcast.batch.blocks import Blocks
-from flockcast.batch.blockwise import Blockwise
-from flockcast.batch.dealing import Block
+from flockcast.batch.blocks import blockwise, dealing, manifest, room
+from flockcast.batch.blocks.blockwise import Blockwise
+from flockcast.batch.blocks.dealing import Block
+from flockcast.batch.blocks.manifest import Blocks
+from flockcast.batch.blocks.task import Settings
 from flockcast.batch.engines import Engine
-from flockcast.batch.feeding import feed
-from flockcast.batch.flock import Flock
-from flockcast.batch.folders import Folders, check_not_overwritten
-from flockcast.batch.loop import Launcher, Loop, locally
-from flockcast.batch.paths import PathRows
-from flockcast.batch.reporting import joined_content, report_content
-from flockcast.batch.results import FILES, Results, Watcher, format_in
-from flockcast.batch.selection import Choice, Cutoffs, Steps, Time
-from flockcast.batch.shift import Wishes
+from flockcast.batch.replay.actors import actors
+from flockcast.batch.replay.feeding import feed
+from flockcast.batch.replay.flock import Flock
+from flockcast.batch.replay.loop import Launcher, Loop, locally
+from flockcast.batch.replay.selection import Choice, Cutoffs, Steps, Time
 from flockcast.batch.store import State, replay_store
-from flockcast.batch.total import TOTAL
+from flockcast.batch.totals.total import TOTAL
+from flockcast.batch.writing import sheets
+from flockcast.batch.writing.folders import Folders, check_not_overwritten
+from flockcast.batch.writing.paths import PathRows
+from flockcast.batch.writing.reporting import joined_content, report_content
+from flockcast.batch.writing.results import FILES, Results, Watcher, format_in
 from flockcast.errors import InputError, RunError, first_few
 from flockcast.model import foundation, paths
 from flockcast.model.monitors.episodes import Episode
@@ -121,7 +122,7 @@ class ForecastJob(Job):
         if self.total is not None:
             flock.keep_total(self.total)
         fed = feed(flock, table, saved=self.state is not None)
-        loop = Loop(flock, fed, run.choice, flock.settle if self.state else None)
+        loop = Loop(flock, fed, run.choice, flock.hold_snapshot if self.state else None)
         for text in (*table.notes, *_describe(flock, run.before), *fed.notes, *loop.selection.notes()):
             watcher.note(text)
         del table
@@ -132,7 +133,7 @@ class ForecastJob(Job):
             content = report_content(flock, flock.metrics()) if self._has_report else None
             self._add_aside(run, results)
             results.finish(lambda name: [ends[name]], flock.metrics, content)
-        flock.unsettle()
+        flock.drop_snapshot()
         for text in _left_out(flock.totals.left_out(TOTAL) if flock.totals else {}):
             watcher.note(text)
         return flock
@@ -169,7 +170,7 @@ class ForecastJob(Job):
             if isinstance(saved, Flock):
                 blockwise.adopt(state, saved)
             run.saved = saved = None
-            wishes = Wishes(
+            settings = Settings(
                 choice=choice,
                 forms=results.forms,
                 is_saved=bool(self.state),
@@ -179,14 +180,14 @@ class ForecastJob(Job):
                 charts=max(CHARTS // len(dealt), FEWEST_CHARTS) if self._has_report and dealt else 0,
                 threads=engine.workers if engine.is_local else 1,
             )
-            work = Blockwise(state, wishes, engine)
+            work = Blockwise(state, settings, engine)
             results.callback(work.close)
             work.lay_out(scan, run.is_revised)
             del scan
             for text in work.run(partial(_take, results, webhook, state), watcher.progress):
                 watcher.note(text)
             self._add_aside(run, results)
-            content = joined_content(work.ends(), state.backtest["overall"]) if wishes.charts else None
+            content = joined_content(work.ends(), state.backtest["overall"]) if settings.charts else None
             results.finish(work.sheets, state.metrics, content)
         for text in _left_out(work.tops[TOTAL].left_out if TOTAL in work.tops else {}):
             watcher.note(text)
@@ -195,10 +196,10 @@ class ForecastJob(Job):
     def _make_folder(self, state: Blocks, folders: Folders) -> None:
         """With no state it is temporary. Ray's workers must see it, so for them it is among the results."""
         if self.state:
-            state.folder = self.state / blocks.FOLDER
+            state.folder = self.state / manifest.FOLDER
             state.folder.mkdir(exist_ok=True)
-            folders.callback(blocks.tidy, replay_store(self.state).path)
-            blocks.tidy(replay_store(self.state).path)
+            folders.callback(manifest.tidy, replay_store(self.state).path)
+            manifest.tidy(replay_store(self.state).path)
         else:
             within = self.out / ".flockcast" if self.out and not self._engine().is_local else None
             state.folder = storage.temporary_folder(state, within)

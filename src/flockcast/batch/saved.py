@@ -4,18 +4,18 @@ from collections.abc import Collection, Iterator
 from contextlib import closing
 from pathlib import Path
 
-from flockcast.batch import blocks
-from flockcast.batch.blocks import Blocks
-from flockcast.batch.blockwise import Blockwise
-from flockcast.batch.catching_up import caught_up
+from flockcast.batch.blocks import manifest
+from flockcast.batch.blocks.blockwise import Blockwise
+from flockcast.batch.blocks.manifest import Blocks
+from flockcast.batch.blocks.task import Settings
 from flockcast.batch.engines import Engine
-from flockcast.batch.flock import Flock
-from flockcast.batch.folders import Folders
-from flockcast.batch.results import Watcher
-from flockcast.batch.selection import Choice
-from flockcast.batch.sheets import Forms
-from flockcast.batch.shift import Wishes
+from flockcast.batch.replay.catching_up import caught_up
+from flockcast.batch.replay.flock import Flock
+from flockcast.batch.replay.selection import Choice
 from flockcast.batch.store import State, replay_store
+from flockcast.batch.writing.folders import Folders
+from flockcast.batch.writing.results import Watcher
+from flockcast.batch.writing.sheets import Forms
 from flockcast.errors import InputError
 from flockcast.readings.tables.table import Scan
 
@@ -34,7 +34,7 @@ def each_flock(folder: Path, names: Collection[str] | None = None) -> Iterator[t
         return
     for block in state.blocks:
         if names is None or not set(names).isdisjoint(block.sites):
-            yield state.present(block), state.settled(block)
+            yield state.present(block), state.restored(block)
 
 
 def forget(folder: Path, names: Collection[str]) -> State:
@@ -42,7 +42,7 @@ def forget(folder: Path, names: Collection[str]) -> State:
         state = _loaded(folder)
         folders.open(state, headers={}, outdated={})
         if isinstance(state, Blocks):
-            folders.callback(blocks.tidy, replay_store(folder).path)
+            folders.callback(manifest.tidy, replay_store(folder).path)
             _forget_in_blocks(state, names)
         else:
             state.forget(names)
@@ -63,7 +63,7 @@ def _forget_in_blocks(state: Blocks, names: Collection[str]) -> None:
     state.drop_deleted()
     known = state.all_names
     gone = {Flock.checked(name, known) for name in names}
-    wishes = Wishes(
+    settings = Settings(
         choice=Choice(score_from="last").to_tree(state.calendar),
         forms=Forms(),
         is_saved=True,
@@ -73,6 +73,6 @@ def _forget_in_blocks(state: Blocks, names: Collection[str]) -> None:
         charts=0,
         threads=1,
     )
-    with closing(Blockwise(state, wishes, Engine(), gone)) as work:
+    with closing(Blockwise(state, settings, Engine(), gone)) as work:
         work.lay_out(Scan(state.calendar, state.layout, issued=state.issued), is_revised=False)
         work.run(lambda rows: None, lambda share: None)

@@ -2,13 +2,13 @@
 
 import pandas as pd
 
-from flockcast.batch import sheets
-from flockcast.batch.alerts import KEPT
-from flockcast.batch.flock import Flock
-from flockcast.batch.paths import PathRows
+from flockcast.batch.replay.alerts import KEPT
+from flockcast.batch.replay.flock import Flock
 from flockcast.batch.store import State
-from flockcast.batch.tops import ask_each, tops_of
-from flockcast.batch.total import Top
+from flockcast.batch.totals.tops import ask_each, tops_of
+from flockcast.batch.totals.total import Top
+from flockcast.batch.writing import sheets
+from flockcast.batch.writing.paths import PathRows
 
 
 def shown(state: State, name: str) -> pd.DataFrame:

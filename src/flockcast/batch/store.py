@@ -7,9 +7,9 @@ from typing import Generic, Protocol, TypeVar
 import msgspec
 
 from flockcast import storage
-from flockcast.batch import blocks
-from flockcast.batch.flock import Flock
-from flockcast.batch.history import FileEnd, naming
+from flockcast.batch.blocks import manifest
+from flockcast.batch.replay.flock import Flock
+from flockcast.batch.writing.history import FileEnd, naming
 
 
 class Claim(msgspec.Struct, frozen=True):
@@ -26,7 +26,7 @@ class Resumable(Protocol):
 
 
 Saved = TypeVar("Saved", bound=Resumable)
-State = Flock | blocks.Blocks  # of `run`
+State = Flock | manifest.Blocks  # of `run`
 
 
 class Store(Generic[Saved]):
@@ -68,4 +68,4 @@ class Store(Generic[Saved]):
 
 
 def replay_store(folder: Path) -> Store[State]:
-    return Store(folder, "replay", blocks.load)
+    return Store(folder, "replay", manifest.load)

@@ -5,14 +5,14 @@ from copy import copy
 
 import numpy as np
 
-from flockcast.batch.flock import Flock, Outlook
-from flockcast.batch.latest import complete_outlooks, latest
-from flockcast.batch.newcomers import Newcomer
+from flockcast.batch.replay.flock import Flock, Outlook
+from flockcast.batch.replay.latest import complete_outlooks, latest
+from flockcast.batch.replay.newcomers import Newcomer
+from flockcast.batch.replay.stretch import Stretch
+from flockcast.batch.replay.windows import window
 from flockcast.batch.store import State
-from flockcast.batch.stretch import Stretch
-from flockcast.batch.tops import ask_each, tops_of
-from flockcast.batch.total import Top
-from flockcast.batch.windows import window
+from flockcast.batch.totals.tops import ask_each, tops_of
+from flockcast.batch.totals.total import Top
 
 # Of a flock's sites and new items: by name, step from its last cutoff, and column. NaN leaves the saved value.
 Futures = Callable[[Flock], Mapping[str, np.ndarray]]

@@ -11,7 +11,7 @@ from flockcast.cli.flags import Out
 if TYPE_CHECKING:
     import pandas as pd
 
-    from flockcast.batch.flock import Flock
+    from flockcast.batch.replay.flock import Flock
 
 ZONE = "America/New_York"
 FIRST, LAST = "2013-03-01 00:00", "2013-05-14 23:00"  # a part of the year, so that it takes seconds
@@ -26,8 +26,8 @@ def demo(
     particles: Annotated[bool, typer.Option(help="Also run the paper's particle filter, alone and on a ring.")] = True,
 ) -> None:
     """Forecast tomorrow's temperature at New York's three airports, find a faulty reading, and compare sharing."""
-    from flockcast.batch.flock import Flock
     from flockcast.batch.job import ForecastJob
+    from flockcast.batch.replay.flock import Flock
     from flockcast.cli import terminal
 
     terminal.say("Hourly temperature (°F) at New York's three airports, in the spring of 2013.")
@@ -89,7 +89,7 @@ def _newcomers_error(table: "pd.DataFrame", graph: str) -> float:
 
 def _show_coming(flock: "Flock", name: str, every: int) -> None:
     """One site's latest forecast, at every so many steps."""
-    from flockcast.batch.latest import latest
+    from flockcast.batch.replay.latest import latest
     from flockcast.cli.terminal import show_table
     from flockcast.model.panels import band_columns
     from flockcast.report.wording import duration, when

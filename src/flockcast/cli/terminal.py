@@ -13,7 +13,7 @@ from rich.progress import Progress
 from rich.segment import Segments
 from rich.table import Table
 
-from flockcast.batch.results import Watcher, format_in
+from flockcast.batch.writing.results import Watcher, format_in
 
 SHOWN = 30  # sites in a table; metrics.json has them all
 PACE = 600  # seconds of progress that the time left goes by. A block may take minutes

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 from msgspec.structs import replace
 
-from flockcast.batch import output
-from flockcast.batch.aside import AsideRows
-from flockcast.batch.folders import Folders
 from flockcast.batch.job import Job
-from flockcast.batch.results import Watcher
 from flockcast.batch.store import Store, replay_store
+from flockcast.batch.writing import output
+from flockcast.batch.writing.aside import AsideRows
+from flockcast.batch.writing.folders import Folders
+from flockcast.batch.writing.results import Watcher
 from flockcast.errors import InputError
 from flockcast.options.flags import declared
 from flockcast.options.regression import Regression

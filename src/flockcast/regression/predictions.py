@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from flockcast.batch import output
+from flockcast.batch.writing import output
 from flockcast.errors import InputError
 from flockcast.regression import rows
 

@@ -20,7 +20,7 @@ from flockcast.serve.engine.timeline import NEVER, Timeline
 from flockcast.storage import Tree
 
 if TYPE_CHECKING:
-    from flockcast.batch.flock import Flock
+    from flockcast.batch.replay.flock import Flock
 
 
 class Handover:

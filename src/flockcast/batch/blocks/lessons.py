@@ -1,0 +1,110 @@
+"""The common part of a group that has several blocks.
+
+The group's first block teaches it, and logs it after each round. The others take it from that log at the same round,
+so none sees a later tick than its own. In a round that the log lacks, as when the first block's sites have all stopped,
+each goes on teaching its own copy.
+"""
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+from flockcast.model.common import NEVER_TAUGHT
+from flockcast.sharing.messages import NEVER
+from flockcast.storage import Tree, spool
+from flockcast.transport.shard import Shard
+
+LESSON, OUTCOME = "lesson", "outcome"  # of a round: as the group's first block had it, and as this block had
+
+
+class Lesson(NamedTuple):
+    round: int
+    tree: Tree
+
+
+class _Log(NamedTuple):
+    file: spool.Writer
+    kind: str
+    logged: dict[str, int]  # by group: the last round that it has
+
+
+class Lessons:
+    """`logs` has the file for each group that the shard follows. Those that it `teaches` go to `log`."""
+
+    kind = LESSON  # of the records that it follows
+
+    def __init__(
+        self, shard: Shard, logs: Mapping[str, Path], teaches: Collection[str] = (), log: spool.Writer | None = None
+    ) -> None:
+        groups = shard.sites.commons.groups
+        self._shard = shard
+        self._coming = {group: _read(path, group, self.kind) for group, path in logs.items() if group in groups}
+        self._next = {group: next(lessons, None) for group, lessons in self._coming.items()}
+        self._logs = [_Log(log, LESSON, {group: NEVER for group in teaches if group in groups})] if log else []
+
+    def remember(self, after: int, file: spool.Writer) -> None:
+        """Also write every group's common part after each later round, for `Recalled`."""
+        self._logs.append(_Log(file, OUTCOME, dict.fromkeys(self._shard.sites.commons.groups, after)))
+
+    def take(self, round: int) -> None:
+        """Up to that round."""
+        for group, lessons in self._coming.items():
+            while (lesson := self._next[group]) and lesson.round <= round:
+                if lesson.round > self._last_round(group):
+                    self._follow(group, lesson)
+                self._next[group] = next(lessons, None)
+
+    def give(self) -> None:
+        for file, kind, logged in self._logs:
+            for group in logged:
+                if (round := self._last_round(group)) > logged[group]:
+                    file.add(f"{kind} {group}", Lesson(round, self._shard.sites.commons.tree(group)))
+                    logged[group] = round
+
+    def _follow(self, group: str, lesson: Lesson) -> None:
+        self._shard.follow(group, lesson.tree, lesson.round)
+
+    def _last_round(self, group: str) -> int:
+        commons = self._shard.sites.commons
+        return NEVER if (round := int(commons.flocks["since"][commons.index[group]])) == NEVER_TAUGHT else round
+
+
+class Recalled(Lessons):
+    """The common parts as a block's last run had them. So any of its sites can catch up without the others."""
+
+    kind = OUTCOME
+
+    def __init__(self, shard: Shard, path: Path) -> None:
+        super().__init__(shard, dict.fromkeys(shard.sites.commons.groups, path))
+
+    def _follow(self, group: str, lesson: Lesson) -> None:
+        self._shard.sites.commons.restore(group, lesson.tree, None)
+
+
+def keep(logs: Mapping[str, Path], tick: int, file: spool.Writer, before: Path | None) -> None:
+    """Copy those that a block which is saved at that tick needs, to replay its recent rows with no other block.
+
+    Where the logs begin later, `before` is the file that the block kept last.
+    """
+    for group, path in logs.items():
+        first = next((lesson.round for lesson in _read(path, group)), math.inf)
+        older = (lesson for lesson in (_read(before, group) if before else ()) if lesson.round < first)
+        for lesson in _since(chain(older, _read(path, group)), tick):
+            file.add(f"{LESSON} {group}", lesson)
+
+
+def _since(lessons: Iterable[Lesson], tick: int) -> Iterator[Lesson]:
+    """From the last one up to that tick."""
+    held = None
+    for lesson in lessons:
+        if held and lesson.round > tick:
+            yield held
+        held = lesson
+    if held:
+        yield held
+
+
+def _read(path: Path, group: str, kind: str = LESSON) -> Iterator[Lesson]:
+    return spool.each(path, f"{kind} {group}", Lesson)

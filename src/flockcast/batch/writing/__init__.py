@@ -1,0 +1,1 @@
+"""A run's results: their rows, and the files and databases that they go to."""
