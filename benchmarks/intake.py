@@ -14,7 +14,7 @@ from common import run_sections, show
 import flockcast
 from flockcast.readings.tables import Layout, read
 from flockcast.serve.engine.core import Core
-from flockcast.serve.engine.rows import Reader
+from flockcast.serve.engine.parsing import Reader
 from flockcast.serve.flock.model import from_flags
 
 SCRATCH = tempfile.TemporaryDirectory()

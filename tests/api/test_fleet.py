@@ -29,7 +29,7 @@ def test_sgd_averages_weights():
     apart = [Regressor("sgd", 2, scale=False) for _ in fleet]
     for label, model in enumerate(apart):
         model.learn_one([[1.0]], label)
-    assert fleet[0].lanes[0].own.weights == pytest.approx(np.mean([model.lanes[0].weights for model in apart], axis=0))
+    assert fleet[0].learner.own.weights == pytest.approx(np.mean([model.learner.weights for model in apart], axis=0))
 
 
 def test_a_broken_neighbour_does_no_harm():

@@ -198,3 +198,12 @@ def test_a_glitch_is_an_alert():
 def test_assigning_a_setting_warns_that_it_changes_nothing(model):
     with pytest.warns(UserWarning, match="hidden.*changes nothing"):
         model.hidden = 24
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_model_that_is_saved_before_its_grid_is_known_keeps_its_zone(rows):
+    model, times = Forecaster(), pd.date_range("2024-03-20", periods=31, tz="Europe/Paris")
+    for number, time in enumerate(times[:-1]):
+        model = Forecaster.from_bytes(model.to_bytes()) if number == rows else model
+        model.learn_one(float(number), time=time)
+    assert str(model.forecast_frame().index[0]) == str(times[-1])

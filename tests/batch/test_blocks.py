@@ -16,10 +16,12 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from flockcast import InputError, load, run
-from flockcast.batch.blocks import dealing, manifest, resuming
+from flockcast.batch.blocks import dealing, lessons, manifest, resuming
 from flockcast.batch.blocks.blockwise import Blockwise
 from flockcast.batch.replay import slabs
 from flockcast.model.common import PEERS
+from flockcast.options.layout import Layout
+from flockcast.readings import tables
 from flockcast.readings.tables import portions
 
 START, DAY, DAYS = pd.Timestamp("2023-01-02"), pd.Timedelta("1D"), 60
@@ -393,3 +395,37 @@ def test_a_table_that_is_read_in_portions_gives_the_same(kind, monkeypatch, tmp_
     check_same(ours.latest, whole.latest)
     check_same(*(pd.read_csv(tmp_path / out / "set-aside.csv") for out in ("ours", "whole")))
     assert [note.replace("ours", "whole") for note in ours.notes] == whole.notes
+
+
+def test_forecasts_that_are_issued_in_a_table_of_several_portions_reach_every_site(monkeypatch, tmp_path):
+    table = sales().assign(issued=lambda rows: rows["time"] - 9 * DAY)
+    table.to_csv(path := tmp_path / "sales.csv", index=False)
+    options = OPTIONS | {"cutoffs": "last", "issued": "issued"}
+    whole = run(path, **options)
+    monkeypatch.setattr(portions, "ROWS", 150)
+    monkeypatch.setattr(portions, "FEWEST_SITES", 2)
+    check_same(run(path, **options).latest, whole.latest)
+
+
+def test_a_failure_in_one_of_two_blocks_that_run_together_ends_the_run(monkeypatch, tmp_path):
+    """The first block fails while the second waits for its lessons."""
+    give = lessons.Lessons.give
+
+    def failing(self):
+        if any(log.kind == lessons.LESSON and max(log.logged.values(), default=0) > 0 for log in self._logs):
+            raise OSError(28, "No space left on device")
+        give(self)
+
+    monkeypatch.setattr(lessons.Lessons, "give", failing)
+    with pytest.raises(OSError, match="No space"):
+        run(sales(), state=tmp_path, threads=2, **OPTIONS)
+    assert not list((tmp_path / "blocks").iterdir())
+
+
+def test_threads_keep_the_order_of_a_file_with_no_times(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"site": rng.choice(SITES, 300_000), "y": rng.normal(size=300_000)})
+    table.to_parquet(path := tmp_path / "rows.parquet", row_group_size=20_000)
+    incoming = tables.scan(path, Layout(), threads=4).incoming
+    for name, own in table.groupby("site"):
+        np.testing.assert_array_equal(incoming[name].values, own["y"])

@@ -294,7 +294,7 @@ def test_state_remembers_the_decimal_mark(tmp_path, separator, proof, later, val
 def test_state_tells_of_a_gap(tmp_path, table):
     run(table[table["time"] <= hour(50)], state=tmp_path)
     notes = run(table[table["time"] > hour(80)], state=tmp_path).notes
-    assert "Steps missing since the saved state: up to 30, at the site 's0000'." in notes
+    assert "Steps are missing since the saved state, such as 30 at the site 's0000'." in notes
 
 
 @pytest.mark.parametrize("name", ["forecasts.csv", "latest.csv"])

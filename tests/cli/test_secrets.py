@@ -3,6 +3,7 @@
 import pytest
 
 from flockcast import InputError, run
+from flockcast.cli import secrets
 
 SECRET = "hunter2"
 URL = f"postgresql://planner:{SECRET}@127.0.0.1:1/sales"
@@ -37,6 +38,11 @@ def test_it_is_never_shown_or_saved(flockcast, tmp_path, monkeypatch, arguments)
     (tmp_path / "rows.csv").write_text("y\n1\n2\n3\n")
     assert SECRET not in flockcast(*arguments, status=2)
     assert [path.name for path in tmp_path.iterdir()] == ["rows.csv"]
+
+
+@pytest.mark.parametrize("switch", ["--counter", "--in-order", "--pretrained", "--no-total"])
+def test_a_url_after_a_switch_is_the_file(switch):
+    assert secrets.check(["run", switch, URL, "--query", "select 1"]) is None
 
 
 @pytest.mark.parametrize("keyword", ["out", "state"])

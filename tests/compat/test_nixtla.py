@@ -235,3 +235,10 @@ def test_a_mistake_names_its_cause_and_changes_nothing(fitted, call, cause):
     with pytest.raises(InputError, match=cause):
         call(*fitted)
     assert_frame_equal(model.predict(H, test), before)
+
+
+def test_a_column_of_names_is_neither_a_group_nor_a_covariate(fitted):
+    _, train, test = fitted
+    named = FlockForecast("D", H).fit(train.assign(name="shop " + train["unique_id"].astype(str)).drop(columns="brand"))
+    plain = FlockForecast("D", H).fit(train.drop(columns="brand"))
+    assert_frame_equal(named.predict(H, test), plain.predict(H, test))

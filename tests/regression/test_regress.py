@@ -218,3 +218,9 @@ def test_ray_equals_a_local_run(tmp_path, flockcast):
     flockcast(*words, tmp_path / "local")
     subprocess.run([*ISOLATED, *FLOCKCAST, *words, tmp_path / "ray", "--engine", "ray"], check=True, timeout=300)
     assert (tmp_path / "ray/predictions.csv").read_bytes() == (tmp_path / "local/predictions.csv").read_bytes()
+
+
+def test_a_sum_of_rows_with_no_label_is_no_label():
+    table = pd.concat([machines(3), machines(1, seed=1).assign(life=np.nan)])
+    made = regress(pd.concat([table, table[:1]]), window=4, duplicates="sum", **SMALL).predictions
+    assert_array_equal(made["actual"].isna(), table["life"].isna())

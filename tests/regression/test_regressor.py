@@ -48,7 +48,7 @@ def test_it_learns(trainer):
 def test_the_papers_model_has_42_weights():
     model = Regressor(ParticleFilter(particles=80), hidden=2, scale=False, linear=False)
     model.learn_one(np.ones((1, 2)), 0.5)
-    assert model.lanes[0].particles.shape == (42, 80)
+    assert model.learner.particles.shape == (42, 80)
     assert 1 <= model.effective_sample_size <= 80
 
 

@@ -7,7 +7,8 @@ import sys
 from contextlib import suppress
 
 from flockcast.errors import InputError
-from flockcast.serve.engine.rows import Reader, Row, split
+from flockcast.serve.engine.parsing import Reader, split
+from flockcast.serve.engine.rows import Row
 from flockcast.serve.flock.model import from_flags
 from flockcast.serve.http import line_protocol
 

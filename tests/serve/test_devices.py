@@ -10,6 +10,7 @@ import pytest
 from msgspec import msgpack
 from msgspec.structs import replace
 from numpy.testing import assert_allclose, assert_array_equal
+from test_paging import answer
 from test_service import FLAGS, WINDOW, bands, finish, new_core
 
 from flockcast import storage
@@ -19,7 +20,8 @@ from flockcast.readings.steps import Rule
 from flockcast.serve.engine import backup, durable
 from flockcast.serve.engine.durable import Service
 from flockcast.serve.engine.files import Files
-from flockcast.serve.engine.rows import Reader, Row
+from flockcast.serve.engine.parsing import Reader
+from flockcast.serve.engine.rows import Row
 from flockcast.serve.engine.timeline import REFUSED, Outcome, Rules, Timeline
 from flockcast.serve.flock.model import from_flags
 from flockcast.serve.gateway import page, queue, silence, views
@@ -374,3 +376,9 @@ def test_records_are_stored_whole_and_read_by_their_fields():
         records = msgpack.Ext(2, msgpack.encode((msgpack.encode((8, [field])), [1], bytes(8))))
         with pytest.raises(ValueError):
             storage.unpack(storage.pack(records), object)
+
+
+def test_alerts_are_of_every_accepted_row():
+    core = in_order([row("a", tick, 1e6 * (tick == 150)) for tick in range(200)])
+    assert core.behind
+    assert 150 in [alert.tick for alert in answer(views.alerts(core, "a"))]

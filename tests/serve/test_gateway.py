@@ -21,7 +21,6 @@ from slow_line import certify
 
 from flockcast import Forecaster, run
 from flockcast.options import limits
-from flockcast.serve import mqtt
 from flockcast.serve.engine.checkpoint import Checkpoint
 from flockcast.serve.engine.core import Core
 from flockcast.serve.engine.durable import Files, Service
@@ -32,6 +31,7 @@ from flockcast.serve.flock.model import from_flags
 from flockcast.serve.gateway import queue, views
 from flockcast.serve.gateway.metrics import Metrics
 from flockcast.serve.gateway.worker import Worker
+from flockcast.serve.mqtt.subscriber import site_in
 
 NUMBERED = "--target", "y", "--every", "1", "--seasons", "24", "--graph", "none"
 HOURS = pd.date_range("2024-03-01", periods=200, freq="h", tz="UTC").map(pd.Timestamp.isoformat).tolist()
@@ -291,7 +291,7 @@ def test_on_a_full_disk_rows_wait_at_the_broker(tmp_path):
     ],
 )
 def test_a_filters_wildcards_name_the_site(filter, topic, site):
-    assert mqtt.site_in(topic, filter) == site
+    assert site_in(topic, filter) == site
 
 
 def test_a_saved_run_warms_a_gateway_up(tmp_path, flockcast):

@@ -13,7 +13,7 @@ from flockcast.readings import steps
 from flockcast.readings.steps import Rule
 from flockcast.serve.engine.core import Core
 from flockcast.serve.engine.durable import Files, Service
-from flockcast.serve.engine.rows import Reader
+from flockcast.serve.engine.parsing import Reader
 from flockcast.serve.engine.timeline import REFUSED, Outcome, Timeline
 from flockcast.serve.flock.model import from_flags
 from flockcast.serve.gateway import config, views

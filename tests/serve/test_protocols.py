@@ -31,7 +31,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from test_gateway import HOURS, NAMES, NUMBERED, batch, hourly, needs_broker
 
 from flockcast.errors import InputError
-from flockcast.serve.engine.rows import Reader
+from flockcast.serve.engine.parsing import Reader
 from flockcast.serve.flock.model import from_flags
 
 MANUAL = (Path(__file__).parents[2] / "docs/devices.md").read_text()

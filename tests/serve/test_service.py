@@ -16,7 +16,8 @@ from flockcast.errors import InputError
 from flockcast.serve.engine.checkpoint import Checkpoint
 from flockcast.serve.engine.core import Core
 from flockcast.serve.engine.durable import Files, Service
-from flockcast.serve.engine.rows import Reader, Row
+from flockcast.serve.engine.parsing import Reader
+from flockcast.serve.engine.rows import Row
 from flockcast.serve.engine.spill import PAGE, SpillFile
 from flockcast.serve.engine.timeline import REFUSED, Outcome, Rules, Timeline
 from flockcast.serve.flock.model import from_flags

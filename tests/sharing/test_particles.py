@@ -100,7 +100,7 @@ def test_odd_graphs_silent_nodes_and_empty_nodes(particles, carry):
         rows = {node: rng.normal() for node in graph if node != 6 and rng.random() < 0.8}
         fleet.learn_one({node: ([[x]], x / 2) for node, x in rows.items()})
     for model in fleet.values():
-        assert getattr(model.lanes[0], "own", model.lanes[0]).particles.shape[1] == particles
+        assert getattr(model.learner, "own", model.learner).particles.shape[1] == particles
         assert model.predict_one([[1.0]]) == pytest.approx(0.5, abs=0.2 if particles > 1 else 2)
 
 
@@ -109,9 +109,9 @@ def test_at_the_deadline_a_node_learns_alone_and_drops_late_particles():
     for flock in (fleet, alone):
         for model in flock.values():
             model.learn_one([[1.0]], 2.0)
-    _, late = (ask(fleet[node].lanes, lambda lane: lane.open(0)) for node in (0, 1))
-    ask(fleet[0].lanes, lambda lane: lane.expire(0))
-    assert deliver(fleet[0].lanes, late) == []
+    _, late = (ask([fleet[node].learner], lambda lane: lane.open(0)) for node in (0, 1))
+    ask([fleet[0].learner], lambda lane: lane.expire(0))
+    assert deliver([fleet[0].learner], late) == []
     assert fleet[0].predict_one([[1.0]]) == pytest.approx(alone[0].predict_one([[1.0]]))
 
 

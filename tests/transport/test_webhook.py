@@ -281,3 +281,15 @@ def test_each_chat_gets_its_own_keys_and_no_mention(receiver):
     assert "R&amp;D" in slack["text"]
     for text in (run["text"], discord["content"], google["text"]):
         assert "R&D" in text and "<users" not in text and "@everyone" not in text
+
+
+def test_on_a_full_disk_messages_wait_in_memory(receiver, tmp_path):
+    hook = Webhook(receiver.url, tmp_path)
+    hook.post(EPISODES[:2], None)
+    hook._queue._db.execute("PRAGMA query_only = true")
+    hook.post(EPISODES[2:4], None)
+    hook._queue._db.execute("PRAGMA query_only = false")
+    hook.post(EPISODES[4:], None)
+    receiver.start()
+    assert (hook.close(10), hook.dropped) == (0, 0)
+    assert receiver.ids == [episode.id for episode in EPISODES]

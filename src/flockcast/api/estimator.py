@@ -2,9 +2,7 @@
 
 import inspect
 import warnings
-from typing import Any, Self
-
-import msgspec
+from typing import Any
 
 from flockcast.errors import InputError
 from flockcast.storage import Storable
@@ -22,10 +20,6 @@ class Estimator(Storable):
         if name[0] != "_" and name in getattr(self.__dict__.get("settings"), "__struct_fields__", ()):
             warnings.warn(f"setting {name} changes nothing; make a new model with {name}=...", stacklevel=2)
         super().__setattr__(name, value)
-
-    @classmethod
-    def from_settings(cls, settings: Any) -> Self:
-        return cls(**msgspec.structs.asdict(settings))
 
     @property
     def effective_sample_size(self) -> float:

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from flockcast.api import frames
+from flockcast.api import frames, given_rows
 from flockcast.api.estimator import Estimator
 from flockcast.api.frames import Column, Frame, Future, Time
 from flockcast.api.group import Group
@@ -197,12 +197,12 @@ class Forecaster(Estimator):
         covariates. Of a model's first rows, only the episodes that are open at their end are posted.
         """
         group, is_history = self._group, self._group.sites is None
-        columns = frames.columns(y, x, time, target, censored, (*self.settings.known, *group.limit_columns))
+        columns = given_rows.columns(y, x, time, target, censored, (*self.settings.known, *group.limit_columns))
         if is_history:  # the first rows fix the covariates and the grid, so try them on a copy
             trial = self.from_bytes(self.to_bytes())
-            frames.blocks(trial._group, trial._name, trial._learn_opening(columns))
+            given_rows.blocks(trial._group, trial._name, trial._learn_opening(columns))
             columns = self._learn_opening(columns)
-        for rows in frames.blocks(group, self._name, columns):
+        for rows in given_rows.blocks(group, self._name, columns):
             assert group.sites
             group.sites.observe({self._name: rows})
             group.keep_alerts(post=not is_history)
@@ -270,7 +270,7 @@ class Forecaster(Estimator):
     def _first_learner(self) -> Learner | None:
         return self._group.sites.learners.get(self._name) if self._group.sites else None
 
-    def _learn_opening(self, columns: frames.GivenRows) -> frames.GivenRows:
+    def _learn_opening(self, columns: given_rows.GivenRows) -> given_rows.GivenRows:
         """Learn rows one at a time until the grid is known. Returns the rest."""
         count = 0
         while self._group.sites is None and count < len(columns.readings):

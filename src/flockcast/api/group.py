@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
+import pandas as pd
 
 from flockcast.api.settings import ForecasterSettings
 from flockcast.errors import InputError
@@ -21,6 +22,7 @@ from flockcast.model.rows import Rows
 from flockcast.options import limits
 from flockcast.options.checks import number
 from flockcast.readings.calendar import Calendar, parse_time
+from flockcast.readings.calendar.values import time_zone, zone_name
 from flockcast.storage import Tree
 from flockcast.transport.webhook import Receiver, Webhook
 
@@ -140,6 +142,7 @@ class Group:
             "covariates": self.covariates,
             "held": held,
             "held_besides": {name: [(row.censored, row.limits) for row in self.held[name]] for name in held},
+            "held_zones": {name: [_zone(row.time) for row in self.held[name]] for name in held},
             "episodes": [episode for name in held for episode in self.episodes.of(name)],
         }
 
@@ -153,6 +156,8 @@ class Group:
         for name, parts in besides.items():
             held = zip(group.held[name], parts, strict=True)
             group.held[name] = [row._replace(censored=censored, limits=limits) for row, (censored, limits) in held]
+        for name, zones in msgspec.convert(tree.get("held_zones", {}), dict[str, list[str | None]]).items():
+            group.held[name] = list(map(_in_zone, group.held[name], zones))
         group.episodes.restore(msgspec.convert(tree.get("episodes", []), list[Episode]))
         if sites and group.held.keys() != sites.index.keys():
             raise ValueError("it lacks some of its sites")
@@ -183,3 +188,12 @@ def needed(calendar: Calendar | None) -> Calendar:
     if calendar is None:
         raise InputError("the first row had no time, so later rows cannot have one")
     return calendar
+
+
+def _zone(time: object) -> str | None:
+    """A time's text has only its offset, which would lose the changes of the clocks."""
+    return zone_name(pd.DatetimeIndex([time])) if isinstance(time, pd.Timestamp) else None
+
+
+def _in_zone(row: Row, zone: str | None) -> Row:
+    return row._replace(time=row.time.tz_convert(time_zone(zone))) if zone else row

@@ -52,7 +52,7 @@ class Regressors:
         return round
 
     def exchange(self, round: int) -> None:
-        Exchange({name: model.lanes[0] for name, model in self.models.items() if model.lanes}).exchange(round)
+        Exchange({name: model.learner for name, model in self.models.items() if model.learner}).exchange(round)
 
     def _shape(self) -> int | None:
         return next((model.shape for model in self.models.values() if model.shape is not None), None)

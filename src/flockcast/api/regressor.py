@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from flockcast.api.estimator import Estimator
 from flockcast.errors import InputError, whole
+from flockcast.options import limits
 from flockcast.options.trainers import Trainer, resolve
 from flockcast.pickling import public
 from flockcast.regression.model import PRESENT, Inputs, NetworkSettings, SequenceModel
@@ -40,7 +41,7 @@ class Regressor(SequenceModel, Estimator):
         carry: bool = False,
         seed: int = 0,
     ) -> None:
-        hidden, seed = whole("hidden", hidden, 0, 1_000), whole("seed", seed, 0, 2**62)
+        hidden, seed = whole("hidden", hidden, 0, limits.UNITS), whole("seed", seed, 0, 2**62)
         if pooling not in POOLINGS:
             raise InputError(f"there is no pooling {pooling!r}; choose from {', '.join(POOLINGS)}")
         if not hidden and not linear:
@@ -93,7 +94,7 @@ class Regressor(SequenceModel, Estimator):
         self.learn([row[0]], np.array([row[1]]))
 
     def _first_learner(self) -> Learner | None:
-        return self.lanes[0] if self.lanes else None
+        return self.learner
 
     def _sequence(self, x: ArrayLike, width: int | None) -> np.ndarray:
         try:

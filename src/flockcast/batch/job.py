@@ -178,7 +178,6 @@ class ForecastJob(Job):
                 total=bool(state.totals) if self.total is None else self.total,
                 paths=self.paths,
                 charts=max(CHARTS // len(dealt), FEWEST_CHARTS) if self._has_report and dealt else 0,
-                threads=engine.workers if engine.is_local else 1,
             )
             work = Blockwise(state, settings, engine)
             results.callback(work.close)
@@ -254,9 +253,9 @@ class ForecastJob(Job):
             raise InputError("this state is in blocks, which --share signals and --foundation cannot span")
         if options.foundation:
             foundation.load(options.foundation)
-        source = self._input()
+        source, engine = self._input(), self._engine()
         known_file = source if databases.is_url(self.known_file) else self.known_file
-        read = partial(tables.scan, source, known_file=known_file, threads=self.threads or 1)
+        read = partial(tables.scan, source, known_file=known_file, threads=engine.workers if engine.is_local else 1)
         if saved is None:
             scan = read(layout, None, Recent() if self.state else None)
             options = options.with_usual_seasons(scan.calendar.seasons())

@@ -71,7 +71,6 @@ def _forget_in_blocks(state: Blocks, names: Collection[str]) -> None:
         total=bool(state.totals),
         paths=None,
         charts=0,
-        threads=1,
     )
     with closing(Blockwise(state, settings, Engine(), gone)) as work:
         work.lay_out(Scan(state.calendar, state.layout, issued=state.issued), is_revised=False)

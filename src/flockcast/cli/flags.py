@@ -35,6 +35,7 @@ _KEYS = {  # a live row has no header to guess from
     "site": Flag("KEY", "The site of a gateway's row.", default="site, in serve"),
 }
 ROWS = reworded(of_table([*OF_ROWS, "site"]), _KEYS)
+RING = Flag("ring|complete|none|EDGES.csv", "Who shares with whom.", default="ring")  # where that is the usual graph
 MODEL = {name: declared(Options)[name] for name in ("horizon", "seasons")} | declared(Options)  # the commonest first
 
 Out = Annotated[Path, option("DIR", "The folder for the results.")]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from flockcast.cli.flags import MODEL, ROWS, Origin, Webhook, WebhookFormat, of_table, option, reworded, taking
+from flockcast.cli.flags import MODEL, RING, ROWS, Origin, Webhook, WebhookFormat, of_table, option, reworded, taking
 from flockcast.errors import require
 from flockcast.options.flags import Flag, declared
 from flockcast.options.regression import Regression
@@ -14,7 +14,7 @@ _INPUTS = Flag("A,B", "Make nodes that regress on sequences of these, and do not
 _REGRESSION = {name: declared(Regression)[name] for name in ("inputs", "pooling", "networks")}
 
 
-@taking(ROWS | of_table(["censored"]) | MODEL | reworded(_REGRESSION, {"inputs": _INPUTS}))
+@taking(ROWS | of_table(["censored"]) | reworded(MODEL | _REGRESSION, {"inputs": _INPUTS, "graph": RING}))
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The flock's folder.")],
     nodes: Annotated[

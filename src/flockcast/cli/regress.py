@@ -4,7 +4,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flockcast.cli.flags import MODEL, TABLE, Address, Out, Query, Report, State, Threads, option, reworded, taking
+from flockcast.cli.flags import (
+    MODEL,
+    RING,
+    TABLE,
+    Address,
+    Out,
+    Query,
+    Report,
+    State,
+    Threads,
+    option,
+    reworded,
+    taking,
+)
 from flockcast.options.flags import Flag, declared
 from flockcast.options.regression import OF_MODEL, OF_TABLE, Regression
 
@@ -15,6 +28,7 @@ _REWORDED = {
     "target": Flag("COL", "The column to predict. An example whose target is empty is only predicted."),
     "time": Flag("COL", "What orders a sequence's rows.", default="a column named as a time, or the file's order"),
     "categories": Flag("A,C", "Inputs that are categories, though they look like numbers."),
+    "graph": RING,
     "duplicates": Flag("mean|min|max", "How to merge different values for one sequence and time."),
 }
 _SHARED = {name: (TABLE | MODEL)[name] for name in (*OF_TABLE, *OF_MODEL)}

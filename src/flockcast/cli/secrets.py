@@ -5,10 +5,12 @@ from collections.abc import Sequence
 
 from flockcast.cli.flags import TABLE
 from flockcast.errors import InputError, may_hold_password, refuse_password
+from flockcast.options import keywords
+from flockcast.options.flags import spelt
 
 TAKE_URLS = ("--write-to", "--webhook", "--known-file", "--query")
 READ_URLS = ("run", "regress")  # as their FILE
-SWITCHES = ("--wide", "--skip-bad-rows", "--total", "--no-total", "--report", "--no-report", "--no-pretrained")
+SWITCHES = {spelt(prefix + name) for name in keywords.SWITCHES for prefix in ("", "no_")}
 _URL = re.compile(r"[A-Za-z][\w+:]+://")  # a webhook's has its secret in its path
 _ADVICE = {
     "--out": "it takes a folder, and --write-to takes a database",

@@ -204,7 +204,9 @@ class FlockForecast(Storable):
         if static is None:  # the one with the fewest groups comes first, and sets who shares
             steady = [name for name in others if not changes[name] and name not in options.get("known", ())]
             counts = table[steady].select_dtypes(exclude=["number", "bool"]).dropna(axis=1).nunique()
-            static = counts[counts > 1].sort_values(kind="stable").index.tolist()
+            labels = counts.index[counts == len(ids)]  # as a series' name, which would leave each in a group alone
+            static = counts[counts > 1].drop(labels, errors="ignore").sort_values(kind="stable").index.tolist()
+            others = [name for name in others if name not in labels]
         static = tuple(name for name in ([static] if isinstance(static, str) else static) if name != id)
         for name in static:
             if changes.get(name, True):

@@ -17,7 +17,7 @@ Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
 
 _DECLARED = declared(Layout) | declared(Options) | declared(Regression)
-_SWITCHES = {name for name, own in _DECLARED.items() if own.type is bool} | {"total", "report", "in_order"}
+SWITCHES = {name for name, own in _DECLARED.items() if own.type is bool} | {"total", "report", "in_order"}
 _CHOICES = {name: own.flag.metavar.split("|") for name, own in _DECLARED.items()} | {"engine": ["local", "ray"]}
 # The user's own text is in quotes, and stays as it is. So does a command, which is for a shell.
 _PIECE = re.compile(
@@ -52,8 +52,8 @@ def _as_keyword(piece: re.Match[str]) -> str:
         return piece[0]
     name, word = piece["flag"].replace("-", "_"), piece["word"] or ""
     rest = f" {word}" if word else ""
-    if name.removeprefix("no_") in _SWITCHES:
-        return f"{name.removeprefix('no_')}={name in _SWITCHES}{rest}"
+    if name.removeprefix("no_") in SWITCHES:
+        return f"{name.removeprefix('no_')}={name in SWITCHES}{rest}"
     if word.startswith(("'", '"')) or _NUMBER.fullmatch(word):
         return f"{name}={word}"
     if word in _CHOICES.get(name, ()) or _EXAMPLE.fullmatch(word):

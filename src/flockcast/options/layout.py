@@ -80,7 +80,7 @@ class Layout(msgspec.Struct, frozen=True):
         for flag, choices in _CHOICES.items():
             if getattr(self, flag) not in (None, *choices):
                 raise InputError(f"--{flag} must be {' or '.join(map(repr, choices))}, not {getattr(self, flag)!r}")
-        if not abs(self.fill_value or 0) <= VALUE:
+        if not abs(self._fill_value or 0) <= VALUE:
             raise InputError(f"--fill must be last or a number, such as 0, not {self.fill!r:.40}")
         if self.wide and self.site:
             raise InputError("--wide takes the sites from the column names, so leave out --site")
@@ -104,7 +104,7 @@ class Layout(msgspec.Struct, frozen=True):
         return (self.decimal or self.usual_decimal) == ","
 
     @property
-    def fill_value(self) -> float | None:
+    def _fill_value(self) -> float | None:
         """The number that --fill gives, if it gives one."""
         try:
             return None if self.fill is None or self.fill == "last" else float(self.fill)

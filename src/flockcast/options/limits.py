@@ -1,4 +1,4 @@
-"""The most that flockcast accepts. Each is well above real use; docs/data.md lists them."""
+"""The most that flockcast accepts. Each is well above real use; docs/data.md lists those of a table."""
 
 from flockcast.errors import InputError
 

@@ -81,7 +81,8 @@ def growth() -> dict[str, float]:
                 began = time.perf_counter()
                 model.learn_many(xs, ys)
                 times.append(time.perf_counter() - began)
-            sizes.append(model.lanes[0].architecture.size)
+            assert model.learner
+            sizes.append(model.learner.architecture.size)
             seconds.append(min(times))
         powers[name] = float(np.polyfit(np.log(sizes), np.log(seconds), 1)[0])
     return powers

@@ -130,6 +130,7 @@ def _same(name: str, given: Any, saved: Any) -> bool:
         return bool(saved.has_step(given))
     if name in ("target", "time", "site", "censored", "issued"):
         return saved is not None and fold(given) == fold(saved)
-    if name == "categories":
-        return set(given) <= set(saved)
-    return set(given) == set(saved) if name in ("past", "known") else bool(given == saved)
+    if name in ("categories", "past", "known"):
+        ours, theirs = {*map(fold, given)}, {*map(fold, saved)}
+        return ours <= theirs if name == "categories" else ours == theirs
+    return bool(given == saved)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 # A note that counts sites or rows has its count after a colon or after "Skipped", and may go on to an example.
 _COUNT = re.compile(r"(.*?(?:: |^Skipped ))(\d+(?:,\d{3})*)((?:[.,]$|[.,] | rows| \().*|\.)", re.DOTALL)
-_EXAMPLE = re.compile(r"(?:(?<= such as )|(?<= up to )|(?<=^The site )(?!.* joins\.$)).*", re.DOTALL)
+_EXAMPLE = re.compile(r"(?:(?<= such as )|(?<=^The site )(?!.* joins\.$)).*", re.DOTALL)
 
 
 def together(notes: Iterable[str]) -> list[str]:

@@ -12,7 +12,8 @@ from flockcast.readings import coverage, fleet_clock, steps
 from flockcast.readings.calendar import Calendar
 from flockcast.readings.coverage import Pace, Tail
 from flockcast.readings.fleet_clock import NEVER, Clock, Runs, Survey
-from flockcast.readings.recent import NO_READINGS, Recent, Window, joined, merged, with_columns
+from flockcast.readings.merging import merged
+from flockcast.readings.recent import NO_READINGS, Recent, Window, joined, with_columns
 from flockcast.readings.steps import KEY, Readings, Rule
 
 
@@ -222,7 +223,7 @@ def _of_gaps(recent: Recent, new: Mapping[str, np.ndarray]) -> list[str]:
     name = max(gaps, key=gaps.__getitem__, default=None)
     if name is None or gaps[name] <= 0:
         return []
-    return [f"Steps missing since the saved state: up to {gaps[name]:,}, at the site {name!r}."]
+    return [f"Steps are missing since the saved state, such as {gaps[name]:,} at the site {name!r}."]
 
 
 def _of_waiting_rows(open_steps: Mapping[str, int], held: list[str], clock: Clock, calendar: Calendar) -> list[str]:

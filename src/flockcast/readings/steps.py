@@ -14,9 +14,8 @@ from flockcast.readings import counters
 from flockcast.readings.calendar import Calendar
 from flockcast.readings.placing import phase
 
-KEY = (
-    ""  # among the other columns of a file's rows, a number that tells those of one time apart. No column has this name
-)
+# Among the other columns of a file's rows, a number that tells those of one time apart. No column has this name.
+KEY = ""
 
 
 class Rule(msgspec.Struct, frozen=True):

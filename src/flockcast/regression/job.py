@@ -73,6 +73,7 @@ class RegressionJob(Job):
             if self.out and len(table.set_aside):
                 aside = AsideRows(table.set_aside.fillna("").astype(str))
                 folders.append(SET_ASIDE, (aside.not_in(self.out / SET_ASIDE) if self.state else aside).lines())
+                watcher.note(f"The rows that were set aside are in {self.out / SET_ASIDE}.")
             folders.finish(state, self._summaries(listed, metrics, state.layout.target) if self.out else {})
         return Predicted(predictions.with_times(made.sort_values("place"), times)[predictions.COLUMNS], metrics)
 

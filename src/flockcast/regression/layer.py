@@ -70,9 +70,9 @@ class Layer:
                 self._close(self.round)
             for site in np.unique(examples.site[first:end]):
                 own = first + np.flatnonzero(examples.site[first:end] == site)
-                lesson, network = self._lesson(examples.take(own)), networks[site]
-                results[1, own] = network.count + lesson.learnt.cumsum() - lesson.learnt
-                results[0, own] = network.learn(lesson)
+                course, network = self._course(examples.take(own)), networks[site]
+                results[1, own] = network.count + course.learnt.cumsum() - course.learnt
+                results[0, own] = network.learn(course)
             self.round = int(examples.round[end - 1])
         return results
 
@@ -105,7 +105,7 @@ class Layer:
         layer.join(layer.places)  # again, since restoring has replaced the learners
         return layer
 
-    def _lesson(self, examples: Examples) -> Course:
+    def _course(self, examples: Examples) -> Course:
         held_out = examples.fold == self.number
         unseen = held_out | (examples.fold == NO_FOLD)
         return Course(examples.sequences(), examples.label, examples.round, ~held_out, unseen)

@@ -40,7 +40,7 @@ class SequenceModel(Stateful):
     def __init__(self, settings: NetworkSettings) -> None:
         self.settings = settings
         self.shape: int | None = None  # the number of features, which the first row shows
-        self.lanes: list[Learner] = []  # its one learner, from then on
+        self.learner: Learner | None = None  # until then
         self.place: Place | None = None  # in a fleet's graph
         self.scaler = Scaler(0)
         self.time = -1
@@ -73,7 +73,7 @@ class SequenceModel(Stateful):
         prior = np.zeros(width), np.full(width, LINEAR_VARIANCE)
         architecture = Architecture(shape, settings.hidden, settings.pooling, settings.carry, *prior)
         name = self.place.name if self.place else ""
-        self.lanes = [trainers.build(settings.trainer, architecture, settings.seed, name)]
+        self.learner = trainers.build(settings.trainer, architecture, settings.seed, name)
         self.shape = shape
         self.scaler = Scaler(shape)
         if self.place:
@@ -82,12 +82,12 @@ class SequenceModel(Stateful):
     def join(self, place: Place) -> None:
         """Take a place in a graph. What was learnt stays."""
         self.place = place
-        if place.neighbours or self._is_shared():
-            self.lanes = [share(lane, place) for lane in self.lanes]
+        if self.learner and (place.neighbours or self._is_shared()):
+            self.learner = share(self.learner, place)
 
     def to_tree(self) -> Tree:
         tree = {"settings": self.settings, "place": self.place, "shape": self.shape, "shared": self._is_shared()}
-        return tree | {"front": self.state(), "lanes": [lane.state() for lane in self.lanes]}
+        return tree | {"front": self.state(), "lanes": [self.learner.state()] if self.learner else []}
 
     @classmethod
     def from_tree(cls, tree: Tree) -> Self:
@@ -95,11 +95,11 @@ class SequenceModel(Stateful):
         model.place = place = msgspec.convert(tree["place"], Place | None)
         if tree["shape"] is not None:
             model.prepare(msgspec.convert(tree["shape"], int))
-        if tree["shared"]:
-            model.lanes = [share(lane, place) for lane in model.lanes]
         model.restore(tree["front"])
-        for lane, state in zip(model.lanes, tree["lanes"], strict=True):
-            lane.restore(state)
+        if model.learner:
+            (state,) = tree["lanes"]
+            model.learner = share(model.learner, place) if tree["shared"] else model.learner
+            model.learner.restore(state)
         return model
 
     def restore(self, state: Tree) -> None:
@@ -109,11 +109,12 @@ class SequenceModel(Stateful):
         super().restore(state)
 
     def _is_shared(self) -> bool:
-        return bool(self.lanes) and isinstance(self.lanes[0], Protocol)
+        return isinstance(self.learner, Protocol)
 
     def _run(self, sequences: Inputs, labels: np.ndarray, times: np.ndarray) -> np.ndarray:
+        assert self.learner
         padded, lengths = _padded(sequences)
-        labels, learner = labels[:, None].copy(), self.lanes[0]
+        labels, learner = labels[:, None].copy(), self.learner
         scaled = self.scaler(padded, lengths, labels) if self.settings.scale else None
         linear = self._linear_features(padded, lengths)
         if scaled:

@@ -23,9 +23,9 @@ PERIOD = 32  # rounds between updates of the means and of their weights in the p
 SCALING = 8  # rounds between the times at which neighbours compare their scales
 WARM_UP = 128  # examples that are learnt before any mean is kept
 SPAN, LONGEST_SPAN = 0.2, 4096  # a mean is over about this share of the rounds so far, and at most this many
-SHARPNESS = 32  # a predictor's weight is its squared error to the minus this
+SHARPNESS = 32  # a predictor's weight goes as its squared error ** -SHARPNESS
 HANDICAPS = np.array([1.1, 1.0, 1.0])  # on those errors: weights that move may be caught at a bad moment
-FAR = 0.4  # of the length of the weights
+FAR = 0.4  # of their norm: weights that are further than this from their mean are not averaged in
 DAMPING = 1.0  # of inputs that are many or slow; see `kernels.scaling`. More than a lone regressor's, to overfit less
 NO_FOLD = -1  # of an example that every network learns
 # A network's prediction of a held-out sequence counts once it has learnt this share of the most that any has.
@@ -83,7 +83,8 @@ class Network(Stateful):
     @property
     def learner(self) -> Learner:
         """Inside its protocol, if it has neighbours."""
-        return self._model.lanes[0]
+        assert self._model.learner
+        return self._model.learner
 
     @property
     def scaler(self) -> Scaler:
@@ -98,18 +99,18 @@ class Network(Stateful):
             Course(sequences, np.full(len(nothing), np.nan), np.zeros(len(nothing), int), nothing, nothing)
         )
 
-    def learn(self, lesson: Course) -> np.ndarray:
+    def learn(self, course: Course) -> np.ndarray:
         """Returns the prediction of each example from before it was learnt."""
-        sequences, unlabelled = lesson.sequences, np.full(len(lesson.labels), np.nan)
+        sequences, unlabelled = course.sequences, np.full(len(course.labels), np.nan)
         predictions = np.zeros((len(sequences), len(self.weights)))
         predictions[:, 0] = self._model.learn_at(
-            sequences, np.where(lesson.learnt, lesson.labels, np.nan), np.where(lesson.learnt, lesson.rounds, PRESENT)
+            sequences, np.where(course.learnt, course.labels, np.nan), np.where(course.learnt, course.rounds, PRESENT)
         )
         for column, mean in enumerate(self._means[: self.averaging], 1):
             predictions[:, column] = mean.learn_at(sequences, unlabelled, np.full(len(sequences), PRESENT))
-        self.count += int(lesson.learnt.sum())
-        if self.averaging:  # one after another, so that no digit depends on where a lesson ends
-            squares = (predictions - lesson.labels[:, None])[lesson.unseen] ** 2
+        self.count += int(course.learnt.sum())
+        if self.averaging:  # one after another, so that no digit depends on where a course ends
+            squares = (predictions - course.labels[:, None])[course.unseen] ** 2
             self.errors = np.vstack([self.errors, squares]).cumsum(axis=0)[-1]
         return (predictions * self.weights).sum(axis=1)
 
@@ -147,7 +148,7 @@ class Network(Stateful):
         """Move a mean towards `weights`. Beliefs that travel apart settle on other weights, whose mean is no model
         at all. So those that are far are passed over, until a whole span has been; then the mean starts afresh."""
         mean = self._means[number]
-        held = mean.lanes[0]
+        held = mean.learner
         assert isinstance(held, GradientDescent)
         if np.linalg.norm(weights - held.weights) > FAR * np.linalg.norm(weights):
             self.missed[number] += share

@@ -13,14 +13,12 @@ from msgspec.structs import replace
 
 from flockcast import storage
 from flockcast.errors import InputError
-from flockcast.options import limits
-from flockcast.options.regression import LONGEST
 from flockcast.regression.intervals import Bands, Intervals
+from flockcast.regression.lines import Example, read_example
 from flockcast.regression.network import NO_FOLD, Course, Network, combined, held_out
 from flockcast.regression.peers import Peers
 from flockcast.serve.engine.files import Files
 from flockcast.serve.engine.journal import Journal, NotKept
-from flockcast.serve.engine.rows import decode
 from flockcast.serve.flock.config import FlockConfig, NodeConfig
 from flockcast.serve.node.node import set_aside
 from flockcast.sharing import Place
@@ -29,12 +27,6 @@ from flockcast.trainers.base import key
 
 CHECKPOINT = 256  # examples in the journal before one is due
 log = logging.getLogger(__name__)
-
-
-class Example(msgspec.Struct, frozen=True):
-    x: np.ndarray  # by step and input
-    y: float | None
-    sequence: int | None = None  # a hash of its name
 
 
 class RegressionCheckpoint(Storable):
@@ -85,7 +77,7 @@ class RegressingNode:
     def answer(self, line: bytes, listen: Callable[[], None] | None = None) -> dict[str, object]:
         """`listen` is called once the example is learnt, to let its particles walk."""
         try:
-            example = self._read(line)
+            example = read_example(line, self._inputs, self._target)
             if example.y is not None:
                 self._journal.append(storage.pack(example))
         except NotKept as error:
@@ -110,28 +102,6 @@ class RegressingNode:
         self._save(lambda: self._journal.clear({}))
         self._journal.close()
 
-    def _read(self, line: bytes) -> Example:
-        limits.check("the length of the line", len(line), limits.LINE_BYTES)
-        item = decode(line)
-        if not isinstance(item, dict) or not isinstance(steps := item.get("x"), list) or not steps:
-            raise InputError(f"a line must be an object whose 'x' lists the steps, each as [{', '.join(self._inputs)}]")
-        limits.check("the number of steps", len(steps), LONGEST)
-        for number, step in enumerate(steps, 1):
-            if not isinstance(step, list) or len(step) != len(self._inputs):
-                raise InputError(
-                    f"step {number:,} of 'x' must be a list of a value for each of {', '.join(self._inputs)}"
-                )
-        x = np.array([[_number("'x'", value) for value in step] for step in steps])
-        label = self._target if self._target in item else "y"
-        y = _number(repr(label), item.get(label))
-        return Example(_filled_forward(x), None if np.isnan(y) else y, self._sequence(item))
-
-    def _sequence(self, item: dict) -> int | None:
-        name = None if self._target == "sequence" else item.get("sequence")
-        if not isinstance(name, str | int | None):
-            raise InputError(f"'sequence' must be a name or a whole number, not {name!r:.40}")
-        return None if name is None else key(str(name))
-
     def _predict_and_learn(self, example: Example) -> Bands:
         counts = np.array([[network.count] for network in self._networks])
         spread = self._networks[0].scaler.label_deviation
@@ -142,8 +112,8 @@ class RegressingNode:
         count = len(self._networks)
         fold = NO_FOLD if example.sequence is None or count == 1 else example.sequence % count  # so no name is kept
         is_held_out = np.arange(count)[:, None] == fold
-        lessons = [Course([example.x], label, round, ~held, held | (fold == NO_FOLD)) for held in is_held_out]
-        made = np.array([network.learn(lesson) for network, lesson in zip(self._networks, lessons, strict=True)])
+        courses = [Course([example.x], label, round, ~held, held | (fold == NO_FOLD)) for held in is_held_out]
+        made = np.array([network.learn(course) for network, course in zip(self._networks, courses, strict=True)])
         bands = self._around(combined(made, counts), spread)
         self.neighbours.open(self.neighbours.round + 1)
         _, unseen = held_out(made, counts, np.array([fold]))
@@ -217,17 +187,3 @@ def check_size(flock: FlockConfig, place: Place) -> None:
     """A network that is too large refuses to be made."""
     if flock.regression:
         Network(flock.model, flock.regression, len(flock.regression.inputs), 0, place)
-
-
-def _number(name: str, value: object) -> float:
-    if value is None:
-        return np.nan
-    if not isinstance(value, int | float) or abs(value) > limits.VALUE:
-        raise InputError(f"{name} must hold numbers within ±{limits.VALUE:g}, or null, not {value!r:.40}")
-    return float(value)
-
-
-def _filled_forward(x: np.ndarray) -> np.ndarray:
-    """A missing value is the one before it, as in a table."""
-    sources = np.maximum.accumulate(np.where(np.isnan(x), 0, np.arange(len(x))[:, None]))
-    return np.take_along_axis(x, sources, axis=0)

@@ -205,7 +205,7 @@ def _axis(calendar: Calendar, ticks: np.ndarray) -> list[str] | list[float]:
 
 
 def _network(run: Run, names: list[str]) -> Json | None:
-    """The linked sites, by their rows in the table. Too many would draw as a blot."""
+    """The linked sites, by their rows in the table. Too many would be unreadable."""
     rows = {name: row for row, name in enumerate(names)}
     if len(names) > LINKED + 1 or len(run.edges) > EDGES:
         return None

@@ -16,9 +16,10 @@ import numpy as np
 
 from flockcast.errors import PeerError
 from flockcast.kernels import kalman
+from flockcast.readings.fleet_clock import NEVER
 from flockcast.sharing import marks
 from flockcast.sharing.marks import EDGE, MEMBER, NONE, Marks
-from flockcast.sharing.messages import NEVER, Advert, Belief, Envelope, Mark, Message, Request, Time
+from flockcast.sharing.messages import Advert, Belief, Envelope, Mark, Message, Request, Time
 from flockcast.sharing.protocol import Place, vet_array
 from flockcast.sharing.relay import relay
 from flockcast.storage import Tree

@@ -13,7 +13,7 @@ import numpy as np
 from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.noise import branch
 from flockcast.kernels.records import Record
-from flockcast.sharing.messages import NEVER
+from flockcast.readings.fleet_clock import NEVER
 
 MARKS = 128  # the most that a belief carries, so that a node's work does not grow with the fleet
 CROWD = 64  # marks that show a fleet which may be too large for them

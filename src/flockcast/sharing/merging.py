@@ -5,7 +5,8 @@ from copy import deepcopy
 import msgspec
 import numpy as np
 
-from flockcast.sharing.messages import NEVER, Mail, Time
+from flockcast.readings.fleet_clock import NEVER
+from flockcast.sharing.messages import Mail, Time
 from flockcast.sharing.protocol import Place, Protocol
 from flockcast.storage import Tree
 from flockcast.trainers import Learner, Samples

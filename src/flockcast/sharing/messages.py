@@ -7,7 +7,6 @@ import numpy as np
 
 Time = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
-NEVER = -(2**62)
 
 
 class Mark(msgspec.Struct, frozen=True, array_like=True):

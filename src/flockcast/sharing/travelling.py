@@ -7,8 +7,9 @@ import numpy as np
 
 from flockcast.errors import PeerError
 from flockcast.kernels.blend import TALLY, Trust, blend
+from flockcast.readings.fleet_clock import NEVER
 from flockcast.sharing.beliefs import Beliefs
-from flockcast.sharing.messages import NEVER, AboutBeliefs, Envelope, Mail, Message
+from flockcast.sharing.messages import AboutBeliefs, Envelope, Mail, Message
 from flockcast.sharing.protocol import Place, Protocol
 from flockcast.storage import Tree
 from flockcast.trainers import Kalman, Samples

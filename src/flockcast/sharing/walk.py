@@ -9,8 +9,9 @@ import numpy as np
 from flockcast.errors import PeerError
 from flockcast.kernels.surprise import observation_variance
 from flockcast.kernels.swarm import LARGEST_ERROR, destinations
+from flockcast.readings.fleet_clock import NEVER
 from flockcast.sharing.merging import Merger
-from flockcast.sharing.messages import NEVER, Mail, Message, Particles
+from flockcast.sharing.messages import Mail, Message, Particles
 from flockcast.sharing.protocol import Place, vet_array
 from flockcast.storage import Tree
 from flockcast.trainers import Samples, Swarm

@@ -2,7 +2,8 @@
 
 import os
 import struct
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -10,6 +11,7 @@ from typing import IO, Any
 from flockcast.storage.codec import encode, head_of, unpack
 
 _HEAD = struct.Struct("<IQ")  # the lengths of a record's name and of its body, which is as `pack` writes it
+_WAIT = 0.005  # seconds between looks at a file that is growing
 
 
 class Writer:
@@ -35,14 +37,26 @@ def writing(path: Path, durably: bool = False) -> Iterator[Writer]:
         raise
 
 
-def bodies(path: Path, name: str) -> Iterator[bytes]:
-    """Of the records of that name, in order."""
-    label = name.encode(errors="surrogatepass")
+def bodies(path: Path, name: str, is_growing: Callable[[], bool] = bool) -> Iterator[bytes]:
+    """Of the records of that name, in order. While the file `is_growing`, it waits for more."""
+    label, size = name.encode(errors="surrogatepass"), 0
+
+    def reaches(end: int) -> bool:
+        nonlocal size
+        while size < end:
+            may_grow = is_growing()  # asked first, so that the last bytes are not missed
+            size = os.fstat(file.fileno()).st_size
+            if size < end and not may_grow:
+                return False
+            time.sleep(_WAIT if size < end else 0)
+        return True
+
+    while is_growing() and not path.exists():
+        time.sleep(_WAIT)
     with path.open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        while head := file.read(_HEAD.size):
-            lengths = _HEAD.unpack(head) if len(head) == _HEAD.size else (size, size)
-            if file.tell() + sum(lengths) > size:
+        while reaches((start := file.tell()) + 1):
+            lengths = _HEAD.unpack(file.read(_HEAD.size)) if reaches(start + _HEAD.size) else None
+            if not (lengths and reaches(file.tell() + sum(lengths))):
                 raise ValueError("it was cut short or damaged")
             if file.read(lengths[0]) == label:
                 yield file.read(lengths[1])
@@ -56,8 +70,8 @@ def body(path: Path, name: str) -> bytes:
     raise ValueError(f"it was cut short or damaged, and has no {name}")
 
 
-def each(path: Path, name: str, kind: Any) -> Iterator[Any]:
-    return (unpack(found, kind) for found in bodies(path, name))
+def each(path: Path, name: str, kind: Any, is_growing: Callable[[], bool] = bool) -> Iterator[Any]:
+    return (unpack(found, kind) for found in bodies(path, name, is_growing))
 
 
 def first(path: Path, name: str, kind: Any) -> Any:

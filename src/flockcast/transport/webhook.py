@@ -6,7 +6,6 @@ The URL often holds a secret. It is in no message or log, and the one file that 
 import base64
 import logging
 import socket
-import sqlite3
 import threading
 import time
 import urllib.request
@@ -103,21 +102,12 @@ class Webhook:
 
     def post(self, episodes: Iterable[Episode], calendar: Calendar | None) -> None:
         """Queue them, but for those that were queued before. It never waits for the receiver."""
-        messages = [
-            (f"{episode.id}/{episode.ended is None}", msgspec.json.encode(chats.payload(episode, calendar)))
-            for episode in episodes
-        ]
-        if not messages:
+        if not (episodes := list(episodes)):
             return
         with self._changed:
-            try:
-                dropped = self._queue.add(messages)
-            except sqlite3.Error as error:  # as on a full disk, which must not stop the rows
-                log.warning("cannot queue messages for the webhook: %s", error)
-                dropped = len(messages)
-            else:
-                if dropped and not self.dropped:
-                    log.warning("the webhook's queue is full, so messages are being dropped")
+            dropped = self._queue.add(episodes, lambda episode: msgspec.json.encode(chats.payload(episode, calendar)))
+            if dropped and not self.dropped:
+                log.warning("the webhook's queue is full, so messages are being dropped")
             self.dropped += dropped
         self._wake()
 

@@ -1,11 +1,10 @@
 """A run that works a block at a time. This process holds only the names, the totals and what the report lists."""
 
-import gc
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
+from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -15,6 +14,7 @@ from flockcast import storage
 from flockcast.batch.blocks import dealing, resuming, task
 from flockcast.batch.blocks.dealing import Block
 from flockcast.batch.blocks.fleetwide import Fleetwide
+from flockcast.batch.blocks.local import LocalRun
 from flockcast.batch.blocks.manifest import Blocks, Progress, new_name, write_records, write_snapshot
 from flockcast.batch.blocks.task import Done, Order, Settings, work_file
 from flockcast.batch.engines import Engine
@@ -125,9 +125,10 @@ class Blockwise:
         """Returns the notes."""
         state, fleet, totals = self._state, self._order.fleet, self._totals()
         blocks = list(state.blocks)
-        for done in self._each(self._orders(), progress):
-            blocks[int(done.rows)] = done.block
-            self._take(done, take, totals)
+        with closing(self._each(self._orders(), progress)) as results:
+            for done in results:
+                blocks[int(done.rows)] = done.block
+                self._take(done, take, totals)
         if totals:
             assert isinstance(totals.totals, summed.Summed)
             totals.totals.take_tops(self.tops)
@@ -136,7 +137,7 @@ class Blockwise:
             plan = snapshots.Plan(fleet.now, tick, {}, {}, Recent({}, fleet.standing.clock), fleet.later)
             fed = Fed({}, {}, [], plan, self._first_change)
             order = msgspec.structs.replace(self._order, block=state.totals or Block())
-            self._take(task.replay(totals, fed, order, {}, lambda share: None), take, None)
+            self._take(task.replay(totals, fed, order, new_name(), {}, task.Supervisor()), take, None)
 
         state.blocks, state.totals = [own for own in blocks if own.names], self._done[-1].block if totals else None
         scored_from = min((done.scored_from for done in self._done if done.scored_from != NEVER), default=NEVER)
@@ -151,11 +152,11 @@ class Blockwise:
     def sheets(self, name: str) -> Iterator[sheets.Sheet]:
         """One of the tables that are written whole."""
         for done in self._done:
-            yield from sheets.read(work_file(self._work, done.block, "ends"), name)
+            yield from sheets.read(work_file(self._work, done.block.file, "ends"), name)
 
     def ends(self) -> list[Path]:
         """The files in which the blocks have left their parts of the report."""
-        return [work_file(self._work, done.block, "ends") for done in self._done]
+        return [work_file(self._work, done.block.file, "ends") for done in self._done]
 
     def _may_resume(self, scan: table.Scan) -> bool:
         """A database has the actuals of its sums filled in from the steps that are replayed."""
@@ -182,28 +183,20 @@ class Blockwise:
                 orders.append(msgspec.structs.replace(self._order, **own))
         return orders
 
-    def _each(self, orders: list[Order], progress: Callable[[float], None]) -> Iterator[Done]:
-        places = {order.rows: place for place, order in enumerate(orders)}
-        after = [sorted({places[rows] for rows in order.follows.values() if rows in places}) for order in orders]
-        ends = np.cumsum([0, *(len(order.block.names) for order in orders)])
-        ends = ends / max(ends[-1], 1)
+    def _each(self, orders: list[Order], progress: Callable[[float], None]) -> Generator[Done, None, None]:
+        sizes, parts = np.array([len(order.block.names) for order in orders]), np.zeros(len(orders))
 
         def of_block(place: int, share: float) -> None:
-            progress(float(ends[place] + share * (ends[place + 1] - ends[place])))
+            parts[place] = share
+            progress(float(parts @ sizes / max(sizes.sum(), 1)))
 
         if self._engine.is_local:
-            gc.freeze()  # or each block's collection would go through all of Numba's objects
-            try:
-                for place, order in enumerate(orders):
-                    yield task.run(order, [self._done[leader] for leader in after[place]], partial(of_block, place))
-            finally:
-                gc.unfreeze()
+            yield from LocalRun(orders, self._engine.workers, of_block).results()
             return
-        packed = map(storage.pack, orders)
-        replies = cluster.tasks(
-            task.as_task, zip(packed, after, strict=True), self._engine.workers, self._engine.address
-        )
-        for place, reply in enumerate(replies):
+        places = {order.rows: place for place, order in enumerate(orders)}
+        after = [sorted({places[rows] for rows in order.follows.values() if rows in places}) for order in orders]
+        tasks = zip(map(storage.pack, orders), after, strict=True)
+        for place, reply in enumerate(cluster.tasks(task.as_task, tasks, self._engine.workers, self._engine.address)):
             yield storage.unpack(reply, Done)
             of_block(place, 1.0)
 
@@ -228,10 +221,10 @@ class Blockwise:
 
     def _take(self, done: Done, take: Taker, totals: Flock | None) -> None:
         self._done.append(done)
-        take(rows := work_file(self._work, done.block, "rows"))
+        take(rows := work_file(self._work, done.block.file, "rows"))
         if totals and isinstance(totals.totals, summed.Summed):
             for through, own in spool.each(rows, "shares", tuple[int, dict[str, np.ndarray]]):
                 totals.totals.gather(through, own)
-            tops = spool.first(work_file(self._work, done.block, "ends"), "tops", dict[str, Top])
+            tops = spool.first(work_file(self._work, done.block.file, "ends"), "tops", dict[str, Top])
             self.tops = summed.joined(self.tops, tops)
         rows.unlink()

@@ -6,13 +6,13 @@ each goes on teaching its own copy.
 """
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from flockcast.model.common import NEVER_TAUGHT
-from flockcast.sharing.messages import NEVER
+from flockcast.readings.fleet_clock import NEVER
 from flockcast.storage import Tree, spool
 from flockcast.transport.shard import Shard
 
@@ -22,6 +22,13 @@ LESSON, OUTCOME = "lesson", "outcome"  # of a round: as the group's first block 
 class Lesson(NamedTuple):
     round: int
     tree: Tree
+
+
+class Source(NamedTuple):
+    """A file of lessons. The block that writes it may be running beside the one that reads it."""
+
+    path: Path
+    is_growing: Callable[[], bool] = bool  # which is False
 
 
 class _Log(NamedTuple):
@@ -36,11 +43,11 @@ class Lessons:
     kind = LESSON  # of the records that it follows
 
     def __init__(
-        self, shard: Shard, logs: Mapping[str, Path], teaches: Collection[str] = (), log: spool.Writer | None = None
+        self, shard: Shard, logs: Mapping[str, Source], teaches: Collection[str] = (), log: spool.Writer | None = None
     ) -> None:
         groups = shard.sites.commons.groups
         self._shard = shard
-        self._coming = {group: _read(path, group, self.kind) for group, path in logs.items() if group in groups}
+        self._coming = {group: _read(source, group, self.kind) for group, source in logs.items() if group in groups}
         self._next = {group: next(lessons, None) for group, lessons in self._coming.items()}
         self._logs = [_Log(log, LESSON, {group: NEVER for group in teaches if group in groups})] if log else []
 
@@ -77,21 +84,21 @@ class Recalled(Lessons):
     kind = OUTCOME
 
     def __init__(self, shard: Shard, path: Path) -> None:
-        super().__init__(shard, dict.fromkeys(shard.sites.commons.groups, path))
+        super().__init__(shard, dict.fromkeys(shard.sites.commons.groups, Source(path)))
 
     def _follow(self, group: str, lesson: Lesson) -> None:
         self._shard.sites.commons.restore(group, lesson.tree, None)
 
 
-def keep(logs: Mapping[str, Path], tick: int, file: spool.Writer, before: Path | None) -> None:
+def keep(logs: Mapping[str, Source], tick: int, file: spool.Writer, before: Path | None) -> None:
     """Copy those that a block which is saved at that tick needs, to replay its recent rows with no other block.
 
     Where the logs begin later, `before` is the file that the block kept last.
     """
-    for group, path in logs.items():
-        first = next((lesson.round for lesson in _read(path, group)), math.inf)
-        older = (lesson for lesson in (_read(before, group) if before else ()) if lesson.round < first)
-        for lesson in _since(chain(older, _read(path, group)), tick):
+    for group, source in logs.items():
+        first = next((lesson.round for lesson in _read(source, group)), math.inf)
+        older = (lesson for lesson in (_read(Source(before), group) if before else ()) if lesson.round < first)
+        for lesson in _since(chain(older, _read(source, group)), tick):
             file.add(f"{LESSON} {group}", lesson)
 
 
@@ -106,5 +113,5 @@ def _since(lessons: Iterable[Lesson], tick: int) -> Iterator[Lesson]:
         yield held
 
 
-def _read(path: Path, group: str, kind: str = LESSON) -> Iterator[Lesson]:
-    return spool.each(path, f"{kind} {group}", Lesson)
+def _read(source: Source, group: str, kind: str = LESSON) -> Iterator[Lesson]:
+    return spool.each(source.path, f"{kind} {group}", Lesson, source.is_growing)

@@ -28,12 +28,12 @@ from flockcast.batch.writing.sheets import Forms
 from flockcast.errors import RunError
 from flockcast.options.layout import Layout
 from flockcast.readings import series
+from flockcast.readings.fleet_clock import NEVER
 from flockcast.readings.recent import Recent, from_stored, stored
 from flockcast.readings.steps import Readings
 from flockcast.readings.tables import table
 from flockcast.readings.tables.groups import Groups
 from flockcast.readings.tables.issues import Issues
-from flockcast.sharing.messages import NEVER
 from flockcast.storage import Tree, arrays, spool
 
 
@@ -47,7 +47,6 @@ class Settings(NamedTuple):
     total: bool
     paths: int | None
     charts: int  # the most sites to draw. With none, there is no report
-    threads: int
 
 
 class Order(msgspec.Struct, frozen=True):
@@ -64,6 +63,13 @@ class Order(msgspec.Struct, frozen=True):
     forget: list[str] = []
     teaches: list[str] = []  # groups
     follows: dict[str, str] = {}  # groups, each with the `rows` of the block that teaches it
+
+
+class Supervisor(NamedTuple):
+    """What a block tells, and asks, after each chunk of its rows."""
+
+    progress: Callable[[float], None] = lambda share: None
+    threads: Callable[[], int] = lambda: 1  # that it may use
 
 
 class Done(msgspec.Struct, frozen=True):
@@ -92,8 +98,9 @@ def read_merging(path: Path) -> series.Merging:
     return series.Merging(Recent.from_tree(recent), *others)
 
 
-def work_file(work: Path | str, block: Block, kind: str) -> Path:
-    return Path(work, f"{block.file}.{kind}")
+def work_file(work: Path | str, file: str, kind: str) -> Path:
+    """Of the block that has that file."""
+    return Path(work, f"{file}.{kind}")
 
 
 def as_task(order: bytes, *leaders: bytes) -> bytes:
@@ -101,10 +108,13 @@ def as_task(order: bytes, *leaders: bytes) -> bytes:
     given = storage.unpack(order, Order)
     if not Path(given.work).is_dir():
         raise RunError(f"a Ray worker cannot see {given.work}; give a --state or an --out that every machine shares")
-    return storage.pack(run(given, [storage.unpack(done, Done) for done in leaders], lambda share: None))
+    ended = [storage.unpack(done, Done) for done in leaders]
+    logs = {done.rows: lessons.Source(work_file(given.work, done.block.file, "lessons")) for done in ended}
+    return storage.pack(run(given, new_name(), logs, Supervisor()))
 
 
-def run(order: Order, leaders: list[Done], progress: Callable[[float], None]) -> Done:
+def run(order: Order, file: str, logs: Mapping[str, lessons.Source], supervisor: Supervisor) -> Done:
+    """`file` is to be the block's. `logs` go by the `rows` of the blocks that write them."""
     gc.collect()  # the last block's flock is in cycles, and is large
     flock, path = opened(order), Path(order.work, order.rows)
     flock.fleet = order.fleet
@@ -123,11 +133,9 @@ def run(order: Order, leaders: list[Done], progress: Callable[[float], None]) ->
     fed, notes = feed(flock, tonight, order.settings.is_saved), tonight.notes
     del merging, incoming, scan, taken, tonight  # the sites have their rows
 
-    logs = {done.rows: work_file(order.work, done.block, "lessons") for done in leaders}
-    as_it_was = Path(order.folder, order.block.file)  # where the teacher is not being run
-    done = replay(
-        flock, fed, order, {group: logs.get(rows, as_it_was) for group, rows in order.follows.items()}, progress
-    )
+    as_it_was = lessons.Source(Path(order.folder, order.block.file))  # where the teacher is not being run
+    followed = {group: logs.get(rows, as_it_was) for group, rows in order.follows.items()}
+    done = replay(flock, fed, order, file, followed, supervisor)
     return msgspec.structs.replace(done, notes=notes + done.notes, extents=extents)
 
 
@@ -148,8 +156,10 @@ def opened(order: Order) -> Flock:
     return flock
 
 
-def replay(flock: Flock, fed: Fed, order: Order, logs: Mapping[str, Path], progress: Callable[[float], None]) -> Done:
-    settings, block = order.settings, Block(new_name())
+def replay(
+    flock: Flock, fed: Fed, order: Order, file: str, logs: Mapping[str, lessons.Source], supervisor: Supervisor
+) -> Done:
+    settings = order.settings
     snapshots = order.block.snapshots[:1] if flock.has_earlier else []
     is_fresh = flock.has_earlier and flock.clock >= order.fleet.later  # the snapshot that it was read from
 
@@ -160,13 +170,13 @@ def replay(flock: Flock, fed: Fed, order: Order, logs: Mapping[str, Path], progr
     loop = Loop(flock, fed, Choice.from_tree(settings.choice), take_snapshot if settings.is_saved else None)
     with ExitStack() as stack:
         rows, log, ends = (
-            stack.enter_context(spool.writing(work_file(order.work, block, kind)))
+            stack.enter_context(spool.writing(work_file(order.work, file, kind)))
             for kind in ("rows", "lessons", "ends")
         )
-        kept = stack.enter_context(spool.writing(Path(order.folder, block.file), durably=settings.is_saved))
+        kept = stack.enter_context(spool.writing(Path(order.folder, file), durably=settings.is_saved))
         flock.replay.lessons = lessons.Lessons(flock.replay.shard, logs, order.teaches, log)
         flock.replay.lessons.remember(order.fleet.later, kept)
-        _write_rows(flock, loop, settings, rows, progress)
+        _write_rows(flock, loop, settings, rows, supervisor)
         _write_ends(flock, settings, ends, kept)
         kept.add("tally", loop.backtest.overall())
         kept.add("backtest", loop.backtest.figures([*flock.names, *flock.members])["sites"])
@@ -175,26 +185,25 @@ def replay(flock: Flock, fed: Fed, order: Order, logs: Mapping[str, Path], progr
         take_snapshot()
     sites = Block.of(flock) if flock.fleet else Block(sites=list(flock.members))
     return Done(
-        msgspec.structs.replace(sites, file=block.file, snapshots=snapshots),
+        msgspec.structs.replace(sites, file=file, snapshots=snapshots),
         order.rows,
         fed.notes + loop.selection.notes(),
         flock.scored_from,
     )
 
 
-def _write_rows(
-    flock: Flock, loop: Loop, settings: Settings, rows: spool.Writer, progress: Callable[[float], None]
-) -> None:
+def _write_rows(flock: Flock, loop: Loop, settings: Settings, rows: spool.Writer, supervisor: Supervisor) -> None:
     """Run the loop. A first run's only news is the episodes that it leaves open."""
     is_first = not flock.caught_up
-    for chunk in loop.chunks(partial(locally, threads=settings.threads)):
+    for chunk in loop.chunks(partial(locally, threads=supervisor.threads())):
         for name, sheet in sheets.sheets_of(chunk, flock, settings.forms):
             sheets.write(rows, name, sheet, Forms(frames=True) if name in sheets.ACTUALS else settings.forms)
         if chunk.shares:
             through, by_total = chunk.shares
             rows.add("shares", (through, {name: shares.as_floats(own) for name, own in by_total.items()}))
         rows.add("news", [] if is_first else chunk.episodes)
-        progress(chunk.done)
+        supervisor.progress(chunk.done)
+        flock.sites.threads = supervisor.threads()
     rows.add("news", [episode for episode in flock.episodes.values() if is_first and episode.ended is None])
 
 
@@ -214,7 +223,7 @@ def _write_ends(flock: Flock, settings: Settings, ends: spool.Writer, kept: spoo
         write_content(flock, settings.charts, ends)
 
 
-def _write_state(flock: Flock, order: Order, logs: Mapping[str, Path], kept: spool.Writer) -> None:
+def _write_state(flock: Flock, order: Order, logs: Mapping[str, lessons.Source], kept: spool.Writer) -> None:
     if order.settings.is_saved:
         before = Path(order.folder, order.block.file) if order.resumes else None
         lessons.keep(logs, order.fleet.earlier, kept, before)

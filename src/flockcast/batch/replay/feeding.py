@@ -15,11 +15,11 @@ from flockcast.errors import InputError
 from flockcast.model.columns import Covariates
 from flockcast.model.rows import Rows
 from flockcast.options import memory
+from flockcast.readings.fleet_clock import NEVER
 from flockcast.readings.series import Series
 from flockcast.readings.tables import Table
 from flockcast.readings.tables.issues import EVERY_SITE
 from flockcast.sharing.graph import absent_ends
-from flockcast.sharing.messages import NEVER
 
 
 class Fed(NamedTuple):

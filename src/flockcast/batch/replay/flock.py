@@ -30,10 +30,10 @@ from flockcast.options import memory
 from flockcast.options.layout import Layout
 from flockcast.options.model import Options
 from flockcast.readings.calendar import Calendar
+from flockcast.readings.fleet_clock import NEVER
 from flockcast.readings.recent import Recent
 from flockcast.sharing import Place, Sharing
 from flockcast.sharing.graph import site_places
-from flockcast.sharing.messages import NEVER
 from flockcast.storage import Storable, Tree, arrays, codec
 
 CHUNK = 750_000  # forecasts held before they are written out

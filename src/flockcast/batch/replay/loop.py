@@ -23,12 +23,12 @@ from flockcast.model import foundation
 from flockcast.model.alerts import Alert
 from flockcast.model.driver.monitored import open_episodes
 from flockcast.model.excerpts import Excerpt
-from flockcast.model.monitors.episodes import Episode
+from flockcast.model.monitors.episodes import Episode, of_silence
 from flockcast.model.monitors.log import EpisodeLog
 from flockcast.model.monitors.sum_table import SiteCutoffs
 from flockcast.model.panels import FORECAST
 from flockcast.model.rows import Rows
-from flockcast.sharing.messages import NEVER
+from flockcast.readings.fleet_clock import NEVER
 from flockcast.storage import Tree
 
 QUESTIONS = 64  # for a foundation model in one chunk. Each is large, and takes a second or so
@@ -330,7 +330,7 @@ class Loop:
         ]
         behind = {name: own for name, own in latest(flock).items() if cutoffs.get(name, flock.clock) < flock.clock}
         alerts = flock.alerts.stopped(flock.sites, behind, flock.clock)
-        news = self._note(changes + [episode for alert in alerts for episode in self._log.silence(alert)])
+        news = self._note([*changes, *map(of_silence, alerts)])
         undone = flock.told.undone(flock.episodes, flock.clock)
         flock.episodes = flock.told.withdrawn | flock.episodes
         return flock.told.new_alerts(alerts), undone + news

@@ -14,11 +14,10 @@ from msgspec.structs import replace
 from flockcast.batch.replay.flock import Flock
 from flockcast.model.rows import Rows
 from flockcast.options.layout import Layout
-from flockcast.readings.fleet_clock import Clock
+from flockcast.readings.fleet_clock import NEVER, Clock
 from flockcast.readings.recent import Recent, Window, joined, with_columns
 from flockcast.readings.steps import Rule
 from flockcast.readings.tables import Table
-from flockcast.sharing.messages import NEVER
 
 BEHIND = 0.1  # the share of the live sites that may need a backup, before the whole flock is saved earlier instead
 

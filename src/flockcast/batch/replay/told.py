@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from flockcast.model.alerts import Alert
 from flockcast.model.monitors.episodes import Episode
-from flockcast.sharing.messages import NEVER
+from flockcast.readings.fleet_clock import NEVER
 from flockcast.storage import Tree
 
 

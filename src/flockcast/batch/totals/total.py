@@ -22,8 +22,7 @@ from flockcast.model.panels import FORECAST, GREATEST, LEAST, LOWER, UPPER, VERD
 from flockcast.model.rows import Rows
 from flockcast.model.stages.censoring import median_above
 from flockcast.options.model import Outputs
-from flockcast.readings.fleet_clock import Runs
-from flockcast.sharing.messages import NEVER
+from flockcast.readings.fleet_clock import NEVER, Runs
 from flockcast.storage import Tree
 
 TOTAL = "total"

@@ -45,7 +45,7 @@ def check(ensemble: Ensemble, sites: State) -> None:
 def check_sizes(design: Design, log: int | None, sites: Tree) -> None:
     """They are within the limits, and a saved site has arrays to match, so a small file cannot ask for much memory."""
     whole("its horizon", design.horizon, 1, limits.HORIZON)
-    whole("its number of units", design.hidden, 0, 1_000)
+    whole("its number of units", design.hidden, 0, limits.UNITS)
     whole("its log", 1 if log is None else log, 1, LONGEST_LOG)
     limits.check("its number of seasons", len(design.seasons), limits.SEASONS)
     limits.check("its number of covariates", len(design.covariates), limits.COVARIATES)

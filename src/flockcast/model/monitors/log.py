@@ -6,8 +6,7 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from flockcast.model.alerts import Alert
-from flockcast.model.monitors.episodes import Episode, identifier, of_silence
+from flockcast.model.monitors.episodes import Episode, identifier
 
 KEPT = 50  # episodes of each site
 TOGETHER = 2  # the most ticks between episodes that begin together
@@ -39,10 +38,6 @@ class EpisodeLog:
         """Each episode that is new or different since the last call, as it now stands."""
         changed, self._changed = self._changed, {}
         return sorted(changed.values(), key=_beginning)
-
-    def silence(self, alert: Alert) -> list[Episode]:
-        """What to `note` for a silence that was found by the clock, and not by the site's own rows."""
-        return [of_silence(alert)]
 
     def withdrawn(self, site: str, still_open: Iterable[Episode], tick: int) -> list[Episode]:
         """What to `note` once late rows have been run up to `tick`: the ends of the episodes that they undid."""

@@ -24,7 +24,8 @@ _PLAIN_VALUES = r"""
         case when contains(cell, '.') then not regexp_full_match(cell, ' *-?[1-9]\d?\d?\.\d{3} *') end), true)
 """
 _COLUMNS_AT_ONCE = 1000  # DuckDB sets aside about 100 kB for each
-_HEAP, _MOST_THREADS = 384, 4  # MB for each of DuckDB's threads, and their number
+_MOST_THREADS = 4  # of DuckDB
+_HEAP_MB = 384  # for each of them
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +92,7 @@ def spell(cell: object) -> str:
 def connect(folder: str, threads: int = 1) -> DuckDBPyConnection:
     """A small heap fits under a tight memory cap; a longer table spills into `folder`."""
     threads = min(threads, _MOST_THREADS)
-    settings: dict[str, Any] = {"threads": threads, "memory_limit": f"{threads * _HEAP}MB"}
+    settings: dict[str, Any] = {"threads": threads, "memory_limit": f"{threads * _HEAP_MB}MB"}
     settings |= {"temp_directory": f"{folder}/spill"}
     settings |= {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     database = duckdb.connect(config=settings)

@@ -1,17 +1,12 @@
 """A long table of many sites is read a portion at a time. Each portion has all the rows of some of the sites."""
 
 import glob
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from duckdb import ConstantExpression, DuckDBPyConnection, DuckDBPyRelation
 
-from flockcast import storage
 from flockcast.options import limits
-from flockcast.readings.recent import from_stored, stored
-from flockcast.readings.steps import Readings
 
 ROWS = 1_000_000  # of a portion, about
 FEWEST_SITES = 500  # of a portion, about. The first must show the calendar and the spelling for all
@@ -45,42 +40,10 @@ class Portions:
         return self._each(glob.escape(folder), count, ", ".join(columns))
 
     def _each(self, folder: str, count: int, columns: str) -> Iterator[np.ndarray]:
+        whole = self.relation
         for pattern in filter(glob.glob, (f"{folder}/portion={number}/*" for number in range(count))):
             rows = self._database.read_parquet(pattern, hive_partitioning=False).order("place")
             self.relation = lambda rows=rows: rows.project(columns)  # type: ignore[misc]
             self.positions = np.asarray(rows.project("place").fetchnumpy()["place"])
             yield self.positions
-
-
-class Shelf(Mapping[str, Readings]):
-    """The sites' rows from earlier portions, in a temporary file that lasts as long as this does."""
-
-    def __init__(self) -> None:
-        self._files = ExitStack()
-        self._file = self._files.enter_context(tempfile.TemporaryFile(prefix="flockcast-"))  # noqa: SIM115
-        self._spans: dict[str, tuple[int, int]] = {}
-        self._size = 0
-
-    def __del__(self) -> None:
-        self._files.close()
-
-    def update(self, sites: Mapping[str, Readings] | Iterable[tuple[str, Readings]]) -> None:
-        for name, readings in sites.items() if isinstance(sites, Mapping) else sites:
-            self._file.seek(self._size)
-            length = self._file.write(storage.compressed(stored(readings)))
-            self._spans[name], self._size = (self._size, length), self._size + length
-        self._file.flush()
-
-    def __getitem__(self, name: str) -> Readings:
-        start, length = self._spans[name]
-        self._file.seek(start)
-        return from_stored(storage.decompressed(self._file.read(length)))
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._spans
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._spans)
-
-    def __len__(self) -> int:
-        return len(self._spans)
+        self.relation, self.positions = whole, None  # --issued reads it again

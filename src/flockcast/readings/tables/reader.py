@@ -27,9 +27,9 @@ from flockcast.readings.tables.issues import issued_columns, read_issues
 from flockcast.readings.tables.keys import find_keys, read_keys
 from flockcast.readings.tables.periods import by_period
 from flockcast.readings.tables.plans import with_plans
-from flockcast.readings.tables.portions import Shelf
 from flockcast.readings.tables.rows import TableRows, load, read_rows
 from flockcast.readings.tables.sources import Input, opened
+from flockcast.readings.tables.spilling import SpilledReadings
 from flockcast.readings.tables.strays import find_strays
 from flockcast.readings.tables.table import Scan, Table, table_of, without
 
@@ -134,12 +134,12 @@ def _read(
     layout = without(only_planned, layout)
     table, layout = by_period(unrolled(table, layout, notes), layout, notes)
     layout, roles = assign(table, layout, untimed)
-    incoming: dict[str, Readings] | Shelf = {}
+    incoming: dict[str, Readings] | SpilledReadings = {}
     groups: Groups = {}
     listed, own_notes = list[pd.DataFrame](), list[str]()
     reader = _Reader(roles, layout, calendar, recent, has_keys)
     for part in _portions(table, roles):
-        incoming = Shelf() if part is not table and not listed else incoming
+        incoming = SpilledReadings() if part is not table and not listed else incoming
         portion = reader.read(part, own_notes)
         incoming.update(portion.incoming)
         groups |= portion.groups

@@ -103,7 +103,8 @@ def _ordered(
                 f"remove one, or give --duplicates mean{'' if layout.site else ', or --site for several sites'}"
             )
         merging = {name: "first" if values[name].dtype == object else layout.duplicates or "first" for name in names}
-        values = values.groupby(step).agg(merging).loc[step].reset_index(drop=True)
+        steps = values.groupby(step)
+        values = steps.agg(merging).where(steps.count() > 0).loc[step].reset_index(drop=True)  # no values have no sum
         merged = (
             f"Took the {layout.duplicates} of rows with one time" if clashes.any(axis=None) else "Dropped repeated rows"
         )

@@ -1,6 +1,5 @@
 """Forecasts, alerts and refusals, as they are told in JSON."""
 
-import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 from flockcast.model.alerts import Alert
 from flockcast.options import limits
 from flockcast.readings.calendar import Calendar
-from flockcast.serve.engine.rows import Row
+from flockcast.serve.engine.rows import Row, finite
 from flockcast.serve.engine.timeline import Outcome, Timeline
 
 Json = dict[str, Any]
@@ -78,7 +77,3 @@ def refusal(calendar: Calendar | None, row: Row, outcome: Outcome, line: Timelin
     if line.newest - row.tick < window:
         return f"the time {time} is too late: the site's history up to {label(calendar, line.closed)} is closed"
     return f"the time {time} is too late: it is more than --lateness {window - 1} steps before the site's last, {last}"
-
-
-def finite(value: float) -> float | None:
-    return value if math.isfinite(value) else None

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from flockcast.model.alerts import Alert
 from flockcast.model.driver.monitored import open_episodes, take_episodes
 from flockcast.model.driver.sites import Sites
-from flockcast.model.monitors.episodes import Episode
+from flockcast.model.monitors.episodes import Episode, of_silence
 from flockcast.model.monitors.log import EpisodeLog
 from flockcast.serve.engine.neighbours import Neighbours
 from flockcast.serve.engine.site import Site
@@ -35,7 +35,7 @@ class Episodes:
     def note_silences(self, alerts: list[Alert]) -> None:
         """Of sites that the clock finds overdue. Their buffers may yet show that there was no gap."""
         self._unsure.update(alert.site for alert in alerts)
-        self._announce([episode for alert in alerts for episode in self.log.silence(alert)])
+        self._announce(list(map(of_silence, alerts)))
 
     def collect(self) -> None:
         """After rows have been run for the first time."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from flockcast.model.columns import Covariates
+from flockcast.readings.fleet_clock import NEVER
 from flockcast.readings.series import Series, take
 from flockcast.readings.steps import Readings, Rule
 from flockcast.serve.engine.answers import finite
@@ -16,7 +17,7 @@ from flockcast.serve.engine.recent import RecentSteps, codes_of
 from flockcast.serve.engine.requests import numbered
 from flockcast.serve.engine.rows import Row
 from flockcast.serve.engine.snapshots import Snapshots
-from flockcast.serve.engine.timeline import NEVER, Timeline
+from flockcast.serve.engine.timeline import Timeline
 from flockcast.storage import Tree
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from flockcast.readings import coverage, steps
 from flockcast.readings.coverage import Pace, Tail
 from flockcast.readings.steps import Rule
 from flockcast.serve.engine.combining import READING, Step, readings_of
-from flockcast.serve.engine.rows import Row
+from flockcast.serve.engine.rows import Row, finite
 
 LONGEST_FILLED = 20_000  # steps of a gap
 TOGETHER = 64  # the most steps between two that are made in one pass, where gaps are not filled
@@ -91,8 +91,8 @@ class RecentSteps(msgspec.Struct):
             first = span.start + int(known[0])
             self.first_rise = first if self.first_rise is None else min(first, self.first_rise)
         for at in range(len(span)) if rule.fill and is_live else (tick - span.start for tick in ticks):
-            tick, value = span.start + at, _given(float(values[at]))
-            step, covariates = self.steps.get(tick), tuple(_given(column[at]) for column in columns)
+            tick, value = span.start + at, finite(float(values[at]))
+            step, covariates = self.steps.get(tick), tuple(finite(column[at]) for column in columns)
             has_begun = not rule.counter or (self.first_rise is not None and tick >= self.first_rise)
             if step:
                 happened = (step.has_reading or value is not None) and has_begun
@@ -113,7 +113,3 @@ def _groups(ticks: Iterable[int], longest_gap: int) -> list[list[int]]:
             groups.append([])
         groups[-1].append(tick)
     return groups
-
-
-def _given(value: float) -> float | None:
-    return None if value != value else value

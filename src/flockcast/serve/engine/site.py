@@ -13,9 +13,10 @@ import numpy as np
 from flockcast.model.alerts import Alert
 from flockcast.model.design import Design
 from flockcast.model.rows import Rows
+from flockcast.readings.fleet_clock import NEVER
 from flockcast.serve.engine.checkpoint import SiteSummary
 from flockcast.serve.engine.rows import Row
-from flockcast.serve.engine.timeline import NEVER, Timeline
+from flockcast.serve.engine.timeline import Timeline
 from flockcast.storage import codec
 
 ALERTS = 100  # the latest, which are kept

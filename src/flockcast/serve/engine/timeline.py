@@ -16,12 +16,12 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from flockcast.options import limits
+from flockcast.readings.fleet_clock import NEVER
 from flockcast.readings.steps import Rule
 from flockcast.serve.engine.combining import Step
 from flockcast.serve.engine.recent import LONGEST_FILLED, RecentSteps
 from flockcast.serve.engine.rows import Row
 
-NEVER = -(2**62)
 NEAR = 2  # steps from one row to the next that are no jump
 CLOCK_CHANGE = 8  # steps of the clock with only early rows, after which the site's own clock is believed
 Value = TypeVar("Value")

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from flockcast.errors import InputError
 from flockcast.readings.steps import Rule
-from flockcast.serve.engine.rows import MEASUREMENT, Reader, Row
+from flockcast.serve.engine.parsing import MEASUREMENT, Reader
+from flockcast.serve.engine.rows import Row
 from flockcast.serve.gateway.config import ServiceConfig
 from flockcast.serve.gateway.metrics import Metrics
 from flockcast.serve.gateway.queue import RequestQueue

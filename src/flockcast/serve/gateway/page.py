@@ -28,13 +28,13 @@ def gather(core: Core, target: str | None, asked_for: str | None = None) -> Step
     names = _to_list(core, asked_for)
     found = yield from views.each(core, sorted(names), partial(listed, core))
     sites, episodes = {site.name: site for site in found}, (yield from views.episodes(core))
-    silent = silence.silent(core)
+    alerts, silent = (yield from views.alerts(core)), silence.silent(core)
 
     def as_things_stand() -> content.Content:
         return content.Content(
             _run(core, target),
             [replace(site, is_silent=True) if name in silent else site for name, site in sites.items()],
-            alerts=[content.Alert(*alert) for alert in views.alerts(core) if alert.site in sites],  # type: ignore[arg-type]
+            alerts=[content.Alert(*alert) for alert in alerts if alert.site in sites],  # type: ignore[arg-type]
             episodes=[_ended_by_return(episode, sites) for episode in episodes if episode.site in sites],
             waiting=sorted(
                 name for name in names & core.sites.keys() - sites.keys() if core.sites[name].outline.newest is not None

@@ -148,18 +148,22 @@ def statuses(core: Core, only: Sequence[str] | None) -> Steps[tuple[list[Status]
     return found, summaries(core, [name for name in names if name in core.sites])
 
 
-def alerts(core: Core, site: str | None = None) -> list[Alert]:
-    return [alert for name, kept in core.sites.items() if site in (None, name) for alert in kept.alerts]
+def alerts(core: Core, site: str | None = None) -> Steps[list[Alert]]:
+    return _raised(core, site, lambda name: core.sites[name].alerts if name in core.sites else ())
 
 
 def episodes(core: Core, site: str | None = None) -> Steps[list[Episode]]:
+    return _raised(core, site, core.episodes.log.of)
+
+
+def _raised(core: Core, site: str | None, of_site: Callable[[str], Iterable[View]]) -> Steps[list[View]]:
     """From every accepted row, but for those of a site that is far behind or, among all sites, out of memory."""
-    found = []
+    found: list[View] = []
     for name in list(core.sites) if site is None else [site]:
         yield None
         while name in core.behind and (site or not core.paging.is_out(name)):
             if core.sites[name].steps_to_go > FAR_BEHIND or core.step_for(name):
                 break
             yield name
-        found += core.episodes.log.of(name)
+        found += of_site(name)
     return found

@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 from flockcast.errors import InputError
 from flockcast.serve.engine.answers import Json as Schema
 from flockcast.serve.engine.journal import NotKept
-from flockcast.serve.engine.rows import TooMany
+from flockcast.serve.engine.parsing import TooMany
 from flockcast.serve.gateway.config import ServiceConfig
 from flockcast.serve.gateway.intake import Reception
 from flockcast.serve.gateway.metrics import Metrics

@@ -9,7 +9,7 @@ from line_protocol_parser import LineFormatError, parse_line
 
 from flockcast.errors import InputError
 from flockcast.options import limits
-from flockcast.serve.engine.rows import MEASUREMENT, Reader, check_count
+from flockcast.serve.engine.parsing import MEASUREMENT, Reader, check_count
 from flockcast.serve.engine.times import Instant
 
 NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}

@@ -18,9 +18,9 @@ from flockcast.model import foundation, paths
 from flockcast.model.monitors.episodes import record
 from flockcast.model.monitors.errors import Kept
 from flockcast.options import checks
+from flockcast.readings.fleet_clock import NEVER
 from flockcast.serve.engine import answers
 from flockcast.serve.engine.core import Core
-from flockcast.serve.engine.timeline import NEVER
 from flockcast.serve.gateway import page, views
 from flockcast.serve.gateway.config import ServiceConfig
 from flockcast.serve.gateway.metrics import Metrics
@@ -97,8 +97,7 @@ class Reading:
         self, since: Since = None, site: str | None = None, offset: Offset = 0, limit: Limit = 100
     ) -> JsonReply:
         """Alerts, oldest first. Each site keeps its latest hundred."""
-        first = self._first(since)
-        every = await asyncio.wrap_future(self._queue.ask(lambda service: views.alerts(service.core, site)))
+        first, every = self._first(since), await self._ask(lambda core: views.alerts(core, site))
 
         def listed() -> JsonReply:
             found = [alert for alert in every if alert.tick >= first]

@@ -5,7 +5,7 @@ from flockcast.model.monitors.tracker import KINDS
 from flockcast.serve.engine import answers
 from flockcast.serve.engine.answers import Json
 from flockcast.serve.engine.paging import RECENT
-from flockcast.serve.engine.rows import ARRIVAL
+from flockcast.serve.engine.parsing import ARRIVAL
 from flockcast.serve.gateway.config import ServiceConfig
 
 TEXT, NUMBER, WHOLE, FLAG = ({"type": kind} for kind in ("string", "number", "integer", "boolean"))

@@ -13,7 +13,8 @@ from fastapi import HTTPException, Query, Request, Response
 from flockcast.errors import InputError
 from flockcast.options import limits
 from flockcast.serve.engine.durable import Service
-from flockcast.serve.engine.rows import Row, TooMany, split
+from flockcast.serve.engine.parsing import TooMany, split
+from flockcast.serve.engine.rows import Row
 from flockcast.serve.gateway.intake import Reception
 from flockcast.serve.gateway.queue import RequestQueue, Unavailable
 from flockcast.serve.http import line_protocol

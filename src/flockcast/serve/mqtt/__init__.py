@@ -9,9 +9,8 @@ from flockcast.serve.gateway.intake import Reception
 from flockcast.serve.gateway.metrics import Metrics
 from flockcast.serve.gateway.queue import RequestQueue
 from flockcast.serve.mqtt.publisher import Publisher
-from flockcast.serve.mqtt.subscriber import Subscriber, site_in
+from flockcast.serve.mqtt.subscriber import Subscriber
 
-__all__ = ["Bridge", "site_in"]
 log = logging.getLogger(__name__)
 
 

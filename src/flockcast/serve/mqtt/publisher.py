@@ -6,7 +6,6 @@ tried once more and then dropped. MQTT 5 is used where the broker has it, since 
 
 import json
 import logging
-import sqlite3
 import struct
 import threading
 from collections import deque
@@ -41,6 +40,7 @@ NOTICES = 10_000  # alerts and refusals kept while the broker is away
 EPISODES, EPISODES_FILE = 200_000, "mqtt.sqlite"  # those are kept on the disk, until the broker has them
 GATHERED = 100  # alerts, and episodes, taken for sending at once
 RETRY = 1.0  # seconds between connections
+CLOSURES = 3  # on one message, before it is taken for their cause
 log = logging.getLogger(__name__)
 
 
@@ -48,7 +48,7 @@ class Message(NamedTuple):
     topic: str
     payload: answers.Json | None  # None clears what was retained
     retained: bool = True
-    is_suspect: bool = False  # whether a connection has closed on it
+    closures: int = 0  # the connections that have closed on it
     number: int | None = None  # an episode's, in the outbox
 
 
@@ -79,13 +79,9 @@ class Publisher:
     def announce(self, episodes: Iterable[Episode]) -> None:
         """Each is published at least once, if need be after the next start."""
         calendar = self._config.calendar
-        messages = [(f"{one.id}/{one.ended is None}", json.dumps(record(one, calendar)).encode()) for one in episodes]
         with self._changed:
-            try:
-                self.metrics.unpublished.inc(self._outbox.add(messages))
-            except sqlite3.Error as error:  # as on a full disk, which must not stop the rows
-                self._log_once(f"episodes wait for the broker only in memory: {error}", "outbox")
-                self._notices += [self._episode(body) for _, body in messages]
+            dropped = self._outbox.add(episodes, lambda episode: json.dumps(record(episode, calendar)).encode())
+            self.metrics.unpublished.inc(dropped)
             self._changed.notify()
 
     def reject(self, refusal: answers.Json) -> None:
@@ -110,15 +106,15 @@ class Publisher:
                 pass  # the subscriber logs why the broker cannot be reached
             except NotKept:
                 self._wants_all = True  # once the disk has room
-            self._take_back()
-            stopping.wait(RETRY)
+            if not stopping.wait(RETRY):
+                self._take_back()
 
     @cached_property
     def _outbox(self) -> Outbox:
         """It is first used once the gateway holds its folder."""
         return Outbox(self._folder / EPISODES_FILE, EPISODES)
 
-    def _episode(self, body: bytes, number: int | None = None) -> Message:
+    def _episode(self, body: bytes, number: int) -> Message:
         fields = json.loads(body)
         return Message(self._topic("episodes", fields["site"]), fields, number=number)
 
@@ -203,11 +199,11 @@ class Publisher:
         oldest, *others = self._in_flight.values()
         self._in_flight.clear()
         self._outgoing.extendleft(reversed(others))
-        if oldest.is_suspect:
+        if oldest.closures + 1 >= CLOSURES:
             self._note_refusal(oldest, self._cause or "it closes the connection, as for a message that is too large")
             self._finish(oldest)
         else:
-            self._outgoing.appendleft(oldest._replace(is_suspect=True))
+            self._outgoing.appendleft(oldest._replace(closures=oldest.closures + 1))
 
     def _note_refusal(self, message: Message, cause: str) -> None:
         self.metrics.unpublished.inc()

@@ -26,7 +26,8 @@ from flockcast import storage
 from flockcast.errors import InputError
 from flockcast.options import limits
 from flockcast.serve.engine.durable import Service
-from flockcast.serve.engine.rows import ARRIVAL, Row, find, split
+from flockcast.serve.engine.parsing import ARRIVAL, find, split
+from flockcast.serve.engine.rows import Row
 from flockcast.serve.gateway.config import ServiceConfig
 from flockcast.serve.gateway.intake import Reception
 from flockcast.serve.gateway.queue import RequestQueue, Unavailable

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from flockcast.serve.engine.durable import Service
 from flockcast.serve.engine.files import Files
 from flockcast.serve.engine.journal import JOURNAL, NotKept
 from flockcast.serve.engine.neighbours import Membership
-from flockcast.serve.engine.rows import Reader, decode
+from flockcast.serve.engine.parsing import Reader, decode
 from flockcast.serve.flock.config import NodeConfig
 from flockcast.transport.webhook import Webhook
 
@@ -123,12 +124,12 @@ class Node:
 
 
 def set_aside(folder: Path, name: str) -> None:
-    """Move a node's checkpoint and journal into a folder of their own, so that a reset by mistake can be undone."""
+    """Move a node's checkpoint and journal into a new folder, so that a reset by mistake can be undone."""
     paths = [Files(folder, name).of(name), *folder.glob(f"{JOURNAL}*")]
-    aside = folder / "before-reset"
-    aside.mkdir(exist_ok=True)
-    if found := [path for path in paths if path.exists()]:
-        for old in aside.iterdir():
-            old.unlink()
+    if not (found := [path for path in paths if path.exists()]):
+        return
+    names = (f"before-reset-{number}" if number > 1 else "before-reset" for number in count(1))
+    aside = next(folder / name for name in names if not (folder / name).exists())
+    aside.mkdir()
     for path in sorted(found, key=lambda path: path.suffix == ".state"):
         path.rename(aside / path.name)

@@ -20,7 +20,7 @@ from flockcast.model.members.autoregression.state import SAMPLE, Common, Drifts,
 from flockcast.model.members.autoregression.statistics import WINDOW
 from flockcast.model.stage import Column, Kind, Names, Own, SavedStage, Stage
 from flockcast.options.trainers import ExtendedKalmanFilter
-from flockcast.sharing.messages import NEVER
+from flockcast.readings.fleet_clock import NEVER
 from flockcast.storage import Tree
 from flockcast.trainers import Architecture, Kalman
 

@@ -18,7 +18,7 @@ from flockcast.model.members.signals.state import ERROR, FIRST_SEAT, LIMIT, MEAN
 from flockcast.model.rings import slot
 from flockcast.model.stages import stacking
 from flockcast.model.stages.queries import WARM_UP
-from flockcast.sharing.messages import NEVER
+from flockcast.readings.fleet_clock import NEVER
 
 RATE = 0.002  # of what is known of each neighbour's worth
 DRIFT = 1e-4  # of a weight's prior variance, at each label

@@ -7,7 +7,7 @@ import numpy as np
 from flockcast.kernels import filters
 from flockcast.kernels.filters import Filters
 from flockcast.model.bands import bands
-from flockcast.sharing.messages import NEVER
+from flockcast.readings.fleet_clock import NEVER
 
 ERROR, BIAS, LEVEL, MOVE = range(4)  # the values of a signal, as in `messages.Signal`
 VALUES = 4

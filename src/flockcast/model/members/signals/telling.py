@@ -5,7 +5,7 @@ import numpy as np
 from flockcast.kernels.compiler import helper, inline, kernel
 from flockcast.kernels.records import Record, clip, finite, towards, winsorised
 from flockcast.model.members.signals.state import AHEAD, BIAS, ERROR, KEPT, LEVEL, LIMIT, MOVE, VALUES, Links, State
-from flockcast.sharing.messages import NEVER
+from flockcast.readings.fleet_clock import NEVER
 
 RATE = 0.002  # of the scales
 RECENT = 0.3  # the rate of the bias

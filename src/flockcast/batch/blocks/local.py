@@ -1,0 +1,59 @@
+"""A run's blocks in this process.
+
+A fifth of a block's work is Python's, which one thread does alone. So with several threads two blocks run at once, and
+one's Python overlaps the other's kernels. A block that follows the other reads its lessons as they are written.
+"""
+
+import gc
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import partial
+
+from flockcast.batch.blocks import lessons, task
+from flockcast.batch.blocks.manifest import new_name
+from flockcast.batch.blocks.task import Done, Order, Supervisor
+
+AT_ONCE = 2  # blocks. Each takes memory, and more would mostly wait for Python
+
+
+class LocalRun:
+    """`progress` is given a block's place among the orders, and the share of it that is done."""
+
+    def __init__(self, orders: Sequence[Order], threads: int, progress: Callable[[int, float], None]) -> None:
+        self._orders, self._threads, self._progress = orders, threads, progress
+        self._files = [new_name() for _ in orders]
+        self._places = {order.rows: place for place, order in enumerate(orders)}
+        self._unfinished = set(range(len(orders)))
+        self._stopping = threading.Event()
+
+    def results(self) -> Iterator[Done]:
+        """In order."""
+        gc.freeze()  # or each block's collection would go through all of Numba's objects
+        pool = ThreadPoolExecutor(AT_ONCE)
+        try:
+            yield from (pool.map if self._threads > 1 else map)(self._run, range(len(self._orders)))
+        finally:
+            self._stopping.set()
+            pool.shutdown(cancel_futures=True)
+            gc.unfreeze()
+
+    def _run(self, place: int) -> Done:
+        order = self._orders[place]
+        logs = {rows: self._log(self._places[rows]) for rows in order.follows.values() if rows in self._places}
+        try:
+            return task.run(order, self._files[place], logs, Supervisor(partial(self._tell, place), self._threads_each))
+        finally:
+            self._unfinished.remove(place)
+
+    def _log(self, place: int) -> lessons.Source:
+        path = task.work_file(self._orders[place].work, self._files[place], "lessons")
+        return lessons.Source(path, is_growing=lambda: place in self._unfinished)
+
+    def _tell(self, place: int, share: float) -> None:
+        if self._stopping.is_set():
+            raise CancelledError
+        self._progress(place, share)
+
+    def _threads_each(self) -> int:
+        return max(self._threads // min(len(self._unfinished), AT_ONCE), 1)
