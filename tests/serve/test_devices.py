@@ -10,8 +10,7 @@ import pytest
 from msgspec import msgpack
 from msgspec.structs import replace
 from numpy.testing import assert_allclose, assert_array_equal
-from test_paging import answer
-from test_service import FLAGS, WINDOW, bands, finish, new_core
+from test_service import FLAGS, WINDOW, answer, bands, finish, new_core
 
 from flockcast import storage
 from flockcast.errors import InputError

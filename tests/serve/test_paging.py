@@ -9,7 +9,7 @@ import pytest
 from gateways import Gateway
 from numpy.testing import assert_allclose, assert_array_equal
 from test_devices import row
-from test_service import WINDOW, bands, finish, new_core
+from test_service import WINDOW, answer, bands, finish, new_core
 
 from flockcast import run
 from flockcast.serve.engine import core as engine
@@ -39,14 +39,6 @@ def crowded(store=None, **flags):
     core = new_core(store, **flags)
     core.paging.room = Room(MODELS)
     return core
-
-
-def answer(steps):
-    try:
-        while True:
-            next(steps)
-    except StopIteration as end:
-        return end.value
 
 
 def feed(service, ticks, names=NAMES):

@@ -46,6 +46,14 @@ def latest(result, site):
     return result.latest.query("site == @site")[["forecast", "lower", "upper"]].to_numpy()
 
 
+def answer(steps):
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        return end.value
+
+
 def finish(core):
     while core.behind:
         core.step()
