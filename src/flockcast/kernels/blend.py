@@ -40,20 +40,17 @@ def mix(tally: Record, trust: Trust, first: float, rival: float) -> float:
 
 
 @inline
-def learn(tally: Record, trust: Trust, first: float, rival: float, label: float, step: float) -> None:
-    """The errors of a far step overlap, so each says less. Only in a random walk do all `step` of them."""
-    overlap = np.sqrt(step)
+def learn(tally: Record, trust: Trust, first: float, rival: float, label: float) -> None:
     error = label - mix(tally, trust, first, rival)
     distance = rival - first
     if not finite(error * error + distance * distance):
         return
     tally.rows += 1
     tally.error = towards(tally.error, error * error, 0.02, tally.rows)
-    noise = overlap * (tally.error + (error * error + distance * distance) / 16)
+    noise = tally.error + (error * error + distance * distance) / 16
     if noise > 0:  # dividing by the recent errors lets calm and wild stretches count alike
-        rate = RATE / np.sqrt(overlap)
-        tally.product += distance * (label - first) / noise - rate * tally.product
-        tally.square += distance * distance / noise - rate * tally.square
+        tally.product += distance * (label - first) / noise - RATE * tally.product
+        tally.square += distance * distance / noise - RATE * tally.square
 
 
 @kernel
@@ -63,5 +60,5 @@ def blend(tallies: np.ndarray, trust: Trust, first: np.ndarray, rival: np.ndarra
     for row in range(len(first)):
         for column, tally in enumerate(tallies):
             mixed[row, column] = mix(tally, trust, first[row, column], rival[row, column])
-            learn(tally, trust, first[row, column], rival[row, column], labels[row, column], 1.0)
+            learn(tally, trust, first[row, column], rival[row, column], labels[row, column])
     return mixed

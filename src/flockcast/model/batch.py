@@ -92,7 +92,7 @@ SIZE = np.dtype(
 class Batch(NamedTuple):
     size: np.ndarray  # one SIZE
     bands: np.ndarray
-    priors: np.ndarray  # by column; see `stages.PRIOR`
+    priors: np.ndarray  # by column; see `stage.PRIOR`
     history: np.ndarray  # of all sites; see `history`
     links: np.ndarray  # `common.LINK`, of all sites
     rows: np.ndarray  # ROW

@@ -80,7 +80,8 @@ class SavedStage(NamedTuple):
     learnt: Tree
     names: Names
     design: Design
-    tick: int  # of the site's last row
+    tick: int  # of the site's last row,
+    clock: int  # and the same as its own clock counts it
 
 
 class Match(NamedTuple):

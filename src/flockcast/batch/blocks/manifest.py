@@ -127,7 +127,7 @@ class Blocks(Storable):
     def restored(self, block: Block, later: bool = False, site: str | None = None) -> Flock:
         """From its earlier snapshot, or its `later` one. With a `site`, the others are neither read nor kept."""
         with self.reading(block) as path:
-            records = Flock.tree_in(spool.body(path, "flock")) | {"recent": spool.first(path, "recent", Tree)}
+            records = Flock.tree_in(_compressed(path, "flock")) | {"recent": _compressed(path, "recent")}
         with self.reading(block, block.snapshots[-1 if later else 0]) as path:
             flock = Flock.from_tree(records | slabs.read(path, site))
         flock.has_earlier = later and len(block.snapshots) > 1
@@ -161,7 +161,10 @@ class Blocks(Storable):
         return flock
 
     def recent(self, block: Block) -> Recent:
-        return Recent.from_tree(self.record(block, "recent")) if block.file else Recent({}, self.progress.clock)
+        if not block.file:
+            return Recent({}, self.progress.clock)
+        with self.reading(block) as path:
+            return Recent.from_tree(_compressed(path, "recent"))
 
     def record(self, block: Block, name: str, kind: Any = dict) -> Any:
         with self.reading(block) as path:
@@ -236,8 +239,12 @@ class Blocks(Storable):
 def write_records(flock: Flock, file: spool.Writer) -> None:
     """With a snapshot, they are all that `Blocks.restored` needs."""
     records = flock.records()
-    file.add("recent", records.pop("recent"))
-    file.add("flock", (flock.kind, records))
+    file.add("recent", storage.compressed(records.pop("recent")))
+    file.add("flock", storage.compressed(storage.pack((flock.kind, records))))
+
+
+def _compressed(path: Path, name: str) -> Any:
+    return storage.decompressed(spool.first(path, name, bytes))
 
 
 def write_snapshot(flock: Flock, folder: Path, durably: bool) -> str:

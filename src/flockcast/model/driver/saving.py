@@ -27,12 +27,13 @@ def restore(ensemble: Ensemble, site: State, tree: Tree) -> None:
 
 def carry(ensemble: Ensemble, site: State, tree: Tree, spec: Spec) -> None:
     """Into a new site, from a tree of another spec. A stage that the tree lacks stays new, as does the log."""
-    tick = int(tree["past"]["intake"]["progress"]["tick"][0])
+    intake = tree["past"]["intake"]
+    tick = int(intake["progress"]["tick"][0])
+    clock = tick + int(intake["clock"]["shift"][0])
     for name, stage in ensemble.stages.items():
         if name in tree["past"]:
-            saved = SavedStage(
-                tree["past"][name], tree["learnt"].get(name, {}), spec.stages.get(name, {}), spec.design, tick
-            )
+            learnt, names = tree["learnt"].get(name, {}), spec.stages.get(name, {})
+            saved = SavedStage(tree["past"][name], learnt, names, spec.design, tick, clock)
             stage.carry(site.of(name), saved)
     check(ensemble, site)
 

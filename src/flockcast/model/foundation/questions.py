@@ -68,7 +68,7 @@ def _context(sites: Sites) -> Context:
 
 
 def _question(design: Design, context: Context, rows: np.ndarray, cutoff: int, future: np.ndarray) -> Question:
-    """`rows` end at the cutoff. `future` has the core's known columns by step; a missing one holds its last value."""
+    """`rows` end at the cutoff. `future` has the design's known columns by step; a missing one holds its last value."""
     readings = _without_wild(rows[:, READING], suspect=rows[:, TRUSTED_FROM] > cutoff)
     present = np.flatnonzero(~np.isnan(readings))
     first = present[0] if len(present) else len(rows)

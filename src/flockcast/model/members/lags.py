@@ -16,7 +16,8 @@ from flockcast.kernels.records import Record, clip, finite, floats
 from flockcast.model.batch import Arguments, Batch
 from flockcast.model.design import Design
 from flockcast.model.rings import as_of, ring_length, slot
-from flockcast.model.stage import Column, Kind, Own, Stage, place
+from flockcast.model.stage import Column, Kind, Own, SavedStage, Stage, place
+from flockcast.storage import arrays
 
 COLUMN = Column("lags", kind=Kind.INPUT)
 LONGEST = 48  # lag
@@ -70,6 +71,10 @@ class Lags(Stage):
         if not np.isin(Past(*sites.past).leaders["lag"], range(LONGEST + 1)).all():
             raise ValueError("its lags do not fit the model")
 
+    def carry(self, site: Own, saved: SavedStage) -> None:
+        super().carry(site, saved)
+        arrays.carry_ring(Past(*site.past).values.swapaxes(1, 2), saved.past["values"].swapaxes(1, 2), saved.tick)
+
 
 def member(design: Design, before: Sequence[Column]) -> Stage | None:
     known, network = len(design.known_columns), place(before, "pretrained")
@@ -97,7 +102,7 @@ def regress(args: Arguments) -> None:
         if row.new:
             for covariate, now in enumerate(statistics):
                 values[covariate, slot(row.tick, values.shape[1])] = now.value
-        if _any_leads(leaders):
+        if _any_leads(leaders):  # a label has the covariate as of its cutoff, but today's lag and weights
             for at in range(row.labels, row.questions):
                 _terms(values, leaders, statistics, batch.queries[at].cutoff, row.tick, row.scale, work.terms)
                 batch.forecasts[at, column] = row.scale * filters.predict_linear(weights, work.terms)

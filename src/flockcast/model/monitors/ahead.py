@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from flockcast.kernels.compiler import helper
+from flockcast.kernels.levels import normal
 from flockcast.model.panels import FORECAST, LOWER, UPPER
-from flockcast.model.stages import calibration
 from flockcast.options.model import Outputs
 
 ABOVE, BELOW = range(2)
@@ -30,7 +30,7 @@ class Limits(NamedTuple):
 
 def limits(outputs: Outputs) -> Limits:
     given = outputs.alert_above, outputs.alert_below
-    raising, ending = calibration.normal([outputs.alert_chance, outputs.alert_chance / 2]).tolist()
+    raising, ending = normal([outputs.alert_chance, outputs.alert_chance / 2]).tolist()
     return Limits(
         fixed=np.array([np.nan if limit is None or isinstance(limit, str) else limit for limit in given], float),
         in_column=np.array([isinstance(limit, str) for limit in given]),

@@ -1,4 +1,4 @@
-"""Each site's latest rows, kept for a foundation model, which reads a far longer history than the core does."""
+"""Each site's latest rows, kept for a foundation model, which reads a far longer history than the members do."""
 
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ class Context:
 
     def __init__(self, design: Design, deviations: float) -> None:
         widths = np.array([covariate.width for covariate in design.covariates], int)
-        self.columns = widths.cumsum() - widths  # each covariate's first, among the core's
+        self.columns = widths.cumsum() - widths  # each covariate's first, among the design's columns
         self.blank = Kept(np.full((1, LENGTH, COVARIATES + len(widths)), np.nan), np.zeros(1, np.int64))
         self._deviations = deviations
 

@@ -54,7 +54,7 @@ class Destination(NamedTuple):
 
 
 def scratch() -> tuple[np.ndarray, np.ndarray, widths.Workspace]:
-    """The last three fields of a sheet."""
+    """The last three fields of a `Destination`."""
     return np.empty(len(LEVELS)), np.empty(len(LEVELS)), widths.workspace()
 
 

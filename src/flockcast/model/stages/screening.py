@@ -50,9 +50,8 @@ WATCH = floats(
     "longest_absent",  # and the longest such gap that has ended
 )
 LEAP = floats("tick", "reading", "day")  # one of the site's latest, which may be the precedent of another
-CYCLE = np.dtype(
-    [("lag", "i8"), ("by_date", "?")], align=True
-)  # at which it may be; perhaps only on its day of a month
+# A lag at which an earlier leap is a precedent. With `by_date`, it must be on the same day of the month.
+CYCLE = np.dtype([("lag", "i8"), ("by_date", "?")], align=True)
 LEAPS = 8
 
 WILDEST = 15.0  # usual moves that one counts for in their scale, at most

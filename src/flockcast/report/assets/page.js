@@ -30,7 +30,7 @@ function showAbout() {
         : "It was given no pattern that repeats.",
     ],
     run.trainer in TRAINERS && ["Learning", TRAINERS[run.trainer]],
-    run.foundation && ["Foundation model", `Each forecast is the mean of flockcast's own and that of ${run.foundation}.`],
+    run.foundation && ["Foundation model", `Each forecast is a weighted mean of flockcast's own and that of ${run.foundation}.`],
     run.count > 1 && run.graph in GRAPHS && ["Links", sentences(GRAPHS[run.graph], grouped && `Links stay within each ${run.groupings[0]}.`)],
     [
       "Errors",

@@ -15,8 +15,9 @@ from flockcast.model.design import Design
 from flockcast.model.members.effects.design import Plan as EffectsPlan
 from flockcast.model.members.events import recurrence
 from flockcast.model.members.events.recurrence import Events
-from flockcast.model.stage import Column, Own, Stage, place
+from flockcast.model.stage import Column, Own, SavedStage, Stage, place
 from flockcast.model.stages import history
+from flockcast.storage import arrays
 
 NOISE_RATE, MEAN_RATE = 0.01, 0.001
 WILDEST = 5.0  # usual errors that one counts for, at most
@@ -41,6 +42,11 @@ class Recurring(Stage):
         for cells in Learnt(*sites.learnt).events[:3]:
             if ((cells["count"] < 0) | (cells["count"] > recurrence.VISITS)).any():
                 raise ValueError("its dates do not fit the model")
+
+    def carry(self, site: Own, saved: SavedStage) -> None:
+        super().carry(site, saved)
+        if (weeks := Learnt(*site.learnt).events.weeks).size and "weeks" in saved.learnt["events"]:
+            arrays.carry_ring(weeks, saved.learnt["events"]["weeks"], saved.clock)
 
 
 def stage(design: Design, before: Sequence[Column]) -> Stage | None:

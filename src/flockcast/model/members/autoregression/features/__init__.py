@@ -1,8 +1,8 @@
 """The filters' inputs, in units of the running scale of a change, so that unlike sites can share their weights.
 
-A panel is a module with `names`, and a `write` that puts as many values in that order. A feature is multiplied by the
+A block is a module with `names`, and a `write` that puts as many values in that order. A feature is multiplied by the
 size that its weight is expected to have, so that one prior serves for all. To add one, add its name and its line to a
-panel: saved models gain it at its prior.
+block: saved models gain it at its prior.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from flockcast.model.members.autoregression.statistics import History
 
 def names(design: Design, before: Sequence[str], first: bool) -> tuple[str, ...]:
     """Of the first step's features, or of a later step's. `before` names the members that they read."""
-    own = (name for panel in (levels, seasons, covariates) for name in panel.names(design, first))
+    own = (name for block in (levels, seasons, covariates) for name in block.names(design, first))
     return *members.names(before, first), *own
 
 
