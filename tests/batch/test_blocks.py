@@ -429,3 +429,24 @@ def test_threads_keep_the_order_of_a_file_with_no_times(tmp_path):
     incoming = tables.scan(path, Layout(), threads=4).incoming
     for name, own in table.groupby("site"):
         np.testing.assert_array_equal(incoming[name].values, own["y"])
+
+
+def test_a_night_that_shows_when_shops_are_shut_equals_one_run(tmp_path):
+    table, options = sales(SITES[:4]).query("time.dt.day_of_week < 6"), EVERYTHING | {"lateness": 48}
+    for first, stop in pairwise([0, 20, 22, 23]):
+        last = run(night(table, first, stop), state=tmp_path, **options)
+    check_same(last.latest, run(night(table, 0, 23), **options).latest)
+
+
+def test_forgetting_a_teacher_reaches_the_blocks_that_follow_it(tmp_path):
+    table = sales(SITES[:5])
+    run(night(table, 0, 46), state=tmp_path / "with", **OPTIONS | {"lateness": 48})
+    load(tmp_path / "with").forget("a0")
+    shutil.copytree(tmp_path / "with", tmp_path / "replayed")
+    for block in manifest.load(tmp_path / "replayed/replay.state").blocks:
+        (tmp_path / "replayed/blocks" / block.snapshots[1]).unlink()
+    ours, replayed = (
+        run(night(table, 46, 47).query("site != 'a0'"), state=tmp_path / name) for name in ("with", "replayed")
+    )
+    assert not any("afresh" in note for note in replayed.notes)
+    check_same(ours.latest, replayed.latest)

@@ -173,6 +173,13 @@ def test_a_week_has_six_days_at_a_shop_that_shuts_on_sundays():
     assert any("1 of 7 steps" in note for note in result.notes)
 
 
+def test_sundays_are_found_over_nights_that_keep_few_rows(tmp_path):
+    table = shops("a").assign(y=100.0).query("time.dt.day_of_week < 6")
+    for first in range(0, 70, 7):
+        result = run(until(table, first + 6, first), state=tmp_path, horizon=7, sum_over=7, lateness=5, every="1d")
+    assert result.sums["forecast"].iloc[-1] == pytest.approx(600, rel=0.03)
+
+
 @pytest.mark.parametrize(("graph", "first"), [(None, 20), (None, 110), ("ring", 20)])
 def test_a_site_that_joins_on_a_later_night_changes_nothing(tmp_path, graph, first):
     table = shops("abcde").query("site != 'c' or time >= @DAYS[@first]")

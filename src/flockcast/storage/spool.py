@@ -14,6 +14,10 @@ _HEAD = struct.Struct("<IQ")  # the lengths of a record's name and of its body, 
 _WAIT = 0.005  # seconds between looks at a file that is growing
 
 
+def never() -> bool:
+    return False
+
+
 class Writer:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
@@ -37,7 +41,7 @@ def writing(path: Path, durably: bool = False) -> Iterator[Writer]:
         raise
 
 
-def bodies(path: Path, name: str, is_growing: Callable[[], bool] = bool) -> Iterator[bytes]:
+def bodies(path: Path, name: str, is_growing: Callable[[], bool] = never) -> Iterator[bytes]:
     """Of the records of that name, in order. While the file `is_growing`, it waits for more."""
     label, size = name.encode(errors="surrogatepass"), 0
 
@@ -70,7 +74,7 @@ def body(path: Path, name: str) -> bytes:
     raise ValueError(f"it was cut short or damaged, and has no {name}")
 
 
-def each(path: Path, name: str, kind: Any, is_growing: Callable[[], bool] = bool) -> Iterator[Any]:
+def each(path: Path, name: str, kind: Any, is_growing: Callable[[], bool] = never) -> Iterator[Any]:
     return (unpack(found, kind) for found in bodies(path, name, is_growing))
 
 

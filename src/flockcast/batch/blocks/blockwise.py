@@ -98,6 +98,8 @@ class Blockwise:
             merging = series.merge(recent, incoming, layout)
             task.write_rows(self._work / str(number), merging, groups, issues)
             resumes = resumes and resuming.only_adds(recent, merging, saved.later, state.options.horizon, layout.known)
+            if resumes and state.options.sum_over and not layout.fill:
+                resumes = not resuming.finds_closures(recent, merging, calendar)
             if merging.changed:
                 self._first_change[str(number)] = min(merging.changed.values())
 
@@ -159,18 +161,22 @@ class Blockwise:
         return [work_file(self._work, done.block.file, "ends") for done in self._done]
 
     def _may_resume(self, scan: table.Scan) -> bool:
-        """A database has the actuals of its sums filled in from the steps that are replayed."""
+        """Whether all but tonight's rows allow it to go on from the later snapshots."""
         state, settings = self._state, self._settings
         is_whole = all(block.file for block in state.every) and settings.total == bool(state.totals)
-        needs_replay = self._forget or scan.issued or (settings.forms.actuals and state.options.sum_over)
+        fills_sums = settings.forms.actuals and state.options.sum_over  # a database's, from the steps that are replayed
+        needs_replay = self._forget or scan.issued or fills_sums
         return state.progress.later > state.progress.earlier and is_whole and not needs_replay
 
     def _orders(self) -> list[Order]:
-        """To forget sites, only their own blocks are run, unless the totals or the clock depend on them."""
+        """To forget sites, only their own blocks are run, unless other blocks, totals or the clock depend on them."""
         state, orders = self._state, []
         leaders = list(dealing.leaders(state.blocks)) if state.options.has_groups else [{} for _ in state.blocks]
         followed = {group for own in leaders for group in own}
-        needs_all = not self._forget or self._settings.total or self._order.fleet.now != state.progress.now
+        teaching = {leader for own in leaders for leader in own.values()}
+        teachers = {name for leader in teaching for name in state.blocks[leader].names}
+        moves_clock = self._order.fleet.now != state.progress.now
+        needs_all = not self._forget or self._forget & teachers or self._settings.total or moves_clock
         for number, (block, follows) in enumerate(zip(state.blocks, leaders, strict=True)):
             if needs_all or self._forget & {*block.names}:
                 own = {

@@ -28,7 +28,7 @@ class Source(NamedTuple):
     """A file of lessons. The block that writes it may be running beside the one that reads it."""
 
     path: Path
-    is_growing: Callable[[], bool] = bool  # which is False
+    is_growing: Callable[[], bool] = spool.never
 
 
 class _Log(NamedTuple):

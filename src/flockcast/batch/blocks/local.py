@@ -8,6 +8,7 @@ import gc
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 
 from flockcast.batch.blocks import lessons, task
@@ -29,14 +30,14 @@ class LocalRun:
 
     def results(self) -> Iterator[Done]:
         """In order."""
-        gc.freeze()  # or each block's collection would go through all of Numba's objects
-        pool = ThreadPoolExecutor(AT_ONCE)
-        try:
+        with ExitStack() as stack:
+            if not gc.get_freeze_count():  # the caller's own freezing is left as it is
+                gc.freeze()  # or each block's collection would go through all of Numba's objects
+                stack.callback(gc.unfreeze)
+            pool = ThreadPoolExecutor(AT_ONCE)
+            stack.callback(pool.shutdown, cancel_futures=True)
+            stack.callback(self._stopping.set)
             yield from (pool.map if self._threads > 1 else map)(self._run, range(len(self._orders)))
-        finally:
-            self._stopping.set()
-            pool.shutdown(cancel_futures=True)
-            gc.unfreeze()
 
     def _run(self, place: int) -> Done:
         order = self._orders[place]

@@ -188,7 +188,9 @@ class Blocks(Storable):
     def drop_deleted(self) -> list[str]:
         """Forget the blocks whose files have been deleted. Returns a note on each."""
         missing = {name for block in self.every for name in block.files if not (self.folder / name).exists()}
-        gone = [block for block in self.every if missing.intersection(block.files)]
+        if missing:  # a later snapshot can be made again from the earlier
+            self.progress = self.progress._replace(later=self.progress.earlier)
+        gone = [block for block in self.every if missing.intersection([block.file, *block.snapshots[:1]])]
         if gone and len(gone) == len(self.every):
             raise InputError(f"the files of {self.folder} are missing; a saved state needs its whole folder")
         self.blocks = [block for block in self.blocks if block not in gone]

@@ -8,7 +8,9 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from flockcast.batch.replay import closures
 from flockcast.readings import steps
+from flockcast.readings.calendar import Calendar
 from flockcast.readings.fleet_clock import NEVER
 from flockcast.readings.recent import Recent, Window
 from flockcast.readings.series import Merging
@@ -38,6 +40,16 @@ def are_in_step(merging: Merging, moved: Mapping[str, Window], tick: int) -> boo
             if min(reached, cutoff) < tick:
                 return False
     return True
+
+
+def finds_closures(before: Recent, merging: Merging, calendar: Calendar) -> bool:
+    """Whether tonight's rows first show when a site is shut, which puts zeros into its past."""
+
+    def shut(recent: Recent, name: str) -> np.ndarray | None:
+        return closures.find(np.unique(recent.windows.get(name, Window()).readings.measured().ticks), calendar)
+
+    found = (shut(merging.recent, name) for name in merging.changed if shut(before, name) is None)
+    return any(own is not None and own.any() for own in found)
 
 
 def _is_same(old: Readings, new: Readings, column: str) -> bool:

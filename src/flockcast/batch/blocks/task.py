@@ -161,11 +161,11 @@ def replay(
 ) -> Done:
     settings = order.settings
     snapshots = order.block.snapshots[:1] if flock.has_earlier else []
-    is_fresh = flock.has_earlier and flock.clock >= order.fleet.later  # the snapshot that it was read from
+    keeps_later = flock.has_earlier and flock.clock >= order.fleet.later  # the one that it was read from will do
 
     def take_snapshot() -> None:
         folder = Path(order.folder)
-        snapshots.append(order.block.snapshots[-1] if is_fresh else write_snapshot(flock, folder, settings.is_saved))
+        snapshots.append(order.block.snapshots[-1] if keeps_later else write_snapshot(flock, folder, settings.is_saved))
 
     loop = Loop(flock, fed, Choice.from_tree(settings.choice), take_snapshot if settings.is_saved else None)
     with ExitStack() as stack:

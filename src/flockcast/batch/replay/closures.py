@@ -13,14 +13,17 @@ FEWEST_WEEKS = 3  # that show such a habit
 RARELY = 0.1  # of the weeks, in which a step that is usually shut may have a reading
 
 
-def find(series: Series, calendar: Calendar) -> np.ndarray | None:
-    """A flag for each step of the week. None until there are enough weeks to tell, and none where steps are longer."""
+def find(ticks: np.ndarray, calendar: Calendar) -> np.ndarray | None:
+    """A flag for each step of the week, or none where steps are longer, from the ticks that have readings.
+
+    It is None until there are enough weeks to tell.
+    """
     if calendar.unit not in ("elapsed", "wall") or DAY % calendar.step:
         return np.zeros(0, bool)
-    week, present = WEEK // calendar.step, np.flatnonzero(~np.isnan(series.y))
-    if not len(present) or (weeks := (present[-1] - present[0] + 1) / week) < FEWEST_WEEKS:
+    week = WEEK // calendar.step
+    if not len(ticks) or (weeks := (ticks[-1] - ticks[0] + 1) / week) < FEWEST_WEEKS:
         return None
-    counts = np.bincount(calendar.clock(series.start + present) % week, minlength=week)
+    counts = np.bincount(calendar.clock(ticks) % week, minlength=week)
     shut = counts <= np.floor(RARELY * weeks)
     is_habit = shut.any() and not shut.all() and np.median(counts[~shut]) > 0.75 * weeks
     return shut if is_habit else np.zeros(0, bool)

@@ -133,8 +133,13 @@ def _take_issues(flock: Flock, table: Table) -> list[str]:
 def _with_closures(flock: Flock, name: str, series: Series) -> Series:
     if not flock.options.sum_over or not flock.layout.time:
         return series
-    if name not in flock.closures and (found := closures.find(series, flock.calendar)) is not None:
-        flock.closures[name] = found
+    if name not in flock.closures:
+        tonight = series.start + np.flatnonzero(~np.isnan(series.y))
+        ticks = np.union1d(flock.first_ticks.pop(name, tonight), tonight)
+        if (found := closures.find(ticks, flock.calendar)) is None:
+            flock.first_ticks[name] = ticks
+        else:
+            flock.closures[name] = found
     return closures.with_zeros(series, flock.closures.get(name), flock.calendar, flock.sites.tick(name) is not None)
 
 

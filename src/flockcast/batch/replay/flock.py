@@ -75,7 +75,8 @@ class Flock(Storable):
     recent: Recent = field(default_factory=Recent)
     told: Told = field(default_factory=Told)
     backups: dict[str, bytes] = field(default_factory=dict)  # of the sites that are behind
-    closures: dict[str, np.ndarray] = field(default_factory=dict)  # by site: at which steps of the week it is shut
+    closures: dict[str, np.ndarray] = field(default_factory=dict)  # by site: at which steps of the week it is shut,
+    first_ticks: dict[str, np.ndarray] = field(default_factory=dict)  # and until that is known, those with readings
     backtest: Metrics | None = None  # of the last run that had any
     totals: Totals | None = None
     fleet: Fleetwide | None = None  # where these sites are one block of several
@@ -175,7 +176,7 @@ class Flock(Storable):
             self.told.forget(name)
             for by_site in (self.outlooks, self.alerts.silent, self.groups, self.newcomers, self.issues, held):
                 by_site.pop(name, None)
-            for kept in (self.backups, self.closures):
+            for kept in (self.backups, self.closures, self.first_ticks):
                 kept.pop(name, None)
         if not self.names:
             self.newcomers = {}
@@ -278,6 +279,7 @@ class Flock(Storable):
             "told": self.told.to_tree(bases, max(bases.values(), default=NEVER)),
             "backups": self.backups,
             "closures": self.closures,
+            "first_ticks": self.first_ticks,
             "backtest": self.backtest,
             "fleet": self.fleet,
         }
@@ -317,7 +319,8 @@ class Flock(Storable):
         if flock.sums:
             flock.sums = SumTable(flock.sites.outputs, tree.get("sums"))
         flock.issued = msgspec.convert(tree["issued"], tuple[str, ...])
-        flock.backups, flock.closures = msgspec.convert(tree["backups"], dict[str, bytes]), tree["closures"]
+        flock.backups = msgspec.convert(tree["backups"], dict[str, bytes])
+        flock.closures, flock.first_ticks = tree["closures"], tree["first_ticks"]
         if tree["recent"]:
             flock.recent, flock.told = Recent.from_tree(tree["recent"]), Told.from_tree(tree["told"])
         else:  # an earlier release kept no rows, so the window for late ones begins here

@@ -2,6 +2,7 @@
 
 import re
 import statistics
+import threading
 import warnings
 import zlib
 from functools import lru_cache
@@ -14,6 +15,7 @@ from flockcast.errors import InputError
 if TYPE_CHECKING:
     from holidays import HolidayBase
 
+_FILTERING = threading.Lock()  # of warnings. Two threads at once could leave them all ignored
 _YEARS = range(1900, 2200)  # in which holidays are looked for
 _USUAL_YEAR = 2024  # in which a country is compared with its regions
 
@@ -75,7 +77,7 @@ def _years(first: np.datetime64, last: np.datetime64) -> range:
 def _year(place: str, year: int, in_lieu: bool = True) -> "HolidayBase":
     import holidays
 
-    with warnings.catch_warnings(action="ignore"):  # about years that a country lacks, which a chunk may reach
+    with _FILTERING, warnings.catch_warnings(action="ignore"):  # of years that a country lacks, which a chunk may reach
         # With no language given, the names would follow the user's locale.
         return holidays.country_holidays(*_codes(place), years=year, expand=False, observed=in_lieu, language="en_US")
 

@@ -110,7 +110,7 @@ def replay(tree: Tree) -> Tree:
         standing = dict.fromkeys(replayed["shard"]["sites"], float(layout["fill"]))
     issued = layout["known"] if layout.get("issued") else ()
     head = {"head": (layout, options, calendar, compare, saves), "clock": clock, "issued": issued}
-    return tree | head | {"recent": None, "standing": standing, "backups": {}, "closures": {}}
+    return tree | head | {"recent": None, "standing": standing, "backups": {}, "closures": {}, "first_ticks": {}}
 
 
 def regression(tree: Tree) -> Tree:
