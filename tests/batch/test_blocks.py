@@ -20,8 +20,6 @@ from flockcast.batch.blocks import dealing, lessons, manifest, resuming
 from flockcast.batch.blocks.blockwise import Blockwise
 from flockcast.batch.replay import slabs
 from flockcast.model.common import PEERS
-from flockcast.options.layout import Layout
-from flockcast.readings import tables
 from flockcast.readings.tables import portions
 
 START, DAY, DAYS = pd.Timestamp("2023-01-02"), pd.Timedelta("1D"), 60
@@ -420,15 +418,6 @@ def test_a_failure_in_one_of_two_blocks_that_run_together_ends_the_run(monkeypat
     with pytest.raises(OSError, match="No space"):
         run(sales(), state=tmp_path, threads=2, **OPTIONS)
     assert not list((tmp_path / "blocks").iterdir())
-
-
-def test_threads_keep_the_order_of_a_file_with_no_times(tmp_path):
-    rng = np.random.default_rng(0)
-    table = pd.DataFrame({"site": rng.choice(SITES, 300_000), "y": rng.normal(size=300_000)})
-    table.to_parquet(path := tmp_path / "rows.parquet", row_group_size=20_000)
-    incoming = tables.scan(path, Layout(), threads=4).incoming
-    for name, own in table.groupby("site"):
-        np.testing.assert_array_equal(incoming[name].values, own["y"])
 
 
 def test_a_night_that_shows_when_shops_are_shut_equals_one_run(tmp_path):

@@ -17,7 +17,8 @@ from numpy.testing import assert_array_equal
 
 from flockcast.errors import InputError
 from flockcast.options import limits
-from flockcast.readings.tables import Layout, read
+from flockcast.options.layout import Layout
+from flockcast.readings.tables import Layout, read, scan
 
 TIMES = pd.date_range("2024-01-11", periods=12, freq="6h")
 CLEAN = pd.DataFrame(
@@ -392,3 +393,12 @@ def test_files_as_published(data, name, flags, site, first, steps):
     assert table.calendar.labels([table.sites[site].start]) == [first]
     assert table.calendar.seasons() == (24, 168)
     assert len(table.sites[site].y) == steps
+
+
+def test_threads_keep_the_order_of_a_file_with_no_times(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"site": rng.choice([*"abcdef"], 300_000), "y": rng.normal(size=300_000)})
+    table.to_parquet(path := tmp_path / "rows.parquet", row_group_size=20_000)
+    incoming = scan(path, Layout(), threads=4).incoming
+    for name, own in table.groupby("site"):
+        np.testing.assert_array_equal(incoming[name].values, own["y"])
