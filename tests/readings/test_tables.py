@@ -17,7 +17,6 @@ from numpy.testing import assert_array_equal
 
 from flockcast.errors import InputError
 from flockcast.options import limits
-from flockcast.options.layout import Layout
 from flockcast.readings.tables import Layout, read, scan
 
 TIMES = pd.date_range("2024-01-11", periods=12, freq="6h")
