@@ -246,7 +246,7 @@ def test_the_report_and_the_replay_meet_only_in_the_adapter():
 
     def importers(folder, other):
         pattern = rf"flockcast\.{other}\b|from flockcast import .*\b{other}\b"
-        return {path.stem for path in (home / folder).glob("*.py") if re.search(pattern, path.read_text())}
+        return {path.stem for path in (home / folder).rglob("*.py") if re.search(pattern, path.read_text())}
 
     assert importers("report", "(batch|core|members|transport)") <= {"scored"}  # which reads the scores
     assert importers("batch", "report") - {"job", "results"} == {"reporting"}

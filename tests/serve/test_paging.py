@@ -68,7 +68,7 @@ def test_leaving_memory_changes_nothing_that_a_site_says(small, tmp_path):
         assert silence.silent(core) == silence.silent(roomy) == {"j": 22}
         assert answer(views.episodes(core)) == answer(views.episodes(roomy)) != []
         assert list(core.paging.resident) == resident
-        assert str(views.alerts(core)) == str(views.alerts(roomy)) != "[]"
+        assert str(answer(views.alerts(core))) == str(answer(views.alerts(roomy))) != "[]"
         for name in NAMES:
             assert_array_equal(bands(core, name), bands(roomy, name))
             assert answer(views.history(core, name)) == answer(views.history(roomy, name))

@@ -176,4 +176,4 @@ def test_blocks_on_ray_equal_a_local_run_though_a_worker_is_killed(tmp_path, flo
         assert process.wait(timeout=400) == 0
     for name in ("forecasts.csv", "latest.csv", "metrics.json", "report.html"):
         assert (tmp_path / "ray" / name).read_bytes() == (tmp_path / "local" / name).read_bytes()
-    assert len(list(tmp_path.glob("ray/state/blocks/*"))) == 9  # two for each block and the totals, and one more
+    assert len(list(tmp_path.glob("ray/state/blocks/*"))) == 13  # three for each block and the totals, and one more
