@@ -75,6 +75,8 @@ def as_index(times: Any) -> pd.Index:
         index = pd.Index(values)
         if index.dtype == object:  # the offsets differ
             index = pd.to_datetime(values, utc=True)
+            if len({str(value.tzinfo) for value in values}) == 1:  # or only the library, as pytz and zoneinfo do
+                index = index.tz_convert(values[0].tzinfo)
     if index.hasnans:
         raise InputError("a time is missing; give every row one")
     if not isinstance(index, pd.DatetimeIndex):
