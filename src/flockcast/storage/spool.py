@@ -50,10 +50,10 @@ def bodies(path: Path, name: str, is_growing: Callable[[], bool] = never) -> Ite
         while size < end:
             may_grow = is_growing()  # asked first, so that the last bytes are not missed
             size = os.fstat(file.fileno()).st_size
-            if size < end and not may_grow:
-                return False
-            time.sleep(_WAIT if size < end else 0)
-        return True
+            if size >= end or not may_grow:
+                break
+            time.sleep(_WAIT)
+        return size >= end
 
     while is_growing() and not path.exists():
         time.sleep(_WAIT)

@@ -23,9 +23,8 @@ class LocalRun:
 
     def __init__(self, orders: Sequence[Order], threads: int, progress: Callable[[int, float], None]) -> None:
         self._orders, self._threads, self._progress = orders, threads, progress
-        self._files = [new_name() for _ in orders]
-        self._places = {order.rows: place for place, order in enumerate(orders)}
-        self._unfinished = set(range(len(orders)))
+        self._files = {order.rows: new_name() for order in orders}  # a block goes by its `rows`, as in `Order.follows`
+        self._unfinished = set(self._files)
         self._stopping = threading.Event()
 
     def results(self) -> Iterator[Done]:
@@ -41,15 +40,16 @@ class LocalRun:
 
     def _run(self, place: int) -> Done:
         order = self._orders[place]
-        logs = {rows: self._log(self._places[rows]) for rows in order.follows.values() if rows in self._places}
+        logs = {rows: self._log(order.work, rows) for rows in order.follows.values() if rows in self._files}
+        supervisor = Supervisor(partial(self._tell, place), self._threads_each)
         try:
-            return task.run(order, self._files[place], logs, Supervisor(partial(self._tell, place), self._threads_each))
+            return task.run(order, self._files[order.rows], logs, supervisor)
         finally:
-            self._unfinished.remove(place)
+            self._unfinished.remove(order.rows)
 
-    def _log(self, place: int) -> lessons.Source:
-        path = task.work_file(self._orders[place].work, self._files[place], "lessons")
-        return lessons.Source(path, is_growing=lambda: place in self._unfinished)
+    def _log(self, work: str, rows: str) -> lessons.Source:
+        path = task.work_file(work, self._files[rows], "lessons")
+        return lessons.Source(path, is_growing=lambda: rows in self._unfinished)
 
     def _tell(self, place: int, share: float) -> None:
         if self._stopping.is_set():

@@ -77,7 +77,8 @@ class Loop:
         self._flock, self._rows, self._compared = flock, fed.rows, fed.compared
         self._plan, self._changed, self._before = fed.plan, fed.changed, flock.recent
         self._learnt, self._take_snapshot = flock.clock, take_snapshot
-        self._awaits_first = saved = take_snapshot is not None
+        saved = take_snapshot is not None
+        self._awaits_first = saved
         self._awaits_later = saved and fed.plan.later > fed.plan.tick
         ends = {name: own.start + len(own.readings) - 1 for name, own in fed.rows.items()}
         self._span = _span(flock, fed.rows, ends, fed.plan.now)

@@ -56,7 +56,8 @@ class BlockFigures(NamedTuple):
     @classmethod
     def of(cls, sites: Mapping[str, ByStep]) -> Self:
         every = list(sites.values())
-        records = np.array([own.records for own in every], every[0].records.dtype if every else float)
+        dtype = every[0].records.dtype if every else float  # or NumPy would compare every site's fields
+        records = np.array([own.records for own in every], dtype)
         return cls(
             names=list(sites),
             columns={name: records[name] for name in records.dtype.names or ()},
