@@ -10,7 +10,7 @@ import struct
 from collections.abc import Callable
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
 import numba
 import numpy as np
@@ -46,15 +46,18 @@ class Bundle:
         self.address = self._memory.ctypes.data
         if before != [field.type for field in self._fields.values()]:
             self._numba_type_ = _BundleType({name: field.type for name, field in self._fields.items()})
-            self._entry_points: dict[Kernel, Callable] = {}
+            self._compiled: dict[Kernel, _Compiled] = {}
 
     def bound(self, kernel: Kernel) -> Callable[[], Any]:
         """The kernel's compiled code itself. Its dispatcher would look up the bundle's type in Python at each call."""
         if plain.IS_ON:
             return partial(kernel, self)
-        if kernel not in self._entry_points:
-            self._entry_points[kernel] = kernel.compile((self._numba_type_,))
-        return partial(self._entry_points[kernel], self)
+        if kernel not in self._compiled:
+            self._compiled[kernel] = _Compiled.of(kernel, self._numba_type_)
+        entry_point, code, returns = self._compiled[kernel]
+        bound = Bound(entry_point, self)
+        bound.code, bound.argument, bound.returns = code, self.address, returns
+        return bound
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a bundle holds addresses, so it cannot be copied")
@@ -62,6 +65,26 @@ class Bundle:
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Record: ...
+
+
+class Bound(partial):
+    """A kernel with its bundle. Python may call it, and compiled code may call it by these addresses."""
+
+    code: int
+    argument: int
+    returns: types.Type
+
+
+class _Compiled(NamedTuple):
+    entry_point: Callable  # for Python
+    code: int
+    returns: types.Type
+
+    @classmethod
+    def of(cls, kernel: Kernel, argument: types.Type) -> Self:
+        entry_point, result = kernel.compile((argument,)), kernel.overloads[argument,]
+        code = result.library.get_pointer_to_function(result.fndesc.mangled_name)
+        return cls(entry_point, code, result.signature.return_type)
 
 
 class _Field(NamedTuple):

@@ -120,7 +120,7 @@ def _named(function: FunctionType, names: list[str]) -> Iterator[Any]:
 
 @cache
 def _unnamed() -> str:
-    names = "vectors.py", "records.py", "bundles.py", "compiler.py"
+    names = "vectors.py", "records.py", "bundles.py", "chains.py", "compiler.py"
     return _hash(b"".join(Path(__file__).with_name(name).read_bytes() for name in names))
 
 

@@ -3,14 +3,14 @@
 import os
 import struct
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 from flockcast.storage.codec import encode, head_of, unpack
 
-_HEAD = struct.Struct("<IQ")  # the lengths of a record's name and of its body, which is as `pack` writes it
+_HEAD = struct.Struct("<IQ")  # the lengths of a record's name and of its body
 _WAIT = 0.005  # seconds between looks at a file that is growing
 
 
@@ -23,9 +23,13 @@ class Writer:
         self._file = file
 
     def add(self, name: str, value: object) -> None:
-        label, body = name.encode(errors="surrogatepass"), encode(value)
-        head = head_of(body)  # written apart, since a body may be too large to copy lightly
-        self._file.writelines([_HEAD.pack(len(label), len(head) + len(body)), label, head, body])
+        body = encode(value)
+        self.add_bytes(name, [head_of(body), body])  # apart, since a body may be too large to copy lightly
+
+    def add_bytes(self, name: str, parts: Sequence[bytes]) -> None:
+        """One record, which only `bodies` can read."""
+        label = name.encode(errors="surrogatepass")
+        self._file.writelines([_HEAD.pack(len(label), sum(map(len, parts))), label, *parts])
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from flockcast.batch.writing.output import Forecasts
 from flockcast.storage import spool
 
 ACTUALS = {"actuals": "forecasts", "actual sums": "sums"}  # each with the table of a database that it fills in
-PIECE = 16_000_000  # bytes of lines in one record, about
+PIECE = 500_000  # bytes of lines in one record, about
 
 
 class Sheet(Protocol):
@@ -91,20 +91,28 @@ SHOWN: dict[str, Callable[[Flock], Sheet]] = {
 
 
 def write(file: spool.Writer, name: str, sheet: Sheet, forms: Forms) -> None:
-    piece, size = [], 0
-    for lines in sheet.lines() if forms.lines else ():
-        piece.append(lines)
-        if (size := size + len(lines)) > PIECE:
-            file.add(name, (None, piece))
-            piece, size = [], 0
-    columns = {str(key): _stored(own) for key, own in sheet.frame().items()} if forms.frames else None
-    file.add(name, (columns, piece))
+    for piece in _pieces(sheet.lines()) if forms.lines else ():
+        file.add_bytes(f"lines of {name}", piece)
+    if forms.frames:
+        file.add(name, {str(key): _stored(own) for key, own in sheet.frame().items()})
 
 
 def read(path: Path, name: str) -> Iterator[Made]:
-    for columns, piece in spool.each(path, name, tuple[dict | None, list[bytes]]):
-        frame = None if columns is None else pd.DataFrame({key: _column(*own) for key, own in columns.items()})
-        yield Made(frame, piece)
+    for lines in spool.bodies(path, f"lines of {name}"):
+        yield Made(None, [lines])
+    for columns in spool.each(path, name, dict):
+        yield Made(pd.DataFrame({key: _column(*own) for key, own in columns.items()}))
+
+
+def _pieces(lines: Iterable[bytes]) -> Iterator[list[bytes]]:
+    """At least one, so that a table with no rows still gets its header."""
+    piece, size = [], 0
+    for own in lines:
+        piece.append(own)
+        if (size := size + len(own)) > PIECE:
+            yield piece
+            piece, size = [], 0
+    yield piece
 
 
 def _stored(column: pd.Series) -> tuple[str, np.ndarray, list[Any] | None]:

@@ -1,6 +1,6 @@
 """The stages of one design, and the one loop that takes rows through them.
 
-Python calls each stage once for a batch of rows. So no function is passed into a kernel, and each compiles by itself.
+Each stage is called once for a batch of rows. No function is passed into a kernel, so each compiles by itself.
 """
 
 import sys
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from flockcast.kernels import preparing
+from flockcast.kernels import chains, preparing
 from flockcast.kernels.preparing import Call
 from flockcast.model import batch, members
 from flockcast.model.bands import bands
@@ -129,24 +129,21 @@ class Pipeline:
             self._arguments[stage.name] = Arguments(
                 batch=self.batch, plan=stage.plan, **own, workspace=self._workspaces[stage.name], column=column
             )
-        self._steps: list[Callable[[], object]] = []
+        self._steps: list[chains.Step] = []
 
     def aim(self, panel: Panel, wanted: Wanted, issued: Issued) -> None:
         """Take rows from this panel, and write their forecasts there. Both may be filled again, and used again."""
         if not self._steps:
             self._prepare()
-        self._take = self._aimed(self._intake, panel)
-        self._answer = self._aimed(self._calibrator, answers.Destination(wanted, issued, *self._scratch))
+        take = self._aimed(self._intake, panel)
+        answer = self._aimed(self._calibrator, answers.Destination(wanted, issued, *self._scratch))
+        self._advance = chains.chained(take, [*self._steps, answer])
 
     def run(self, runs: range, new: bool) -> None:
         """Learn each row of these runs of the panel, and forecast from it. Unless they are `new`, only forecast."""
         self._size[0] = 0, runs.start, 0, runs.stop, self._most, new
-        more = True
-        while more:
-            more = bool(self._take())
-            for step in self._steps:
-                step()
-            self._answer()
+        while self._advance():
+            pass
 
     def count(self, visits: np.ndarray) -> None:
         """Fill in what each visit finds in its site's log."""
@@ -181,6 +178,6 @@ class Pipeline:
         if self._calibrator.name in self._hooks:
             self._steps.append(partial(self._hooks[self._calibrator.name], self.batch, ()))
 
-    def _aimed(self, stage: Stage, workspace: tuple) -> Callable[[], object]:
+    def _aimed(self, stage: Stage, workspace: tuple) -> chains.Step:
         self._arguments[stage.name].update(workspace=workspace)
         return self._arguments[stage.name].bound(stage.kernels[0])
