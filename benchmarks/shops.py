@@ -6,6 +6,7 @@ Many shops follow one item, so judge no accuracy on them. Times are processor se
 `sites`, `years` and `ray` each take 20 to 40 minutes, and 10 to 20 GB of disk.
 """
 
+import filecmp
 import os
 import re
 import shutil
@@ -31,6 +32,7 @@ RELEASE = "84d2b8c"
 HORIZON = 28
 PAGE = 4096  # bytes
 PART = 2_000  # shops in one file
+TURNS = 4  # of each timing by the clock, which a busy host disturbs
 LEAST = "--score-from", "last", "--no-report"
 FIRST = "--known", "promo", "--horizon", HORIZON
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
@@ -206,14 +208,18 @@ def threads():
         with ThreadPoolExecutor() as pool:
             return max(pool.map(lambda out: elapsed("roads.csv", 1, *flags, out=out), "ab"))
 
-    start, rows = min(elapsed("start.csv", 1) for _ in range(2)), []
-    for flags in (("--cutoffs", "last"), ("--cutoffs", "all"), ("--score-from", "last")):
-        turns = [[*(elapsed("roads.csv", count, *flags) for count in (1, 2)), side_by_side(*flags)] for _ in range(2)]
-        one, two, both = np.min(turns, axis=0) - start
-        assert (FOLDER / "out-1/forecasts.csv").read_bytes() == (FOLDER / "out-2/forecasts.csv").read_bytes()
+    rows = []
+    for flags in (("--cutoffs", "all"), ("--cutoffs", "last"), ("--score-from", "last"), ("--horizon", "1")):
+        turns = []
+        for _ in range(TURNS):
+            start, (one, two) = elapsed("start.csv", 1, *flags), (elapsed("roads.csv", n, *flags) for n in (1, 2))
+            turns.append([one - start, two - start, side_by_side(*flags) - start])
+            assert filecmp.cmp(FOLDER / "out-1/forecasts.csv", FOLDER / "out-2/forecasts.csv", shallow=False)
+            print(*flags, np.round(turns[-1], 1), file=sys.stderr)
+        one, two, both = np.mean(turns, axis=0)
         rows.append([" ".join(flags), one, two, one / two, 2 * one / both])
     headings = ["", "one thread, s", "two, s", "speed-up", "that of two processes"]
-    show("1,000 road sensors of 500 rows, less start-up", headings, rows)
+    show(f"1,000 road sensors of 500 rows, less start-up: means of {TURNS} turns", headings, rows)
 
 
 if __name__ == "__main__":

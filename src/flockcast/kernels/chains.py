@@ -4,7 +4,6 @@ Python would need the GIL between each and the next, and so would wait many time
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,24 +20,27 @@ LINK = np.dtype([("code", np.int64), ("argument", np.int64)])
 Step = Callable[[], object]
 
 
-def chained(first: Step, others: Sequence[Step]) -> Callable[[], bool]:
-    """A call is one round of the steps or more. It returns what `first` last did: whether to go on."""
-    steps = [first, *others]
-    bound = [step for step in steps if isinstance(step, Bound)]
-    if [step.returns for step in bound] != [types.boolean, *[types.none] * len(others)]:
-        return partial(_in_python, first, others)
-    return partial(_compiled, np.array([(step.code, step.argument) for step in bound], LINK))
+class Chain:
+    """Steps that are repeated for as long as the first returns True. Make it again if a bundle of theirs is updated."""
 
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self._steps = steps  # so that their bundles live as long as their addresses are in use
+        kernels = [step for step in steps if isinstance(step, Bound)]
+        self._links = np.array([(step.code, step.argument) for step in kernels], LINK)
+        self._is_compiled = [step.returns for step in kernels] == [types.boolean, *[types.none] * (len(steps) - 1)]
 
-def _in_python(first: Step, others: Sequence[Step]) -> bool:
-    more = first()
-    for step in others:
-        step()
-    return bool(more)
+    def run(self) -> None:
+        while _some_rounds(self._links) if self._is_compiled else self._round_in_python():
+            pass
+
+    def _round_in_python(self) -> object:
+        first, *_ = (step() for step in self._steps)
+        return first
 
 
 @kernel
-def _compiled(links: np.ndarray) -> bool:
+def _some_rounds(links: np.ndarray) -> bool:
+    """Returns whether there are more."""
     for _ in range(ROUNDS):
         more = _call(links[0].code, links[0].argument, types.boolean)
         for place in range(1, len(links)):

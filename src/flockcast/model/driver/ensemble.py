@@ -137,13 +137,12 @@ class Pipeline:
             self._prepare()
         take = self._aimed(self._intake, panel)
         answer = self._aimed(self._calibrator, answers.Destination(wanted, issued, *self._scratch))
-        self._advance = chains.chained(take, [*self._steps, answer])
+        self._chain = chains.Chain([take, *self._steps, answer])
 
     def run(self, runs: range, new: bool) -> None:
         """Learn each row of these runs of the panel, and forecast from it. Unless they are `new`, only forecast."""
         self._size[0] = 0, runs.start, 0, runs.stop, self._most, new
-        while self._advance():
-            pass
+        self._chain.run()
 
     def count(self, visits: np.ndarray) -> None:
         """Fill in what each visit finds in its site's log."""
