@@ -5,6 +5,9 @@ BIN = .venv/bin
 JOBS = 3
 PYTEST = $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
 
+# Several tests run at once, so BLAS's and PyTorch's idle threads would only spin.
+test test-all: export OMP_NUM_THREADS = 1
+
 # Tests start hundreds of processes, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 

@@ -42,7 +42,6 @@ FOLDER = Path(SCRATCH.name)
 
 class Cost(NamedTuple):
     seconds: float  # of the processor
-    elapsed: float
     gigabytes: float  # at the peak, in the command's own process
 
 
@@ -74,7 +73,7 @@ def write(sites, days, folder=FOLDER, nights=("today",)):
 
 
 def measure(*command, env=os.environ):
-    began, peak = time.perf_counter(), 0
+    peak = 0
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, env={**env, **ONE_THREAD})
     while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
         with suppress(TypeError):  # it has just ended
@@ -82,7 +81,7 @@ def measure(*command, env=os.environ):
         time.sleep(0.02)
     process.returncode, usage = os.waitstatus_to_exitcode(ended[1]), ended[2]
     assert not process.returncode, command
-    return Cost(usage.ru_utime + usage.ru_stime, time.perf_counter() - began, peak / 1e9)
+    return Cost(usage.ru_utime + usage.ru_stime, peak / 1e9)
 
 
 def job(table, *flags, env=os.environ):
@@ -201,7 +200,11 @@ def threads():
 
     def elapsed(name, count, *flags, out="out"):
         flags = "--seasons", 288, "--horizon", 12, "--no-report", *flags, "--threads", count
-        return measure(*FLOCKCAST, "run", FOLDER / name, *flags, "--out", FOLDER / f"{out}-{count}").elapsed
+        shutil.rmtree(out := FOLDER / f"{out}-{count}", ignore_errors=True)
+        os.sync()
+        command, began = [*FLOCKCAST, "run", FOLDER / name, *flags, "--out", out], time.perf_counter()
+        subprocess.run(list(map(str, command)), stdout=subprocess.DEVNULL, env=os.environ | ONE_THREAD, check=True)
+        return time.perf_counter() - began
 
     def side_by_side(*flags):
         """Two whole runs share nothing, so they show the most that the machine's two cores give."""

@@ -1,4 +1,5 @@
 import dataclasses
+import gc
 import os
 from pathlib import Path
 
@@ -12,6 +13,11 @@ from flockcast.readings.tables import Layout, read
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that neither process is left alone with one at the end."""
     items.sort(key=lambda item: item.path.stem not in ("test_docs", "test_isolated"))
+
+
+def pytest_collection_finish():
+    """Or each collection would go through all that the tests have imported."""
+    gc.freeze()
 
 
 @pytest.fixture
