@@ -5,6 +5,7 @@ one's Python overlaps the other's kernels. A block that follows the other reads 
 """
 
 import gc
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -16,6 +17,7 @@ from flockcast.batch.blocks.manifest import new_name
 from flockcast.batch.blocks.task import Done, Order, Supervisor
 
 AT_ONCE = 2  # blocks. Each takes memory, and more would mostly wait for Python
+PATIENCE = 0.0002  # seconds that a thread waits for the GIL. With the usual 0.005, one block's writing stalls the other
 
 
 class LocalRun:
@@ -33,6 +35,9 @@ class LocalRun:
             if not gc.get_freeze_count():  # the caller's own freezing is left as it is
                 gc.freeze()  # or each block's collection would go through all of Numba's objects
                 stack.callback(gc.unfreeze)
+            if self._threads > 1:
+                stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+                sys.setswitchinterval(PATIENCE)
             pool = ThreadPoolExecutor(AT_ONCE)
             stack.callback(pool.shutdown, cancel_futures=True)
             stack.callback(self._stopping.set)
