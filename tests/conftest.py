@@ -16,7 +16,7 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_collection_finish():
-    """Or each collection would go through all that the tests have imported."""
+    """Or the garbage collector would keep going through all that the tests have imported."""
     gc.freeze()
 
 

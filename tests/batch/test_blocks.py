@@ -213,7 +213,7 @@ def test_a_night_replays_the_late_window_only_if_it_must(monkeypatch, tmp_path):
     def nights(name):
         for file in files:
             result = run(file, state=tmp_path / name, **EVERYTHING)
-            for site in {"a4", "b0"} & {*file["site"]}:  # which a snapshot may lack
+            for site in {"a0", "a4", "b0"} & {*file["site"]}:
                 made, latest = load(tmp_path / name).forecast(site), result.latest.query("site == @site")
                 np.testing.assert_array_equal(made, latest[made.columns])
             yield result
