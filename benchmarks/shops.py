@@ -199,7 +199,7 @@ def threads():
     table[:60].to_csv(FOLDER / "start.csv", index=False)
 
     def elapsed(name, count, *flags, out="out"):
-        flags = "--seasons", 288, "--horizon", 12, "--no-report", *flags, "--threads", count
+        flags = "--seasons", 288, *flags, "--threads", count
         shutil.rmtree(out := FOLDER / f"{out}-{count}", ignore_errors=True)
         os.sync()
         command, began = [*FLOCKCAST, "run", FOLDER / name, *flags, "--out", out], time.perf_counter()
@@ -212,7 +212,7 @@ def threads():
             return max(pool.map(lambda out: elapsed("roads.csv", 1, *flags, out=out), "ab"))
 
     rows = []
-    for flags in (("--cutoffs", "all"), ("--cutoffs", "last"), ("--score-from", "last"), ("--horizon", "1")):
+    for flags in ((), ("--no-report",), ("--horizon", "12"), ("--horizon", "12", *LEAST)):
         turns = []
         for _ in range(TURNS):
             start, (one, two) = elapsed("start.csv", 1, *flags), (elapsed("roads.csv", n, *flags) for n in (1, 2))
@@ -220,7 +220,7 @@ def threads():
             assert filecmp.cmp(FOLDER / "out-1/forecasts.csv", FOLDER / "out-2/forecasts.csv", shallow=False)
             print(*flags, np.round(turns[-1], 1), file=sys.stderr)
         one, two, both = np.mean(turns, axis=0)
-        rows.append([" ".join(flags), one, two, one / two, 2 * one / both])
+        rows.append([" ".join(flags) or "the defaults", one, two, one / two, 2 * one / both])
     headings = ["", "one thread, s", "two, s", "speed-up", "that of two processes"]
     show(f"1,000 road sensors of 500 rows, less start-up: means of {TURNS} turns", headings, rows)
 

@@ -2,11 +2,17 @@
 
 import gc
 import json
+import multiprocessing
 import os
 import pickle
+import select
 import shutil
+import signal
 import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -19,7 +25,9 @@ from flockcast import InputError, load, run
 from flockcast.batch.blocks import dealing, lessons, manifest, resuming
 from flockcast.batch.blocks.blockwise import Blockwise
 from flockcast.batch.replay import slabs
+from flockcast.errors import RunError
 from flockcast.model.common import PEERS
+from flockcast.options import memory
 from flockcast.readings.tables import portions
 
 START, DAY, DAYS = pd.Timestamp("2023-01-02"), pd.Timedelta("1D"), 60
@@ -418,6 +426,53 @@ def test_a_failure_in_one_of_two_blocks_that_run_together_ends_the_run(monkeypat
     with pytest.raises(OSError, match="No space"):
         run(sales(), state=tmp_path, threads=2, **OPTIONS)
     assert not list((tmp_path / "blocks").iterdir())
+
+
+def test_a_worker_that_is_killed_ends_the_run_and_saves_nothing(monkeypatch, tmp_path):
+    parent, give = os.getpid(), lessons.Lessons.give
+
+    def killed(self):
+        if os.getpid() != parent and not self._coming:
+            os.kill(os.getpid(), signal.SIGKILL)
+        give(self)
+
+    monkeypatch.setattr(lessons.Lessons, "give", killed)
+    with pytest.raises(RunError, match="a worker was killed"):
+        run(sales(), state=tmp_path, threads=2, **OPTIONS)
+    assert not list((tmp_path / "blocks").iterdir())
+
+
+def test_workers_end_with_a_run_that_is_killed(monkeypatch, tmp_path):
+    def stuck(self):
+        if not self._coming:
+            os.kill(multiprocessing.parent_process().pid, signal.SIGKILL)
+        time.sleep(60)
+
+    ended, held = os.pipe()  # every worker inherits it, as it does the folder's lock
+    with monkeypatch.context() as patch:
+        patch.setattr(lessons.Lessons, "give", stuck)
+        job = multiprocessing.get_context("fork").Process(
+            target=run, args=(sales(),), kwargs=OPTIONS | {"state": tmp_path, "threads": 2}
+        )
+        job.start()
+    os.close(held)
+    assert select.select([ended], [], [], 50)[0]
+    os.close(ended)
+    job.join()
+    assert job.exitcode == -signal.SIGKILL
+    check_same(run(sales(), state=tmp_path, **OPTIONS).latest, run(sales(), **OPTIONS).latest)
+
+
+@pytest.mark.parametrize("cause", ["memory", "thread"])
+def test_blocks_take_turns_where_they_cannot_run_together(cause, monkeypatch):
+    together = partial(run, sales(), threads=2, **OPTIONS)
+    expected = together().forecasts
+    monkeypatch.delattr(os, "fork")
+    if cause == "memory":
+        monkeypatch.setattr(memory, "spare", lambda threads: 0)
+    with ThreadPoolExecutor() as pool:
+        result = pool.submit(together).result() if cause == "thread" else together()
+    check_same(result.forecasts, expected)
 
 
 def test_a_night_that_shows_when_shops_are_shut_equals_one_run(tmp_path):

@@ -18,6 +18,8 @@ VERSION = 4  # of files
 _HEAD = struct.Struct("<8sHI")
 _ARRAY, _RECORDS = 1, 2  # the MessagePack extension codes
 _DTYPES = ("<f4", "<f8", "<i8", "<i4", "<i2", "|i1", "|b1")
+_ARRAY_DECODER = msgspec.msgpack.Decoder(tuple[str, list[int], memoryview])  # its type, its shape and its bytes
+_RECORDS_DECODER = msgspec.msgpack.Decoder(tuple[bytes, list[int], memoryview])
 
 Tree = dict[str, Any]
 
@@ -102,8 +104,7 @@ def _encode_array(value: object) -> object:
 
 
 def _decode_array(code: int, data: memoryview) -> np.ndarray | Tree:
-    kind = tuple[bytes, list[int], memoryview] if code == _RECORDS else tuple[str, list[int], memoryview]
-    return array_of(code, *msgspec.msgpack.decode(data, type=kind))
+    return array_of(code, *(_RECORDS_DECODER if code == _RECORDS else _ARRAY_DECODER).decode(data))
 
 
 def type_of(array: np.ndarray) -> tuple[int, bytes | str]:

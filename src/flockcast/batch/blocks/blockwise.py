@@ -190,21 +190,20 @@ class Blockwise:
         return orders
 
     def _each(self, orders: list[Order], progress: Callable[[float], None]) -> Generator[Done, None, None]:
-        sizes, parts = np.array([len(order.block.names) for order in orders]), np.zeros(len(orders))
+        sizes = np.array([len(order.block.names) for order in orders])
 
-        def of_block(place: int, share: float) -> None:
-            parts[place] = share
+        def of_blocks(parts: np.ndarray) -> None:
             progress(float(parts @ sizes / max(sizes.sum(), 1)))
 
         if self._engine.is_local:
-            yield from LocalRun(orders, self._engine.workers, of_block).results()
+            yield from LocalRun(orders, self._engine.workers, of_blocks).results()
             return
         places = {order.rows: place for place, order in enumerate(orders)}
         after = [sorted({places[rows] for rows in order.follows.values() if rows in places}) for order in orders]
         tasks = zip(map(storage.pack, orders), after, strict=True)
         for place, reply in enumerate(cluster.tasks(task.as_task, tasks, self._engine.workers, self._engine.address)):
             yield storage.unpack(reply, Done)
-            of_block(place, 1.0)
+            of_blocks(np.arange(len(orders)) <= place)
 
     def _totals(self) -> Flock | None:
         """Their flock, ready to gather the blocks' shares."""

@@ -48,7 +48,7 @@ class Lessons:
         groups = shard.sites.commons.groups
         self._shard = shard
         self._coming = {group: _read(source, group, self.kind) for group, source in logs.items() if group in groups}
-        self._next = {group: next(lessons, None) for group, lessons in self._coming.items()}
+        self._early: dict[str, Lesson] = {}  # by group: one that has been read before its round
         self._logs = [_Log(log, LESSON, {group: NEVER for group in teaches if group in groups})] if log else []
 
     def remember(self, after: int, file: spool.Writer) -> None:
@@ -57,11 +57,10 @@ class Lessons:
 
     def take(self, round: int) -> None:
         """Up to that round."""
-        for group, lessons in self._coming.items():
-            while (lesson := self._next[group]) and lesson.round <= round:
+        for group in self._coming:
+            for lesson in self._due(group, round):
                 if lesson.round > self._last_round(group):
                     self._follow(group, lesson)
-                self._next[group] = next(lessons, None)
 
     def give(self) -> None:
         for file, kind, logged in self._logs:
@@ -69,6 +68,15 @@ class Lessons:
                 if (round := self._last_round(group)) > logged[group]:
                     file.add(f"{kind} {group}", Lesson(round, self._shard.sites.commons.tree(group)))
                     logged[group] = round
+
+    def _due(self, group: str, round: int) -> Iterator[Lesson]:
+        while lesson := self._early.pop(group, None) or next(self._coming[group], None):
+            if lesson.round > round:
+                self._early[group] = lesson
+                return
+            yield lesson
+            if lesson.round == round:  # to read on would be to wait for the teacher's next round
+                return
 
     def _follow(self, group: str, lesson: Lesson) -> None:
         self._shard.follow(group, lesson.tree, lesson.round)

@@ -257,6 +257,15 @@ class Flock(Storable):
         """Ticks between two writes."""
         return max(CHUNK // (max(sites, 1) * self.options.horizon), 8 if self.options.horizon < 100 else 1)
 
+    def bytes_each(self, sites: int, saved: bool, shares: bool, degree: int = 0) -> int:
+        """The most memory that one of so many sites takes in a replay. `degree` is the most neighbours that any has."""
+        horizon, sharing = self.options.horizon, Sharing.of(self.options)
+        state = self.sites.bytes_each(sharing.log if shares else None, self.options.has_groups)
+        state += sum(array.nbytes for array in arrays.leaves(self.scores.store.blank))
+        state += signals.bytes_each(horizon, degree) if degree and sharing.signals else 0
+        copies = 2 if saved else 1  # in the arrays, and compressed on its way to the disk
+        return copies * state + horizon * (FIGURES_BYTES + self.chunk(sites) * FORECAST_BYTES)
+
     def metrics(self) -> Metrics:
         """They are worked out once, so ask only when the rows have been replayed."""
         self._metrics = self._metrics or self._find_metrics()
@@ -369,14 +378,9 @@ class Flock(Storable):
         self.outlooks = {name: Outlook(outlook.future) for name, outlook in self.outlooks.items()}
 
     def _check_memory(self, places: dict[str, Place], saved: bool) -> None:
-        horizon, sites = self.options.horizon, len(places)
         degree = max((len(place.neighbours) for place in places.values()), default=0)
-        shares = any(place.shares for place in places.values())
-        state = self.sites.bytes_each(Sharing.of(self.options).log if shares else None, self.options.has_groups)
-        state += sum(array.nbytes for array in arrays.leaves(self.scores.store.blank))
-        state += signals.bytes_each(horizon, degree) if degree and Sharing.of(self.options).signals else 0
-        copies = 2 if saved else 1  # in the arrays, and compressed on its way to the disk
-        each = copies * state + horizon * (FIGURES_BYTES + self.chunk(sites) * FORECAST_BYTES)
+        sites, shares = len(places), any(place.shares for place in places.values())
+        each = self.bytes_each(sites, saved, shares, degree)
         cure = "use fewer sites at a time, a shorter --horizon or shorter --seasons"
         if degree:
             cure += ", or --graph none"

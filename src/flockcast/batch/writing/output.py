@@ -17,7 +17,7 @@ from flockcast.readings.calendar import Calendar
 
 KEYS = ("site", "cutoff", "time", "step")
 SUM_KEYS = ("site", "cutoff", "steps")
-BLOCK = 2048  # lines made at once, so that their cells stay in the processor's cache and the GIL is soon free
+BLOCK = 2048  # lines made at once, so that their cells stay in the processor's cache
 
 _START = b"\xff"  # stands for a line's first byte until the commas are in; UTF-8 has no such byte
 
