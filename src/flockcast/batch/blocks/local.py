@@ -10,6 +10,7 @@ import os
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
@@ -65,7 +66,10 @@ class LocalRun:
         first_run.load(spec_for(job.options, job.layout, job.calendar).design, job.options.has_groups)  # once for all
         pool = ProcessPoolExecutor(self._workers, multiprocessing.get_context("fork"), _become_worker, (self,))
         try:
-            for future in [pool.submit(_run_inherited, place) for place in range(len(self._orders))]:
+            # Python warns of any other thread, such as DuckDB's or the progress bar's. A worker uses nothing of theirs.
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                futures = [pool.submit(_run_inherited, place) for place in range(len(self._orders))]
+            for future in futures:
                 while wait([future], LOOK).not_done:
                     self._progress(self._status["share"])
                 yield future.result()
@@ -108,6 +112,7 @@ def _room_for(orders: Sequence[Order]) -> int:
 def _become_worker(run: LocalRun) -> None:
     global _inherited
     _inherited = run
+    sys.stdout = sys.stderr = None  # the progress bar's thread may have held their locks at the fork
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears it too, and cancels the blocks
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # by which the pool ends the others, once one has been killed
     threading.Thread(target=_end_with_parent, daemon=True).start()
