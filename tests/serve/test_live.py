@@ -368,7 +368,8 @@ def test_members_are_added_removed_and_renewed(tmp_path, flockcast):
         assert (tmp_path / "b/node.key").read_bytes() != renewed
         nodes.start(*"abd")
         nodes.await_links("abd", 2)
-        assert ["certificate expires" in nodes.log(name) for name in "ab"] == [False, True]
+        until(lambda: "certificate expires" in nodes.log("b"))
+        assert "certificate expires" not in nodes.log("a")
     assert "already holds" in flockcast("init", tmp_path, "--nodes", "x=127.0.0.1:1", status=2)
 
 
