@@ -15,6 +15,7 @@ from contextlib import closing, suppress
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -448,7 +449,7 @@ def test_workers_end_with_a_run_that_is_killed(monkeypatch, tmp_path):
             os.kill(multiprocessing.parent_process().pid, signal.SIGKILL)
         time.sleep(60)
 
-    ended, held = os.pipe()  # every worker inherits it, as it does the folder's lock
+    ended, held = os.pipe()  # every worker inherits it
     with monkeypatch.context() as patch:
         patch.setattr(lessons.Lessons, "give", stuck)
         job = multiprocessing.get_context("fork").Process(
@@ -461,6 +462,17 @@ def test_workers_end_with_a_run_that_is_killed(monkeypatch, tmp_path):
     job.join()
     assert job.exitcode == -signal.SIGKILL
     check_same(run(sales(), state=tmp_path, **OPTIONS).latest, run(sales(), **OPTIONS).latest)
+
+
+def test_a_fork_that_fails_leaves_no_worker_behind(monkeypatch):
+    forks = iter([os.fork, Mock(side_effect=BlockingIOError(11, "Resource temporarily unavailable"))])
+    others = multiprocessing.active_children()
+    monkeypatch.setattr(os, "fork", lambda: next(forks)())
+    with pytest.raises(BlockingIOError):
+        run(sales(), threads=2, **OPTIONS)
+    for worker in {*multiprocessing.active_children()} - {*others}:
+        worker.join(30)
+    assert multiprocessing.active_children() == others
 
 
 @pytest.mark.parametrize("cause", ["memory", "thread"])

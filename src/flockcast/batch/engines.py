@@ -1,4 +1,4 @@
-"""Where a job's work is done: in threads of this process, or in Ray actors."""
+"""Where a job's work is done: on this machine, or in Ray actors."""
 
 import os
 from dataclasses import dataclass

@@ -42,7 +42,7 @@ Out = Annotated[Path, option("DIR", "The folder for the results.")]
 State = Annotated[Path | None, option("DIR", "Go on from the state saved here, and save it again.")]
 Query = Annotated[str | None, option("SQL", "The rows to read, where FILE is a database's URL.")]
 Report = Annotated[bool, typer.Option(help="Write report.html.")]
-Threads = Annotated[int | None, option("N", "Threads, or Ray actors. Results do not depend on it.")]
+Threads = Annotated[int | None, option("N", "Cores to use, or Ray actors. Results do not depend on it.")]
 Address = Annotated[str | None, option("HOST:PORT", "A Ray cluster to use, not a private one.")]
 Origin = Annotated[str | None, option("TIME", "One time on the grid.  [default: a midnight]")]
 Webhook = Annotated[  # no part of `Options`, which is saved and shown, since its URL may hold a secret

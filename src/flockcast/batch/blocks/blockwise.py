@@ -196,7 +196,7 @@ class Blockwise:
             progress(float(parts @ sizes / max(sizes.sum(), 1)))
 
         if self._engine.is_local:
-            yield from LocalRun(orders, self._engine.workers, of_blocks).results()
+            yield from LocalRun(self._state, orders, self._engine.workers, of_blocks).results()
             return
         places = {order.rows: place for place, order in enumerate(orders)}
         after = [sorted({places[rows] for rows in order.follows.values() if rows in places}) for order in orders]
