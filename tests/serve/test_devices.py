@@ -16,7 +16,7 @@ from flockcast import storage
 from flockcast.errors import InputError
 from flockcast.readings.calendar import Calendar
 from flockcast.readings.steps import Rule
-from flockcast.serve.engine import backup, durable
+from flockcast.serve.engine import backup, durable, restoring
 from flockcast.serve.engine.durable import Service
 from flockcast.serve.engine.files import Files
 from flockcast.serve.engine.parsing import Reader
@@ -68,7 +68,7 @@ def test_forecasts_are_those_of_the_accepted_rows_in_order(tmp_path, monkeypatch
     monkeypatch.setattr("flockcast.serve.engine.site.SPAN", 24)
     monkeypatch.setattr("flockcast.serve.engine.core.STEP", 2)  # so that replays and previews pause
     monkeypatch.setattr(durable, "ROWS_EACH", 16)
-    monkeypatch.setattr(durable, "LOADED", 1)
+    monkeypatch.setattr(restoring, "LOADED", 1)
     rng, accepted, checked = np.random.default_rng(seed), {"a": {}, "b": {}}, 0
     (folder := tmp_path / "0").mkdir()
     (folder / "service.toml").touch()
@@ -250,7 +250,7 @@ def stored(folder, sites="abc", ticks=60):
 
 @pytest.mark.parametrize(("damage", "loaded"), [("flip", 9), ("flip", 0), ("cut", 0), ("empty", 9), ("lose", 9)])
 def test_a_damaged_checkpoint_costs_only_its_site(tmp_path, caplog, monkeypatch, damage, loaded):
-    monkeypatch.setattr(durable, "LOADED", loaded)
+    monkeypatch.setattr(restoring, "LOADED", loaded)
     path = Files(folder := stored(tmp_path / "killed")).of("b")
     data = path.read_bytes()
     damaged = {"flip": data[:9999] + bytes([data[9999] ^ 1]) + data[10_000:], "cut": data[:999], "empty": b""}.get(
@@ -259,8 +259,8 @@ def test_a_damaged_checkpoint_costs_only_its_site(tmp_path, caplog, monkeypatch,
     path.unlink() if damaged is None else path.write_bytes(damaged)
     for count in (1, 0):
         with closing(Service(Files(folder), new_core(), WINDOW)) as service:
-            service.load_some(60)
-            assert service.damaged == count
+            service.restorer.load_some(60)
+            assert service.restorer.damaged == count
             assert_array_equal(bands(service.core, "a"), bands(in_order(row("a", tick) for tick in range(60)), "a"))
             assert views.forecast(service.core, "b")["cutoff"] == 59
     assert path.name in caplog.text
@@ -301,7 +301,7 @@ def test_a_slow_backup_has_every_row_up_to_its_end(tmp_path, monkeypatch):
     with closing(Service(Files(folder := stored(tmp_path / "state")), new_core(), WINDOW)) as service:
         backup.back_up(folder, tmp_path / "copy")
         with closing(Service(Files(tmp_path / "copy"), new_core(), WINDOW)) as restored:
-            assert (sent, restored.damaged) == ([90], 0)
+            assert (sent, restored.restorer.damaged) == ([90], 0)
             for site in "abcd":
                 assert_array_equal(bands(restored.core, site), bands(service.core, site))
 

@@ -13,7 +13,7 @@ from test_service import WINDOW, answer, bands, finish, new_core
 
 from flockcast import run
 from flockcast.serve.engine import core as engine
-from flockcast.serve.engine import durable, paging, site, spill
+from flockcast.serve.engine import paging, restoring, site, spill
 from flockcast.serve.engine.durable import Service
 from flockcast.serve.engine.files import GROUPS, Files
 from flockcast.serve.engine.journal import NotKept
@@ -96,7 +96,7 @@ def test_sites_out_of_memory_gain_from_the_shared_model(small):
 
 
 def test_a_start_reads_only_as_many_models_as_fit_and_a_crash_loses_no_row(small, tmp_path, monkeypatch):
-    monkeypatch.setattr(durable, "LOADED", 0)
+    monkeypatch.setattr(restoring, "LOADED", 0)
     (live := tmp_path / "live").mkdir()
     with closing(Service(Files(live), crowded(), WINDOW)) as service:
         feed(service, range(6))
@@ -106,7 +106,7 @@ def test_a_start_reads_only_as_many_models_as_fit_and_a_crash_loses_no_row(small
         listed, before = answer(views.sites(service.core, 0, 99)), [bands(service.core, name) for name in NAMES]
     for folder in (live, tmp_path / "killed"):
         with closing(Service(Files(folder), core := crowded(), WINDOW)) as service:
-            service.load_some(60)
+            service.restorer.load_some(60)
             assert answer(views.sites(finish(core), 0, 99)) == listed
             assert (len(core.models.index), len(core.paging.unread)) == (MODELS, 6 * (folder == live))
             assert_array_equal([bands(core, name) for name in NAMES], before)

@@ -49,7 +49,11 @@ def test_every_row_of_the_backup_comes_back_with_the_later_ones(tmp_path, flockc
     if runs_on:
         with opened(folder) as service:
             feed(service, range(end, end := end + 5))
-            assert (service.damaged, "'b'" in caplog.text, "flockcast restore" in caplog.text) == (1, True, True)
+            assert (service.restorer.damaged, "'b'" in caplog.text, "flockcast restore" in caplog.text) == (
+                1,
+                True,
+                True,
+            )
 
     other = Files(folder).of("a").read_bytes()
     assert flockcast("restore", folder, copy).strip() == "Restored the site 'b'."
@@ -57,7 +61,7 @@ def test_every_row_of_the_backup_comes_back_with_the_later_ones(tmp_path, flockc
     assert Files(folder).of("a").read_bytes() == other
     with opened(folder) as service, opened(tmp_path / "whole", **flags) as whole:
         feed(whole, range(end))
-        assert service.damaged == 0
+        assert service.restorer.damaged == 0
         assert_array_equal(bands(service.core, "b"), bands(whole.core, "b"))
 
 

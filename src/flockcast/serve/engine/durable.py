@@ -7,21 +7,19 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
 from flockcast import storage
 from flockcast.errors import InputError
-from flockcast.serve.engine.checkpoint import Checkpoint, Damaged, Summary, check_bytes
+from flockcast.serve.engine.checkpoint import Checkpoint
 from flockcast.serve.engine.core import Core
 from flockcast.serve.engine.entries import Forget, RowsEntry, entries
-from flockcast.serve.engine.files import CURE, DAMAGED, NODE, SERVICE, Files
+from flockcast.serve.engine.files import Files
 from flockcast.serve.engine.groups import GroupsFile
 from flockcast.serve.engine.journal import Journal, NotKept
+from flockcast.serve.engine.restoring import Restorer
 from flockcast.serve.engine.rows import Row
 from flockcast.serve.engine.timeline import Outcome
 from flockcast.serve.engine.times import clock_tick
@@ -30,7 +28,6 @@ from flockcast.storage import codec
 ROWS_EACH, ROWS_IN_ALL = 256, 2_000_000  # in the journal, for each site and at most, before checkpoints are due
 WRITES, WRITE_BYTES = 32, 30_000_000  # of checkpoints on their way to the disk
 WRITERS = 8  # threads, since flushes that wait together cost as one
-LOADED = 64  # sites, up to which a gateway reads its models before it takes a row
 LEARNT_AT_STOP = 3.0  # seconds, after which the rows that are left wait in the checkpoints
 SAVED_AT_STOP = 20.0  # seconds, after which the sites that are left stay in the journal, as after a crash
 REPLAYED = 2 * ROWS_IN_ALL  # rows that are read back from the journal before they are learnt, so that memory is bounded
@@ -66,9 +63,9 @@ class Service:
     ) -> None:
         """`life` is that of a node's site, if it has no checkpoint."""
         self.core, self.files, self.window, self.duplicates, self.fill = core, files, window, duplicates, fill
-        self.damaged = 0  # sites whose checkpoints could not be used
         self._journal = Journal(files.folder)
         self._groups = GroupsFile(files.folder, core.neighbours)
+        self.restorer = Restorer(files, core, self._groups, self.touch)
         self._rows = 0
         self._unsaved: dict[str, Unsaved] = {}  # the oldest first
         self._urgent: dict[str, None] = {}
@@ -103,13 +100,6 @@ class Service:
     @property
     def is_saving(self) -> bool:
         return bool(self._writes)
-
-    def load_some(self, seconds: float) -> None:
-        """Read models that nobody has needed yet, for about that long."""
-        deadline = time.monotonic() + seconds
-        while (site := self.core.paging.next_to_read) is not None and time.monotonic() < deadline:
-            if self.core.paging.place_some():
-                self._load(site)
 
     def save_some(self) -> None:
         """Start a checkpoint if one is due, and trim the journal. It waits for no checkpoint."""
@@ -209,7 +199,7 @@ class Service:
         forgotten = {entry.site: number for number, entry in entries(self._journal, node) if isinstance(entry, Forget)}
         required = self._journal.saved()
         self._groups.restore()
-        held, damaged = self._restore(forgotten)
+        held, damaged = self.restorer.restore(forgotten)
         if node is not None and self._journal.last:
             required[node] = self._journal.first - 1
         absent = 0 if node else -1  # a node has no file until its first checkpoint
@@ -220,7 +210,7 @@ class Service:
             self.core.add(node, life)
 
         self._admit_journal(held, forgotten)
-        self._set_aside(damaged, short)
+        self.restorer.set_aside(damaged, short)
         self._saved = dict.fromkeys(short) | held
         last_saved = max(held.values(), default=0)
         if last_saved > self._journal.last and not self.save_all():  # files of a careless copy: the journal is cleared
@@ -239,70 +229,3 @@ class Service:
             while self._rows - caught_up > REPLAYED and self.core.behind:
                 self.core.step()
             caught_up = caught_up if self.core.behind else self._rows
-
-    def _restore(self, forgotten: dict[str, int]) -> tuple[dict[str, int], dict[Path, str]]:
-        """Returns the number that each site's checkpoint holds, and what is wrong with each damaged file."""
-        core, held, damaged = self.core, {}, {}
-        paths, needed = self.files.existing(), []
-        is_eager = len(paths) <= LOADED or not core.spec.design.compiled  # particles visit any site
-        for path in paths:
-            try:
-                saved = Summary.read(path) if is_eager else Summary.read_end(path)
-            except Damaged as error:
-                if self.files.node is not None:
-                    raise InputError(f"cannot load {path}: {error}. The file was left as it is") from None
-                damaged[path] = str(error)
-                continue
-            if not saved.fits(core.spec) or self.files.node not in (None, saved.name):
-                settings = SERVICE if self.files.node is None else NODE
-                raise InputError(f"{path} does not hold the model of {settings}; undo the edit, or move it away")
-            if saved.number >= forgotten.get(saved.name, 0):
-                core.restore(saved, partial(self._read, saved.name, path))
-                held[saved.name] = saved.number
-                if is_eager or not saved.timeline:  # a saved run's model says which rows can follow
-                    needed.append(saved.name)
-        if any(site.standing for site in core.sites.values()):  # earlier formats have neither
-            self._groups.expect()
-        for site in needed:
-            self._load(site)
-            core.paging.fold()
-        return held, damaged
-
-    def _read(self, site: str, path: Path) -> Checkpoint | None:
-        """None if it is damaged."""
-        try:
-            saved: Checkpoint = Checkpoint.load(path)
-            return saved
-        except InputError:
-            try:
-                check_bytes(path.read_bytes())
-            except Damaged as error:
-                _keep_damaged(path, str(error), site)
-                self.damaged += 1
-                self.touch(site)
-                return None
-            raise
-
-    def _load(self, site: str) -> None:
-        try:
-            self.core.load(site)
-        except InputError:
-            raise
-        except (ValueError, LookupError, TypeError) as error:
-            raise InputError(f"cannot load {self.files.of(site)}: {error}. The file was left as it is") from None
-
-    def _set_aside(self, damaged: dict[Path, str], short: list[str]) -> None:
-        """Such a site goes on from the rows that the journal still has, and no other site is touched."""
-        names = {self.files.of(site): site for site in (*short, *self.core.sites)} if damaged or short else {}
-        for path, cause in damaged.items():
-            _keep_damaged(path, cause, names.get(path))
-        for path in {self.files.of(site) for site in short} - damaged.keys():
-            log.error("%s is missing or old, so the site %r lacks some of its rows. %s", path, names[path], CURE)
-            with suppress(OSError):
-                path.with_suffix(DAMAGED).touch()
-        self.damaged += len({*damaged, *map(self.files.of, short)})
-
-
-def _keep_damaged(path: Path, cause: str, site: str | None) -> None:
-    kept, whose = path.replace(path.with_suffix(DAMAGED)), f"the site {site!r}" if site else "its site"
-    log.error("%s is damaged: %s. It is kept as %s, and %s starts again. %s", path, cause, kept.name, whose, CURE)

@@ -85,7 +85,7 @@ class Metrics:
             "silent_sites": len(silence.silent(core)),
             "lag_rows": waiting + core.backlog,
             "held_rows": sum(site.outline.held for site in core.sites.values()),
-            "damaged_sites": service.damaged,
+            "damaged_sites": service.restorer.damaged,
             "open_episodes": len(core.episodes.log.open()),
             "webhook_waiting": hook.waiting if hook else 0,
             "webhook_failures": hook.failures if hook else 0,

@@ -53,7 +53,7 @@ class Worker:
             queue.answer(service)
         try:
             self._is_learning = bool(core.behind) and self._learn()
-            service.load_some(LOADING)
+            service.restorer.load_some(LOADING)
             service.save_some()
             self._no_room = None
         except NotKept as error:
