@@ -49,11 +49,9 @@ def test_every_row_of_the_backup_comes_back_with_the_later_ones(tmp_path, flockc
     if runs_on:
         with opened(folder) as service:
             feed(service, range(end, end := end + 5))
-            assert (service.restorer.damaged, "'b'" in caplog.text, "flockcast restore" in caplog.text) == (
-                1,
-                True,
-                True,
-            )
+            assert service.restorer.damaged == 1
+            assert "'b'" in caplog.text
+            assert "flockcast restore" in caplog.text
 
     other = Files(folder).of("a").read_bytes()
     assert flockcast("restore", folder, copy).strip() == "Restored the site 'b'."
